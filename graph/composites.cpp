@@ -260,24 +260,4 @@ ValueId nll_loss_backward(Graph& graph, ValueId dloss, const Dims& shape, const 
   return at_targets(graph, is_target(graph, shape, targets), each, shape, targets);
 }
 
-Loss cross_entropy(Graph& graph, ValueId logits, const Targets& targets) {
-  Targets unreduced = targets;
-  unreduced.reduction = LossReduction::None;
-  const Loss each = nll_loss(graph, log_softmax(graph, logits, 1), unreduced);
-  if (targets.reduction == LossReduction::None) return each;
-  const Dims axes = other_axes(graph, logits, {});
-  const ValueId total = sum(graph, each.loss, axes);
-  const ValueId weight = sum(graph, each.total_weight, axes);
-  return {targets.reduction == LossReduction::Mean ? graph.add("div", {total, weight}) : total,
-          weight};
-}
-
-ValueId cross_entropy_backward(Graph& graph, ValueId dloss, ValueId logits, const Targets& targets,
-                               OptionalValue total_weight) {
-  const Dims shape = graph.type(logits).shape;
-  const ValueId dy = nll_loss_backward(graph, dloss, shape, targets, total_weight);
-  const ValueId total = sum(graph, dy, {1});
-  return sub(graph, dy, mul(graph, softmax(graph, logits, 1), total));
-}
-
 }  // namespace aoe::graph

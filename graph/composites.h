@@ -120,9 +120,5 @@ Loss nll_loss(Graph& graph, ValueId log_probabilities, const Targets& targets);
 /// `shape` is that of the log-probabilities. Only a mean reads `total_weight`.
 ValueId nll_loss_backward(Graph& graph, ValueId dloss, const Dims& shape, const Targets& targets,
                           OptionalValue total_weight);
-/// Two chains, unless the reduction is `None`.
-Loss cross_entropy(Graph& graph, ValueId logits, const Targets& targets);
-ValueId cross_entropy_backward(Graph& graph, ValueId dloss, ValueId logits, const Targets& targets,
-                               OptionalValue total_weight);
 
 }  // namespace aoe::graph

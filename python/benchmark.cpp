@@ -47,7 +47,7 @@ using Request = std::tuple<std::string, bool, std::optional<std::size_t>>;
 
 std::vector<Compiled> compile_parts(const std::vector<Request>& requests, int threads) {
   const runtime::Environment environment = runtime::read_environment();
-  const kernels::Target target{runtime::host_chip(), threads, environment.winograd};
+  const kernels::Target target = plan::target_for(runtime::host_chip(), threads, environment);
   const bank::Snapshot bank{plan::locate_bank(environment, bank::Purpose::Reuse)};
   const bank::Snapshot empty;
   std::vector<std::tuple<dump::Part, std::string, std::string>> chosen;

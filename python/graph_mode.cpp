@@ -53,7 +53,7 @@ class GraphPlan {
   GraphPlan(const std::string& json, int threads, std::optional<fs::path> text_folder,
             std::shared_ptr<Stock> stock)
       : environment_(runtime::read_environment()),
-        target_{runtime::host_chip(), threads, environment_.winograd},
+        target_(plan::target_for(runtime::host_chip(), threads, environment_)),
         text_folder_(std::move(text_folder)),
         stock_(std::move(stock)),
         traced_(dump::traced_from_json(json)) {

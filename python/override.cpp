@@ -11,6 +11,8 @@
 #include <string_view>
 #include <utility>
 
+#include "python/tensors.h"
+
 namespace aoe::python {
 namespace {
 
@@ -21,27 +23,6 @@ constexpr std::size_t kMostValues = 16;
 constexpr std::size_t kMostResults = 4;
 /// Shapes that change every step must not grow the table without end.
 constexpr std::size_t kMostPlans = 4096;
-
-nb::object checked(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
-
-nb::str interned(const char* text) { return nb::steal<nb::str>(PyUnicode_InternFromString(text)); }
-
-nb::object method(nb::handle object, nb::handle name) {
-  return checked(PyObject_CallMethodNoArgs(object.ptr(), name.ptr()));
-}
-
-std::int64_t identity(const void* object) { return std::bit_cast<std::intptr_t>(object); }
-
-void append_ints(nb::handle tuple, std::vector<std::int64_t>& signature) {
-  const Py_ssize_t size = PyTuple_GET_SIZE(tuple.ptr());
-  signature.push_back(size);
-  for (Py_ssize_t i = 0; i < size; ++i) {
-    signature.push_back(PyLong_AsLongLong(PyTuple_GET_ITEM(tuple.ptr(), i)));
-  }
-}
 
 template <class Range>
 nb::list list_of(const Range& items) {
@@ -59,12 +40,7 @@ Override::Override(std::shared_ptr<Router> router, nb::object site)
       tensor_type_(site_.attr("plain_types")[0]),
       parameter_type_(site_.attr("plain_types")[1]),
       allocate_(site_.attr("allocate")),
-      thread_count_(site_.attr("thread_count")),
-      dtype_(interned("dtype")),
-      shape_(interned("shape")),
-      stride_(interned("stride")),
-      is_neg_(interned("is_neg")),
-      data_ptr_(interned("data_ptr")) {
+      thread_count_(site_.attr("thread_count")) {
   for (const nb::handle parameter : site_.attr("parameters")) {
     parameters_.push_back({parameter[0], parameter[1], nb::cast<bool>(parameter[2])});
   }
@@ -83,14 +59,11 @@ void Override::sign(nb::handle value, bool scalar, Signature& signature) const {
   PyObject* const object = value.ptr();
   const nb::handle type = value.type();
   if (type.is(tensor_type_) || type.is(parameter_type_)) {
-    signature.push_back(identity(nb::getattr(value, dtype_).ptr()));
-    signature.push_back(identity(method(value, is_neg_).ptr()));
+    sign_tensor(value, signature);
     if (gpu_) signature.push_back(gpu_->device_of(value));
-    append_ints(nb::getattr(value, shape_), signature);
-    append_ints(method(value, stride_), signature);
     return;
   }
-  signature.push_back(identity(type.ptr()));
+  signature.push_back(identity(type));
   if (PyFloat_CheckExact(object) || (scalar && PyLong_CheckExact(object))) {
     const double number = PyFloat_AsDouble(object);
     signature.push_back(dump::shapes_kernel(op_, number) ? std::bit_cast<std::int64_t>(number)
@@ -201,7 +174,7 @@ nb::object Override::run(const Plan& plan, nb::handle keys, Values values) const
     for (std::size_t i = 0; i < launch.buffers.size(); ++i) {
       const auto [kind, index] = launch.buffers[i].slot;
       const nb::handle tensor = kind == dump::Slot::Argument ? values[index] : results.at(index);
-      buffers.at(i) = PyLong_AsVoidPtr(method(tensor, data_ptr_).ptr());
+      buffers.at(i) = data_pointer(tensor);
     }
     std::array<float, kMostValues> scalars{};
     for (std::size_t i = 0; i < launch.scalars.size(); ++i) {

@@ -64,7 +64,6 @@ class Override {
   std::optional<GpuLauncher> gpu_;  ///< If it stands in for a CUDA kernel.
   std::vector<Parameter> parameters_;
   nanobind::object tensor_type_, parameter_type_, allocate_, thread_count_;
-  nanobind::str dtype_, shape_, stride_, is_neg_, data_ptr_;
   std::unordered_map<Signature, std::shared_ptr<const Plan>, Hash> plans_;
 };
 

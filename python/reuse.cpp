@@ -31,12 +31,7 @@ Reuse::Reuse(bool force, runtime::Chip chip)
       environment_(runtime::read_environment()),
       compiler_(environment_, chip_),
       cache_(environment_, chip_) {
-  try {
-    snapshot_ = bank::Snapshot(plan::locate_bank(environment_, bank::Purpose::Reuse, chip_));
-    for (const std::string& warning : snapshot_.warnings()) warn(warning);
-  } catch (const std::invalid_argument& error) {
-    warn(fmt::format("going on without a bank: {}", error.what()));
-  }
+  snapshot_ = plan::read_bank(environment_, chip_, warnings_);
 }
 
 kernels::Target Reuse::target(int threads) const {

@@ -10,6 +10,7 @@
 
 #include "bank/snapshot.h"
 #include "compiler/plan/loading.h"
+#include "runtime/device/device_kernel.h"
 
 namespace aoe::python {
 

@@ -1,10 +1,7 @@
 #include "python/stock.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <iterator>
-#include <stdexcept>
 
 #include "compiler/plan/bank_location.h"
 
@@ -12,14 +9,8 @@ namespace aoe::python {
 
 const bank::Snapshot& Stock::snapshot(const runtime::Environment& environment,
                                       std::vector<std::string>& warnings) {
-  if (snapshot_) return *snapshot_;
-  try {
-    warnings = snapshot_.emplace(plan::locate_bank(environment, bank::Purpose::Reuse)).warnings();
-    return *snapshot_;
-  } catch (const std::invalid_argument& error) {
-    warnings = {fmt::format("going on without a bank: {}", error.what())};
-    return snapshot_.emplace();
-  }
+  if (!snapshot_) snapshot_ = plan::read_bank(environment, runtime::host_chip(), warnings);
+  return *snapshot_;
 }
 
 bool Stock::has(const std::string& key) const {

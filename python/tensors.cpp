@@ -35,9 +35,15 @@ const TensorNames& tensor_names() {
 }
 
 nb::object ask(nb::handle tensor, PyObject* method) {
-  PyObject* const answer = PyObject_CallMethodNoArgs(tensor.ptr(), method);
-  if (answer == nullptr) throw nb::python_error();
-  return nb::steal(answer);
+  return checked(PyObject_CallMethodNoArgs(tensor.ptr(), method));
+}
+
+void append_ints(nb::handle tuple, std::vector<std::int64_t>& signature) {
+  const Py_ssize_t size = PyTuple_GET_SIZE(tuple.ptr());
+  signature.push_back(size);
+  for (Py_ssize_t i = 0; i < size; ++i) {
+    signature.push_back(PyLong_AsLongLong(PyTuple_GET_ITEM(tuple.ptr(), i)));
+  }
 }
 
 nb::dlpack::dtype exchange_dtype(graph::DType dtype) {
@@ -52,35 +58,41 @@ nb::dlpack::dtype exchange_dtype(graph::DType dtype) {
 
 }  // namespace
 
+nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+std::int64_t identity(nb::handle object) { return std::bit_cast<std::intptr_t>(object.ptr()); }
+
+void* data_pointer(nb::handle tensor) {
+  return PyLong_AsVoidPtr(ask(tensor, tensor_names().data_ptr).ptr());
+}
+
 char* address_of(nb::handle tensor) {
-  void* const address = PyLong_AsVoidPtr(ask(tensor, tensor_names().data_ptr).ptr());
+  void* const address = data_pointer(tensor);
   if (address == nullptr) throw std::runtime_error("a tensor that a kernel needs has no memory");
   return static_cast<char*>(address);
 }
 
-nb::bytes signature_of(const nb::list& arguments, int threads) {
+void sign_tensor(nb::handle tensor, std::vector<std::int64_t>& signature) {
   const TensorNames& names = tensor_names();
+  signature.push_back(identity(nb::getattr(tensor, names.dtype)));
+  signature.push_back(identity(ask(tensor, names.is_neg)));
+  append_ints(nb::getattr(tensor, names.shape), signature);
+  append_ints(ask(tensor, names.stride), signature);
+}
+
+nb::bytes signature_of(const nb::list& arguments, int threads) {
   std::vector<std::int64_t> words{threads};
   words.reserve(12 * arguments.size());
-  const auto identify = [&](nb::handle object) {
-    words.push_back(std::bit_cast<std::intptr_t>(object.ptr()));
-  };
-  const auto count = [&](nb::handle sizes) {
-    words.push_back(PyTuple_GET_SIZE(sizes.ptr()));
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(sizes.ptr()); ++i) {
-      words.push_back(PyLong_AsLongLong(PyTuple_GET_ITEM(sizes.ptr(), i)));
-    }
-  };
   for (const nb::handle argument : arguments) {
-    identify(argument.type());
+    words.push_back(identity(argument.type()));
     if (PyLong_Check(argument.ptr())) {
       words.push_back(PyLong_AsLongLong(argument.ptr()));
-      continue;
+    } else {
+      sign_tensor(argument, words);
     }
-    identify(nb::getattr(argument, names.dtype));
-    identify(ask(argument, names.is_neg));
-    count(nb::getattr(argument, names.shape));
-    count(ask(argument, names.stride));
   }
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
   return nb::bytes(words.data(), words.size() * sizeof(std::int64_t));

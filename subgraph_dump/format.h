@@ -1,4 +1,4 @@
-// The files of a dump, as text. `docs/dump-format.md` describes them.
+// The files of a dump, as text. `docs/formats.md` describes them.
 #pragma once
 
 #include <cstdint>

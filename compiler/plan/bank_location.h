@@ -1,7 +1,13 @@
 // A chip's bank, by the environment's path rules.
 #pragma once
 
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
 #include "bank/location.h"
+#include "bank/snapshot.h"
 #include "runtime/chip.h"
 #include "runtime/environment.h"
 
@@ -13,6 +19,19 @@ inline bank::Location locate_bank(const runtime::Environment& environment, bank:
   return bank::locate({environment.tune_bank_path.string(), environment.ascend_cache_path.string(),
                        environment.home.string(), environment.builtin_bank_path.string()},
                       chip.soc_version, purpose);
+}
+
+/// For a model that is running, which no fault of a bank may stop. Faults join `warnings`.
+inline bank::Snapshot read_bank(const runtime::Environment& environment, const runtime::Chip& chip,
+                                std::vector<std::string>& warnings) {
+  try {
+    bank::Snapshot snapshot(locate_bank(environment, bank::Purpose::Reuse, chip));
+    for (std::string& warning : snapshot.warnings()) warnings.push_back(std::move(warning));
+    return snapshot;
+  } catch (const std::invalid_argument& error) {
+    warnings.push_back(std::string("going on without a bank: ") + error.what());
+    return {};
+  }
 }
 
 }  // namespace aoe::plan

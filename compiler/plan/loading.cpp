@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <stdexcept>
+#include <memory>
 #include <string>
-#include <utility>
 
 #include "graph/reference.h"
+#include "runtime/device/device_kernel.h"
 #include "runtime/read_file.h"
 
 namespace aoe::plan {
@@ -90,15 +90,6 @@ std::vector<toolchain::Loaded> load_kernels(std::span<const Wanted> wanted,
                        compiler.identity());
   };
   return cache.load_all(sources, compiler, deadline, inspect);
-}
-
-runtime::DeviceKernel load_device_kernel(const Wanted& wanted, const kernels::Target& target,
-                                         std::shared_ptr<runtime::Device> device,
-                                         const toolchain::KernelCache& cache,
-                                         const toolchain::Compiler& compiler) {
-  const toolchain::Loaded loaded = load_kernels({&wanted, 1}, target, cache, compiler).front();
-  if (!loaded.ok()) throw std::runtime_error(loaded.error);
-  return {std::move(device), loaded.image};
 }
 
 }  // namespace aoe::plan

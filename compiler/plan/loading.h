@@ -1,13 +1,11 @@
 // From chosen tilings to kernels that are ready to run.
 #pragma once
 
-#include <memory>
 #include <span>
 #include <vector>
 
 #include "compiler/plan/selection.h"
 #include "compiler/toolchain/kernel_cache.h"
-#include "runtime/device/device_kernel.h"
 
 namespace aoe::plan {
 
@@ -25,12 +23,5 @@ std::vector<toolchain::Loaded> load_kernels(std::span<const Wanted> wanted,
                                             const toolchain::KernelCache& cache,
                                             const toolchain::Compiler& compiler,
                                             const toolchain::Deadline& deadline = {});
-
-/// The same for one kernel, loaded on the target's device. Throws `std::runtime_error` if it does
-/// not compile or load.
-runtime::DeviceKernel load_device_kernel(const Wanted& wanted, const kernels::Target& target,
-                                         std::shared_ptr<runtime::Device> device,
-                                         const toolchain::KernelCache& cache,
-                                         const toolchain::Compiler& compiler);
 
 }  // namespace aoe::plan

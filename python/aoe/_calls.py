@@ -1,4 +1,4 @@
-"""Between PyTorch's calls and their description as JSON, which `docs/dump-format.md` defines."""
+"""Between PyTorch's calls and their description as JSON, which `docs/formats.md` defines."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-// What an .om file holds. docs/om-format.md describes its bytes. To read this folder:
+// What an .om file holds. docs/formats.md describes its bytes. To read this folder:
 //
 //   file        contents to and from a file, through the others
 //   container   the header, and where the blobs lie

@@ -72,7 +72,7 @@ void add_mask_rules(Rules& rules) {
   };
 }
 
-/// `aoe::dropout` of `python/aoe/_dropout.py`, which stands in for `native_dropout`.
+/// `aoe::dropout` of `python/aoe/_rewrites.py`, which stands in for `native_dropout`.
 void seeded_dropout(Builder& b) {
   const TensorType type = b.tensor("input");
   const TensorType seeds = b.tensor("seeds", DType::Int64);

@@ -67,8 +67,11 @@ TEST_CASE("a norm is one chain with what follows it, for each set of reduced axe
   const ValueId y = g.add("relu", {norm.y});
   CHECK(piece_names(g, {y, next.mean, next.variance, norm.moments.rstd}).size() == 1);
 
-  const Targets targets{g.input(contiguous({4, 1, 5}, DType::Int64))};
-  const ValueId loss = cross_entropy(g, x, targets).loss;
+  const Targets targets{
+      g.input(contiguous({4, 1, 5}, DType::Int64)), {}, -100, LossReduction::None};
+  const ValueId each = nll_loss(g, log_softmax(g, x, 1), targets).loss;
+  CHECK(piece_names(g, {each}).size() == 1);
+  const ValueId loss = g.add("sum", {each}, {{"axes", Dims{0, 1, 2}}});
   CHECK(piece_names(g, {loss}).size() == 2);
 }
 

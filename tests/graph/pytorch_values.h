@@ -85,11 +85,8 @@ inline const std::map<std::string, std::vector<double>> kPyTorch{
     {"layer_norm", {1.659131566, 0.6601343656, -0.9361423228, -0.4590290783}},
     {"rms_norm", {4.300626767, 0.07821366479, -0.9558706822}},
     {"nll_loss0", {2.957306762, -12.44011155}},
-    {"cross_entropy0", {11.6085463, -7.358305845}},
     {"nll_loss1", {0.1991993069, 0.1915718318}},
-    {"cross_entropy1", {2.41323938, 0.192673862}},
     {"nll_loss2", {9.496433002, 9.132808213}},
-    {"cross_entropy2", {115.0464148, 9.185345321}},
 };
 // NOLINTEND(modernize-use-std-numbers)
 // clang-format on

@@ -90,9 +90,8 @@ def composites():
     with_gradients("rms_norm", functional.rms_norm(x, (4, 5), scale, 0.125), x, scale)
     target = (torch.arange(15) * 3 % 4).reshape(3, 5)
     for number, reduction in enumerate(("none", "mean", "sum")):
-        for loss in (functional.nll_loss, functional.cross_entropy):
-            y = loss(x, target, w.detach().exp(), ignore_index=2, reduction=reduction)
-            with_gradients(f"{loss.__name__}{number}", y, x)
+        y = functional.nll_loss(x, target, w.detach().exp(), ignore_index=2, reduction=reduction)
+        with_gradients(f"nll_loss{number}", y, x)
 
 
 def literal(value):

@@ -183,9 +183,6 @@ TEST_CASE("composites and their gradients agree with PyTorch") {
     const ValueId dloss = c.gradient(nll.loss);
     c.expect("nll_loss" + std::to_string(reduction),
              {nll.loss, nll_loss_backward(c, dloss, {3, 4, 5}, targets, nll.total_weight)});
-    const Loss entropy = cross_entropy(c, x, targets);
-    c.expect("cross_entropy" + std::to_string(reduction),
-             {entropy.loss, cross_entropy_backward(c, dloss, x, targets, entropy.total_weight)});
   }
 }
 

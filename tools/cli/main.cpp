@@ -382,7 +382,6 @@ int parse_for_aoe(int argc, char** argv) {
 int parse_for_atc(int argc, char** argv) {
   AtcFlags flags{.shared = {.program = argv[0]}};
   CLI::App app("Converts a model to an .om file, with the bank's tilings.", "atc");
-  add_examples(app, "atc");
   app.set_version_flag("--version", "atc " AOE_VERSION);
   app.get_formatter()->column_width(36);
   add_conversion(app, flags);

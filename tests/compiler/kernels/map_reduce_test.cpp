@@ -160,7 +160,7 @@ TEST_CASE("softmax and cross-entropy match the reference", "[map_reduce]") {
   if (seed % 2 == 0) {
     mark_outputs(g, {softmax(g, x, 1)});
   } else {
-    mark_outputs(g, {cross_entropy(g, x, targets).loss});
+    mark_outputs(g, {nll_loss(g, log_softmax(g, x, 1), targets).loss});
   }
   check_drawn(g, setup_for(seed), draw);
 }
