@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <vector>
 
 namespace aoe::tuner {
@@ -22,6 +23,14 @@ double median(std::span<const double> samples) {
 
 double undisturbed(std::span<const double> samples) {
   return sorted(samples)[(samples.size() - 1) / 4];
+}
+
+double time_ratio(std::span<const double> one, std::span<const double> other) {
+  // A median of so few would count a disturbance in.
+  if (one.size() < 5) return undisturbed(one) / undisturbed(other);
+  std::vector<double> ratios(one.size());
+  std::ranges::transform(one, other, ratios.begin(), std::divides{});
+  return median(ratios);
 }
 
 bool beats(std::span<const double> challenger, std::span<const double> holder, double contention) {

@@ -182,8 +182,7 @@ void Job::measure(const Deadline& last_start, const Deadline& deadline) {
   if (!ready.ok()) return;
 
   const Charge charge(workshop_.spent.timing_s);
-  update_roofline(deadline);
-  std::vector<std::pair<Candidate*, Measurement>> batch;
+  Batch batch;
   for (Candidate* candidate : candidates_->waiting()) {
     // Without the default and the incumbents, the other trials could decide nothing.
     const bool needed = candidate == default_ || holds(*candidate);
@@ -192,7 +191,7 @@ void Job::measure(const Deadline& last_start, const Deadline& deadline) {
     Measurement measurement =
         bench.trial(candidate->library, best_s, deadline, candidate->tolerance);
     if (measurement.cancelled) break;
-    batch.emplace_back(candidate, std::move(measurement));
+    batch.push_back({candidate, std::move(measurement)});
   }
   if (decided_) calibrate(batch, deadline);
   for (const auto& [candidate, measurement] : batch) record_trial(*candidate, measurement);
@@ -201,6 +200,7 @@ void Job::measure(const Deadline& last_start, const Deadline& deadline) {
   trials_s_since_commit_ += batch_s;
   if (measured > 0) standing_.trial_cost_s = (standing_.trial_cost_s + batch_s / measured) / 2;
   review();
+  update_roofline(deadline);
 
   constexpr std::int64_t kHopeless = 8;
   const std::int64_t most = banking() ? workshop_.options.max_trials.value_or(kHopeless) : 1;
@@ -208,37 +208,64 @@ void Job::measure(const Deadline& last_start, const Deadline& deadline) {
 }
 
 /// A machine's speed drifts by more than good tilings differ. So the contenders of a batch are
-/// timed in turn with the record's kernel, and their times are put on the scale of its own.
-void Job::calibrate(std::vector<std::pair<Candidate*, Measurement>>& batch,
-                    const Deadline& deadline) {
+/// timed in turn with the record's kernel, and all its times are put on the search's scale.
+void Job::calibrate(Batch& batch, const Deadline& deadline) {
   constexpr double kClearLoser = 1.5;
+  const double best_s = standing_.best_s / pace_;
+  std::vector<Trial*> contenders;
+  std::vector<Trial*> losers;
+  for (Trial& trial : batch) {
+    if (!trial.measurement.ok()) continue;
+    trial.measurement.seconds /= pace_;
+    (trial.measurement.seconds > kClearLoser * best_s ? losers : contenders).push_back(&trial);
+  }
+  if (contenders.empty() && losers.empty()) return;
+  const double earlier_pace = pace_;
+  hold_heat(contenders, 2, 0.003, deadline);
+
+  // A second heat is for those that only the machine's pace made losers, and for the leaders. Of
+  // many that are alike one is always lucky, and the search would build on its luck.
+  std::erase_if(contenders, [&](const Trial* one) { return one->measurement.seconds >= best_s; });
+  for (Trial* loser : losers) {
+    loser->measurement.seconds *= earlier_pace / pace_;
+    if (loser->measurement.seconds < kClearLoser * best_s) contenders.push_back(loser);
+  }
+  if (!contenders.empty()) hold_heat(contenders, 3, 0.008, deadline);
+}
+
+void Job::hold_heat(const std::vector<Trial*>& trials, int rounds,
+                                     double seconds_each, const Deadline& deadline) {
   const Candidate& yardstick = *holders_.front().candidate;
   std::vector<std::filesystem::path> libraries{yardstick.library};
-  std::vector<Measurement*> contenders;
-  for (auto& [candidate, measurement] : batch) {
-    if (!measurement.ok() || measurement.seconds > kClearLoser * standing_.best_s) continue;
-    libraries.push_back(candidate->library);
-    contenders.push_back(&measurement);
-  }
-  if (contenders.empty()) return;
-  const double seconds = 0.003 * static_cast<double>(libraries.size());
+  for (const Trial* trial : trials) libraries.push_back(trial->candidate->library);
   const Measurement heat =
-      workshop_.bench.compare(libraries, standing_.best_s, 2, seconds, deadline);
+      workshop_.bench.compare(libraries, standing_.best_s, rounds,
+                              seconds_each * static_cast<double>(libraries.size()), deadline);
   if (!heat.ok()) return;
-  const double scale = yardstick.seconds() / undisturbed(heat.rounds.front());
-  for (std::size_t i = 0; i < contenders.size(); ++i) {
-    contenders[i]->seconds = scale * undisturbed(heat.rounds[i + 1]);
+  for (std::size_t i = 0; i < trials.size(); ++i) {
+    trials[i]->measurement.seconds =
+        yardstick.seconds() * time_ratio(heat.rounds[i + 1], heat.rounds.front());
   }
+  set_pace(undisturbed(heat.rounds.front()) / yardstick.seconds());
+}
+
+void Job::set_pace(double pace) {
+  standing_.best_s *= pace / pace_;
+  pace_ = pace;
 }
 
 void Job::update_roofline(const Deadline& deadline) {
-  workshop_.update_peak(deadline);
-  // A kernel that is faster than moving its data shows that the last measurement was disturbed.
-  if (!stream_s_ || *stream_s_ > standing_.best_s)
-    stream_s_ = workshop_.bench.stream(deadline).seconds;
+  // A disturbed measurement would end the search early, so one that may end it is taken again.
+  const double near_s = 0.9 * standing_.best_s;
+  if (!stream_s_ || *stream_s_ > near_s) {
+    if (const Measurement stream = workshop_.bench.stream(deadline); stream.ok()) {
+      stream_s_ = std::min(stream.seconds, stream_s_.value_or(stream.seconds));
+    }
+  }
   const double work = report_.flops * kernels::least_work_share(*space_);
-  const double peak = workshop_.peak_flops_per_s;
-  standing_.roofline_s = std::max(*stream_s_, peak > 0 ? work / peak : 0);
+  const double& peak = workshop_.peak_flops_per_s;
+  if (peak == 0 || work / peak > near_s) workshop_.update_peak(deadline);
+  standing_.roofline_s = std::max(stream_s_.value_or(0), peak > 0 ? work / peak : 0);
   report_.roofline_us = standing_.roofline_s * 1e6;
 }
 
@@ -263,12 +290,13 @@ void Job::record_trial(Candidate& candidate, const Measurement& measurement) {
     workshop_.warn_once(kind, message);
     return;
   }
+  const double seconds = measurement.seconds * pace_;
   workshop_.observer.log(Level::Debug, fmt::format("{}: {:.2f} us with {}", report_.description,
-                                                   measurement.seconds * 1e6, tiling));
-  if (reached() && measurement.seconds >= standing_.best_s) return;
-  if (!reached() || measurement.seconds < kGain * standing_.best_s) standing_.trials_since_gain = 0;
-  standing_.best_s = measurement.seconds;
-  const double best_us = measurement.seconds * 1e6;
+                                                   seconds * 1e6, tiling));
+  if (reached() && seconds >= standing_.best_s) return;
+  if (!reached() || seconds < kGain * standing_.best_s) standing_.trials_since_gain = 0;
+  standing_.best_s = seconds;
+  const double best_us = seconds * 1e6;
   if (report_.progress.empty() || best_us < report_.progress.back().best_us) {
     report_.progress.push_back(
         {standing_.trials, toolchain::now_s() - workshop_.options.started_s, best_us});
@@ -288,7 +316,7 @@ void Job::review() {
   challenge_gain_ = 0;
   if (ranking.empty()) return;
   const Candidate& best = *ranking.front();
-  standing_.best_s = best.seconds();
+  standing_.best_s = best.seconds() * pace_;
   if (!default_->ok() || best.seconds() < 0.97 * default_->seconds()) {
     discovery_ = search::format_tiling(*space_, best.tiling());
   }

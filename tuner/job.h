@@ -7,7 +7,6 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "tuner/budget.h"
@@ -69,12 +68,21 @@ class Job {
     bool raced = false;
   };
 
+  struct Trial {
+    Candidate* candidate = nullptr;
+    Measurement measurement;
+  };
+  using Batch = std::vector<Trial>;
+
   void skip_if_tuned();
   void adopt(bank::Record record);
   void open();
   void enter_references();
   void build_waiting(const Deadline& deadline);
-  void calibrate(std::vector<std::pair<Candidate*, Measurement>>& batch, const Deadline& deadline);
+  void calibrate(Batch& batch, const Deadline& deadline);
+  void hold_heat(const std::vector<Trial*>& trials, int rounds,
+                                  double seconds_each, const Deadline& deadline);
+  void set_pace(double pace);
   void update_roofline(const Deadline& deadline);
   void record_trial(Candidate& candidate, const Measurement& measurement);
   [[nodiscard]] std::filesystem::path keep_failed(const Candidate& candidate) const;
@@ -100,6 +108,9 @@ class Job {
   SubgraphReport report_;
   Standing standing_;
   std::optional<double> stream_s_;
+  /// The candidates' times are on the scale of the first finals. This is what a second of that
+  /// scale took when last measured.
+  double pace_ = 1;
   bool searching_ = true;
 
   std::optional<search::Space> space_;

@@ -79,6 +79,10 @@ bool Job::hold_finals(const Deadline& deadline) {
   const double gain_so_far = decided_ ? *report_.before_us / *report_.tuned_us : 1;
   const auto last_winner_us = holders_.empty() ? std::nullopt : time_us(holders_.front().candidate);
   report_.default_us = time_us(default_);
+  // Only the record can carry the search's scale over: a challenger is here for a lucky time.
+  const Candidate* const yardstick = decided_ ? holders_.front().candidate : nullptr;
+  const double scale = yardstick != nullptr ? yardstick->seconds() / *time_us(yardstick) : 1e-6;
+  set_pace(1e-6 / scale);
 
   std::vector<Holder> winners;
   for (const std::size_t i : decide(finalists, result.contention)) {
@@ -101,12 +105,6 @@ bool Job::hold_finals(const Deadline& deadline) {
   report_.status = incumbent_ == nullptr ? Status::Added : Status::Updated;
   if (winner.candidate == incumbent_ || !banking()) report_.status = Status::Kept;
 
-  // The finals know better how these compare, but the search's other times are on the trials'
-  // scale.
-  std::vector<double> scales;
-  for (const Candidate* candidate : field)
-    scales.push_back(candidate->seconds() / *time_us(candidate));
-  const double scale = median(scales);
   for (Candidate* candidate : field) {
     candidate->refereed = true;
     candidates_->record(*candidate, search::Outcome::timed(*time_us(candidate) * scale));

@@ -124,9 +124,7 @@ class Worker {
   }
 
   json peak(const json& request) {
-    const ContentionMeter meter;
-    const double seconds = rig_->peak_s(request.at("library").get<std::string>());
-    return {{"seconds", seconds}, {"contention", contention(meter)}};
+    return {{"seconds", rig_->peak_s(request.at("library").get<std::string>())}};
   }
 
   double stream_s() {

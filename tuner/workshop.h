@@ -37,13 +37,12 @@ struct Workshop {
   std::filesystem::path incidents;  ///< Where failed candidates are kept.
   std::filesystem::path peak_library;
   double peak_flops_per_s = 0;  ///< 0 until measured.
-  double next_peak_s = 0;
   int busy_finals = 0;
   bool last_race_was_busy = false;
   Spent spent;
   std::set<std::string> warned_about;
 
-  /// Measures the peak, and again now and then until that is done with the cores to ourselves.
+  /// Measures the peak, and keeps the highest so far.
   void update_peak(const toolchain::Deadline& deadline);
 
   /// Later messages on one topic are for debugging only.

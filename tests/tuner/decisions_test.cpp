@@ -51,6 +51,12 @@ TEST_CASE("a busy neighbour does not let a slower tiling win") {
   CHECK(wins(0.5, 0, 0.7, 8) == 1000);
 }
 
+TEST_CASE("a ratio of times survives a machine that slows down, and a call that is held up") {
+  const std::vector<double> other{1, 1, 2, 2, 2, 9, 2};
+  CHECK(time_ratio(std::vector<double>{0.5, 4, 1, 1, 1, 1, 1}, other) == 0.5);
+  CHECK(time_ratio(std::vector<double>{3, 8}, std::vector<double>{7, 2}) == 1.5);
+}
+
 TEST_CASE("a tie goes to the incumbent, and then to the default") {
   std::vector field{finalist(1, Rank::Challenger), finalist(1.001, Rank::Default)};
   CHECK(decide(field, 0) == Indices{1});
