@@ -9,6 +9,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "compiler/kernels/contraction/convolution.h"
 #include "compiler/kernels/contraction/costs.h"
 #include "compiler/kernels/contraction/direct.h"
 #include "compiler/kernels/contraction/micro_kernel.h"
@@ -170,16 +171,17 @@ class ContractionGenerator final : public Generator {
     const std::int64_t most_split =
         epilogue_.empty() && !has_open_result(subgraph_) ? 4 * target_.threads : 1;
     const std::vector<std::string> packings{"no", "block", "whole"};
-    const Padding last_padding = is_worth_trimming(subgraph_) ? TrimmedPadding : VirtualPadding;
+    Padding last_padding = CopiedPadding;
+    if (op_ != "matmul") {
+      last_padding = Convolution{subgraph_, true}.trimmed() ? TrimmedPadding : VirtualPadding;
+    }
     const Algorithm deepest = op_ == "matmul" ? Winograd2 : Winograd4;
     return {{"algorithm",
              count_up(0, winograds_.empty() ? Dot : deepest),
              {"direct", "dot", op_ == "matmul" ? "strassen" : "winograd2", "winograd4"}},
             {"swap", {0, 1}, {"no", "yes"}},
             {"relayout", count_up(0, relayouts() - 1), {"none", "first", "second", "both"}},
-            {"padding",
-             count_up(0, op_ == "matmul" ? CopiedPadding : last_padding),
-             {"copied", "virtual", "trimmed"}},
+            {"padding", count_up(0, last_padding), {"copied", "virtual", "trimmed"}},
             {"rows", count_up(1, many_registers ? 16 : 12)},
             {"vectors", count_up(1, many_registers ? 8 : 6)},
             {"row_block", ladder(4, std::min(across, kLongestBlock))},

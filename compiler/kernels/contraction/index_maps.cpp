@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "compiler/kernels/contraction/convolution.h"
 #include "compiler/kernels/staging.h"
 #include "graph/operators.h"
 
@@ -94,127 +95,69 @@ Contraction map_open_matmul(const graph::Subgraph& subgraph, const Formulation& 
   return result;
 }
 
-/// A convolution's sizes, whichever of its three tensors is the result.
-struct Convolution {
-  Dims x;
-  Dims w;
-  Dims y;
-  Dims stride;
-  Dims dilation;
-  Dims pad;
-  std::int64_t groups;
-
-  Convolution(const graph::Subgraph& subgraph, const Node& node)
-      : x(subgraph.type(node.inputs[0]).shape),
-        w(subgraph.type(node.inputs[1]).shape),
-        y(subgraph.type(node.outputs[0]).shape),
-        stride(node.ints("stride")),
-        dilation(node.ints("dilation")),
-        pad(node.ints("pad")),
-        groups(node.ints("groups")[0]) {
-    if (node.op != "conv") std::swap(x, y);
-    if (node.op == "conv_weight_grad") std::swap(x, w);
+/// A copy of `base` for each pair of a vertical and a horizontal piece, extended by both.
+template <class Piece, class Extend>
+std::vector<Contraction> for_pieces(const Contraction& base, const std::vector<Piece>& verticals,
+                                    const std::vector<Piece>& horizontals, const Extend& extend) {
+  std::vector<Contraction> parts;
+  for (const Piece& vertical : verticals) {
+    for (const Piece& horizontal : horizontals) {
+      extend(parts.emplace_back(base), vertical, 2);
+      extend(parts.back(), horizontal, 3);
+    }
   }
+  return parts;
+}
 
-  [[nodiscard]] std::int64_t group_inputs() const { return w[1]; }
-  [[nodiscard]] std::int64_t group_outputs() const { return w[0] / groups; }
-};
-
-Contraction map_forward(const Convolution& conv, const Strides& strides, const Dims& origin) {
+std::vector<Contraction> map_forward(const Convolution& conv, const Strides& strides,
+                                     const Dims& origin) {
   const std::int64_t c = conv.group_inputs();
   const std::int64_t k = conv.group_outputs();
-  Contraction result{.batch = {strides.axis(conv.groups, {1, c}, {0, k}, {1, k})},
-                     .rows = {strides.axis(conv.y[0], {0, 1}, {}, {0, 1})},
-                     .columns = {strides.axis(k, {}, {0, 1}, {1, 1})},
-                     .depth = {strides.axis(c, {1, 1}, {1, 1}, {})},
-                     .offsets = strides.of({}, {}, {})};
-  for (std::size_t d = 2; d < 4; ++d) {
-    result.rows.push_back(strides.axis(conv.y[d], {d, conv.stride[d - 2]}, {}, {d, 1}));
-    result.depth.push_back(strides.axis(conv.w[d], {d, conv.dilation[d - 2]}, {d, 1}, {}));
-    add_to(result.offsets, strides.of({d, origin[d] - conv.pad[d - 2]}, {}, {}));
-  }
-  return result;
+  const Contraction base{.batch = {strides.axis(conv.groups, {1, c}, {0, k}, {1, k})},
+                         .rows = {strides.axis(conv.y[0], {0, 1}, {}, {0, 1})},
+                         .columns = {strides.axis(k, {}, {0, 1}, {1, 1})},
+                         .depth = {strides.axis(c, {1, 1}, {1, 1}, {})},
+                         .offsets = strides.of({}, {}, {})};
+  const auto extend = [&](Contraction& part, const Stretch& pixels, std::size_t d) {
+    const std::int64_t stride = conv.stride[d - 2];
+    const std::int64_t dilation = conv.dilation[d - 2];
+    part.rows.push_back(strides.axis(pixels.count, {d, stride}, {}, {d, 1}));
+    part.depth.push_back(strides.axis(pixels.terms, {d, dilation}, {d, 1}, {}));
+    const std::int64_t start = pixels.first * stride + pixels.term * dilation - conv.pad[d - 2];
+    add_to(part.offsets, strides.of({d, origin[d] + start}, {d, pixels.term}, {d, pixels.first}));
+  };
+  return for_pieces(base, conv.stretches(2), conv.stretches(3), extend);
 }
 
-Contraction map_weight_gradient(const Convolution& conv, const Strides& strides) {
+std::vector<Contraction> map_weight_gradient(const Convolution& conv, const Strides& strides,
+                                             const Dims& origin) {
   const std::int64_t c = conv.group_inputs();
   const std::int64_t k = conv.group_outputs();
-  Contraction result{.batch = {strides.axis(conv.groups, {1, k}, {1, c}, {0, k})},
-                     .rows = {strides.axis(k, {1, 1}, {}, {0, 1})},
-                     .columns = {strides.axis(c, {}, {1, 1}, {1, 1})},
-                     .depth = {strides.axis(conv.y[0], {0, 1}, {0, 1}, {})},
-                     .offsets = strides.of({}, {}, {})};
-  for (std::size_t d = 2; d < 4; ++d) {
-    result.columns.push_back(strides.axis(conv.w[d], {}, {d, conv.dilation[d - 2]}, {d, 1}));
-    result.depth.push_back(strides.axis(conv.y[d], {d, 1}, {d, conv.stride[d - 2]}, {}));
-  }
-  return result;
-}
-
-/// Along one axis of an input gradient, the pixels `first + p + stride · i` for p < `phases` and
-/// i < `pixels`. Each is reached by the taps `tap + p + tap_step · j` for j < `taps`, from the
-/// output pixels `source + i − source_step · j`.
-struct PixelClass {
-  std::int64_t first = 0;
-  std::int64_t phases = 1;
-  std::int64_t pixels = 0;
-  std::int64_t tap = 0;
-  std::int64_t taps = 0;
-  std::int64_t tap_step = 1;
-  std::int64_t source = 0;
-  std::int64_t source_step = 1;
-};
-
-std::vector<PixelClass> pixel_classes(const Convolution& conv, std::size_t d) {
-  const std::int64_t stride = conv.stride[d - 2];
-  const std::int64_t dilation = conv.dilation[d - 2];
-  const std::int64_t common = std::gcd(stride, dilation);
-  std::vector<PixelClass> classes;
-  for (std::int64_t first = 0; first < std::min(stride, conv.x[d]); ++first) {
-    PixelClass next{.first = first,
-                    .pixels = ir::ceil_div(conv.x[d] - first, stride),
-                    .tap_step = stride / common,
-                    .source_step = dilation / common};
-    for (std::int64_t tap = conv.w[d]; tap-- > 0;) {
-      const std::int64_t reach = first + conv.pad[d - 2] - tap * dilation;
-      if (reach % stride != 0) continue;
-      next.tap = tap;
-      next.source = reach / stride;
-      ++next.taps;
-    }
-    PixelClass* last = classes.empty() ? nullptr : &classes.back();
-    if (last != nullptr && last->pixels == next.pixels && last->taps == next.taps &&
-        last->source == next.source && (next.taps == 0 || next.tap == last->tap + last->phases)) {
-      ++last->phases;
-    } else {
-      classes.push_back(next);
-    }
-  }
-  return classes;
-}
-
-/// At stride and dilation 1: runs of rows that the same taps reach.
-std::vector<PixelClass> trimmed_rows(const Convolution& conv) {
-  std::vector<PixelClass> classes;
-  for (std::int64_t row = 0; row < conv.x[2]; ++row) {
-    const std::int64_t reach = row + conv.pad[0];
-    const std::int64_t tap = std::max<std::int64_t>(reach - conv.y[2] + 1, 0);
-    const std::int64_t taps = std::min(reach + 1, conv.w[2]) - tap;
-    if (!classes.empty() && classes.back().tap == tap && classes.back().taps == taps) {
-      ++classes.back().pixels;
-    } else {
-      classes.push_back(
-          {.first = row, .pixels = 1, .tap = tap, .taps = taps, .source = reach - tap});
-    }
-  }
-  return classes;
+  const Contraction base{.batch = {strides.axis(conv.groups, {1, k}, {1, c}, {0, k})},
+                         .rows = {strides.axis(k, {1, 1}, {}, {0, 1})},
+                         .columns = {strides.axis(c, {}, {1, 1}, {1, 1})},
+                         .depth = {strides.axis(conv.y[0], {0, 1}, {0, 1}, {})},
+                         .offsets = strides.of({}, {}, {})};
+  const auto extend = [&](Contraction& part, const Stretch& taps, std::size_t d) {
+    const std::int64_t stride = conv.stride[d - 2];
+    const std::int64_t dilation = conv.dilation[d - 2];
+    part.columns.push_back(strides.axis(taps.count, {}, {d, dilation}, {d, 1}));
+    part.depth.push_back(strides.axis(taps.terms, {d, 1}, {d, stride}, {}));
+    const std::int64_t start = taps.term * stride + taps.first * dilation - conv.pad[d - 2];
+    add_to(part.offsets, strides.of({d, taps.term}, {d, origin[d] + start}, {d, taps.first}));
+  };
+  return for_pieces(base, conv.stretches(2), conv.stretches(3), extend);
 }
 
 std::vector<Contraction> map_input_gradient(const Convolution& conv, const Strides& strides,
-                                            const Dims& origin, bool trim) {
+                                            const Dims& origin) {
   const std::int64_t c = conv.group_inputs();
   const std::int64_t k = conv.group_outputs();
-  std::vector<Contraction> result;
+  const Contraction base{.batch = {strides.axis(conv.groups, {1, k}, {0, k}, {1, c})},
+                         .rows = {strides.axis(conv.x[0], {0, 1}, {}, {0, 1})},
+                         .columns = {strides.axis(c, {}, {1, 1}, {1, 1})},
+                         .depth = {strides.axis(k, {1, 1}, {0, 1}, {})},
+                         .offsets = strides.of({}, {}, {})};
   const auto extend = [&](Contraction& part, const PixelClass& pixels, std::size_t d) {
     part.batch.push_back(strides.axis(pixels.phases, {}, {d, 1}, {d, 1}));
     part.rows.push_back(strides.axis(pixels.pixels, {d, 1}, {}, {d, conv.stride[d - 2]}));
@@ -223,45 +166,17 @@ std::vector<Contraction> map_input_gradient(const Convolution& conv, const Strid
     add_to(part.offsets,
            strides.of({d, origin[d] + pixels.source}, {d, pixels.tap}, {d, pixels.first}));
   };
-  for (const PixelClass& vertical : trim ? trimmed_rows(conv) : pixel_classes(conv, 2)) {
-    for (const PixelClass& horizontal : pixel_classes(conv, 3)) {
-      result.push_back({.batch = {strides.axis(conv.groups, {1, k}, {0, k}, {1, c})},
-                        .rows = {strides.axis(conv.x[0], {0, 1}, {}, {0, 1})},
-                        .columns = {strides.axis(c, {}, {1, 1}, {1, 1})},
-                        .depth = {strides.axis(k, {1, 1}, {0, 1}, {})},
-                        .offsets = strides.of({}, {}, {})});
-      extend(result.back(), vertical, 2);
-      extend(result.back(), horizontal, 3);
-    }
-  }
-  return result;
+  return for_pieces(base, conv.pixel_classes(2), conv.pixel_classes(3), extend);
 }
 
-/// The first and last index along axis `d` that windows read of the image, padding included.
-std::pair<std::int64_t, std::int64_t> reach_of(const Convolution& conv, bool backward,
-                                               std::size_t d) {
-  if (!backward) {
-    const std::int64_t pad = conv.pad[d - 2];
-    return {-pad,
-            (conv.y[d] - 1) * conv.stride[d - 2] + (conv.w[d] - 1) * conv.dilation[d - 2] - pad};
-  }
-  std::pair<std::int64_t, std::int64_t> reach{0, 0};
-  for (const PixelClass& pixels : pixel_classes(conv, d)) {
-    if (pixels.taps == 0) continue;
-    reach.first = std::min(reach.first, pixels.source - (pixels.taps - 1) * pixels.source_step);
-    reach.second = std::max(reach.second, pixels.source + pixels.pixels - 1);
-  }
-  return reach;
-}
-
-void stage_convolution_operands(Formulation& formulation, const Convolution& conv, const Node& node,
+void stage_convolution_operands(Formulation& formulation, const Convolution& conv,
                                 const Arrangement& arrangement) {
-  const std::size_t image = node.op == "conv_weight_grad" ? SlotB : SlotA;
+  const std::size_t image = conv.op == "conv_weight_grad" ? SlotB : SlotA;
   for (std::size_t i = SlotA; i <= SlotB; ++i) {
     Operand& operand = formulation.tensors.at(i);
     Dims shape = operand.type.shape;
     for (std::size_t d = 2; d < 4 && i == image; ++d) {
-      const auto [first, last] = reach_of(conv, node.op == "conv_input_grad", d);
+      const auto [first, last] = conv.reach(d);
       operand.origin[d] = -first;
       shape[d] = std::max(shape[d], last + 1) - first;
     }
@@ -345,18 +260,6 @@ bool has_open_result(const graph::Subgraph& subgraph) {
   });
 }
 
-bool is_worth_trimming(const graph::Subgraph& subgraph) {
-  const Node& node = *graph::heavy_node(subgraph);
-  if (node.op != "conv_input_grad") return false;
-  const Convolution conv{subgraph, node};
-  // Each run of rows has code of its own.
-  constexpr std::int64_t kMostTaps = 7;
-  if (conv.stride != Dims{1, 1} || conv.dilation[0] != 1 || conv.w[2] > kMostTaps) return false;
-  std::int64_t terms = 0;
-  for (const PixelClass& rows : trimmed_rows(conv)) terms += rows.pixels * rows.taps;
-  return 5 * terms <= 4 * conv.x[2] * conv.w[2];
-}
-
 Formulation formulate(const graph::Subgraph& subgraph, const Epilogue& epilogue,
                       const Arrangement& arrangement) {
   const Node& node = *graph::heavy_node(subgraph);
@@ -387,17 +290,17 @@ Formulation formulate(const graph::Subgraph& subgraph, const Epilogue& epilogue,
     widen();
     result.contractions = {map_matmul(result, {result, epilogue})};
   } else {
-    const Convolution conv{subgraph, node};
-    stage_convolution_operands(result, conv, node, arrangement);
+    const Convolution conv{subgraph, arrangement.padding == TrimmedPadding};
+    stage_convolution_operands(result, conv, arrangement);
     widen();
     const Strides strides{result, epilogue};
-    const Dims& origin = result.tensors[SlotA].origin;
-    if (node.op == "conv_input_grad") {
-      result.contractions =
-          map_input_gradient(conv, strides, origin, arrangement.padding == TrimmedPadding);
+    const auto& [first, second, output] = result.tensors;
+    if (node.op == "conv") {
+      result.contractions = map_forward(conv, strides, first.origin);
+    } else if (node.op == "conv_input_grad") {
+      result.contractions = map_input_gradient(conv, strides, first.origin);
     } else {
-      result.contractions = {node.op == "conv" ? map_forward(conv, strides, origin)
-                                               : map_weight_gradient(conv, strides)};
+      result.contractions = map_weight_gradient(conv, strides, second.origin);
     }
   }
   if (arrangement.swap) std::swap(result.tensors[SlotA], result.tensors[SlotB]);

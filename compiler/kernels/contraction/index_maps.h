@@ -57,8 +57,8 @@ struct Operand {
 
 struct Formulation {
   std::array<Operand, 3> tensors;  ///< A, B and C.
-  /// They write disjoint parts of C. A strided input gradient has one for each class of pixel, so
-  /// that it multiplies no zeros.
+  /// They write disjoint parts of C. A strided input gradient and a trimmed convolution have
+  /// several, so that they multiply no zeros.
   std::vector<Contraction> contractions;
   /// If A is an image that is read in place although it has padding: its height and width. The row
   /// and column that a product reads are then the last two of its offsets.
@@ -84,9 +84,6 @@ struct Arrangement {
 
 /// Whether a bucket leaves any extent or stride of the result open, which rules out staging it.
 bool has_open_result(const graph::Subgraph& subgraph);
-
-/// Whether it is an input gradient of stride 1 in which a fifth of the rows read are padding.
-bool is_worth_trimming(const graph::Subgraph& subgraph);
 
 Formulation formulate(const graph::Subgraph& subgraph, const Epilogue& epilogue,
                       const Arrangement& arrangement);

@@ -29,7 +29,7 @@ enum Packing : std::uint8_t {
 enum Padding : std::uint8_t {
   CopiedPadding,
   VirtualPadding,  ///< The image is not copied, and a row that falls outside it reads zeros.
-  /// Each row at the top and bottom of an input gradient takes only the taps that reach it.
+  /// The result is cut into parts, each of which takes only the terms that lie in the image.
   TrimmedPadding,
 };
 

@@ -48,14 +48,20 @@ std::array<Tiled, 3> tiled_images(const graph::Subgraph& subgraph, std::int64_t 
   Tiled data = tiled(node.inputs[weight_gradient ? 1 : 0], matrices.data);
   Tiled filter = tiled(weight_gradient ? subgraph.outputs[0] : node.inputs[1], matrices.filter);
   Tiled result = tiled(weight_gradient ? node.inputs[0] : subgraph.outputs[0], matrices.result);
-  data.bands_per_image = result.bands_per_image = ceil_div(result.type.shape[2], m);
-  data.tiles_per_band = result.tiles_per_band = ceil_div(result.type.shape[3], m);
+  const Dims& dilation = node.ints("dilation");
+  const auto tiles = [&](std::int64_t extent, std::int64_t gap) {
+    return extent / (gap * m) * gap + std::min(extent % (gap * m), gap);
+  };
+  data.bands_per_image = result.bands_per_image = tiles(result.type.shape[2], dilation[0]);
+  data.tiles_per_band = result.tiles_per_band = tiles(result.type.shape[3], dilation[1]);
+  data.row_dilation = result.row_dilation = dilation[0];
+  data.column_dilation = result.column_dilation = dilation[1];
   data.pad_top = node.ints("pad")[0];
   data.pad_left = node.ints("pad")[1];
   if (node.op == "conv_input_grad") {
     // It is a convolution with the filter turned by half a circle.
-    data.pad_top = 2 - data.pad_top;
-    data.pad_left = 2 - data.pad_left;
+    data.pad_top = 2 * dilation[0] - data.pad_top;
+    data.pad_left = 2 * dilation[1] - data.pad_left;
     for (std::vector<double>& row : filter.matrix) std::ranges::reverse(row);
   }
   if (node.op == "conv" || swap) {
@@ -73,10 +79,11 @@ bool winograd_applies(const graph::Subgraph& subgraph) {
   if (node.op == "matmul") return strassen_applies(subgraph);
   const Dims& filter =
       subgraph.type(node.op == "conv_weight_grad" ? node.outputs[0] : node.inputs[1]).shape;
-  const Dims ones{1, 1};
+  const Dims& pad = node.ints("pad");
+  const Dims& dilation = node.ints("dilation");
   return filter[2] == 3 && filter[3] == 3 && node.ints("groups")[0] == 1 &&
-         node.ints("stride") == ones && node.ints("dilation") == ones &&
-         std::ranges::max(node.ints("pad")) <= 2;
+         node.ints("stride") == Dims{1, 1} && pad[0] % dilation[0] == 0 &&
+         pad[0] <= 2 * dilation[0] && pad[1] <= 2 * dilation[1];
 }
 
 Winograd::Winograd(const graph::Subgraph& subgraph, std::int64_t algorithm, bool swap)

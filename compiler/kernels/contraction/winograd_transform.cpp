@@ -15,10 +15,13 @@ namespace {
 using ir::Expr;
 using ir::Range;
 
-/// A band to transform, and where its first tile is among the points.
+/// A band to transform, and where its first tile is among the points. A dilated band sees only the
+/// rows of its `phase`, and counts those.
 struct Place {
   Expr image;
   Expr top;  ///< Its first row, which may lie in the padding.
+  Expr phase;
+  Expr height;
   Expr points;
 };
 
@@ -29,14 +32,14 @@ class Transform {
         tiled_(tiled),
         block_(block),
         side_(std::ssize(tiled.matrix)),
-        columns_((tiled.tiles_per_band - 1) * tiled.step + tiled.window()),
+        columns_(column(tiled.tiles_per_band - 1, tiled.window() - 1) + 1),
         width_(std::min(tiled.type.shape[3], columns_ - tiled.pad_left)),
         halfway_(code.local("halfway", side_ * columns_ * code.lanes())) {}
 
   void spread(const Tensor& tensor, const Range& part) {
     if (width_ != columns_) emit_fill(code_, halfway_, side_ * columns_ * code_.lanes());
-    each_band(part, [&](const Band& band, const auto& each_place) {
-      const Pixels pixels = read_band(code_, tensor, band);
+    each_band(part, [&](const Band& band, const Expr& phase, const auto& each_place) {
+      const Pixels pixels = read_band(code_, rows_of(tensor, phase), band);
       each_place([&](const Place& place) {
         spread_down(pixels, band, place);
         spread_across(place);
@@ -45,21 +48,34 @@ class Transform {
   }
 
   void gather(const Tensor& tensor, const Epilogue& epilogue) {
-    each_band({0, block_.channels.count}, [&](const Band& band, const auto& each_place) {
-      write_band(code_, tensor, band, [&](const Pixels& pixels) {
-        each_place([&](const Place& place) {
-          gather_across(place);
-          gather_down(pixels, band, place, epilogue);
-        });
-      });
-    });
+    each_band({0, block_.channels.count},
+              [&](const Band& band, const Expr& phase, const auto& each_place) {
+                write_band(code_, rows_of(tensor, phase), band, [&](const Pixels& pixels) {
+                  each_place([&](const Place& place) {
+                    gather_across(place);
+                    gather_down(pixels, band, place, epilogue);
+                  });
+                });
+              });
   }
 
  private:
   using EachPlace = std::function<void(const std::function<void(const Place&)>&)>;
 
-  [[nodiscard]] Expr halfway(const Expr& row, const Expr& column) const {
-    return halfway_ + (row * columns_ + column) * code_.lanes();
+  /// Where a tile has its `j`-th pixel, counted from the padding's first.
+  template <class Index>
+  [[nodiscard]] Index column(const Index& tile, std::int64_t j) const {
+    const std::int64_t gap = tiled_.column_dilation;
+    if (gap == 1) return tile * tiled_.step + j;
+    return tile / gap * (gap * tiled_.step) + tile % gap + j * gap;
+  }
+  [[nodiscard]] Tensor rows_of(Tensor tensor, const Expr& phase) const {
+    tensor.pointer = tensor.pointer + phase * tensor.type.strides[2];
+    tensor.type.strides[2] *= tiled_.row_dilation;
+    return tensor;
+  }
+  [[nodiscard]] Expr halfway(const Expr& row, const Expr& across) const {
+    return halfway_ + (row * columns_ + across) * code_.lanes();
   }
   [[nodiscard]] Expr point(const Place& place, const Expr& tile, const Expr& i,
                            std::int64_t j) const {
@@ -67,16 +83,19 @@ class Transform {
            (i * side_ + j) * block_.layout.point_floats();
   }
 
-  /// Whether row `i` of the band at `top` is in the image. Most rows are, in every band.
-  [[nodiscard]] Expr present(const Expr& top, std::int64_t i) const {
-    const std::int64_t height = tiled_.type.shape[2];
-    const std::int64_t last_top = (tiled_.bands_per_image - 1) * tiled_.step - tiled_.pad_top;
-    return ir::both(i >= tiled_.pad_top ? Expr{1} : ir::less_equal(0, top + i),
-                    last_top + i < height ? Expr{1} : ir::less(top + i, height));
+  /// Whether row `i` of the band is in the image. Most rows are, in every band.
+  [[nodiscard]] Expr present(const Place& place, std::int64_t i) const {
+    const std::int64_t gap = tiled_.row_dilation;
+    const std::int64_t pad = tiled_.pad_top / gap;
+    const std::int64_t last_top = (tiled_.bands_per_image - 1) / gap * tiled_.step - pad;
+    const bool never_below = last_top + i < tiled_.type.shape[2] / gap;
+    return ir::both(i >= pad ? Expr{1} : ir::less_equal(0, place.top + i),
+                    never_below ? Expr{1} : ir::less(place.top + i, place.height));
   }
 
   void each_band(const Range& part,
-                 const std::function<void(const Band&, const EachPlace&)>& body) {
+                 const std::function<void(const Band&, const Expr&, const EachPlace&)>& body) {
+    const std::int64_t gap = tiled_.row_dilation;
     const graph::Dims& shape = tiled_.type.shape;
     const PointLayout& layout = block_.layout;
     // Images of a single band are too small to transpose one at a time.
@@ -86,22 +105,23 @@ class Transform {
       const Expr first = code_.let("band", block_.bands.begin + index);
       const std::vector<Expr> at =
           code_.unflatten(first, graph::Dims{shape[0], tiled_.bands_per_image});
-      const Expr top = code_.let("top", at[1] * tiled_.step - tiled_.pad_top);
+      const Expr top = code_.let("top", at[1] / gap * tiled_.step - tiled_.pad_top / gap);
+      const Expr phase = gap == 1 ? Expr{0} : code_.let("phase", at[1] % gap);
+      const Expr height = code_.let("height", (shape[2] + (gap - 1) - phase) / gap);
       const Expr channel = code_.let("channel", block_.channels.begin + offset);
       Band band{{at[0], 1, together}, channel, active_channels(code_, channel, shape[1])};
       if (together > 1) {
         band.images.count = code_.let("images", ir::min(block_.bands.count - index, together));
       }
       band.rows.begin = code_.let("first_row", ir::max(top, 0));
-      band.rows.count =
-          code_.let("rows", ir::min(top + tiled_.window(), shape[2]) - band.rows.begin);
+      band.rows.count = code_.let("rows", ir::min(top + tiled_.window(), height) - band.rows.begin);
       band.rows.most = std::min(tiled_.window(), shape[2]);
       const Expr lane = layout.place(0, offset);
-      body(band, [&](const std::function<void(const Place&)>& transform) {
+      body(band, phase, [&](const std::function<void(const Place&)>& transform) {
         code_.loop("image", band.images.count, [&](const Expr& i) {
           const Expr tile = (index + i) * tiled_.tiles_per_band;
-          transform(
-              {at[0] + i, top, code_.let("points", block_.pointer + lane + tile * layout.group)});
+          transform({at[0] + i, top, phase, height,
+                     code_.let("points", block_.pointer + lane + tile * layout.group)});
         });
       });
     };
@@ -122,15 +142,14 @@ class Transform {
   void spread_down(const Pixels& pixels, const Band& band, const Place& place) {
     const Expr corner = code_.let("corner", pixels.at(place.image, place.top, 0));
     code_.loop("w", width_, [&](const Expr& w) {
-      std::vector<Expr> column;
+      std::vector<Expr> line;
       for (std::int64_t i = 0; i < tiled_.window(); ++i) {
         const Expr at = corner + w * pixels.column_stride + i * pixels.row_stride;
-        column.push_back(
-            code_.let("x", ir::select(present(place.top, i), code_.load(at, band.active),
-                                      ir::splat(ir::real(0)))));
+        line.push_back(code_.let("x", ir::select(present(place, i), code_.load(at, band.active),
+                                                 ir::splat(ir::real(0)))));
       }
       std::int64_t i = 0;
-      for (const Expr& value : to_points(code_, tiled_.matrix, column)) {
+      for (const Expr& value : to_points(code_, tiled_.matrix, line)) {
         code_.store(halfway(i++, w + tiled_.pad_left), value);
       }
     });
@@ -141,7 +160,7 @@ class Transform {
       code_.loop("tile", tiled_.tiles_per_band, [&](const Expr& tile) {
         std::vector<Expr> row;
         for (std::int64_t j = 0; j < tiled_.window(); ++j) {
-          row.push_back(code_.let("x", code_.load(halfway(i, tile * tiled_.step + j))));
+          row.push_back(code_.let("x", code_.load(halfway(i, column(tile, j)))));
         }
         std::int64_t j = 0;
         for (const Expr& value : to_points(code_, tiled_.matrix, row)) {
@@ -160,7 +179,7 @@ class Transform {
         }
         std::int64_t j = 0;
         for (const Expr& value : from_points(code_, tiled_.matrix, row)) {
-          code_.store(halfway(i, tile * tiled_.step + j++), value);
+          code_.store(halfway(i, column(tile, j++)), value);
         }
       });
     });
@@ -170,13 +189,14 @@ class Transform {
                    const Epilogue& epilogue) {
     const Expr corner = code_.let("corner", pixels.at(place.image, place.top, 0));
     code_.loop("w", width_, [&](const Expr& w) {
-      std::vector<Expr> column;
+      std::vector<Expr> line;
       for (std::int64_t i = 0; i < side_; ++i)
-        column.push_back(code_.let("y", code_.load(halfway(i, w))));
+        line.push_back(code_.let("y", code_.load(halfway(i, w))));
       std::int64_t i = 0;
-      for (const Expr& value : from_points(code_, tiled_.matrix, column)) {
-        code_.when(present(place.top, i), [&] {
-          const std::array position{place.image, band.channel, place.top + i, w};
+      for (const Expr& value : from_points(code_, tiled_.matrix, line)) {
+        code_.when(present(place, i), [&] {
+          const std::array position{place.image, band.channel,
+                                    (place.top + i) * tiled_.row_dilation + place.phase, w};
           code_.store(corner + w * pixels.column_stride + i * pixels.row_stride,
                       epilogue.apply(code_, value, position, 1, band.active), band.active);
         });
@@ -225,13 +245,16 @@ void wish_for(ir::Builder& code, WishList& wishes, const Tiled& tiled, const Exp
   }
   const Expr end = code.let("end", bands.begin + bands.count);
   const std::int64_t images = per_image % bands.most == 0 ? 1 : bands.most / per_image + 2;
-  const std::int64_t most_rows = std::min((bands.most - 1) * tiled.step + tiled.window(), shape[2]);
+  const std::int64_t gap = tiled.row_dilation;
+  const std::int64_t step = tiled.step * gap;
+  const std::int64_t window = tiled.window() * gap;
+  const std::int64_t most_rows =
+      std::min(ir::ceil_div(bands.most - 1, gap) * step + window, shape[2]);
   code.loop(
       "image", bands.begin / per_image, (end + (per_image - 1)) / per_image, 1, [&](const Expr& i) {
         const Expr top =
-            code.let("top", ir::max((bands.begin - i * per_image) * tiled.step - tiled.pad_top, 0));
-        const Expr bottom =
-            (end - i * per_image - 1) * tiled.step + (tiled.window() - tiled.pad_top);
+            code.let("top", ir::max((bands.begin - i * per_image) / gap * step - tiled.pad_top, 0));
+        const Expr bottom = (end - i * per_image - 1) / gap * step + (window - tiled.pad_top);
         const Expr rows = code.let("rows", ir::min(bottom, shape[2]) - top);
         wishes.add(corner + i * strides[0] + top * strides[2],
                    {lanes, {rows, most_rows, strides[2]}, columns}, images);

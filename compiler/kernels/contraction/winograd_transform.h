@@ -11,7 +11,8 @@
 namespace aoe::kernels {
 
 /// An [n, c, h, w] tensor cut into square tiles. A band is one row of tiles of one image. A filter
-/// is a batch of 3×3 images of one tile each.
+/// is a batch of 3×3 images of one tile each. With a dilation of d, a tile takes every d-th pixel,
+/// and d tiles in a row interleave.
 struct Tiled {
   graph::ValueId id = 0;
   graph::TensorType type;
@@ -23,6 +24,8 @@ struct Tiled {
   std::int64_t tiles_per_band = 1;
   /// A matrix in quarters, for `strassen.h`. `matrix` then acts on all four at once.
   bool quartered = false;
+  std::int64_t row_dilation = 1;  ///< It divides `pad_top`.
+  std::int64_t column_dilation = 1;
 
   [[nodiscard]] std::int64_t points() const {
     return std::ssize(matrix) * (quartered ? 1 : std::ssize(matrix));

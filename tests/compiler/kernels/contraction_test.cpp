@@ -21,6 +21,24 @@ TEST_CASE("an input gradient is right without the taps that reach only padding")
               "padding=trimmed");
 }
 
+TEST_CASE("a dilated convolution and its gradients are right without the terms that are padding") {
+  const int seed = GENERATE(from_range(seeds(12)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const std::int64_t groups = draw.one_of({1, 1, 2});
+  const std::int64_t c = draw.between(2, 20);
+  const Dims dilation{draw.between(4, 12), draw.one_of({1, 3, 7})};
+  const std::string op = kConvOps.at(static_cast<std::size_t>(seed / 2) % kConvOps.size());
+  const Conv conv{{draw.between(1, 2), groups * c, draw.between(3, 11), draw.between(1, 9)},
+                  {groups * draw.between(1, 20), c, 3, draw.between(1, 3)},
+                  {1, op == "conv_input_grad" ? 1 : draw.between(1, 2)},
+                  dilation,
+                  dilation};
+  const LayOut lay_out = [&](Dims shape) { return draw.image(std::move(shape)); };
+  check_drawn(conv.subgraph(op, lay_out, draw.between(0, 3)), setup_for(seed), draw,
+              "padding=trimmed");
+}
+
 TEST_CASE("matmul is right for any shape, layout and tiling") {
   const int seed = GENERATE(from_range(seeds(36)));
   CAPTURE(seed);
@@ -131,6 +149,21 @@ TEST_CASE("Winograd convolution and its gradients are right for any image, layou
             {draw.one_in(3) ? 48 : draw.between(1, 70), c, 3, 3},
             {1, 1},
             {draw.between(0, 2), draw.between(0, 2)}};
+  conv.fit();
+  check_drawn(draw_conv(conv, draw), setup_for(seed), draw, "algorithm=winograd");
+}
+
+TEST_CASE("dilated Winograd convolution and its gradients are right") {
+  const int seed = GENERATE(from_range(seeds(15)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const std::int64_t c = draw.between(2, 35);
+  const Dims dilation{draw.between(1, 4), draw.between(2, 5)};
+  Conv conv{{draw.between(1, 3), c, draw.between(1, 21), draw.between(1, 21)},
+            {draw.between(1, 40), c, 3, 3},
+            {1, 1},
+            {draw.between(0, 2) * dilation[0], draw.between(0, 2 * dilation[1])},
+            dilation};
   conv.fit();
   check_drawn(draw_conv(conv, draw), setup_for(seed), draw, "algorithm=winograd");
 }
