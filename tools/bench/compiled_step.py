@@ -10,7 +10,6 @@ It exits 1 if a gradient is out of tolerance.
 
 import argparse
 import copy
-import itertools
 import os
 import re
 import statistics
@@ -20,7 +19,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -43,29 +41,12 @@ def workload_of(options: argparse.Namespace) -> Workload:
 
 
 def make_step(options: argparse.Namespace, contestant: str) -> Callable[[], float]:
-    """Each call takes a step on the next batch, and all contestants see the same ones."""
+    """All contestants see the same batches."""
     work = workload_of(options)
     if contestant == "channels_last":
         work = work.channels_last()
-    optimizer = work.optimizer(work.model.parameters())
-    forward: Any = work.model
-    update: Any = optimizer.step
-    if backend := BACKENDS.get(contestant):
-        forward = torch.compile(forward, backend=backend)
-        if options.compile_optimizer:
-            update = torch.compile(update, backend=backend)
     autocast = options.autocast and contestant != IN_FLOAT32
-    batches = itertools.cycle(work.batches)
-
-    def step() -> float:
-        optimizer.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
-            loss = work.loss(forward, *next(batches))
-        loss.backward()
-        update()
-        return loss.item()
-
-    return step
+    return work.make_step(BACKENDS.get(contestant), options.compile_optimizer, autocast)
 
 
 def check(options: argparse.Namespace) -> bool:
@@ -74,13 +55,16 @@ def check(options: argparse.Namespace) -> bool:
     for module in work.model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0
+        elif isinstance(getattr(module, "dropout", None), float):  # Of attention weights.
+            vars(module)["dropout"] = 0.0
 
     def gradients(dtype: torch.dtype, backend: str | None) -> torch.Tensor:
         model = copy.deepcopy(work.model).to(dtype)
         batch = [x.to(dtype) if x.is_floating_point() else x for x in work.batches[0]]
         with torch.autocast("cpu", torch.bfloat16, enabled=options.autocast):
             loss = work.loss(torch.compile(model, backend=backend) if backend else model, *batch)
-        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*model.parameters()])])
+        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, weights)])
 
     exact = gradients(torch.float64, None)
     theirs, ours = (

@@ -35,7 +35,6 @@ import aoe
 from operator_bench import catalog, contest, onnx_peer, report, runs, timing
 from operator_bench.models import MODELS, NETWORKS
 
-PROGRAM = Path(aoe.__file__).parents[2] / "bin" / "aoe"
 LAYOUTS = {"channels_last": torch.channels_last, "nchw": torch.contiguous_format}
 
 
@@ -55,7 +54,7 @@ def tune(model: str, dump: Path, keys: list[str], seconds: float, work: Path) ->
     chosen = work / "chosen.json"
     chosen.write_text(json.dumps({"tune_ops_name": keys}))
     log = work / f"{model}.log"
-    command = [str(PROGRAM), "--dump_path", str(dump), "--python", sys.executable]
+    command = [str(runs.PROGRAM), "--dump_path", str(dump), "--python", sys.executable]
     command += ["--time_budget", str(seconds), "--tune_ops_file", str(chosen)]
     command += ["--report", str(work / f"{model}.json")]
     start = time.perf_counter()

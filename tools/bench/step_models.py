@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib
+import itertools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from training_step import EXAMPLES
+from operator_bench.runs import EXAMPLES
+from other_models import NETWORKS, Network
 
 _WIDTH, _HEADS, _LAYERS, _TOKENS, _BATCH = 384, 12, 6, 128, 8
 # What padding each batch to its longest sentence, and then to a multiple of 16, might give.
@@ -39,6 +41,27 @@ class Workload:
         layout: Any = {"memory_format": torch.channels_last}
         batches: Any = [(x.contiguous(**layout), labels) for x, labels in self.batches]
         return dataclasses.replace(self, model=self.model.to(**layout), batches=batches)
+
+    def make_step(
+        self, backend: str | None = None, compile_optimizer: bool = False, autocast: bool = False
+    ) -> Callable[[], float]:
+        """Each call takes a step on the next batch."""
+        optimizer = self.optimizer(self.model.parameters())
+        forward: Any = torch.compile(self.model, backend=backend) if backend else self.model
+        update: Any = optimizer.step
+        if backend and compile_optimizer:
+            update = torch.compile(update, backend=backend)
+        batches = itertools.cycle(self.batches)
+
+        def step() -> float:
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+                loss = self.loss(forward, *next(batches))
+            loss.backward()
+            update()
+            return loss.item()
+
+        return step
 
 
 def _classifier(model: nn.Module, shape: tuple[int, ...], classes: int) -> Workload:
@@ -89,6 +112,17 @@ def _bert(lengths: tuple[int, ...]) -> Workload:
     )
 
 
+def _other(network: Network) -> Workload:
+    model, inputs = network.build(), network.inputs(network.training_batch).values()
+    with torch.no_grad():
+        *rows, classes = model(*inputs).shape
+
+    def loss(forward: Any, *batch: torch.Tensor) -> torch.Tensor:
+        return functional.cross_entropy(forward(*batch[:-1]).flatten(0, -2), batch[-1].flatten())
+
+    return Workload(model, [(*inputs, torch.randint(classes, rows))], loss)
+
+
 MODELS: dict[str, Callable[[], Workload]] = {
     "logistic_regression": lambda: _classifier(nn.Linear(784, 10), (64, 784), 10),
     "lenet": _lenet,
@@ -97,4 +131,4 @@ MODELS: dict[str, Callable[[], Workload]] = {
     "encoder": lambda: _classifier(_Encoder(), (_BATCH, _TOKENS, _WIDTH), 2),
     "bert": functools.partial(_bert, _PADDED_LENGTHS),
     "bert_any_length": functools.partial(_bert, _ANY_LENGTHS),
-}
+} | {name: functools.partial(_other, network) for name, network in NETWORKS.items()}

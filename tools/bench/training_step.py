@@ -1,4 +1,4 @@
-"""Dumps, tunes and times an example's training step, from an empty bank.
+"""Dumps, tunes and times a training step in eager mode, from an empty bank.
 
     .venv/bin/python tools/bench/training_step.py lenet --time_budget 30
     .venv/bin/python tools/bench/training_step.py resnet18 --time_budget 180
@@ -23,9 +23,8 @@ import torch
 import aoe
 from aoe import _calls, _contest, _core, _synthetic
 from operator_bench import runs
+from step_models import MODELS
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
-PROGRAM = Path(aoe.__file__).parents[2] / "bin" / "aoe"
 TOLERANCE = 2e-5
 LOSS_TOLERANCE = 0.01
 
@@ -43,7 +42,7 @@ def tree_bytes(pid: int) -> int:
 
 
 def tune(work: Path, budget: float) -> None:
-    command = [PROGRAM, "--dump_path", work / "graphs", "--python", sys.executable]
+    command = [runs.PROGRAM, "--dump_path", work / "graphs", "--python", sys.executable]
     command += ["--time_budget", str(budget), "--report"]
     start, peak = time.perf_counter(), 0
     with subprocess.Popen([*map(str, command), str(work / "report.json")]) as process:
@@ -121,8 +120,11 @@ def check_losses(build: Build) -> bool:
 
 def run(options: argparse.Namespace, work: Path) -> bool:
     runs.use_bank_in(work)
-    sys.path.insert(0, str(EXAMPLES))
-    build = importlib.import_module(options.model).build
+    sys.path.insert(0, str(runs.EXAMPLES))
+
+    def build() -> Callable[[], float]:
+        return MODELS[options.model]().make_step()
+
     print(f"{options.model}, PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
 
     if "tune" in options.stages:
@@ -146,7 +148,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("model", choices=["logistic_regression", "lenet", "resnet18"])
+    parser.add_argument("model", choices=MODELS)
     parser.add_argument("--time_budget", type=float, default=30, help="seconds of tuning")
     parser.add_argument("--seconds", type=float, default=20, help="seconds of timing steps")
     parser.add_argument("--work", type=Path, help="keep the dump and bank here, or reuse those")

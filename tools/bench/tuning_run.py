@@ -23,7 +23,8 @@ from typing import Any
 import torch
 
 import aoe
-from training_step import EXAMPLES, PROGRAM, tree_bytes
+from operator_bench.runs import EXAMPLES, PROGRAM
+from training_step import tree_bytes
 
 
 def tune(work: Path, *flags: str) -> dict[str, Any]:

@@ -21,7 +21,7 @@ import torch
 import aoe
 from operator_bench import runs
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "examples"))
+sys.path.insert(0, str(runs.EXAMPLES))
 resnet18, training = map(importlib.import_module, ("resnet18", "training"))
 
 LEAST_ROUNDS = 3

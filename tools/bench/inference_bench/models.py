@@ -8,6 +8,7 @@ import torch
 import torchvision
 
 import aoe
+from other_models import NETWORKS
 
 
 class Encoder(torch.nn.Module):
@@ -24,7 +25,9 @@ class Encoder(torch.nn.Module):
 
 
 def inputs_of(name: str, batch: int = 1) -> dict[str, torch.Tensor]:
-    random = torch.Generator().manual_seed(1)
+    random = torch.manual_seed(1)
+    if name in NETWORKS:
+        return NETWORKS[name].inputs(batch)
     if name != "minilm":
         return {"x": torch.randn(batch, 3, 224, 224, generator=random)}
     ids = torch.randint(1000, 30000, (batch, 128), generator=random)
@@ -32,11 +35,13 @@ def inputs_of(name: str, batch: int = 1) -> dict[str, torch.Tensor]:
 
 
 def build(name: str) -> torch.nn.Module:
-    """`name` is "minilm", or one of torchvision's classifiers, which gets random weights."""
+    """`name` is "minilm", or one of `NETWORKS` or torchvision's classifiers: random weights."""
     if name == "minilm":
         return Encoder().eval()
     torch.manual_seed(0)
-    model: torch.nn.Module = torchvision.models.get_model(name)
+    model: torch.nn.Module = (
+        NETWORKS[name].build() if name in NETWORKS else torchvision.models.get_model(name)
+    )
     norms = [layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
     with torch.no_grad():
         for weight in model.parameters():

@@ -16,6 +16,7 @@ import aoe
 from operator_bench import catalog
 
 PROGRAM = Path(aoe.__file__).parents[2] / "bin" / "aoe"
+EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 NO_RACE = "--python=false"
 
 
