@@ -5,6 +5,7 @@
 
 #include "compiler/plan/selection.h"
 #include "compiler/toolchain/kernel_cache.h"
+#include "tuner/comparison.h"
 
 namespace aoe::tuner {
 
@@ -49,8 +50,21 @@ bool Candidates::fill(std::size_t count) {
 
 void Candidates::record(Candidate& candidate, const search::Outcome& outcome) {
   candidate.outcome = outcome;
+  candidate.readings.assign(outcome.ok() ? 1 : 0, outcome.seconds);
   std::erase(waiting_, &candidate);
-  for (const search::Tiling& tiling : candidate.tilings) strategy_->tell(tiling, outcome);
+  tell(candidate);
+}
+
+void Candidates::add_reading(Candidate& candidate, double seconds) {
+  candidate.readings.push_back(seconds);
+  candidate.outcome = search::Outcome::timed(median(candidate.readings));
+  tell(candidate);
+}
+
+void Candidates::tell(const Candidate& candidate) {
+  for (const search::Tiling& tiling : candidate.tilings) {
+    strategy_->tell(tiling, candidate.outcome.value());
+  }
 }
 
 std::vector<Candidate*> Candidates::ranking() {

@@ -23,7 +23,8 @@ struct Candidate {
   std::string compiler_output;
   double tolerance = 0;  ///< Its source's.
   std::optional<search::Outcome> outcome;
-  bool refereed = false;  ///< It has been in a final.
+  std::vector<double> readings;  ///< Its times at different moments. `outcome` has their median.
+  bool refereed = false;         ///< It has been in a final.
 
   [[nodiscard]] const search::Tiling& tiling() const { return tilings.front(); }
   [[nodiscard]] bool ok() const { return outcome && outcome->ok(); }
@@ -43,13 +44,17 @@ class Candidates {
   bool fill(std::size_t count);
   /// In order of entry.
   [[nodiscard]] const std::vector<Candidate*>& waiting() const { return waiting_; }
-  /// Also revises an earlier outcome.
+  /// In place of any earlier outcome.
   void record(Candidate& candidate, const search::Outcome& outcome);
+  /// Beside its earlier times.
+  void add_reading(Candidate& candidate, double seconds);
 
   /// Those that passed their trial, fastest first.
   [[nodiscard]] std::vector<Candidate*> ranking();
 
  private:
+  void tell(const Candidate& candidate);
+
   const graph::Subgraph* subgraph_;
   kernels::Target target_;
   const search::Space* space_;

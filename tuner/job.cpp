@@ -10,7 +10,6 @@
 #include "graph/cost.h"
 #include "graph/key.h"
 #include "graph/operators.h"
-#include "tuner/comparison.h"
 
 namespace aoe::tuner {
 namespace {
@@ -207,53 +206,6 @@ void Job::measure(const Deadline& last_start, const Deadline& deadline) {
   if (!reached() && standing_.trials >= std::min(most, kHopeless)) stop(Stop::Stalled);
 }
 
-/// A machine's speed drifts by more than good tilings differ. So the contenders of a batch are
-/// timed in turn with the record's kernel, and all its times are put on the search's scale.
-void Job::calibrate(Batch& batch, const Deadline& deadline) {
-  constexpr double kClearLoser = 1.5;
-  const double best_s = standing_.best_s / pace_;
-  std::vector<Trial*> contenders;
-  std::vector<Trial*> losers;
-  for (Trial& trial : batch) {
-    if (!trial.measurement.ok()) continue;
-    trial.measurement.seconds /= pace_;
-    (trial.measurement.seconds > kClearLoser * best_s ? losers : contenders).push_back(&trial);
-  }
-  if (contenders.empty() && losers.empty()) return;
-  const double earlier_pace = pace_;
-  hold_heat(contenders, 2, 0.003, deadline);
-
-  // A second heat is for those that only the machine's pace made losers, and for the leaders. Of
-  // many that are alike one is always lucky, and the search would build on its luck.
-  std::erase_if(contenders, [&](const Trial* one) { return one->measurement.seconds >= best_s; });
-  for (Trial* loser : losers) {
-    loser->measurement.seconds *= earlier_pace / pace_;
-    if (loser->measurement.seconds < kClearLoser * best_s) contenders.push_back(loser);
-  }
-  if (!contenders.empty()) hold_heat(contenders, 3, 0.008, deadline);
-}
-
-void Job::hold_heat(const std::vector<Trial*>& trials, int rounds,
-                                     double seconds_each, const Deadline& deadline) {
-  const Candidate& yardstick = *holders_.front().candidate;
-  std::vector<std::filesystem::path> libraries{yardstick.library};
-  for (const Trial* trial : trials) libraries.push_back(trial->candidate->library);
-  const Measurement heat =
-      workshop_.bench.compare(libraries, standing_.best_s, rounds,
-                              seconds_each * static_cast<double>(libraries.size()), deadline);
-  if (!heat.ok()) return;
-  for (std::size_t i = 0; i < trials.size(); ++i) {
-    trials[i]->measurement.seconds =
-        yardstick.seconds() * time_ratio(heat.rounds[i + 1], heat.rounds.front());
-  }
-  set_pace(undisturbed(heat.rounds.front()) / yardstick.seconds());
-}
-
-void Job::set_pace(double pace) {
-  standing_.best_s *= pace / pace_;
-  pace_ = pace;
-}
-
 void Job::update_roofline(const Deadline& deadline) {
   // A disturbed measurement would end the search early, so one that may end it is taken again.
   const double near_s = 0.9 * standing_.best_s;
@@ -336,11 +288,13 @@ void Job::review() {
       std::error_code ignored;
       std::filesystem::remove(std::exchange(candidate->library, {}), ignored);
     }
-    if (candidate->refereed || behind > kTooCloseToCall * kTooCloseToCall) continue;
+    if (behind > kTooCloseToCall * kTooCloseToCall) continue;
     const bool leading = lane == best.lane;
     const double gain = record_s.contains(lane) ? 1 - candidate->seconds() / record_s[lane] : 1;
     // A lane that trails is worth a final only for a clear gain, and only if it is the direct one.
     if (leading ? gain < 1 - kTooCloseToCall : gain < 0.05 || !lane.empty()) continue;
+    // One that lost a final gets another if its times as a whole still speak for it.
+    if (candidate->refereed && (!leading || gain < kTooCloseToCall - 1)) continue;
     if (++places[lane] > (leading ? 3 : 1)) continue;
     challengers_.push_back(candidate);
     challenge_gain_ = std::max(challenge_gain_, leading ? gain : 0.01);

@@ -1,5 +1,6 @@
-// One subgraph's way through a run: its trials (job.cpp), its finals and records
-// (job_results.cpp), and its race (job_race.cpp). When each step is taken is for tuner.cpp to say.
+// One subgraph's way through a run: its trials (job.cpp), their heats (job_heats.cpp), its finals
+// and records (job_results.cpp), and its race (job_race.cpp). When each step is taken is for
+// tuner.cpp to say.
 #pragma once
 
 #include <cstddef>
@@ -80,8 +81,9 @@ class Job {
   void enter_references();
   void build_waiting(const Deadline& deadline);
   void calibrate(Batch& batch, const Deadline& deadline);
-  void hold_heat(const std::vector<Trial*>& trials, int rounds,
-                                  double seconds_each, const Deadline& deadline);
+  Batch leaders_to_time_again();
+  bool hold_heat(const std::vector<Trial*>& trials, int rounds, double seconds_each,
+                 const Deadline& deadline);
   void set_pace(double pace);
   void update_roofline(const Deadline& deadline);
   void record_trial(Candidate& candidate, const Measurement& measurement);

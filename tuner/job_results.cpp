@@ -57,6 +57,12 @@ bool Job::hold_finals(const Deadline& deadline) {
     Finalist& finalist = finalists.emplace_back(Finalist{candidate->library, candidate->lane});
     if (candidate == default_) finalist.rank = Finalist::Rank::Default;
     if (holds(*candidate)) finalist.rank = Finalist::Rank::Incumbent;
+    // One moment does not give the default back a place that it lost at several.
+    finalist.contends = !decided_ || candidate != default_ ||
+                        std::ranges::none_of(holders_, [&](const Holder& holder) {
+                          return holder.candidate->lane == candidate->lane &&
+                                 1.02 * holder.candidate->seconds() < candidate->seconds();
+                        });
   }
   workshop_.bench.select(task_.subgraph, Bench::Purpose::Comparison, deadline);
   const Measurement result = run_finals(workshop_.bench, finalists, standing_.best_s, deadline);
@@ -107,7 +113,12 @@ bool Job::hold_finals(const Deadline& deadline) {
 
   for (Candidate* candidate : field) {
     candidate->refereed = true;
-    candidates_->record(*candidate, search::Outcome::timed(*time_us(candidate) * scale));
+    const double seconds = *time_us(candidate) * scale;
+    if (decided_) {
+      candidates_->add_reading(*candidate, seconds);
+    } else {
+      candidates_->record(*candidate, search::Outcome::timed(seconds));
+    }
   }
   decided_ = true;
   review();

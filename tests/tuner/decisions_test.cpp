@@ -71,6 +71,12 @@ TEST_CASE("the default replaces an incumbent that it beats") {
         Indices{0});
 }
 
+TEST_CASE("a finalist that is only timed does not win") {
+  std::vector field{finalist(1, Rank::Default), finalist(2, Rank::Incumbent)};
+  field.front().contends = false;
+  CHECK(decide(field, 0) == Indices{1});
+}
+
 TEST_CASE("the best direct tiling is kept beside a Winograd winner, but not the reverse") {
   const auto against = [](double winograd) {
     return decide(std::vector{finalist(1, Rank::Default), finalist(0.9, Rank::Challenger),

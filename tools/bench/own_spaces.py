@@ -3,8 +3,9 @@
     .venv/bin/python tools/bench/own_spaces.py WORK
 
 Each search starts from an empty bank with a seed of its own, and the winners are then timed in
-turns. The figure is the long search's time over a short one's, so 1 is as good. WORK keeps every
-finished search: the same command goes on where it was stopped.
+turns. That is spread over many passes through all the spaces, as a shared host favours one tiling
+or another for seconds at a time. The figure is the long search's time over a short one's, so 1 is
+as good. WORK keeps every finished search: the same command goes on where it was stopped.
 
 The shapes are small or awkward. Their trials are cheap, and they stay short of the roofline, where
 a search would end early. It exits 1 if a long search ended there all the same.
@@ -25,6 +26,7 @@ from operator_bench import contest, runs, timing
 
 Step = Callable[[], object]
 NO_BUDGET = "--time_budget=24h"
+PASSES = 30
 
 
 def matmul(rows: int, depth: int, columns: int, linear: bool = False) -> Step:
@@ -58,19 +60,19 @@ SPACES: dict[str, Callable[[], Step]] = {
 }
 
 
-def compare(name: str, options: argparse.Namespace) -> tuple[float, bool]:
-    """The short searches' mean share of the long one's speed, and whether that ran its course."""
+def search(name: str, options: argparse.Namespace) -> tuple[runs.Run, dict[str, timing.Entrant]]:
+    """The long search, and the winners of all."""
     threads = torch.get_num_threads()
     work = options.work.resolve() / f"{name}-{threads}-threads"
     dump = runs.dump_once(work / "dump", SPACES[name]())
     operator = runs.only_operator(dump)
 
-    def search(trials: int, seed: int) -> runs.Run:
+    def tune(trials: int, seed: int) -> runs.Run:
         flags = f"--max_trials={trials}", f"--seed={seed}", NO_BUDGET, runs.NO_RACE
         return runs.tune_once(work / f"{trials}-trials-seed-{seed}", dump, *flags)
 
-    short = {f"seed {seed}": search(options.short, seed) for seed in range(1, options.seeds + 1)}
-    long = search(options.long, 0)
+    short = {f"seed {seed}": tune(options.short, seed) for seed in range(1, options.seeds + 1)}
+    long = tune(options.long, 0)
     kernels = {}
     for label, run in (short | {"long": long, "default": long}).items():
         run.use()
@@ -78,15 +80,19 @@ def compare(name: str, options: argparse.Namespace) -> tuple[float, bool]:
         (kernels[label],) = _core.compile_parts([request], threads)
         if label != "default" and kernels[label].source != "exact":
             sys.exit(f"{run.folder} has no record of {operator.key}")
-    us = timing.race_us(contest.bare_entrants(operator, kernels, threads), options.seconds)
+    return long, contest.bare_entrants(operator, kernels, threads)
 
-    shares = [us["long"] / us[label] for label in short]
+
+def compare(name: str, long: runs.Run, passes: list[dict[str, float]]) -> tuple[float, bool]:
+    """The short searches' mean share of the long one's speed, and whether that ran its course."""
+    us = {label: statistics.median(one[label] for one in passes) for label in passes[0]}
+    share = {label: statistics.median(one["long"] / one[label] for one in passes) for label in us}
+    shares = [share[label] for label in us if label.startswith("seed")]
     (row,) = long.report["subgraphs"]
     print(
         f"{name:20} {row['trials']:6} {row['stop']:>10} {long.report['seconds']:6.0f}"
-        f" {us['long']:8.1f} {us['long'] / us['default']:8.3f} {statistics.mean(shares):6.3f} ",
-        *(f"{share:.3f}" for share in shares),
-        flush=True,
+        f" {us['long']:8.1f} {share['default']:8.3f} {statistics.mean(shares):6.3f} ",
+        *(f"{one:.3f}" for one in shares),
     )
     return statistics.mean(shares), row["stop"] in ("max_trials", "exhausted")
 
@@ -100,13 +106,22 @@ def main() -> int:
     parser.add_argument("--short", type=int, default=100, help="trials of a short search")
     parser.add_argument("--long", type=int, default=3000, help="trials of the long search")
     parser.add_argument("--seeds", type=int, default=3, help="short searches of each space")
-    parser.add_argument("--seconds", type=float, default=3, help="of timing, for each space")
+    parser.add_argument("--seconds", type=float, default=6, help="of timing, for each space")
     options = parser.parse_args()
     if min(options.short, options.long, options.seeds, options.seconds) <= 0:
         parser.error("--short, --long, --seeds and --seconds must be positive")
+    found = {name: search(name, options) for name in options.spaces}
+    passes = [
+        {
+            name: timing.race_us(winners, options.seconds / PASSES)
+            for name, (_, winners) in found.items()
+        }
+        for _ in range(PASSES)
+    ]
     print(f"{'':20} {'the long search':^33} share of its speed")
     print(f"{'space':20} trials       stop      s       us  default  short  by seed")
-    shares, complete = zip(*(compare(name, options) for name in options.spaces), strict=True)
+    rows = [compare(name, found[name][0], [one[name] for one in passes]) for name in found]
+    shares, complete = zip(*rows, strict=True)
     within = sum(share >= 1 / 1.03 for share in shares)
     print(f"mean {statistics.mean(shares):.3f}; {within} of {len(shares)} spaces are within 3%")
     return 0 if all(complete) else 1
