@@ -297,7 +297,9 @@ void Job::review() {
     if (candidate->refereed && (!leading || gain < kTooCloseToCall - 1)) continue;
     if (++places[lane] > (leading ? 3 : 1)) continue;
     challengers_.push_back(candidate);
-    challenge_gain_ = std::max(challenge_gain_, leading ? gain : 0.01);
+    // A small gain that has been seen only once or twice can wait for the last finals.
+    const bool urgent = leading && (gain > 0.1 || candidate->readings.size() >= 3);
+    challenge_gain_ = std::max(challenge_gain_, urgent ? gain : 0.01);
   }
 }
 

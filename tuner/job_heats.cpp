@@ -41,16 +41,16 @@ void Job::calibrate(Batch& batch, const Deadline& deadline) {
 /// Which tiling is fastest changes a little with what else the host runs, so a leader is judged
 /// by its times at several moments.
 Job::Batch Job::leaders_to_time_again() {
-  constexpr std::size_t kLeaders = 5;
-  constexpr std::size_t kEnoughReadings = 7;
+  constexpr std::size_t kLeaders = 6;
+  constexpr std::size_t kAtOnce = 2;
   std::vector<Candidate*> leaders = candidates_->ranking();
   leaders.resize(std::min(leaders.size(), kLeaders));
+  const double near_s = 1.1 * leaders.front()->seconds();
+  std::ranges::stable_sort(leaders, {}, [](const Candidate* one) { return one->readings.size(); });
   Batch again;
   for (Candidate* leader : leaders) {
-    const bool known =
-        leader == holders_.front().candidate || leader->readings.size() >= kEnoughReadings;
-    const bool near = leader->seconds() < 1.03 * leaders.front()->seconds();
-    if (!known && near && !leader->library.empty() && again.size() < 2) again.push_back({leader});
+    if (leader == holders_.front().candidate || leader->library.empty()) continue;
+    if (leader->seconds() < near_s && again.size() < kAtOnce) again.push_back({leader});
   }
   return again;
 }
