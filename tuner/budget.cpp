@@ -34,7 +34,11 @@ double headroom_s(const Standing& standing) {
   // and the further behind ours is, the less likely it is ever to get there.
   const double in_use_s = std::min(standing.best_s, standing.framework_s.value_or(standing.best_s));
   const double within_reach = in_use_s / standing.best_s;
-  return standing.calls * std::max(in_use_s - roofline_s(standing), 0.02 * in_use_s) * within_reach;
+  // Tilings seldom gain more than a third. A roofline that is further off, such as Winograd's
+  // without its transforms, mostly shows work that no tiling removes.
+  const double gap_s = std::max(in_use_s - roofline_s(standing), 0.02 * in_use_s);
+  const double beyond_s = std::max(gap_s - in_use_s / 3, 0.0);
+  return standing.calls * (gap_s - 0.9 * beyond_s) * within_reach;
 }
 
 double priority(const Standing& standing) {

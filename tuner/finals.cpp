@@ -17,9 +17,7 @@ std::map<std::string, Indices> by_lane(std::span<const Finalist> finalists) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](std::size_t i) { return median(finalists[i].samples); });
   std::map<std::string, Indices> lanes;
-  for (const std::size_t i : order) {
-    if (finalists[i].contends) lanes[finalists[i].lane].push_back(i);
-  }
+  for (const std::size_t i : order) lanes[finalists[i].lane].push_back(i);
   return lanes;
 }
 

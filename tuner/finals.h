@@ -19,7 +19,6 @@ struct Finalist {
   std::string lane;
   Rank rank = Rank::Challenger;
   std::vector<double> samples;  ///< Its time in each round that it ran.
-  bool contends = true;         ///< If not, it is only timed.
 };
 
 /// Fills in the samples. All run a few rounds, and only close calls go on.

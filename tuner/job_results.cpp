@@ -50,6 +50,12 @@ bool Job::hold_finals(const Deadline& deadline) {
   }
   if (std::ranges::any_of(field, [](const Candidate* one) { return !one->outcome; })) return false;
   std::erase_if(field, [](const Candidate* one) { return !one->ok(); });
+  // One moment does not give the default back a place that it lost at several.
+  const auto outclasses_default = [&](const Holder& holder) {
+    return default_->ok() && holder.candidate->lane == default_->lane &&
+           1.02 * holder.candidate->seconds() < default_->seconds();
+  };
+  if (decided_ && std::ranges::any_of(holders_, outclasses_default)) std::erase(field, default_);
   field.insert(field.end(), challengers_.begin(), challengers_.end());
 
   std::vector<Finalist> finalists;
@@ -57,12 +63,6 @@ bool Job::hold_finals(const Deadline& deadline) {
     Finalist& finalist = finalists.emplace_back(Finalist{candidate->library, candidate->lane});
     if (candidate == default_) finalist.rank = Finalist::Rank::Default;
     if (holds(*candidate)) finalist.rank = Finalist::Rank::Incumbent;
-    // One moment does not give the default back a place that it lost at several.
-    finalist.contends = !decided_ || candidate != default_ ||
-                        std::ranges::none_of(holders_, [&](const Holder& holder) {
-                          return holder.candidate->lane == candidate->lane &&
-                                 1.02 * holder.candidate->seconds() < candidate->seconds();
-                        });
   }
   workshop_.bench.select(task_.subgraph, Bench::Purpose::Comparison, deadline);
   const Measurement result = run_finals(workshop_.bench, finalists, standing_.best_s, deadline);
@@ -84,11 +84,11 @@ bool Job::hold_finals(const Deadline& deadline) {
   };
   const double gain_so_far = decided_ ? *report_.before_us / *report_.tuned_us : 1;
   const auto last_winner_us = holders_.empty() ? std::nullopt : time_us(holders_.front().candidate);
-  report_.default_us = time_us(default_);
   // Only the record can carry the search's scale over: a challenger is here for a lucky time.
   const Candidate* const yardstick = decided_ ? holders_.front().candidate : nullptr;
   const double scale = yardstick != nullptr ? yardstick->seconds() / *time_us(yardstick) : 1e-6;
   set_pace(1e-6 / scale);
+  if (default_->ok()) report_.default_us = time_us(default_).value_or(default_->seconds() / scale);
 
   std::vector<Holder> winners;
   for (const std::size_t i : decide(finalists, result.contention)) {
@@ -106,8 +106,8 @@ bool Job::hold_finals(const Deadline& deadline) {
   report_.tuned_us = winner.record.tuned_us;
   // An incumbent that lost an earlier final is not timed again: its ratio to the winner carries on.
   const Candidate* before = incumbent_ != nullptr && incumbent_->ok() ? incumbent_ : default_;
-  report_.before_us =
-      time_us(before).value_or(gain_so_far * last_winner_us.value_or(*report_.tuned_us));
+  report_.before_us = (before == default_ ? report_.default_us : time_us(before))
+                          .value_or(gain_so_far * last_winner_us.value_or(*report_.tuned_us));
   report_.status = incumbent_ == nullptr ? Status::Added : Status::Updated;
   if (winner.candidate == incumbent_ || !banking()) report_.status = Status::Kept;
 

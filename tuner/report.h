@@ -46,7 +46,7 @@ struct SubgraphReport {
 
   std::string tiling;
   std::string source;  ///< The winner's, if it was asked for.
-  /// From one interleaved comparison. `before_us` is the bank's incumbent, or else the default.
+  /// From interleaved comparisons. `before_us` is the bank's incumbent, or else the default.
   std::optional<double> default_us;
   std::optional<double> before_us;
   std::optional<double> tuned_us;

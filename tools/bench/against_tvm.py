@@ -30,11 +30,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from aoe import _synthetic
+from aoe import _core, _synthetic
 from operator_bench import contest, runs, timing
 
 TOLERANCE = 1e-4
 LEAST_BUDGET_SECONDS = 2
+WEIGHT = 1  # Among the arguments of a product, and of a convolution.
 
 
 @dataclasses.dataclass
@@ -118,8 +119,8 @@ def compare(name: str, options: argparse.Namespace) -> None:
     ours = runs.tune_once(work / f"aoe-{budget}s", dump, f"--time_budget={budget}", runs.NO_RACE)
     ours.use()
     operator = runs.only_operator(dump)
-    (compiled,) = contest.compile_kernels([operator], threads)
-    kernels = {"kernel": compiled[True, False], "packed": compiled[True, True]}
+    requests = [(json.dumps(operator.call), True, constant) for constant in (None, WEIGHT)]
+    kernels = dict(zip(("kernel", "packed"), _core.compile_parts(requests, threads), strict=True))
     entrants = contest.bare_entrants(operator, kernels, threads)
     entrants |= {f"tvm {form}": entrant for form, entrant in rivals[algorithm].items()}
     us = timing.race_us(entrants, options.seconds)
