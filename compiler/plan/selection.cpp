@@ -115,10 +115,13 @@ Selection select_winner(const bank::Snapshot& snapshot, const graph::Subgraph& s
   Selection selection = select_tiling(snapshot, subgraph, target);
   if (selection.source != Source::Exact) return selection;
   if (!verdict) return {.miss = "it was tuned, but not raced against PyTorch"};
-  if (selection.record && selection.record->lane != verdict->lane) {
-    selection.tiling =
-        kernels::read_tiling(subgraph, target, verdict->tiling).value_or(selection.tiling);
-  }
+  if (!selection.record || selection.record->lane == verdict->lane) return selection;
+  // The lanes' records were timed side by side. Their races may have been minutes apart, with the
+  // framework several times slower in one, so those say only whether a lane may be used.
+  const auto own = snapshot.verdict(key, kFramework, {selection.record->lane});
+  if (own && own->won()) return selection;
+  selection.tiling =
+      kernels::read_tiling(subgraph, target, verdict->tiling).value_or(selection.tiling);
   return selection;
 }
 
