@@ -131,4 +131,5 @@ MODELS: dict[str, Callable[[], Workload]] = {
     "encoder": lambda: _classifier(_Encoder(), (_BATCH, _TOKENS, _WIDTH), 2),
     "bert": functools.partial(_bert, _PADDED_LENGTHS),
     "bert_any_length": functools.partial(_bert, _ANY_LENGTHS),
-} | {name: functools.partial(_other, network) for name, network in NETWORKS.items()}
+    **{name: functools.partial(_other, network) for name, network in NETWORKS.items()},
+}

@@ -28,7 +28,7 @@ TEST_CASE("a dilated convolution and its gradients are right without the terms t
   const std::int64_t groups = draw.one_of({1, 1, 2});
   const std::int64_t c = draw.between(2, 20);
   const Dims dilation{draw.between(4, 12), draw.one_of({1, 3, 7})};
-  const std::string op = kConvOps.at(static_cast<std::size_t>(seed / 2) % kConvOps.size());
+  const std::string& op = kConvOps.at(static_cast<std::size_t>(seed / 2) % kConvOps.size());
   const Conv conv{{draw.between(1, 2), groups * c, draw.between(3, 11), draw.between(1, 9)},
                   {groups * draw.between(1, 20), c, 3, draw.between(1, 3)},
                   {1, op == "conv_input_grad" ? 1 : draw.between(1, 2)},

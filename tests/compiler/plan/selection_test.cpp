@@ -1,5 +1,7 @@
 #include "compiler/plan/selection.h"
 
+#include <algorithm>
+
 #include "bank/bank.h"
 #include "tests/catch.h"
 #include "tests/temp_folder.h"
@@ -65,6 +67,40 @@ TEST_CASE_METHOD(Fixture, "the harmless knobs of a tiling that looks slow are ca
   CHECK(chosen.source == Source::Nearest);
   CHECK_THAT(search::format_tiling(kernels::make_space(matmul(256), target), chosen.tiling),
              mentions("unroll=2") && !mentions(" rows=1 "));
+}
+
+TEST_CASE_METHOD(Fixture, "the fastest lane that won its race is used, whatever its race saved") {
+  const graph::Subgraph subgraph = matmul(256);
+  const search::Space space = kernels::make_space(subgraph, target);
+  const search::Tiling& direct = space.default_tiling();
+  const auto fast = std::ranges::find_if(
+      space.starts, [&](const search::Tiling& one) { return !lane_of(space, one).empty(); });
+  REQUIRE(fast != space.starts.end());
+  bank::Bank bank{folder.path()};
+  const auto race = [&](const search::Tiling& tiling, double our_us, double framework_us) {
+    bank.store(bank::Verdict{.key = bank_key(subgraph, target.threads),
+                             .lane = lane_of(space, tiling),
+                             .tiling = search::format_tiling(space, tiling),
+                             .framework = kFramework,
+                             .release = "2.13",
+                             .framework_op = "aten::mm",
+                             .framework_us = framework_us,
+                             .our_us = our_us,
+                             .calls = 1,
+                             .op_calls = 1});
+    return select_winner(bank::Snapshot{{.folder = folder.path()}}, subgraph, target).tiling;
+  };
+  for (const auto& [tiling, us] : {std::pair{direct, 8.0}, {*fast, 3.0}}) {
+    bank.store(bank::Record{.key = bank_key(subgraph, target.threads),
+                            .lane = lane_of(space, tiling),
+                            .tiling = search::format_tiling(space, tiling),
+                            .tuned_us = us,
+                            .default_us = 8,
+                            .generator_version = kernels::kGeneratorVersion});
+  }
+  CHECK(race(direct, 8, 25) == direct);
+  CHECK(race(*fast, 3, 6) == *fast);
+  CHECK(race(*fast, 7, 6) == direct);
 }
 
 TEST_CASE_METHOD(Fixture, "a record that no longer fits is a miss that says why") {
