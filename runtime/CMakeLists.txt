@@ -7,7 +7,11 @@ add_library(aoe_c SHARED $<TARGET_OBJECTS:aoe_runtime>)
 target_link_libraries(aoe_c PRIVATE TBB::tbb Threads::Threads ${CMAKE_DL_LIBS} xxHash::xxhash fmt::fmt)
 # Threads that have run a model call into it as they end, so it is never unloaded.
 target_link_options(aoe_c PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/aoe.map
-                                  LINKER:-z,defs LINKER:-z,nodelete)
+                                  LINKER:-z,nodelete)
+# clang leaves a sanitizer's functions for the program to define.
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  target_link_options(aoe_c PRIVATE LINKER:-z,defs)
+endif()
 set_target_properties(aoe_c PROPERTIES
   OUTPUT_NAME aoe EXPORT_NAME runtime SOVERSION 1 LINKER_LANGUAGE CXX
   PUBLIC_HEADER aoe.h LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

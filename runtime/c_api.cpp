@@ -1,5 +1,5 @@
 // The functions of aoe.h. They check what C cannot, and let no exception out.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>

@@ -1,7 +1,7 @@
 #include "runtime/draft_file.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <random>

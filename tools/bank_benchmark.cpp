@@ -1,6 +1,6 @@
 // Times a large bank in its worst case for lookup: every record in one family, each with a verdict.
 // `bank_benchmark FOLDER` also leaves the largest bank there, for timing `aoe.enable()`.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -2,7 +2,7 @@
 //
 //   compile-image GPU|OpenCL DEVICE                   prints the compiler's name
 //   compile-image GPU|OpenCL DEVICE -o IMAGE SOURCE   compiles
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <exception>
 #include <fstream>

@@ -2,7 +2,7 @@
 // fuse, and then one site at a time. A change is kept only if it wins beyond the noise.
 #include "tuner/graph_search.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <random>

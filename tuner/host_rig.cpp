@@ -1,6 +1,6 @@
 #include "tuner/host_rig.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "tuner/incident.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <fstream>

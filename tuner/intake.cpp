@@ -1,6 +1,6 @@
 #include "tuner/intake.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -1,5 +1,5 @@
 // The part of a job that races its records against PyTorch, and stores the verdicts.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,5 @@
 // The part of a job that holds finals, and stores their winners.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "tuner/op_filter.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "tuner/precompile.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <stdexcept>

@@ -3,7 +3,7 @@
 // finals and races, in time that was set aside for them all along.
 #include "tuner/tuner.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

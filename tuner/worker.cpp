@@ -1,6 +1,6 @@
 #include "tuner/worker.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <malloc.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "compiler/plan/choices.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <sstream>
 

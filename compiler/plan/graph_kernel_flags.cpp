@@ -1,6 +1,6 @@
 #include "compiler/plan/graph_kernel_flags.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

@@ -1,6 +1,6 @@
 #include "compiler/plan/loading.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 #include <string>

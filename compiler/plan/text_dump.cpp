@@ -1,6 +1,6 @@
 #include "compiler/plan/text_dump.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

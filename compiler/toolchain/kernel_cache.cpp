@@ -1,6 +1,6 @@
 #include "compiler/toolchain/kernel_cache.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 #include <xxhash.h>
 

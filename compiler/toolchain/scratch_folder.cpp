@@ -1,6 +1,6 @@
 #include "compiler/toolchain/scratch_folder.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 #include <cstdlib>

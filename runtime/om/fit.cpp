@@ -1,6 +1,6 @@
 #include "runtime/om/fit.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 

@@ -1,6 +1,6 @@
 #include "runtime/om/image.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <xxhash.h>

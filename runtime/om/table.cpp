@@ -1,6 +1,6 @@
 #include "runtime/om/table.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <xxhash.h>
 
 #include <algorithm>

@@ -144,7 +144,7 @@ std::string_view Op::choice(Name name, std::initializer_list<std::string_view> o
   const auto* found = std::ranges::find(options, given);
   if (found == options.end()) {
     refuse_node("its attribute {} is {}; supported: {}", name, quote(given),
-                fmt::join(options, ", "));
+                fmt::join(options.begin(), options.end(), ", "));
   }
   return *found;
 }

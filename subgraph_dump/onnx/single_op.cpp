@@ -35,7 +35,7 @@ void allow_fields(const json& object, std::initializer_list<std::string_view> na
   for (const auto& field : object.items()) {
     require(std::ranges::find(names, field.key()) != names.end(),
             fmt::format("it has the field {}; supported: {}", quote(field.key()),
-                        fmt::join(names, ", ")));
+                        fmt::join(names.begin(), names.end(), ", ")));
   }
 }
 

@@ -1,6 +1,6 @@
 #include "tuner/bench.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "compiler/toolchain/compiler.h"
 #include "tests/catch.h"

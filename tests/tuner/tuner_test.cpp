@@ -1,6 +1,6 @@
 #include "tuner/tuner.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 

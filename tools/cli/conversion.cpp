@@ -1,6 +1,6 @@
 #include "tools/cli/conversion.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

@@ -1,6 +1,6 @@
 #include "tools/cli/examples.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <utility>

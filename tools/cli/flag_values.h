@@ -2,7 +2,7 @@
 // accepts, and gives nothing for a flag that was not typed.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cctype>
 #include <charconv>

@@ -2,7 +2,7 @@
 // python/aoe/_launch.py. Each of them leaves a note, and this file sums the notes up.
 #include "tools/cli/launch_command.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

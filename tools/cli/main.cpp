@@ -1,7 +1,7 @@
 // Each command is a plain function in a file of its own, so that only this one includes CLI11.
 #include "tools/cli/main.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>

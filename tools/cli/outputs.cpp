@@ -1,6 +1,6 @@
 #include "tools/cli/outputs.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cerrno>

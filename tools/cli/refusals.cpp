@@ -1,6 +1,6 @@
 #include "tools/cli/refusals.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "tools/cli/reproduce_command.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 #include <string>

@@ -1,6 +1,6 @@
 #include "tools/cli/tune_command.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <array>

@@ -1,6 +1,6 @@
 #include "compiler/toolchain/compiler.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 
