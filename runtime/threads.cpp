@@ -8,6 +8,8 @@
 
 #include <atomic>
 #include <map>
+#include <thread>
+#include <vector>
 
 namespace aoe::runtime {
 namespace {
@@ -77,12 +79,29 @@ void run_on_tbb(int threads, Team team) {
   });
 }
 
+#if defined(__SANITIZE_THREAD__)
+constexpr bool kThreadSanitizer = true;
+#elif defined(__has_feature)
+constexpr bool kThreadSanitizer = __has_feature(thread_sanitizer);
+#else
+constexpr bool kThreadSanitizer = false;
+#endif
+
+/// ThreadSanitizer cannot see the pools' libraries fork and join, and would report every task.
+void run_on_new_threads(int threads, Team team) {
+  std::vector<std::jthread> others;
+  for (int slot = 1; slot < threads; ++slot) others.emplace_back(team.body, team.context, slot);
+  team.body(team.context, 0);
+}
+
 }  // namespace
 
 void run_team(Threading threading, void (*body)(void*, int), void* context) {
   const std::atomic<bool>& lost = threading.pool == Pool::Tbb ? tbb_lost : forked;
   if (threading.threads <= 1 || lost.load(std::memory_order_relaxed)) {
     body(context, 0);
+  } else if (kThreadSanitizer) {
+    run_on_new_threads(threading.threads, {body, context});
   } else if (threading.pool == Pool::OpenMp && openmp()) {
     run_on_openmp(threading.threads, {body, context});
   } else {

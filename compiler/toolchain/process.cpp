@@ -244,6 +244,8 @@ void Process::watch() {
 }
 
 void Process::reap(std::optional<Ending::Cause> killed_for) {
+  // Where vfork is a fork, as under emulators and sanitizers, the child may have no group yet.
+  ::kill(pid_, SIGKILL);
   ::kill(-pid_, SIGKILL);
   int status = 0;
   while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
