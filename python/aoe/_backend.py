@@ -103,6 +103,9 @@ def _source_digest() -> str:
 @contextlib.contextmanager
 def _graph_cache() -> Iterator[None]:
     """Keeps listings in AOTAutograd's own cache, whose key covers the graph and its inputs."""
+    if not hasattr(autograd_config, "force_autograd_cache"):
+        yield  # An older PyTorch caches only Inductor's graphs.
+        return
     save, load = _context.current.save_compile_cache, _context.current.load_compile_cache
     tag = f"{torch.compiler.config.cache_key_tag} aoe {_source_digest()}"
     with contextlib.ExitStack() as patches:

@@ -5,9 +5,10 @@ import subprocess
 
 import pytest
 import torch
+import torch._functorch.config
+from command_line import AOE
 from networks import Branches, trainer
 from oracle import assert_close, compiled
-from test_tuning import PROGRAM
 from torch import nn
 from torch._dynamo.utils import counters
 
@@ -104,6 +105,10 @@ def test_a_graph_beyond_the_memory_limit_stays_with_pytorch():
     assert aoe.stats()["generated"] == 0
 
 
+@pytest.mark.skipif(
+    not hasattr(torch._functorch.config, "force_autograd_cache"),
+    reason="this PyTorch caches only Inductor's graphs",
+)
 def test_the_compile_cache_serves_only_the_same_model(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
 
@@ -160,7 +165,7 @@ def test_a_tuned_dump_gives_exact_hits(graphs, tmp_path):
         run_dense()
     assert kernels("source") == {"default"}
     flags = ["--dump_path", graphs, "--max_trials=2", "--report", tmp_path / "report.json"]
-    subprocess.run([PROGRAM, *flags], check=True, capture_output=True, timeout=300)
+    subprocess.run([AOE, *flags], check=True, capture_output=True, timeout=300)
     torch._dynamo.reset()
     run_dense()
     assert "exact" in kernels("source")

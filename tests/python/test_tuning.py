@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from command_line import AOE
 from networks import trainer
 from oracle import assert_close, forced
 from torch import nn
@@ -17,12 +18,11 @@ from torch import nn
 import aoe
 from aoe import _contest, _core, _synthetic
 
-PROGRAM = Path(aoe.__file__).parents[2] / "bin" / "aoe"
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def run(*arguments):
-    done = subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, timeout=300)
+    done = subprocess.run([AOE, *arguments], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
