@@ -30,6 +30,11 @@ class Schedules {
       const search::Tiling& /*tiling*/) const {
     return std::nullopt;
   }
+  /// Whether a knob's value means in one tiling what it does in the other.
+  [[nodiscard]] virtual bool alike(const search::Tiling& /*one*/,
+                                   const search::Tiling& /*other*/) const {
+    return true;
+  }
 };
 
 /// A family for CPUs. Those for GPUs are in `gpu/generator.h`.

@@ -152,6 +152,7 @@ std::optional<Tiling> carry_tiling(const graph::Subgraph& subgraph, const Target
     return fresh && cycles && *cycles <= credit * *fresh;
   };
   if (within(tiling, kCredit)) return tiling;
+  if (!generator->alike(tiling, space.default_tiling())) return std::nullopt;
   Tiling mixed = space.default_tiling();
   for (std::size_t i = 0; i < mixed.size(); ++i) {
     Tiling wider = mixed;

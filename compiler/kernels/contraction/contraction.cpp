@@ -121,6 +121,12 @@ class ContractionGenerator final : public Generator {
     return cycles(to_schedule(tiling));
   }
 
+  [[nodiscard]] bool alike(const Tiling& one, const Tiling& other) const override {
+    const Schedule a = to_schedule(one);
+    const Schedule b = to_schedule(other);
+    return a.algorithm == b.algorithm && a.swap == b.swap;
+  }
+
   void emit(ir::Builder& code, const Tiling& tiling) const override {
     const Schedule schedule = to_schedule(tiling);
     if (schedule.winograd()) {

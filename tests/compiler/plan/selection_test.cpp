@@ -69,6 +69,12 @@ TEST_CASE_METHOD(Fixture, "the harmless knobs of a tiling that looks slow are ca
              mentions("unroll=2") && !mentions(" rows=1 "));
 }
 
+TEST_CASE_METHOD(Fixture, "knobs that were chosen for another orientation are not carried") {
+  store(matmul(2048), "swap=yes pack_b=block rows=1 vectors=1 unroll=2");
+  REQUIRE(select(matmul(2048)).source == Source::Exact);
+  CHECK(select(matmul(256)).source == Source::Default);
+}
+
 TEST_CASE_METHOD(Fixture, "the fastest lane that won its race is used, whatever its race saved") {
   const graph::Subgraph subgraph = matmul(256);
   const search::Space space = kernels::make_space(subgraph, target);
