@@ -52,9 +52,14 @@ def tune(work: Path, budget: float) -> None:
     seconds = time.perf_counter() - start
     if process.returncode:
         sys.exit(f"aoe exited with {process.returncode}")
-    trials = sum(row["trials"] for row in subgraphs(work / "report.json"))
+    rows = subgraphs(work / "report.json")
+    trials = sum(row["trials"] for row in rows)
     print(f"\ntuning:      {seconds:.1f} s, {trials} trials, {trials / seconds:.1f} a second")
     print(f"peak memory: {peak / 2**30:.2f} GiB, for all its processes together")
+    if unreached := sum(row["status"] == "unreached" for row in rows):
+        # A second run would tune them, and the step would be timed after twice the budget.
+        print(f"unreached:   {unreached} of {len(rows)} subgraphs")
+        return
 
     start = time.perf_counter()
     subprocess.run([*map(str, command), str(work / "again.json")], check=True, capture_output=True)
