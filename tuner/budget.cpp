@@ -51,15 +51,19 @@ double priority(const Standing& standing) {
 std::optional<Stop> reason_to_stop(const Standing& standing, double step_s,
                                    std::optional<std::int64_t> max_trials) {
   if (max_trials && standing.trials >= *max_trials) return Stop::MaxTrials;
-  if (roofline_s(standing) > 0.96 * standing.best_s) return Stop::Roofline;
+  const bool at_roofline = roofline_s(standing) > 0.96 * standing.best_s;
+  // The peak and the kernel are timed at different moments, between which a shared host drifts by
+  // more than that margin. Where a few percent would show in the step, the search must stall too.
+  const bool dominant = standing.heavy && standing.calls * standing.best_s > 0.1 * step_s;
+  if (at_roofline && !dominant) return Stop::Roofline;
   if (max_trials) return std::nullopt;
 
   const double share = headroom_s(standing) / step_s;
   std::int64_t patience = standing.heavy ? 64 : 20;
   if (share < 0.005) patience /= 2;
   if (share < 0.0005) patience /= 3;
-  if (standing.trials_since_gain >= patience) return Stop::Stalled;
-  return std::nullopt;
+  if (standing.trials_since_gain < patience) return std::nullopt;
+  return at_roofline ? Stop::Roofline : Stop::Stalled;
 }
 
 }  // namespace aoe::tuner

@@ -112,9 +112,14 @@ TEST_CASE("a search stops at its roofline, on a stall, or at its count of trials
   CHECK(reason_to_stop(standing, 1e6, {}) == Stop::Stalled);
   CHECK_FALSE(reason_to_stop(standing, 1e6, 300));
   standing.roofline_s = 9.9;
-  CHECK(reason_to_stop(standing, 10, {}) == Stop::Roofline);
-  standing.roofline_s = 500;
+  CHECK(reason_to_stop(standing, 200, {}) == Stop::Roofline);
+  CHECK(reason_to_stop(standing, 200, 300) == Stop::Roofline);
   CHECK_FALSE(reason_to_stop(standing, 10, {}));
+  standing.trials_since_gain = 64;
+  CHECK(reason_to_stop(standing, 10, {}) == Stop::Roofline);
+  standing.trials_since_gain = 0;
+  standing.roofline_s = 500;
+  CHECK_FALSE(reason_to_stop(standing, 200, {}));
 }
 
 }  // namespace
