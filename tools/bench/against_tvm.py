@@ -10,7 +10,8 @@
 TVM gets this CPU as its target, its evolutionary search and XGBoost model, and a free choice of the
 weights' layout. Where Winograd's algorithm applies it searches that too, and only the search with
 the faster kernel counts towards its time. Both sides' kernels are checked against PyTorch, and
-timed in turns in one process: with the weights as they come, and packed in advance.
+timed in turns in one process: with the weights as they come, and packed in advance. AOE has half of
+its time for each: it tunes a dump, and then an ONNX model in which the weights are constant.
 
 WORK keeps every finished search: the same command goes on where it was stopped.
 """
@@ -63,6 +64,15 @@ WORKLOADS = {
 }
 
 
+class Frozen(torch.nn.Module):
+    def __init__(self, workload: Workload, weight: torch.Tensor) -> None:
+        super().__init__()
+        self.workload, self.weight = workload, torch.nn.Parameter(weight)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.workload.compute(x, self.weight)
+
+
 def search_with_tvm(folder: Path, task: dict[str, Any], environment: Path) -> dict[str, Any]:
     if not (folder / "finished.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -97,6 +107,37 @@ def tvm_entrants(
     return entrants
 
 
+def tune_with_aoe(
+    work: Path, workload: Workload, seconds: float
+) -> tuple[dict[str, timing.Entrant], float]:
+    """Both forms of the kernel, and the seconds that tuning them took."""
+    x, weight = torch.randn(workload.x), torch.randn(workload.weight)
+    stored = weight
+    if weight.dim() == 4:
+        # Training keeps filters channels-last, and an ONNX file does not.
+        filters = weight.permute(3, 2, 0, 1).contiguous()
+        weight, stored = (w.permute(2, 3, 1, 0) for w in (runs.image(*filters.shape), filters))
+    dumps = {
+        form: runs.dump_once(work / f"dump-{form}", functools.partial(workload.compute, x, w))
+        for form, w in (("kernel", weight), ("packed", stored))
+    }
+    model = work / "frozen.onnx"
+    torch.onnx.export(Frozen(workload, stored).eval(), (x,), model, verbose=False)
+    budget = max(int(seconds / 2), LEAST_BUDGET_SECONDS)
+    flags = f"--time_budget={budget}", runs.NO_RACE
+    eager = runs.tune_once(work / f"aoe-dump-{budget}s", dumps["kernel"], *flags)
+    frozen = runs.tune_once(work / f"aoe-model-{budget}s", model, *flags, start_from=eager)
+    frozen.use()
+    entrants, threads = {}, torch.get_num_threads()
+    for form, constant in (("kernel", None), ("packed", WEIGHT)):
+        operator = runs.only_operator(dumps[form])
+        (kernel,) = _core.compile_parts([(json.dumps(operator.call), True, constant)], threads)
+        if kernel.source != "exact":
+            sys.exit(f"the form to be timed, '{form}', is not the one that was tuned")
+        entrants |= contest.bare_entrants(operator, {form: kernel}, threads)
+    return entrants, eager.report["seconds"] + frozen.report["seconds"]
+
+
 def compare(name: str, options: argparse.Namespace) -> None:
     workload, threads = WORKLOADS[name], torch.get_num_threads()
     work = options.work.resolve() / f"{name}-{threads}-threads"
@@ -111,23 +152,13 @@ def compare(name: str, options: argparse.Namespace) -> None:
     algorithm = min(heat, key=heat.__getitem__)
     theirs = searches[algorithm]
 
-    x, weight = torch.randn(workload.x), torch.randn(workload.weight)
-    if weight.dim() == 4:
-        weight = runs.image(*weight.permute(3, 2, 0, 1).shape).permute(2, 3, 1, 0)
-    dump = runs.dump_once(work / "dump", lambda: workload.compute(x, weight))
-    budget = max(int(theirs["seconds"] / 10), LEAST_BUDGET_SECONDS)
-    ours = runs.tune_once(work / f"aoe-{budget}s", dump, f"--time_budget={budget}", runs.NO_RACE)
-    ours.use()
-    operator = runs.only_operator(dump)
-    requests = [(json.dumps(operator.call), True, constant) for constant in (None, WEIGHT)]
-    kernels = dict(zip(("kernel", "packed"), _core.compile_parts(requests, threads), strict=True))
-    entrants = contest.bare_entrants(operator, kernels, threads)
-    entrants |= {f"tvm {form}": entrant for form, entrant in rivals[algorithm].items()}
+    ours, seconds = tune_with_aoe(work, workload, theirs["seconds"] / 10)
+    entrants = ours | {f"tvm {form}": entrant for form, entrant in rivals[algorithm].items()}
     us = timing.race_us(entrants, options.seconds)
 
     print(f"{name}: TVM {theirs['release']}, {algorithm}, for {theirs['cpu']}, {threads} threads")
-    print(f"  tuning  TVM {theirs['seconds']:8.0f} s   AOE {ours.report['seconds']:8.1f} s")
-    for form in kernels:
+    print(f"  tuning  TVM {theirs['seconds']:8.0f} s   AOE {seconds:8.1f} s")
+    for form in ours:
         tvm_us = us[f"tvm {form}"]
         ratio = f"{tvm_us / us[form]:.2f}x as fast"
         print(f"  {form:7} TVM {tvm_us:8.1f} us  AOE {us[form]:8.1f} us  {ratio}", flush=True)
@@ -141,7 +172,7 @@ def main() -> None:
     parser.add_argument("--tvm", type=Path, required=True, help="TVM's virtual environment")
     parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--trials", type=int, default=1000, help="of each of TVM's searches")
-    parser.add_argument("--seconds", type=float, default=5, help="of timing, for each workload")
+    parser.add_argument("--seconds", type=float, default=20, help="of timing, for each workload")
     options = parser.parse_args()
     if options.trials <= 0:
         parser.error("--trials must be positive")

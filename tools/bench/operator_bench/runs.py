@@ -51,15 +51,19 @@ def only_operator(dump: Path) -> catalog.Operator:
     return operator
 
 
-def tune_once(folder: Path, dump: Path, *flags: str, start_from: Run | None = None) -> Run:
-    """From an empty bank, or a copy of another run's. One that was cut off starts again."""
+def tune_once(folder: Path, source: Path, *flags: str, start_from: Run | None = None) -> Run:
+    """Tunes a dump or a model, from an empty bank or a copy of another run's.
+
+    A run that was cut off starts again.
+    """
     finished = folder / "finished.json"
     if not finished.exists():
         shutil.rmtree(folder, ignore_errors=True)
         if start_from:
             shutil.copytree(start_from.folder / "bank", folder / "bank")
         use_bank_in(folder)
-        command = [str(PROGRAM), f"--dump_path={dump}", f"--report={folder / 'report.json'}"]
+        flag = "--dump_path" if source.is_dir() else "--model"
+        command = [str(PROGRAM), f"{flag}={source}", f"--report={folder / 'report.json'}"]
         command += [f"--threads={torch.get_num_threads()}", *flags]
         with (folder / "log").open("w") as log:
             status = subprocess.run(command, stdout=log, stderr=subprocess.STDOUT).returncode
