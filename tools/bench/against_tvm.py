@@ -128,7 +128,8 @@ def tune_with_aoe(
     eager = runs.tune_once(work / f"aoe-dump-{budget}s", dumps["kernel"], *flags)
     frozen = runs.tune_once(work / f"aoe-model-{budget}s", model, *flags, start_from=eager)
     frozen.use()
-    entrants, threads = {}, torch.get_num_threads()
+    entrants: dict[str, timing.Entrant] = {}
+    threads = torch.get_num_threads()
     for form, constant in (("kernel", None), ("packed", WEIGHT)):
         operator = runs.only_operator(dumps[form])
         (kernel,) = _core.compile_parts([(json.dumps(operator.call), True, constant)], threads)
