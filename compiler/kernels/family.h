@@ -30,8 +30,8 @@ class Schedules {
       const search::Tiling& /*tiling*/) const {
     return std::nullopt;
   }
-  /// Whether a knob's value means in one tiling what it does in the other.
-  [[nodiscard]] virtual bool alike(const search::Tiling& /*one*/,
+  /// Whether the value of knob number `knob` means in one tiling what it does in the other.
+  [[nodiscard]] virtual bool alike(std::size_t /*knob*/, const search::Tiling& /*one*/,
                                    const search::Tiling& /*other*/) const {
     return true;
   }

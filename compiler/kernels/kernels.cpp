@@ -152,9 +152,9 @@ std::optional<Tiling> carry_tiling(const graph::Subgraph& subgraph, const Target
     return fresh && cycles && *cycles <= credit * *fresh;
   };
   if (within(tiling, kCredit)) return tiling;
-  if (!generator->alike(tiling, space.default_tiling())) return std::nullopt;
   Tiling mixed = space.default_tiling();
   for (std::size_t i = 0; i < mixed.size(); ++i) {
+    if (!generator->alike(i, tiling, mixed)) continue;
     Tiling wider = mixed;
     wider[i] = tiling[i];
     const auto legal = space.normalize(std::move(wider));

@@ -55,8 +55,8 @@ Source generate(const graph::Subgraph& subgraph, const Target& target,
 bool uses_winograd(const search::Space& space, const search::Tiling& tiling);
 /// What is worth using untimed of another subgraph's tiling, which has been refitted to `space`:
 /// all of it if the family expects it to be as fast as the default, or else the knobs that leave
-/// the default's estimate as it is. Nothing if there are none, if they were chosen for another
-/// algorithm than the default's, or if the family has no estimate.
+/// the default's estimate as it is and mean the same in it. Nothing if there are none, or if the
+/// family has no estimate.
 std::optional<search::Tiling> carry_tiling(const graph::Subgraph& subgraph, const Target& target,
                                            const search::Space& space,
                                            const search::Tiling& tiling);

@@ -121,10 +121,15 @@ class ContractionGenerator final : public Generator {
     return cycles(to_schedule(tiling));
   }
 
-  [[nodiscard]] bool alike(const Tiling& one, const Tiling& other) const override {
+  [[nodiscard]] bool alike(std::size_t index, const Tiling& one,
+                           const Tiling& other) const override {
     const Schedule a = to_schedule(one);
     const Schedule b = to_schedule(other);
-    return a.algorithm == b.algorithm && a.swap == b.swap;
+    if (a.algorithm != b.algorithm || a.swap != b.swap) return false;
+    // The estimate does not see this knob, which can double the time of other blocks than its own.
+    return kScheduleFields.at(index) != &Schedule::prefetch_block ||
+           (a.row_block == b.row_block && a.column_block == b.column_block &&
+            a.depth_block == b.depth_block);
   }
 
   void emit(ir::Builder& code, const Tiling& tiling) const override {

@@ -75,6 +75,17 @@ TEST_CASE_METHOD(Fixture, "knobs that were chosen for another orientation are no
   CHECK(select(matmul(256)).source == Source::Default);
 }
 
+TEST_CASE_METHOD(Fixture, "fetching the next block is not carried to other blocks") {
+  const search::Space space = kernels::make_space(matmul(256), target);
+  const bool by_default =
+      search::format_tiling(space, space.default_tiling()).find("prefetch_block=yes") !=
+      std::string::npos;
+  const std::string other = by_default ? "prefetch_block=no" : "prefetch_block=yes";
+  store(matmul(2048), "rows=1 vectors=1 row_block=4 column_block=8 unroll=2 " + other);
+  CHECK_THAT(search::format_tiling(space, select(matmul(256)).tiling),
+             mentions("unroll=2") && !mentions(other));
+}
+
 TEST_CASE_METHOD(Fixture, "the fastest lane that won its race is used, whatever its race saved") {
   const graph::Subgraph subgraph = matmul(256);
   const search::Space space = kernels::make_space(subgraph, target);
