@@ -29,6 +29,11 @@ double estimate_s(const graph::Subgraph& subgraph, const kernels::Target& target
          static_cast<double>(graph::buffer_bytes(subgraph)) / bytes_per_s;
 }
 
+double first_gain_s(const Standing& standing) {
+  // A race of another shape is only a hint, so one that was lost still leaves some hope.
+  return standing.calls * standing.best_s * std::max(standing.likely_lead.value_or(2) - 1, 0.1);
+}
+
 double headroom_s(const Standing& standing) {
   // The step runs whichever kernel is faster, so a gain counts only from the framework's time on;
   // and the further behind ours is, the less likely it is ever to get there.
@@ -44,8 +49,10 @@ double headroom_s(const Standing& standing) {
 double priority(const Standing& standing) {
   // Returns diminish with every trial, and faster with those that found nothing.
   const auto effort = static_cast<double>(2 + standing.trials + 2 * standing.trials_since_gain);
+  const double cost = effort * standing.trial_cost_s;
+  if (standing.trials == 0 && standing.likely_lead) return first_gain_s(standing) / cost;
   // A light kernel's space holds little beyond its default.
-  return headroom_s(standing) * (standing.heavy ? 1 : 0.4) / (effort * standing.trial_cost_s);
+  return headroom_s(standing) * (standing.heavy ? 1 : 0.4) / cost;
 }
 
 std::optional<Stop> reason_to_stop(const Standing& standing, double step_s,

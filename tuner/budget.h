@@ -16,6 +16,8 @@ struct Standing {
   double best_s = 0;
   double roofline_s = 0;
   std::optional<double> framework_s;
+  /// The framework's time ÷ ours, in the bank's race of a shape like this one.
+  std::optional<double> likely_lead;
   bool heavy = false;
   std::int64_t trials = 0;
   std::int64_t trials_since_gain = 0;
@@ -31,6 +33,9 @@ std::string_view name_of(Stop stop);
 /// A guess at a call's time from its work alone. It orders subgraphs, and is never reported.
 double estimate_s(const graph::Subgraph& subgraph, const kernels::Target& target);
 
+/// What a step should gain from a first kernel in place of the framework's. Without a likely lead,
+/// that is in proportion to the subgraph's cost.
+double first_gain_s(const Standing& standing);
 /// What a step could still gain from this search: calls × time × distance from the roofline.
 double headroom_s(const Standing& standing);
 /// The gain to expect from a second of trials.

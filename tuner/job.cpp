@@ -41,6 +41,7 @@ Job::Job(const dump::Task& task, Workshop& workshop, bool repeat)
                 .roofline_s = estimate_s(task.subgraph, workshop.target),
                 .heavy = graph::heavy_node(task.subgraph) != nullptr} {
   if (!repeat) skip_if_tuned();
+  if (searching_ && task.origin) standing_.likely_lead = lead_of_like_shape();
 }
 
 void Job::adopt(bank::Record record) {

@@ -101,6 +101,7 @@ class Job {
   RaceResult hold_race(const std::vector<std::filesystem::path>& libraries,
                        const Deadline& deadline);
   void store_verdict(Holder& holder, const RaceResult& result, const RaceResult::Entrant& entrant);
+  [[nodiscard]] std::optional<double> lead_of_like_shape() const;
   void report_verdict(const bank::Verdict& verdict);
   [[nodiscard]] std::optional<bank::Verdict> verdict_in(const std::string& lane) const;
 

@@ -34,6 +34,22 @@ std::optional<bank::Verdict> Job::verdict_in(const std::string& lane) const {
   return workshop_.snapshot.verdict(key_, plan::kFramework, {lane});
 }
 
+std::optional<double> Job::lead_of_like_shape() const {
+  // In doublings of a size. Further off, other costs decide a race.
+  constexpr double kFurthest = 3;
+  const bank::Snapshot& snapshot = workshop_.snapshot;
+  const bank::Lanes lanes = plan::allowed_lanes(workshop_.target);
+  for (const bank::Match& match : snapshot.lookup(key_, lanes, 4)) {
+    if (match.distance > kFurthest) break;
+    const auto verdict = snapshot.verdict(match.record.key, plan::kFramework, lanes);
+    if (!verdict || verdict->our_us <= 0) continue;
+    // With a verdict of its own, the subgraph has had its first gain.
+    if (match.source == bank::Source::Exact) break;
+    return verdict->framework_us / verdict->our_us;
+  }
+  return std::nullopt;
+}
+
 void Job::report_verdict(const bank::Verdict& verdict) {
   standing_.framework_s = verdict.framework_us * 1e-6;
   report_.framework_us = verdict.framework_us;

@@ -1,6 +1,6 @@
-// A run has three parts. The survey gives each subgraph, costliest first, a few trials, a record
-// and a verdict. The search then hands out batches of trials by priority. The close holds the last
-// finals and races, in time that was set aside for them all along.
+// A run has three parts. The survey gives each subgraph a few trials, a record and a verdict,
+// first those with most to gain. The search then hands out batches of trials by priority. The close
+// holds the last finals and races, in time that was set aside for them all along.
 #include "tuner/tuner.h"
 
 #include <fmt/format.h>
@@ -80,11 +80,14 @@ class Run {
         cutoff_{options_.started_s + budget_s_ * kOverrun, end_.cancelled} {
     for (const dump::Task* task : intake.tasks) {
       Job& job = jobs_.emplace_back(*task, workshop, repeat);
+      survey_order_.push_back(&job);
       if (!job.searching()) continue;
       if (const auto reason = too_large(task->subgraph, options_)) {
         job.give_up(Status::Unreached, *reason);
       }
     }
+    std::ranges::stable_sort(survey_order_, std::greater{},
+                             [](const Job* job) { return first_gain_s(job->standing()); });
     to_search_ = static_cast<std::size_t>(std::ranges::count_if(jobs_, &Job::searching));
   }
 
@@ -117,11 +120,11 @@ class Run {
           workshop_.compiler.build({&source, 1}, workshop_.scratch.path(), cutoff_).front().library;
     }
     const Deadline patience = end_.within(std::min(30.0, budget_s_ / 3));
-    for (Job& job : jobs_) {
+    for (Job* job : survey_order_) {
       if (!racer_is_loading(end_.within(0)) || patience.passed()) break;
-      if (!job.searching()) continue;
-      show("compiling", job);
-      guarded(job, [&] { job.stock(batch_size(job), {}, cutoff_); });
+      if (!job->searching()) continue;
+      show("compiling", *job);
+      guarded(*job, [&] { job->stock(batch_size(*job), {}, cutoff_); });
     }
     const Charge charge(workshop_.spent.race_s);
     racer_is_loading(to_search_ > 0 ? patience : end_);
@@ -129,11 +132,11 @@ class Run {
 
   void survey() {
     const Deadline until{options_.started_s + budget_s_ * kSurveyShare, end_.cancelled};
-    for (Job& job : jobs_) {
-      if (job.searching()) {
-        if (!until.passed() && least_visit_s(job) < search_end().left_s()) visit(job);
+    for (Job* job : survey_order_) {
+      if (job->searching()) {
+        if (!until.passed() && least_visit_s(*job) < search_end().left_s()) visit(*job);
       } else if (!search_end().passed()) {
-        race(job, end_.within(0));
+        race(*job, end_.within(0));
       }
     }
   }
@@ -296,6 +299,7 @@ class Run {
   Deadline end_;     ///< When the run should be over.
   Deadline cutoff_;  ///< When whatever is still running is killed.
   std::deque<Job> jobs_;
+  std::vector<Job*> survey_order_;
   std::size_t to_search_ = 0;
 };
 

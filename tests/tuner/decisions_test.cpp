@@ -101,6 +101,8 @@ TEST_CASE("trials go where the step has most to gain") {
   CHECK(with([](Standing& s) { s.trial_cost_s *= 2; }) == Approx(0.5));
   CHECK(with([](Standing& s) { s.framework_s = 20; }) == Approx(1));
   CHECK(with([](Standing& s) { s.framework_s = 6; }) < 0.2);
+  CHECK(with([](Standing& s) { s.likely_lead = 4; }) > 5);
+  CHECK(with([](Standing& s) { s.likely_lead = 0.5; }) < 0.5);
 }
 
 TEST_CASE("a search stops at its roofline, on a stall, or at its count of trials") {

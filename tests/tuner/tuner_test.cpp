@@ -253,6 +253,28 @@ TEST_CASE_METHOD(Run, "a race on a busy machine is marked, held again, and overt
   CHECK(run().verdict_in_doubt);
 }
 
+TEST_CASE_METHOD(Run, "the survey starts where like shapes gained most on PyTorch") {
+  const auto race = [&](std::int64_t rows, int our_us) {
+    workload.tasks = {row_sums(rows)};
+    race_with(fmt::format(
+        R"(echo '{{"framework": "9", "framework_us": 50, "kernels": [{{"us": {}, "wins": true}}]}}')",
+        our_us));
+    REQUIRE(run().raced_us == our_us);
+  };
+  options.max_trials = 1;
+  const bool small_gained = GENERATE(true, false);
+  race(1024, small_gained ? 49 : 1);
+  race(32, small_gained ? 1 : 49);
+
+  workload.tasks = {row_sums(512), row_sums(64)};
+  for (dump::Task& task : workload.tasks) task.origin = {"sum", 1, "{}"};
+  observer.progress = [&](const Progress& progress) { interruption.stop = progress.reached > 0; };
+  const Report report = tune(workload, options, environment, observer);
+  REQUIRE(report.count(Status::Added) == 1);
+  CHECK(report.subgraphs.at(0).key ==
+        plan::bank_key(workload.tasks.at(small_gained ? 1 : 0).subgraph, 1).text());
+}
+
 TEST_CASE_METHOD(Run, "precompiling checks what another compiler makes of a record") {
   run();
   bank::Record theirs = records().at(0);
