@@ -72,8 +72,8 @@ toolchain::Loaded Reuse::load(const plan::Wanted& wanted, const kernels::Target&
 
 std::optional<Choice> Reuse::choose_bucket(const graph::Subgraph& subgraph, int threads) {
   const auto banked = [&](const graph::Subgraph& some) {
-    return !snapshot_.exact(plan::bank_key(some, threads), plan::allowed_lanes(target(threads)))
-                .empty();
+    const bank::Key key = plan::bank_key(some, threads);
+    return !snapshot_.exact(key, plan::allowed_lanes(target(threads), key)).empty();
   };
   const std::optional<graph::Bucketed> bucketed = graph::bucket_of(subgraph);
   if (!bucketed || !banked(bucketed->subgraph) || banked(subgraph)) return std::nullopt;

@@ -55,7 +55,7 @@ void Job::adopt(bank::Record record) {
 
 void Job::skip_if_tuned() {
   const bank::Snapshot& snapshot = workshop_.snapshot;
-  for (bank::Match& match : snapshot.exact(key_, plan::allowed_lanes(workshop_.target))) {
+  for (bank::Match& match : snapshot.exact(key_, plan::allowed_lanes(workshop_.target, key_))) {
     adopt(std::move(match.record));
   }
   for (const Holder& holder : holders_) {
@@ -87,7 +87,7 @@ Standing Job::standing() const {
 
 void Job::open() {
   if (!space_) space_ = kernels::make_space(task_.subgraph, workshop_.target);
-  const bank::Lanes lanes = plan::allowed_lanes(workshop_.target);
+  const bank::Lanes lanes = plan::allowed_lanes(workshop_.target, key_);
   search::StrategyOptions options{.experience = workshop_.experience};
   if (searching_) holders_.clear();
   if (searching_ && banking()) {

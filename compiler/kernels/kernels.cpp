@@ -21,7 +21,6 @@
 
 #include "compiler/kernels/attention/attention.h"
 #include "compiler/kernels/contraction/contraction.h"
-#include "compiler/kernels/contraction/schedule.h"
 #include "compiler/kernels/embedding.h"
 #include "compiler/kernels/family.h"
 #include "compiler/kernels/gpu/generator.h"
@@ -135,8 +134,7 @@ Source generate(const graph::Subgraph& subgraph, const Target& target, const Til
 bool uses_winograd(const search::Space& space, const Tiling& tiling) {
   const search::Knob* knob = algorithm_knob(space);
   if (knob == nullptr) return false;
-  const std::string& label = knob->labels[static_cast<std::size_t>(tiling.front())];
-  return label.starts_with("winograd") || label == "strassen";
+  return knob->labels[static_cast<std::size_t>(tiling.front())].starts_with("winograd");
 }
 
 std::optional<Tiling> carry_tiling(const graph::Subgraph& subgraph, const Target& target,
@@ -166,7 +164,6 @@ std::optional<Tiling> carry_tiling(const graph::Subgraph& subgraph, const Target
 double least_work_share(const search::Space& space) {
   // F(4×4, 3×3) multiplies 36 times where the textbook does 144.
   constexpr double kWinogradShare = 0.25;
-  constexpr double kStrassenShare = 7.0 / 8;
   // An A100's or H100's tensor cores do 16 times its float32 rate, and half that in TF32.
   constexpr double kTensorCoreShare = 1.0 / 16;
   for (const search::Knob& knob : space.knobs) {
@@ -177,9 +174,7 @@ double least_work_share(const search::Space& space) {
   const auto winograd = [&](const Tiling& tiling) { return uses_winograd(space, tiling); };
   const search::Knob* pairs = pairs_knob(space.knobs);
   const double direct = pairs != nullptr && pairs->values.size() > 1 ? 0.5 : 1;
-  if (std::ranges::none_of(space.starts, winograd)) return direct;
-  return std::min(
-      direct, algorithm_knob(space)->values.back() == Winograd4 ? kWinogradShare : kStrassenShare);
+  return std::ranges::any_of(space.starts, winograd) ? kWinogradShare : direct;
 }
 
 }  // namespace aoe::kernels

@@ -51,7 +51,6 @@ std::optional<search::Tiling> read_tiling(const graph::Subgraph& subgraph, const
 Source generate(const graph::Subgraph& subgraph, const Target& target,
                 const search::Tiling& tiling);
 
-/// Strassen's algorithm counts too, as it also mixes the errors of several results.
 bool uses_winograd(const search::Space& space, const search::Tiling& tiling);
 /// What is worth using untimed of another subgraph's tiling, which has been refitted to `space`:
 /// all of it if the family expects it to be as fast as the default, or else the knobs that leave

@@ -46,6 +46,10 @@ bank::Lanes allowed_lanes(const kernels::Target& target) {
   return lanes;
 }
 
+bank::Lanes allowed_lanes(const kernels::Target& target, const bank::Key& key) {
+  return key.family.starts_with("matmul.") ? bank::Lanes{""} : allowed_lanes(target);
+}
+
 std::string lane_of(const search::Space& space, const search::Tiling& tiling) {
   return std::string{kernels::uses_winograd(space, tiling) ? kWinogradLane : ""};
 }
@@ -75,7 +79,7 @@ Selection select_tiling(const bank::Snapshot& snapshot, const graph::Subgraph& s
   const auto explain = [&](std::string reason) {
     if (miss.empty()) miss = std::move(reason);
   };
-  for (bank::Match& match : snapshot.lookup(key, allowed_lanes(target))) {
+  for (bank::Match& match : snapshot.lookup(key, allowed_lanes(target, key))) {
     bank::Record& record = match.record;
     if (record.generator_version != kernels::kGeneratorVersion) {
       explain(fmt::format("the record is from generator version {}, and this is {}",
@@ -102,14 +106,14 @@ Selection select_tiling(const bank::Snapshot& snapshot, const graph::Subgraph& s
 Selection select_winner(const bank::Snapshot& snapshot, const graph::Subgraph& subgraph,
                         const kernels::Target& target) {
   const bank::Key key = bank_key(subgraph, target.threads);
-  const auto verdict = snapshot.verdict(key, kFramework, allowed_lanes(target));
+  const auto verdict = snapshot.verdict(key, kFramework, allowed_lanes(target, key));
   if (verdict && !verdict->won()) {
     return {.miss = fmt::format("PyTorch {} won the race{}: {:.1f} us against {:.1f} us",
                                 verdict->release, verdict->busy ? ", on a busy machine" : "",
                                 verdict->framework_us, verdict->our_us)};
   }
   // Shapes that change every step all end here, before the milliseconds that a space takes.
-  const std::vector<bank::Match> best = snapshot.lookup(key, allowed_lanes(target), 1);
+  const std::vector<bank::Match> best = snapshot.lookup(key, allowed_lanes(target, key), 1);
   if (best.empty()) return {.miss = kUntuned};
   if (best.front().source != bank::Source::Exact) return {.miss = difference(best.front(), key)};
   Selection selection = select_tiling(snapshot, subgraph, target);

@@ -22,6 +22,9 @@ kernels::Target target_for(const runtime::Chip& chip, int threads,
 bank::Key bank_key(const graph::Subgraph& subgraph, int threads);
 /// The lanes of the bank that `target` may use.
 bank::Lanes allowed_lanes(const kernels::Target& target);
+/// Those of them that serve this key. A bank may hold matmul records in the Winograd lane, for
+/// Strassen's algorithm. That mixes the samples of a batch, so they and their races are not used.
+bank::Lanes allowed_lanes(const kernels::Target& target, const bank::Key& key);
 /// The lane in which a tiling is stored.
 std::string lane_of(const search::Space& space, const search::Tiling& tiling);
 

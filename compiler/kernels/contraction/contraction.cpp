@@ -82,13 +82,6 @@ class ContractionGenerator final : public Generator {
         direct = direct || is_direct;
       }
     }
-    // Strassen's algorithm gains a tenth at most, so it must win a measurement to be used.
-    if (op_ == "matmul" && !winograds_.empty()) {
-      if (large_) starts.insert(starts.begin(), to_tiling(strassen_by_panels()));
-      const auto plain = std::ranges::find_if(
-          starts, [](const Tiling& tiling) { return !to_schedule(tiling).winograd(); });
-      std::rotate(starts.begin(), plain, std::next(plain));
-    }
     return starts;
   }
 
@@ -186,10 +179,9 @@ class ContractionGenerator final : public Generator {
     if (op_ != "matmul") {
       last_padding = Convolution{subgraph_, true}.trimmed() ? TrimmedPadding : VirtualPadding;
     }
-    const Algorithm deepest = op_ == "matmul" ? Winograd2 : Winograd4;
     return {{"algorithm",
-             count_up(0, winograds_.empty() ? Dot : deepest),
-             {"direct", "dot", op_ == "matmul" ? "strassen" : "winograd2", "winograd4"}},
+             count_up(0, winograds_.empty() ? Dot : Winograd4),
+             {"direct", "dot", "winograd2", "winograd4"}},
             {"swap", {0, 1}, {"no", "yes"}},
             {"relayout", count_up(0, relayouts() - 1), {"none", "first", "second", "both"}},
             {"padding", count_up(0, last_padding), {"copied", "virtual", "trimmed"}},
@@ -345,7 +337,6 @@ class ContractionGenerator final : public Generator {
         add_direct_kinds({.swap = swap, .pairs = pairs}, all);
       if (winograds_.empty() || (swap != 0 && op_ != "conv_weight_grad")) continue;
       for (const std::int64_t algorithm : {Winograd4, Winograd2}) {
-        if (algorithm > knob(&Schedule::algorithm).values.back()) continue;
         Schedule kind{.algorithm = algorithm,
                       .swap = swap,
                       .depth_block = 48,
@@ -355,7 +346,6 @@ class ContractionGenerator final : public Generator {
         all.emplace_back(kind).pack_a = Whole;
         kind.pack_b = Whole;
         all.push_back(kind);
-        if (op_ == "matmul") all.emplace_back(kind).pack_a = Whole;
         kind.hold_rows = 1;
         kind.depth_block = knob(&Schedule::depth_block).values.back();
         all.push_back(kind);
@@ -388,22 +378,6 @@ class ContractionGenerator final : public Generator {
         best.winograd() || best.pack_a == PerBlock || (unpacked && !rows_are_runs(best));
     best.prefetch_block = large_ && asks ? 1 : 0;
     return repaired(best);
-  }
-
-  /// Each task takes one panel of B through all seven products. The estimate charges too much for
-  /// reading A so often, as all of it is fetched ahead.
-  [[nodiscard]] Schedule strassen_by_panels() const {
-    const std::int64_t vectors = target_.chip.vector_registers() > 16 ? 4 : 2;
-    return {.algorithm = Winograd2,
-            .rows = 6,
-            .vectors = vectors,
-            .row_block = 128,
-            .column_block = vectors * target_.chip.lanes(),
-            .depth_block = 192,
-            .pack_a = Whole,
-            .pack_b = Whole,
-            .unroll = 8 / vectors,
-            .prefetch_tile = 1};
   }
 
   /// Whether A is contiguous along the depth, so that fetching its next tile is enough.

@@ -7,7 +7,6 @@
 #include "compiler/kernels/contraction/costs.h"
 #include "compiler/kernels/contraction/index_maps.h"
 #include "compiler/kernels/contraction/micro_kernel.h"
-#include "compiler/kernels/contraction/strassen.h"
 #include "compiler/kernels/family.h"
 #include "graph/operators.h"
 
@@ -76,7 +75,7 @@ std::array<Tiled, 3> tiled_images(const graph::Subgraph& subgraph, std::int64_t 
 
 bool winograd_applies(const graph::Subgraph& subgraph) {
   const graph::Node& node = *graph::heavy_node(subgraph);
-  if (node.op == "matmul") return strassen_applies(subgraph);
+  if (node.op == "matmul") return false;
   const Dims& filter =
       subgraph.type(node.op == "conv_weight_grad" ? node.outputs[0] : node.inputs[1]).shape;
   const Dims& pad = node.ints("pad");
@@ -87,9 +86,7 @@ bool winograd_applies(const graph::Subgraph& subgraph) {
 }
 
 Winograd::Winograd(const graph::Subgraph& subgraph, std::int64_t algorithm, bool swap)
-    : tensors_(graph::heavy_node(subgraph)->op == "matmul"
-                   ? quartered_matrices(subgraph)
-                   : tiled_images(subgraph, algorithm, swap)),
+    : tensors_(tiled_images(subgraph, algorithm, swap)),
       weight_gradient_(graph::heavy_node(subgraph)->op == "conv_weight_grad") {
   for (const TensorSlot operand : {SlotA, SlotB}) {
     constant_.at(operand) = subgraph.values[tensors_.at(operand).id].role == graph::Role::Constant;
@@ -168,9 +165,9 @@ std::optional<Estimate> Winograd::estimate(const Schedule& schedule, const Targe
     const Tiled& tiled = tensors_.at(slot);
     const double tiles =
         real(tiled.bands() * tiled.tiles_per_band * ceil_div(tiled.type.shape[1], chip.lanes()));
-    const double vectors_read = real(tiled.window() * (tiled.quartered ? 1 : 4));
+    const double vectors_read = real(tiled.window() * 4);
     const double transposing = channels_contiguous(tiled.type) ? 0 : 6 * vectors_read;
-    total.move += real(times) * tiles * ((tiled.quartered ? 2.5 : 5.5) * points + transposing);
+    total.move += real(times) * tiles * (5.5 * points + transposing);
     total.memory += real(times) * bytes(tiled.type.elements()) / costs.first_read;
   };
   transform(SlotC, schedule.split);

@@ -12,11 +12,11 @@
 namespace aoe::kernels {
 
 /// Whether the subgraph's heavy operator is an ungrouped 3×3 convolution of stride 1, or a gradient
-/// of one; or a matmul that `strassen.h` takes.
+/// of one.
 bool winograd_applies(const graph::Subgraph& subgraph);
 
 /// Rows, columns and depth are tiles, output channels and input channels; for a weight gradient,
-/// the two sides' channels and tiles; for a matmul, half of each of its own.
+/// the two sides' channels and tiles.
 class Winograd {
  public:
   Winograd(const graph::Subgraph& subgraph, std::int64_t algorithm, bool swap);

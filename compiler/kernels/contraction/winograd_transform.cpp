@@ -6,7 +6,6 @@
 #include <array>
 
 #include "compiler/kernels/band.h"
-#include "compiler/kernels/contraction/strassen.h"
 #include "compiler/kernels/copy.h"
 
 namespace aoe::kernels {
@@ -219,11 +218,7 @@ class Transform {
 void emit_spread(ir::Builder& code, const Tiled& tiled, const Expr& image, const PointBlock& block,
                  const Range& part) {
   code.outlined("spread", [&] {
-    if (tiled.quartered) {
-      spread_quarters(code, tiled, image, block, part);
-    } else {
-      Transform{code, tiled, block}.spread({image, tiled.type}, part);
-    }
+    Transform{code, tiled, block}.spread({image, tiled.type}, part);
   });
 }
 
@@ -264,11 +259,7 @@ void wish_for(ir::Builder& code, WishList& wishes, const Tiled& tiled, const Exp
 void emit_gather(ir::Builder& code, const Tiled& tiled, const Expr& image, const PointBlock& block,
                  const Epilogue& epilogue) {
   code.outlined("gather_points", [&] {
-    if (tiled.quartered) {
-      gather_quarters(code, tiled, image, block, epilogue);
-    } else {
-      Transform{code, tiled, block}.gather({image, tiled.type}, epilogue);
-    }
+    Transform{code, tiled, block}.gather({image, tiled.type}, epilogue);
   });
 }
 

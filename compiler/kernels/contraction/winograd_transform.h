@@ -22,14 +22,10 @@ struct Tiled {
   std::int64_t pad_left = 0;
   std::int64_t bands_per_image = 1;
   std::int64_t tiles_per_band = 1;
-  /// A matrix in quarters, for `strassen.h`. `matrix` then acts on all four at once.
-  bool quartered = false;
   std::int64_t row_dilation = 1;  ///< It divides `pad_top`.
   std::int64_t column_dilation = 1;
 
-  [[nodiscard]] std::int64_t points() const {
-    return std::ssize(matrix) * (quartered ? 1 : std::ssize(matrix));
-  }
+  [[nodiscard]] std::int64_t points() const { return std::ssize(matrix) * std::ssize(matrix); }
   [[nodiscard]] std::int64_t bands() const { return type.shape[0] * bands_per_image; }
   [[nodiscard]] std::int64_t window() const { return std::ssize(matrix[0]); }
 };

@@ -75,39 +75,6 @@ TEST_CASE("thin matmuls are right with vectors along the depth") {
   check_drawn(matmul(planar(a), b, draw.between(0, 3)), setup_for(seed), draw, "algorithm=dot");
 }
 
-TEST_CASE("Strassen's matmul is right for any shape, layout and tiling") {
-  const int seed = GENERATE(from_range(seeds(18)));
-  CAPTURE(seed);
-  Draw draw{seed};
-  const auto operand = [&](std::int64_t rows, std::int64_t columns) {
-    return draw.one_in(2) ? planar({rows, columns}) : draw.strided({rows, columns});
-  };
-  const std::int64_t k = 2 * draw.between(16, 70);
-  const graph::TensorType a = operand(draw.between(32, 100), k);
-  const graph::TensorType b = operand(k, 2 * draw.between(16, 70));
-  const std::int64_t epilogue = draw.between(0, 3);
-  check_drawn(
-      matmul(a, b, epilogue, planar, draw.one_in(2) ? graph::Role::Constant : graph::Role::Tensor),
-      setup_for(seed), draw, "algorithm=strassen");
-}
-
-TEST_CASE("Strassen's matmul is offered but never the default, and is as accurate as stated") {
-  const Graph product =
-      matmul(planar({197, 768}), transposed(768, 512), 0, planar, graph::Role::Constant);
-  kernels::Target target = host_setup().target;
-  const search::Space space = kernels::make_space(product, target);
-  CHECK_FALSE(kernels::uses_winograd(space, space.default_tiling()));
-  const auto offered = std::ranges::find_if(space.starts, [&](const search::Tiling& tiling) {
-    return kernels::uses_winograd(space, tiling);
-  });
-  REQUIRE(offered != space.starts.end());
-  CHECK(check_kernel(product, host_setup(), *offered, graph::sample_inputs(product, 1)) < 2e-6);
-
-  target.winograd = false;
-  CHECK_FALSE(search::parse_tiling(kernels::make_space(product, target),
-                                   search::format_tiling(space, *offered)));
-}
-
 TEST_CASE("convolution and its gradients are right for any window, layout and tiling") {
   const int seed = GENERATE(from_range(seeds(60)));
   CAPTURE(seed);

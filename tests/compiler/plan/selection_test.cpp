@@ -4,6 +4,7 @@
 
 #include "bank/bank.h"
 #include "tests/catch.h"
+#include "tests/compiler/kernels/subgraphs.h"
 #include "tests/temp_folder.h"
 
 namespace aoe::plan {
@@ -87,7 +88,8 @@ TEST_CASE_METHOD(Fixture, "fetching the next block is not carried to other block
 }
 
 TEST_CASE_METHOD(Fixture, "the fastest lane that won its race is used, whatever its race saved") {
-  const graph::Subgraph subgraph = matmul(256);
+  const graph::Subgraph subgraph =
+      test::Conv{{2, 64, 28, 28}, {64, 64, 3, 3}, {1, 1}, {1, 1}}.subgraph("conv", test::planar);
   const search::Space space = kernels::make_space(subgraph, target);
   const search::Tiling& direct = space.default_tiling();
   const auto fast = std::ranges::find_if(
@@ -118,6 +120,35 @@ TEST_CASE_METHOD(Fixture, "the fastest lane that won its race is used, whatever 
   CHECK(race(direct, 8, 25) == direct);
   CHECK(race(*fast, 3, 6) == *fast);
   CHECK(race(*fast, 7, 6) == direct);
+}
+
+TEST_CASE_METHOD(Fixture, "a record of Strassen's algorithm is a miss, and so is its race") {
+  const graph::Subgraph subgraph = matmul(256);
+  const bank::Key key = bank_key(subgraph, target.threads);
+  const std::string tiling = "algorithm=strassen pack_a=whole pack_b=whole";
+  bank::Bank bank{folder.path()};
+  bank.store(bank::Record{.key = key,
+                          .lane = "winograd",
+                          .tiling = tiling,
+                          .tuned_us = 0.001,
+                          .generator_version = kernels::kGeneratorVersion});
+  bank.store(bank::Verdict{.key = key,
+                           .lane = "winograd",
+                           .tiling = tiling,
+                           .framework = kFramework,
+                           .release = "2.13",
+                           .framework_op = "aten::mm",
+                           .framework_us = 9,
+                           .our_us = 3,
+                           .calls = 1,
+                           .op_calls = 1});
+  CHECK(select(subgraph).source == Source::Default);
+  CHECK(select(matmul(128)).source == Source::Default);
+
+  store(subgraph, "unroll=2");
+  CHECK(select(subgraph).source == Source::Exact);
+  CHECK_THAT(select_winner(bank::Snapshot{{.folder = folder.path()}}, subgraph, target).miss,
+             mentions("not raced"));
 }
 
 TEST_CASE_METHOD(Fixture, "a record that no longer fits is a miss that says why") {
