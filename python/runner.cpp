@@ -49,9 +49,7 @@ std::shared_ptr<const Runner::Prepared> Runner::prepared_for(
     const std::vector<nb::object>& weights) {
   if (weights.empty() && !prepared_.empty()) return prepared_.front();
   std::vector<std::uint64_t> stamp;
-  for (std::size_t i = 0; i < weights.size(); ++i) {
-    stamp_weight(weights[i], program_.constants[i].bytes, stamp);
-  }
+  for (const nb::object& weight : weights) stamp_weight(weight, stamp);
   for (const auto& known : prepared_) {
     if (known->stamp == stamp && known->owner().is(weights.front())) return known;
   }

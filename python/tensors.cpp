@@ -5,7 +5,6 @@
 #include <bit>
 #include <memory>
 #include <stdexcept>
-#include <string_view>
 
 #include "python/block_pool.h"
 
@@ -13,10 +12,6 @@ namespace aoe::python {
 namespace {
 
 namespace nb = nanobind;
-
-constexpr std::int64_t kLineBytes = 64;
-constexpr std::int64_t kSampledLines = 64;
-constexpr std::int64_t kMostBytesReadWhole = 16 << 10;
 
 /// These live as long as the interpreter.
 struct TensorNames {
@@ -98,22 +93,11 @@ nb::bytes signature_of(const nb::list& arguments, int threads) {
   return nb::bytes(words.data(), words.size() * sizeof(std::int64_t));
 }
 
-void stamp_weight(nb::handle tensor, std::int64_t bytes, std::vector<std::uint64_t>& stamp) {
-  const char* const data = address_of(tensor);
-  stamp.push_back(std::bit_cast<std::uintptr_t>(data));
+void stamp_weight(nb::handle tensor, std::vector<std::uint64_t>& stamp) {
+  stamp.push_back(std::bit_cast<std::uintptr_t>(address_of(tensor)));
   if (!ask(tensor, tensor_names().is_inference).is(Py_True)) {
     stamp.push_back(nb::cast<std::uint64_t>(nb::getattr(tensor, tensor_names().version)));
   }
-  const auto digest = [&](std::int64_t offset, std::int64_t count) {
-    return std::hash<std::string_view>{}({data + offset, static_cast<std::size_t>(count)});
-  };
-  if (bytes <= kMostBytesReadWhole) return stamp.push_back(digest(0, bytes));
-  std::uint64_t sample = 0;
-  for (std::int64_t line = 0; line < kSampledLines; ++line) {
-    const std::int64_t offset = (bytes - kLineBytes) * line / (kSampledLines - 1);
-    sample = std::rotl(sample, 1) ^ digest(offset, kLineBytes);
-  }
-  stamp.push_back(sample);
 }
 
 nb::object pooled_tensor(const graph::TensorType& type) {

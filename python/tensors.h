@@ -25,10 +25,8 @@ void sign_tensor(nanobind::handle tensor, std::vector<std::int64_t>& signature);
 /// be strided.
 nanobind::bytes signature_of(const nanobind::list& arguments, int threads);
 
-/// Appends what should differ once the weight of that many bytes has been replaced or written.
-/// PyTorch counts no write through `.data` or NumPy, nor any to an inference tensor, so the
-/// contents are sampled too: all of a small tensor, and evenly spaced cache lines of a large one.
-void stamp_weight(nanobind::handle tensor, std::int64_t bytes, std::vector<std::uint64_t>& stamp);
+/// Appends a frozen weight's address and its version counter, which an inference tensor lacks.
+void stamp_weight(nanobind::handle tensor, std::vector<std::uint64_t>& stamp);
 
 /// A tensor whose memory is from `take_block`. It cannot be resized.
 nanobind::object pooled_tensor(const graph::TensorType& type);

@@ -24,9 +24,15 @@ from aoe._listing import Listing, Ref, TensorType, capture
 def compile_graph(
     module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = None, options: Any = None
 ) -> Callable[..., Any]:
-    if mode or options:
-        raise ValueError('backend="aoe" takes no mode or options. Use aoe.set_context().')
-    compiler = _Compiler()
+    others = dict(options or {})
+    freeze = others.pop("freeze", False)
+    if mode or others:
+        raise ValueError(
+            'backend="aoe" takes no mode, and no option but "freeze". Use aoe.set_context().'
+        )
+    if not isinstance(freeze, bool):
+        raise TypeError(f'the option "freeze" must be True or False, not {freeze!r}')
+    compiler = _Compiler(freeze)
     backend = aot_autograd(
         fw_compiler=compiler.forward,
         bw_compiler=compiler.backward,
@@ -35,14 +41,15 @@ def compile_graph(
         decompositions=_rewrites.decompositions(),
         keep_inference_input_mutations=True,
     )
-    with _graph_cache():
+    with _graph_cache(freeze):
         return backend(module, inputs)
 
 
 class _Compiler:
     """AOTAutograd's hooks for one of Dynamo's graphs."""
 
-    def __init__(self) -> None:
+    def __init__(self, freeze: bool) -> None:
+        self._freeze = freeze
         self._results: int | None = None
         self._parameters: dict[int, TensorType] = {}
 
@@ -70,7 +77,8 @@ class _Compiler:
 
     def inference(self, module: fx.GraphModule, _: Any) -> CompiledGraph:
         listing = _listing_of("inference", module)
-        listing.weights = frozenset(_weights_of(listing))
+        if self._freeze:
+            listing.weights = frozenset(_weights_of(listing))
         return CompiledGraph(listing)
 
 
@@ -101,13 +109,13 @@ def _source_digest() -> str:
 
 
 @contextlib.contextmanager
-def _graph_cache() -> Iterator[None]:
+def _graph_cache(freeze: bool) -> Iterator[None]:
     """Keeps listings in AOTAutograd's own cache, whose key covers the graph and its inputs."""
     if not hasattr(autograd_config, "force_autograd_cache"):
         yield  # An older PyTorch caches only Inductor's graphs.
         return
     save, load = _context.current.save_compile_cache, _context.current.load_compile_cache
-    tag = f"{torch.compiler.config.cache_key_tag} aoe {_source_digest()}"
+    tag = f"{torch.compiler.config.cache_key_tag} aoe {_source_digest()} freeze={freeze}"
     with contextlib.ExitStack() as patches:
         patches.enter_context(torch.compiler.config.patch(cache_key_tag=tag))  # type: ignore[attr-defined]
         patches.enter_context(

@@ -82,7 +82,7 @@ class Listing:
     instructions: list[Instruction]
     outputs: list[Any]
     results: int  # The outputs after these are saved for the backward graph.
-    weights: frozenset[int] = frozenset()  # The inputs that seldom change.
+    weights: frozenset[int] = frozenset()  # The inputs that the user has frozen.
     # The strides that some outputs had better have.
     liked: dict[int, tuple[int, ...]] = dataclasses.field(default_factory=dict)
 

@@ -154,17 +154,55 @@ def test_inference_notices_that_weights_changed(mode):
             for each, original in ((run, model), (run_twin, twin)):
                 assert_close(each(x), copy.deepcopy(original).double()(x.double()))
             change()
-    assert {kernel["op"] for kernel in aoe.stats()["kernels"]} >= {"conv+add+relu"}
+    assert aoe.stats()["generated"] > 0
 
 
-def test_a_large_weight_is_watched_by_its_version_and_by_samples():
-    layer, x = nn.Linear(300, 200), torch.randn(2, 300)
+def test_a_change_to_one_element_of_a_large_weight_is_seen_however_it_was_made():
+    layer, x = nn.Linear(1024, 1024), torch.randn(2, 1024)
+
+    def fused_step(weight):
+        weight.grad = torch.zeros_like(weight)
+        weight.grad[9] = 1
+        torch.optim.SGD([weight], lr=1, fused=True).step()
+
     run = compiled(layer)
     with torch.no_grad():
-        for change in (lambda w: w[7, 77].add_(9), lambda w: w.data.mul_(0.5)):
-            run(x)
+        for change in (
+            lambda w: w[7, 77].add_(9),
+            lambda w: w.data[5].zero_(),
+            lambda w: w.detach().numpy().__setitem__((700, 300), 9),
+            fused_step,
+        ):
+            before = run(x)
             change(layer.weight)
             assert_close(run(x), layer(x).double())
+            assert not torch.equal(run(x), before)
+
+
+def test_frozen_weights_are_folded_and_packed_once_for_each_module():
+    model, twin, x = convnet().eval(), convnet().eval(), torch.randn(4, 3, 8, 8)
+
+    def check(module, **options):
+        run = torch.compile(module, backend="aoe", options=options)
+        assert_close(run(x), copy.deepcopy(module).double()(x.double()))
+
+    with torch.no_grad():
+        check(model, freeze=True)
+        check(twin, freeze=True)
+        assert "conv+add+relu" in {kernel["op"] for kernel in aoe.stats()["kernels"]}
+        model.load_state_dict(convnet().state_dict())
+        check(model, freeze=True)
+        # A frozen graph in PyTorch's cache must not serve a model that is not frozen.
+        torch.compiler.reset()
+        check(model)
+        model[0].weight.data[0, 0] *= 2
+        check(model)
+
+
+def test_other_options_are_refused():
+    for options, cause in (({"freezing": True}, "no option but"), ({"freeze": "no"}, "True or")):
+        with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=cause):
+            torch.compile(torch.relu, backend="aoe", options=options)(torch.ones(2))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ enum TensorSlot : std::uint8_t { SlotA, SlotB, SlotC, FirstEpilogueSlot };
 
 enum Algorithm : std::uint8_t {
   Direct,
-  Dot,        ///< Vectors run along the depth, which suits thin products of row-major operands.
+  Dot,  ///< Vectors run along the depth, which suits thin products of row-major operands.
   Winograd2,
   Winograd4,
 };

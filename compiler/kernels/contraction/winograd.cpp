@@ -7,6 +7,7 @@
 #include "compiler/kernels/contraction/costs.h"
 #include "compiler/kernels/contraction/index_maps.h"
 #include "compiler/kernels/contraction/micro_kernel.h"
+#include "compiler/kernels/contraction/winograd_guard.h"
 #include "compiler/kernels/family.h"
 #include "graph/operators.h"
 
@@ -87,7 +88,9 @@ bool winograd_applies(const graph::Subgraph& subgraph) {
 
 Winograd::Winograd(const graph::Subgraph& subgraph, std::int64_t algorithm, bool swap)
     : tensors_(tiled_images(subgraph, algorithm, swap)),
-      weight_gradient_(graph::heavy_node(subgraph)->op == "conv_weight_grad") {
+      weight_gradient_(graph::heavy_node(subgraph)->op == "conv_weight_grad"),
+      input_gradient_(graph::heavy_node(subgraph)->op == "conv_input_grad"),
+      swap_(swap) {
   for (const TensorSlot operand : {SlotA, SlotB}) {
     constant_.at(operand) = subgraph.values[tensors_.at(operand).id].role == graph::Role::Constant;
   }
@@ -326,8 +329,23 @@ class Winograd::Emitter {
         }
         code_.outlined("multiply_points", [&] { multiply(a, b, c, ir::less(first, k), wishes); });
       });
-      emit_gather(code_, result, target, c, epilogue);
+      emit_gather(code_, result, target, c, epilogue, guard(first, end));
     });
+  }
+
+  /// For the results of a task that sums the depth blocks from `first` up to `end`.
+  Guard guard(const Expr& first, const Expr& end) {
+    const Tiled& a = problem_.tensors_[SlotA];
+    const Tiled& b = problem_.tensors_[SlotB];
+    const Extent& depth = blocks_.depth;
+    const double ratio = guard_ratio(depth.size * depth.scale + depth.blocks());
+    if (!problem_.weight_gradient_) {
+      return guard_convolution(code_, a, b, problem_.input_gradient_, ratio);
+    }
+    const Expr begin = first * depth.size;
+    const Range bands{begin, ir::min(end * depth.size, depth.extent) - begin};
+    const bool swap = problem_.swap_;
+    return guard_weight_gradient(code_, swap ? a : b, swap ? b : a, !swap, bands, ratio);
   }
 
   /// What the next product will transform, which after a task's last is in the task that follows.

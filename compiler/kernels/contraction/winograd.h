@@ -36,6 +36,8 @@ class Winograd {
   std::array<Tiled, 3> tensors_;  ///< A, B and C.
   std::array<bool, 2> constant_{};
   bool weight_gradient_;
+  bool input_gradient_;
+  bool swap_;
 };
 
 }  // namespace aoe::kernels

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "compiler/kernels/band.h"
 #include "compiler/kernels/copy.h"
@@ -18,10 +19,19 @@ using ir::Range;
 /// rows of its `phase`, and counts those.
 struct Place {
   Expr image;
-  Expr top;  ///< Its first row, which may lie in the padding.
+  Expr band;  ///< Within the image.
+  Expr top;   ///< Its first row, which may lie in the padding.
   Expr phase;
   Expr height;
   Expr points;
+};
+
+/// Where the results of a band go.
+struct Destination {
+  const Pixels& pixels;
+  const Band& band;
+  const Place& place;
+  const Epilogue& epilogue;
 };
 
 class Transform {
@@ -31,7 +41,7 @@ class Transform {
         tiled_(tiled),
         block_(block),
         side_(std::ssize(tiled.matrix)),
-        columns_(column(tiled.tiles_per_band - 1, tiled.window() - 1) + 1),
+        columns_(tiled.column(tiled.tiles_per_band - 1, tiled.window() - 1)->integer + 1),
         width_(std::min(tiled.type.shape[3], columns_ - tiled.pad_left)),
         halfway_(code.local("halfway", side_ * columns_ * code.lanes())) {}
 
@@ -46,13 +56,15 @@ class Transform {
     });
   }
 
-  void gather(const Tensor& tensor, const Epilogue& epilogue) {
+  void gather(const Tensor& tensor, const Epilogue& epilogue, const Guard& guard) {
+    limits_ = code_.local("limits", tiled_.tiles_per_band * code_.lanes());
     each_band({0, block_.channels.count},
               [&](const Band& band, const Expr& phase, const auto& each_place) {
                 write_band(code_, rows_of(tensor, phase), band, [&](const Pixels& pixels) {
                   each_place([&](const Place& place) {
-                    gather_across(place);
-                    gather_down(pixels, band, place, epilogue);
+                    const Destination to{pixels, band, place, epilogue};
+                    gather_across(place, guard.ratio);
+                    code_.when(gather_down(to), [&] { recompute_failed_tiles(to, guard); });
                   });
                 });
               });
@@ -61,13 +73,6 @@ class Transform {
  private:
   using EachPlace = std::function<void(const std::function<void(const Place&)>&)>;
 
-  /// Where a tile has its `j`-th pixel, counted from the padding's first.
-  template <class Index>
-  [[nodiscard]] Index column(const Index& tile, std::int64_t j) const {
-    const std::int64_t gap = tiled_.column_dilation;
-    if (gap == 1) return tile * tiled_.step + j;
-    return tile / gap * (gap * tiled_.step) + tile % gap + j * gap;
-  }
   [[nodiscard]] Tensor rows_of(Tensor tensor, const Expr& phase) const {
     tensor.pointer = tensor.pointer + phase * tensor.type.strides[2];
     tensor.type.strides[2] *= tiled_.row_dilation;
@@ -119,7 +124,7 @@ class Transform {
       body(band, phase, [&](const std::function<void(const Place&)>& transform) {
         code_.loop("image", band.images.count, [&](const Expr& i) {
           const Expr tile = (index + i) * tiled_.tiles_per_band;
-          transform({at[0] + i, top, phase, height,
+          transform({at[0] + i, at[1], top, phase, height,
                      code_.let("points", block_.pointer + lane + tile * layout.group)});
         });
       });
@@ -159,7 +164,7 @@ class Transform {
       code_.loop("tile", tiled_.tiles_per_band, [&](const Expr& tile) {
         std::vector<Expr> row;
         for (std::int64_t j = 0; j < tiled_.window(); ++j) {
-          row.push_back(code_.let("x", code_.load(halfway(i, column(tile, j)))));
+          row.push_back(code_.let("x", code_.load(halfway(i, tiled_.column(tile, j)))));
         }
         std::int64_t j = 0;
         for (const Expr& value : to_points(code_, tiled_.matrix, row)) {
@@ -169,38 +174,99 @@ class Transform {
     });
   }
 
-  void gather_across(const Place& place) {
-    code_.loop("i", side_, [&](const Expr& i) {
-      code_.loop("tile", tiled_.tiles_per_band, [&](const Expr& tile) {
+  [[nodiscard]] Expr limit(const Expr& tile) const { return limits_ + tile * code_.lanes(); }
+
+  /// Also sets each tile's limit: its largest point over `ratio`, or NaN if the transform may
+  /// overflow.
+  void gather_across(const Place& place, double ratio) {
+    const auto larger = [&](const Expr& a, const Expr& b) {
+      return code_.let("larger", ir::call(ir::Op::MaxMagnitude, ir::Type::Vector, {a, b}));
+    };
+    code_.loop("tile", tiled_.tiles_per_band, [&](const Expr& tile) {
+      const Expr largest = code_.var("largest", ir::splat(ir::real(0)));
+      code_.loop("i", side_, [&](const Expr& i) {
         std::vector<Expr> row;
         for (std::int64_t j = 0; j < side_; ++j) {
           row.push_back(code_.let("y", code_.load(point(place, tile, i, j))));
+          code_.assign(largest, larger(largest, ir::lanewise(ir::Op::Abs, row.back())));
         }
         std::int64_t j = 0;
         for (const Expr& value : from_points(code_, tiled_.matrix, row)) {
-          code_.store(halfway(i, column(tile, j++)), value);
+          code_.store(halfway(i, tiled_.column(tile, j++)), value);
         }
       });
+      for (std::int64_t half = code_.lanes() / 2; half > 0; half /= 2) {
+        const auto opposite = [&](std::int64_t lane) { return lane ^ half; };
+        code_.assign(largest, larger(largest, code_.shuffle(largest, largest, opposite)));
+      }
+      constexpr double kMostGrowth = 128;  // Of a value in the inverse transform.
+      const Expr overflow = largest * ir::real(kMostGrowth) * ir::real(0);
+      code_.store(limit(tile), largest * ir::real(1 / ratio) + overflow);
     });
   }
 
-  void gather_down(const Pixels& pixels, const Band& band, const Place& place,
-                   const Epilogue& epilogue) {
-    const Expr corner = code_.let("corner", pixels.at(place.image, place.top, 0));
+  void store_result(const Destination& to, const Expr& corner, const Expr& i, const Expr& w,
+                    const Expr& value) {
+    const auto& [pixels, band, place, epilogue] = to;
+    const std::array position{place.image, band.channel,
+                              (place.top + i) * tiled_.row_dilation + place.phase, w};
+    code_.store(corner + w * pixels.column_stride + i * pixels.row_stride,
+                epilogue.apply(code_, value, position, 1, band.active), band.active);
+  }
+
+  /// Returns whether any tile failed the guard's check. Such a tile's limit becomes NaN.
+  Expr gather_down(const Destination& to) {
+    const Expr corner = code_.let("corner", to.pixels.at(to.place.image, to.place.top, 0));
+    Expr failed = code_.var("failed", 0);
     code_.loop("w", width_, [&](const Expr& w) {
+      const std::int64_t gap = tiled_.column_dilation;
+      const Expr tile = code_.let("tile", w / (gap * tiled_.step) * gap + w % gap);
+      const Expr least = code_.let("least", code_.load(limit(tile)));
       std::vector<Expr> line;
       for (std::int64_t i = 0; i < side_; ++i)
         line.push_back(code_.let("y", code_.load(halfway(i, w))));
       std::int64_t i = 0;
-      for (const Expr& value : from_points(code_, tiled_.matrix, line)) {
-        code_.when(present(place, i), [&] {
-          const std::array position{place.image, band.channel,
-                                    (place.top + i) * tiled_.row_dilation + place.phase, w};
-          code_.store(corner + w * pixels.column_stride + i * pixels.row_stride,
-                      epilogue.apply(code_, value, position, 1, band.active), band.active);
+      for (const Expr& sum : from_points(code_, tiled_.matrix, line)) {
+        code_.when(present(to.place, i), [&] {
+          const Expr value = code_.let("value", sum);
+          store_result(to, corner, i, w, value);
+          const Expr large = ir::less_equal(least, ir::lanewise(ir::Op::Abs, value));
+          code_.when(ir::equal(ir::call(ir::Op::AnyLane, ir::Type::Index, {large}), 0), [&] {
+            code_.store(limit(tile), ir::real(std::numeric_limits<double>::quiet_NaN()));
+            code_.assign(failed, 1);
+          });
         });
         ++i;
       }
+    });
+    return failed;
+  }
+
+  void recompute_failed_tiles(const Destination& to, const Guard& guard) {
+    const std::int64_t side = tiled_.window();
+    const Expr results = code_.local("direct_results", side * side * code_.lanes());
+    const auto store_tile = [&](const Expr& tile) {
+      const Expr corner = code_.let("corner", to.pixels.at(to.place.image, to.place.top, 0));
+      code_.loop("pixel", side * side, [&](const Expr& pixel) {
+        const Expr i = code_.let("i", pixel / side);
+        const Expr w = code_.let("w", tiled_.column(tile, pixel % side));
+        code_.when(ir::both(ir::less(to.place.top + i, to.place.height), ir::less(w, width_)), [&] {
+          store_result(to, corner, i, w, code_.load(results + pixel * code_.lanes()));
+        });
+      });
+    };
+    const auto each_failed_tile = [&](const Guard::ComputeTile& compute) {
+      code_.loop("tile", tiled_.tiles_per_band, [&](const Expr& tile) {
+        const Expr least = code_.let("least", ir::element(limit(tile)));
+        code_.when(ir::equal(ir::equal(least, least), 0), [&] {
+          compute(tile, results);
+          store_tile(tile);
+        });
+      });
+    };
+    code_.outlined("recompute_directly", [&] {
+      guard.recompute({to.place.image, to.place.band, to.band.channel, to.band.active},
+                      each_failed_tile);
     });
   }
 
@@ -211,15 +277,14 @@ class Transform {
   std::int64_t columns_;  ///< That a band's tiles cover, padding included.
   std::int64_t width_;    ///< Those of them that are in the image.
   Expr halfway_;          ///< A band after one pass: [side][columns] vectors.
+  Expr limits_;  ///< For each tile of a band, a vector of the least size that a pixel must have.
 };
 
 }  // namespace
 
 void emit_spread(ir::Builder& code, const Tiled& tiled, const Expr& image, const PointBlock& block,
                  const Range& part) {
-  code.outlined("spread", [&] {
-    Transform{code, tiled, block}.spread({image, tiled.type}, part);
-  });
+  code.outlined("spread", [&] { Transform{code, tiled, block}.spread({image, tiled.type}, part); });
 }
 
 void wish_for(ir::Builder& code, WishList& wishes, const Tiled& tiled, const Expr& image,
@@ -257,9 +322,9 @@ void wish_for(ir::Builder& code, WishList& wishes, const Tiled& tiled, const Exp
 }
 
 void emit_gather(ir::Builder& code, const Tiled& tiled, const Expr& image, const PointBlock& block,
-                 const Epilogue& epilogue) {
+                 const Epilogue& epilogue, const Guard& guard) {
   code.outlined("gather_points", [&] {
-    Transform{code, tiled, block}.gather({image, tiled.type}, epilogue);
+    Transform{code, tiled, block}.gather({image, tiled.type}, epilogue, guard);
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "compiler/kernels/contraction/winograd_matrices.h"
 #include "compiler/kernels/contraction/wish_list.h"
@@ -28,6 +29,18 @@ struct Tiled {
   [[nodiscard]] std::int64_t points() const { return std::ssize(matrix) * std::ssize(matrix); }
   [[nodiscard]] std::int64_t bands() const { return type.shape[0] * bands_per_image; }
   [[nodiscard]] std::int64_t window() const { return std::ssize(matrix[0]); }
+  /// Where a tile of a band has its `j`-th pixel, counted from the padding's first column.
+  [[nodiscard]] ir::Expr column(const ir::Expr& tile, const ir::Expr& j) const {
+    return interleaved(tile, j, column_dilation);
+  }
+  /// Likewise for the `i`-th row of a band of an image.
+  [[nodiscard]] ir::Expr row(const ir::Expr& band, const ir::Expr& i) const {
+    return interleaved(band, i, row_dilation);
+  }
+  [[nodiscard]] ir::Expr interleaved(const ir::Expr& tile, const ir::Expr& pixel,
+                                     std::int64_t gap) const {
+    return tile / gap * (gap * step) + tile % gap + pixel * gap;
+  }
 };
 
 /// A block in the transformed domain: [point][channel / group][tile][channel % group].
@@ -57,6 +70,26 @@ struct PointBlock {
   ir::Range channels;  ///< Begins at a whole vector.
 };
 
+/// One band of results, in one vector of channels.
+struct TileRow {
+  ir::Expr image;
+  ir::Expr band;  ///< Within the image.
+  ir::Expr channel;
+  ir::Expr active;  ///< The channels in the vector.
+};
+
+/// What the inverse transform does about tiles that it cannot trust. See `winograd_guard.h`.
+struct Guard {
+  /// Emits code that writes a tile's vectors to `results`, row after row.
+  using ComputeTile = std::function<void(const ir::Expr& tile, const ir::Expr& results)>;
+  /// Emits a loop over the tiles of a band that failed the check.
+  using EachTile = std::function<void(const ComputeTile&)>;
+
+  /// A tile fails if its largest point exceeds every channel of some pixel by this factor.
+  double ratio = 0;
+  std::function<void(const TileRow&, const EachTile&)> recompute;
+};
+
 /// Fills the `part` of the block's channels, counted from its first, from the tensor at `image`.
 void emit_spread(ir::Builder& code, const Tiled& tiled, const ir::Expr& image,
                  const PointBlock& block, const ir::Range& part);
@@ -65,6 +98,6 @@ void wish_for(ir::Builder& code, WishList& wishes, const Tiled& tiled, const ir:
               const ir::Range& bands, const ir::Range& channels);
 /// Turns a whole block back into the tensor at `image`, through the epilogue.
 void emit_gather(ir::Builder& code, const Tiled& tiled, const ir::Expr& image,
-                 const PointBlock& block, const Epilogue& epilogue);
+                 const PointBlock& block, const Epilogue& epilogue, const Guard& guard);
 
 }  // namespace aoe::kernels

@@ -149,6 +149,15 @@ auto define_or_second(std::string_view which, char order) {
   };
 }
 
+/// Floats without a sign are ordered like their bits as integers, with NaNs last.
+std::string define_max_magnitude(const Chip& chip) {
+  const std::string_view instruction =
+      chip.isa == Isa::Neon ? R"("smax %0.4s, %1.4s, %2.4s" : "=w"(a) : "w"(a), "w"(b))"
+                            : R"("vpmaxsd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b))";
+  return fmt::format("INLINE vec max_magnitude(vec a, vec b) {{ __asm__({}); return a; }}",
+                     instruction);
+}
+
 // The polynomials are minimax fits of the relative error. docs/kernels.md states the errors.
 
 // x = n ln 2 + r. The polynomial is 2 e^r, and is scaled by 2^(n-1) so that n = 128 overflows and
@@ -241,6 +250,14 @@ std::vector<Function> register_functions() {
        same("INLINE vec vmin(vec a, vec b) { return blend(a != a, a, min_or_second(a, b)); }")},
       {Op::SumLanes, "sum_lanes", {}, define_fold("sum_lanes", "v + w")},
       {Op::MaxLanes, "max_lanes", {Op::Max}, define_fold("max_lanes", "vmax(v, w)")},
+      {Op::MaxMagnitude, "max_magnitude", {}, define_max_magnitude},
+      {Op::AnyLane,
+       "any_lane",
+       {},
+       by_isa("#define any_lane(m) __builtin_ia32_cvtd2mask512(m)",
+              "#define any_lane(m) __builtin_ia32_movmskps256((vec)(m))",
+              "INLINE int any_lane(ivec m) {\n"
+              "  __asm__(\"umaxv %s0, %0.4s\" : \"+w\"(m));\n  return m[0];\n}")},
       {Op::Abs, "vabs", {}, same("INLINE vec vabs(vec v) { return (vec)((ivec)v & 0x7fffffff); }")},
       {Op::Sqrt,
        "vsqrt",

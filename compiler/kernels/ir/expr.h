@@ -92,6 +92,8 @@ enum class Op : std::uint8_t {
   Tanh,
   SumLanes,
   MaxLanes,
+  MaxMagnitude,  ///< Of two vectors without sign bits. A NaN is larger than any number.
+  AnyLane,       ///< Whether a mask holds in any lane.
   FirstLane,
   Pair,      ///< (first, second): the bits of two bfloat16 in each lane
   DotPairs,  ///< (sum, pairs, pairs)

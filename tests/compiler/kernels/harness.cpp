@@ -1,5 +1,8 @@
 #include "tests/compiler/kernels/harness.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -169,29 +172,37 @@ search::Tiling draw_tiling(const search::Space& space, Draw& draw, const std::st
   return {};
 }
 
-double check_kernel(const graph::Subgraph& subgraph, const Setup& setup,
-                    const search::Tiling& tiling, const graph::Inputs& inputs, bool in_bucket) {
+std::vector<Bytes> run_kernel(const graph::Subgraph& subgraph, const Setup& setup,
+                              const search::Tiling& tiling, const graph::Inputs& inputs,
+                              bool in_bucket) {
   const Isa isa = setup.target.chip.isa;
   const auto [generated, sizes] =
       in_bucket ? graph::bucket_of(subgraph).value() : graph::Bucketed{subgraph};
   const kernels::Source source = kernels::generate(generated, setup.target, tiling);
-  INFO(source.header << graph::make_key(subgraph, setup.target.threads).text() << " on "
-                     << setup.target.chip.soc_version << " by " << setup.compiler);
+  INFO(source.header);
   const TempFolder folder;
   const toolchain::Build build =
       compiler_for(setup).build(std::array{source.text()}, folder.path())[0];
   if (!build.error.empty()) FAIL(build.error);
-  if (!runtime::host_runs(isa) && !emulated(isa)) return 0;
-  if (setup.target.chip.bfloat16_pairs && !runtime::host_chip().bfloat16_pairs) return 0;
+  if (!runtime::host_runs(isa) && !emulated(isa)) return {};
+  if (setup.target.chip.bfloat16_pairs && !runtime::host_chip().bfloat16_pairs) return {};
 
   std::vector<Bytes> buffers = inputs.buffers;
   for (const graph::ValueId id : subgraph.outputs) {
     const graph::TensorType& type = subgraph.type(id);
     buffers.emplace_back(type.span() * graph::element_bytes(type.dtype), kUnwritten);
   }
-  buffers = run_driver(driver_for(setup, build.library), folder.path(), std::move(buffers),
-                       inputs.scalars, sizes);
+  return run_driver(driver_for(setup, build.library), folder.path(), std::move(buffers),
+                    inputs.scalars, sizes);
+}
 
+double check_kernel(const graph::Subgraph& subgraph, const Setup& setup,
+                    const search::Tiling& tiling, const graph::Inputs& inputs, bool in_bucket) {
+  INFO(graph::make_key(subgraph, setup.target.threads).text()
+       << " with " << fmt::format("{}", fmt::join(tiling, " ")) << " on "
+       << setup.target.chip.soc_version << " by " << setup.compiler);
+  const std::vector<Bytes> buffers = run_kernel(subgraph, setup, tiling, inputs, in_bucket);
+  if (buffers.empty()) return 0;
   const bool inputs_kept =
       std::equal(inputs.buffers.begin(), inputs.buffers.end(), buffers.begin());
   CHECK(inputs_kept);

@@ -43,6 +43,11 @@ Setup setup_for(int seed);
 /// A tiling of the space with these knobs, such as "algorithm=dot", and the others drawn.
 search::Tiling draw_tiling(const search::Space& space, Draw& draw, const std::string& fixed = "");
 
+/// The buffers after a run, inputs first. Empty if this machine can only compile the kernel.
+std::vector<std::vector<std::byte>> run_kernel(const graph::Subgraph& subgraph, const Setup& setup,
+                                               const search::Tiling& tiling,
+                                               const graph::Inputs& inputs, bool in_bucket = false);
+
 /// Fails the test unless every output is within tolerance, and all else is untouched. Scratch
 /// starts as NaN, and each buffer ends at an unmapped page. Returns the largest relative error.
 /// With `in_bucket`, the tiling and the kernel are those of the subgraph's bucket.
