@@ -27,6 +27,7 @@ include(cmake/library.cmake)
 include(cmake/share.cmake)
 include(cmake/unity.cmake)
 
+add_subdirectory(support)
 add_subdirectory(graph)
 add_subdirectory(search)
 add_subdirectory(bank)

@@ -1,0 +1,1 @@
+aoe_library(support LINKS Boost::headers)
