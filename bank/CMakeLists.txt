@@ -1,1 +1,2 @@
-aoe_library(bank LINKS SQLite::SQLite3 nlohmann_json::nlohmann_json Threads::Threads)
+aoe_library(bank USES aoe_support
+                 LINKS SQLite::SQLite3 nlohmann_json::nlohmann_json Threads::Threads xxHash::xxhash)

@@ -73,7 +73,15 @@ Bank::Bank(std::filesystem::path folder) : folder_(std::move(folder)) {
   const std::filesystem::path file = database_file(folder_);
   check_writable(folder_);  // SQLite would find out only at the first winner.
   Database::write(file).commit();
-  if (const auto database = Database::read(file)) database->check_pages();
+  bool complete = true;
+  if (const auto database = Database::read(file)) {
+    database->check_pages(Database::Depth::Quick);
+    complete = database->count_without_checksum() == 0;
+  }
+  if (complete) return;
+  Database database = Database::write(file);
+  database.add_checksums();
+  database.commit();
 }
 
 std::vector<Record> Bank::records(const Key& key) const {

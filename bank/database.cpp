@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "bank/checksum.h"
 #include "bank/files.h"
 
 namespace aoe::bank {
@@ -26,6 +27,7 @@ constexpr std::chrono::seconds kWritePatience{60};
 
 // Rows lie in key order, so a snapshot is one sequential read that needs no sorting. The index is
 // a second copy of every identity: it is how a rescue finds the rows beyond a damaged page.
+// Release 0.1 has no checksums. It can still use the bank, and leaves NULL in the rows it writes.
 constexpr std::string_view kSchema = R"(
 CREATE TABLE entries (
   kind TEXT NOT NULL,
@@ -39,6 +41,7 @@ CREATE TABLE entries (
   framework TEXT NOT NULL,
   framework_op TEXT NOT NULL,
   gain_us_per_call REAL NOT NULL,
+  checksum INTEGER,
   PRIMARY KEY (kind, family, sizes, variant, id)
 ) WITHOUT ROWID;
 CREATE INDEX entries_by_id ON entries (id);
@@ -50,34 +53,81 @@ constexpr std::string_view kColumns =
 constexpr std::string_view kByIdentity =
     "WHERE kind = ? AND family = ? AND sizes = ? AND variant = ? AND id = ?";
 
+constexpr int kChecksumColumn = 11;
+
+bool has_checksum_column(const Connection& connection) {
+  // By count and not by name, so that a damaged name is an error.
+  Statement columns{connection, "PRAGMA table_info(entries)"};
+  int count = 0;
+  while (columns.step()) ++count;
+  return count > kChecksumColumn;
+}
+
 Statement select(const Connection& connection, std::string_view clauses) {
-  return {connection, fmt::format("SELECT {} FROM entries {}", kColumns, clauses)};
+  return {connection, fmt::format("SELECT {}, {} FROM entries {}", kColumns,
+                                  has_checksum_column(connection) ? "checksum" : "NULL", clauses)};
 }
 
-void read_row(const Statement& row, Entry& entry) {
-  entry.kind = row.text(0);
-  entry.family = row.text(1);
-  entry.sizes = row.text(2);
-  entry.variant = row.text(3);
-  entry.id = row.text(4);
-  entry.replaced = row.integer(5) != 0;
-  entry.body = row.text(6);
-  entry.lane = row.text(7);
-  entry.framework = row.text(8);
-  entry.framework_op = row.text(9);
-  entry.gain_us_per_call = row.real(10);
+/// Nothing if the row is damaged. Valid until the statement's next step.
+std::optional<StoredRow> view_row(const Statement& row) {
+  using enum Statement::Type;
+  constexpr std::array kTypes{Text, Text, Text, Text, Text, Integer, Text, Text, Text, Text, Real};
+  for (int column = 0; column < std::ssize(kTypes); ++column) {
+    if (row.type(column) != kTypes[column]) return std::nullopt;
+  }
+  const Statement::Type checksum = row.type(kChecksumColumn);
+  const StoredRow stored{
+      {{row.text(1), row.text(2), row.text(3), row.text(4), row.text(7), row.text(6)},
+       row.text(8),
+       row.text(9),
+       row.real(10)},
+      row.text(0),
+      row.integer(5)};
+  const bool sound = checksum == Null || (checksum == Integer &&
+                                          matches_checksum(stored, row.integer(kChecksumColumn)));
+  return sound ? std::optional(stored) : std::nullopt;
 }
 
-Statement select_rows(const Connection& connection, std::string_view kind,
-                      std::string_view more_columns) {
-  return {connection, fmt::format("SELECT family, sizes, variant, id, lane, body{} FROM entries "
-                                  "WHERE kind = '{}' AND NOT replaced ORDER BY 1, 2, 3, 4",
-                                  more_columns, kind)};
+Entry entry_of(const StoredRow& row) {
+  using Text = std::string;
+  return {Text(row.kind),      Text(row.family),       Text(row.sizes),     Text(row.variant),
+          Text(row.id),        row.replaced != 0,      Text(row.body),      Text(row.lane),
+          Text(row.framework), Text(row.framework_op), row.gain_us_per_call};
 }
 
-Row view_row(const Statement& row) {
-  return {row.text(0), row.text(1), row.text(2), row.text(3), row.text(4), row.text(5)};
+/// Throws `Damaged`.
+Entry read_row(const Connection& connection, const Statement& row) {
+  if (const std::optional<StoredRow> stored = view_row(row)) return entry_of(*stored);
+  throw Damaged(connection.file(), fmt::format("entry {} of {}/{}/{} does not match its checksum",
+                                               row.text(4), row.text(1), row.text(2), row.text(3)));
 }
+
+/// A damaged entry is a miss. `aoe bank verify` names it.
+template <class Visitor>
+void scan_current(const Connection& connection, std::string_view kind, const Visitor& visit) {
+  Statement rows = select(connection, "WHERE kind = ? AND NOT replaced ORDER BY 2, 3, 4, 5");
+  for (rows.with(kind); rows.step();) {
+    if (const std::optional<StoredRow> stored = view_row(rows)) visit(*stored);
+  }
+}
+
+class RowWriter {
+ public:
+  explicit RowWriter(const Connection& connection)
+      : put_(connection, fmt::format("REPLACE INTO entries ({}, checksum) VALUES "
+                                     "(?,?,?,?,?,?,?,?,?,?,?,?)",
+                                     kColumns)) {}
+
+  void save(const Entry& e, bool replaced) {
+    put_.with(e.kind, e.family, e.sizes, e.variant, e.id, replaced, e.body, e.lane, e.framework,
+              e.framework_op, e.gain_us_per_call,
+              checksum_of({row_of(e), e.kind, std::int64_t{replaced}}))
+        .step();
+  }
+
+ private:
+  Statement put_;
+};
 
 /// False for an empty file. Throws for one that this release must not touch.
 bool has_schema(Connection& connection) {
@@ -196,6 +246,9 @@ Database Database::write(const fs::path& file) {
   connection.execute("BEGIN IMMEDIATE");
   if (has_schema(connection)) {
     remove_empty_journal(file);
+    if (!has_checksum_column(connection)) {
+      connection.execute("ALTER TABLE entries ADD COLUMN checksum INTEGER");
+    }
   } else {
     connection.execute(fmt::format("{} PRAGMA application_id = {}; PRAGMA user_version = {};",
                                    kSchema, kApplicationId, kSchemaVersion));
@@ -208,19 +261,16 @@ std::vector<Entry> Database::entries(Scope scope) const {
       select(connection_, fmt::format("{} ORDER BY kind, family, sizes, variant, id",
                                       scope == Scope::All ? "" : "WHERE NOT replaced"));
   std::vector<Entry> entries;
-  while (rows.step()) read_row(rows, entries.emplace_back());
+  while (rows.step()) entries.push_back(read_row(connection_, rows));
   return entries;
 }
 
 void Database::scan_records(const std::function<void(const Row&)>& visit) const {
-  Statement rows = select_rows(connection_, kRecordKind, "");
-  while (rows.step()) visit(view_row(rows));
+  scan_current(connection_, kRecordKind, visit);
 }
 
 void Database::scan_verdicts(const std::function<void(const VerdictRow&)>& visit) const {
-  Statement rows =
-      select_rows(connection_, kVerdictKind, ", framework, framework_op, gain_us_per_call");
-  while (rows.step()) visit({view_row(rows), rows.text(6), rows.text(7), rows.real(8)});
+  scan_current(connection_, kVerdictKind, visit);
 }
 
 std::vector<Entry> Database::current(std::string_view kind, const Key& key) const {
@@ -228,49 +278,65 @@ std::vector<Entry> Database::current(std::string_view kind, const Key& key) cons
       connection_, "WHERE kind = ? AND family = ? AND sizes = ? AND variant = ? AND NOT replaced");
   rows.with(kind, key.family, join_sizes(key.sizes), key.variant);
   std::vector<Entry> entries;
-  while (rows.step()) read_row(rows, entries.emplace_back());
+  while (rows.step()) {
+    if (const std::optional<StoredRow> stored = view_row(rows))
+      entries.push_back(entry_of(*stored));
+  }
   return entries;
 }
 
-void Database::check_pages() const {
-  Statement result{connection_, "PRAGMA quick_check(1)"};
+void Database::check_pages(Depth depth) const {
+  Statement result{connection_,
+                   depth == Depth::Full ? "PRAGMA integrity_check(1)" : "PRAGMA quick_check(1)"};
   if (!result.step() || result.text(0) == "ok") return;
   const std::string_view report = result.text(0);
   throw Damaged(connection_.file(), report.substr(report.rfind('\n') + 1));
 }
 
+std::int64_t Database::count_without_checksum() const {
+  Statement count{connection_,
+                  fmt::format("SELECT count(*) FROM entries {}",
+                              has_checksum_column(connection_) ? "WHERE checksum IS NULL" : "")};
+  return count.step() ? count.integer(0) : 0;
+}
+
+void Database::add_checksums() {
+  std::vector<Entry> entries;
+  for (Statement rows = select(connection_, "WHERE checksum IS NULL"); rows.step();) {
+    if (const std::optional<StoredRow> stored = view_row(rows))
+      entries.push_back(entry_of(*stored));
+  }
+  RowWriter writer(connection_);
+  for (const Entry& entry : entries) writer.save(entry, entry.replaced);
+}
+
 Changes Database::add(std::span<const Entry> entries) {
   Statement find = select(connection_, kByIdentity);
-  Statement put{connection_,
-                fmt::format("REPLACE INTO entries ({}) VALUES (?,?,?,?,?,?,?,?,?,?,?)", kColumns)};
-  const auto save = [&](const Entry& e, bool replaced) {
-    put.with(e.kind, e.family, e.sizes, e.variant, e.id, replaced, e.body, e.lane, e.framework,
-             e.framework_op, e.gain_us_per_call)
-        .step();
-  };
+  RowWriter writer(connection_);
   Changes changes;
-  Entry ours;
   for (const Entry& entry : entries) {
     if (!find.with(entry.kind, entry.family, entry.sizes, entry.variant, entry.id).step()) {
-      save(entry, entry.replaced);
+      writer.save(entry, entry.replaced);
       ++changes.added;
       continue;
     }
-    read_row(find, ours);
+    const Entry ours = read_row(connection_, find);
     if (!ours.body.empty() && !entry.body.empty() && !same_body(ours, entry)) {
       throw std::invalid_argument(fmt::format(
           "The {} {} of {} differs from the one with that id in {}, which was left as it is. "
           "Give an edited entry a new id.",
           entry.kind, entry.id, entry.key_text(), connection_.file().string()));
     }
-    if (ours.body.empty() && !entry.body.empty()) {
-      save(entry, true);
+    const bool restored = ours.body.empty() && !entry.body.empty();
+    const bool replaced = entry.replaced && !ours.replaced;
+    const bool named = ours.body != entry.body && has_author(entry) && !has_author(ours);
+    if (restored || replaced || named) {
+      writer.save(restored || named ? entry : ours, entry.replaced || ours.replaced);
+    }
+    if (restored) {
       ++changes.added;
-    } else if (entry.replaced && !ours.replaced) {
-      save(ours, true);
-      ++changes.replaced;
     } else {
-      ++changes.known;
+      ++(replaced ? changes.replaced : changes.known);
     }
   }
   return changes;
@@ -305,10 +371,11 @@ std::vector<Entry> Database::rescue(const fs::path& file) {
   for (const auto& [kind, family, sizes, variant, id] : identities) {
     try {
       Statement find = select(connection, kByIdentity);
-      if (find.with(kind, family, sizes, variant, id).step())
-        read_row(find, entries.emplace_back());
+      if (find.with(kind, family, sizes, variant, id).step()) {
+        entries.push_back(read_row(connection, find));
+      }
     } catch (const Damaged&) {
-      continue;  // Its page is lost.
+      continue;  // It is damaged, or its page is lost.
     }
   }
   return entries;

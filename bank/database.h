@@ -31,17 +31,22 @@ class Database {
   static Database write(const std::filesystem::path& file);
 
   enum class Scope : std::uint8_t { Current, All };
-  /// In order of identity.
+  /// In order of identity. Throws `Damaged` if one does not match its checksum.
   [[nodiscard]] std::vector<Entry> entries(Scope scope) const;
   /// The current ones in that order, with nothing copied: a row is valid during the call only.
   void scan_records(const std::function<void(const Row&)>& visit) const;
   void scan_verdicts(const std::function<void(const VerdictRow&)>& visit) const;
   [[nodiscard]] std::vector<Entry> current(std::string_view kind, const Key& key) const;
-  /// Throws `Damaged` if any page is.
-  void check_pages() const;
+  enum class Depth : std::uint8_t { Quick, Full };
+  /// Throws `Damaged` if any page is. `Full` also compares the index with the table.
+  void check_pages(Depth depth) const;
+  /// The entries that a release without checksums wrote.
+  [[nodiscard]] std::int64_t count_without_checksum() const;
+  void add_checksums();
 
-  /// The union with `entries`, in which "replaced" beats "current", and a body beats none. Throws
-  /// `std::invalid_argument` if one of them contradicts the entry of the same identity.
+  /// The union with `entries`, in which "replaced" beats "current", a body beats none, and an
+  /// author beats none. Throws `std::invalid_argument` if one of them contradicts the entry of the
+  /// same identity.
   Changes add(std::span<const Entry> entries);
   /// Drops the bodies of replaced entries, and returns how many.
   std::int64_t prune();
@@ -49,7 +54,7 @@ class Database {
   /// After `commit`: gives free pages back to the file system.
   void compact();
 
-  /// Every entry that can still be reached in a damaged file, unchecked.
+  /// Every entry that can still be reached in a damaged file, and matches its checksum.
   static std::vector<Entry> rescue(const std::filesystem::path& file);
 
  private:

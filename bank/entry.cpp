@@ -237,7 +237,21 @@ Entry checked(Entry entry) {
 }
 
 bool same_body(const Entry& a, const Entry& b) {
-  return a.body == b.body || parse_object(a.body) == parse_object(b.body);
+  if (a.body == b.body) return true;
+  if (has_author(a) == has_author(b)) return parse_object(a.body) == parse_object(b.body);
+  return parse_object(without_author(a).body) == parse_object(without_author(b).body);
+}
+
+bool has_author(const Entry& entry) {
+  return !entry.body.empty() && parse_object(entry.body).value("author", Json("")) != "";
+}
+
+Entry without_author(Entry entry) {
+  if (entry.body.empty()) return entry;
+  Json body = parse_object(entry.body);
+  if (body.contains("author")) body["author"] = "";
+  entry.body = dump(body);
+  return entry;
 }
 
 std::string to_line(std::string_view soc_version, const Entry& entry) {

@@ -80,8 +80,11 @@ inline Record to_record(const Entry& entry) { return to_record(row_of(entry)); }
 inline Verdict to_verdict(const Entry& entry) { return to_verdict(row_of(entry)); }
 /// Checks every field, and takes the copied ones from the body again.
 Entry checked(Entry entry);
-/// Whether they say the same, however their numbers are spelled.
+/// Whether they say the same, however their numbers are spelled, and even if one lacks its author.
 bool same_body(const Entry& a, const Entry& b);
+bool has_author(const Entry& entry);
+/// The entry with an empty `author`, for handing on.
+Entry without_author(Entry entry);
 
 struct Line {
   std::string soc_version;

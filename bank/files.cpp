@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <stdexcept>
 #include <string>
 #include <system_error>
@@ -87,10 +86,12 @@ void create_bank_files(const fs::path& folder) {
   if (!is_there(folder)) {
     make_folders(root);
     const ScratchFolder scratch{root};
-    create_database(database_file(scratch.path()), root);
-    inherit(scratch.path(), root);
+    const fs::path draft = scratch.path() / "chip";
+    make_folders(draft);
+    create_database(database_file(draft), root);
+    inherit(draft, root);
     // A rival's folder is never empty, so this cannot replace it.
-    if (::rename(scratch.path().c_str(), folder.c_str()) == 0) return;
+    if (::rename(draft.c_str(), folder.c_str()) == 0) return;
     if (const int cause = errno; !is_there(folder)) fail("create the folder", folder, cause);
     if (is_there(file)) return;
   }
@@ -137,15 +138,10 @@ void share_with_group(const fs::path& root) {
   }
 }
 
-ScratchFolder::ScratchFolder(const fs::path& parent) {
-  std::string name = (parent / ".aoe-XXXXXX").string();
-  if (::mkdtemp(name.data()) == nullptr) fail("write in", parent);
-  path_ = name;
-}
-
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
+ScratchFolder::ScratchFolder(const fs::path& parent) try
+    : folder_(parent, support::TemporaryFolder::Place::UserFolder) {
+} catch (const std::system_error& error) {
+  fail("write in", parent, error.code().value());
 }
 
 }  // namespace aoe::bank

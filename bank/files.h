@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <vector>
 
+#include "support/temporary_folder.h"
+
 namespace aoe::bank {
 
 std::filesystem::path database_file(const std::filesystem::path& folder);
@@ -26,14 +28,11 @@ void share_with_group(const std::filesystem::path& root);
 class ScratchFolder {
  public:
   explicit ScratchFolder(const std::filesystem::path& parent);
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder();
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const std::filesystem::path& path() const { return folder_.path(); }
 
  private:
-  std::filesystem::path path_;
+  support::TemporaryFolder folder_;
 };
 
 }  // namespace aoe::bank

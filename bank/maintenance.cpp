@@ -47,8 +47,15 @@ std::int64_t prune(const fs::path& folder) {
 }
 
 std::size_t verify(const fs::path& folder) {
-  if (const auto database = Database::read(database_file(folder))) database->check_pages();
+  if (const auto database = Database::read(database_file(folder))) {
+    database->check_pages(Database::Depth::Full);
+  }
   return read_entries(folder, Database::Scope::All).size();
+}
+
+std::int64_t count_without_checksum(const fs::path& folder) {
+  const auto database = Database::read(database_file(folder));
+  return database ? database->count_without_checksum() : 0;
 }
 
 Salvage salvage(const fs::path& folder) {

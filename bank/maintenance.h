@@ -24,6 +24,9 @@ std::int64_t prune(const std::filesystem::path& folder);
 /// Checks every page and entry, and returns the number of entries. Throws `Damaged`.
 std::size_t verify(const std::filesystem::path& folder);
 
+/// The entries that an older release wrote. `verify` can check only their form.
+std::int64_t count_without_checksum(const std::filesystem::path& folder);
+
 struct Salvage {
   std::filesystem::path file;
   std::size_t entries = 0;

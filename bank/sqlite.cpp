@@ -3,10 +3,31 @@
 #include <fmt/format.h>
 #include <sqlite3.h>
 
+#include <algorithm>
+#include <cerrno>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 namespace aoe::bank {
+namespace {
+
+/// SQLite reports a file system that cannot lock as a bank that is busy. Only `errno`, right after
+/// the failed attempt, tells the two apart.
+thread_local bool locks_unavailable = false;
+
+int wait_for_lock(void* patience_s, int attempts) {
+  using std::chrono::milliseconds;
+  thread_local std::chrono::steady_clock::time_point end;
+  locks_unavailable = errno == ENOLCK;
+  const auto now = std::chrono::steady_clock::now();
+  if (attempts == 0) end = now + std::chrono::seconds(reinterpret_cast<std::intptr_t>(patience_s));
+  if (locks_unavailable || now >= end) return 0;
+  std::this_thread::sleep_for(milliseconds(std::min(1 + attempts * attempts, 100)));
+  return 1;
+}
+
+}  // namespace
 
 Damaged::Damaged(const std::filesystem::path& file, std::string_view reason)
     : std::invalid_argument(fmt::format("The bank {} is damaged ({}), and was left as it is. "
@@ -22,7 +43,8 @@ Connection::Connection(std::filesystem::path file, Access access, std::chrono::s
                                      flags | SQLITE_OPEN_NOMUTEX, nullptr);
   handle_.reset(handle);
   check(result);
-  sqlite3_busy_timeout(handle, static_cast<int>(std::chrono::milliseconds{patience}.count()));
+  // The patience travels by value, as a connection may be moved.
+  sqlite3_busy_handler(handle, wait_for_lock, reinterpret_cast<void*>(patience.count()));
   // The file may be someone else's, and nothing in it is to run.
   sqlite3_db_config(handle, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, nullptr);
   sqlite3_db_config(handle, SQLITE_DBCONFIG_ENABLE_VIEW, 0, nullptr);
@@ -52,6 +74,15 @@ void Connection::check(int result) const {
     throw UnfinishedWrite(fmt::format(
         "The bank {} has an unfinished write. The next run that may write to it undoes that.",
         name));
+  }
+  const bool cannot_lock = result == SQLITE_BUSY && std::exchange(locks_unavailable, false);
+  if (cannot_lock) reason = std::generic_category().message(ENOLCK);
+  if (const int extended = sqlite3_extended_errcode(handle_.get());
+      cannot_lock || extended == SQLITE_IOERR_LOCK || extended == SQLITE_IOERR_RDLOCK) {
+    throw std::runtime_error(
+        fmt::format("Cannot lock the bank {}: {}. Its file system must provide fcntl locks; or "
+                    "name a local folder in TUNE_BANK_PATH.",
+                    name, reason));
   }
   switch (result) {
     case SQLITE_CORRUPT:
@@ -102,6 +133,11 @@ std::int64_t Statement::integer(int column) const {
 
 double Statement::real(int column) const { return sqlite3_column_double(handle_.get(), column); }
 
+Statement::Type Statement::type(int column) const {
+  static_assert(SQLITE_INTEGER == 1 && SQLITE_FLOAT == 2 && SQLITE_TEXT == 3 && SQLITE_NULL == 5);
+  return static_cast<Type>(sqlite3_column_type(handle_.get(), column));
+}
+
 void Statement::rewind() { sqlite3_reset(handle_.get()); }
 
 void Statement::bind(int index, std::string_view value) {
@@ -111,6 +147,10 @@ void Statement::bind(int index, std::string_view value) {
 
 void Statement::bind(int index, bool value) {
   connection_->check(sqlite3_bind_int(handle_.get(), index, value ? 1 : 0));
+}
+
+void Statement::bind(int index, std::int64_t value) {
+  connection_->check(sqlite3_bind_int64(handle_.get(), index, value));
 }
 
 void Statement::bind(int index, double value) {

@@ -69,11 +69,15 @@ class Statement {
   [[nodiscard]] std::string_view text(int column) const;
   [[nodiscard]] std::int64_t integer(int column) const;
   [[nodiscard]] double real(int column) const;
+  /// How the value is stored. Ask before reading it, as reading may convert it.
+  enum class Type : std::uint8_t { Integer = 1, Real, Text, Blob, Null };
+  [[nodiscard]] Type type(int column) const;
 
  private:
   void rewind();
   void bind(int index, std::string_view value);
   void bind(int index, bool value);
+  void bind(int index, std::int64_t value);
   void bind(int index, double value);
 
   const Connection* connection_;
