@@ -30,7 +30,8 @@ file(WRITE ${dist_info}/entry_points.txt
      "[torch_dynamo_backends]\naoe = aoe._backend:compile_graph\n")
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(aoe_python NB_SUPPRESS_WARNINGS ${sources})
+# A domain of its own keeps our translation of exceptions from applying to other modules.
+nanobind_add_module(aoe_python NB_SUPPRESS_WARNINGS NB_DOMAIN aoe ${sources})
 target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(aoe_python PRIVATE aoe_plan aoe_subgraph_dump fmt::fmt ${CMAKE_DL_LIBS})
 # PyTorch has its own copies of some of our libraries, and neither must see the other's symbols.

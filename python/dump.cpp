@@ -15,6 +15,7 @@
 #include "runtime/device/device.h"
 #include "subgraph_dump/folder.h"
 #include "subgraph_dump/lower.h"
+#include "subgraph_dump/redact.h"
 #include "subgraph_dump/workload.h"
 
 namespace aoe::python {
@@ -71,6 +72,7 @@ class Recorder {
       }
     }
     for (dump::Step& step : std::exchange(steps_, {})) recording.steps.push_back(std::move(step));
+    for (dump::Step& step : recording.steps) step = dump::redacted(std::move(step));
     if (std::ranges::any_of(recording.steps,
                             [](const auto& step) { return !step.graphs.empty(); })) {
       recording.context.mode = dump::Mode::Graph;
@@ -126,7 +128,7 @@ void bind_dump(nb::module_& module) {
            nb::arg().none(), nb::arg());
   module.def("check_recording",
              [](const fs::path& folder, int rank) { dump::read_recording(folder, rank); });
-  module.def("write_stamp", dump::write_stamp);
+  module.def("has_recording", dump::has_recording);
   module.def("read_workload", read_workload);
   module.def("lowered_operators", dump::lowered_operators);
   module.def("isolate", [](const std::string& call, std::size_t part) {

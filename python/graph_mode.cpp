@@ -25,6 +25,7 @@
 #include "python/stock.h"
 #include "python/tensors.h"
 #include "subgraph_dump/changes.h"
+#include "support/text.h"
 
 namespace aoe::python {
 namespace {
@@ -58,6 +59,7 @@ class GraphPlan {
         stock_(std::move(stock)),
         traced_(dump::traced_from_json(json)) {
     const bank::Snapshot& snapshot = stock_->snapshot(environment_, warnings);
+    for (std::string& warning : warnings) warning = support::escape_controls(warning);
     const auto planner = [&](const dump::Region& region) { return add(region, snapshot); };
     try {
       schedule_ = dump::schedule(traced_, planner);

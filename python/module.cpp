@@ -6,11 +6,13 @@
 #include "python/eager_mode.h"
 #include "python/graph_mode.h"
 #include "python/session.h"
+#include "python/support.h"
 
 NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   // PyTorch's dispatcher may hold an override until after the interpreter has gone.
   nanobind::set_leak_warnings(false);
   module.attr("__version__") = AOE_VERSION;
+  aoe::python::bind_support(module);
   aoe::python::bind_dump(module);
   aoe::python::bind_eager_mode(module);
   aoe::python::bind_graph_mode(module);

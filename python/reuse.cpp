@@ -12,6 +12,7 @@
 #include "graph/key.h"
 #include "python/gpu_launcher.h"
 #include "subgraph_dump/lower.h"
+#include "support/text.h"
 
 namespace aoe::python {
 namespace {
@@ -109,6 +110,10 @@ void Reuse::warn(const std::string& message) {
   if (warned_.insert(message.substr(0, 64)).second) warnings_.push_back(message);
 }
 
-std::vector<std::string> Reuse::take_warnings() { return std::exchange(warnings_, {}); }
+std::vector<std::string> Reuse::take_warnings() {
+  // A path in one need not be UTF-8, which Python would refuse.
+  for (std::string& warning : warnings_) warning = support::escape_controls(warning);
+  return std::exchange(warnings_, {});
+}
 
 }  // namespace aoe::python

@@ -12,6 +12,7 @@
 
 #include "runtime/aoe.h"
 #include "runtime/session.h"
+#include "support/text.h"
 
 struct aoe_session : aoe::runtime::Session {  // NOLINT(readability-identifier-naming)
   using Session::Session;
@@ -24,7 +25,7 @@ thread_local std::string last_error;
 
 aoe_status failure(aoe_status status, const char* message) noexcept {
   try {
-    last_error = message;
+    last_error = support::escape_controls(message);
   } catch (const std::bad_alloc&) {
     last_error.clear();
   }

@@ -1,25 +1,17 @@
 #include "runtime/cores.h"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <fstream>
 #include <string>
 
+#include "runtime/affinity.h"
 #include "runtime/slurm.h"
 
 namespace aoe::runtime {
 namespace {
 
 namespace fs = std::filesystem;
-
-int affinity_cores() {
-  std::array<cpu_set_t, 16> mask{};  // One `cpu_set_t` ends at 1,024 cores.
-  if (::sched_getaffinity(0, sizeof mask, mask.data()) != 0) return 1;
-  return CPU_COUNT_S(sizeof mask, mask.data());
-}
 
 /// No limit reads "max" in v2 and -1 in v1.
 std::optional<double> quota_in(const fs::path& folder) {
@@ -61,7 +53,7 @@ std::optional<double> cgroup_quota(const fs::path& root) {
 }
 
 int usable_cores() {
-  const int allowed = affinity_cores();
+  const int allowed = job_cores().count();
   const double cores = std::min(allowed, slurm_cores().value_or(allowed));
   return std::max(1, static_cast<int>(std::min(cores, std::ceil(cgroup_quota().value_or(cores)))));
 }

@@ -6,7 +6,8 @@
 
 namespace aoe::runtime {
 
-/// Those that the affinity mask, the cgroup quota and a Slurm allocation all allow; at least 1.
+/// Those that the job's affinity mask, the cgroup quota and a Slurm allocation all allow; at
+/// least 1.
 int usable_cores();
 
 /// The tightest CPU quota on this process's cgroup and its ancestors, in cores, under cgroup v1 or

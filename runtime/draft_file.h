@@ -1,33 +1,37 @@
 // A file that appears whole or not at all.
 #pragma once
 
+#include <cerrno>
 #include <filesystem>
+#include <optional>
 #include <string_view>
 
 #include "runtime/descriptor.h"
+#include "support/temporary_folder.h"
 
 namespace aoe::runtime {
 
 /// Where the file system allows, it has no name until it is published, so that not even SIGKILL
-/// leaves part of it behind. All methods throw `std::runtime_error`, naming the file and the cause.
+/// leaves part of it behind. Elsewhere it lies in a hidden folder, which the next writer clears.
+/// All methods throw `std::runtime_error`, naming the file and the cause.
 class DraftFile {
  public:
   explicit DraftFile(std::filesystem::path path);
   DraftFile(const DraftFile&) = delete;
   DraftFile& operator=(const DraftFile&) = delete;
-  ~DraftFile();
 
   void append(std::string_view bytes);
   /// Waits until the disk has it, and then replaces whatever was at its path.
   void publish();
 
  private:
-  [[noreturn]] void fail() const;
+  /// Its path until it is published.
+  std::filesystem::path hidden_path();
+  [[noreturn]] void fail(int cause = errno) const;
 
   std::filesystem::path path_;
-  std::filesystem::path hidden_;
+  std::optional<support::TemporaryFolder> hidden_;
   Descriptor file_;
-  bool named_ = false;
 };
 
 }  // namespace aoe::runtime

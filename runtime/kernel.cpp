@@ -4,11 +4,13 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include <algorithm>
 #include <memory>
 #include <stdexcept>
 #include <system_error>
+#include <utility>
 
 #include "runtime/descriptor.h"
 #include "runtime/read_file.h"
@@ -26,8 +28,15 @@ std::int64_t team_bytes(const KernelHeader& header, int threads) {
 }  // namespace
 
 Kernel::Kernel(const std::filesystem::path& library) {
-  image_ = std::make_shared<const std::string>(read_file(library));
-  load(std::filesystem::absolute(library));
+  auto image = std::make_shared<const std::string>(read_file(library));
+  // The loader cannot map code from a file system that is mounted `noexec`.
+  struct statvfs mount{};
+  if (::statvfs(library.c_str(), &mount) == 0 && (mount.f_flag & ST_NOEXEC) != 0) {
+    *this = from_image(*image);
+  } else {
+    load(std::filesystem::absolute(library));
+  }
+  image_ = std::move(image);
 }
 
 Kernel Kernel::from_image(std::string_view image) {

@@ -166,7 +166,6 @@ const Executable& Session::program(std::size_t specialisation) const {
 
 void Session::run(std::size_t specialisation, std::span<void* const> inputs,
                   std::span<void* const> outputs) const {
-  contents_.image->check_unchanged();
   if (device_ && ::getpid() != opener_) {
     throw std::runtime_error(
         "a device cannot be used after a fork. Start the child afresh, as multiprocessing's "

@@ -1,15 +1,22 @@
 #include "runtime/threads.h"
 
 #include <dlfcn.h>
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/info.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/partitioner.h>
 #include <oneapi/tbb/task_arena.h>
+#include <oneapi/tbb/task_scheduler_observer.h>
 #include <pthread.h>
 
 #include <atomic>
 #include <map>
 #include <thread>
+#include <utility>
 #include <vector>
+
+#include "runtime/affinity.h"
+#include "runtime/forked_pool.h"
 
 namespace aoe::runtime {
 namespace {
@@ -67,13 +74,47 @@ void run_on_openmp(int threads, Team team) {
   openmp().parallel(member, &team, static_cast<unsigned>(threads), 0);
 }
 
+/// TBB takes its size, and its workers' mask, from the main thread, which OpenMP may have bound to
+/// one core. This gives it the job's cores.
+class TbbOnJobCores final : public tbb::task_scheduler_observer {
+ public:
+  explicit TbbOnJobCores(tbb::task_arena& arena) : task_scheduler_observer(arena) {
+    if (cores_.count() > tbb::info::default_concurrency()) observe();
+  }
+  ~TbbOnJobCores() override { observe(false); }
+
+  void on_scheduler_entry(bool is_worker) override {
+    thread_local bool moved = false;
+    if (is_worker && !std::exchange(moved, true)) cores_.apply();
+  }
+
+ private:
+  CoreSet cores_ = job_cores();
+};
+
+struct TbbArena {
+  explicit TbbArena(int size) : arena(size) {}
+  tbb::task_arena arena;
+  TbbOnJobCores observer{arena};
+};
+
+int most_tbb_threads() {
+  const int own = tbb::this_task_arena::max_concurrency();
+  const int cores = job_cores().count();
+  if (cores <= tbb::info::default_concurrency()) return own;
+  // Never destroyed, as other threads may still run models while the process exits.
+  [[maybe_unused]] static const auto* const limit = new tbb::global_control(
+      tbb::global_control::max_allowed_parallelism, static_cast<std::size_t>(cores));
+  return cores;
+}
+
 void run_on_tbb(int threads, Team team) {
   if (!tbb_started.load(std::memory_order_relaxed)) tbb_started = true;
   // Beyond the cores there is nothing to gain, and TBB prints a warning.
-  static const int most = tbb::this_task_arena::max_concurrency();
+  static const int most = most_tbb_threads();
   const int size = std::min(threads, most);
-  thread_local std::map<int, tbb::task_arena> arenas;
-  arenas.try_emplace(size, size).first->second.execute([&] {
+  thread_local std::map<int, TbbArena> arenas;
+  arenas.try_emplace(size, size).first->second.arena.execute([&] {
     tbb::parallel_for(
         0, size, [&](int slot) { team.body(team.context, slot); }, tbb::static_partitioner());
   });
@@ -97,9 +138,12 @@ void run_on_new_threads(int threads, Team team) {
 }  // namespace
 
 void run_team(Threading threading, void (*body)(void*, int), void* context) {
-  const std::atomic<bool>& lost = threading.pool == Pool::Tbb ? tbb_lost : forked;
-  if (threading.threads <= 1 || lost.load(std::memory_order_relaxed)) {
+  // The children of a training process are its data loaders, which PyTorch keeps to one thread.
+  if (threading.threads <= 1 ||
+      (threading.pool == Pool::OpenMp && forked.load(std::memory_order_relaxed))) {
     body(context, 0);
+  } else if (tbb_lost.load(std::memory_order_relaxed)) {
+    run_on_forked_pool(threading.threads, body, context);
   } else if (kThreadSanitizer) {
     run_on_new_threads(threading.threads, {body, context});
   } else if (threading.pool == Pool::OpenMp && openmp()) {

@@ -1,7 +1,6 @@
 #include "subgraph_dump/folder.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -11,6 +10,9 @@
 #include <map>
 #include <stdexcept>
 #include <system_error>
+#include <utility>
+
+#include "support/temporary_folder.h"
 
 namespace aoe::dump {
 namespace {
@@ -80,18 +82,35 @@ std::string read_text(const fs::path& path) {
   return text;
 }
 
-void write_text(const fs::path& path, const std::string& text) {
-  const fs::path partial =
-      path.parent_path() / fmt::format(".{}.{}", path.filename().string(), ::getpid());
-  std::ofstream out(partial, std::ios::binary);
-  out << text;
-  out.close();
-  std::error_code error(out ? 0 : std::max(errno, 1), std::generic_category());
-  if (!error) fs::rename(partial, path, error);
-  if (error) {
+/// Writes every file into a hidden folder first, so that a failure leaves the earlier dump as it
+/// was. `texts` ends with the manifest.
+void replace_files(const fs::path& folder,
+                   const std::vector<std::pair<std::string, std::string>>& texts) {
+  std::vector<fs::path> added;
+  try {
+    fs::create_directories(folder);
+    const support::TemporaryFolder staging(folder, support::TemporaryFolder::Place::UserFolder);
+    for (const auto& [name, text] : texts) {
+      std::ofstream out(staging.path() / name, std::ios::binary);
+      out << text;
+      out.close();
+      if (!out) throw std::system_error(errno, std::generic_category());
+    }
+    // New names go first: only they can need more room, and they can be taken back.
+    std::vector<std::string> replacing;
+    for (const auto& [name, text] : texts) {
+      if (name == texts.back().first || fs::exists(folder / name)) {
+        replacing.push_back(name);
+      } else {
+        fs::rename(staging.path() / name, added.emplace_back(folder / name));
+      }
+    }
+    for (const std::string& name : replacing) fs::rename(staging.path() / name, folder / name);
+  } catch (const std::system_error& error) {
     std::error_code ignored;
-    fs::remove(partial, ignored);
-    throw std::runtime_error(fmt::format("cannot write {}: {}", path.string(), error.message()));
+    for (const fs::path& file : added) fs::remove(file, ignored);
+    throw std::runtime_error(
+        fmt::format("cannot write in {}: {}", folder.string(), error.code().message()));
   }
 }
 
@@ -195,9 +214,10 @@ void write_recording(const fs::path& folder, const Recording& recording, std::op
     }
   }
 
-  fs::create_directories(folder);
-  for (const auto& [name, index] : indices) write_text(folder / name, to_text(operators[index]));
-  write_text(folder / manifest_name(rank), to_text(manifest));
+  std::vector<std::pair<std::string, std::string>> texts;
+  for (const auto& [name, index] : indices) texts.emplace_back(name, to_text(operators[index]));
+  texts.emplace_back(manifest_name(rank), to_text(manifest));
+  replace_files(folder, texts);
 
   for (const std::string& name : json_files(folder)) {
     const std::optional<int> of = owner(name);
@@ -211,11 +231,9 @@ void copy_dump(const fs::path& from, const fs::path& to) {
   for (const std::string& name : json_files(from)) fs::copy_file(from / name, to / name);
 }
 
-std::optional<std::int64_t> write_stamp(const fs::path& folder, int rank) {
-  std::error_code error;
-  const fs::file_time_type time = fs::last_write_time(folder / manifest_name(rank), error);
-  if (error) return std::nullopt;
-  return time.time_since_epoch().count();
+bool has_recording(const fs::path& folder, int rank) {
+  std::error_code ignored;
+  return fs::exists(folder / manifest_name(rank), ignored);
 }
 
 }  // namespace aoe::dump

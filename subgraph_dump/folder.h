@@ -1,7 +1,6 @@
 // A dump on disk: each rank's manifest and operator files, in one folder.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -25,12 +24,11 @@ Dump read_dump(const std::filesystem::path& folder);
 std::optional<Recording> read_recording(const std::filesystem::path& folder, int rank);
 
 /// Replaces the rank's earlier files, and removes those of ranks from `ranks` on. Other files stay.
-/// Each file appears whole or not at all. Throws `std::runtime_error` if one cannot be written.
+/// Throws `std::runtime_error` if a file cannot be written, and the earlier dump is then as it was.
 void write_recording(const std::filesystem::path& folder, const Recording& recording,
                      std::optional<int> ranks);
 
-/// Changes whenever that rank's dump is written. Nothing if there is none.
-std::optional<std::int64_t> write_stamp(const std::filesystem::path& folder, int rank);
+bool has_recording(const std::filesystem::path& folder, int rank);
 
 /// Copies the files that `read_dump` would read.
 void copy_dump(const std::filesystem::path& from, const std::filesystem::path& to);

@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
   const fs::directory_iterator entries(folder, ignored);
   const bool empty = entries == fs::directory_iterator{};
   for (const fs::directory_entry& entry : entries) {
-    if (!write_stamp(entry.path(), 0)) continue;
+    if (!has_recording(entry.path(), 0)) continue;
     throw std::invalid_argument(fmt::format("the folder {} holds no dump files, but {} does.",
                                             folder.string(), entry.path().string()));
   }

@@ -137,11 +137,11 @@ bank::SearchState Job::search_state() const {
 void Job::publish(const Candidate& candidate) const {
   const std::string source =
       kernels::generate(task_.subgraph, workshop_.target, candidate.tiling()).body;
-  if (!workshop_.cache.publish(source, candidate.library)) {
+  if (const std::error_code error = workshop_.cache.publish(source, candidate.library)) {
     workshop_.warn_once("cache",
-                        fmt::format("the kernel cache {} cannot be written, so kernels will "
+                        fmt::format("the kernel cache {} cannot be written ({}), so kernels will "
                                     "be compiled again. Set XDG_CACHE_HOME to move it.",
-                                    workshop_.cache.folder().string()));
+                                    workshop_.cache.folder().string(), error.message()));
   }
 }
 

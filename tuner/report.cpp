@@ -7,6 +7,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "support/text.h"
+
 namespace aoe::tuner {
 namespace {
 
@@ -18,6 +20,12 @@ double rounded(double value) { return std::round(value * 1e4) / 1e4; }
 
 Json number(const std::optional<double>& value) { return value ? Json(rounded(*value)) : Json(); }
 Json text(std::string_view value) { return value.empty() ? Json() : Json(value); }
+
+/// Reports are handed on, and a path names its user and machine. So only its last part is kept.
+std::string last_part(const std::filesystem::path& path) {
+  const std::filesystem::path normal = path.lexically_normal();
+  return (normal.has_filename() ? normal : normal.parent_path()).filename().string();
+}
 
 /// A count averaged over several steps need not be whole.
 Json count(double value) {
@@ -47,7 +55,7 @@ Json subgraph_json(const SubgraphReport& subgraph) {
   object["flops"] = subgraph.flops;
   object["bytes"] = subgraph.bytes;
   object["status"] = name_of(subgraph.status);
-  object["reason"] = text(subgraph.reason);
+  object["reason"] = text(support::without_folders(subgraph.reason));
   object["strategy"] = text(subgraph.strategy ? search::to_string(*subgraph.strategy) : "");
   object["trials"] = subgraph.trials;
   object["failures"] = subgraph.failures;
@@ -96,12 +104,12 @@ std::int64_t Report::trials() const {
 std::string to_json(const Report& report) {
   Json object;
   object["version"] = kReportVersion;
-  object["name"] = report.name;
+  object["name"] = last_part(report.name);
   object["soc_version"] = report.soc_version;
-  object["bank"] = report.bank.string();
+  object["bank"] = last_part(report.bank);
   object["compiler"] = text(report.compiler);
   object["framework"] = text(report.framework);
-  object["not_raced"] = text(report.not_raced);
+  object["not_raced"] = text(support::without_folders(report.not_raced));
   object["for"] = report.mode == dump::Mode::Eager ? "eager" : "graph";
   object["threads"] = report.threads;
   object["compile_jobs"] = report.compile_jobs;
@@ -128,7 +136,10 @@ std::string to_json(const Report& report) {
     entry["calls"] = count(untuned.calls);
     entry["reason"] = untuned.reason;
   }
-  object["problems"] = report.problems;
+  object["problems"] = Json::array();
+  for (const std::string& problem : report.problems) {
+    object["problems"].push_back(support::without_folders(problem));
+  }
   return print(object);
 }
 
@@ -152,7 +163,7 @@ std::string to_ascend_json(const Report& report) {
   }
 
   Json basic;
-  basic["basic"]["tuning_name"] = report.name;
+  basic["basic"]["tuning_name"] = last_part(report.name);
   basic["basic"]["tuning_time(s)"] = rounded(report.seconds);
   Json result;
   Json& opat = result["OPAT"];

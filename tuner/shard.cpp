@@ -32,16 +32,6 @@ std::int64_t typical_trials(const graph::Subgraph& subgraph, std::optional<std::
 
 }  // namespace
 
-std::optional<Shard> shard_of(const runtime::SlurmArray& array) {
-  if (array.count == 1) return Shard{};
-  const int step = (array.last - array.first) / (array.count - 1);
-  const int offset = array.id - array.first;
-  if (step == 0 || step * (array.count - 1) != array.last - array.first || offset % step != 0) {
-    return std::nullopt;
-  }
-  return Shard{offset / step, array.count};
-}
-
 std::int64_t expected_tuning_ms(const graph::Subgraph& subgraph,
                                 std::optional<std::int64_t> max_trials) {
   // In integers, as nodes that rounded differently would disagree about the split.

@@ -6,7 +6,6 @@
 #include <span>
 #include <vector>
 
-#include "runtime/slurm.h"
 #include "subgraph_dump/workload.h"
 
 namespace aoe::tuner {
@@ -16,9 +15,6 @@ struct Shard {
   int count = 1;
   bool operator==(const Shard&) const = default;
 };
-
-/// Nothing if the array's ids are not evenly spaced, so that a task cannot tell its place.
-std::optional<Shard> shard_of(const runtime::SlurmArray& array);
 
 /// A guess at how long the search takes, on no chip in particular.
 std::int64_t expected_tuning_ms(const graph::Subgraph& subgraph,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <iterator>
+#include <map>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
@@ -26,6 +27,7 @@ GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_v
   std::istringstream stream(text);
   const std::vector<std::string> words{std::istream_iterator<std::string>(stream), {}};
   GraphKernelFlags flags;
+  std::map<std::string, std::optional<std::string>> given;
   for (std::size_t i = 0; i < words.size(); ++i) {
     const std::size_t equals = words[i].find('=');
     const std::string name = words[i].substr(0, equals);
@@ -34,6 +36,10 @@ GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_v
       value = words[i].substr(equals + 1);
     } else if (i + 1 < words.size() && !words[i + 1].starts_with("--")) {
       value = words[++i];
+    }
+    if (given.emplace(name, value).first->second != value) {
+      throw std::invalid_argument(
+          fmt::format("{}: {} is given twice, with different values. Give it once.", origin, name));
     }
     const auto refusal = [&](const char* accepted) {
       return std::invalid_argument(

@@ -19,6 +19,10 @@ namespace {
 namespace fs = std::filesystem;
 
 [[noreturn]] void refuse_text_dump(const fs::path& path, const std::error_code& error) {
+  if (error.value() == ENOSPC || error.value() == EDQUOT || error.value() == EFBIG) {
+    throw std::runtime_error(
+        fmt::format("--dump_as_text cannot write {}: {}.", path.string(), error.message()));
+  }
   throw std::invalid_argument(
       fmt::format("--dump_as_text cannot write {}: {}. Run it from a folder that can be written.",
                   path.string(), error.message()));

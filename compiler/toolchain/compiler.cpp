@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <fstream>
 #include <future>
 #include <iterator>
@@ -12,6 +13,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <system_error>
+#include <utility>
 
 #include "compiler/toolchain/process.h"
 #include "compiler/toolchain/scratch_folder.h"
@@ -77,6 +79,16 @@ std::string empty_kernel(const std::optional<runtime::Gpu>& gpu) {
   return fmt::format("{}{} void empty(void) {{}}\n",
                      runtime::launch_text({gpu->api, gpu->compute_capability}),
                      gpu->api == runtime::GpuApi::Cuda ? "__global__" : "__kernel");
+}
+
+/// A full TMPDIR is no fault of the compiler or of the source.
+void refuse_if_out_of_space(const std::string& errors) {
+  for (const auto& [cause, words] : {std::pair{ENOSPC, "No space left on device"},
+                                     {EDQUOT, "Disk quota exceeded"},
+                                     {EFBIG, "File too large"},
+                                     {EFBIG, "File size limit exceeded"}}) {
+    if (errors.find(words) != std::string::npos) refuse_scratch(cause);
+  }
 }
 
 /// The lines that a short command prints, and how it ends.
@@ -181,11 +193,10 @@ Build Compiler::build_one(const std::string& source, const fs::path& folder,
   static std::atomic<std::int64_t> serial{0};
   const fs::path input = folder / fmt::format("kernel{}.c", serial++);
   const fs::path library = fs::path(input).replace_extension(gpu_ ? ".image" : ".so");
-  if (!(std::ofstream(input) << source << std::flush)) {
-    return {.error = fmt::format("cannot write {}; is its disk full?", input.string())};
-  }
-  // A compiler that is killed leaves its temporary files, so they go where ours are.
-  Command command{command_, {{"TMPDIR", folder.string()}}};
+  if (!(std::ofstream(input) << source << std::flush)) refuse_scratch(errno);
+  // A compiler that is killed leaves its temporary files, so they go where ours are. Its
+  // messages are read below, so they must be in English.
+  Command command{command_, {{"TMPDIR", folder.string()}, {"LC_ALL", "C"}}};
   command.arguments.insert(command.arguments.end(), {"-o", library.string(), input.string()});
   Build result;
   try {
@@ -194,6 +205,7 @@ Build Compiler::build_one(const std::string& source, const fs::path& folder,
     if (ending.succeeded() && fs::exists(library)) {
       result.library = library;
     } else {
+      refuse_if_out_of_space(ending.errors);
       result.error = "the compiler " + ending.describe();
       result.cancelled = deadline.passed();
     }

@@ -40,7 +40,7 @@ class Compiler {
   void check() const;
 
   /// Compiles the sources into `folder`, several at a time, each under a time limit. A failure
-  /// costs that source alone, unless `check` fails too.
+  /// costs that source alone, unless `check` fails too or `folder` is full.
   [[nodiscard]] std::vector<Build> build(std::span<const std::string> sources,
                                          const std::filesystem::path& folder,
                                          const Deadline& deadline = {}) const;

@@ -1,10 +1,12 @@
 #include "compiler/toolchain/kernel_cache.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <cstdlib>
 #include <map>
@@ -12,6 +14,7 @@
 #include <system_error>
 
 #include "compiler/toolchain/scratch_folder.h"
+#include "runtime/descriptor.h"
 #include "runtime/device/compile.h"
 #include "runtime/read_file.h"
 
@@ -93,30 +96,32 @@ Loaded KernelCache::fetch(std::string_view source) const {
     found.cached = true;
     return found;
   } catch (const std::runtime_error&) {
-    return {};  // Evicted just now, or on a mount that runs nothing.
+    return {};  // Evicted just now.
   }
 }
 
-bool KernelCache::publish(std::string_view source, const fs::path& library) const {
+std::error_code KernelCache::publish(std::string_view source, const fs::path& library) const {
   const std::string content = runtime::read_file(library);
-  if (folder_.empty() || content.empty()) return false;
+  if (folder_.empty() || content.empty()) {
+    return std::make_error_code(std::errc::no_such_file_or_directory);
+  }
   const fs::path entry = entry_for(source);
   std::error_code error;
   // What is in here gets run, so only its owner may put it there.
   if (fs::create_directories(folder_, error)) fs::permissions(folder_, fs::perms::owner_all, error);
-  fs::create_directory(entry.parent_path(), error);
+  fs::create_directories(entry.parent_path(), error);
+  if (error) return error;
 
   std::string draft = entry.string() + ".XXXXXX";
-  const int file = ::mkstemp(draft.data());
-  if (file < 0) return false;
-  const std::string sealed = content + seal(entry, content);
-  const bool written = ::write(file, sealed.data(), sealed.size()) == std::ssize(sealed);
-  if (::close(file) != 0 || !written || ::rename(draft.c_str(), entry.c_str()) != 0) {
-    fs::remove(draft, error);
-    return false;
+  const runtime::Descriptor file(::mkostemp(draft.data(), O_CLOEXEC));
+  if (!file || !file.write(content + seal(entry, content)) ||
+      ::rename(draft.c_str(), entry.c_str()) != 0) {
+    const std::error_code cause(errno, std::generic_category());
+    if (file) fs::remove(draft, error);
+    return cause;
   }
   evict(entry, most_bytes_ / kShards);
-  return true;
+  return {};
 }
 
 void KernelCache::forget(std::string_view source) const {
@@ -148,7 +153,8 @@ std::vector<Loaded> KernelCache::load_all(std::span<const std::string> sources,
       try {
         if (inspect) result.error = inspect(wanted_at[missing[i]].front(), builds[i].library);
         if (result.error.empty()) {
-          if (publish(missing[i], builds[i].library)) result = fetch(missing[i]);
+          const std::error_code unpublished = publish(missing[i], builds[i].library);
+          if (!unpublished) result = fetch(missing[i]);
           if (!result.cached)
             result = open_file(builds[i].library, runtime::read_file(builds[i].library));
         }

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 #include "compiler/toolchain/compiler.h"
@@ -46,8 +47,8 @@ class KernelCache {
   [[nodiscard]] std::optional<runtime::Kernel> find(std::string_view source) const {
     return fetch(source).kernel;
   }
-  /// Stores a copy of `library`, and evicts the entries longest unused. False if it cannot.
-  bool publish(std::string_view source, const std::filesystem::path& library) const;
+  /// Stores a copy of `library`, and evicts the entries longest unused. Says why if it cannot.
+  std::error_code publish(std::string_view source, const std::filesystem::path& library) const;
   /// Removes its entry, so that it is compiled again.
   void forget(std::string_view source) const;
 

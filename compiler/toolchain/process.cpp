@@ -23,6 +23,8 @@
 #include <system_error>
 #include <utility>
 
+#include "runtime/affinity.h"
+
 #define BOOST_PROCESS_USE_STD_FS
 // Boost looks for vfork in POSIX, which dropped it. Linux keeps it.
 #define BOOST_POSIX_HAS_VFORK 1  // NOLINT(cppcoreguidelines-macro-usage)
@@ -64,6 +66,7 @@ struct ChildSetup : bp::detail::handler {
   int channel = -1;
   int errors = -1;
   char** variables = nullptr;
+  runtime::CoreSet cores = runtime::job_cores();
 
   template <class Executor>
   void on_setup(Executor& executor) const {
@@ -73,6 +76,7 @@ struct ChildSetup : bp::detail::handler {
   template <class Executor>
   void on_exec_setup(Executor& /*executor*/) const {
     ::setpgid(0, 0);
+    cores.apply();
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     // A scheduler signals every process of a job, and the parent needs this one to save its work.
     ::signal(SIGTERM, SIG_IGN);

@@ -2,30 +2,27 @@
 
 #include <fmt/format.h>
 
-#include <cerrno>
-#include <cstdlib>
 #include <stdexcept>
-#include <string>
 #include <system_error>
 
 namespace aoe::toolchain {
 
-ScratchFolder::ScratchFolder() {
-  std::error_code error;
-  std::filesystem::path parent = std::filesystem::temp_directory_path(error);
-  parent = error ? "/tmp" : std::filesystem::absolute(parent);
-  std::string name = (parent / "aoe-XXXXXX").string();
-  if (::mkdtemp(name.data()) == nullptr) {
-    throw std::invalid_argument(
-        fmt::format("cannot create a folder in {}: {}. Set TMPDIR to a writable folder.",
-                    parent.string(), std::generic_category().message(errno)));
-  }
-  path_ = name;
+ScratchFolder::ScratchFolder() try
+    : folder_(scratch_parent(), support::TemporaryFolder::Place::Tmpdir) {
+} catch (const std::system_error& error) {
+  refuse_scratch(error.code().value());
 }
 
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
+std::filesystem::path scratch_parent() {
+  std::error_code error;
+  const std::filesystem::path parent = std::filesystem::temp_directory_path(error);
+  return error ? "/tmp" : std::filesystem::absolute(parent);
+}
+
+void refuse_scratch(int cause) {
+  throw std::invalid_argument(
+      fmt::format("cannot write in {}: {}. Set TMPDIR to a writable folder with free space.",
+                  scratch_parent().string(), std::generic_category().message(cause)));
 }
 
 }  // namespace aoe::toolchain

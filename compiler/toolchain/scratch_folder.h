@@ -3,21 +3,26 @@
 
 #include <filesystem>
 
+#include "support/temporary_folder.h"
+
 namespace aoe::toolchain {
 
-/// Made under TMPDIR, and removed with all that it holds.
+/// Made under TMPDIR, and removed with all that it holds: after SIGKILL, by a later run.
 class ScratchFolder {
  public:
   /// Throws `std::invalid_argument` if TMPDIR cannot be written.
   ScratchFolder();
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder();
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const std::filesystem::path& path() const { return folder_.path(); }
 
  private:
-  std::filesystem::path path_;
+  support::TemporaryFolder folder_;
 };
+
+/// TMPDIR as an absolute path, or /tmp if that names no folder.
+std::filesystem::path scratch_parent();
+
+/// Throws the `std::invalid_argument` that says why TMPDIR cannot be written. `cause` is an errno.
+[[noreturn]] void refuse_scratch(int cause);
 
 }  // namespace aoe::toolchain

@@ -14,6 +14,5 @@ export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
 graphs=aoe_graphs_$SLURM_JOB_ID
 
 aoe dump --dump_path "$graphs" -- "$@"
-aoe --dump_path "$graphs" --shard 0/1 --time_budget "${TUNE_SECONDS:-300}" \
-  --report "$graphs/report.html"
+aoe --dump_path "$graphs" --time_budget "${TUNE_SECONDS:-300}" --report "$graphs/report.html"
 exec aoe exec -- "$@"

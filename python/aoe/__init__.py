@@ -9,8 +9,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aoe import _context, _ledger
+from aoe import _context, _core, _ledger
 from aoe._core import __version__
+from aoe._messages import escaped
 
 if TYPE_CHECKING:
     from aoe._session import Session
@@ -28,6 +29,10 @@ __all__ = [
 ]
 
 _dumped_folders: set[Path] = set()
+
+# Under OMP_PROC_BIND, child processes inherit a mask of one core. This tells them the job's.
+if _job_cores := _core.job_cores_variable():
+    os.environ[_job_cores[0]] = _job_cores[1]
 
 
 def set_aoe(
@@ -138,8 +143,8 @@ def _dump_folder(dump_path: object) -> Path:
         raise ValueError('dump_path is empty. Name a folder for the dump, such as "./graphs".')
     folder = Path(dump_path).expanduser().resolve()
     if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"dump_path {folder} is not a folder")
+        raise NotADirectoryError(f"dump_path {escaped(folder)} is not a folder")
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
-        raise PermissionError(f"dump_path {folder} cannot be written")
+        raise PermissionError(f"dump_path {escaped(folder)} cannot be written")
     return folder

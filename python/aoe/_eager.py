@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from aoe import _calls, _core, _cuda
+from aoe import _calls, _core, _cuda, _messages
 from aoe._calls import Operator
 
 _NUMBER_DTYPES = {
@@ -139,7 +139,7 @@ _libraries: list[torch.library.Library] = []
 
 
 def _warn(message: str) -> None:
-    warnings.warn(f"aoe: {message}", RuntimeWarning, stacklevel=4)
+    _messages.warn(message, stacklevel=4)
 
 
 def _override(devices: list[_core.Reuse], on_cuda: bool) -> None:

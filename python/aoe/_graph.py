@@ -5,7 +5,6 @@ import functools
 import itertools
 import os
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import torch
 from torch._inductor.output_code import OutputCode
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from aoe import _calls, _context, _core, _online
+from aoe import _calls, _context, _core, _messages, _online
 from aoe._instance import Instance, Sizes, same_strides
 from aoe._ledger import Row, Tally
 from aoe._listing import Listing, Ref, Symbolic, TensorType
@@ -36,7 +35,7 @@ def _warn(message: str) -> None:
     # By its opening words, so that one broken compiler is one warning.
     if message[:96] not in _warned:
         _warned.add(message[:96])
-        warnings.warn(f"aoe: {message}", RuntimeWarning, stacklevel=2)
+        _messages.warn(message, stacklevel=2)
 
 
 def _maker(shape: Sequence[int], strides: Sequence[int], dtype: str) -> Callable[[], Any]:

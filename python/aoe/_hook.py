@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import json
 import os
-import warnings
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,8 +18,9 @@ from torch.optim.optimizer import (
 )
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
-from aoe import _calls, _core
+from aoe import _calls, _child_dumps, _core
 from aoe._calls import Operator
+from aoe._messages import warn
 
 # Without an optimizer a step ends only with the process, which may serve requests for days.
 MAX_CALLS = 500_000
@@ -48,8 +49,12 @@ def _inner_kernel(op: Operator, tensors: Sequence[torch.Tensor]) -> Callable[...
     return None
 
 
+def in_a_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
 def _rank_and_count() -> tuple[int, int | None] | None:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    if in_a_group():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     for rank, count in (
         ("RANK", "WORLD_SIZE"),
@@ -110,13 +115,16 @@ class Session(TorchDispatchMode):
         self._device = torch.device("cpu")
         self._threads = 1
         self._ranks = _rank_and_count()
-        self._stamp = _core.write_stamp(folder, 0)
+        self._grouped = False
+        self._children = _child_dumps.Watcher(folder)
+        self._earlier_error = getattr(sys, "last_value", None)
+        self.error = ""  # Why the dump was not written.
         self._optimizers_running = 0
         self._attached = False
         self._in_graph = False
         self.finished = False
         if append:  # A damaged dump is better reported before the step than after it.
-            _core.check_recording(folder, self._ranks[0] if self._ranks else 0)
+            _core.check_recording(folder, self._rank())
         _sessions.append(self)
         self._attach_if_due()
 
@@ -164,16 +172,16 @@ class Session(TorchDispatchMode):
         self, call: _calls.Json, places: list[tuple[int, int, bool]], tensors: list[torch.Tensor]
     ) -> None:
         if self._calls == MAX_CALLS:
-            _warn(f"the dump in {self._folder} ends at its limit of {MAX_CALLS} calls")
+            warn(f"the dump in {self._folder} ends at its limit of {MAX_CALLS} calls")
             self.finish_or_warn(detach=False)
             return
         try:
             self._recorder.add(json.dumps(call), places, self._phase())
         except ValueError as error:
-            _warn(f"a call of {call['op']} is left out of the dump, as its description {error}")
+            warn(f"a call of {call['op']} is left out of the dump, as its description {error}")
             return
         self._calls += 1
-        self._threads = torch.get_num_threads()
+        self._note_process()
         for tensor in tensors:
             if tensor.device.type not in ("cpu", "meta"):
                 self._device = tensor.device
@@ -183,7 +191,7 @@ class Session(TorchDispatchMode):
         if not self.finished and self._calls < MAX_CALLS:
             self._recorder.add_graph(traced)
             self._calls += max(1, min(traced.count('"op":'), MAX_CALLS - self._calls))
-            self._threads = torch.get_num_threads()
+            self._note_process()
             for index in range(len(args)):
                 if isinstance(args[index], torch.nn.Parameter):
                     self._storages.place(args[index])
@@ -192,6 +200,13 @@ class Session(TorchDispatchMode):
             return run(args)
         finally:
             self._in_graph = False
+
+    def _note_process(self) -> None:
+        """Done at each call, as a script may leave its process group before the dump is written."""
+        self._threads = torch.get_num_threads()
+        if not self._grouped and in_a_group():
+            self._grouped = True
+            self._ranks = _rank_and_count()
 
     def _phase(self) -> _core.Phase:
         if torch._C._current_graph_task_id() != -1:
@@ -234,7 +249,8 @@ class Session(TorchDispatchMode):
     def _end_step(self) -> None:
         self._recorder.end_step(self._storages.summary())
         self._storages = _Storages()
-        self._ranks = _rank_and_count() or self._ranks
+        if not self._grouped:
+            self._ranks = _rank_and_count() or self._ranks
 
     def abandon(self) -> None:
         self.finished = True
@@ -249,8 +265,12 @@ class Session(TorchDispatchMode):
         # A spawned loader runs the script's top level again, and with it `set_aoe`.
         if torch.utils.data.get_worker_info() is not None:
             return
+        # So does the parent of `multiprocessing.spawn`, which may have a rank from its scheduler.
+        # What it saw, such as the making of a data set, must not replace the steps of its children.
+        if self._children.dumped() and not (self._grouped or in_a_group()):
+            return
         if not self._calls:
-            _warn(f"no operator ran while recording, so nothing was dumped to {self._folder}")
+            warn(f"no operator ran while recording, so nothing was dumped to {self._folder}")
             return
         self._end_step()
         rank, ranks = self._ranks or (0, 1)
@@ -259,28 +279,30 @@ class Session(TorchDispatchMode):
         self._recorder.write(
             self._folder, device, self._threads, release, rank, ranks, self._append
         )
+        _child_dumps.announce(self._folder)
 
     def process_ended(self) -> None:
-        """The parent of `multiprocessing.spawn` runs `set_aoe` too, and outlives the ranks. What it
-        saw, such as the making of a data set, must not replace their steps."""
-        ranked = self._ranks or _rank_and_count()
-        if not ranked and _core.write_stamp(self._folder, 0) != self._stamp:
+        """A step that an error cut short does not replace an earlier dump."""
+        error = getattr(sys, "last_value", None)
+        crashed = isinstance(error, Exception) and error is not self._earlier_error
+        if crashed and not self.finished and _core.has_recording(self._folder, self._rank()):
             self.abandon()
+            warn(f"the script failed, so the earlier dump in {self._folder} was kept")
         self.finish_or_warn()
+
+    def _rank(self) -> int:
+        return self._ranks[0] if self._ranks else 0
 
     def finish_or_warn(self, detach: bool = True) -> None:
         """Training matters more than its dump."""
         try:
             self.finish(detach)
         except (RuntimeError, ValueError) as error:
-            _warn(f"the dump was not written: {error}")
+            self.error = str(error)
+            warn(f"the dump was not written: {error}")
 
 
 _sessions: list[Session] = []
-
-
-def _warn(message: str) -> None:
-    warnings.warn(f"aoe: {message}", RuntimeWarning, stacklevel=2)
 
 
 @contextlib.contextmanager

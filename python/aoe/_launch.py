@@ -48,16 +48,13 @@ def _note_usage() -> None:
     _leave_note(**aoe.stats(), inductor="torch._inductor.graph" in sys.modules)
 
 
-def _in_a_group() -> bool:
-    return dist.is_available() and dist.is_initialized()
-
-
 class _Dumper:
     """Records the steps, and then ends the script."""
 
     def __init__(self, folder: Path, skip: int, steps: int) -> None:
         from aoe import _hook
 
+        self._in_a_group = _hook.in_a_group
         self._new_session = partial(_hook.Session, folder, skip, steps, False)
         self._skip = skip
         self._begin()
@@ -84,12 +81,12 @@ class _Dumper:
         if self._running:
             return
         self._taken += 1
-        _leave_note(steps=self._taken, ended=self._session.finished)
+        _leave_note(steps=self._taken, ended=self._session.finished, error=self._session.error)
         if not self._session.finished:
             return
         self._ending = True
         # Or else a slower rank would lose its peers in mid-step.
-        if _in_a_group():
+        if self._in_a_group():
             with contextlib.suppress(RuntimeError):
                 dist.barrier(async_op=True).wait(_SLOWEST_RANK)
         if threading.current_thread() is not threading.main_thread():
@@ -100,7 +97,10 @@ class _Dumper:
         # What followed the skipped steps was the script's end, and no step.
         if self._skip and self._taken <= self._skip:
             self._session.abandon()
-        if self._ending and _in_a_group():
+        self._session.process_ended()
+        if self._session.error:
+            _leave_note(steps=self._taken, error=self._session.error)
+        if self._ending and self._in_a_group():
             dist.destroy_process_group()
 
 

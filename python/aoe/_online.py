@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from pathlib import Path
 
 import torch
@@ -27,7 +26,7 @@ def tune(traced: str, context: Context) -> str | None:
     program = _find_program()
     if program is None:
         return "the aoe program is neither beside this Python nor on PATH."
-    with tempfile.TemporaryDirectory(prefix="aoe-graph-") as folder:
+    with _core.ScratchFolder() as folder:
         dump = Path(folder, "dump")
         recorder = _core.Recorder()
         recorder.add_graph(traced)
@@ -41,8 +40,6 @@ def tune(traced: str, context: Context) -> str | None:
             "time_budget": context.time_budget,
             "max_trials": context.max_trials,
             "max_device_memory": context.max_device_memory,
-            # In a Slurm array it would otherwise tune only a share.
-            "shard": "0/1",
             "log": "error",
             "progress_bar": "off",
         }

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aoe import _core
+from aoe._messages import escaped
 
 _Layout = tuple[tuple[int, ...], np.dtype[Any]]
 _Signature = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
@@ -91,7 +92,8 @@ class Session:
             try:
                 value = _converted(value, self._dtypes.get(name))
             except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
-                raise ValueError(f'the input "{name}" is not a usable array: {error}') from error
+                message = f'the input "{name}" is not a usable array: {error}'
+                raise ValueError(escaped(message)) from error
         array: NDArray[Any] = value
         return array if array.flags.c_contiguous and array.flags.aligned else array.copy("C")
 

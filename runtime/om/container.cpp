@@ -152,11 +152,11 @@ void write_container(DraftFile& file, std::string_view table, const BlobLayout& 
 
 Container read_container(const fs::path& path, int threads) {
   // Opening a pipe would otherwise wait for a writer.
-  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!file) refuse_unreadable(path, errno);
   const Header header = read_header(file, path);
 
-  auto image = std::make_shared<const Image>(std::move(file), path, header.file_bytes, threads);
+  auto image = std::make_shared<const Image>(file, path, header.file_bytes, threads);
   const std::string_view bytes = image->bytes();
   if (std::memcmp(bytes.data(), &header, sizeof header) != 0) {
     refuse_damaged(path, "it changed while it was read");

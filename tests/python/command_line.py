@@ -24,6 +24,12 @@ def run(*arguments, status=0, program=AOE, **variables):
     return result
 
 
+def with_defaults(arguments, *defaults):
+    """Adds each `--flag=value` whose flag is not among the arguments, as none may come twice."""
+    given = {str(argument).partition("=")[0] for argument in arguments}
+    return [*(flag for flag in defaults if flag.partition("=")[0] not in given), *arguments]
+
+
 def banked(**variables):
     """The bank's best records, by key."""
     listed = json.loads(run("bank", "list", "--json", **variables).stdout)

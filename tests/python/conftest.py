@@ -34,7 +34,6 @@ def bank(tmp_path, kernel_cache, monkeypatch):
     (tmp_path / "builtin").mkdir()
     for name in ("REPEAT_TUNE", "AOE_WINOGRAD", "RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.delenv("SLURM_ARRAY_TASK_ID", raising=False)
     monkeypatch.setenv("TUNE_BANK_PATH", str(folder))
     monkeypatch.setenv("AOE_BUILTIN_BANK_PATH", str(tmp_path / "builtin"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(kernel_cache))

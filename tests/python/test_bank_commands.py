@@ -13,6 +13,7 @@ FIXTURES = Path(__file__).parents[1] / "bank" / "version_1"
 EXPORT = (FIXTURES / "chip.jsonl").read_text()
 KEY = "matmul.f32/64x64x64/t2"
 CHIP = ("--soc_version", "chip")
+NAMED = ("--with_authors", *CHIP)
 
 
 def bank(root, *arguments, status=0, stdin=None):
@@ -80,9 +81,9 @@ def test_show_has_the_history_until_it_is_pruned(root):
 
 
 def test_export_gives_back_what_was_imported(root, tmp_path):
-    bank(root, "export", tmp_path / "out.jsonl", *CHIP)
+    bank(root, "export", tmp_path / "out.jsonl", *NAMED)
     assert (tmp_path / "out.jsonl").read_text() == EXPORT
-    assert bank(root, "export", "-", *CHIP).stdout == EXPORT
+    assert bank(root, "export", "-", *NAMED).stdout == EXPORT
     bank(root, "export", root / "chip" / "bank.sqlite", *CHIP, status=2)
     assert len(listed(root)) == 1
 
@@ -91,7 +92,7 @@ def test_export_gives_back_what_was_imported(root, tmp_path):
 def test_an_export_is_read_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "saved.jsonl").write_bytes(EXPORT.replace("\n", "\r\n\r\n").encode(encoding))
     bank(tmp_path, "import", tmp_path / "saved.jsonl")
-    assert bank(tmp_path, "export", "-", *CHIP).stdout == EXPORT
+    assert bank(tmp_path, "export", "-", *NAMED).stdout == EXPORT
 
 
 def test_what_is_no_export_is_refused_at_once(root, tmp_path):
@@ -107,7 +108,7 @@ def test_merge_keeps_chips_apart_and_outlives_a_bad_source(root, tmp_path):
     into.mkdir()
     assert "missing" in bank(into, "merge", tmp_path / "missing", root, status=2).stderr
     assert sorted(p.name for p in into.iterdir()) == ["chip", "other"]
-    assert bank(into, "export", "-", *CHIP).stdout == EXPORT
+    assert bank(into, "export", "-", *NAMED).stdout == EXPORT
     assert "0 added" in bank(into, "merge", root / "chip").stdout
 
 
@@ -119,4 +120,4 @@ def test_verify_salvages_into_a_new_file(root):
     assert "Salvaged 4 entries" in bank(root, "verify", *CHIP, status=1).stdout
     assert file.read_bytes() == damaged
     (root / "chip" / "salvaged.sqlite").replace(file)
-    assert bank(root, "export", "-", *CHIP).stdout == EXPORT
+    assert bank(root, "export", "-", *NAMED).stdout == EXPORT

@@ -120,7 +120,10 @@ def test_ranks_share_a_folder(graphs, monkeypatch):
     assert [task["calls"] for task in workload(graphs)["tasks"]] == [1]
 
 
-def test_spawned_ranks_are_not_overwritten_by_their_parent(graphs, tmp_path):
+@pytest.mark.parametrize(
+    "scheduler", [{}, {"SLURM_PROCID": "0", "SLURM_NTASKS": "1"}, {"RANK": "5"}]
+)
+def test_spawned_ranks_are_not_overwritten_by_their_parent(graphs, tmp_path, scheduler):
     script = tmp_path / "train.py"
     script.write_text("""
 import sys, torch, aoe
@@ -136,9 +139,10 @@ def train(rank):
 if __name__ == "__main__":
     torch.multiprocessing.spawn(train, nprocs=2)
 """)
-    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    variables = os.environ | scheduler | {"GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run([sys.executable, script, graphs], check=True, timeout=120, env=variables)
     assert calls(graphs, "aten.addmm.default") == [1, 1]
+    assert len(list(graphs.glob("*-manifest.json"))) == 2
     assert workload(graphs)["problems"] == []
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from command_line import AOE, NO_RACE, banked, run, wait_for
+from command_line import AOE, NO_RACE, banked, run, wait_for, with_defaults
 
 import aoe
 
@@ -21,7 +21,8 @@ pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
 
 def tune(dump, *arguments, **keywords):
-    return run("--dump_path", dump, "--max_trials=2", *NO_RACE, *arguments, **keywords)
+    flags = with_defaults(arguments, "--max_trials=2")
+    return run("--dump_path", dump, *NO_RACE, *flags, **keywords)
 
 
 def family_of(process):

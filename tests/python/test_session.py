@@ -147,7 +147,8 @@ def keep_running():
 threading.Thread(target=keep_running).start()
 for _ in range(5):
     if not (child := os.fork()):
-        os._exit(int(not np.allclose(run(3), expected, atol=1e-3)))
+        right = all(np.allclose(run(3), expected, atol=1e-3) for _ in range(20))
+        os._exit(int(not right or len(os.listdir("/proc/self/task")) < session.threads))
     statuses.append(os.waitpid(child, 0)[1])
 stop.set()
 assert statuses == [0] * 6 and "torch" not in sys.modules

@@ -60,16 +60,14 @@ def keys_of(dump, *arguments, **variables):
     return [row["key"] for row in json.loads(Path("r.json").read_text())["subgraphs"]]
 
 
-def test_shards_share_the_work_out_and_an_array_picks_its_own(three):
+def test_shards_share_the_work_out_only_on_request(three):
     shards = [keys_of(three, f"--shard={index}/4") for index in range(4)]
     assert sorted(key for shard in shards for key in shard) == sorted(keys_of(three))
     assert [len(shard) for shard in shards] == [1, 1, 1, 0]
     array = {"ID": "2", "MIN": "1", "MAX": "4", "COUNT": "4"}
     task = {f"SLURM_ARRAY_TASK_{name}": value for name, value in array.items()}
-    assert keys_of(three, **task) == shards[1]
-    assert len(keys_of(three, "--shard=0/1", **task)) == 3
-    uneven = task | {"SLURM_ARRAY_TASK_MAX": "9"}
-    assert "--shard" in run("--dump_path", three, status=2, **uneven).stderr
+    assert len(keys_of(three, **task)) == 3
+    assert keys_of(three, "--shard=0/4", **task) == shards[0]
 
 
 def test_what_cannot_work_is_refused_before_it_is_queued(three, tmp_path):

@@ -124,30 +124,22 @@ TEST_CASE("a file of many pieces stores equal blobs once, and has each piece che
   }
 }
 
-TEST_CASE("a mapped file may be touched or replaced, and a run notices if it is overwritten") {
+TEST_CASE("an open model does not change when its large file is overwritten") {
   if (!host_runs(Isa::Avx2)) return;
   om::Contents contents = om::read(om_fixture("packed.om"));
-  const auto blob = std::make_shared<std::string>(om::Image::kMostCopiedBytes, 'w');
+  const auto blob = std::make_shared<std::string>(65 << 20, 'w');
   contents.specialisations[0].program.constants.push_back(
       {std::ssize(*blob), {blob, blob->data()}});
   const TempFolder folder;
   const fs::path path = folder.path() / "m.om";
-  const fs::path same_file = folder.path() / "link";
   DraftFile draft(path);
   om::write(draft, contents);
   draft.publish();
-  fs::create_hard_link(path, same_file);
   const Session session(path);
-  const auto refusal = [&] { return refusal_by([&] { run_on_zeros(session); }); };
 
-  saved(folder, "another file");
-  fs::last_write_time(same_file, fs::last_write_time(same_file) - std::chrono::hours(1));
-  CHECK(refusal().empty());
-  std::fstream(same_file).seekp(40 << 20).put('x');
-  CHECK(mentions(refusal(), "overwritten in place"));
-  CHECK(mentions(refusal_by([&] { om::read(same_file, 2); }), "checksum"));
-  fs::resize_file(same_file, 0);
-  CHECK(mentions(refusal(), "overwritten in place"));
+  std::ofstream(path) << "another file";
+  CHECK(refusal_by([&] { run_on_zeros(session); }).empty());
+  CHECK((om::bytes_of(session.contents().specialisations[0].program.constants.back()) == *blob));
 }
 
 TEST_CASE("what is not a whole .om file is named for what it is") {

@@ -51,12 +51,4 @@ TEST_CASE("shards take each subgraph once, in any order, and are balanced") {
   if (count <= 8) CHECK(std::ranges::max(loads) * 100 <= std::ranges::min(loads) * 115);
 }
 
-TEST_CASE("a task of an evenly spaced array knows its shard") {
-  CHECK(shard_of({.id = 1, .first = 1, .last = 4, .count = 4}) == Shard{0, 4});
-  CHECK(shard_of({.id = 10, .first = 0, .last = 15, .count = 4}) == Shard{2, 4});
-  CHECK(shard_of({.id = 7, .first = 7, .last = 7, .count = 1}) == Shard{0, 1});
-  CHECK_FALSE(shard_of({.id = 1, .first = 1, .last = 8, .count = 3}));
-  CHECK_FALSE(shard_of({.id = 5, .first = 1, .last = 7, .count = 3}));
-}
-
 }  // namespace aoe::tuner

@@ -97,7 +97,7 @@ std::string conversion_report(const AtcFlags& flags, const Conversion& conversio
   }
   const nlohmann::json report{{"version", 1},
                               {"soc_version", conversion.target.chip.soc_version},
-                              {"bank", conversion.bank.folder.string()},
+                              {"bank", conversion.bank.folder.filename().string()},
                               {"threads", conversion.target.threads},
                               {"opt_level", conversion.graph_flags.opt_level},
                               {"seconds", toolchain::now_s() - flags.shared.started_s},
@@ -175,10 +175,9 @@ int run_atc(const AtcFlags& flags) {
   }
   catch_signals();
   runtime::Environment environment = runtime::read_environment();
-  TuneFlags unsharded = flags.shared;
-  unsharded.shard = "0/1";  // Even in a Slurm array, a model needs all of its subgraphs.
-  if (flags.soc_version) imply_target(*flags.soc_version, unsharded.device);
-  TuneRequest request = interpret(unsharded, environment);
+  TuneFlags shared = flags.shared;
+  if (flags.soc_version) imply_target(*flags.soc_version, shared.device);
+  TuneRequest request = interpret(shared, environment);
   const runtime::Chip chip =
       flags.soc_version ? chip_named(*flags.soc_version, request.device) : request.device.chip();
   // A portable CPU of this machine's instruction set is tuned, and banked, as this machine.

@@ -22,7 +22,8 @@ int list_bank(const std::filesystem::path& folder, const BankListOptions& option
 int show_bank_key(const std::filesystem::path& folder, const std::string& key, bool as_json);
 
 /// "-" is the standard output.
-int export_bank(const std::filesystem::path& folder, const std::filesystem::path& file);
+int export_bank(const std::filesystem::path& folder, const std::filesystem::path& file,
+                bool with_authors);
 /// "-" is the standard input. Other chips' entries go to their own folders, as they do in a merge.
 int import_bank(const std::filesystem::path& folder, const std::filesystem::path& file);
 int merge_banks(const std::filesystem::path& folder, const std::vector<std::string>& sources);

@@ -2,10 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <fstream>
-#include <iostream>
+#include <sstream>
 #include <stdexcept>
 #include <system_error>
 
@@ -13,23 +10,16 @@
 #include "bank/json_lines.h"
 #include "bank/location.h"
 #include "bank/maintenance.h"
+#include "runtime/draft_file.h"
 #include "subgraph_dump/typed_text.h"
 #include "tools/cli/bank_command.h"
+#include "tools/cli/outputs.h"
 
 namespace aoe::cli {
 namespace {
 
 namespace fs = std::filesystem;
 using Scope = bank::Database::Scope;
-
-void write_export(std::ostream&& out, const fs::path& name, const fs::path& folder,
-                  const std::vector<bank::Entry>& entries) {
-  bank::write_json_lines(out, folder.filename().string(), entries);
-  if (!out.flush()) {
-    throw std::runtime_error(
-        fmt::format("Cannot write {}: {}.", name.string(), std::generic_category().message(errno)));
-  }
-}
 
 std::string read_export(const fs::path& file) {
   constexpr std::size_t kMostExportBytes = std::size_t{1} << 30U;  // About two million entries.
@@ -44,15 +34,14 @@ std::string read_export(const fs::path& file) {
 
 void add_and_report(const fs::path& folder, const std::vector<bank::Entry>& entries) {
   const bank::Changes changes = bank::merge_entries(folder, entries);
-  fmt::print("{}: {} added, {} replaced, {} already there\n", folder.string(), changes.added,
-             changes.replaced, changes.known);
+  print("{}: {} added, {} replaced, {} already there\n", folder.string(), changes.added,
+        changes.replaced, changes.known);
   const auto unknown = std::ranges::find_if(entries, [](const bank::Entry& entry) {
     return entry.kind != bank::kRecordKind && entry.kind != bank::kVerdictKind;
   });
   if (unknown != entries.end()) {
-    fmt::print(stderr,
-               "aoe: warning: this release keeps entries of kind '{}', but does not use them\n",
-               unknown->kind);
+    print_error("aoe: warning: this release keeps entries of kind '{}', but does not use them\n",
+                unknown->kind);
   }
 }
 
@@ -86,39 +75,48 @@ void attempt(bool& all_good, Work work) {
   try {
     work();
   } catch (const std::invalid_argument& error) {
-    fmt::print(stderr, "aoe: {}\n", error.what());
+    print_error("aoe: {}\n", error.what());
     all_good = false;
   }
 }
 
 }  // namespace
 
-int export_bank(const fs::path& folder, const fs::path& file) {
+int export_bank(const fs::path& folder, const fs::path& file, bool with_authors) {
   std::error_code ignored;
   if (fs::is_directory(file, ignored) ||
       fs::equivalent(file, bank::database_file(folder), ignored)) {
     throw std::invalid_argument(fmt::format(
         "{} is a folder or the bank itself. Name a file, such as bank.jsonl.", file.string()));
   }
-  const std::vector<bank::Entry> entries = bank::read_entries(folder, Scope::All);
+  std::vector<bank::Entry> entries = bank::read_entries(folder, Scope::All);
+  if (!with_authors) std::ranges::transform(entries, entries.begin(), bank::without_author);
+  std::ostringstream lines;
+  bank::write_json_lines(lines, folder.filename().string(), entries);
+  const std::string text = support::escape_controls(lines.view());
   if (file == "-") {
-    write_export(std::ostream{std::cout.rdbuf()}, "the output", folder, entries);
+    print(text);
+    check_printed();
   } else if (fs::is_other(file, ignored) || fs::is_symlink(file, ignored)) {
-    write_export(std::ofstream{file}, file, folder, entries);
+    write_exactly(file, text);
   } else {
-    // An earlier export survives a failure of this one.
-    const bank::ScratchFolder scratch{fs::absolute(file).parent_path()};
-    write_export(std::ofstream{scratch.path() / "export"}, file, folder, entries);
-    fs::rename(scratch.path() / "export", file);
+    if (!fs::is_directory(fs::absolute(file).parent_path(), ignored)) {
+      throw std::invalid_argument(
+          fmt::format("Cannot write {}: its folder does not exist.", file.string()));
+    }
+    check_replaceable(file, file.string());
+    runtime::DraftFile draft(file);  // An earlier export survives a failure of this one.
+    draft.append(text);
+    draft.publish();
   }
-  fmt::print(stderr, "Exported {} entries from {}\n", entries.size(), folder.string());
+  print_error("Exported {} entries from {}\n", entries.size(), folder.string());
   return 0;
 }
 
 int import_bank(const fs::path& folder, const fs::path& file) {
   const bank::ChipEntries chips =
       bank::parse_json_lines(read_export(file == "-" ? "/dev/stdin" : file), file);
-  if (chips.empty()) fmt::print("{} has no entries\n", file.string());
+  if (chips.empty()) print("{} has no entries\n", file.string());
   for (const auto& [soc_version, entries] : chips) {
     add_and_report(folder.parent_path() / soc_version, entries);
   }
@@ -143,28 +141,33 @@ int merge_banks(const fs::path& folder, const std::vector<std::string>& sources)
 }
 
 int prune_bank(const fs::path& folder) {
-  fmt::print("{}: {} replaced entries pruned\n", folder.string(), bank::prune(folder));
+  print("{}: {} replaced entries pruned\n", folder.string(), bank::prune(folder));
   return 0;
 }
 
 int verify_bank(const fs::path& folder) {
   try {
-    fmt::print("{}: sound, {} entries\n", folder.string(), bank::verify(folder));
+    print("{}: sound, {} entries\n", folder.string(), bank::verify(folder));
+    if (const std::int64_t unchecked = bank::count_without_checksum(folder); unchecked > 0) {
+      print(
+          "{} of them are from an older release and have no checksum, so only their form was "
+          "checked. The next run that writes to the bank adds checksums.\n",
+          unchecked);
+    }
     return 0;
   } catch (const bank::Damaged& damage) {
-    fmt::print(stderr, "aoe: {}\n", damage.what());
+    print_error("aoe: {}\n", damage.what());
   }
   const bank::Salvage saved = bank::salvage(folder);
-  fmt::print(
-      "Salvaged {} entries into {}\nTo use them, move {} away and give that file its name.\n",
-      saved.entries, saved.file.string(), bank::database_file(folder).string());
+  print("Salvaged {} entries into {}\nTo use them, move {} away and give that file its name.\n",
+        saved.entries, saved.file.string(), bank::database_file(folder).string());
   return 1;
 }
 
 int init_shared_bank(const fs::path& root) {
   bank::share_with_group(root);
-  fmt::print("Everyone in the folder's group can now tune with TUNE_BANK_PATH={}\n",
-             fs::canonical(root).string());
+  print("Everyone in the folder's group can now tune with TUNE_BANK_PATH={}\n",
+        fs::canonical(root).string());
   return 0;
 }
 

@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -11,6 +10,7 @@
 
 #include "bank/maintenance.h"
 #include "tools/cli/bank_command.h"
+#include "tools/cli/outputs.h"
 
 namespace aoe::cli {
 namespace {
@@ -18,14 +18,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Scope = bank::Database::Scope;
 
-/// A colleague's text must not steer the terminal.
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
-  return text;
-}
-
 void print_json(const Json& value) {
-  fmt::print("{}\n", value.dump(2, ' ', false, Json::error_handler_t::replace));
+  print(value.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
 }
 
 Json to_json(const bank::Record& record) {
@@ -90,12 +84,11 @@ std::vector<bank::Record> listed_records(const std::filesystem::path& folder,
 void print_table(const std::vector<bank::Record>& records) {
   std::size_t width = 2;
   for (const bank::Record& record : records) width = std::max(width, record.op.size());
-  fmt::print("{:<{}}  {:>11}  {:>11}  {:>6}  {:<11}  key\n", "op", width, "default us", "tuned us",
-             "trials", "state");
+  print("{:<{}}  {:>11}  {:>11}  {:>6}  {:<11}  key\n", "op", width, "default us", "tuned us",
+        "trials", "state");
   for (const bank::Record& record : records) {
-    fmt::print("{:<{}}  {:>11.1f}  {:>11.1f}  {:>6}  {:<11}  {}\n", printable(record.op), width,
-               record.default_us, record.tuned_us, record.trials, name_of(record.state),
-               printable(record.key.text()));
+    print("{:<{}}  {:>11.1f}  {:>11.1f}  {:>6}  {:<11}  {}\n", record.op, width, record.default_us,
+          record.tuned_us, record.trials, name_of(record.state), record.key.text());
   }
 }
 
@@ -117,31 +110,28 @@ std::string whole_key(const std::vector<bank::Entry>& entries, const std::string
 }
 
 std::string heading(const bank::Entry& entry, const std::string& date, const std::string& author) {
-  return printable(fmt::format("{} {}{}{}, {} by {}", entry.replaced ? "Replaced" : "Current",
-                               entry.lane, entry.lane.empty() ? "" : " ", entry.kind, date,
-                               author));
+  return fmt::format("{} {}{}{}, {}{}{}", entry.replaced ? "Replaced" : "Current", entry.lane,
+                     entry.lane.empty() ? "" : " ", entry.kind, date, author.empty() ? "" : " by ",
+                     author);
 }
 
 void print_record(const bank::Entry& entry) {
   const bank::Record record = to_record(entry);
-  fmt::print("\n{}\n", heading(entry, record.date, record.author));
-  fmt::print("  subgraph  {}\n", printable(record.description));
-  fmt::print("  tiling    {}\n", printable(record.tiling));
-  fmt::print("  time      {:.1f} us; the default took {:.1f} us\n", record.tuned_us,
-             record.default_us);
-  fmt::print("  search    {} trials, {}\n", record.trials, name_of(record.state));
-  fmt::print("  built by  generator {}, {}\n", record.generator_version,
-             printable(record.compiler));
+  print("\n{}\n", heading(entry, record.date, record.author));
+  print("  subgraph  {}\n", record.description);
+  print("  tiling    {}\n", record.tiling);
+  print("  time      {:.1f} us; the default took {:.1f} us\n", record.tuned_us, record.default_us);
+  print("  search    {} trials, {}\n", record.trials, name_of(record.state));
+  print("  built by  generator {}, {}\n", record.generator_version, record.compiler);
 }
 
 void print_verdict(const bank::Entry& entry) {
   const bank::Verdict verdict = to_verdict(entry);
-  fmt::print("\n{}\n", heading(entry, verdict.date, verdict.author));
-  fmt::print("  against   {} {}, {}\n", printable(verdict.framework), printable(verdict.release),
-             printable(verdict.framework_op));
-  fmt::print("  tiling    {}\n", printable(verdict.tiling));
-  fmt::print("  {:<10}{:.1f} us to its {:.1f} us{}\n", verdict.won() ? "won" : "lost",
-             verdict.our_us, verdict.framework_us, verdict.busy ? ", on a busy machine" : "");
+  print("\n{}\n", heading(entry, verdict.date, verdict.author));
+  print("  against   {} {}, {}\n", verdict.framework, verdict.release, verdict.framework_op);
+  print("  tiling    {}\n", verdict.tiling);
+  print("  {:<10}{:.1f} us to its {:.1f} us{}\n", verdict.won() ? "won" : "lost", verdict.our_us,
+        verdict.framework_us, verdict.busy ? ", on a busy machine" : "");
 }
 
 }  // namespace
@@ -153,7 +143,7 @@ int list_bank(const std::filesystem::path& folder, const BankListOptions& option
     for (const bank::Record& record : records) array.push_back(to_json(record));
     print_json(array);
   } else if (records.empty()) {
-    fmt::print(stderr, "No records to list in {}\n", folder.string());
+    print_error("No records to list in {}\n", folder.string());
   } else {
     print_table(records);
   }
@@ -169,7 +159,7 @@ int show_bank_key(const std::filesystem::path& folder, const std::string& key, b
   std::ranges::stable_sort(entries, {}, [](const auto& e) { return std::tie(e.replaced, e.kind); });
 
   if (!as_json) {
-    fmt::print("{}\n", printable(whole));
+    print("{}\n", whole);
     for (const bank::Entry& entry : entries) {
       if (entry.kind == bank::kRecordKind) print_record(entry);
       if (entry.kind == bank::kVerdictKind) print_verdict(entry);

@@ -8,11 +8,13 @@
 #include <cstdio>
 #include <utility>
 
+#include "tools/cli/outputs.h"
+
 namespace aoe::cli {
 namespace {
 
-/// A closed pipe or a full disk under the log must not end the run, so errors are ignored.
-void write(const std::string& text) { std::fputs(text.c_str(), stderr); }
+/// For the console's own control characters. All other text goes through `print_error`.
+void write_controls(const char* text) { std::fputs(text, stderr); }
 
 std::size_t terminal_columns() {
   winsize size{};
@@ -54,20 +56,23 @@ Console::Console(std::optional<tuner::Level> level, bool progress_bar, bool colo
 void Console::log(tuner::Level level, const std::string& message) {
   if (!level_ || level < *level_) return;
   clear_bar();
-  const char* warning = color_ ? "\033[33mwarning:\033[0m " : "warning: ";
-  write(
-      fmt::format("{}: {}{}\n", program_, level == tuner::Level::Warning ? warning : "", message));
+  print_error("{}: ", program_);
+  if (level == tuner::Level::Warning) {
+    write_controls(color_ ? "\033[33mwarning:\033[0m " : "warning: ");
+  }
+  print_error(message + '\n');
 }
 
 void Console::show(const tuner::Progress& progress) {
   if (!progress_bar_ || progress.elapsed_s < next_update_s_) return;
   next_update_s_ = progress.elapsed_s + (terminal_ ? 0.1 : 5);
   if (!terminal_) {
-    write(progress_line(progress, std::string::npos) + '\n');
+    print_error(progress_line(progress, std::string::npos) + '\n');
     return;
   }
   const std::size_t room = terminal_columns() - 1;
-  write(fmt::format("\r{:<{}}", progress_line(progress, room), room));
+  write_controls("\r");
+  print_error("{:<{}}", progress_line(progress, room), room);
   bar_drawn_ = true;
 }
 
@@ -77,7 +82,8 @@ tuner::Observer Console::observer() {
 }
 
 void Console::clear_bar() {
-  if (std::exchange(bar_drawn_, false)) write(fmt::format("\r{:{}}\r", "", terminal_columns() - 1));
+  if (!std::exchange(bar_drawn_, false)) return;
+  write_controls(fmt::format("\r{:{}}\r", "", terminal_columns() - 1).c_str());
 }
 
 }  // namespace aoe::cli

@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
-#include <cstdio>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string>
@@ -15,6 +14,7 @@
 #include "compiler/plan/bank_location.h"
 #include "compiler/toolchain/kernel_cache.h"
 #include "runtime/cores.h"
+#include "tools/cli/outputs.h"
 #include "tuner/neighbours.h"
 
 namespace aoe::cli {
@@ -118,20 +118,19 @@ int run_info(const runtime::Environment& environment, const DeviceFlags& device,
   if (as_json) {
     info["all_devices"] = all;
     info["warnings"] = warnings;
-    fmt::print("{}\n", info.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+    print(info.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
   } else {
     for (const auto& [name, value] : info.items()) {
       const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
-      fmt::print("{:<14}{}\n", name, value.is_null() ? "none" : text);
+      print("{:<14}{}\n", name, value.is_null() ? "none" : text);
     }
-    fmt::print("\n{:<17}{:<10}{}\n", "--device_target", "--device", "soc_version");
+    print("\n{:<17}{:<10}{}\n", "--device_target", "--device", "soc_version");
     for (const auto& one : all) {
-      fmt::print("{:<17}{:<10}{}\n", one.at("device_target").get<std::string>(),
-                 one.at("device").get<int>(), one.at("soc_version").get<std::string>());
+      print("{:<17}{:<10}{}\n", one.at("device_target").get<std::string>(),
+            one.at("device").get<int>(), one.at("soc_version").get<std::string>());
     }
   }
-  std::fflush(stdout);
-  for (const std::string& warning : warnings) fmt::print(stderr, "aoe: warning: {}\n", warning);
+  for (const std::string& warning : warnings) print_error("aoe: warning: {}\n", warning);
   return 0;
 }
 

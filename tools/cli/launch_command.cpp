@@ -21,6 +21,7 @@
 #include "subgraph_dump/workload.h"
 #include "tools/cli/foreground.h"
 #include "tools/cli/info_command.h"
+#include "tools/cli/outputs.h"
 #include "tools/cli/slurm_job.h"
 #include "tools/cli/tune_flags.h"
 
@@ -128,19 +129,19 @@ void print_usage(const std::vector<nlohmann::json>& notes) {
           miss.value("calls", std::int64_t{0});
     }
   }
-  fmt::print(stderr, "aoe: {} calls ran on {} tuned kernels, and {} went back to PyTorch{}\n",
-             generated, keys.size(), fallback, reasons.empty() ? "." : ", most of them as:");
+  print_error("aoe: {} calls ran on {} tuned kernels, and {} went back to PyTorch{}\n", generated,
+              keys.size(), fallback, reasons.empty() ? "." : ", most of them as:");
   std::multimap<std::int64_t, std::string, std::greater<>> commonest;
   for (const auto& [reason, calls] : reasons) commonest.emplace(calls, reason);
   constexpr int kMostReasons = 5;
   int shown = 0;
   for (auto it = commonest.begin(); it != commonest.end() && shown++ < kMostReasons; ++it) {
-    fmt::print(stderr, "  {:>7}  {}\n", it->first, it->second);
+    print_error("  {:>7}  {}\n", it->first, it->second);
   }
   if (inductor) {
-    fmt::print(stderr,
-               "aoe: code that Inductor compiled bypasses the bank. Give torch.compile "
-               "backend=\"aoe\".\n");
+    print_error(
+        "aoe: code that Inductor compiled bypasses the bank. Give torch.compile "
+        "backend=\"aoe\".\n");
   }
 }
 
@@ -148,7 +149,7 @@ void print_other_chips() {
   try {
     const std::string note =
         other_chips_note(plan::locate_bank(runtime::read_environment(), bank::Purpose::Reuse));
-    if (!note.empty()) fmt::print(stderr, "aoe: {}\n", note);
+    if (!note.empty()) print_error("aoe: {}\n", note);
   } catch (const std::invalid_argument&) {
     return;  // The script was warned of that.
   }
@@ -174,6 +175,11 @@ int run_dump(const LaunchFlags& flags) {
     taken = std::max(taken, note.value("steps", 0));
     if (note.contains("ended")) ++(note.value("ended", false) ? ended : unfinished);
   }
+  for (const nlohmann::json& note : launched.notes) {
+    if (const std::string error = note.value("error", ""); !error.empty()) {
+      throw std::runtime_error(fmt::format("the dump was not written: {}.", error));
+    }
+  }
   if (fresh.empty()) {
     throw std::runtime_error("nothing was dumped: " +
                              why_nothing_was_dumped(flags, launched, taken));
@@ -184,15 +190,13 @@ int run_dump(const LaunchFlags& flags) {
                                          launched.status, flags.dump_path));
   }
   if (unfinished > 0) {
-    fmt::print(stderr,
-               "aoe: warning: the script ended after {} steps, short of --skip plus --steps.\n",
-               taken);
+    print_error("aoe: warning: the script ended after {} steps, short of --skip plus --steps.\n",
+                taken);
   }
   const dump::Workload workload = dump::read_workload(folder);
-  fmt::print(
-      "Dumped {} subgraphs from {} rank{}, at {} thread{}. Tune them with: aoe --dump_path {}\n",
-      workload.tasks.size(), fresh.size(), fresh.size() == 1 ? "" : "s", workload.threads,
-      workload.threads == 1 ? "" : "s", shell_word(flags.dump_path));
+  print("Dumped {} subgraphs from {} rank{}, at {} thread{}. Tune them with: aoe --dump_path {}\n",
+        workload.tasks.size(), fresh.size(), fresh.size() == 1 ? "" : "s", workload.threads,
+        workload.threads == 1 ? "" : "s", shell_word(flags.dump_path));
   return 0;
 }
 
@@ -204,7 +208,7 @@ int run_exec(const LaunchFlags& flags) {
     print_usage(launched.notes);
     print_other_chips();
   } else if (launched.notes.empty() && launched.status == 0) {
-    fmt::print(stderr, "aoe: warning: the bank was not applied, as {}\n", kNotReached);
+    print_error("aoe: warning: the bank was not applied, as {}\n", kNotReached);
   }
   return launched.status;
 }

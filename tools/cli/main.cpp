@@ -2,6 +2,7 @@
 #include "tools/cli/main.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -9,9 +10,12 @@
 #include <functional>
 #include <iostream>
 #include <memory>
+#include <sstream>
 #include <stdexcept>
 
 #include "compiler/plan/bank_location.h"
+#include "compiler/toolchain/scratch_folder.h"
+#include "runtime/affinity.h"
 #include "runtime/environment.h"
 #include "tools/cli/atc_command.h"
 #include "tools/cli/bank_command.h"
@@ -19,6 +23,7 @@
 #include "tools/cli/info_command.h"
 #include "tools/cli/launch_command.h"
 #include "tools/cli/model_commands.h"
+#include "tools/cli/outputs.h"
 #include "tools/cli/refusals.h"
 #include "tools/cli/replay_command.h"
 #include "tools/cli/reproduce_command.h"
@@ -37,13 +42,23 @@ constexpr int kBadUsage = 2;
 /// What to run once every flag is parsed. It returns the exit status.
 using Action = std::function<int()>;
 
-/// `add(names, flag, value, help)` declares a flag whose text its command will check.
+/// `add(names, flag, value, help)` declares a flag whose text its command will check. One that
+/// takes a list may be repeated: `separator` then joins its values.
 auto text_flags(CLI::App& app) {
-  return [&app](const char* names, TuneFlags::Flag& flag, const char* value, const char* help) {
-    app.add_option_function<std::string>(
-           names, [&flag](const std::string& typed) { flag = typed; }, help)
+  return [&app](const char* names, TuneFlags::Flag& flag, const char* value, const char* help,
+                const char* separator = nullptr) {
+    if (separator == nullptr) {
+      app.add_option_function<std::string>(
+             names, [&flag](const std::string& typed) { flag = typed; }, help)
+          ->type_name(value);
+      return;
+    }
+    const auto join = [&flag, separator](const std::vector<std::string>& typed) {
+      flag = fmt::to_string(fmt::join(typed, separator));
+    };
+    app.add_option_function<std::vector<std::string>>(names, join, help)
         ->type_name(value)
-        ->take_last();
+        ->allow_extra_args(false);
   };
 }
 
@@ -69,6 +84,7 @@ void add_bank(CLI::App& app, Action& action) {
     std::string soc_version;
     std::string operand;
     std::vector<std::string> sources;
+    bool with_authors = false;
     BankListOptions list;
     DeviceFlags device;
   };
@@ -107,8 +123,10 @@ void add_bank(CLI::App& app, Action& action) {
       });
   show->add_option("key", flags->operand, "A key, or a part that only one key has")->required();
   show->add_flag("--json", flags->list.as_json, "Print one JSON object");
-  CLI::App* save = add("export", "Write the bank as JSON Lines", Reuse,
-                       [flags](Folder folder) { return export_bank(folder, flags->operand); });
+  CLI::App* save = add("export", "Write the bank as JSON Lines", Reuse, [flags](Folder folder) {
+    return export_bank(folder, flags->operand, flags->with_authors);
+  });
+  save->add_flag("--with_authors", flags->with_authors, "Keep each entry's user@host");
   save->add_option("file", flags->operand, "- for the standard output")->required();
   add("import", "Add the entries of an export", Tuning,
       [flags](Folder folder) { return import_bank(folder, flags->operand); })
@@ -154,7 +172,8 @@ void add_models(CLI::App& app, TuneFlags& flags) {
   ModelFlags& model = flags.model;
   add("--model", model.model, "FILE", "An ONNX model");
   add("--framework", model.framework, "5", "ONNX, the default");
-  add("--input_shape", model.input_shape, "SHAPES", R"(Such as "image:1,3,224,224;mask:1,128")");
+  add("--input_shape", model.input_shape, "SHAPES", R"(Such as "image:1,3,224,224;mask:1,128")",
+      ";");
   add("--dynamic_batch_size", model.dynamic_batch_size, "SIZES", "For a first size of -1: 1,4,8");
   add("--dynamic_image_size", model.dynamic_image_size, "SIZES", R"(For two: "224,224;480,640")");
   add("--dynamic_dims", model.dynamic_dims, "SIZES", R"(For every -1, in turn: "1,64;8,128")");
@@ -171,7 +190,8 @@ void add_sessions(CLI::App& app, Action& action) {
       action = [flags, work] { return work(*flags); };
     }));
     add("--model", flags->model, "FILE.om", "What atc wrote");
-    add("--input", flags->input, "FILES", "a.npy,b.npy or name=a.npy (default: random inputs)");
+    add("--input", flags->input, "FILES", "a.npy,b.npy or name=a.npy (default: random inputs)",
+        ",");
     add("--seed", flags->seed, "N", "Of the random inputs (default 0)");
     add("--threads", flags->threads, "N", "Default: the usable cores");
     add("--device", flags->device, "N", "For a GPU's model (default: ASCEND_DEVICE_ID, or 0)");
@@ -339,6 +359,35 @@ std::vector<std::string> arguments_of(int argc, char** argv) {
                                                     app.get_subcommands().empty(), app.get_name()));
 }
 
+void for_each_option(CLI::App& app, const std::function<void(CLI::Option&)>& visit) {
+  for (CLI::Option* option : app.get_options()) visit(*option);
+  for (CLI::App* command : app.get_subcommands({})) for_each_option(*command, visit);
+}
+
+/// Parses, and refuses a flag that takes one value and was given two different ones.
+void parse_arguments(CLI::App& app, int argc, char** argv) {
+  for_each_option(app, [](CLI::Option& option) {
+    if (option.nonpositional() && option.get_items_expected_max() == 1) option.take_last();
+  });
+  app.parse(arguments_of(argc, argv));
+  for_each_option(app, [](const CLI::Option& option) {
+    if (option.get_multi_option_policy() != CLI::MultiOptionPolicy::TakeLast) return;
+    const std::vector<std::string>& values = option.results();
+    const auto first = std::ranges::adjacent_find(values, std::not_equal_to{});
+    if (first == values.end()) return;
+    throw std::invalid_argument(fmt::format(R"({} is given twice, as "{}" and "{}". Give it once.)",
+                                            option.get_name(), first[0], first[1]));
+  });
+}
+
+/// For --help and --version.
+int print_answer(const CLI::App& app, const CLI::Success& request) {
+  std::ostringstream answer;
+  const int status = app.exit(request, answer);
+  print(answer.str());
+  return status;
+}
+
 int parse_for_aoe(int argc, char** argv) {
   TuneFlags flags{.program = argv[0]};
   Action action = [&flags] { return run_tune(flags); };
@@ -359,9 +408,9 @@ int parse_for_aoe(int argc, char** argv) {
   add_examples(app, "aoe");
 
   try {
-    app.parse(arguments_of(argc, argv));
+    parse_arguments(app, argc, argv);
   } catch (const CLI::Success& done) {
-    return app.exit(done);
+    return print_answer(app, done);
   } catch (const CLI::ParseError& error) {
     const std::vector<std::string> unknown = app.remaining(true);
     if (!unknown.empty() && !unknown.front().starts_with('-') &&
@@ -387,9 +436,9 @@ int parse_for_atc(int argc, char** argv) {
   add_conversion(app, flags);
   add_examples(app, "atc");
   try {
-    app.parse(arguments_of(argc, argv));
+    parse_arguments(app, argc, argv);
   } catch (const CLI::Success& done) {
-    return app.exit(done);
+    return print_answer(app, done);
   } catch (const CLI::ParseError& error) {
     refuse_arguments(app, error);
   }
@@ -399,7 +448,7 @@ int parse_for_atc(int argc, char** argv) {
 /// Either program is also its own measuring worker.
 int exit_status_of(const char* program, int (*parse)(int, char**), int argc, char** argv) {
   const auto failure = [&](const char* message, int status) {
-    fmt::print(stderr, "{}: {}\n", program, message);
+    print_error(fmt::format("{}: {}\n", program, message));
     return status;
   };
   try {
@@ -407,7 +456,12 @@ int exit_status_of(const char* program, int (*parse)(int, char**), int argc, cha
       tuner::serve_measurements(std::cin, std::cout);
       return 0;
     }
-    return parse(argc, argv);
+    prepare_output();
+    runtime::job_cores().apply();
+    support::remove_abandoned_folders(toolchain::scratch_parent());
+    const int status = parse(argc, argv);
+    if (status != kInterruptedStatus) check_printed();
+    return status;
   } catch (const Interrupted& error) {
     return failure(error.what(), kInterruptedStatus);
   } catch (const std::invalid_argument& error) {

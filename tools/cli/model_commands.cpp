@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <numeric>
 #include <set>
@@ -70,14 +69,17 @@ std::string time_summary(const std::vector<double>& sorted_ms) {
 /// An output's name may be anything, such as "/head/Gemm:0" or "../x".
 std::vector<fs::path> output_files(const fs::path& folder, const std::vector<Port>& ports) {
   constexpr std::size_t kLongestName = 120;
+  // A name that needs no change keeps its file, whatever the other outputs are called.
   std::set<std::string> taken;
+  for (const Port& port : ports) taken.insert(port.name);
+  std::set<std::string> used;
   std::vector<fs::path> files;
   for (const Port& port : ports) {
-    std::string name = port.name.substr(0, kLongestName);
-    std::ranges::replace_if(
-        name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
-    if (name.empty() || name.starts_with('.') || name.starts_with('-')) name.insert(0, "_");
-    while (!taken.insert(name).second) name += fmt::format("-{}", files.size());
+    std::string name = support::safe_file_name(port.name, kLongestName);
+    while (used.contains(name) || (name != port.name && taken.contains(name))) {
+      name += fmt::format("-{}", files.size());
+    }
+    used.insert(name);
     files.push_back(folder / (name + ".npy"));
     check_replaceable(files.back(), "--output " + folder.string());
   }
@@ -135,7 +137,7 @@ int compare_feed(const Session& session, Feed& feed, const fs::path& golden,
   }
   session.run(feed.specialisation, buffers_of(feed.inputs), buffers_of(feed.outputs));
   const std::vector<graph::Expected> expected = graph::reference(model.graph, *inputs);
-  print(shapes_in_words(one.inputs) + '\n');
+  print("{}\n", shapes_in_words(one.inputs));
   int failed = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const Port& port = one.outputs[i];
@@ -143,11 +145,11 @@ int compare_feed(const Session& session, Feed& feed, const fs::path& golden,
                                                feed.outputs[i].data.data(), expected[i]);
     const double most = threshold.value_or(std::max(kDefaultThreshold, expected[i].tolerance));
     failed += int{!(error <= most)};
-    print(fmt::format("  {} {} {}: {}, {} the threshold of {:.1e}\n", port.name, port.dtype,
-                      runtime::bracketed(port.shape),
-                      std::isfinite(error) ? fmt::format("relative error {:.1e}", error)
-                                           : "an integer, a NaN or an infinity differs",
-                      error <= most ? "within" : "PAST", most));
+    print("  {} {} {}: {}, {} the threshold of {:.1e}\n", port.name, port.dtype,
+          runtime::bracketed(port.shape),
+          std::isfinite(error) ? fmt::format("relative error {:.1e}", error)
+                               : "an integer, a NaN or an infinity differs",
+          error <= most ? "within" : "PAST", most);
   }
   return failed;
 }
@@ -175,15 +177,17 @@ int run_model(const SessionFlags& flags) {
   print(fmt::format("Loaded in {:.1f} ms. Running on {}, with {}.\n", load_ms, where,
                     flags.input.value_or("random inputs")));
   for (Feed& feed : feeds) {
-    print(fmt::format("{}\n  {}\n", shapes_in_words(all[feed.specialisation].inputs),
-                      time_summary(time_runs(session, feed, loop))));
+    print("{}\n  {}\n", shapes_in_words(all[feed.specialisation].inputs),
+          time_summary(time_runs(session, feed, loop)));
   }
   for (std::size_t i = 0; i < files.size(); ++i) {
     const runtime::Array& array = feeds[0].outputs[i];
     runtime::DraftFile draft(files[i]);
     draft.append(to_npy(array));
     draft.publish();
-    print(fmt::format("Wrote {}: {}\n", files[i].string(), runtime::bracketed(array.shape)));
+    const std::string& name = all[0].outputs[i].name;
+    print("Wrote {}: {}{}\n", files[i].string(), runtime::bracketed(array.shape),
+          files[i].stem() == name ? "" : fmt::format(", the output \"{}\"", name));
   }
   return 0;
 }

@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "search/strategy.h"
+#include "tools/cli/outputs.h"
 #include "tools/cli/replay_csv.h"
 
 namespace aoe::cli {
@@ -95,11 +96,11 @@ int run_replay(const ReplayOptions& options) {
   }
   if (options.as_json) {
     report["times_ms"] = result.times_ms;
-    fmt::print("{}\n", report.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    print(report.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
   } else {
     for (const auto& [name, value] : report.items()) {
       const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
-      fmt::print("{:<12}{}\n", name, value.is_null() ? "none" : text);
+      print("{:<12}{}\n", name, value.is_null() ? "none" : text);
     }
   }
   if (!found) throw std::runtime_error("every trial failed. Raise --max_trials.");

@@ -7,6 +7,7 @@
 
 #include "graph/key.h"
 #include "tools/cli/devices.h"
+#include "tools/cli/outputs.h"
 #include "tuner/incident.h"
 #include "tuner/worker.h"
 
@@ -15,14 +16,14 @@ namespace {
 
 int list_failed(const std::filesystem::path& root) {
   const auto folders = tuner::list_incidents(root);
-  if (folders.empty()) fmt::print(stderr, "No failed candidate is kept in {}\n", root.string());
+  if (folders.empty()) print_error("No failed candidate is kept in {}\n", root.string());
   for (const std::filesystem::path& folder : folders) {
     try {
       const tuner::Incident incident = tuner::read_incident(folder);
-      fmt::print("{}  {}: {}\n", folder.string(), graph::describe(incident.subgraph),
-                 incident.failure.substr(0, incident.failure.find(':')));
+      print("{}  {}: {}\n", folder.string(), graph::describe(incident.subgraph),
+            incident.failure.substr(0, incident.failure.find(':')));
     } catch (const std::invalid_argument& error) {
-      fmt::print(stderr, "aoe: warning: {}\n", error.what());
+      print_error("aoe: warning: {}\n", error.what());
     }
   }
   return 0;
@@ -38,19 +39,18 @@ int run_reproduce(const std::filesystem::path& folder, const std::optional<std::
   const runtime::Chip chip =
       choose_device({runtime::target_name(incident.api), device}, environment).chip();
   if (incident.soc_version != chip.soc_version) {
-    fmt::print(stderr, "aoe: warning: the source was generated for {}, and this chip is {}.\n",
-               incident.soc_version, chip.soc_version);
+    print_error("aoe: warning: the source was generated for {}, and this chip is {}.\n",
+                incident.soc_version, chip.soc_version);
   }
-  fmt::print("subgraph  {}\ntiling    {}\nthen      {} (built by {})\n",
-             graph::describe(incident.subgraph), incident.tiling, incident.failure,
-             incident.compiler);
+  print("subgraph  {}\ntiling    {}\nthen      {} (built by {})\n",
+        graph::describe(incident.subgraph), incident.tiling, incident.failure, incident.compiler);
   const tuner::Measurement now =
       tuner::reproduce(incident, chip, {{"/proc/self/exe", tuner::kWorkerArgument}}, environment);
   if (now.failure) {
-    fmt::print("now       {}: {}\n", search::to_string(*now.failure), now.error);
+    print(fmt::format("now       {}: {}\n", search::to_string(*now.failure), now.error));
     return 1;
   }
-  fmt::print("now       matches the reference, in {:.2f} us\n", now.seconds * 1e6);
+  print("now       matches the reference, in {:.2f} us\n", now.seconds * 1e6);
   return 0;
 }
 

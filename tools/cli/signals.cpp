@@ -22,7 +22,6 @@ void catch_signals() {
   if (std::signal(SIGHUP, on_signal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // Under nohup.
   // Nor may `aoe | head` end a run before it has cleaned up. Children do not inherit a handler.
   std::signal(SIGPIPE, [](int) {});
-  std::signal(SIGXFSZ, [](int) {});  // A write past `ulimit -f` then fails like any other.
 }
 
 const tuner::Interruption& interruption() { return signalled; }

@@ -5,19 +5,17 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cerrno>
 #include <cmath>
-#include <cstdio>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string_view>
-#include <system_error>
 
 #include "bank/files.h"
 #include "compiler/plan/bank_location.h"
 #include "subgraph_dump/typed_text.h"
 #include "tools/cli/bank_command.h"
+#include "tools/cli/outputs.h"
 
 namespace aoe::cli {
 namespace {
@@ -60,13 +58,6 @@ constexpr const char* kMergeScript = R"(#!/usr/bin/env bash
 export TUNE_BANK_PATH={bank}
 exec {aoe} collect {folder}
 )";
-
-void write_job_file(const fs::path& file, const std::string& text) {
-  if (!(std::ofstream(file) << text << std::flush)) {
-    throw std::runtime_error(
-        fmt::format("cannot write {}: {}.", file.string(), std::generic_category().message(errno)));
-  }
-}
 
 int shards_of_job(const fs::path& folder) {
   try {
@@ -123,18 +114,17 @@ void write_job(const SlurmJob& job) {
   // The budget's tolerance, and time to start on a slow file system.
   const long minutes = std::lround(std::ceil(job.time_budget_s * 1.1 / 60)) + 3;
 
-  write_job_file(
-      job.folder / kJobTuneScript,
-      fmt::format(fmt::runtime(kTuneScript), arg("last", job.shards - 1), arg("shards", job.shards),
-                  arg("threads", job.threads), arg("minutes", minutes), arg("folder", folder),
-                  arg("exports", exports), arg("aoe", aoe), arg("known", kJobKnown),
-                  arg("dump", kJobDump),
-                  arg("arguments", fmt::to_string(fmt::join(arguments, " ")))));
-  write_job_file(job.folder / kJobMergeScript,
-                 fmt::format(fmt::runtime(kMergeScript), arg("aoe", aoe), arg("folder", folder),
-                             arg("bank", shell_word(job.bank_root.string()))));
-  write_job_file(job.folder / kJobNote,
-                 nlohmann::json{{"version", kJobVersion}, {"shards", job.shards}}.dump() + '\n');
+  write_exactly(job.folder / kJobTuneScript,
+                fmt::format(fmt::runtime(kTuneScript), arg("last", job.shards - 1),
+                            arg("shards", job.shards), arg("threads", job.threads),
+                            arg("minutes", minutes), arg("folder", folder), arg("exports", exports),
+                            arg("aoe", aoe), arg("known", kJobKnown), arg("dump", kJobDump),
+                            arg("arguments", fmt::to_string(fmt::join(arguments, " ")))));
+  write_exactly(job.folder / kJobMergeScript,
+                fmt::format(fmt::runtime(kMergeScript), arg("aoe", aoe), arg("folder", folder),
+                            arg("bank", shell_word(job.bank_root.string()))));
+  write_exactly(job.folder / kJobNote,
+                nlohmann::json{{"version", kJobVersion}, {"shards", job.shards}}.dump() + '\n');
 }
 
 int run_collect(const fs::path& folder) {
@@ -153,11 +143,10 @@ int run_collect(const fs::path& folder) {
     }
   }
   const bool merged = merge_banks(into, banks) == 0;
-  fmt::print("{} of {} shards finished.\n", shards - std::ssize(faults), shards);
-  std::fflush(stdout);
-  for (const std::string& fault : faults) fmt::print(stderr, "aoe: {}\n", fault);
+  print("{} of {} shards finished.\n", shards - std::ssize(faults), shards);
+  for (const std::string& fault : faults) print_error("aoe: {}\n", fault);
   if (!faults.empty()) {
-    fmt::print(stderr, "aoe: what they found is merged, and the same aoe submit tunes the rest.\n");
+    print_error("aoe: what they found is merged, and the same aoe submit tunes the rest.\n");
   }
   return merged && faults.empty() ? 0 : 1;
 }

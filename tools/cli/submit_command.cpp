@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <ctime>
 #include <fstream>
 #include <set>
+#include <sstream>
 #include <stdexcept>
 #include <system_error>
 
@@ -19,6 +19,7 @@
 #include "compiler/plan/bank_location.h"
 #include "graph/key.h"
 #include "subgraph_dump/folder.h"
+#include "tools/cli/outputs.h"
 #include "tools/cli/slurm_job.h"
 #include "tools/cli/tune_flags.h"
 #include "tuner/intake.h"
@@ -80,14 +81,15 @@ bank::ChipEntries known_entries(const fs::path& root, const tuner::Intake& intak
     auto& entries = known[chip.filename().string()];
     entries = bank::read_entries(chip, bank::Database::Scope::Current);
     std::erase_if(entries, [&](const auto& entry) { return !families.contains(entry.family); });
+    std::ranges::transform(entries, entries.begin(), bank::without_author);
   }
   return known;
 }
 
 void write_known(const fs::path& file, const bank::ChipEntries& known) {
-  std::ofstream out(file);
+  std::ostringstream out;
   for (const auto& [chip, entries] : known) bank::write_json_lines(out, chip, entries);
-  if (!out.flush()) throw std::runtime_error(fmt::format("cannot write {}.", file.string()));
+  write_exactly(file, out.view());
 }
 
 /// A task may start hours from now, and must split the same input as the others.
@@ -98,7 +100,7 @@ Arguments copy_input(const SubmitFlags& flags, const TuneRequest& request, const
     if (name == "--dump_path" || name == "--python") continue;
     if (name == "--tune_ops_file") {
       value = "tune_ops.json";
-      std::ofstream(folder / value) << tuner::to_json(request.options.filter.value()) << '\n';
+      write_file(folder / value, tuner::to_json(request.options.filter.value()) + '\n');
     }
     arguments.push_back(fmt::format("{}={}", name, value));
   }
@@ -140,10 +142,9 @@ Submission sbatch(const fs::path& program, const fs::path& script, const char* l
     id = line->substr(0, line->find(';'));
     if (id.find_first_not_of("0123456789") != std::string::npos) id.clear();
   }
-  fmt::print("Submitted {} as job {}\n", what, id);
-  std::fflush(stdout);
+  print("Submitted {} as job {}\n", what, id);
   const toolchain::Ending ending = process.finish({});
-  if (!ending.errors.empty()) fmt::print(stderr, "{}\n", ending.errors);
+  if (!ending.errors.empty()) print_error(ending.errors + '\n');
   return {id, ending};
 }
 
@@ -165,7 +166,7 @@ int submit_job(const fs::path& program, const SlurmJob& job, const Arguments& op
   }
   const fs::path log = job.folder / "merge.log";
   if (at_once.size() == options.size()) {
-    fmt::print("{} will say how it went.\n", log.string());
+    print("{} will say how it went.\n", log.string());
   } else {
     std::ifstream lines(log);
     if (!lines && !merge.ending.succeeded()) {
@@ -173,7 +174,7 @@ int submit_job(const fs::path& program, const SlurmJob& job, const Arguments& op
           fmt::format("job {} failed, and left no log. Can the nodes reach {}?", merge.id,
                       job.folder.string()));
     }
-    for (std::string line; std::getline(lines, line);) fmt::print("{}\n", line);
+    for (std::string line; std::getline(lines, line);) print("{}\n", line);
   }
   return merge.ending.succeeded() ? 0 : 1;
 }
@@ -182,7 +183,7 @@ int submit_job(const fs::path& program, const SlurmJob& job, const Arguments& op
 
 int run_submit(const SubmitFlags& flags) {
   const runtime::Environment environment = runtime::read_environment();
-  // The flags are checked as a task will see them, even if this is itself a task of some array.
+  // The flags are checked as a task will see them.
   TuneFlags of_a_task = flags.tuning;
   of_a_task.shard = fmt::format("0/{}", flags.shards);
   TuneRequest request = interpret(of_a_task, environment);
@@ -222,8 +223,8 @@ int run_submit(const SubmitFlags& flags) {
   // A default bank may not exist yet, and the merge is told of it by name.
   fs::create_directories(bank_root);
 
-  fmt::print("{} subgraphs in {} shards of {} cores each, in {}\n", intake.tasks.size(), job.shards,
-             job.threads, job.folder.string());
+  print("{} subgraphs in {} shards of {} cores each, in {}\n", intake.tasks.size(), job.shards,
+        job.threads, job.folder.string());
   return flags.dry_run ? 0 : submit_job(*sbatch_program, job, flags.sbatch_options);
 }
 

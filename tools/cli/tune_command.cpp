@@ -90,9 +90,9 @@ int run_tune(const TuneFlags& flags) {
     write_file(result, tuner::to_ascend_json(report));
     print(fmt::format("Result: {}\n", result.string()));
   }
-  for (const std::string& problem : report.problems) fmt::print(stderr, "aoe: {}\n", problem);
+  for (const std::string& problem : report.problems) print_error("aoe: {}\n", problem);
   if (const auto failed = report.count(tuner::Status::Failed); failed > 0) {
-    fmt::print(stderr, "aoe: {} subgraphs failed; \"Not tuned\" says why.\n", failed);
+    print_error("aoe: {} subgraphs failed; \"Not tuned\" says why.\n", failed);
   }
   const bool converting =
       flags.model.output || flags.precompile_only || request.graph_flags.dump_as_text;
@@ -103,8 +103,7 @@ int run_tune(const TuneFlags& flags) {
     print(count_sources(convert(networks, conversion, environment, console)) + '\n');
   }
   if (report.interrupted) {
-    fmt::print(stderr,
-               "aoe: interrupted. The bank has what was found, and the same command resumes.\n");
+    print_error("aoe: interrupted. The bank has what was found, and the same command resumes.\n");
   } else {
     print(fmt::format("[Aoe]Aoe process finished,cost time {:.0f}s.\n",
                       toolchain::now_s() - flags.started_s));

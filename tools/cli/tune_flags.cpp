@@ -55,23 +55,15 @@ fs::path input_of(const TuneFlags& flags, std::optional<dump::Mode> consumer) {
 }
 
 std::optional<tuner::Shard> choose_shard(const TuneFlags& flags) {
-  if (flags.shard) {
-    tuner::Shard shard{-1, 0};
-    char slash = 0;
-    std::istringstream text(*flags.shard);
-    text >> shard.index >> slash >> shard.count;
-    if (!text || !text.eof() || slash != '/' || shard.index < 0 || shard.index >= shard.count) {
-      reject("--shard", *flags.shard, "I/N with I from 0 to N-1, such as 0/4");
-    }
-    return shard;
+  if (!flags.shard) return std::nullopt;
+  tuner::Shard shard{-1, 0};
+  char slash = 0;
+  std::istringstream text(*flags.shard);
+  text >> shard.index >> slash >> shard.count;
+  if (!text || !text.eof() || slash != '/' || shard.index < 0 || shard.index >= shard.count) {
+    reject("--shard", *flags.shard, "I/N with I from 0 to N-1, such as 0/4");
   }
-  // Each task of an array needs every kernel in its cache.
-  const auto array = flags.precompile_only ? std::nullopt : runtime::slurm_array();
-  if (!array) return std::nullopt;
-  if (const auto shard = tuner::shard_of(*array)) return shard;
-  throw std::invalid_argument(
-      "this Slurm array's task ids are not evenly spaced, so a task cannot tell its share. Give "
-      "--shard I/N, or --shard 0/1 for all of the work.");
+  return shard;
 }
 
 }  // namespace
@@ -149,7 +141,7 @@ TuneRequest interpret(const TuneFlags& flags, const runtime::Environment& enviro
       flags.job_type == "1" && options.mode != TuneMode::NoTune && !flags.precompile_only;
   if (request.search_graphs && options.shard && options.shard->count > 1) {
     throw std::invalid_argument(
-        "--job_type 1 changes the subgraphs that shards divide. Run it once with --shard 0/1, and "
+        "--job_type 1 changes the subgraphs that shards divide. Run it once without --shard, and "
         "then shard with --job_type 2.");
   }
   request.input = input_of(flags, request.consumer);

@@ -122,7 +122,7 @@ TEST_CASE_METHOD(Setup, "the cache keeps to its bound") {
   const fs::path library = compiler().build(std::vector{source(1)}, folder.path()).at(0).library;
   const auto entry_bytes = static_cast<std::int64_t>(fs::file_size(library)) + 32;
   const KernelCache cache(environment, isa, 300 * entry_bytes);
-  for (int i = 0; i < 600; ++i) REQUIRE(cache.publish(source(i), library));
+  for (int i = 0; i < 600; ++i) REQUIRE_FALSE(cache.publish(source(i), library));
   CHECK(entries().size() <= 300);
   CHECK(cache.find(source(599)));
 }

@@ -1,0 +1,13 @@
+"""Text that the package shows to people. Paths and names in it must not steer their terminal."""
+
+import warnings
+
+from aoe import _core
+
+
+def escaped(text: object) -> str:
+    return _core.escape_controls(str(text).encode(errors="backslashreplace"))
+
+
+def warn(message: str, stacklevel: int = 1) -> None:
+    warnings.warn(f"aoe: {escaped(message)}", RuntimeWarning, stacklevel=stacklevel + 1)
