@@ -29,6 +29,11 @@ ValueId add(Graph& graph, ValueId a, OptionalValue b) { return b ? graph.add("ad
 ValueId sub(Graph& graph, ValueId a, ValueId b) { return graph.add("sub", {a, b}); }
 ValueId scale(Graph& graph, ValueId a, double by) { return mul(graph, a, graph.constant(by)); }
 
+/// A product with 1 / n would make the mean of 41 ones 0.99999994.
+ValueId divide(Graph& graph, ValueId total, double count) {
+  return graph.add("div", {total, graph.constant(count)});
+}
+
 ValueId subtract_max(Graph& graph, ValueId x, std::int64_t axis) {
   return sub(graph, x, graph.add("amax", {x}, {{"axes", Dims{axis}}}));
 }
@@ -130,7 +135,7 @@ ValueId sum(Graph& graph, ValueId x, const Dims& axes) {
 
 ValueId mean(Graph& graph, ValueId x, const Dims& axes) {
   const ValueId total = sum(graph, x, axes);
-  return scale(graph, total, 1 / terms(graph, x, total));
+  return divide(graph, total, terms(graph, x, total));
 }
 
 ValueId softmax(Graph& graph, ValueId x, std::int64_t axis) {
@@ -178,9 +183,9 @@ BatchNormGradients batch_norm_backward(Graph& graph, ValueId dy, ValueId x, Opti
   const ValueId centered = sub(graph, x, moments.mean);
   const ValueId dbias = sum(graph, dy, axes);
   const ValueId dweight = mul(graph, sum(graph, mul(graph, dy, centered), axes), moments.rstd);
-  const double share = 1 / terms(graph, x, dbias);
-  const ValueId slope = scale(graph, mul(graph, dweight, moments.rstd), share);
-  const ValueId level = sub(graph, dy, scale(graph, dbias, share));
+  const double count = terms(graph, x, dbias);
+  const ValueId slope = scale(graph, mul(graph, dweight, moments.rstd), 1 / count);
+  const ValueId level = sub(graph, dy, divide(graph, dbias, count));
   const ValueId residual = sub(graph, level, mul(graph, centered, slope));
   return {scale_channels(graph, residual, moments.rstd, {weight}), {dweight, dbias}};
 }

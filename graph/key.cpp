@@ -10,6 +10,7 @@
 
 #include "graph/domain.h"
 #include "graph/integers.h"
+#include "graph/mean_keys.h"
 #include "graph/operators.h"
 #include "graph/separable.h"
 #include "graph/shapes.h"
@@ -276,9 +277,11 @@ Key heavy_key(const Subgraph& subgraph, const Node& heavy, int threads) {
   for (const TensorType& type : types) {
     exact += fmt::format(";{}:{}", shape_text(type.shape), fmt::join(type.strides, ","));
   }
-  for (const char* name : {"skip", "axis", "last"}) {
+  for (const char* name : {"skip", "axis", "last", "softmax"}) {
     if (heavy.attributes.contains(name)) exact += fmt::format(";{}", heavy.ints(name)[0]);
   }
+
+  if (heavy.attributes.contains("fill")) exact += ";fill";
 
   std::erase(dataflow.operators, heavy.op);
   const std::string epilogue =
@@ -299,7 +302,8 @@ Key make_key(const Subgraph& subgraph, int threads) {
     throw std::invalid_argument(fmt::format("{} is not one subgraph: {}", op_name(subgraph), *why));
   }
   const Node* heavy = heavy_node(subgraph);
-  return heavy != nullptr ? heavy_key(subgraph, *heavy, threads) : chain_key(subgraph, threads);
+  if (heavy != nullptr) return heavy_key(subgraph, *heavy, threads);
+  return chain_key(with_means_as_products(subgraph), threads);
 }
 
 std::string op_name(const Subgraph& subgraph) {

@@ -1,7 +1,7 @@
 #include "graph/operators.h"
 
-#include <algorithm>
 #include <numbers>
+#include <unordered_map>
 
 namespace aoe::graph {
 namespace {
@@ -135,10 +135,10 @@ std::vector<Operator> make_table() {
       pointwise("sigmoid_backward", 2, (a * (1 - b) * b)),
       pointwise("leaky_relu_backward", 3, select(0 < b, a, (a * c))),
       pointwise("threshold_backward", 3, select(b <= c, 0, a)),
-      pointwise("hardtanh_backward", 4, select(b <= c, 0, select(d <= b, 0, a))),
+      pointwise("hardtanh_backward", 4, select(c < b, select(b < d, a, 0), 0)),
       pointwise("hardsigmoid_backward", 2, select(abs(b) < 3, (a * (1.0 / 6)), 0)),
       pointwise("hardswish_backward", 2,
-                select(b <= -3, 0, select(b < 3, (a * (b * (1.0 / 3) + 0.5)), a))),
+                select(b <= -3, 0, select(3 <= b, a, (a * (b * (1.0 / 3) + 0.5))))),
       pointwise("silu_backward", 2, (a * sigmoid(b) * (1 + b * (1 - sigmoid(b))))),
       pointwise("gelu_backward", 2, (a * (normal_cdf(b) + b * normal_pdf(b)))),
       pointwise("gelu_tanh_backward", 2, (a * gelu_tanh_slope(b))),
@@ -176,9 +176,13 @@ std::span<const Operator> operators() {
 }
 
 const Operator* find_operator(std::string_view name) {
-  const auto table = operators();
-  const auto found = std::ranges::find(table, name, &Operator::name);
-  return found == table.end() ? nullptr : &*found;
+  static const auto by_name = [] {
+    std::unordered_map<std::string_view, const Operator*> rows;
+    for (const Operator& row : operators()) rows[row.name] = &row;
+    return rows;
+  }();
+  const auto found = by_name.find(name);
+  return found == by_name.end() ? nullptr : found->second;
 }
 
 OpKind kind_of(const Node& node) {

@@ -41,8 +41,8 @@
 //   embedding_grad (dy, ids)            skip: the padding row, or -1
 //   attention (q, k, v, scale [, mask]) -> out, logsumexp [batch, head, query]
 //   attention_grad (dout, q, k, v, out, logsumexp, scale [, mask]) -> dq, dk, dv
-//                                       causal: 0 or 1; [batch, head, token, width]; the mask is
-//                                       added to the scores, and broadcasts
+//                                       [batch, head, token, width]; for the attributes and the
+//                                       masks, see `graph/attention_form.h`
 //   view (x)                            strides, offset: see `graph/view.h`
 //   concat (x, ...)                     axis
 #pragma once

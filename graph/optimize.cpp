@@ -26,29 +26,66 @@ constexpr std::array kPasses{
     Pass{"recognise_functions", 1, passes::recognise_functions},
     Pass{"recognise_attention", 1, passes::recognise_attention},
     Pass{"sink_views", 1, passes::sink_views},
-    Pass{"fold_norms", 1, passes::fold_norms},
 };
 
-/// Whether `output` can be written straight over `input`: nothing reads that afterwards, except a
-/// chain that reads each element as it writes it.
-bool may_overwrite(const Optimized& plan, const std::vector<Location>& places, ValueId output,
-                   ValueId input) {
-  bool written = false;
-  for (const Piece& piece : plan.pieces) {
-    const auto mine = std::ranges::find(piece.outputs, places[output].owner,
-                                        [&](ValueId id) { return places[id].owner; });
-    const bool writes = mine != piece.outputs.end();
-    for (const ValueId id : piece.inputs) {
-      if (places[id].owner != input || (!written && !writes)) continue;
-      if (written || heavy_node(piece.subgraph) != nullptr ||
-          places[id].offset != places[*mine].offset ||
-          plan.graph.type(id) != plan.graph.type(*mine)) {
-        return false;
-      }
-    }
-    written = written || writes;
+/// The passes that change operators.
+passes::Folded run_passes(const Graph& graph, const OptimizeOptions& options) {
+  passes::Folded result{graph};
+  const auto trace = [&](std::string_view name) {
+    if (options.trace) options.trace(name, result.graph);
+  };
+  trace("input");
+  for (const Pass& pass : kPasses) {
+    if (options.level < pass.level) continue;
+    // Fused attention has no buckets, and its matmuls and softmax do.
+    if (options.buckets && pass.run == passes::recognise_attention) continue;
+    result.graph = pass.run(result.graph);
+    trace(pass.name);
   }
-  return true;
+  if (options.level >= 1) {
+    result = passes::fold_norms(result.graph, options.weights);
+    trace("fold_norms");
+  }
+  if (options.reduce_precision) {
+    result.graph = passes::round_operands(result.graph);
+    trace("round_operands");
+  }
+  return result;
+}
+
+/// The outputs that cannot be written straight over their inputs. That needs the input to have no
+/// later reader, except a chain that reads each element as it writes it.
+std::vector<std::size_t> unsafe_overwrites(const Optimized& plan,
+                                           const std::map<std::size_t, std::size_t>& in_place) {
+  if (in_place.empty()) return {};
+  struct Access {
+    std::size_t piece;
+    ValueId value;
+  };
+  const std::vector<Location> places = locate(plan.graph);
+  // By the value that owns the buffer.
+  std::vector<std::optional<Access>> first_writes(places.size());
+  std::vector<std::vector<Access>> reads(places.size());
+  for (std::size_t p = 0; p < plan.pieces.size(); ++p) {
+    for (const ValueId id : plan.pieces[p].inputs) reads[places[id].owner].push_back({p, id});
+    for (const ValueId id : plan.pieces[p].outputs) {
+      if (!first_writes[places[id].owner]) first_writes[places[id].owner] = {p, id};
+    }
+  }
+  std::vector<std::size_t> unsafe;
+  for (const auto& [output, input] : in_place) {
+    const std::optional<Access>& write = first_writes[places[plan.graph.outputs.at(output)].owner];
+    const auto conflicts = [&](const Access& read) {
+      if (read.piece != write->piece) return read.piece > write->piece;
+      return heavy_node(plan.pieces[read.piece].subgraph) != nullptr ||
+             places[read.value].offset != places[write->value].offset ||
+             plan.graph.type(read.value) != plan.graph.type(write->value);
+    };
+    if (write && std::ranges::any_of(reads[plan.graph.inputs.at(input)], conflicts)) {
+      unsafe.push_back(output);
+    }
+  }
+  return unsafe;
 }
 
 /// Leaves the output's value in memory of its own, and copies it once all else has run.
@@ -97,23 +134,12 @@ std::vector<Location> locate(const Graph& graph) {
   return places;
 }
 
+std::vector<bool> fold_decisions(const Graph& graph, const OptimizeOptions& options) {
+  return run_passes(graph, options).decisions;
+}
+
 Optimized optimize(const Graph& graph, const OptimizeOptions& options) {
-  Optimized plan{graph};
-  const auto trace = [&](std::string_view name) {
-    if (options.trace) options.trace(name, plan.graph);
-  };
-  trace("input");
-  for (const Pass& pass : kPasses) {
-    if (options.level < pass.level) continue;
-    // Fused attention has no buckets, and its matmuls and softmax do.
-    if (options.buckets && pass.run == passes::recognise_attention) continue;
-    plan.graph = pass.run(plan.graph);
-    trace(pass.name);
-  }
-  if (options.reduce_precision) {
-    plan.graph = passes::round_operands(plan.graph);
-    trace("round_operands");
-  }
+  Optimized plan{run_passes(graph, options).graph};
   std::vector<std::optional<Dims>> wanted(graph.outputs.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (!options.free_outputs.contains(i) || options.in_place.contains(i))
@@ -121,7 +147,7 @@ Optimized optimize(const Graph& graph, const OptimizeOptions& options) {
   }
   Sites sites{options.choices};
   plan.graph = passes::assign_layouts(plan.graph, wanted, sites);
-  trace("assign_layouts");
+  if (options.trace) options.trace("assign_layouts", plan.graph);
 
   for (Piece& piece : cut(plan.graph, {options.level, &sites})) {
     const auto empty = [&](ValueId id) { return plan.graph.type(id).elements() == 0; };
@@ -131,13 +157,9 @@ Optimized optimize(const Graph& graph, const OptimizeOptions& options) {
     plan.pieces.push_back(std::move(piece));
   }
   plan.sites = std::move(sites.taken);
-  const std::vector<Location> places = locate(plan.graph);
-  std::vector<std::size_t> deferred;
-  for (const auto& [output, input] : options.in_place) {
-    if (!may_overwrite(plan, places, plan.graph.outputs.at(output), plan.graph.inputs.at(input)))
-      deferred.push_back(output);
+  for (const std::size_t output : unsafe_overwrites(plan, options.in_place)) {
+    copy_last(plan, plan.graph.outputs[output]);
   }
-  for (const std::size_t output : deferred) copy_last(plan, plan.graph.outputs[output]);
   if (options.buckets) use_buckets(plan);
   return plan;
 }

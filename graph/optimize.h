@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
@@ -29,6 +30,9 @@ struct OptimizeOptions {
   bool buckets = false;
   /// Contractions that would gain from `graph/pairs.h` may round their operands to bfloat16.
   bool reduce_precision = false;
+  /// The contents of the constant inputs, by position, as in `Model`. They show which factors can
+  /// be folded into a weight. Where they are missing, as in a dump, all are taken to be ordinary.
+  std::vector<std::shared_ptr<const char>> weights;
   /// Shown the graph before the first pass, and after each.
   std::function<void(std::string_view pass, const Graph& graph)> trace;
 };
@@ -54,5 +58,9 @@ struct Location {
 std::vector<Location> locate(const Graph& graph);
 
 Optimized optimize(const Graph& graph, const OptimizeOptions& options = {});
+
+/// All that `optimize` decides from the values of `options.weights`. A plan is right for any other
+/// weights that give the same decisions.
+std::vector<bool> fold_decisions(const Graph& graph, const OptimizeOptions& options);
 
 }  // namespace aoe::graph

@@ -45,10 +45,11 @@ class Checker {
     const Operator* row = find_operator(node.op);
     if (row == nullptr) return;
     kind_ = row->kind;
-    const bool masked = kind_ == OpKind::Attention && in_.size() == row->arity + 1;
-    const bool longer = node.op == "concat" && in_.size() > row->arity;
-    require(in_.size() == row->arity || masked || longer,
-            fmt::format("it takes {} operands", row->arity));
+    const std::size_t arity =
+        row->arity + (kind_ == OpKind::Attention ? node.attributes.count("fill") : 0);
+    const bool masked = kind_ == OpKind::Attention && in_.size() == arity + 1;
+    const bool longer = node.op == "concat" && in_.size() > arity;
+    require(in_.size() == arity || masked || longer, fmt::format("it takes {} operands", arity));
   }
 
   [[nodiscard]] Dims infer() const {
@@ -301,9 +302,12 @@ class Checker {
   }
 
   void attention(const std::vector<TensorType>& results) const {
-    allow_attributes({"causal"});
-    require_ints("causal", 1, 0, 1);
     const bool gradient = node_.op == "attention_grad";
+    allow_attributes({"causal", "softmax", "fill"});
+    if (gradient) allow_attributes({"causal"});
+    require_ints("causal", 1, 0, 1);
+    if (node_.attributes.contains("softmax")) require_ints("softmax", 1, 0, 2);
+    if (node_.attributes.contains("fill")) require_ints("fill", 1, 1, 1);
     const std::size_t first = gradient ? 1 : 0;
     const std::size_t scale = gradient ? 6 : 3;
     const Dims& q = in_[first];
@@ -313,9 +317,9 @@ class Checker {
     expect("k", k, {q[0], q[1], k[2], q[3]});
     expect("v", v, {q[0], q[1], k[2], v[3]});
     expect("the scale", in_[scale], {});
-    if (in_.size() > scale + 1) {
+    for (std::size_t i = scale + 1; i < in_.size(); ++i) {
       const Dims scores{q[0], q[1], q[2], k[2]};
-      require(broadcast(in_.back(), scores) == scores, "the mask must broadcast to the scores");
+      require(broadcast(in_[i], scores) == scores, "the mask must broadcast to the scores");
     }
     const Dims out{q[0], q[1], q[2], v[3]};
     expect("out", gradient ? in_[4] : results[0].shape, out);

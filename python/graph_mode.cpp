@@ -21,6 +21,7 @@
 #include "graph/domain.h"
 #include "graph/key.h"
 #include "graph/random.h"
+#include "python/fold_check.h"
 #include "python/runner.h"
 #include "python/stock.h"
 #include "python/tensors.h"
@@ -52,11 +53,12 @@ class GraphPlan {
  public:
   /// Each region is written out as text below `text_folder`, if there is one.
   GraphPlan(const std::string& json, int threads, std::optional<fs::path> text_folder,
-            std::shared_ptr<Stock> stock)
+            std::shared_ptr<Stock> stock, WeightAddresses weights)
       : environment_(runtime::read_environment()),
         target_(plan::target_for(runtime::host_chip(), threads, environment_)),
         text_folder_(std::move(text_folder)),
         stock_(std::move(stock)),
+        weights_(std::move(weights)),
         traced_(dump::traced_from_json(json)) {
     const bank::Snapshot& snapshot = stock_->snapshot(environment_, warnings);
     for (std::string& warning : warnings) warning = support::escape_controls(warning);
@@ -116,6 +118,13 @@ class GraphPlan {
     return rows;
   }
 
+  /// Nothing if the plan is right for all weights.
+  [[nodiscard]] std::optional<FoldCheck> fold_check() const {
+    FoldCheck check;
+    for (const Planned& planned : regions_) check.add(planned.region, weights_);
+    return check.empty() ? std::nullopt : std::optional{std::move(check)};
+  }
+
   [[nodiscard]] std::map<std::size_t, std::string> refusals() const { return schedule_.refusals; }
 
   [[nodiscard]] nb::list outputs() const {
@@ -172,11 +181,12 @@ class GraphPlan {
   };
 
   std::vector<graph::TensorType> add(const dump::Region& region, const bank::Snapshot& snapshot) {
+    const graph::OptimizeOptions options = with_weights(region, weights_);
     plan::Plan plan =
         text_folder_
             ? plan::make_plan_with_text(*text_folder_ / fmt::format("region-{}", regions_.size()),
-                                        region.graph, region.options, snapshot, target_)
-            : plan::make_plan(region.graph, region.options, snapshot, target_, stock_->entries());
+                                        region.graph, options, snapshot, target_)
+            : plan::make_plan(region.graph, options, snapshot, target_, stock_->entries());
     return regions_.emplace_back(Planned{region, std::move(plan)}).plan.outputs;
   }
 
@@ -184,6 +194,7 @@ class GraphPlan {
   kernels::Target target_;
   std::optional<fs::path> text_folder_;
   std::shared_ptr<Stock> stock_;
+  WeightAddresses weights_;
   dump::Traced traced_;
   dump::Schedule schedule_;
   std::vector<Planned> regions_;
@@ -211,20 +222,22 @@ std::pair<int, bool> read_graph_flags(const std::string& given, bool fuse) {
 void bind_graph_mode(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> without_gil;
   nb::class_<Runner>(module, "Runner").def("__call__", &Runner::operator());
+  nb::class_<FoldCheck>(module, "FoldCheck").def("__call__", &FoldCheck::operator());
   nb::class_<Stock>(module, "Stock").def(nb::init<>()).def("forget_bank", &Stock::forget_bank);
   nb::class_<GraphPlan>(module, "GraphPlan")
       .def(
           "__init__",
           [](GraphPlan* self, const std::string& json, int threads, std::optional<fs::path> text,
-             const std::shared_ptr<Stock>& stock) {
+             const std::shared_ptr<Stock>& stock, WeightAddresses weights) {
             const nb::gil_scoped_release released;
-            std::construct_at(self, json, threads, std::move(text), stock);
+            std::construct_at(self, json, threads, std::move(text), stock, std::move(weights));
           },
-          nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("load", &GraphPlan::load, without_gil)
       .def("new_kernels", &GraphPlan::new_kernels)
       .def("peak_bytes", &GraphPlan::peak_bytes)
       .def("kernels", &GraphPlan::kernels)
+      .def("fold_check", &GraphPlan::fold_check)
       .def("refusals", &GraphPlan::refusals)
       .def("outputs", &GraphPlan::outputs)
       .def("stages", &GraphPlan::stages)

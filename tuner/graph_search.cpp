@@ -94,15 +94,18 @@ class GraphSearch {
   }
 
   [[nodiscard]] graph::Choices sites_at(int level, graph::Choices given) const {
-    return graph::optimize(model_.graph, {.level = level, .choices = std::move(given)}).sites;
+    return graph::optimize(model_.graph,
+                           {.level = level, .choices = std::move(given), .weights = model_.weights})
+        .sites;
   }
   [[nodiscard]] const std::string& compiler() const { return compiler_.identity(); }
 
  private:
   Contender build(graph::Choices choices) {
     choices = sites_at(level_, std::move(choices));
-    const plan::Plan plan = plan::make_plan(model_.graph, {.level = level_, .choices = choices},
-                                            snapshot_, target_, entries_);
+    const plan::Plan plan = plan::make_plan(
+        model_.graph, {.level = level_, .choices = choices, .weights = model_.weights}, snapshot_,
+        target_, entries_);
     for (const plan::Entry& entry : plan.entries) {
       if (std::ranges::count(entries_, entry.key, &plan::Entry::key) == 0)
         entries_.push_back(entry);

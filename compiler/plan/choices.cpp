@@ -5,12 +5,13 @@
 #include <sstream>
 
 #include "compiler/toolchain/kernel_cache.h"
+#include "graph/mean_keys.h"
 #include "graph/serialize.h"
 
 namespace aoe::plan {
 
 bank::Key graph_key(const graph::Graph& graph, int level, int threads) {
-  return {"graph." + toolchain::digest(graph::to_json(graph)),
+  return {"graph." + toolchain::digest(graph::to_json(graph::with_means_as_products(graph))),
           {std::ssize(graph.nodes)},
           fmt::format("level{}.t{}", level, threads)};
 }

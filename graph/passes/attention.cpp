@@ -2,8 +2,10 @@
 // matmuls must have no other reader, as it will never be in memory.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
+#include "graph/attention_form.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriter.h"
 #include "graph/view.h"
@@ -11,16 +13,22 @@
 namespace aoe::graph::passes {
 namespace {
 
-/// A score that is replaced by this or less may as well have it added.
-constexpr double kMaskedScore = -1e30;
+/// Limits the walk between the matmuls, and so its recursion.
+constexpr int kMostSteps = 32;
 
+/// The operands of `attention`. See `graph/attention_form.h`.
 struct Scores {
   ValueId q = 0;
   ValueId keys_transposed = 0;
   double scale = 1;
   std::optional<ValueId> mask;
-  Dims frame;  ///< The shape that the mask broadcasts to.
+  std::optional<ValueId> fill;
+  Dims frame;  ///< The shape that the mask and the fill broadcast to.
+
+  [[nodiscard]] bool is_masked() const { return mask || fill; }
 };
+
+bool is_float32(Rewriter& to, ValueId id) { return to.graph.type(id).dtype == DType::Float32; }
 
 /// Looks through a view that only regroups the batch axes.
 ValueId ungrouped(Rewriter& to, ValueId id, std::size_t uses = 1) {
@@ -35,28 +43,34 @@ ValueId ungrouped(Rewriter& to, ValueId id, std::size_t uses = 1) {
   return regroups ? node->inputs[0] : id;
 }
 
-/// `id` without a constant factor, which goes into `scale`.
-std::optional<ValueId> unscaled(Rewriter& to, ValueId id, double& scale) {
-  const auto node = to.producer(id);
-  if (!node || to.uses(id) != 1 || (node->op != "mul" && node->op != "div")) return std::nullopt;
-  for (std::size_t side = node->op == "div" ? 1 : 0; side < 2; ++side) {
-    const auto factor = to.number(node->inputs[side]);
-    const ValueId other = node->inputs[1 - side];
-    if (!factor || !std::isnormal(*factor) || *factor < 0 || to.shape(other) != to.shape(id) ||
-        to.graph.type(other).dtype != DType::Float32)
+/// The operand that the node multiplies or divides by a number, which goes into `scale`. Only a
+/// moderate positive number can move across a sum or a mask without overflow or a change of sign.
+std::optional<ValueId> unscaled(Rewriter& to, const Node& node, double& scale) {
+  const auto moderate = [](double factor) { return factor >= 0x1p-20 && factor <= 0x1p12; };
+  if (node.op != "mul" && node.op != "div") return std::nullopt;
+  for (std::size_t side = node.op == "div" ? 1 : 0; side < 2; ++side) {
+    const auto number = to.number(node.inputs[side]);
+    const ValueId other = node.inputs[1 - side];
+    if (!number || to.shape(other) != to.shape(node.outputs[0]) || !is_float32(to, other) ||
+        !is_float32(to, node.outputs[0]))
       continue;
-    scale *= node->op == "div" ? 1 / *factor : *factor;
+    const double combined = node.op == "div" ? scale / *number : scale * *number;
+    if (!moderate(combined)) continue;
+    scale = combined;
     return other;
   }
   return std::nullopt;
 }
 
-/// The same, also where views follow the factor.
-ValueId without_factors(Rewriter& to, ValueId id, double& scale) {
-  if (const auto bare = unscaled(to, id, scale)) return without_factors(to, *bare, scale);
-  const auto node = to.own(id, "view");
+/// `id` without its constant factors, also where views follow them.
+ValueId without_factors(Rewriter& to, ValueId id, double& scale, int steps = 0) {
+  const auto node = steps < kMostSteps ? to.own(id) : std::nullopt;
   if (!node) return id;
-  const ValueId bare = without_factors(to, node->inputs[0], scale);
+  if (const auto bare = unscaled(to, *node, scale)) {
+    return without_factors(to, *bare, scale, steps + 1);
+  }
+  if (node->op != "view") return id;
+  const ValueId bare = without_factors(to, node->inputs[0], scale, steps + 1);
   return bare == node->inputs[0] ? id : view(to.graph, bare, view_of(to.graph, *node));
 }
 
@@ -68,48 +82,97 @@ std::optional<ValueId> softmax_operand(Rewriter& to, ValueId id, std::size_t use
     return node && node->inputs[0] == operand && node->ints("axes") == last;
   };
   const auto product = to.own(id, "mul", uses);
-  if (!product) return std::nullopt;
+  if (!product || !is_float32(to, id)) return std::nullopt;
   const auto power = to.own(product->inputs[0], "exp", 2);
   const auto inverse = to.own(product->inputs[1], "reciprocal");
   if (!power || !inverse || !reduces(inverse->inputs[0], "sum", product->inputs[0]))
     return std::nullopt;
   const auto shifted = to.own(power->inputs[0], "sub");
   if (!shifted || !reduces(shifted->inputs[1], "amax", shifted->inputs[0])) return std::nullopt;
+  for (const ValueId step : {product->inputs[0], product->inputs[1], inverse->inputs[0],
+                             power->inputs[0], shifted->inputs[1]}) {
+    if (!is_float32(to, step)) return std::nullopt;
+  }
   return shifted->inputs[0];
 }
 
+struct Softmax {
+  std::optional<ValueId> operand;
+  SoftmaxKind kind = SoftmaxKind::Plain;
+};
+
 /// Looks through `where(isnan(p), 0, p)`, with which exporters zero the rows that are all masked.
-std::optional<ValueId> scores_behind(Rewriter& to, ValueId weights) {
+Softmax softmax_behind(Rewriter& to, ValueId weights) {
   const auto guard = to.own(weights, "where");
-  if (!guard) return softmax_operand(to, weights, 1);
+  if (!guard) return {softmax_operand(to, weights, 1)};
   const auto test = to.own(guard->inputs[0], "isnan");
-  if (!test || test->inputs[0] != guard->inputs[2] || to.number(guard->inputs[1]) != 0)
-    return std::nullopt;
-  return softmax_operand(to, guard->inputs[2], 2);
+  if (!test || test->inputs[0] != guard->inputs[2] || to.number(guard->inputs[1]) != 0 ||
+      !is_float32(to, weights))
+    return {};
+  return {softmax_operand(to, guard->inputs[2], 2), SoftmaxKind::ZeroIfNan};
 }
 
-std::optional<Scores> find_scores(Rewriter& to, ValueId id, double scale, std::size_t uses);
+/// `scale` is the factor that the nodes after `id` apply.
+std::optional<Scores> find_scores(Rewriter& to, ValueId id, double scale, int steps);
 
-/// `make_mask` is called only on a match.
-std::optional<Scores> masked(Rewriter& to, ValueId id, ValueId inner, double scale,
-                             const std::function<ValueId()>& make_mask) {
-  const Dims frame = to.shape(id);
-  auto scores = to.shape(inner) == frame && frame.size() <= 4 ? find_scores(to, inner, scale, 1)
-                                                              : std::nullopt;
-  if (!scores || (scores->mask && scores->frame != frame)) return std::nullopt;
-  Graph& graph = to.graph;
-  ValueId mask = make_mask();
-  if (graph.type(mask).rank() == 0 || graph.type(mask).dtype != DType::Float32) return std::nullopt;
-  if (scale != 1) mask = graph.add("mul", {mask, graph.constant(scale)});
-  scores->mask = scores->mask ? graph.add("add", {*scores->mask, mask}) : mask;
+/// The scores in operand `side` of a node that masks them.
+std::optional<Scores> scores_to_mask(Rewriter& to, const Node& node, std::size_t side, double scale,
+                                     int steps) {
+  const Dims frame = to.shape(node.outputs[0]);
+  if (to.shape(node.inputs[side]) != frame || frame.size() > 4) return std::nullopt;
+  auto scores = find_scores(to, node.inputs[side], scale, steps + 1);
+  if (!scores || (scores->is_masked() && scores->frame != frame)) return std::nullopt;
   scores->frame = frame;
   return scores;
 }
 
-std::optional<Scores> find_scores(Rewriter& to, ValueId id, double scale, std::size_t uses) {
+std::optional<Scores> added_mask(Rewriter& to, const Node& node, double scale, int steps) {
+  Graph& graph = to.graph;
+  for (std::size_t side = 0; side < 2; ++side) {
+    ValueId mask = node.inputs[1 - side];
+    const bool zero = to.number(mask) == 0;
+    if (!zero && (graph.type(mask).rank() == 0 || !is_float32(to, mask))) continue;
+    auto scores = scores_to_mask(to, node, side, scale, steps);
+    if (!scores) continue;
+    if (zero) return scores;
+    if (scale != 1) mask = graph.add("mul", {mask, graph.constant(scale)});
+    scores->mask = scores->mask ? graph.add("add", {*scores->mask, mask}) : mask;
+    return scores;
+  }
+  return std::nullopt;
+}
+
+/// A `where` or `masked_fill` that replaces some scores by a number. Adding that number instead
+/// would let a NaN or an infinity among those scores through.
+std::optional<Scores> selected_mask(Rewriter& to, const Node& node, double scale, int steps) {
+  Graph& graph = to.graph;
+  const bool is_where = node.op == "where";
+  if (graph.type(node.inputs[is_where ? 0 : 1]).rank() == 0) return std::nullopt;
+  const bool inverted = is_where && to.number(node.inputs[1]).has_value();
+  const std::size_t filler = inverted ? 1 : 2;
+  const std::size_t kept = is_where ? 3 - filler : 0;
+  const double number = to.number(node.inputs[filler]).value_or(0) * scale;
+  // A fill of zero would keep the score.
+  if (std::abs(number) < std::numeric_limits<float>::min()) return std::nullopt;
+  auto scores = scores_to_mask(to, node, kept, scale, steps);
+  if (!scores) return std::nullopt;
+  const auto select = [&](ValueId if_kept, double otherwise) {
+    std::vector<ValueId> operands = node.inputs;
+    operands[kept] = if_kept;
+    operands[filler] = graph.constant(otherwise);
+    return graph.add(node.op, std::move(operands));
+  };
+  scores->fill = select(scores->fill ? *scores->fill : graph.constant(0), number);
+  if (scores->mask) scores->mask = select(*scores->mask, 0);
+  return scores;
+}
+
+std::optional<Scores> find_scores(Rewriter& to, ValueId id, double scale, int steps) {
+  // The softmax reads its operand twice.
+  const std::size_t uses = steps == 0 ? 2 : 1;
+  if (to.uses(id) != uses || !is_float32(to, id) || steps > kMostSteps) return std::nullopt;
   const auto node = to.producer(id);
-  if (!node || to.uses(id) != uses || to.graph.type(id).dtype != DType::Float32)
-    return std::nullopt;
+  if (!node) return std::nullopt;
   const std::vector<ValueId>& in = node->inputs;
   if (node->op == "matmul") {
     Scores scores{.scale = scale, .frame = to.shape(id)};
@@ -123,41 +186,19 @@ std::optional<Scores> find_scores(Rewriter& to, ValueId id, double scale, std::s
     return scores;
   }
   if (const ValueId inner = ungrouped(to, id, uses); inner != id)
-    return find_scores(to, inner, scale, 1);
-  for (std::size_t side = 0; side < 2; ++side) {
-    if (node->op == "mul" || (node->op == "div" && side == 1)) {
-      const auto factor = to.number(in[side]);
-      if (!factor || !std::isnormal(*factor) || *factor < 0 ||
-          to.shape(in[1 - side]) != to.shape(id))
-        continue;
-      return find_scores(to, in[1 - side], node->op == "div" ? scale / *factor : scale * *factor,
-                         1);
-    }
-    if (node->op == "add") {
-      if (auto scores = masked(to, id, in[side], scale, [&] { return in[1 - side]; }))
-        return scores;
-    }
-  }
-  // Of `where` and `masked_fill`: the operand that holds the scores, and the one that replaces
-  // them.
-  using Places = std::vector<std::pair<std::size_t, std::size_t>>;
-  for (const auto& [kept, filler] : node->op == "where" ? Places{{1, 2}, {2, 1}} : Places{{0, 2}}) {
-    if ((node->op != "where" && node->op != "masked_fill") ||
-        to.number(in[filler]).value_or(0) * scale > kMaskedScore)
-      continue;
-    std::vector<ValueId> operands = in;
-    operands[kept] = to.graph.constant(0);
-    if (auto scores =
-            masked(to, id, in[kept], scale, [&] { return to.graph.add(node->op, operands); }))
-      return scores;
-  }
+    return find_scores(to, inner, scale, steps + 1);
+  if (const auto inner = unscaled(to, *node, scale))
+    return find_scores(to, *inner, scale, steps + 1);
+  if (node->op == "add") return added_mask(to, *node, scale, steps);
+  if (node->op == "where" || node->op == "masked_fill")
+    return selected_mask(to, *node, scale, steps);
   return std::nullopt;
 }
 
 /// [batch, head] for scores of that shape. Without a mask to say, they are as q was before it was
 /// regrouped, which spares it a copy.
 Dims batch_and_heads(Rewriter& to, const Scores& scores) {
-  Dims frame = scores.mask ? scores.frame : to.shape(ungrouped(to, scores.q));
+  Dims frame = scores.is_masked() ? scores.frame : to.shape(ungrouped(to, scores.q));
   frame.resize(frame.size() - 2);
   if (frame.size() > 2) return {contiguous(frame).elements() / frame.back(), frame.back()};
   frame.insert(frame.begin(), 2 - frame.size(), 1);
@@ -170,8 +211,8 @@ std::optional<ValueId> fuse_attention(Rewriter& to, ValueId id) {
   const Dims result = to.shape(id);
   Dims values = to.shape(product->inputs[0]);
   if (!std::equal(result.begin(), result.end() - 1, values.begin())) return std::nullopt;
-  const auto operand = scores_behind(to, ungrouped(to, product->inputs[0]));
-  const auto scores = operand ? find_scores(to, *operand, 1, 2) : std::nullopt;
+  const auto [operand, kind] = softmax_behind(to, ungrouped(to, product->inputs[0]));
+  const auto scores = operand ? find_scores(to, *operand, 1, 0) : std::nullopt;
   if (!scores) return std::nullopt;
 
   Graph& graph = to.graph;
@@ -185,14 +226,17 @@ std::optional<ValueId> fuse_attention(Rewriter& to, ValueId id) {
   std::vector<ValueId> operands{
       in_heads(scores->q), transpose(graph, in_heads(scores->keys_transposed)),
       in_heads(expand(graph, product->inputs[1], values)), graph.constant(scores->scale)};
-  if (scores->mask) {
-    Dims shape = to.shape(*scores->mask);
+  for (const std::optional<ValueId>& mask : {scores->mask, scores->fill}) {
+    if (!mask) continue;
+    Dims shape = to.shape(*mask);
     shape.insert(shape.begin(), 4 - shape.size(), 1);
-    operands.push_back(reshape(graph, *scores->mask, shape));
+    operands.push_back(reshape(graph, *mask, shape));
   }
+  Attributes attributes{{"causal", Dims{0}}, {"softmax", Dims{static_cast<std::int64_t>(kind)}}};
+  if (scores->fill) attributes["fill"] = Dims{1};
   const std::int64_t queries = result[result.size() - 2];
   const std::vector<ValueId> results =
-      graph.add("attention", std::move(operands), {{"causal", Dims{0}}},
+      graph.add("attention", std::move(operands), std::move(attributes),
                 {contiguous({outer[0], outer[1], queries, result.back()}),
                  contiguous({outer[0], outer[1], queries})});
   return reshape(graph, results[0], result);

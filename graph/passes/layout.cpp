@@ -243,7 +243,9 @@ class LayoutAssigner {
       const auto wanted = wanted_.find(node->outputs[0]);
       const Order through =
           wanted != wanted_.end() ? order_of(wanted->second) : row_major_order(seen.shape.size());
-      choices.push_back(dense_strides(shape, order_for(shape, seen, through)));
+      Dims strides = dense_strides(shape, order_for(shape, seen, through));
+      // Each choice is tried against every view, and thousands of slices may suggest the same one.
+      if (std::ranges::count(choices, strides) == 0) choices.push_back(std::move(strides));
     }
     return std::ranges::min(choices, {},
                             [&](const Dims& strides) { return copies_with(id, strides); });

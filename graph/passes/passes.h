@@ -1,5 +1,10 @@
-// The passes that keep a graph's meaning and change its operators. `optimize.cpp` orders them.
+// The passes that change a graph's operators. `optimize.cpp` orders them. A pass may change
+// rounding and nothing else: NaNs, infinities, zeros and ties must give what they gave before.
 #pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
 
 #include "graph/graph.h"
 
@@ -13,12 +18,18 @@ Graph sink_views(const Graph& graph);
 /// Respells decomposed activations as the table's operators, and decomposed norms as
 /// `graph/composites.h` has them.
 Graph recognise_functions(const Graph& graph);
-/// A row whose keys are all masked then gives zeros, where a plain softmax gives NaN.
+/// Replaces two matmuls with a softmax between them by `attention`.
 Graph recognise_attention(const Graph& graph);
 
+struct Folded {
+  Graph graph;
+  /// For each fold that depends on the weights' values: whether it was made.
+  std::vector<bool> decisions;
+};
+
 /// Folds constant factors and terms after a convolution or matmul, such as a batch norm's, into its
-/// weight and bias.
-Graph fold_norms(const Graph& graph);
+/// weight and bias. See `OptimizeOptions::weights`.
+Folded fold_norms(const Graph& graph, std::span<const std::shared_ptr<const char>> weights);
 /// Rounds the float32 operands of large contractions to bfloat16. Alone here, it changes results.
 Graph round_operands(const Graph& graph);
 /// Common subexpressions, and arithmetic that changes nothing.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/operators.h"
+#include "graph/passes/discontinuities.h"
 
 namespace aoe::graph::passes {
 namespace {
@@ -49,6 +50,7 @@ void copy_node(const Graph& from, Node node, Graph& to, std::vector<ValueId>& re
 Graph Rewriter::apply(const Graph& from, const Rule& rule) {
   std::vector<bool> live;
   const std::vector<std::size_t> uses = count_uses(from, live);
+  const std::vector<bool> before_jumps = find_values_before_jumps(from);
   std::vector<ValueId> renamed;
   Rewriter to;
   to.graph = copy_inputs(from, renamed);
@@ -58,7 +60,11 @@ Graph Rewriter::apply(const Graph& from, const Rule& rule) {
     if (!live[n]) continue;
     const Node& node = from.nodes[n];
     copy_node(from, node, to.graph, renamed);
-    for (const ValueId id : node.outputs) to.facts(renamed[id]).uses = uses[id];
+    for (const ValueId id : node.outputs) {
+      Facts& facts = to.facts(renamed[id]);
+      facts.uses = uses[id];
+      facts.before_jump = before_jumps[id];
+    }
     if (!rule || node.outputs.size() != 1) continue;
     const ValueId id = node.outputs[0];
     const std::optional<ValueId> stand_in = rule(to, renamed[id]);
@@ -103,9 +109,15 @@ std::optional<Node> Rewriter::own(ValueId id, std::string_view op, std::size_t c
   return uses(id) == count ? producer(id, op) : std::nullopt;
 }
 
+std::optional<Node> Rewriter::own(ValueId id) {
+  return uses(id) == 1 ? producer(id) : std::nullopt;
+}
+
 std::size_t Rewriter::uses(ValueId id) { return facts(id).uses.value_or(1); }
 
 bool Rewriter::fixed(ValueId id) { return facts(id).fixed; }
+
+bool Rewriter::before_jump(ValueId id) { return facts(id).before_jump; }
 
 std::optional<double> Rewriter::number(ValueId id) {
   const std::optional<Node> node = producer(id, "constant");

@@ -30,10 +30,14 @@ class Rewriter {
   [[nodiscard]] std::optional<Node> producer(ValueId id, std::string_view op);
   /// The producer, if it is `op` and its result has just `count` uses.
   [[nodiscard]] std::optional<Node> own(ValueId id, std::string_view op, std::size_t count = 1);
+  /// The producer, if its result has one use.
+  [[nodiscard]] std::optional<Node> own(ValueId id);
   /// As an operand or an output, counting the nodes that are still to come.
   [[nodiscard]] std::size_t uses(ValueId id);
   /// Whether it is the same in every run.
   [[nodiscard]] bool fixed(ValueId id);
+  /// Whether a rewrite must keep every bit of it. See `graph/passes/discontinuities.h`.
+  [[nodiscard]] bool before_jump(ValueId id);
   /// The value of a `constant`.
   [[nodiscard]] std::optional<double> number(ValueId id);
 
@@ -42,6 +46,7 @@ class Rewriter {
     std::optional<std::size_t> producer;
     std::optional<std::size_t> uses;  ///< Unknown for what a rule added, which has one.
     bool fixed = false;
+    bool before_jump = false;
   };
   Facts& facts(ValueId id);
 

@@ -1,4 +1,5 @@
 #include <bit>
+#include <cmath>
 #include <map>
 #include <tuple>
 
@@ -19,24 +20,35 @@ std::optional<ValueId> drop_identity(Rewriter& to, const Node& node) {
   };
   const bool sum = node.op == "add" || node.op == "sub";
   if (sum || node.op == "mul" || node.op == "div") {
-    const double neutral = sum ? 0 : 1;
-    if (to.number(node.inputs[1]) == neutral) return unchanged(node.inputs[0]);
+    const auto neutral = [&](ValueId id) {
+      const std::optional<double> number = to.number(id);
+      if (number != (sum ? 0 : 1)) return false;
+      // −0 + 0 is +0, so among floats only x − 0 and x + −0 are x.
+      return !sum || !is_float(to.graph.type(node.outputs[0]).dtype) ||
+             std::signbit(*number) == (node.op == "add");
+    };
+    if (neutral(node.inputs[1])) return unchanged(node.inputs[0]);
     const bool commutes = node.op == "add" || node.op == "mul";
-    if (commutes && to.number(node.inputs[0]) == neutral) return unchanged(node.inputs[1]);
+    if (commutes && neutral(node.inputs[0])) return unchanged(node.inputs[1]);
   }
-  const auto inner = node.inputs.empty() ? std::nullopt : to.producer(node.inputs[0], node.op);
+  if (node.op != "neg" && node.op != "relu" && node.op != "abs") return std::nullopt;
+  const auto inner = to.producer(node.inputs[0], node.op);
   if (!inner || !unchanged(node.inputs[0])) return std::nullopt;
-  if (node.op == "neg") return unchanged(inner->inputs[0]);
-  return node.op == "relu" || node.op == "abs" ? unchanged(node.inputs[0]) : std::nullopt;
+  return unchanged(node.op == "neg" ? inner->inputs[0] : node.inputs[0]);
 }
 
 /// The gradient of a split is a sum of its parts, each padded with zeros. That is one concat.
 std::optional<ValueId> join_padded(Rewriter& to, const Node& node) {
-  if (node.op != "add") return std::nullopt;
+  // Each join lists all parts so far, so without a limit the time would grow as their square.
+  constexpr std::size_t kMostParts = 256;
+  // Without the addition, a part's −0 does not become +0.
+  if (node.op != "add" || to.before_jump(node.outputs[0])) return std::nullopt;
   const auto left = to.own(node.inputs[0], "concat");
   const auto right = to.own(node.inputs[1], "concat");
   const TensorType type = to.graph.type(node.outputs[0]);
-  if (!left || !right || left->attributes != right->attributes) return std::nullopt;
+  if (!left || !right || left->attributes != right->attributes ||
+      left->inputs.size() + right->inputs.size() > kMostParts)
+    return std::nullopt;
   const std::int64_t axis = left->ints("axis")[0];
   std::multimap<std::int64_t, ValueId> starts;
   for (const Node& padded : {*left, *right}) {

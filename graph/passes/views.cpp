@@ -88,9 +88,8 @@ std::optional<View> carried_back(const Dims& operand, const Dims& shape, const V
 
 /// Whether a pointwise reader of `id` would join the kernel that computes it.
 bool invites_fusion(Rewriter& to, ValueId id) {
-  const auto node = to.producer(id);
-  return node && to.uses(id) == 1 && !to.fixed(id) &&
-         (kind_of(*node) == OpKind::Pointwise || takes_epilogue(*node));
+  const auto node = to.own(id);
+  return node && !to.fixed(id) && (kind_of(*node) == OpKind::Pointwise || takes_epilogue(*node));
 }
 
 std::optional<ValueId> sink_through(Rewriter& to, Node node, const Node& parting) {

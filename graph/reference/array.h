@@ -108,7 +108,7 @@ Array convolve(const Graph& graph, const Node& node, const Operands& operands);
 /// Pooling and its gradients.
 std::vector<Array> pool(const Graph& graph, const Node& node, const Operands& operands);
 Array embed(const Node& node, const Operands& operands, const Dims& shape);
-std::vector<Array> attention(bool causal, const Operands& operands);
-std::vector<Array> attention_grad(bool causal, const Operands& operands);
+std::vector<Array> attention(const Node& node, const Operands& operands);
+std::vector<Array> attention_grad(const Node& node, const Operands& operands);
 
 }  // namespace aoe::graph::exact

@@ -2,8 +2,10 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <optional>
 #include <span>
 
+#include "graph/attention_form.h"
 #include "graph/reference/array.h"
 
 namespace aoe::graph::exact {
@@ -25,70 +27,113 @@ double* start_of(Array& array, std::int64_t head) {
 /// The scaled and masked scores of each head in turn.
 class Scores {
  public:
-  Scores(const Array& q, const Array& k, double scale, const Array* mask, bool causal)
-      : q_(q),
-        k_(k),
-        mask_(mask),
-        scale_(scale),
-        causal_(causal),
-        in_mask_(Walker::broadcasting(mask != nullptr ? mask->shape : Dims{},
-                                      {q.shape[0], q.shape[1], q.shape[2], k.shape[2]})) {}
+  Scores(const AttentionForm& form, const Operands& operands, const Array& q, const Array& k)
+      : q_(q), k_(k), scale_(operands[form.scale]->values[0]), causal_(form.causal) {
+    const Dims shape{q.shape[0], q.shape[1], q.shape[2], k.shape[2]};
+    const auto broadcast = [&](std::size_t i) {
+      return Broadcast{operands[i], Walker::broadcasting(operands[i]->shape, shape)};
+    };
+    if (form.fill) fill_ = broadcast(*form.fill);
+    if (form.mask) mask_ = broadcast(*form.mask);
+  }
 
   std::vector<double> next() {
     const std::int64_t keys = k_.shape[2];
     std::vector<double> scores(q_.shape[2] * keys);
+    const std::int64_t count = std::ssize(scores);
     multiply_add(head_of(q_, head_), head_of(k_, head_, true), scores.data());
-    in_mask_.walk(std::ssize(scores), [&](std::int64_t i, std::int64_t at) {
-      scores[i] = scores[i] * scale_ + (mask_ != nullptr ? mask_->values[at] : 0);
-      if (causal_ && i % keys > i / keys) scores[i] = -kInfinity;
-    });
+    for (double& score : scores) score *= scale_;
+    if (fill_) {
+      fill_->walker.walk(count, [&](std::int64_t i, std::int64_t at) {
+        if (fill_->array->values[at] != 0) scores[i] = fill_->array->values[at];
+      });
+    }
+    if (mask_) {
+      mask_->walker.walk(
+          count, [&](std::int64_t i, std::int64_t at) { scores[i] += mask_->array->values[at]; });
+    }
+    for (std::int64_t i = 0; causal_ && i < count; ++i) {
+      if (i % keys > i / keys) scores[i] = -kInfinity;
+    }
     ++head_;
     return scores;
   }
 
  private:
+  struct Broadcast {
+    const Array* array;
+    Walker walker;
+  };
+
   const Array& q_;
   const Array& k_;
-  const Array* mask_;
   double scale_;
   bool causal_;
-  Walker in_mask_;
+  std::optional<Broadcast> fill_;
+  std::optional<Broadcast> mask_;
   std::int64_t head_ = 0;
 };
 
-/// As in PyTorch, a query whose keys are all masked gets 0, and so attends to nothing.
-double logsumexp(std::span<const double> row) {
-  if (std::ranges::count(row, -kInfinity) == std::ssize(row)) return 0;
-  const double most = std::ranges::max(row);
+/// Turns a row of scores into weights, and returns its logsumexp, or 0 if the weights are zeros.
+double softmax_in_place(std::span<double> row, SoftmaxKind kind) {
+  const bool masked = std::ranges::count(row, -kInfinity) == std::ssize(row);
+  const double most = row.empty() ? 0 : std::ranges::max(row);
   double total = 0;
-  for (const double score : row) total += std::exp(score - most);
+  for (double& score : row) total += score = std::exp(score - most);
+  for (double& weight : row) weight /= total;
+  if ((kind != SoftmaxKind::Plain && masked) ||
+      (kind == SoftmaxKind::ZeroIfNan && std::isnan(total))) {
+    std::ranges::fill(row, 0);
+    return 0;
+  }
   return most + std::log(total);
+}
+
+/// `multiply_add` by a matrix with a row for each query and a column for each key. If `causal`, the
+/// terms of later keys are left out: their factor is zero, but 0 × ∞ would be NaN.
+void multiply_visible(bool causal, const Matrix& pairs, const Matrix& by, double* result) {
+  const auto finite = [](const Matrix& matrix) {
+    return std::all_of(matrix.data, matrix.data + matrix.rows * matrix.columns,
+                       [](double value) { return std::isfinite(value); });
+  };
+  if (!causal || (finite(pairs) && finite(by))) return multiply_add(pairs, by, result);
+  for (std::int64_t query = 0; query < pairs.rows; ++query) {
+    for (std::int64_t key = 0; key < std::min(query + 1, pairs.columns); ++key) {
+      const std::int64_t to = pairs.transposed ? key : query;
+      const std::int64_t from = pairs.transposed ? query : key;
+      for (std::int64_t i = 0; i < by.columns; ++i) {
+        result[to * by.columns + i] +=
+            pairs.data[query * pairs.columns + key] * by.data[from * by.columns + i];
+      }
+    }
+  }
 }
 
 }  // namespace
 
-std::vector<Array> attention(bool causal, const Operands& operands) {
+std::vector<Array> attention(const Node& node, const Operands& operands) {
+  const AttentionForm form = attention_form(node);
   const Array& q = *operands[0];
   const Array& v = *operands[2];
   const std::int64_t queries = q.shape[2];
   const std::int64_t keys = v.shape[2];
-  Scores scores(q, *operands[1], operands[3]->values[0],
-                operands.size() > 4 ? operands[4] : nullptr, causal);
+  Scores scores(form, operands, q, *operands[1]);
   Array out = zeros({q.shape[0], q.shape[1], queries, v.shape[3]});
   Array norms = zeros({q.shape[0], q.shape[1], queries});
   for (std::int64_t head = 0; head < q.shape[0] * q.shape[1]; ++head) {
     std::vector<double> weights = scores.next();
     for (std::int64_t i = 0; i < queries; ++i) {
-      const std::span row(weights.data() + i * keys, keys);
-      const double norm = norms.values[head * queries + i] = logsumexp(row);
-      for (double& score : row) score = std::exp(score - norm);
+      norms.values[head * queries + i] =
+          softmax_in_place(std::span(weights.data() + i * keys, keys), form.softmax);
     }
-    multiply_add({weights.data(), queries, keys}, head_of(v, head), start_of(out, head));
+    multiply_visible(form.causal, {weights.data(), queries, keys}, head_of(v, head),
+                     start_of(out, head));
   }
   return {std::move(out), std::move(norms)};
 }
 
-std::vector<Array> attention_grad(bool causal, const Operands& operands) {
+std::vector<Array> attention_grad(const Node& node, const Operands& operands) {
+  const AttentionForm form = attention_form(node);
   const Array& dout = *operands[0];
   const Array& q = *operands[1];
   const Array& k = *operands[2];
@@ -97,7 +142,7 @@ std::vector<Array> attention_grad(bool causal, const Operands& operands) {
   const std::int64_t queries = q.shape[2];
   const std::int64_t keys = v.shape[2];
   const std::int64_t width = v.shape[3];
-  Scores scores(q, k, scale, operands.size() > 7 ? operands[7] : nullptr, causal);
+  Scores scores(form, operands, q, k);
   Array dq = zeros(q.shape);
   Array dk = zeros(k.shape);
   Array dv = zeros(v.shape);
@@ -117,9 +162,12 @@ std::vector<Array> attention_grad(bool causal, const Operands& operands) {
         dscores[at] = scale * weights[at] * (dscores[at] - level);
       }
     }
-    multiply_add({weights.data(), queries, keys, true}, head_of(dout, head), start_of(dv, head));
-    multiply_add({dscores.data(), queries, keys}, head_of(k, head), start_of(dq, head));
-    multiply_add({dscores.data(), queries, keys, true}, head_of(q, head), start_of(dk, head));
+    multiply_visible(form.causal, {weights.data(), queries, keys, true}, head_of(dout, head),
+                     start_of(dv, head));
+    multiply_visible(form.causal, {dscores.data(), queries, keys}, head_of(k, head),
+                     start_of(dq, head));
+    multiply_visible(form.causal, {dscores.data(), queries, keys, true}, head_of(q, head),
+                     start_of(dk, head));
   }
   // Where a query has one key, `level` cancels the whole gradient of its score.
   for (const auto& [gradient, other] : {std::pair{&dq, &k}, std::pair{&dk, &q}}) {

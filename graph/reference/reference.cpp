@@ -157,9 +157,7 @@ class Interpreter {
 
   [[nodiscard]] std::vector<Array> several(const Node& node, const exact::Operands& in) const {
     if (kind_of(node) == OpKind::Window) return exact::pool(graph_, node, in);
-    const bool causal = node.ints("causal")[0] != 0;
-    return node.op == "attention" ? exact::attention(causal, in)
-                                  : exact::attention_grad(causal, in);
+    return node.op == "attention" ? exact::attention(node, in) : exact::attention_grad(node, in);
   }
 
   [[nodiscard]] Array single(const Node& node, const exact::Operands& in) const {

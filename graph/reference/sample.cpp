@@ -140,7 +140,8 @@ void run_forward_attention(const Subgraph& subgraph, const Node& gradient, Input
   }
   exact::Operands operands;
   for (const exact::Array& array : arrays) operands.push_back(&array);
-  const auto results = exact::attention(gradient.ints("causal")[0] != 0, operands);
+  const Node forward{"attention", std::vector<ValueId>(operands.size()), {}, gradient.attributes};
+  const auto results = exact::attention(forward, operands);
   replace(subgraph, gradient.inputs[4], results[0], inputs);
   replace(subgraph, gradient.inputs[5], results[1], inputs);
 }

@@ -50,6 +50,7 @@ class _Variant:
     tally: Tally
     sizing: Sizing = Sizing.EXACT
     describe: Callable[[Instance], str] | None = None  # As a dump records it.
+    fold_check: _core.FoldCheck | None = None
 
 
 class CompiledGraph(OutputCode):
@@ -106,12 +107,15 @@ class CompiledGraph(OutputCode):
 
     def _find(self, key: bytes, args: list[Any], urgent: bool = False) -> _Variant:
         self._census.calls += 1
-        variant = self._exact.get(key)
-        if variant is None:
-            with _compiling:
-                variant = self._exact.get(key) or self._meet(key, args, urgent)
+        variant = self._exact.get(key) or self._make(key, args, urgent)
+        if variant.fold_check and (folds := variant.fold_check(args)):
+            variant = self._exact.get(key + folds) or self._make(key + folds, args, urgent)
         variant.tally.runs += 1
         return variant
+
+    def _make(self, key: bytes, args: list[Any], urgent: bool) -> _Variant:
+        with _compiling:
+            return self._exact.get(key) or self._meet(key, args, urgent)
 
     def _meet(self, key: bytes, args: list[Any], urgent: bool) -> _Variant:
         if key not in self._waiting:
@@ -194,11 +198,12 @@ class CompiledGraph(OutputCode):
         )
         traced = describe(instance)
         stock = _core.Stock() if exact else self._stock
+        weights = {index: args[index].data_ptr() for index in self._listing.weights}
         try:
-            plan = _core.GraphPlan(traced, torch.get_num_threads(), folder, stock)
+            plan = _core.GraphPlan(traced, torch.get_num_threads(), folder, stock, weights)
             if sizing is Sizing.ONLY_BUCKETS and plan.new_kernels() and (objection := stall()):
                 return objection
-            plan = _tuned(plan, traced, context, folder, stock)
+            plan = _tuned(plan, traced, context, folder, stock, weights)
             limit = context.max_device_memory
             if limit and (needed := plan.peak_bytes()) > _context.memory_bytes(limit):
                 raise RuntimeError(f"it needs {needed} bytes, and max_device_memory is {limit}")
@@ -208,6 +213,7 @@ class CompiledGraph(OutputCode):
             _warn(f"a graph stays with PyTorch, and aoe.stats() lists any others: {error}")
             variant = _Variant(fallback, self._miss(str(error)))
         else:
+            variant.fold_check = plan.fold_check()
             if context.precompile_only:
                 run = functools.partial(_rehearse, fallback, instance, plan.outputs())
                 variant = _Variant(run, self._miss("precompile_only is set"))
@@ -272,13 +278,14 @@ def _tuned(
     context: _context.Context,
     folder: Path | None,
     stock: _core.Stock,
+    weights: dict[int, int],
 ) -> _core.GraphPlan:
     untuned = any(source != "exact" for source in plan.new_kernels())
     if untuned and context.auto_tune_mode != "NO_TUNE":
         if fault := _online.tune(traced, context):
             _warn(f"a graph runs without being tuned: {fault}")
         stock.forget_bank()
-        plan = _core.GraphPlan(traced, torch.get_num_threads(), folder, stock)
+        plan = _core.GraphPlan(traced, torch.get_num_threads(), folder, stock, weights)
     for message in plan.warnings:
         _warn(message)
     return plan

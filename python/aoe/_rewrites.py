@@ -4,6 +4,7 @@
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -91,11 +92,28 @@ def _is_returned(node: fx.Node) -> bool:
     )
 
 
+def _is_exact(bound: Any, dtype: torch.dtype) -> bool:
+    """Whether a result that was clamped to the bound then compares as equal to it.
+
+    A 16-bit result is rounded, but the gradient compares it with the bound in float32.
+    """
+    if dtype.itemsize > 2:
+        return True
+    if not isinstance(bound, int | float):
+        return False
+    significand, _ = math.frexp(bound)
+    limits = torch.finfo(dtype)
+    in_range = bound == 0 or limits.tiny <= abs(bound) <= limits.max
+    return in_range and (2 * significand / limits.eps).is_integer()
+
+
 def save_less(joint: fx.Graph) -> None:
     """Lets gradients do without tensors that would be saved only for them."""
     for node in joint.find_nodes(op="call_function", target=aten.hardtanh_backward.default):
         # The result is at a bound wherever the input was beyond it, and the next layer saves it.
         source = node.args[1]
+        if not all(_is_exact(bound, source.meta["val"].dtype) for bound in node.args[2:]):
+            continue
         while source.target in (aten.clone.default, aten.detach.default):
             source = source.args[0]
         for clamp in source.users:

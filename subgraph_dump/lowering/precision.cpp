@@ -154,7 +154,7 @@ std::pair<DType, DType> result_dtypes(const Call& call) {
 /// Builds a part again, on inputs and for outputs of other dtypes.
 class Retyper {
  public:
-  /// A comparison with a number is made in `compared`.
+  /// A number or a float of rank 0 is first rounded to `compared`, if that is given.
   Retyper(const Graph& from, const std::vector<DType>& inputs, std::vector<DType> outputs,
           MaybeDType compared)
       : from_(from), outputs_(std::move(outputs)), renamed_(from.values.size()) {
@@ -163,7 +163,7 @@ class Retyper {
       graph::Value value = from.values[id];
       if (value.role != graph::Role::Scalar) value.type.dtype = *dtype++;
       renamed_[id] = to_.input(value.type, value.role);
-      if (value.role == graph::Role::Scalar && compared) {
+      if (compared && value.type.rank() == 0 && graph::is_float(value.type.dtype)) {
         renamed_[id] = graph::cast(to_, renamed_[id], *compared);
       }
     }
@@ -241,7 +241,9 @@ void narrow(Lowering& lowering, const Call& call, bool traced) {
     return graph::parse_dtype(std::get<Tensor>(call.arguments[slot.index].value.data).dtype)
         .value_or(DType::Float32);
   };
-  const bool compares = is_one_of(base_name(call.op), {"eq", "ne", "lt", "le", "gt", "ge"});
+  // Where the result jumps, it matters that PyTorch rounds a number to the tensor's dtype.
+  const bool compares =
+      is_one_of(base_name(call.op), {"eq", "ne", "lt", "le", "gt", "ge", "fmod", "remainder"});
   for (Part& part : lowering.parts) {
     std::vector<DType> inputs(part.inputs.size());
     std::vector<DType> outputs(part.outputs.size());

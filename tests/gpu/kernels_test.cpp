@@ -203,6 +203,19 @@ TEST_CASE("a query whose keys are all masked attends to nothing on a GPU") {
   bench.check(g, tiling_with(g, bench, ""), inputs);
 }
 
+TEST_CASE("a fill hides NaN scores on a GPU, with each kind of softmax") {
+  const GpuBench bench = GpuBench::cuda();
+  graph::Subgraph g = attention_of({1, 1, 3, 8}, 5, false, false, true, planar);
+  g.nodes.back().attributes["fill"] = Dims{1};
+  g.nodes.back().attributes["softmax"] = Dims{GENERATE(0, 1, 2)};
+  graph::Inputs inputs = graph::sample_inputs(g, 1);
+  // The first query does not see the last key, which is NaN. The second sees none, the third all.
+  poke<float>(inputs, 1, 32, {NAN});
+  poke(inputs, 3, 0, std::vector<float>(15, 0));
+  poke(inputs, 3, 4, std::vector<float>(6, -INFINITY));
+  bench.check(g, tiling_with(g, bench, ""), inputs);
+}
+
 TEST_CASE("an index out of range is a fault on a GPU, and reads nothing") {
   for (const int kind : {0, 3, 4}) {
     Draw draw{kind};

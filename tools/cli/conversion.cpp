@@ -55,7 +55,8 @@ class Converter {
  private:
   plan::Plan plan_for(const graph::Model& model, const std::string& name) {
     throw_if_interrupted();
-    const graph::OptimizeOptions options{.level = conversion_.graph_flags.opt_level};
+    const graph::OptimizeOptions options{.level = conversion_.graph_flags.opt_level,
+                                         .weights = model.weights};
     if (!conversion_.graph_flags.dump_as_text) {
       return plan::make_plan(model.graph, options, snapshot_, conversion_.target);
     }

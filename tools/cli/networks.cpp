@@ -117,9 +117,11 @@ dump::Workload workload_of(const std::vector<Network>& networks, const TuneReque
   const bank::Snapshot snapshot(plan::locate_bank(environment, bank::Purpose::Reuse, chip));
   dump::Workload workload{.mode = dump::Mode::Graph, .threads = cores, .device = "cpu"};
   for (const graph::Model* model : models) {
-    dump::add_tasks(workload, graph::optimize(model->graph, plan::with_banked_choices(
-                                                                model->graph, {.level = level},
-                                                                snapshot, threads)));
+    dump::add_tasks(
+        workload,
+        graph::optimize(model->graph, plan::with_banked_choices(
+                                          model->graph, {.level = level, .weights = model->weights},
+                                          snapshot, threads)));
   }
   return workload;
 }

@@ -28,14 +28,17 @@ Problem::Problem(graph::Subgraph whole)
       keys(subgraph.type(k).shape[2]),
       key_width(subgraph.type(k).shape[3]),
       value_width(subgraph.type(v).shape[3]) {
-  if (node.inputs.size() == (gradient ? 8 : 5)) mask = node.inputs.back();
+  const graph::AttentionForm form = graph::attention_form(node);
+  softmax = form.softmax;
+  if (form.mask) mask = node.inputs[*form.mask];
+  if (form.fill) fill = node.inputs[*form.fill];
   const auto foreign = [&](const graph::Node& other) {
     return other != node && (other.op != "constant" || other.outputs[0] != scale);
   };
   if (std::ranges::any_of(subgraph.nodes, foreign)) {
     throw std::invalid_argument("attention is not fused with other operators");
   }
-  if (mask && subgraph.type(*mask).rank() == 0) {
+  if ((mask && subgraph.type(*mask).rank() == 0) || (fill && subgraph.type(*fill).rank() == 0)) {
     throw std::invalid_argument("its mask is a scalar");
   }
 }

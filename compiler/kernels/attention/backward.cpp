@@ -53,20 +53,31 @@ class Backward {
         norm_(head_.sheet("norm", 1)),
         level_(head_.sheet("level", 1)),
         q_rows_(panel_rows("q_rows", problem.key_width)),
-        dout_rows_(panel_rows("dout_rows", problem.value_width)) {}
+        dout_rows_(panel_rows("dout_rows", problem.value_width)),
+        finite_keys_(head_.may_multiply_hidden(head_.keys(), head_.keys_read())) {}
 
   void emit(const KeySums& sums) {
     const std::vector<graph::ValueId>& inputs = problem_.node.inputs;
     const std::vector<graph::ValueId>& outputs = problem_.node.outputs;
     head_.for_panels([&](const Panel& panel) {
       read(panel);
+      const Expr finite = ir::both(head_.may_multiply_hidden(q_rows_, panel.queries),
+                                   head_.may_multiply_hidden(dout_rows_, panel.queries));
       head_.for_blocks(panel, [&](const ir::Range& block) {
         head_.score(panel, block, weights_, {problem_.k, problem_.v});
         head_.project(panel, block, dscores_, head_.values(), dout_, {problem_.q, inputs[0]});
         code_.outlined("weigh", [&] { weigh(panel, block); });
-        spread(panel, block, sums.dv, weights_, dout_rows_, {inputs[4], outputs[0]});
-        spread(panel, block, sums.dk, dscores_, q_rows_, {outputs[1], outputs[2]});
-        head_.collect(panel, block, dq_, head_.keys(), dscores_);
+        code_.when(
+            finite,
+            [&] {
+              spread(panel, block, sums.dv, weights_, dout_rows_, {inputs[4], outputs[0]});
+              spread(panel, block, sums.dk, dscores_, q_rows_, {outputs[1], outputs[2]});
+            },
+            [&] {
+              spread_visible(panel, block, sums.dv, weights_, dout_rows_);
+              spread_visible(panel, block, sums.dk, dscores_, q_rows_);
+            });
+        head_.collect(panel, block, dq_, head_.keys(), dscores_, finite_keys_);
       });
       head_.write(panel, outputs[0], dq_);
     });
@@ -114,6 +125,8 @@ class Backward {
                     weight * ((load(dscores_, row, j) - load(level_, 0, j)) * head_.scale()));
       }
     });
+    head_.clear_hidden(panel, block, weights_);
+    head_.clear_hidden(panel, block, dscores_);
   }
 
   /// to[key] += Σ sheet[key][query] · by[query]
@@ -137,6 +150,21 @@ class Backward {
         "spread", [&] { for_tiles(code_, "strip", vectors, {vectors}, schedule_.vectors, strip); });
   }
 
+  /// `spread` without register tiles. It leaves out the queries that come before each key.
+  void spread_visible(const Panel& panel, const ir::Range& block, const Matrix& to,
+                      const Expr& sheet, const Matrix& by) {
+    code_.loop("row", block.count, [&](const Expr& row) {
+      const Expr first = code_.let("first", ir::max(block.begin + row - panel.first, 0));
+      code_.loop("query", first, panel.queries, 1, [&](const Expr& query) {
+        const Expr weight = ir::element(head_.at(sheet, row, 0), query);
+        code_.loop("column", 0, by.row_stride, code_.lanes(), [&](const Expr& column) {
+          const Expr sum = to.from(block.begin + row).data + column;
+          code_.store(sum, code_.load(sum) + code_.load(by.from(query).data + column) * weight);
+        });
+      });
+    });
+  }
+
   ir::Builder& code_;
   const Problem& problem_;
   const Schedule& schedule_;
@@ -150,6 +178,7 @@ class Backward {
   Expr level_;
   Matrix q_rows_;
   Matrix dout_rows_;
+  Expr finite_keys_;
 };
 
 }  // namespace

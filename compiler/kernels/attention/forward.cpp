@@ -20,7 +20,8 @@ class Forward {
         weights_(head_.sheet("weights", head_.block_keys())),
         result_(head_.sheet("result", problem.value_width)),
         most_(head_.sheet("most", 1)),
-        total_(head_.sheet("total", 1)) {}
+        total_(head_.sheet("total", 1)),
+        finite_values_(head_.may_multiply_hidden(head_.values(), head_.keys_read())) {}
 
   void emit() {
     head_.for_panels([&](const Panel& panel) {
@@ -58,7 +59,7 @@ class Forward {
       head_.rescale(panel, result_, problem_.value_width, factor);
     });
     code_.outlined("weigh", [&] { weigh(panel, block); });
-    head_.collect(panel, block, result_, head_.values(), weights_);
+    head_.collect(panel, block, result_, head_.values(), weights_, finite_values_);
   }
 
   void weigh(const Panel& panel, const ir::Range& block) {
@@ -79,9 +80,39 @@ class Forward {
     }
   }
 
-  /// As in PyTorch, a query whose keys are all masked gets zeros, and a logsumexp of zero.
+  /// Gives the queries whose weights are NaN the sums that weights of zero would have given. Those
+  /// are NaN still in a column that has a value that is not finite.
+  void zero_nan_weights(const Panel& panel) {
+    const Matrix& values = head_.values();
+    const auto unless_nan = [&](const Expr& sheet, const Expr& row, const Expr& otherwise) {
+      for (std::int64_t j = 0; j < panel.vectors; ++j) {
+        const Expr at = head_.at(sheet, row, j);
+        code_.store(
+            at, ir::select(ir::equal(load(total_, j), load(total_, j)), code_.load(at), otherwise));
+      }
+    };
+    Expr totals = load(total_, 0);
+    for (std::int64_t j = 1; j < panel.vectors; ++j) totals = totals + load(total_, j);
+    const Expr all = code_.let("totals", ir::sum_lanes(totals));
+    code_.when(ir::equal(ir::equal(all, all), 0), [&] {
+      code_.loop("column", values.width, [&](const Expr& column) {
+        const Expr sum = code_.var("sum", ir::real(0));
+        code_.loop("key", problem_.keys, [&](const Expr& key) {
+          const Expr value = ir::element(values.from(key).data, column * values.column_stride);
+          code_.assign(sum, sum + value * ir::real(0));
+        });
+        unless_nan(result_, column, sum);
+      });
+      unless_nan(total_, 0, ir::real(0));
+    });
+  }
+
+  /// A query whose keys are all masked has a total of zero. A plain softmax then gives 0 / 0, and
+  /// the others give zeros and a logsumexp of zero.
   void finish(const Panel& panel) {
+    if (problem_.softmax == graph::SoftmaxKind::ZeroIfNan) zero_nan_weights(panel);
     const auto unless_masked = [&](std::int64_t j, const Expr& value) {
+      if (problem_.softmax == graph::SoftmaxKind::Plain) return value;
       return ir::select(ir::equal(load(total_, j), ir::real(0)), ir::real(0), value);
     };
     const auto share = each(panel, "share", [&](std::int64_t j) {
@@ -103,6 +134,7 @@ class Forward {
   Expr result_;
   Expr most_;
   Expr total_;
+  Expr finite_values_;
 };
 
 }  // namespace

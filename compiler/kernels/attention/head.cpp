@@ -18,6 +18,11 @@ Expr scale_of(const ir::Builder& code, const Problem& problem) {
   return argument.type() == ir::Type::Float ? argument : ir::element(argument);
 }
 
+/// `value` in the lanes from `lane` on, but zero in those whose query comes before the key.
+Expr unless_hidden(const Panel& panel, const Expr& lane, const Expr& key, const Expr& value) {
+  return ir::select(ir::less(ir::iota(), ir::splat(key - panel.first - lane)), ir::real(0), value);
+}
+
 }  // namespace
 
 bool is_buffer(const Problem& problem, graph::ValueId id) {
@@ -52,6 +57,10 @@ Head::Head(ir::Builder& code, const Problem& problem, const Schedule& schedule, 
       values_(packed("values", tensor(problem.v))),
       queries_(sheet("queries", problem.key_width)) {
   if (problem.mask) mask_ = tensor(*problem.mask);
+  if (problem.fill) {
+    fill_ = tensor(*problem.fill);
+    fill_sheet_ = sheet("fill", block_keys_);
+  }
 }
 
 Matrix Head::tensor(graph::ValueId id) const { return head_of(code_, problem_, id, head_); }
@@ -170,7 +179,15 @@ Tile Head::product(const Panel& panel, const Matrix& by, std::int64_t rows, cons
   return tile;
 }
 
-void Head::mask_tile(const Panel& panel, const Sums& sums, const Expr& key,
+void Head::read_mask(const Panel& panel, const ir::Range& block, const Matrix& mask,
+                     const Expr& sheet) const {
+  if (mask.row_stride == 0) return;
+  if (panel.queries % code_.lanes() != 0) emit_fill(code_, sheet, block_keys_ * pitch_);
+  emit_copy(code_, sheet, mask.from(panel.first).data + block.begin * mask.column_stride,
+            {{block.count, mask.column_stride, pitch_}, {panel.queries, mask.row_stride, 1}});
+}
+
+void Head::mask_tile(const Panel& panel, const Sums& sums, const Expr& row, const Expr& key,
                      const Expr& scores) const {
   const auto change = [&](const std::function<Expr(const Expr&, std::int64_t, std::int64_t)>& to) {
     for (std::size_t i = 0; i < sums.size(); ++i) {
@@ -180,10 +197,20 @@ void Head::mask_tile(const Panel& panel, const Sums& sums, const Expr& key,
       }
     }
   };
+  const auto element = [&](const Matrix& mask, const Expr& corner, std::int64_t i, std::int64_t j) {
+    if (mask.row_stride != 0) return code_.load(at(corner, i, j));
+    return ir::splat(ir::element(mask.data, (key + i) * mask.column_stride));
+  };
+  if (fill_) {
+    const Expr corner = code_.let("f_tile", at(fill_sheet_, row, 0));
+    change([&](const Expr& sum, std::int64_t i, std::int64_t j) {
+      const Expr fill = code_.let("filler", element(*fill_, corner, i, j));
+      return ir::select(ir::equal(fill, ir::real(0)), sum, fill);
+    });
+  }
   if (mask_) {
     change([&](const Expr& sum, std::int64_t i, std::int64_t j) {
-      if (mask_->row_stride != 0) return sum + code_.load(at(scores, i, j));
-      return sum + ir::element(mask_->data, (key + i) * mask_->column_stride);
+      return sum + element(*mask_, scores, i, j);
     });
   }
   if (!problem_.causal) return;
@@ -199,19 +226,16 @@ void Head::mask_tile(const Panel& panel, const Sums& sums, const Expr& key,
 
 void Head::score(const Panel& panel, const ir::Range& block, const Expr& scores,
                  const std::vector<graph::ValueId>& ahead, const std::optional<Expr>& most) const {
-  // A mask that differs between queries waits, transposed, where the scores will go.
-  if (mask_ && mask_->row_stride != 0) {
-    if (panel.queries % code_.lanes() != 0) emit_fill(code_, scores, block_keys_ * pitch_);
-    emit_copy(code_, scores, mask_->from(panel.first).data + block.begin * mask_->column_stride,
-              {{block.count, mask_->column_stride, pitch_}, {panel.queries, mask_->row_stride, 1}});
-  }
+  // The mask waits where the scores will go.
+  if (mask_) read_mask(panel, block, *mask_, scores);
+  if (fill_) read_mask(panel, block, *fill_, fill_sheet_);
   code_.outlined("score", [&] {
     for_key_tiles(panel, block, ahead, [&](const Expr& row, std::int64_t rows) {
       const Expr key = code_.let("key", block.begin + row);
       const Sums sums =
           emit_tile(code_, product(panel, keys_.from(key), rows, keys_.width, queries_));
       const Expr corner = code_.let("s_tile", at(scores, row, 0));
-      mask_tile(panel, sums, key, corner);
+      mask_tile(panel, sums, row, key, corner);
       for (std::int64_t j = 0; j < panel.vectors; ++j) {
         // The maximum may pass over a NaN, which reaches the results through its own weight.
         Expr largest = code_.load(at(most.value_or(scores), 0, j));
@@ -237,9 +261,9 @@ void Head::project(const Panel& panel, const ir::Range& block, const Expr& to, c
 }
 
 void Head::collect(const Panel& panel, const ir::Range& block, const Expr& to, const Matrix& by,
-                   const Expr& sheet) const {
+                   const Expr& sheet, const Expr& finite) const {
   const Matrix transposed{by.from(block.begin).data, block.most, by.column_stride, by.row_stride};
-  code_.outlined("collect", [&] {
+  const auto in_tiles = [&] {
     for_tiles(code_, "tile", by.width, {by.width}, schedule_.rows,
               [&](const Expr& tile, std::int64_t rows) {
                 const Expr row = tile * schedule_.rows;
@@ -247,6 +271,57 @@ void Head::collect(const Panel& panel, const ir::Range& block, const Expr& to, c
                                 product(panel, transposed.from(row), rows, block.count, sheet),
                                 at(to, row, 0), pitch_, ir::less(0, block.begin));
               });
+  };
+  code_.when(
+      finite, [&] { code_.outlined("collect", in_tiles); },
+      [&] { code_.outlined("collect", [&] { collect_visible(panel, block, to, by, sheet); }); });
+}
+
+void Head::collect_visible(const Panel& panel, const ir::Range& block, const Expr& to,
+                           const Matrix& by, const Expr& sheet) const {
+  code_.loop("column", by.width, [&](const Expr& column) {
+    code_.loop("lane", 0, panel.vectors * code_.lanes(), code_.lanes(), [&](const Expr& lane) {
+      const Expr result = at(to, column, 0) + lane;
+      const Expr sum =
+          code_.var("sum", ir::select(ir::less(0, block.begin), code_.load(result), ir::splat(0)));
+      code_.loop("row", block.count, [&](const Expr& row) {
+        const Expr key = block.begin + row;
+        const Expr term = code_.load(at(sheet, row, 0) + lane) *
+                          ir::element(by.from(key).data, column * by.column_stride);
+        code_.assign(sum, sum + unless_hidden(panel, lane, key, term));
+      });
+      code_.store(result, sum);
+    });
+  });
+}
+
+Expr Head::may_multiply_hidden(const Matrix& matrix, std::int64_t rows) const {
+  if (!problem_.causal) return 1;
+  const Expr total = code_.var("sum", ir::splat(0));
+  code_.loop("row", rows, [&](const Expr& row) {
+    const Expr sum = code_.var("sum", ir::splat(0));
+    code_.vector_loop("column", matrix.width, [&](const Expr& column, const Expr& active) {
+      const Expr first = matrix.from(row).data + column * matrix.column_stride;
+      code_.assign(sum, sum + code_.load(first, active, matrix.column_stride));
+    });
+    code_.assign(total, total + sum);
+  });
+  return code_.let("finite", ir::equal(ir::sum_lanes(total - total), ir::real(0)));
+}
+
+std::int64_t Head::keys_read() const {
+  return std::min(problem_.keys, ir::round_up(problem_.queries, schedule_.rows));
+}
+
+void Head::clear_hidden(const Panel& panel, const ir::Range& block, const Expr& sheet) const {
+  if (!problem_.causal) return;
+  const Expr first = code_.let("first", ir::max(panel.first + 1 - block.begin, 0));
+  code_.loop("row", first, block.count, 1, [&](const Expr& row) {
+    for (std::int64_t j = 0; j < panel.vectors; ++j) {
+      const Expr place = at(sheet, row, j);
+      code_.store(place,
+                  unless_hidden(panel, j * code_.lanes(), block.begin + row, code_.load(place)));
+    }
   });
 }
 

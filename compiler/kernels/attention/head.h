@@ -78,8 +78,17 @@ class Head {
   void project(const Panel& panel, const ir::Range& block, const ir::Expr& to, const Matrix& by,
                const ir::Expr& sheet, const std::vector<graph::ValueId>& ahead) const;
   /// to[column] = Σ by[key][column] · sheet[key], over this block and those before it.
+  /// `finite` is `may_multiply_hidden` of `by`.
   void collect(const Panel& panel, const ir::Range& block, const ir::Expr& to, const Matrix& by,
-               const ir::Expr& sheet) const;
+               const ir::Expr& sheet, const ir::Expr& finite) const;
+
+  /// Register tiles multiply the pairs that causal attention hides by a weight of zero. That is
+  /// right only if the other factors, the first `rows` rows of the matrix, are finite.
+  [[nodiscard]] ir::Expr may_multiply_hidden(const Matrix& matrix, std::int64_t rows) const;
+  /// The keys that any tile reads.
+  [[nodiscard]] std::int64_t keys_read() const;
+  /// Zeroes the lanes of the queries that come before each key of the block.
+  void clear_hidden(const Panel& panel, const ir::Range& block, const ir::Expr& sheet) const;
 
  private:
   [[nodiscard]] Matrix packed(const std::string& name, const Matrix& matrix) const;
@@ -88,8 +97,15 @@ class Head {
                              const ir::Expr& depth, const ir::Expr& sheet) const;
   void fetch_ahead(const Panel& panel, graph::ValueId id, const ir::Expr& key,
                    std::int64_t rows) const;
-  void mask_tile(const Panel& panel, const Sums& sums, const ir::Expr& key,
+  /// A mask that differs between queries is transposed into a sheet.
+  void read_mask(const Panel& panel, const ir::Range& block, const Matrix& mask,
+                 const ir::Expr& sheet) const;
+  /// `row` is the tile's first key within the block, and `key` the same within the head.
+  void mask_tile(const Panel& panel, const Sums& sums, const ir::Expr& row, const ir::Expr& key,
                  const ir::Expr& scores) const;
+  /// `collect` without register tiles. It leaves out the hidden pairs.
+  void collect_visible(const Panel& panel, const ir::Range& block, const ir::Expr& to,
+                       const Matrix& by, const ir::Expr& sheet) const;
 
   ir::Builder& code_;
   const Problem& problem_;
@@ -102,6 +118,8 @@ class Head {
   Matrix keys_;
   Matrix values_;
   std::optional<Matrix> mask_;
+  std::optional<Matrix> fill_;
+  ir::Expr fill_sheet_;
   ir::Expr queries_;  ///< The sheet of the current panel's queries, scaled.
 };
 

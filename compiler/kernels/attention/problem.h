@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "compiler/kernels/ir/builder.h"
+#include "graph/attention_form.h"
 #include "graph/graph.h"
 
 namespace aoe::kernels::attention {
@@ -17,11 +18,13 @@ struct Problem {
   graph::Node node;
   bool gradient = false;
   bool causal = false;
+  graph::SoftmaxKind softmax = graph::SoftmaxKind::ZeroIfMasked;
   graph::ValueId q = 0;
   graph::ValueId k = 0;
   graph::ValueId v = 0;
   graph::ValueId scale = 0;
   std::optional<graph::ValueId> mask;
+  std::optional<graph::ValueId> fill;
   std::int64_t heads = 0;  ///< Of the whole batch.
   std::int64_t queries = 0;
   std::int64_t keys = 0;

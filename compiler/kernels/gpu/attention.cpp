@@ -5,6 +5,7 @@
 
 #include "compiler/kernels/gpu/sequence.h"
 #include "compiler/kernels/gpu/values.h"
+#include "graph/attention_form.h"
 #include "graph/operators.h"
 
 namespace aoe::kernels::gpu {
@@ -47,7 +48,9 @@ struct OpenPart : Part {
 class AttentionParts {
  public:
   explicit AttentionParts(const graph::Subgraph& subgraph)
-      : subgraph_(subgraph), node_(*graph::heavy_node(subgraph)) {
+      : subgraph_(subgraph),
+        node_(*graph::heavy_node(subgraph)),
+        form_(graph::attention_form(node_)) {
     if (node_.op == "attention") {
       forward();
     } else {
@@ -106,16 +109,25 @@ class AttentionParts {
   }
 
   /// The scaled and masked scores.
-  graph::ValueId masked(OpenPart& into, const Seen& scores, std::size_t scale) const {
+  graph::ValueId masked(OpenPart& into, const Seen& scores) const {
     graph::Graph& g = into.graph;
-    graph::ValueId value = g.add("mul", {into.read(scores), number(into, scale)});
-    if (node_.inputs.size() > scale + 1) value = g.add("add", {value, number(into, scale + 1)});
-    if (node_.ints("causal")[0] == 0) return value;
+    graph::ValueId value = g.add("mul", {into.read(scores), number(into, form_.scale)});
+    if (form_.fill) {
+      const graph::ValueId fill = number(into, *form_.fill);
+      value = g.add("where", {fill, fill, value});
+    }
+    if (form_.mask) value = g.add("add", {value, number(into, *form_.mask)});
+    return if_hidden(g, value, kNever);
+  }
+
+  /// Replaces the elements for a query and a later key, if the attention is causal.
+  graph::ValueId if_hidden(graph::Graph& g, graph::ValueId value, double replacement) const {
+    if (!form_.causal) return value;
     const auto iota = [&](std::int64_t axis) {
       return g.add("iota", {}, {{"axis", graph::Dims{axis}}},
-                   {graph::contiguous(scores.type.shape)})[0];
+                   {graph::contiguous(g.type(value).shape)})[0];
     };
-    return g.add("masked_fill", {value, g.add("gt", {iota(3), iota(2)}), g.constant(kNever)});
+    return g.add("masked_fill", {value, g.add("gt", {iota(3), iota(2)}), g.constant(replacement)});
   }
 
   void forward() {
@@ -124,15 +136,21 @@ class AttentionParts {
     OpenPart& softmax = part("softmax");
     graph::Graph& g = softmax.graph;
     const graph::Attributes keys{{"axes", graph::Dims{3}}};
-    const graph::ValueId x = masked(softmax, scores, 3);
+    const graph::ValueId x = masked(softmax, scores);
     const graph::ValueId top = g.add("amax", {x}, keys);
-    // A query whose keys are all masked attends to nothing.
-    const graph::ValueId blind = g.add("eq", {top, g.constant(kNever)});
+    // A query whose keys are all masked attends to nothing, unless the softmax is a plain one.
+    const graph::ValueId blind = form_.softmax == graph::SoftmaxKind::Plain
+                                     ? g.constant(0)
+                                     : g.add("eq", {top, g.constant(kNever)});
     const graph::ValueId shift = g.add("masked_fill", {top, blind, g.constant(0)});
     const graph::ValueId powers = g.add("exp", {g.add("sub", {x, shift})});
     const graph::ValueId sum = g.add("add", {g.add("sum", {powers}, keys), blind});
-    softmax.write(g.add("mul", {powers, g.add("reciprocal", {sum})}), shares);
-    softmax.write(g.add("add", {shift, g.add("log", {sum})}), result(1).column());
+    const auto unless_nan = [&](graph::ValueId value) {
+      if (form_.softmax != graph::SoftmaxKind::ZeroIfNan) return value;
+      return g.add("masked_fill", {value, g.add("isnan", {sum}), g.constant(0)});
+    };
+    softmax.write(unless_nan(g.add("mul", {powers, g.add("reciprocal", {sum})})), shares);
+    softmax.write(unless_nan(g.add("add", {shift, g.add("log", {sum})})), result(1).column());
     multiply("out", shares, operand(2), result(0));
   }
 
@@ -150,11 +168,12 @@ class AttentionParts {
     const Seen dscores = weights(scores, operand(1), {result(0), result(1)});
     OpenPart& softmax = part("softmax");
     graph::Graph& g = softmax.graph;
-    const graph::ValueId share = g.add(
-        "exp", {g.add("sub", {masked(softmax, scores, 6), softmax.read(operand(5).column())})});
+    const graph::ValueId share =
+        g.add("exp", {g.add("sub", {masked(softmax, scores), softmax.read(operand(5).column())})});
     const graph::ValueId excess = g.add("sub", {softmax.read(dshares), softmax.read(level)});
-    softmax.write(share, shares);
-    softmax.write(g.add("mul", {g.add("mul", {share, excess}), number(softmax, 6)}), dscores);
+    const graph::ValueId dscore = g.add("mul", {g.add("mul", {share, excess}), number(softmax, 6)});
+    softmax.write(if_hidden(g, share, 0), shares);
+    softmax.write(if_hidden(g, dscore, 0), dscores);
 
     multiply("dq", dscores, operand(2), result(0));
     multiply("dk", dscores.transposed(), operand(1), result(1));
@@ -165,6 +184,7 @@ class AttentionParts {
 
   graph::Subgraph subgraph_;
   graph::Node node_;
+  graph::AttentionForm form_;
   std::map<graph::ValueId, graph::TensorType> scratch_;
   std::vector<OpenPart> parts_;
 };

@@ -50,10 +50,10 @@ void maximum(ir::Builder& code, const Problem& problem, const Sweep& sweep, cons
   if (problem.indices) store_indices(code, problem, sweep, tile, distances);
 }
 
-/// The weight of each tap in a window's average.
-Expr share(const Problem& problem, const Expr& row, const Expr& column) {
+/// The number of taps that count in a window's average.
+Expr divisor(const Problem& problem, const Expr& row, const Expr& column) {
   const Expr taps = problem.rows.counted_taps(row) * problem.columns.counted_taps(column);
-  return ir::real(1) / ir::cast(ir::Type::Float, taps);
+  return ir::cast(ir::Type::Float, taps);
 }
 
 void average(ir::Builder& code, const Problem& problem, const Sweep& sweep, const Tile& tile) {
@@ -61,7 +61,7 @@ void average(ir::Builder& code, const Problem& problem, const Sweep& sweep, cons
   sweep.each_sample(tile, [&](const Sample& sample) {
     const Expr term =
         problem.backward()
-            ? code.let("term", sample.value * share(problem, sample.row, sample.column))
+            ? code.let("term", sample.value / divisor(problem, sample.row, sample.column))
             : sample.value;
     for (const Sample::Use& use : sample.uses) {
       code.assign(sums[use.target], sums[use.target] + term);
@@ -69,7 +69,7 @@ void average(ir::Builder& code, const Problem& problem, const Sweep& sweep, cons
   });
   if (!problem.backward()) {
     for (const Place& place : sweep.places(tile)) {
-      sums[place.target] = sums[place.target] * share(problem, place.row, place.column);
+      sums[place.target] = sums[place.target] / divisor(problem, place.row, place.column);
     }
   }
   sweep.store(tile, sums);

@@ -54,8 +54,13 @@ void power(Op& op) {
   if (exponent == 2) return op.output(d.map("mul", {x, x}));
   if (exponent == 3) return op.output(d.map("mul", {d.map("mul", {x, x}), x}));
   if (graph::is_float(d.dtype(x))) {
-    if (exponent == 0.5) return op.output(d.map("sqrt", {x}));
-    if (exponent == -0.5) return op.output(d.map("rsqrt", {x}));
+    if (std::abs(exponent) == 0.5) {
+      // Unlike a root, a power treats −0 and −∞ as +0 and +∞.
+      const ValueId size = d.map("abs", {x});
+      const ValueId infinite = d.map("eq", {x, d.number(-std::numeric_limits<double>::infinity())});
+      const ValueId base = d.map("where", {infinite, size, d.map("add", {x, d.number(0)})});
+      return op.output(d.map(exponent > 0 ? "sqrt" : "rsqrt", {base}));
+    }
     if (exponent == -1) return op.output(d.map("reciprocal", {x}));
   }
   op.output(d.map("pow", {x, y}));
@@ -251,7 +256,7 @@ void add_elementwise_rules(Rules& rules) {
   rules["Min"] = {[](Op& op) { op.output(combined(op, "minimum")); }};
   rules["Sum"] = {[](Op& op) { op.output(combined(op, "add")); }};
   rules["Mean"] = activation([](Op& op, Draft& d, ValueId) {
-    return times(d, combined(op, "add"), 1 / static_cast<double>(op.input_count()));
+    return d.map("div", {combined(op, "add"), d.number(static_cast<double>(op.input_count()))});
   });
   rules["Not"] = {[](Op& op) {
     op.output(op.draft.map("eq", {op.input(0), op.draft.number(0)}, DType::Bool));

@@ -107,7 +107,10 @@ void mean_variance_normalization(Op& op) {
   Dims axes = axes_of(op.integers("axes", Dims{0, 2, 3}), d.rank(x));
   if (axes.empty()) axes = axis_range(0, d.rank(x));
   std::ranges::sort(axes);
-  const ValueId centered = d.map("sub", {x, graph::mean(op.graph, x, axes)});
+  // The second mean removes the first one's rounding error, which the division would magnify to ±1
+  // where all values are equal.
+  const ValueId rough = d.map("sub", {x, graph::mean(op.graph, x, axes)});
+  const ValueId centered = d.map("sub", {rough, graph::mean(op.graph, rough, axes)});
   const ValueId variance = graph::mean(op.graph, d.map("mul", {centered, centered}), axes);
   const ValueId deviation =
       d.map("add", {d.map("sqrt", {variance}), d.number(op.real("epsilon", 1e-9))});

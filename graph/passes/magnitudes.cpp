@@ -1,0 +1,82 @@
+#include "graph/passes/magnitudes.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <set>
+#include <utility>
+
+#include "graph/evaluate.h"
+
+namespace aoe::graph::passes {
+namespace {
+
+Magnitudes measure(const void* floats, std::int64_t count) {
+  Magnitudes bounds;
+  for (std::int64_t i = 0; i < count; ++i) {
+    float value = 0;  // A weight within a model's file may lie at any address.
+    std::memcpy(&value, static_cast<const char*>(floats) + i * sizeof value, sizeof value);
+    const double size =
+        std::isnan(value) ? std::numeric_limits<float>::infinity() : std::abs(value);
+    if (size != 0) bounds.least = std::min(bounds.least, size);
+    bounds.most = std::max(bounds.most, size);
+  }
+  return bounds;
+}
+
+}  // namespace
+
+std::optional<Magnitudes> FixedValues::magnitudes(Rewriter& to, ValueId id) {
+  // A view lies within its operand, which saves copying a transposed weight.
+  if (const auto seen = to.producer(id, "view")) id = seen->inputs[0];
+  const auto [known, added] = magnitudes_.try_emplace(id);
+  if (const void* floats = added ? contents(to, id) : nullptr) {
+    known->second = measure(floats, to.graph.type(id).span());
+  }
+  return known->second;
+}
+
+const void* FixedValues::contents(Rewriter& to, ValueId id) {
+  std::set<ValueId> needed;
+  for (std::vector<ValueId> open{id}; !open.empty();) {
+    const ValueId next = open.back();
+    open.pop_back();
+    if (contents_.contains(next) || !needed.insert(next).second) continue;
+    if (const auto node = to.producer(next)) {
+      open.insert(open.end(), node->inputs.begin(), node->inputs.end());
+    }
+  }
+  // A `Rewriter` numbers the inputs by their positions, and other values in topological order.
+  for (const ValueId next : needed) {
+    if (const auto node = to.producer(next)) {
+      evaluate_node(to.graph, *node);
+    } else {
+      contents_[next] = next < weights_.size() ? weights_[next].get() : nullptr;
+    }
+  }
+  return contents_.at(id);
+}
+
+void FixedValues::evaluate_node(const Graph& graph, const Node& node) {
+  Graph alone;
+  std::vector<const void*> operands;
+  Node copy = node;
+  for (ValueId& id : copy.inputs) {
+    operands.push_back(contents_.at(id));
+    id = alone.input(graph.type(id));
+  }
+  for (ValueId& id : copy.outputs) {
+    contents_[id] = nullptr;
+    alone.values.push_back({graph.type(id)});
+    id = alone.values.size() - 1;
+  }
+  if (std::ranges::count(operands, nullptr) > 0) return;
+  alone.outputs = copy.outputs;
+  alone.nodes.push_back(std::move(copy));
+  std::vector<std::vector<std::byte>> results = evaluate(alone, operands);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    contents_[node.outputs[i]] = results_.emplace_back(std::move(results[i])).data();
+  }
+}
+
+}  // namespace aoe::graph::passes

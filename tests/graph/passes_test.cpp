@@ -1,0 +1,331 @@
+// A pass may change rounding and nothing else. Small graphs of the patterns that the passes match
+// are run on NaNs, infinities, zeros and ties, before and after each level of optimisation.
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <numbers>
+
+#include "graph/evaluate.h"
+#include "graph/key.h"
+#include "graph/optimize.h"
+#include "tests/catch.h"
+#include "tests/graph/networks.h"
+
+namespace aoe::graph {
+namespace {
+
+constexpr float kInf = std::numeric_limits<float>::infinity();
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+constexpr float kLowest = std::numeric_limits<float>::lowest();
+
+using Floats = std::vector<float>;
+using Contents = std::vector<std::shared_ptr<const char>>;
+
+/// Rounds every node's result to its dtype, which the float64 reference does not do for float32.
+Floats run_node_by_node(const Graph& graph, const Contents& inputs) {
+  std::map<ValueId, const void*> addresses;
+  std::vector<std::vector<std::byte>> results;
+  for (std::size_t i = 0; i < inputs.size(); ++i) addresses[graph.inputs[i]] = inputs[i].get();
+  const auto dense = [&](ValueId id) {
+    return contiguous(graph.type(id).shape, graph.type(id).dtype);
+  };
+  for (const Node& node : graph.nodes) {
+    Graph alone;
+    std::vector<const void*> operands;
+    std::vector<TensorType> types;
+    for (const ValueId id : node.inputs) {
+      alone.input(dense(id));
+      operands.push_back(addresses.at(id));
+    }
+    for (const ValueId id : node.outputs) types.push_back(dense(id));
+    alone.outputs = alone.add(node.op, alone.inputs, node.attributes, types);
+    std::size_t i = 0;
+    for (std::vector<std::byte>& result : evaluate(alone, operands)) {
+      addresses[node.outputs[i++]] = results.emplace_back(std::move(result)).data();
+    }
+  }
+  const auto* first = static_cast<const float*>(addresses.at(graph.outputs[0]));
+  return {first, first + graph.type(graph.outputs[0]).elements()};
+}
+
+/// A graph with the contents of its inputs. Ordinary numbers are small and whole, so that sums are
+/// exact in any order and ties are common.
+struct Example : Network {
+  explicit Example(std::uint64_t seed) : random(seed) {}
+
+  bool one_in(std::uint64_t n) { return random() % n == 0; }
+  template <typename T>
+  T one_of(std::initializer_list<T> choices) {
+    return choices.begin()[random() % choices.size()];
+  }
+
+  ValueId given(const Dims& shape, Floats numbers, Role role = Role::Tensor) {
+    const auto owner = std::make_shared<Floats>(std::move(numbers));
+    contents.emplace_back(owner, reinterpret_cast<const char*>(owner->data()));
+    return input(contiguous(shape), role);
+  }
+
+  /// Every other tensor has one of the special values.
+  ValueId drawn(const Dims& shape, std::initializer_list<float> special = {kNan, kInf, -kInf, -0.F},
+                Role role = Role::Tensor) {
+    Floats numbers(contiguous(shape).elements());
+    for (float& value : numbers) value = static_cast<float>(random() % 7) - 3;
+    if (one_in(2)) numbers[random() % numbers.size()] = one_of(special);
+    return given(shape, std::move(numbers), role);
+  }
+
+  /// Often with whole rows of `rare`.
+  ValueId mask(const Dims& shape, float usual, float rare) {
+    Floats numbers(contiguous(shape).elements());
+    bool whole_row = false;
+    for (std::size_t i = 0; i < numbers.size(); ++i) {
+      if (i % shape.back() == 0) whole_row = one_in(4);
+      numbers[i] = whole_row || one_in(3) ? rare : usual;
+    }
+    return given(shape, std::move(numbers));
+  }
+
+  ValueId with(std::string_view op, ValueId x, double number) {
+    return add(op, {x, constant(static_cast<float>(number))});
+  }
+  ValueId perhaps_rounded(ValueId x) {
+    if (one_in(8)) values[x].type.dtype = DType::BFloat16;
+    return x;
+  }
+
+  /// Magnifies a change in the last bit, or in the sign of a zero.
+  ValueId perhaps_jump(ValueId x) {
+    if (one_in(2)) return x;
+    if (one_in(3)) x = transpose(*this, add("neg", {x}));
+    if (one_in(4))
+      return cast(*this, typed(*this, "ge", {x, constant(1)}, DType::Bool), DType::Float32);
+    return add(one_of({"floor", "round", "ceil", "reciprocal", "sign"}), {x});
+  }
+
+  std::mt19937_64 random;
+  Contents contents;
+};
+
+ValueId scaled_layer(Example& g) {
+  const bool image = g.one_in(2);
+  const Dims along = image ? Dims{1, 3, 1, 1} : Dims{1, 3};
+  const ValueId x = g.drawn(image ? Dims{1, 2, 3, 3} : Dims{9, 2});
+  const ValueId w =
+      g.drawn(image ? Dims{3, 2, 1, 1} : Dims{2, 3}, {0, 7, 7, kInf, 1e-30F}, Role::Constant);
+  const Attributes window{
+      {"stride", Dims{1, 1}}, {"dilation", Dims{1, 1}}, {"pad", Dims{0, 0}}, {"groups", Dims{1}}};
+  ValueId y = image ? g.add("conv", {x, w}, window, {contiguous({1, 3, 3, 3})})[0]
+                    : g.add("matmul", {x, w});
+  for (int steps = g.one_of({1, 2, 3}); steps > 0; --steps) {
+    ValueId operand =
+        g.drawn(along, {0, 6, 0.1F, kInf, -kInf, kNan, 3e38F, 1e-30F}, Role::Constant);
+    if (g.one_in(4)) operand = g.add("reciprocal", {operand});
+    y = g.add(g.one_of({"mul", "mul", "div", "add", "sub"}), {y, operand});
+  }
+  return g.perhaps_jump(y);
+}
+
+ValueId spelled_attention(Example& g) {
+  const auto perhaps_scaled = [&](ValueId x) {
+    if (!g.one_in(3)) return x;
+    const std::string_view op = g.one_of({"mul", "div"});
+    return g.with(op, x, g.one_in(8) ? g.one_of({0.F, -1.F, kInf}) : (op == "mul" ? 0.5 : 2));
+  };
+  const ValueId q = perhaps_scaled(g.drawn({2, 2, 3, 2}));
+  const ValueId k = perhaps_scaled(g.drawn({2, 2, 4, 2}));
+  ValueId s = g.add("matmul", {q, transpose(g, k)});
+  for (int masks = g.one_of({0, 1, 1, 2, 3}); masks > 0; --masks) {
+    s = perhaps_scaled(s);
+    const Dims shape{g.one_of({1, 2}), 1, g.one_of({1, 3}), 4};
+    const float low = g.one_of({-kInf, -kInf, kLowest / 8, -8192.F, 0.F});
+    if (g.one_in(3)) {
+      s = g.add("add", {s, g.mask(shape, 1, low)});
+    } else if (g.one_in(2)) {
+      s = g.add("where", {cast(g, g.mask(shape, 1, 0), DType::Bool), s, g.constant(low)});
+    } else if (g.one_in(2)) {
+      s = g.add("where", {g.mask(shape, 0, 1), g.constant(low), s});
+    } else {
+      s = g.add("masked_fill", {s, g.mask(shape, 0, 1), g.constant(low)});
+    }
+  }
+  ValueId p = g.perhaps_rounded(softmax(g, perhaps_scaled(s), 3));
+  if (g.one_in(2)) p = g.add("where", {typed(g, "isnan", {p}, DType::Bool), g.constant(0), p});
+  return g.add("matmul", {p, g.drawn({2, 2, 4, 3})});
+}
+
+ValueId spelled_activation(Example& g) {
+  const ValueId x = g.drawn({4, 5}, {kNan, kInf, -kInf, -0.F, -1e9F, 1e9F});
+  ValueId gate = 0;
+  if (g.one_in(2)) {
+    gate = g.add("sigmoid", {x});
+  } else {
+    const ValueId curve = g.add("erf", {g.with("div", x, std::numbers::sqrt2)});
+    gate = g.with("mul", g.with("add", curve, 1), 0.5);
+  }
+  if (g.one_in(3)) gate = g.with("add", gate, 1e-9);
+  return g.add("mul", {x, g.perhaps_rounded(gate)});
+}
+
+ValueId spelled_norm(Example& g) {
+  const ValueId x = g.with("mul", g.drawn({8, g.one_of({1, 4})}), 41);
+  ValueId variance = mean(g, g.with("pow", x, 2), {1});
+  if (!g.one_in(3)) variance = g.with("add", variance, 1e-12);
+  const ValueId root = g.perhaps_rounded(g.add("sqrt", {variance}));
+  return g.perhaps_jump(g.add("div", {x, expand(g, root, {8, 1})}));
+}
+
+ValueId idle_arithmetic(Example& g) {
+  ValueId y = g.add("neg", {g.drawn({3, 4})});
+  for (int steps = 0; steps < 4; ++steps) {
+    if (g.one_in(4)) y = transpose(g, y);
+    if (g.one_in(2)) {
+      y = g.with(g.one_of({"add", "sub"}), y, g.one_of({0.0, -0.0}));
+    } else if (g.one_in(2)) {
+      y = g.with(g.one_of({"mul", "div"}), y, g.one_of({1.0, 1.001}));
+    } else {
+      const std::string_view op = g.one_of({"neg", "abs", "relu"});
+      y = g.add(op, {g.perhaps_rounded(g.add(op, {y}))});
+    }
+  }
+  return g.add("reciprocal", {y});
+}
+
+ValueId padded_parts(Example& g) {
+  const auto padding = [&] { return g.add("copy", {g.constant(0)}, {}, {contiguous({2, 3})})[0]; };
+  const ValueId left = concat(g, {g.add("neg", {g.drawn({2, 3})}), padding()}, 1);
+  const ValueId right = concat(g, {padding(), g.drawn({2, 3})}, 1);
+  return g.perhaps_jump(g.add("add", {left, right}));
+}
+
+bool same_but_for_rounding(float a, float b) {
+  if (!std::isfinite(a) || !std::isfinite(b)) return std::isnan(a) ? std::isnan(b) : a == b;
+  return std::abs(a - b) <= 1e-5 * (1 + std::abs(a));
+}
+
+std::size_t count_of(const Graph& graph, std::string_view op) {
+  return std::ranges::count(graph.nodes, op, &Node::op);
+}
+
+/// Returns how many of the examples had fewer nodes of `op` at level 2, outside constant folding.
+int check_examples(ValueId (*make)(Example&), int count, std::string_view op) {
+  int rewritten = 0;
+  for (int seed = 0; seed < count; ++seed) {
+    Example g(seed);
+    g.finish(make(g));
+    const Floats before = run_node_by_node(g, g.contents);
+    for (int level = 0; level <= 3; ++level) {
+      const Graph optimized = optimize(g, {.level = level, .weights = g.contents}).graph;
+      const Floats after = run_node_by_node(optimized, g.contents);
+      CAPTURE(seed, level, before, after);
+      REQUIRE(std::ranges::equal(before, after, same_but_for_rounding));
+      const auto runs = [&](const Node& node) {
+        return node.op == op && optimized.values[node.outputs[0]].role != Role::Constant;
+      };
+      if (level == 2 &&
+          std::cmp_less(std::ranges::count_if(optimized.nodes, runs), count_of(g, op)))
+        ++rewritten;
+    }
+  }
+  return rewritten;
+}
+
+TEST_CASE("folding factors and terms into a layer changes only rounding") {
+  CHECK(check_examples(scaled_layer, 600, "mul") > 40);
+}
+
+TEST_CASE("recognising attention changes only rounding") {
+  CHECK(check_examples(spelled_attention, 300, "matmul") > 150);
+}
+
+TEST_CASE("recognising activations and norms changes only rounding") {
+  CHECK(check_examples(spelled_activation, 100, "mul") > 40);
+  CHECK(check_examples(spelled_norm, 150, "sqrt") > 10);
+}
+
+TEST_CASE("simplifying changes only rounding") {
+  CHECK(check_examples(idle_arithmetic, 150, "sub") > 10);
+  CHECK(check_examples(padded_parts, 50, "add") > 10);
+}
+
+TEST_CASE("a mean divides, and has the key under which banks store it") {
+  Network g;
+  g.finish(mean(g, g.input(contiguous({3, 41})), {1}));
+  Network stored;
+  const ValueId total = sum(stored, stored.input(contiguous({3, 41})), {1});
+  stored.finish(stored.add("mul", {total, stored.constant(1.0 / 41)}));
+  CHECK(op_name(g) == "sum+div");
+  CHECK(make_key(g, 2).text() == make_key(stored, 2).text());
+}
+
+/// Graphs of about `size` nodes, each of a shape on which a careless pass takes quadratic time or
+/// recurses once for each node.
+std::map<std::string, Network> long_graphs(int size) {
+  std::map<std::string, Network> graphs;
+  const auto chain = [&](const std::string& name, const auto& step, const auto& last) {
+    Network& g = graphs[name];
+    const ValueId x = g.input(contiguous({4, 4}));
+    ValueId y = g.add("matmul", {x, x});
+    while (std::ssize(g.nodes) < size) y = step(g, x, y);
+    g.finish(last(g, y));
+  };
+  const auto as_is = [](Network&, ValueId y) { return y; };
+  const auto add_bias = [](Network& g, ValueId, ValueId y) {
+    return g.add("add", {y, g.weight({1, 4})});
+  };
+  chain("biases", add_bias, as_is);
+  chain("masks", add_bias,
+        [](Network& g, ValueId y) { return g.add("matmul", {softmax(g, y, 1), g.inputs[0]}); });
+  chain(
+      "slices",
+      [](Network& g, ValueId, ValueId y) {
+        return g.add("add", {y, slice(g, g.nodes[0].outputs[0], 0, std::ssize(g.nodes) % 4, 1)});
+      },
+      as_is);
+  chain(
+      "layers",
+      [](Network& g, ValueId x, ValueId y) {
+        y = g.add("mul", {g.linear(y, 4), g.weight({1, 4})});
+        y = g.add("matmul", {softmax(g, g.add("matmul", {y, x}), 1), x});
+        return g.add("mul", {y, g.add("sigmoid", {y})});
+      },
+      as_is);
+
+  Network& g = graphs["parts"];
+  const ValueId x = g.input(contiguous({1}));
+  const auto padding = [&](std::int64_t n) {
+    return g.add("copy", {g.constant(0)}, {}, {contiguous({n})})[0];
+  };
+  const std::int64_t parts = size / 6;
+  ValueId y = concat(g, {x, padding(parts + 1)}, 0);
+  for (std::int64_t i = 1; i <= parts; ++i) {
+    y = g.add("add", {y, concat(g, {padding(i), x, padding(parts + 1 - i)}, 0)});
+  }
+  g.finish(y);
+  return graphs;
+}
+
+// Hidden, as it only measures: test_graph "[growth]".
+TEST_CASE("the time of each pass, by the size of the graph", "[.growth]") {
+  struct Done {};
+  using Clock = std::chrono::steady_clock;
+  for (const int size : {500, 5000, 50000}) {
+    for (const auto& [name, graph] : long_graphs(size)) {
+      fmt::print("{:6} {:7}", size, name);
+      auto start = Clock::now();
+      const auto trace = [&](std::string_view pass, const Graph&) {
+        const std::chrono::duration<double, std::milli> time = Clock::now() - start;
+        if (pass != "input") fmt::print(" {} {:.0f} ms", pass, time.count());
+        if (pass == "assign_layouts") throw Done{};
+        start = Clock::now();
+      };
+      CHECK_THROWS_AS(optimize(graph, {.trace = trace}), Done);
+      fmt::print("\n");
+    }
+  }
+}
+
+}  // namespace
+}  // namespace aoe::graph
