@@ -5,7 +5,10 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <optional>
 #include <set>
+#include <tuple>
+#include <utility>
 
 #include "graph/domain.h"
 #include "graph/operators.h"
@@ -33,7 +36,9 @@ class Cutter {
         readers_(graph.values.size()),
         is_output_(graph.values.size()),
         owner_(graph.nodes.size(), kNone),
-        groups_(graph.nodes.size()) {
+        groups_(graph.nodes.size()),
+        positions_(graph.nodes.size()),
+        last_search_(graph.nodes.size()) {
     for (const Node& node : graph.nodes) kinds_.push_back(kind_of(node));
     find_live_nodes();
     if (rules.level == 0) return;
@@ -42,6 +47,10 @@ class Cutter {
     }
     for (std::size_t n = 0; n < kinds_.size() && rules.level >= 2 && rules.sites != nullptr; ++n) {
       if (owner_[n] == n && is_depthwise(graph, graph.nodes[n])) claim_neighbours(n, rules);
+    }
+    // So far, only a group's last node has readers outside it.
+    for (std::size_t g = 0; g < groups_.size(); ++g) {
+      if (!groups_[g].empty()) positions_[g] = groups_[g].back();
     }
     while (merge_chains()) {
     }
@@ -189,29 +198,72 @@ class Cutter {
       join(result, readers_[result][0], "after", shape[0] * shape[2] > kRowsToShare);
   }
 
-  [[nodiscard]] bool has_detour(std::size_t from, std::size_t to) const {
-    std::set<std::size_t> seen = successors(from);
-    seen.erase(to);
-    std::vector<std::size_t> open(seen.begin(), seen.end());
-    while (!open.empty()) {
-      const std::size_t g = open.back();
-      open.pop_back();
-      for (const std::size_t next : successors(g)) {
-        if (next == to) return true;
-        if (seen.insert(next).second) open.push_back(next);
+  /// Calls `visit` with the group at the far end of each edge that leaves `g`, or with `backwards`
+  /// that enters it. Stops, and returns false, once `visit` returns false.
+  template <class Visit>
+  bool each_neighbour(std::size_t g, bool backwards, const Visit& visit) const {
+    const auto cross = [&](std::size_t writer, ValueId id, std::size_t reader) {
+      if (writer == kNone || copies(reader, id) || owner_[writer] == owner_[reader]) return true;
+      return visit(owner_[backwards ? writer : reader]);
+    };
+    for (const std::size_t n : groups_[g]) {
+      for (const ValueId id : backwards ? graph_.nodes[n].inputs : graph_.nodes[n].outputs) {
+        const auto to_reader = [&](std::size_t reader) { return cross(n, id, reader); };
+        if (backwards ? !cross(producer_[id], id, n)
+                      : !std::ranges::all_of(readers_[id], to_reader)) {
+          return false;
+        }
+      }
+    }
+    return true;
+  }
+
+  /// The groups that `start` leads to before the position of `goal`, without the direct edges to
+  /// `goal`. Nothing if one of them leads to `goal`, or if there are over `most_edges` to follow.
+  std::optional<std::vector<std::size_t>> groups_between(std::size_t start, std::size_t goal,
+                                                         bool backwards, std::size_t most_edges) {
+    ++searches_;
+    std::vector<std::size_t> found{start};
+    std::size_t edges = 0;
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      const auto follow = [&](std::size_t next) {
+        if (next == goal) return i == 0;
+        const bool beyond =
+            backwards ? positions_[next] < positions_[goal] : positions_[next] > positions_[goal];
+        if (!beyond && std::exchange(last_search_[next], searches_) != searches_)
+          found.push_back(next);
+        return ++edges <= most_edges;
+      };
+      if (!each_neighbour(found[i], backwards, follow)) return std::nullopt;
+    }
+    return found;
+  }
+
+  /// Gives both groups one position, and returns true, unless a path through a third group leads
+  /// from one to the other. Merging them would then make a cycle. The search runs from either end
+  /// and is bounded, to keep cutting linear: groups with that much between them on both sides stay
+  /// apart, which is always correct.
+  bool bring_together(std::size_t from, std::size_t to) {
+    for (const std::size_t most_edges : {32, 1024}) {
+      for (const auto& [start, goal] : {std::pair{from, to}, std::pair{to, from}}) {
+        const auto moved = groups_between(start, goal, start == to, most_edges);
+        if (!moved) continue;
+        for (const std::size_t g : *moved) positions_[g] = positions_[goal];
+        return true;
       }
     }
     return false;
   }
 
   bool merge(std::size_t from, std::size_t to) {
-    if (from == to || !is_chain(from) || !is_chain(to) || once(from) != once(to)) return false;
-    Group both;
-    std::ranges::merge(groups_[from], groups_[to], std::back_inserter(both));
-    if (both.size() > kMostNodes || why_not_subgraph(extract(both).subgraph) ||
-        has_detour(from, to)) {
+    if (from == to || !is_chain(from) || !is_chain(to) || once(from) != once(to) ||
+        groups_[from].size() + groups_[to].size() > kMostNodes ||
+        !tried_.emplace(from, to, groups_[from].size() + groups_[to].size()).second) {
       return false;
     }
+    Group both;
+    std::ranges::merge(groups_[from], groups_[to], std::back_inserter(both));
+    if (why_not_subgraph(extract(both).subgraph) || !bring_together(from, to)) return false;
     assign(std::move(both));
     return true;
   }
@@ -273,6 +325,14 @@ class Cutter {
   /// A group is known by its first node.
   std::vector<std::size_t> owner_;
   std::vector<Group> groups_;
+  /// By group: an order in which no edge leads to an earlier position. Groups may share one.
+  std::vector<std::size_t> positions_;
+  /// By group: the number of the last search that reached it.
+  std::vector<std::size_t> last_search_;
+  std::size_t searches_ = 0;
+  /// Pairs of groups, and their nodes together. A merge that failed can succeed only after one
+  /// grew.
+  std::set<std::tuple<std::size_t, std::size_t, std::size_t>> tried_;
 };
 
 }  // namespace

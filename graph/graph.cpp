@@ -84,14 +84,12 @@ void check_input(const Value& value) {
   }
 }
 
-/// `earlier` is the number of outputs that come before this one.
-void check_output(const Graph& graph, ValueId id, const TensorType& type, std::size_t earlier) {
+void check_output(ValueId id, const TensorType& type, bool is_input, bool is_output) {
   const auto refuse = [&](std::string_view why) {
     throw std::invalid_argument(fmt::format("value {} cannot be an output: {}", id, why));
   };
-  const std::span outputs(graph.outputs.data(), earlier);
-  if (std::ranges::count(graph.inputs, id) > 0) refuse("it is an input, so copy it first");
-  if (std::ranges::count(outputs, id) > 0) refuse("it already is one");
+  if (is_input) refuse("it is an input, so copy it first");
+  if (is_output) refuse("it already is one");
   if (may_overlap(type)) refuse("its strides make its elements overlap");
 }
 
@@ -144,7 +142,8 @@ std::vector<ValueId> Graph::add(std::string_view op, std::vector<ValueId> operan
 void Graph::output(ValueId id, Dims strides) {
   check_defined(id < values.size(), id);
   TensorType laid_out = normalized({type(id).dtype, type(id).shape, std::move(strides)});
-  check_output(*this, id, laid_out, outputs.size());
+  check_output(id, laid_out, std::ranges::count(inputs, id) > 0,
+               std::ranges::count(outputs, id) > 0);
   values[id].type = std::move(laid_out);
   outputs.push_back(id);
 }
@@ -164,6 +163,7 @@ void validate(const Graph& graph) {
   const auto use = [&](ValueId id) { check_defined(id < defined.size() && defined[id], id); };
 
   for (const ValueId id : graph.inputs) check_input(define(id));
+  const std::vector<bool> is_input = defined;
   for (const Node& node : graph.nodes) {
     std::ranges::for_each(node.inputs, use);
     std::vector<TensorType> results;
@@ -178,9 +178,11 @@ void validate(const Graph& graph) {
     check_node(graph, node, results);
   }
   for (ValueId id = 0; id < defined.size(); ++id) use(id);
-  for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
-    use(graph.outputs[i]);
-    check_output(graph, graph.outputs[i], graph.type(graph.outputs[i]), i);
+  std::vector<bool> is_output(defined.size());
+  for (const ValueId id : graph.outputs) {
+    use(id);
+    check_output(id, graph.type(id), is_input[id], is_output[id]);
+    is_output[id] = true;
   }
 }
 

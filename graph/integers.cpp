@@ -17,10 +17,17 @@ bool is_wide_integer(DType dtype) { return dtype == DType::Int64 || dtype == DTy
 
 std::optional<double> literal_behind(const Graph& graph, ValueId id) {
   if (graph.type(id).rank() > 0) return std::nullopt;
-  for (const Node& node : graph.nodes) {
-    if (node.op == "constant" && node.outputs[0] == id) return node.real("value");
+  const auto defines = [&](const Node& node) { return std::ranges::count(node.outputs, id) > 0; };
+  // `Graph::add` numbers values in the order of their nodes, so a large graph need not be scanned.
+  auto node = std::ranges::partition_point(graph.nodes, [&](const Node& other) {
+    return other.outputs.empty() || other.outputs.back() < id;
+  });
+  if (node == graph.nodes.end() || !defines(*node)) {
+    if (std::ranges::binary_search(graph.inputs, id)) return std::nullopt;
+    node = std::ranges::find_if(graph.nodes, defines);
   }
-  return std::nullopt;
+  if (node == graph.nodes.end() || node->op != "constant") return std::nullopt;
+  return node->real("value");
 }
 
 bool divides_or_raises(const Formula& formula, const std::vector<bool>& integers) {

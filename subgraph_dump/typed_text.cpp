@@ -72,6 +72,51 @@ void unify_line_endings(std::string& text) {
   text.resize(kept);
 }
 
+/// Refuses deep nesting, and a key given twice, of which the parser would silently keep the last.
+class TypedJsonChecker final : public nlohmann::json::json_sax_t {
+ public:
+  explicit TypedJsonChecker(std::filesystem::path file) : file_(std::move(file)) {}
+
+  bool start_object(std::size_t /*size*/) override { return enter(); }
+  bool start_array(std::size_t /*size*/) override { return enter(); }
+  bool end_object() override { return leave(); }
+  bool end_array() override { return leave(); }
+  bool key(std::string& name) override {
+    if (keys_.back().insert(name).second) return true;
+    refuse_typed(file_,
+                 fmt::format("{} is given twice in one object", nlohmann::json(name).dump()));
+  }
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(number_integer_t /*value*/) override { return true; }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
+  bool number_float(number_float_t /*value*/, const std::string& /*text*/) override { return true; }
+  bool string(std::string& /*value*/) override { return true; }
+  bool binary(binary_t& /*value*/) override { return true; }
+  /// The parse that follows stops at the same place, and words the error.
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
+                   const nlohmann::json::exception& /*error*/) override {
+    return false;
+  }
+
+ private:
+  bool enter() {
+    if (std::ssize(keys_) > kMaxTypedNesting) {
+      refuse_typed(file_, fmt::format("it is nested more than {} levels deep", kMaxTypedNesting));
+    }
+    keys_.emplace_back();
+    return true;
+  }
+  bool leave() {
+    keys_.pop_back();
+    return true;
+  }
+
+  std::filesystem::path file_;
+  std::vector<std::set<std::string>> keys_;  ///< For each open object or array.
+};
+
 }  // namespace
 
 std::string read_typed_text(const std::filesystem::path& file, std::size_t max_bytes) {
@@ -88,22 +133,12 @@ std::string read_typed_text(const std::filesystem::path& file, std::size_t max_b
 
 std::string read_typed_json(const std::filesystem::path& file) {
   using Parsed = nlohmann::json;
-  std::vector<std::set<std::string>> keys;
-  const auto check = [&](int depth, Parsed::parse_event_t event, const Parsed& value) {
-    if (depth > kMaxTypedNesting) {
-      refuse_typed(file, fmt::format("it is nested more than {} levels deep", kMaxTypedNesting));
-    }
-    if (event == Parsed::parse_event_t::object_start) keys.emplace_back();
-    if (event == Parsed::parse_event_t::object_end) keys.pop_back();
-    // The parser would keep the last, and say nothing.
-    if (event == Parsed::parse_event_t::key &&
-        !keys.back().insert(value.get<std::string>()).second) {
-      refuse_typed(file, fmt::format("{} is given twice in one object", value.dump()));
-    }
-    return true;
-  };
+  const std::string text = read_typed_text(file);
+  // Not as a callback of the parser, with which it searches an array again for each object in it.
+  TypedJsonChecker checker(file);
+  Parsed::sax_parse(text, &checker, Parsed::input_format_t::json, true, true);
   try {
-    return Parsed::parse(read_typed_text(file), check, true, true).dump();
+    return Parsed::parse(text, nullptr, true, true).dump();
   } catch (const Parsed::exception& error) {
     const std::string_view what = error.what();
     refuse_typed(file, fmt::format("it is not JSON ({:.300})", what.substr(what.find(' ') + 1)));

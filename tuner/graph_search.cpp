@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <random>
+#include <set>
 #include <utility>
 
 #include "bank/bank.h"
@@ -54,10 +55,9 @@ class GraphSearch {
     }
   }
 
-  /// Gives no tiling if the deadline came before anything was timed.
+  /// Gives no tiling if there is nothing to choose, or the deadline came before anything was timed.
   bank::Record run(const std::function<void(std::int64_t trials)>& show) {
     bank::Record record{.state = bank::SearchState::CutShort};
-    const graph::Choices usual = sites_at(level_, {});
     Contender holder;
     double gain = 1;
     const auto challenge = [&](graph::Choices choices) {
@@ -74,6 +74,8 @@ class GraphSearch {
       show(++record.trials);
     };
     try {
+      const graph::Choices usual = sites_at(level_, {});
+      if (usual.empty()) return {.state = bank::SearchState::Finished};
       holder = build(
           plan::with_banked_choices(model_.graph, {.level = level_}, snapshot_, target_.threads)
               .choices);
@@ -93,22 +95,21 @@ class GraphSearch {
     return record;
   }
 
-  [[nodiscard]] graph::Choices sites_at(int level, graph::Choices given) const {
-    return graph::optimize(model_.graph,
-                           {.level = level, .choices = std::move(given), .weights = model_.weights})
-        .sites;
-  }
   [[nodiscard]] const std::string& compiler() const { return compiler_.identity(); }
 
  private:
+  [[nodiscard]] graph::Choices sites_at(int level, graph::Choices given) const {
+    return plan::optimize_until(model_.graph, {.level = level, .choices = std::move(given), .weights = model_.weights},
+                                deadline_)
+        .sites;
+  }
+
   Contender build(graph::Choices choices) {
     choices = sites_at(level_, std::move(choices));
-    const plan::Plan plan = plan::make_plan(
-        model_.graph, {.level = level_, .choices = choices, .weights = model_.weights}, snapshot_,
-        target_, entries_);
+    const plan::Plan plan = plan::make_plan(model_.graph, {.level = level_, .choices = choices, .weights = model_.weights},
+                                            snapshot_, target_, entries_, deadline_);
     for (const plan::Entry& entry : plan.entries) {
-      if (std::ranges::count(entries_, entry.key, &plan::Entry::key) == 0)
-        entries_.push_back(entry);
+      if (keys_.insert(entry.key).second) entries_.push_back(entry);
     }
     runtime::Program program = plan::load(plan, target_, cache_, compiler_, deadline_);
     std::size_t given = 0;
@@ -162,6 +163,7 @@ class GraphSearch {
   std::unique_ptr<runtime::DeviceWeights> weights_;
   toolchain::Deadline deadline_;
   std::vector<plan::Entry> entries_;
+  std::set<std::string> keys_;               ///< Of the entries.
   std::vector<std::vector<float>> buffers_;  ///< The inputs, then the outputs.
   std::vector<void*> addresses_;
 };
@@ -172,12 +174,20 @@ void search_graphs(std::span<const graph::Model* const> models, int level, int t
                    const Options& options, const runtime::Environment& environment,
                    const Observer& observer) {
   constexpr double kLongestS = 600;
+  constexpr const char* kTooShort = "the time budget is too short to search fusion and layout.";
   const double budget_s = options.time_budget_s.value_or(kLongestS);
   const bank::Location location =
       plan::locate_bank(environment, bank::Purpose::Tuning, options.chip);
   const bank::Snapshot snapshot(location);
   bank::Bank bank(location.folder);
+  const toolchain::Deadline whole{
+      options.started_s + budget_s / 3,
+      options.interruption != nullptr ? &options.interruption->stop : nullptr};
   for (std::size_t i = 0; i < models.size(); ++i) {
+    if (whole.passed()) {
+      observer.log(Level::Warning, kTooShort);
+      return;
+    }
     const graph::Graph& graph = models[i]->graph;
     const bank::Key key = plan::graph_key(graph, level, threads);
     const std::vector<bank::Match> known = snapshot.exact(key, {""});
@@ -188,16 +198,12 @@ void search_graphs(std::span<const graph::Model* const> models, int level, int t
           "the bank holds this graph's fusion and layout. REPEAT_TUNE=True searches again.");
       continue;
     }
-    const toolchain::Deadline deadline{
-        options.started_s +
-            budget_s / 3 * static_cast<double>(i + 1) / static_cast<double>(models.size()),
-        options.interruption != nullptr ? &options.interruption->stop : nullptr};
+    const toolchain::Deadline deadline{options.started_s + budget_s / 3 *
+                                                               static_cast<double>(i + 1) /
+                                                               static_cast<double>(models.size()),
+                                       whole.cancelled};
     GraphSearch search(*models[i], level, plan::target_for(options.chip, threads, environment),
                        snapshot, environment, deadline);
-    if (search.sites_at(level, {}).empty()) {
-      observer.log(Level::Info, "this graph leaves no choice of fusion or layout.");
-      continue;
-    }
     bank::Record record = search.run([&](std::int64_t trials) {
       const double elapsed_s = toolchain::now_s() - options.started_s;
       observer.progress({.elapsed_s = elapsed_s,
@@ -205,8 +211,12 @@ void search_graphs(std::span<const graph::Model* const> models, int level, int t
                          .trials = trials,
                          .activity = "fusion and layout"});
     });
+    if (record.tiling.empty() && record.state == bank::SearchState::Finished) {
+      observer.log(Level::Info, "this graph leaves no choice of fusion or layout.");
+      continue;
+    }
     if (record.tiling.empty()) {
-      observer.log(Level::Warning, "the time budget is too short to search fusion and layout.");
+      observer.log(Level::Warning, kTooShort);
       continue;
     }
     observer.log(

@@ -28,16 +28,10 @@ int usable_threads(int wanted, const Options& options, const Observer& observer)
 }
 
 /// Adds the filter's entries that match the task to `used`.
-bool passes(const OpFilter& filter, const dump::Task& task, int threads,
+bool passes(const OpMatcher& filter, const dump::Task& task, int threads,
             std::set<std::string>& used) {
   const std::string key = graph::make_key(task.subgraph, threads).text();
-  std::set<std::string> matching;
-  for (const std::string& name : filter.names) {
-    if (has_name(task, key, name)) matching.insert(name);
-  }
-  for (const std::string& type : filter.types) {
-    if (has_type(task, type)) matching.insert(type);
-  }
+  const std::set<std::string> matching = filter.matches(task, key);
   used.insert(matching.begin(), matching.end());
   return !matching.empty();
 }
@@ -87,9 +81,10 @@ Intake take_in(const dump::Workload& workload, const Options& options,
   std::map<std::pair<std::string, std::string>, double> left_out;
   std::multimap<double, const dump::Task*, std::greater<>> by_cost;
   std::set<std::string> used;
+  const OpMatcher matcher(options.filter.value_or(OpFilter{}));
   for (const dump::Task& task : workload.tasks) {
     std::optional<std::string> reason = kernels::unsupported(task.subgraph, intake.target);
-    if (options.filter && !passes(*options.filter, task, intake.target.threads, used)) {
+    if (options.filter && !passes(matcher, task, intake.target.threads, used)) {
       reason = "--tune_ops_file does not name it";
     }
     if (reason) {

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <array>
 #include <cctype>
 #include <nlohmann/json.hpp>
@@ -81,16 +80,20 @@ std::string to_json(const OpFilter& filter) {
   return json{{"tune_ops_name", filter.names}, {"tune_ops_type", filter.types}}.dump();
 }
 
-bool has_name(const dump::Task& task, const std::string& key, const std::string& name) {
-  return name == key || name == graph::describe(task.subgraph) ||
-         std::ranges::find(task.ops, name) != task.ops.end();
+OpMatcher::OpMatcher(const OpFilter& filter) : names_(filter.names.begin(), filter.names.end()) {
+  for (const std::string& type : filter.types) {
+    std::string wanted = fold(type);
+    for (const auto& [theirs, ours] : kAscendTypes) {
+      if (wanted == theirs) wanted = ours;
+    }
+    types_[wanted].insert(type);
+  }
 }
 
-bool has_type(const dump::Task& task, const std::string& type) {
-  std::string wanted = fold(type);
-  for (const auto& [theirs, ours] : kAscendTypes) {
-    if (wanted == theirs) wanted = ours;
-  }
+std::set<std::string> OpMatcher::matches(const dump::Task& task, const std::string& key) const {
+  std::set<std::string> found(task.ops.begin(), task.ops.end());
+  found.insert({key, graph::describe(task.subgraph)});
+  std::erase_if(found, [&](const std::string& name) { return !names_.contains(name); });
   std::vector<std::string> types{graph::op_name(task.subgraph)};
   std::istringstream parts(types.front());
   for (std::string part; std::getline(parts, part, '+');) types.push_back(part);
@@ -98,7 +101,11 @@ bool has_type(const dump::Task& task, const std::string& type) {
     const std::string base = dump::base_name(op);
     types.insert(types.end(), {op, base, "aten." + base, "aten::" + base});
   }
-  return std::ranges::any_of(types, [&](const std::string& own) { return fold(own) == wanted; });
+  for (const std::string& type : types) {
+    const auto entries = types_.find(fold(type));
+    if (entries != types_.end()) found.insert(entries->second.begin(), entries->second.end());
+  }
+  return found;
 }
 
 }  // namespace aoe::tuner

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,9 +22,19 @@ OpFilter read_op_filter(const std::filesystem::path& file);
 /// What `read_op_filter` reads.
 std::string to_json(const OpFilter& filter);
 
-/// A name is a subgraph's key or description, or an operator that it came from, as in a report.
-bool has_name(const dump::Task& task, const std::string& key, const std::string& name);
-/// A type is one of its operators, in our spelling, the framework's or Ascend's, in any case.
-bool has_type(const dump::Task& task, const std::string& type);
+/// Finds a filter's entries by the subgraphs that they match, in a time that does not grow with it.
+class OpMatcher {
+ public:
+  explicit OpMatcher(const OpFilter& filter);
+
+  /// The entries that match. A name is a subgraph's key or description, or an operator that it came
+  /// from, as in a report. A type is one of its operators, in our spelling, the framework's or
+  /// Ascend's, in any case.
+  [[nodiscard]] std::set<std::string> matches(const dump::Task& task, const std::string& key) const;
+
+ private:
+  std::set<std::string> names_;
+  std::map<std::string, std::set<std::string>> types_;  ///< By our spelling, folded.
+};
 
 }  // namespace aoe::tuner

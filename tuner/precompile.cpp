@@ -35,10 +35,12 @@ SubgraphReport describe(const dump::Task& task, const kernels::Target& target,
 }  // namespace
 
 Report precompile(const dump::Workload& workload, const Options& options,
-                  const runtime::Environment& environment, const Observer& observer) {
+                  const runtime::Environment& environment, const Observer& observer,
+                  const std::function<void()>& before_work) {
   const bank::Location location =
       plan::locate_bank(environment, bank::Purpose::Reuse, options.chip);
   const Intake intake = take_in(workload, options, environment, observer);
+  if (before_work) before_work();
   const kernels::Target& target = intake.target;
   const bank::Snapshot snapshot(location);
   // Going on would fill the cache with defaults, and report success.
@@ -60,6 +62,11 @@ Report precompile(const dump::Workload& workload, const Options& options,
                 .problems = workload.problems};
   std::vector<plan::Wanted> wanted;
   for (const dump::Task* task : intake.tasks) {
+    if (deadline.passed()) {
+      report.subgraphs.push_back(
+          describe(*task, target, {.miss = "there was no time to compile it"}));
+      continue;
+    }
     // The winner of the race need not be the tiling that was fastest without PyTorch around it.
     plan::Selection selection = plan::select_winner(snapshot, task->subgraph, target);
     if (!selection.miss.empty()) selection = plan::select_tiling(snapshot, task->subgraph, target);

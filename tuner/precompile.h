@@ -10,7 +10,9 @@ namespace aoe::tuner {
 
 /// Compiles the kernel that reuse would choose for each subgraph. Those with a record of their own
 /// are reported as skipped, and the others as unreached. It needs no right to write to the bank.
+/// `before_work` is as for `tune`.
 Report precompile(const dump::Workload& workload, const Options& options,
-                  const runtime::Environment& environment, const Observer& observer);
+                  const runtime::Environment& environment, const Observer& observer,
+                  const std::function<void()>& before_work = {});
 
 }  // namespace aoe::tuner

@@ -30,8 +30,12 @@ constexpr double kSurveyShare = 0.7;
 constexpr double kOverrun = 1.05;
 /// Ending the workers and writing the report, which only a short budget notices.
 constexpr double kExitS = 0.08;
+/// Reporting one subgraph, which only thousands of them notice.
+constexpr double kReportRowS = 30e-6;
 /// PyTorch would not be loaded in time to race.
 constexpr double kTooShortToRaceS = 1.5;
+/// So many subgraphs are looked up in the bank under any budget.
+constexpr std::size_t kAlwaysLookedUp = 256;
 /// For keeping what was found, after an interruption.
 constexpr double kGraceS = 2;
 
@@ -74,12 +78,15 @@ class Run {
   Run(Workshop& workshop, const Intake& intake, bool repeat)
       : workshop_(workshop),
         options_(workshop.options),
-        budget_s_(options_.time_budget_s.value_or(kLongestRunS / kOverrun) - kExitS),
+        budget_s_(options_.time_budget_s.value_or(kLongestRunS / kOverrun) - kExitS -
+                  kReportRowS * static_cast<double>(intake.tasks.size())),
         end_{options_.started_s + budget_s_,
              options_.interruption != nullptr ? &options_.interruption->stop : nullptr},
         cutoff_{options_.started_s + budget_s_ * kOverrun, end_.cancelled} {
     for (const dump::Task* task : intake.tasks) {
-      Job& job = jobs_.emplace_back(*task, workshop, repeat);
+      // Looking thousands of subgraphs up in the bank takes seconds. The rest are only listed.
+      const bool late = jobs_.size() >= kAlwaysLookedUp && cutoff_.passed();
+      Job& job = jobs_.emplace_back(*task, workshop, repeat || late);
       survey_order_.push_back(&job);
       if (!job.searching()) continue;
       if (const auto reason = too_large(task->subgraph, options_)) {
@@ -135,7 +142,7 @@ class Run {
     for (Job* job : survey_order_) {
       if (job->searching()) {
         if (!until.passed() && least_visit_s(*job) < search_end().left_s()) visit(*job);
-      } else if (!search_end().passed()) {
+      } else if (job->wants_race() && !end_.passed() && !search_end().passed()) {
         race(*job, end_.within(0));
       }
     }
@@ -316,10 +323,12 @@ void add_sources(Report& report, const std::deque<Job>& jobs) {
 }  // namespace
 
 Report tune(const dump::Workload& workload, const Options& options,
-            const runtime::Environment& environment, const Observer& observer) {
+            const runtime::Environment& environment, const Observer& observer,
+            const std::function<void()>& before_work) {
   const bank::Location location =
       plan::locate_bank(environment, bank::Purpose::Tuning, options.chip);
   const Intake intake = take_in(workload, options, environment, observer);
+  if (before_work) before_work();
   const kernels::Target& target = intake.target;
   Workshop workshop{.options = options,
                     .observer = observer,

@@ -17,8 +17,10 @@ namespace aoe::tuner {
 
 /// Winners are in the bank as soon as they are found. A subgraph's failure is in the report; a bad
 /// bank or compiler, or a workload with nothing to tune, is `std::invalid_argument` before any
-/// work.
+/// work. Until `before_work` is called, it only computes: it does not watch the budget or signals,
+/// and has started no process and made no file that would need cleaning up.
 Report tune(const dump::Workload& workload, const Options& options,
-            const runtime::Environment& environment, const Observer& observer);
+            const runtime::Environment& environment, const Observer& observer,
+            const std::function<void()>& before_work = {});
 
 }  // namespace aoe::tuner

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <iterator>
 #include <memory>
 #include <string>
 
@@ -69,13 +71,11 @@ bool matches_reference(const std::filesystem::path& library, const Wanted& wante
   return true;
 }
 
-}  // namespace
-
-std::vector<toolchain::Loaded> load_kernels(std::span<const Wanted> wanted,
-                                            const kernels::Target& target,
-                                            const toolchain::KernelCache& cache,
-                                            const toolchain::Compiler& compiler,
-                                            const toolchain::Deadline& deadline) {
+std::vector<toolchain::Loaded> load_batch(std::span<const Wanted> wanted,
+                                          const kernels::Target& target,
+                                          const toolchain::KernelCache& cache,
+                                          const toolchain::Compiler& compiler,
+                                          const toolchain::Deadline& deadline) {
   std::vector<std::string> sources;
   for (const auto& [subgraph, selection, source] : wanted) {
     sources.push_back(source != nullptr
@@ -90,6 +90,27 @@ std::vector<toolchain::Loaded> load_kernels(std::span<const Wanted> wanted,
                        compiler.identity());
   };
   return cache.load_all(sources, compiler, deadline, inspect);
+}
+
+}  // namespace
+
+std::vector<toolchain::Loaded> load_kernels(std::span<const Wanted> wanted,
+                                            const kernels::Target& target,
+                                            const toolchain::KernelCache& cache,
+                                            const toolchain::Compiler& compiler,
+                                            const toolchain::Deadline& deadline) {
+  // Only compiling watches the deadline. Generating and fetching thousands of kernels takes seconds
+  // too, so they are loaded in batches.
+  constexpr std::size_t kBatch = 256;
+  std::vector<toolchain::Loaded> loaded;
+  while (loaded.size() < wanted.size() && (loaded.empty() || !deadline.passed())) {
+    const auto batch =
+        wanted.subspan(loaded.size(), std::min(kBatch, wanted.size() - loaded.size()));
+    std::ranges::move(load_batch(batch, target, cache, compiler, deadline),
+                      std::back_inserter(loaded));
+  }
+  loaded.resize(wanted.size(), {.error = "there was no time to compile it"});
+  return loaded;
 }
 
 }  // namespace aoe::plan

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <unordered_map>
 #include <utility>
 
 #include "graph/key.h"
@@ -16,23 +17,27 @@ namespace {
 
 namespace om = runtime::om;
 
-/// Follows an input through whatever keeps its elements apart, to the tables that it looks up.
-std::int64_t rows_looked_up(const graph::Graph& graph, graph::ValueId input) {
-  const graph::DType dtype = graph.type(input).dtype;
-  if (graph::is_float(dtype) || dtype == graph::DType::Bool) return 0;
-  std::set<graph::ValueId> derived{input};
-  std::int64_t least = 0;
-  for (const graph::Node& node : graph.nodes) {
+/// By `ValueId`: the rows of the smallest table that the value looks up, directly or through
+/// operators that keep its elements apart. 0 if it looks up none.
+graph::Dims rows_looked_up(const graph::Graph& graph) {
+  graph::Dims least(graph.values.size());
+  const auto bound = [&](graph::ValueId id, std::int64_t rows) {
+    if (rows > 0) least[id] = least[id] == 0 ? rows : std::min(least[id], rows);
+  };
+  for (std::size_t n = graph.nodes.size(); n-- > 0;) {
+    const graph::Node& node = graph.nodes[n];
     const graph::OpKind kind = graph::kind_of(node);
-    if ((node.op == "embedding" || node.op == "take") && derived.contains(node.inputs[1])) {
+    if (node.op == "embedding" || node.op == "take") {
       const auto axis = static_cast<std::size_t>(node.op == "take" ? node.ints("axis")[0] : 0);
-      const std::int64_t rows = graph.type(node.inputs[0]).shape[axis];
-      least = least == 0 ? rows : std::min(least, rows);
+      bound(node.inputs[1], graph.type(node.inputs[0]).shape[axis]);
     } else if ((kind == graph::OpKind::Alias || kind == graph::OpKind::Pointwise) &&
-               graph.type(node.outputs[0]).dtype != graph::DType::Bool &&
-               std::ranges::any_of(node.inputs, [&](auto id) { return derived.contains(id); })) {
-      derived.insert(node.outputs[0]);
+               graph.type(node.outputs[0]).dtype != graph::DType::Bool) {
+      for (const graph::ValueId id : node.inputs) bound(id, least[node.outputs[0]]);
     }
+  }
+  for (const graph::ValueId id : graph.inputs) {
+    const graph::DType dtype = graph.type(id).dtype;
+    if (graph::is_float(dtype) || dtype == graph::DType::Bool) least[id] = 0;
   }
   return least;
 }
@@ -61,26 +66,30 @@ om::Code code_for(const Plan& plan, const runtime::Program& program, std::size_t
   return code;
 }
 
-std::size_t add_code(om::Contents& contents, om::Code code) {
-  const auto same = std::ranges::find_if(contents.kernels, [&](const om::Code& other) {
-    return om::bytes_of(other.library) == om::bytes_of(code.library) &&
-           other.buffers == code.buffers;
-  });
-  const auto index = static_cast<std::size_t>(same - contents.kernels.begin());
-  if (same == contents.kernels.end()) contents.kernels.push_back(std::move(code));
-  return index;
+/// The positions in `Contents::kernels`, by library.
+using KernelIndex = std::unordered_multimap<std::string_view, std::size_t>;
+
+std::size_t add_code(om::Contents& contents, KernelIndex& index, om::Code code) {
+  for (auto [same, end] = index.equal_range(om::bytes_of(code.library)); same != end; ++same) {
+    if (contents.kernels[same->second].buffers == code.buffers) return same->second;
+  }
+  contents.kernels.push_back(std::move(code));
+  return index.emplace(om::bytes_of(contents.kernels.back().library), index.size())->second;
 }
 
 /// Keeps only the kernels and weights that a step still needs.
 void move_program(runtime::Program program, const Plan& plan, om::Contents& contents,
                   om::Specialisation& one) {
+  KernelIndex known;
+  for (const om::Code& code : contents.kernels)
+    known.emplace(om::bytes_of(code.library), known.size());
   std::map<std::size_t, std::size_t> renumbered;
   std::set<std::size_t> needed;
   for (auto* steps : {&program.setup, &program.steps}) {
     for (runtime::Step& step : *steps) {
       const auto [entry, added] = renumbered.try_emplace(step.kernel, renumbered.size());
       if (added) {
-        one.kernels.push_back(add_code(contents, code_for(plan, program, step.kernel)));
+        one.kernels.push_back(add_code(contents, known, code_for(plan, program, step.kernel)));
       }
       step.kernel = entry->second;
       for (const runtime::Place& place : step.buffers) {
@@ -103,6 +112,7 @@ void add_specialisation(om::Contents& contents, const graph::Model& model, const
                         runtime::Program program, Weights weights) {
   const graph::Graph& graph = model.graph;
   om::Specialisation one;
+  const graph::Dims rows = rows_looked_up(graph);
   std::size_t given = 0;
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     const graph::ValueId id = graph.inputs[i];
@@ -110,7 +120,7 @@ void add_specialisation(om::Contents& contents, const graph::Model& model, const
       program.constants[given++].data = model.weights[i];
     } else {
       one.inputs.push_back(port_for(model.input_names[i], graph.type(id)));
-      one.inputs.back().rows = rows_looked_up(graph, id);
+      one.inputs.back().rows = rows[id];
     }
   }
   for (std::size_t i = 0; i < plan.outputs.size(); ++i) {

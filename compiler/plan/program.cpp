@@ -28,18 +28,33 @@ graph::Dims spans_of(const graph::Graph& graph, const graph::Piece& piece) {
   return bytes;
 }
 
+void check_deadline(const toolchain::Deadline& deadline) {
+  if (deadline.passed()) throw std::runtime_error("there was no time to plan the graph.");
+}
+
 }  // namespace
+
+graph::Optimized optimize_until(const graph::Graph& graph, graph::OptimizeOptions options,
+                                const toolchain::Deadline& deadline) {
+  check_deadline(deadline);
+  options.trace = [&, trace = options.trace](std::string_view pass, const graph::Graph& result) {
+    if (trace) trace(pass, result);
+    check_deadline(deadline);
+  };
+  return graph::optimize(graph, options);
+}
 
 Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
                const bank::Snapshot& snapshot, const kernels::Target& target,
-               std::span<const Entry> known) {
-  const graph::Optimized optimized =
-      graph::optimize(graph, with_banked_choices(graph, options, snapshot, target.threads));
+               std::span<const Entry> known, const toolchain::Deadline& deadline) {
+  const graph::Optimized optimized = optimize_until(
+      graph, with_banked_choices(graph, options, snapshot, target.threads), deadline);
   Plan plan;
   std::map<std::string, std::size_t> numbers;
   std::vector<std::size_t> kernels;
   std::set<std::string> refusals;
   for (std::size_t p = 0; p < optimized.pieces.size(); ++p) {
+    check_deadline(deadline);
     const graph::Subgraph& subgraph = optimized.pieces[p].subgraph;
     if (optimized.pieces[p].opaque) {
       refusals.insert(graph::op_name(subgraph) + ": it is not a known operator");
@@ -61,12 +76,18 @@ Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
     throw std::invalid_argument(
         fmt::format("no kernel computes these:\n  {}", fmt::join(refusals, "\n  ")));
   }
-  for (Entry& entry : plan.entries) {
-    if (const auto same = std::ranges::find(known, entry.key, &Entry::key); same != known.end()) {
-      entry.selection = same->selection;
-      entry.source = same->source;
-      continue;
-    }
+  std::vector<bool> made(plan.entries.size());
+  for (const Entry& earlier : known) {
+    const auto same = numbers.find(earlier.key);
+    if (same == numbers.end()) continue;
+    plan.entries[same->second].selection = earlier.selection;
+    plan.entries[same->second].source = earlier.source;
+    made[same->second] = true;
+  }
+  for (std::size_t i = 0; i < plan.entries.size(); ++i) {
+    if (made[i]) continue;
+    check_deadline(deadline);
+    Entry& entry = plan.entries[i];
     entry.selection =
         select_tiling(entry.calls > 0 ? snapshot : bank::Snapshot{}, entry.subgraph, target);
     entry.source = kernels::generate(entry.subgraph, target, entry.selection.tiling);

@@ -34,13 +34,18 @@ struct Plan {
   std::vector<graph::Dims> buffer_bytes;
 };
 
+/// Like `graph::optimize`, but throws `std::runtime_error` between two passes once the deadline has
+/// passed.
+graph::Optimized optimize_until(const graph::Graph& graph, graph::OptimizeOptions options,
+                                const toolchain::Deadline& deadline);
+
 /// Optimises the graph, with the choices that the bank holds for it, gives each subgraph its
 /// tiling and source, and plans the memory. Throws `std::invalid_argument`, naming the operators,
 /// if there are any that no kernel computes. `known` entries, of earlier plans from the same bank
-/// and target, are not made again.
+/// and target, are not made again. Throws `std::runtime_error` once the deadline has passed.
 Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
                const bank::Snapshot& snapshot, const kernels::Target& target,
-               std::span<const Entry> known = {});
+               std::span<const Entry> known = {}, const toolchain::Deadline& deadline = {});
 
 /// The plan's program with its kernels, or for a device their images. Throws like
 /// `KernelCache::load_all`, and `std::runtime_error` if a kernel does not compile.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "compiler/plan/arena.h"
@@ -39,23 +41,31 @@ class Wirer {
   }
 
   runtime::Program finish(std::span<const std::size_t> kernels, std::span<const Entry> entries) && {
-    std::vector<runtime::Step> folding;
     std::optional<std::size_t> previous;
     for (std::size_t p = 0; p < kernels.size(); ++p) {
       runtime::Step step = step_of(optimized_.pieces[p], kernels[p]);
       if (optimized_.once[p]) {
-        folding.push_back(std::move(step));
+        for (const ValueId id : optimized_.pieces[p].outputs) {
+          const Place& home = homes_.at(owner(id));
+          if (home.space == Place::Constant)
+            folding_writers_[home.index].push_back(folding_.size());
+        }
+        folding_.emplace_back(std::move(step));
         continue;
       }
       step.alongside = std::exchange(previous, times_[p]) == times_[p];
-      pack_constants(step, entries[kernels[p]].source, folding);
+      pack_constants(step, entries[kernels[p]].source);
       program_.steps.push_back(std::move(step));
     }
-    std::ranges::move(folding, std::back_inserter(program_.setup));
+    for (std::size_t i = 0; i < folding_.size(); ++i) move_to_setup(i);
     return std::move(program_);
   }
 
  private:
+  /// A kernel, and the places of its buffers.
+  using PackingKey =
+      std::pair<std::size_t, std::vector<std::tuple<Place::Space, std::size_t, std::int64_t>>>;
+
   [[nodiscard]] ValueId owner(ValueId id) const { return locations_[id].owner; }
 
   std::size_t add_constant(std::int64_t bytes) {
@@ -148,46 +158,44 @@ class Wirer {
     return step;
   }
 
-  /// Moves to the setup, in their order, the folding steps that `step` needs. Taking them only now
-  /// lets each folded weight be freed before the next is made.
-  void take_folding(const runtime::Step& step, std::vector<runtime::Step>& folding) {
-    std::set<std::size_t> needed;
-    const auto need = [&](const runtime::Step& reader) {
-      for (const Place& place : reader.buffers) {
-        if (place.space == Place::Constant) needed.insert(place.index);
-      }
-    };
-    need(step);
-    std::vector<runtime::Step> taken;
-    for (std::size_t i = folding.size(); i-- > 0;) {
-      if (std::ranges::none_of(folding[i].buffers,
-                               [&](const Place& place) { return needed.contains(place.index); }))
-        continue;
-      need(folding[i]);
-      taken.push_back(std::move(folding[i]));
-      folding.erase(folding.begin() + static_cast<std::ptrdiff_t>(i));
-    }
-    program_.setup.insert(program_.setup.end(), taken.rbegin(), taken.rend());
+  void move_to_setup(std::size_t folding_step) {
+    if (auto step = std::exchange(folding_[folding_step], {}))
+      program_.setup.push_back(std::move(*step));
   }
 
-  void pack_constants(runtime::Step& step, const kernels::Source& source,
-                      std::vector<runtime::Step>& folding) {
+  /// Moves to the setup, in their order, the folding steps that `step` needs. Taking them only now
+  /// lets each folded weight be freed before the next is made.
+  void take_folding(const runtime::Step& step) {
+    std::set<std::size_t> needed;
+    for (std::vector<std::size_t> open = runtime::constants_of(step); !open.empty();) {
+      const auto writers = folding_writers_.extract(open.back());
+      open.pop_back();
+      if (writers.empty()) continue;
+      for (const std::size_t writer : writers.mapped()) {
+        const std::optional<runtime::Step>& waiting = folding_[writer];
+        if (!waiting || !needed.insert(writer).second) continue;
+        std::ranges::copy(runtime::constants_of(*waiting), std::back_inserter(open));
+      }
+    }
+    for (const std::size_t writer : needed) move_to_setup(writer);
+  }
+
+  void pack_constants(runtime::Step& step, const kernels::Source& source) {
     if (source.prepared_bytes == 0) return;
-    take_folding(step, folding);
+    take_folding(step);
     runtime::Step packing{step.kernel, step.buffers};
     for (std::size_t i = 0; i < step.buffers.size(); ++i) {
       if (step.buffers[i].space != Place::Constant) packing.buffers[i] = {};
       if (step.buffers[i].space == Place::Constant && !source.used[i]) step.buffers[i] = {};
     }
     // A weight that several steps of one kernel share is packed once.
-    const auto earlier = std::ranges::find_if(program_.setup, [&](const runtime::Step& other) {
-      return other.packed && other.kernel == packing.kernel && other.buffers == packing.buffers;
-    });
-    if (earlier != program_.setup.end()) {
-      step.packed = earlier->packed;
-      return;
-    }
-    step.packed = packing.packed = add_constant(source.prepared_bytes);
+    PackingKey key{packing.kernel, {}};
+    for (const Place& place : packing.buffers)
+      key.second.emplace_back(place.space, place.index, place.offset);
+    const auto [entry, added] = packed_.try_emplace(std::move(key), program_.constants.size());
+    step.packed = entry->second;
+    if (!added) return;
+    packing.packed = add_constant(source.prepared_bytes);
     program_.setup.push_back(std::move(packing));
   }
 
@@ -199,6 +207,11 @@ class Wirer {
   std::map<ValueId, std::size_t> last_reader_;
   std::vector<std::size_t> times_;
   std::set<std::size_t> crowded_;  ///< The times that have several steps.
+  /// The steps that compute constants. Each is taken out when it moves to the setup.
+  std::vector<std::optional<runtime::Step>> folding_;
+  /// By constant: the folding steps that write it, until a packing step needs it.
+  std::map<std::size_t, std::vector<std::size_t>> folding_writers_;
+  std::map<PackingKey, std::size_t> packed_;  ///< The constant that holds each packed weight.
   runtime::Program program_;
 };
 

@@ -18,20 +18,27 @@ constexpr auto kTypeNames = std::to_array<std::string_view>(
 
 constexpr std::size_t kMaxShownBytes = 200;
 
-/// The bytes of the printable character that `text` begins with, or 0.
-std::size_t printable_length(std::string_view text) {
+/// The bytes of the UTF-8 character that `text` begins with, or 0.
+std::size_t character_length(std::string_view text) {
   const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
   const auto length = static_cast<std::size_t>(std::countl_one(byte(0)));
-  if (length == 0) return byte(0) >= ' ' && byte(0) != 0x7F ? 1 : 0;
+  if (length == 0) return 1;
   if (length == 1 || length > std::min<std::size_t>(4, text.size())) return 0;
   std::uint32_t point = byte(0) & (0x7FU >> length);
   for (std::size_t i = 1; i < length; ++i) {
     if (std::countl_one(byte(i)) != 1) return 0;
     point = point << 6U | (byte(i) & 0x3FU);
   }
-  constexpr std::array<std::uint32_t, 3> kLeast{0xA0, 0x800, 0x10000};
+  constexpr std::array<std::uint32_t, 3> kLeast{0x80, 0x800, 0x10000};
   const bool surrogate = point >= 0xD800 && point < 0xE000;
   return point >= kLeast.at(length - 2) && point <= 0x10FFFF && !surrogate ? length : 0;
+}
+
+/// The same, but 0 for a control character.
+std::size_t printable_length(std::string_view text) {
+  const bool control =
+      text < " " || text.starts_with('\x7F') || (text >= "\xC2\x80" && text < "\xC2\xA0");
+  return control ? 0 : character_length(text);
 }
 
 std::string shown(std::string_view text) {
@@ -55,6 +62,11 @@ ElementType element_type(DType dtype) {
 std::string type_name(ElementType type) {
   if (type < 0 || type >= std::ssize(kTypeNames)) return fmt::format("type {}", type);
   return std::string(kTypeNames.at(type));
+}
+
+bool is_utf8(std::string_view text) {
+  while (!text.empty() && character_length(text) > 0) text.remove_prefix(character_length(text));
+  return text.empty();
 }
 
 bool is_printable(std::string_view text) {

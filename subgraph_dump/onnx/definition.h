@@ -32,7 +32,7 @@ struct TensorDef {
   std::string name;
   ElementType type = 0;
   Dims shape;
-  /// Row-major and aligned. Doubles are held as float32. Null for any other type that we lack.
+  /// Row-major and aligned. Null for a type that we lack, other than float64.
   std::shared_ptr<const char> data;
 };
 
@@ -86,6 +86,7 @@ struct ModelDef {
   std::int64_t opset = 0;  ///< Of ONNX's own domain.
 };
 
+bool is_utf8(std::string_view text);
 /// Whether it is UTF-8 without control characters.
 bool is_printable(std::string_view text);
 /// In quotes, and safe to print whatever the file holds.

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 #include <span>
 #include <stdexcept>
 
 #include "graph/composites.h"
+#include "graph/fold.h"
 #include "graph/operators.h"
 #include "graph/shapes.h"
 #include "graph/view.h"
@@ -23,8 +25,8 @@ std::shared_ptr<const char> bytes_of(std::vector<T> values) {
   return {owner, reinterpret_cast<const char*>(owner->data())};
 }
 
-template <class To, class From>
-std::vector<To> numbers_in(const std::shared_ptr<const char>& data, std::int64_t count) {
+template <class From>
+graph::Dims integers_in(const std::shared_ptr<const char>& data, std::int64_t count) {
   const std::span values(reinterpret_cast<const From*>(data.get()), count);
   return {values.begin(), values.end()};
 }
@@ -32,23 +34,27 @@ std::vector<To> numbers_in(const std::shared_ptr<const char>& data, std::int64_t
 }  // namespace
 
 ValueId Draft::input(std::string name, const graph::TensorType& type) {
+  given_elements_ += type.elements();
   return inputs_.emplace_back(std::move(name), graph.input(type)).second;
 }
 
-ValueId Draft::weight(const graph::TensorType& type, std::shared_ptr<const char> data) {
+ValueId Draft::weight(const graph::TensorType& type, std::shared_ptr<const char> data,
+                      bool float64) {
+  given_elements_ += type.elements();
   const ValueId id = graph.input(type, graph::Role::Constant);
-  folder_.set(id, std::move(data));
+  folder_.set(id, std::move(data), float64);
   return id;
 }
 
-ValueId Draft::table(const graph::TensorType& type, std::shared_ptr<const char> data) {
+ValueId Draft::table(const graph::TensorType& type, std::shared_ptr<const char> data,
+                     bool float64) {
   // A few bytes of a file can ask for an index table of millions.
   constexpr std::int64_t kMaxTableElements = std::int64_t{1} << 26;
   table_elements_ += type.elements();
   if (table_elements_ > kMaxTableElements) {
     throw std::invalid_argument("the model's index tables would have more than 2^26 entries");
   }
-  return weight(type, std::move(data));
+  return weight(type, std::move(data), float64);
 }
 
 ValueId Draft::integers(Dims values, const std::optional<Dims>& shape) {
@@ -57,8 +63,9 @@ ValueId Draft::integers(Dims values, const std::optional<Dims>& shape) {
 }
 
 ValueId Draft::floats(const std::vector<double>& values, const std::optional<Dims>& shape) {
-  return table(graph::contiguous(shape.value_or(Dims{std::ssize(values)})),
-               bytes_of(std::vector<float>(values.begin(), values.end())));
+  const auto type = graph::contiguous(shape.value_or(Dims{std::ssize(values)}));
+  if (folder_.float64_mode()) return table(type, bytes_of(values), true);
+  return table(type, bytes_of(std::vector<float>(values.begin(), values.end())));
 }
 
 ValueId Draft::filled(const Dims& shape, double value, DType dtype) {
@@ -68,6 +75,16 @@ ValueId Draft::filled(const Dims& shape, double value, DType dtype) {
 ValueId Draft::positions(std::int64_t count, std::size_t axis, std::size_t rank) {
   const auto type = graph::contiguous({count}, DType::Int64);
   return along(graph.add("iota", {}, {{"axis", Dims{0}}}, {type}).front(), axis, rank);
+}
+
+ValueId Draft::unstored_positions(std::int64_t count, std::size_t axis, std::size_t rank,
+                                  DType dtype) {
+  Dims sizes(rank, 1);
+  sizes.at(axis) = count;
+  const graph::Attributes along{{"axis", Dims{static_cast<std::int64_t>(axis)}}};
+  const ValueId id = graph.add("iota", {}, along, {graph::contiguous(sizes, dtype)}).front();
+  folder_.set_unstored(id);
+  return id;
 }
 
 ValueId Draft::map(std::string_view op, std::vector<ValueId> operands, std::optional<DType> dtype) {
@@ -80,7 +97,11 @@ ValueId Draft::map(std::string_view op, std::vector<ValueId> operands, std::opti
   return graph.add(op, std::move(operands), {}, {type}).front();
 }
 
-ValueId Draft::cast(ValueId x, DType dtype) { return graph::cast(graph, x, dtype); }
+ValueId Draft::cast(ValueId x, DType dtype) {
+  const bool to_float64 = dtype == DType::Float32 && folder_.float64_mode();
+  if (dtype == this->dtype(x) && to_float64 == is_float64(x)) return x;
+  return graph::typed(graph, "copy", {x}, dtype);
+}
 
 ValueId Draft::reshape(ValueId x, const Dims& shape) { return graph::reshape(graph, x, shape); }
 
@@ -117,23 +138,36 @@ ValueId Draft::select(ValueId x, std::size_t axis, const Dims& indices) {
   return graph::take(graph, x, where, static_cast<std::int64_t>(axis));
 }
 
+void Draft::check_size(ValueId id) {
+  // A few bytes of a file can ask for a constant that fills the memory.
+  constexpr std::int64_t kMaxElements = std::int64_t{1} << 28;
+  constexpr std::int64_t kMaxBytes = std::int64_t{1} << 30;
+  const std::int64_t count = elements(id);
+  if (folder_.varies(id)) {
+    largest_varying_elements_ = std::max(largest_varying_elements_, count);
+    return;
+  }
+  // A model that already has tensors of this size needs that much memory anyway.
+  if (count <= std::max(given_elements_, largest_varying_elements_)) return;
+  if (count <= kMaxElements && count * graph::element_bytes(dtype(id)) <= kMaxBytes) return;
+  throw std::invalid_argument(fmt::format(
+      "it computes a constant of shape {}, with {} elements. The limit for a computed constant is "
+      "2^28 elements and 1 GiB",
+      graph::shape_text(shape(id)), count));
+}
+
 graph::Dims Draft::read_integers(ValueId known) {
   const std::shared_ptr<const char> data = folder_.data(known);
   const std::int64_t count = elements(known);
-  if (dtype(known) == DType::Int64) return numbers_in<std::int64_t, std::int64_t>(data, count);
-  if (dtype(known) == DType::Int32) return numbers_in<std::int64_t, std::int32_t>(data, count);
-  if (dtype(known) == DType::Int8) return numbers_in<std::int64_t, std::int8_t>(data, count);
-  return numbers_in<std::int64_t, std::uint8_t>(data, count);
+  if (dtype(known) == DType::Int64) return integers_in<std::int64_t>(data, count);
+  if (dtype(known) == DType::Int32) return integers_in<std::int32_t>(data, count);
+  if (dtype(known) == DType::Int8) return integers_in<std::int8_t>(data, count);
+  return integers_in<std::uint8_t>(data, count);
 }
 
 std::vector<double> Draft::read_reals(ValueId known) {
-  if (!graph::is_float(dtype(known))) {
-    const Dims values = read_integers(known);
-    return {values.begin(), values.end()};
-  }
-  const ValueId wide = cast(known, DType::Float32);
-  if (!is_known(wide)) throw std::invalid_argument("one of its parameters has too many elements");
-  return numbers_in<double, float>(folder_.data(wide), elements(wide));
+  const std::shared_ptr<const char> data = folder_.data(known);
+  return graph::to_doubles(graph.type(known), {data.get(), is_float64(known)});
 }
 
 std::optional<double> Draft::single(ValueId id) {
@@ -157,13 +191,11 @@ class Draft::Pruner {
       const std::vector<ValueId> results = add(node.op, node.inputs, node.attributes, node.outputs);
       for (std::size_t i = 0; i < results.size(); ++i) renamed_[node.outputs[i]] = results[i];
     }
+    std::set<ValueId> listed(out_.graph.inputs.begin(), out_.graph.inputs.end());
     for (const auto& [name, id] : draft_.outputs_) {
-      const auto listed = [&](const std::vector<ValueId>& values) {
-        return std::ranges::find(values, renamed_[id]) != values.end();
-      };
-      const bool copied = is_folded(id) || listed(out_.graph.inputs) || listed(out_.graph.outputs);
-      const ValueId result = copied ? add("copy", {id}, {}, {id}).front() : operand(id);
-      out_.graph.output(result, type_of(id).strides);
+      const bool copied = is_folded(id) || !listed.insert(operand(id)).second;
+      // `Graph::output` would search all earlier outputs again. The value is already row-major.
+      out_.graph.outputs.push_back(copied ? add("copy", {id}, {}, {id}).front() : operand(id));
       out_.output_names.push_back(name);
     }
     return std::move(out_);
@@ -177,6 +209,8 @@ class Draft::Pruner {
   /// A transposed weight stays a view, as it is in PyTorch, so that the two have one key.
   bool is_folded(ValueId id) {
     if (!draft_.is_known(id)) return false;
+    if (draft_.is_float64(id)) return true;
+    if (draft_.folder_.is_unstored(id)) return draft_.elements(id) <= 1;
     const graph::Node* maker = draft_.folder_.maker(id);
     if (maker == nullptr || maker->op != "view" || !graph::is_float(draft_.dtype(id))) return true;
     const graph::View view = graph::view_of(draft_.graph, *maker);
@@ -207,7 +241,9 @@ class Draft::Pruner {
 
   ValueId operand(ValueId id) {
     if (!renamed_[id]) {
-      add_input(id, fmt::format("weight{}", out_.weights.size()), draft_.folder_.data(id));
+      // A float32 operator may have a float64 parameter, as Pow may for its exponent.
+      const ValueId stored = draft_.cast(id, draft_.dtype(id));
+      add_input(id, fmt::format("weight{}", out_.weights.size()), draft_.folder_.data(stored));
     }
     return renamed_[id].value();
   }

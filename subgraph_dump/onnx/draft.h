@@ -32,7 +32,9 @@ class Draft {
   [[nodiscard]] std::int64_t elements(ValueId id) const { return graph.type(id).elements(); }
 
   ValueId input(std::string name, const graph::TensorType& type);
-  ValueId weight(const graph::TensorType& type, std::shared_ptr<const char> data);
+  /// With `float64`, the type says float32, and `data` holds doubles.
+  ValueId weight(const graph::TensorType& type, std::shared_ptr<const char> data,
+                 bool float64 = false);
   /// Constants of int64 and float32. Without a shape, they are lists.
   ValueId integers(Dims values, const std::optional<Dims>& shape = {});
   ValueId floats(const std::vector<double>& values, const std::optional<Dims>& shape = {});
@@ -40,6 +42,14 @@ class Draft {
   ValueId filled(const Dims& shape, double value, DType dtype);
   /// 0, 1, ... as int64 along one axis; the others have size 1.
   ValueId positions(std::int64_t count, std::size_t axis, std::size_t rank);
+  /// Like `positions`, for a mask that is too large to store: kernels compute it, and all that
+  /// follows from it, in each run. `dtype` is int64, or float32 up to a count of 2^24.
+  ValueId unstored_positions(std::int64_t count, std::size_t axis, std::size_t rank, DType dtype);
+
+  /// Only constants can be float64, and their dtype reads as float32. While this mode is on, what
+  /// rules compute as float32 is float64.
+  void set_float64_mode(bool on) { folder_.set_float64_mode(on); }
+  bool is_float64(ValueId id) { return folder_.is_float64(id); }
 
   /// A pointwise operator whose operands broadcast by NumPy's rule. Without a dtype, the result
   /// has the first operand's.
@@ -56,6 +66,10 @@ class Draft {
   ValueId select(ValueId x, std::size_t axis, const Dims& indices);
 
   bool is_known(ValueId id) { return folder_.is_known(id); }
+  /// Whether it depends on an input of the model.
+  bool varies(ValueId id) { return folder_.varies(id); }
+  /// Throws `std::invalid_argument` if it is a constant too large to compute at conversion.
+  void check_size(ValueId id);
   Dims read_integers(ValueId known);
   std::vector<double> read_reals(ValueId known);
   /// Its value, if it is known and has one element.
@@ -68,10 +82,13 @@ class Draft {
  private:
   class Pruner;
 
-  ValueId table(const graph::TensorType& type, std::shared_ptr<const char> data);
+  ValueId table(const graph::TensorType& type, std::shared_ptr<const char> data,
+                bool float64 = false);
 
   Folder folder_{graph};
   std::int64_t table_elements_ = 0;
+  std::int64_t given_elements_ = 0;  ///< Of all inputs and weights.
+  std::int64_t largest_varying_elements_ = 0;
   std::vector<std::pair<std::string, ValueId>> inputs_;
   std::vector<std::pair<std::string, ValueId>> outputs_;
 };

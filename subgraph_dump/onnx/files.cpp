@@ -49,7 +49,8 @@ const MappedFile& ExternalFiles::open(const std::string& location) {
   };
   constexpr std::string_view kOutside = "that is outside the model's folder";
   const fs::path relative = fs::path(location).lexically_normal();
-  if (location.empty() || !is_printable(location)) throw refuse("that is not a file name");
+  if (location.empty() || location.find('\0') != std::string::npos)
+    throw refuse("that is not a file name");
   if (relative.is_absolute() || *relative.begin() == "..") throw refuse(kOutside);
   std::error_code error;
   const fs::path real = fs::canonical(folder_ / relative, error);

@@ -18,7 +18,8 @@ void check_interface(const GraphDef& graph) {
   for (const auto* values : {&graph.inputs, &graph.outputs}) {
     for (const ValueDef& value : *values) {
       const std::string name = (values == &graph.inputs ? "input " : "output ") + quote(value.name);
-      require(!value.name.empty() && is_printable(value.name), name + " has a damaged name");
+      require(!value.name.empty(), name + " has no name");
+      require(is_utf8(value.name), name + " has a damaged name: it is not UTF-8");
       if (value.type == 0 && values == &graph.outputs) continue;
       require(value.type != 0, name + " is not a tensor, and only tensors are supported");
       require(dtype_of(value.type).has_value(),

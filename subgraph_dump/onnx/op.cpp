@@ -204,10 +204,13 @@ DType supported_dtype(ElementType type) {
   return *dtype;
 }
 
-Binding constant_of(Draft& draft, const TensorDef& tensor) {
+ElementType element_type_of(Draft& draft, ValueId id) {
+  return draft.is_float64(id) ? kDouble : element_type(draft.dtype(id));
+}
+
+ValueId constant_of(Draft& draft, const TensorDef& tensor) {
   const DType dtype = supported_dtype(tensor.type);
-  return {draft.weight(graph::contiguous(tensor.shape, dtype), tensor.data),
-          tensor.type == kDouble};
+  return draft.weight(graph::contiguous(tensor.shape, dtype), tensor.data, tensor.type == kDouble);
 }
 
 const Rules& rules() {

@@ -19,7 +19,6 @@ namespace aoe::dump::onnx {
 /// What an ONNX name stands for: a tensor, or a sequence whose length is known.
 struct Binding {
   ValueId id = 0;
-  bool is_double = false;  ///< Only a constant can be. It is computed in float32.
   std::optional<std::vector<ValueId>> sequence;
 };
 
@@ -95,15 +94,17 @@ std::int64_t axis_of(std::int64_t axis, std::size_t rank);
 Dims axes_of(Dims axes, std::size_t rank);
 /// From `first` up to, and without, `last`.
 Dims axis_range(std::size_t first, std::size_t last);
-/// Refuses a type that kernels lack. A double gives float32.
+/// Refuses a type that kernels lack. A double gives float32: see `Draft::set_float64_mode`.
 DType supported_dtype(ElementType type);
-Binding constant_of(Draft& draft, const TensorDef& tensor);
+/// Unlike its dtype, this tells float64 from float32.
+ElementType element_type_of(Draft& draft, ValueId id);
+ValueId constant_of(Draft& draft, const TensorDef& tensor);
 
 /// How a rule gets its floating-point inputs.
 enum class Floats : std::uint8_t {
   Widened,   ///< As float32. Its float32 outputs are rounded back to the type of the first.
   Moved,     ///< As they are. It only moves them.
-  Inspected  ///< As they are, and it says itself which outputs are doubles.
+  Inspected  ///< As they are, and it sets the draft's float64 mode itself.
 };
 
 struct Rule {

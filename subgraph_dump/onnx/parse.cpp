@@ -6,7 +6,6 @@
 #include <bit>
 #include <charconv>
 #include <limits>
-#include <span>
 #include <stdexcept>
 
 #include "onnx_schema.pb.h"
@@ -166,10 +165,6 @@ class Unpacker {
       } else if (count == 0 || reinterpret_cast<std::uintptr_t>(bytes.data()) % width != 0) {
         tensor.data = stored_as<char>(bytes);
       }
-      if (!dtype) {
-        const auto* doubles = reinterpret_cast<const double*>(tensor.data.get());
-        tensor.data = stored_as<float>(std::span(doubles, count));
-      }
     } catch (const std::invalid_argument& cause) {
       throw std::invalid_argument(fmt::format("tensor {}: {}", quote(tensor.name), cause.what()));
     }
@@ -182,7 +177,7 @@ class Unpacker {
       expect_size(values.size(), count, "numbers");
       return values;
     };
-    if (!dtype) return stored_as<float>(checked(proto.double_data()));
+    if (!dtype) return stored_as<double>(checked(proto.double_data()));
     if (dtype == DType::Float32) return stored_as<float>(checked(proto.float_data()));
     if (dtype == DType::Int64) return stored_as<std::int64_t>(checked(proto.int64_data()));
     const auto& values = checked(proto.int32_data());

@@ -47,7 +47,7 @@ class Translator {
   void output(const ValueDef& declared, const Binding& result) {
     const std::string name = "output " + quote(declared.name);
     require(!result.sequence, name + " is a sequence, and only tensors are supported");
-    require(!result.is_double, name + " is float64, which is not supported");
+    require(!draft_.is_float64(result.id), name + " is float64, which is not supported");
     const ElementType type = element_type(draft_.dtype(result.id));
     require(declared.type == 0 || declared.type == type,
             fmt::format("{} is declared as {}, but computed as {}", name, type_name(declared.type),
@@ -85,7 +85,7 @@ class Translator {
     for (Scope* at = &scope; at != nullptr && !name.empty(); at = at->outer) {
       if (const auto found = at->values.find(name); found != at->values.end()) return found->second;
       if (const auto found = at->initializers.find(name); found != at->initializers.end()) {
-        return at->values[found->first] = constant_of(draft_, *found->second);
+        return at->values[found->first] = Binding{constant_of(draft_, *found->second)};
       }
     }
     return std::nullopt;
@@ -143,23 +143,31 @@ class Translator {
     for (std::optional<Binding>& input : inputs) {
       if (!input || input->sequence || !graph::is_float(draft_.dtype(input->id))) continue;
       if (!first) first = input;
-      if (!widened) continue;
+      if (!widened || draft_.dtype(input->id) == DType::Float32) continue;
       input->id =
           is_unrounded(input) ? unrounded_.at(input->id) : draft_.cast(input->id, DType::Float32);
     }
+    const bool float64 = first && rule.floats != Floats::Inspected && draft_.is_float64(first->id);
+    draft_.set_float64_mode(float64);
     Op op(draft_, node, opset, std::move(attributes), std::move(inputs));
     rule.convert(op);
+    draft_.set_float64_mode(false);
     std::vector<Binding> results = op.finish();
     for (Binding& result : results) {
-      if (result.sequence || draft_.dtype(result.id) != DType::Float32) continue;
-      if (first && rule.floats != Floats::Inspected) result.is_double = first->is_double;
-      if (first && widened && draft_.dtype(first->id) != DType::Float32) {
-        const ValueId wide =
-            std::exchange(result.id, draft_.cast(result.id, draft_.dtype(first->id)));
-        unrounded_[result.id] = wide;
-      }
-      require(!result.is_double || draft_.is_known(result.id),
+      if (result.sequence) continue;
+      draft_.check_size(result.id);
+      const bool needs_folding =
+          draft_.is_float64(result.id) || (float64 && !draft_.varies(result.id));
+      require(!needs_folding || draft_.is_known(result.id),
               "it computes in float64, which is supported only for small constants");
+      if (!first || !widened || draft_.dtype(first->id) == DType::Float32 ||
+          draft_.dtype(result.id) != DType::Float32) {
+        continue;
+      }
+      const ValueId wide =
+          std::exchange(result.id, draft_.cast(result.id, draft_.dtype(first->id)));
+      // A constant is rounded at each step, as its type says.
+      if (!draft_.is_known(result.id)) unrounded_[result.id] = wide;
     }
     return results;
   }

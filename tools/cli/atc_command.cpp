@@ -19,6 +19,7 @@
 #include "tools/cli/signals.h"
 #include "tools/cli/summary.h"
 #include "tools/cli/tune_flags.h"
+#include "tools/cli/watchdog.h"
 #include "tuner/tuner.h"
 
 namespace aoe::cli {
@@ -130,10 +131,12 @@ int describe_om(const AtcFlags& flags) {
 int tune_first(const std::vector<Network>& networks, const TuneRequest& request,
                const Conversion& conversion, const runtime::Environment& environment,
                Console& console) {
-  const dump::Workload workload = workload_of(networks, request, environment, console.observer());
+  if (request.search_graphs) search_networks(networks, request, environment, console.observer());
+  std::optional<Watchdog> watchdog(std::in_place);
+  const dump::Workload workload = workload_of(networks, request, environment);
   if (workload.tasks.empty()) return conversion.target.threads;
-  const tuner::Report report =
-      tuner::tune(workload, request.options, environment, console.observer());
+  const tuner::Report report = tuner::tune(workload, request.options, environment,
+                                           console.observer(), [&] { watchdog.reset(); });
   console.clear_bar();
   print(summarize(report));
   throw_if_interrupted();
@@ -199,7 +202,8 @@ int run_atc(const AtcFlags& flags) {
                                       {{"enable", CacheMode::Enable},
                                        {"disable", CacheMode::Disable},
                                        {"force", CacheMode::Force}})
-                        .value_or(CacheMode::Enable)};
+                        .value_or(CacheMode::Enable),
+      .worker = request.options.worker};
   check_conversion_flags(flags, tuning);
   const bool native = chip.gpu ? chip.gpu->devices > 0 : chip.isa == runtime::host_chip().isa;
   if (!native && tuning) {
@@ -211,7 +215,10 @@ int run_atc(const AtcFlags& flags) {
   if (!native && !chip.gpu)
     conversion.bank = {.folder = conversion.bank.folder.parent_path() / chip.soc_version};
 
-  const std::vector<Network> networks = read_networks(flags.shared.model);
+  const std::vector<Network> networks = [&] {
+    const Watchdog watchdog;
+    return read_networks(flags.shared.model);
+  }();
   if (tuning) {
     conversion.target.threads = tune_first(networks, request, conversion, environment, console);
   }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <stdexcept>
 #include <utility>
@@ -13,6 +14,8 @@
 #include "runtime/om/file.h"
 #include "tools/cli/outputs.h"
 #include "tools/cli/signals.h"
+#include "tools/cli/watchdog.h"
+#include "tuner/device_check.h"
 
 namespace aoe::cli {
 namespace {
@@ -26,7 +29,8 @@ class Converter {
         console_(console),
         snapshot_(conversion.bank),
         compiler_(environment, conversion.target.chip),
-        cache_(environment, conversion.target.chip) {
+        cache_(environment, conversion.target.chip),
+        device_check_(conversion.target, compiler_, cache_, conversion.worker, console.observer()) {
     for (const std::string& warning : snapshot_.warnings()) {
       console.log(tuner::Level::Warning, warning);
     }
@@ -44,9 +48,12 @@ class Converter {
     const bool several = network.specialisations.size() > 1;
     for (const graph::Model& model : network.specialisations) {
       const std::string suffix = several ? fmt::format("-{}", contents.specialisations.size()) : "";
-      const plan::Plan plan = plan_for(model, network.name + suffix);
+      plan::Plan plan = plan_for(model, network.name + suffix);
+      runtime::Program program = compiled(plan);
+      if (target.chip.gpu && target.chip.gpu->devices > 0) check_on_device(model, plan, program);
       const bool packed = !several && !network.output.empty() && !contents.api;
-      plan::add_specialisation(contents, model, plan, compiled(plan),
+      const Watchdog watchdog;
+      plan::add_specialisation(contents, model, plan, std::move(program),
                                packed ? plan::Weights::Packed : plan::Weights::Raw);
     }
     return contents;
@@ -55,6 +62,7 @@ class Converter {
  private:
   plan::Plan plan_for(const graph::Model& model, const std::string& name) {
     throw_if_interrupted();
+    const Watchdog watchdog;
     const graph::OptimizeOptions options{.level = conversion_.graph_flags.opt_level,
                                          .weights = model.weights};
     if (!conversion_.graph_flags.dump_as_text) {
@@ -76,13 +84,18 @@ class Converter {
                    fmt::format("{}: {}{}{}", graph::describe(entry.subgraph),
                                name_of(entry.selection.source), miss.empty() ? "" : ", as ", miss));
     }
-    try {
-      return plan::load(plan, conversion_.target, cache_, compiler_,
-                        {.cancelled = &interruption().stop});
-    } catch (const std::exception&) {
-      throw_if_interrupted();
-      throw;
-    }
+    return plan::load(plan, conversion_.target, cache_, compiler_, until_signal_);
+  }
+
+  /// Gives each kernel that is wrong on the device another tiling.
+  void check_on_device(const graph::Model& model, plan::Plan& plan, runtime::Program& program) {
+    if (!device_check_.replace_wrong_kernels(plan.entries, program.images, until_signal_)) return;
+    // Another tiling may pack its weights differently.
+    plan = plan::make_plan(model.graph, {.level = conversion_.graph_flags.opt_level}, snapshot_,
+                           conversion_.target, plan.entries, until_signal_);
+    std::vector<std::string> images = std::move(program.images);
+    program = plan.program;
+    program.images = std::move(images);
   }
 
   const Conversion& conversion_;
@@ -90,20 +103,41 @@ class Converter {
   bank::Snapshot snapshot_;
   toolchain::Compiler compiler_;
   toolchain::KernelCache cache_;
+  tuner::DeviceCheck device_check_;
+  toolchain::Deadline until_signal_{.cancelled = &interruption().stop};
   std::set<std::string> renewed_;
 };
 
-void add_distinct(std::vector<om::SubgraphNote>& all, const om::Contents& contents) {
-  for (const om::Specialisation& one : contents.specialisations) {
-    for (const om::SubgraphNote& note : one.subgraphs) {
-      const auto same = std::ranges::find(all, note.key, &om::SubgraphNote::key);
-      if (same == all.end()) {
-        all.push_back(note);
-      } else {
-        same->calls += note.calls;
+std::vector<om::SubgraphNote> distinct_subgraphs(const std::vector<om::Contents>& files) {
+  std::vector<om::SubgraphNote> all;
+  std::map<std::string_view, std::size_t> positions;
+  for (const om::Contents& contents : files) {
+    for (const om::Specialisation& one : contents.specialisations) {
+      for (const om::SubgraphNote& note : one.subgraphs) {
+        const auto [entry, added] = positions.try_emplace(note.key, all.size());
+        if (added) {
+          all.push_back(note);
+        } else {
+          all[entry->second].calls += note.calls;
+        }
       }
     }
   }
+  return all;
+}
+
+void write_om(const std::filesystem::path& output, const om::Contents& contents) {
+  throw_if_interrupted();
+  runtime::DraftFile draft(output);
+  const Watchdog watchdog([&] {
+    std::error_code ignored;
+    std::filesystem::remove(draft.hidden_path(), ignored);
+    throw_if_interrupted();
+    return kInterruptedStatus;
+  });
+  om::write(draft, contents);
+  throw_if_interrupted();
+  draft.publish();
 }
 
 }  // namespace
@@ -113,26 +147,24 @@ std::vector<om::SubgraphNote> convert(const std::vector<Network>& networks,
                                       runtime::Environment environment, Console& console) {
   if (conversion.cache_mode == CacheMode::Disable) environment.cache_home.clear();
   Converter converter(conversion, environment, console);
-  std::vector<om::SubgraphNote> subgraphs;
   std::vector<om::Contents> files;
-  for (const Network& network : networks) {
-    add_distinct(subgraphs, files.emplace_back(converter.contents_of(network)));
+  try {
+    for (const Network& network : networks) files.push_back(converter.contents_of(network));
+  } catch (const std::exception&) {
+    throw_if_interrupted();
+    throw;
   }
   for (std::size_t i = 0; i < networks.size(); ++i) {
     const std::filesystem::path& output = networks[i].output;
     if (output.empty()) continue;
-    throw_if_interrupted();
-    runtime::DraftFile draft(output);
-    om::write(draft, files[i]);
-    throw_if_interrupted();
-    draft.publish();
+    write_om(output, files[i]);
     const std::size_t kernels = files[i].kernels.size();
     const double megabytes = static_cast<double>(file_size(output)) / 1e6;
     print(fmt::format("Wrote {}: {:.{}f} MB, {} kernel{}, for {}.\n", output.string(), megabytes,
                       megabytes < 1 ? 2 : 1, kernels, kernels == 1 ? "" : "s",
                       files[i].soc_version));
   }
-  return subgraphs;
+  return distinct_subgraphs(files);
 }
 
 std::string count_sources(const std::vector<om::SubgraphNote>& subgraphs) {

@@ -26,6 +26,7 @@ struct Conversion {
   bank::Location bank;
   plan::GraphKernelFlags graph_flags;
   CacheMode cache_mode = CacheMode::Enable;
+  toolchain::Command worker;  ///< As in `tuner::Options`. It checks kernels on their device.
 };
 
 /// Compiles each network, and writes those that have an output: none until all are complete.

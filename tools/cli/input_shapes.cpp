@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 #include <stdexcept>
 #include <string_view>
 
@@ -63,6 +64,28 @@ graph::Dims sizes_in(const ShapeFlag& flag, std::string_view text, std::int64_t 
   return sizes;
 }
 
+/// Takes the next "name:sizes" off the front of `text`. An input's name may hold any character, so
+/// the model's own names are matched first, as they are.
+std::pair<std::string, std::string_view> take_entry(const ShapeFlag& flag, std::string_view& text,
+                                                    const std::set<std::string_view>& names) {
+  const auto sizes_after = [&](std::size_t colon) {
+    return text.substr(colon + 1, text.find(';', colon) - colon - 1);
+  };
+  std::size_t colon = text.find(':');
+  while (colon != std::string_view::npos &&
+         !(names.contains(text.substr(0, colon)) &&
+           sizes_after(colon).find(':') == std::string_view::npos)) {
+    colon = text.find(':', colon + 1);
+  }
+  const bool exact = colon != std::string_view::npos;
+  if (!exact) colon = text.substr(0, text.find(';')).rfind(':');
+  if (colon == std::string_view::npos) flag.refuse("each input needs a name, a colon and sizes");
+  const std::string_view name = text.substr(0, colon);
+  const std::string_view sizes = sizes_after(colon);
+  text.remove_prefix(std::min(colon + sizes.size() + 2, text.size()));
+  return {std::string(exact ? name : without_spaces(name)), sizes};
+}
+
 /// Those that `--input_shape` names, in its order, and then the others as they are declared.
 std::vector<DeclaredInput> patterns_for(const ModelFlags& flags,
                                         const std::vector<DeclaredInput>& declared,
@@ -70,14 +93,12 @@ std::vector<DeclaredInput> patterns_for(const ModelFlags& flags,
   const std::string text = flags.input_shape.value_or("");
   const ShapeFlag flag{"--input_shape", text, "image:1,3,224,224;mask:1,128"};
   std::vector<DeclaredInput> patterns;
-  const auto has = [](const std::vector<DeclaredInput>& inputs, const std::string& name) {
-    return std::ranges::count(inputs, name, &DeclaredInput::name) > 0;
-  };
-  for (const std::string_view entry : parts_of(text, ';')) {
-    const std::size_t colon = entry.rfind(':');  // A name may have colons of its own.
-    if (colon == std::string_view::npos) flag.refuse("each input needs a name, a colon and sizes");
-    const std::string name(without_spaces(entry.substr(0, colon)));
-    if (!has(declared, name)) {
+  std::set<std::string_view> declared_names;
+  for (const DeclaredInput& input : declared) declared_names.insert(input.name);
+  std::set<std::string> given;
+  for (std::string_view rest = text; !without_spaces(rest).empty();) {
+    const auto [name, sizes] = take_entry(flag, rest, declared_names);
+    if (!declared_names.contains(name)) {
       std::vector<std::string> names;
       names.reserve(declared.size());
       for (const DeclaredInput& input : declared) names.push_back('"' + input.name + '"');
@@ -85,12 +106,13 @@ std::vector<DeclaredInput> patterns_for(const ModelFlags& flags,
           fmt::format("--input_shape names \"{}\", and the model's inputs are: {}.", name,
                       fmt::join(names, ", ")));
     }
-    if (has(patterns, name)) flag.refuse(fmt::format("it names \"{}\" twice", name));
-    patterns.push_back({name, sizes_in(flag, entry.substr(colon + 1), kOpen)});
+    if (!given.insert(name).second) flag.refuse(fmt::format("it names \"{}\" twice", name));
+    patterns.push_back({name, sizes_in(flag, sizes, kOpen)});
   }
   if (flags.input_shape && patterns.empty()) flag.refuse("it is empty");
   for (const DeclaredInput& input : declared) {
-    if (with_the_others && !has(patterns, input.name) && std::ranges::count(input.shape, kOpen) > 0)
+    if (with_the_others && !given.contains(input.name) &&
+        std::ranges::count(input.shape, kOpen) > 0)
       patterns.push_back(input);
   }
   return patterns;

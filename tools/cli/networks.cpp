@@ -56,6 +56,20 @@ Network read_onnx_network(const ModelFlags& flags, const fs::path& path) {
   return network;
 }
 
+int tuning_threads(const TuneRequest& request, const runtime::Environment& environment) {
+  const int cores = runtime::usable_cores();
+  const int wanted = std::min(request.options.threads.value_or(cores), cores);
+  return plan::target_for(request.options.chip, wanted, environment).threads;
+}
+
+std::vector<const graph::Model*> models_of(const std::vector<Network>& networks) {
+  std::vector<const graph::Model*> models;
+  for (const Network& network : networks) {
+    for (const graph::Model& model : network.specialisations) models.push_back(&model);
+  }
+  return models;
+}
+
 }  // namespace
 
 void check_model_flags(const ModelFlags& flags) {
@@ -99,29 +113,25 @@ std::vector<Network> read_networks(const ModelFlags& flags) {
   return networks;
 }
 
+void search_networks(const std::vector<Network>& networks, const TuneRequest& request,
+                     const runtime::Environment& environment, const tuner::Observer& observer) {
+  tuner::search_graphs(models_of(networks), request.graph_flags.opt_level,
+                       tuning_threads(request, environment), request.options, environment,
+                       observer);
+}
+
 dump::Workload workload_of(const std::vector<Network>& networks, const TuneRequest& request,
-                           const runtime::Environment& environment,
-                           const tuner::Observer& observer) {
-  const runtime::Chip& chip = request.options.chip;
-  const int cores = runtime::usable_cores();
-  const int threads =
-      plan::target_for(chip, std::min(request.options.threads.value_or(cores), cores), environment)
-          .threads;
+                           const runtime::Environment& environment) {
+  const int threads = tuning_threads(request, environment);
   const int level = request.graph_flags.opt_level;
-  std::vector<const graph::Model*> models;
-  for (const Network& network : networks) {
-    for (const graph::Model& model : network.specialisations) models.push_back(&model);
-  }
-  if (request.search_graphs)
-    tuner::search_graphs(models, level, threads, request.options, environment, observer);
-  const bank::Snapshot snapshot(plan::locate_bank(environment, bank::Purpose::Reuse, chip));
-  dump::Workload workload{.mode = dump::Mode::Graph, .threads = cores, .device = "cpu"};
-  for (const graph::Model* model : models) {
-    dump::add_tasks(
-        workload,
-        graph::optimize(model->graph, plan::with_banked_choices(
-                                          model->graph, {.level = level, .weights = model->weights},
-                                          snapshot, threads)));
+  const bank::Snapshot snapshot(
+      plan::locate_bank(environment, bank::Purpose::Reuse, request.options.chip));
+  dump::Workload workload{
+      .mode = dump::Mode::Graph, .threads = runtime::usable_cores(), .device = "cpu"};
+  for (const graph::Model* model : models_of(networks)) {
+    dump::add_tasks(workload, graph::optimize(model->graph, plan::with_banked_choices(
+                                                                model->graph, {.level = level, .weights = model->weights},
+                                                                snapshot, threads)));
   }
   return workload;
 }

@@ -25,10 +25,12 @@ void check_model_flags(const ModelFlags& flags);
 /// Also finds out whether the outputs can be written. Throws `std::invalid_argument`.
 std::vector<Network> read_networks(const ModelFlags& flags);
 
-/// The subgraphs to tune in them, under the bank's choices of fusion and layout. If the request
-/// is to search those choices, that comes first.
+/// `--job_type 1`: times choices of fusion and layout in them, and banks the best.
+void search_networks(const std::vector<Network>& networks, const TuneRequest& request,
+                     const runtime::Environment& environment, const tuner::Observer& observer);
+
+/// The subgraphs to tune in them, under the bank's choices of fusion and layout.
 dump::Workload workload_of(const std::vector<Network>& networks, const TuneRequest& request,
-                           const runtime::Environment& environment,
-                           const tuner::Observer& observer);
+                           const runtime::Environment& environment);
 
 }  // namespace aoe::cli

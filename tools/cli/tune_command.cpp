@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <ctime>
+#include <limits>
+#include <optional>
 #include <stdexcept>
 
 #include "compiler/plan/bank_location.h"
@@ -15,6 +18,7 @@
 #include "tools/cli/signals.h"
 #include "tools/cli/summary.h"
 #include "tools/cli/tune_flags.h"
+#include "tools/cli/watchdog.h"
 #include "tuner/precompile.h"
 #include "tuner/tuner.h"
 
@@ -50,6 +54,53 @@ int exit_status(const tuner::Report& report) {
   return report.problems.empty() ? 0 : 2;
 }
 
+void write_reports(const tuner::Report& report, const TuneFlags& flags, const fs::path& result) {
+  print(summarize(report));
+  for (const std::string& file : flags.reports) {
+    write_file(file, file.ends_with(".html") ? tuner::to_html(report) : tuner::to_json(report));
+  }
+  if (!result.empty()) {
+    write_file(result, tuner::to_ascend_json(report));
+    print(fmt::format("Result: {}\n", result.string()));
+  }
+}
+
+/// Prints the last line, and returns the exit status.
+int finish_run(const tuner::Report& report, const TuneFlags& flags) {
+  if (report.interrupted) {
+    print_error(
+               "aoe: interrupted. The bank has what was found, and the same command resumes.\n");
+  } else {
+    print(fmt::format("[Aoe]Aoe process finished,cost time {:.0f}s.\n",
+                      toolchain::now_s() - flags.started_s));
+  }
+  return exit_status(report);
+}
+
+/// When to give up on reading and optimising the input.
+double preparation_deadline_s(const tuner::Options& options) {
+  // Under any budget, there is time to list the subgraphs of a small input.
+  constexpr double kLeastS = 0.5;
+  if (!options.time_budget_s) return std::numeric_limits<double>::infinity();
+  return options.started_s + std::max(*options.time_budget_s, kLeastS);
+}
+
+/// The report of a run that ends before it knows its subgraphs.
+tuner::Report report_without_subgraphs(const TuneRequest& request, const runtime::Chip& chip,
+                                       const runtime::Environment& environment) {
+  const bool interrupted = interruption().stop;
+  const char* reason =
+      interrupted
+          ? "the run was interrupted while it was being read"
+          : "the time budget ran out while it was being read and optimised. Raise --time_budget";
+  return {.name = request.input.string(),
+          .soc_version = chip.soc_version,
+          .bank = plan::locate_bank(environment, bank::Purpose::Reuse, chip).folder,
+          .seconds = toolchain::now_s() - request.options.started_s,
+          .interrupted = interrupted,
+          .untuned = {{request.input.filename().string(), reason, 1}}};
+}
+
 }  // namespace
 
 int run_tune(const TuneFlags& flags) {
@@ -65,50 +116,53 @@ int run_tune(const TuneFlags& flags) {
                 "--job_type 1 times fusion and layout in a whole model, so it takes --model. This "
                 "dump's subgraphs are tuned as with --job_type 2.");
   }
-  const std::vector<Network> networks = read_networks(flags.model);
+  const bool converting = flags.model.given() && (flags.model.output || flags.precompile_only ||
+                                                  request.graph_flags.dump_as_text);
   runtime::Chip& chip = request.options.chip;
+  std::optional<Watchdog> watchdog;
+  const auto start_watchdog = [&] {
+    const auto give_up = [&, chip] {
+      const tuner::Report report = report_without_subgraphs(request, chip, environment);
+      write_reports(report, flags, result);
+      return finish_run(report, flags);
+    };
+    // The budget limits tuning. A model that is to be converted must be read in any case.
+    watchdog.emplace(give_up, converting ? std::numeric_limits<double>::infinity()
+                                         : preparation_deadline_s(request.options));
+  };
+  start_watchdog();
+  const std::vector<Network> networks = read_networks(flags.model);
   dump::Workload workload;
   if (flags.model.given()) {
+    watchdog.reset();
     chip = request.device.chip();
-    workload = workload_of(networks, request, environment, console.observer());
+    if (request.search_graphs) search_networks(networks, request, environment, console.observer());
+    start_watchdog();
+    workload = workload_of(networks, request, environment);
   } else {
     workload = dump::read_workload(request.input, request.consumer,
                                    request.device.has_target && !request.device.api);
     chip = chip_for_dump(request.device, workload);
   }
 
+  const auto stop_watchdog = [&] { watchdog.reset(); };
   tuner::Report report = (flags.precompile_only ? tuner::precompile : tuner::tune)(
-      workload, request.options, environment, console.observer());
+      workload, request.options, environment, console.observer(), stop_watchdog);
   report.name = request.input.string();
   console.clear_bar();
 
-  print(summarize(report));
-  for (const std::string& file : flags.reports) {
-    write_file(file, file.ends_with(".html") ? tuner::to_html(report) : tuner::to_json(report));
-  }
-  if (!result.empty()) {
-    write_file(result, tuner::to_ascend_json(report));
-    print(fmt::format("Result: {}\n", result.string()));
-  }
+  write_reports(report, flags, result);
   for (const std::string& problem : report.problems) print_error("aoe: {}\n", problem);
   if (const auto failed = report.count(tuner::Status::Failed); failed > 0) {
     print_error("aoe: {} subgraphs failed; \"Not tuned\" says why.\n", failed);
   }
-  const bool converting =
-      flags.model.output || flags.precompile_only || request.graph_flags.dump_as_text;
-  if (converting && flags.model.given() && exit_status(report) == 0) {
+  if (converting && exit_status(report) == 0) {
     const Conversion conversion{plan::target_for(chip, report.threads, environment),
                                 plan::locate_bank(environment, bank::Purpose::Reuse, chip),
-                                request.graph_flags};
+                                request.graph_flags, CacheMode::Enable, request.options.worker};
     print(count_sources(convert(networks, conversion, environment, console)) + '\n');
   }
-  if (report.interrupted) {
-    print_error("aoe: interrupted. The bank has what was found, and the same command resumes.\n");
-  } else {
-    print(fmt::format("[Aoe]Aoe process finished,cost time {:.0f}s.\n",
-                      toolchain::now_s() - flags.started_s));
-  }
-  return exit_status(report);
+  return finish_run(report, flags);
 }
 
 }  // namespace aoe::cli

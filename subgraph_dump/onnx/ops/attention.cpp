@@ -130,14 +130,14 @@ class Attender {
       }
     }
     const auto number = [&](std::int64_t value) { return d_.integers({value}, Dims{}); };
-    const ValueId key = d_.positions(keys, 3, 4);
+    const auto [row, key] = mask_positions(d_, queries, keys, 4, !op_.has(6));
     ValueId offset = number(past_);
     if (op_.has(6)) {
       const ValueId lengths = d_.along(op_.input(6), 0, 4);
       allow(d_.map("lt", {key, lengths}, DType::Bool));
       offset = d_.map("sub", {lengths, number(queries)});
     }
-    const ValueId query = d_.map("add", {d_.positions(queries, 2, 4), offset});
+    const ValueId query = d_.map("add", {row, offset});
     const std::int64_t left = op_.integer("left_window_size", -1);
     const std::int64_t right = op_.integer("right_window_size", -1);
     require(left >= -1 && right >= -1, "its window sizes must be -1 or more");

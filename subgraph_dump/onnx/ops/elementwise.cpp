@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "subgraph_dump/onnx/op.h"
+#include "subgraph_dump/onnx/ops/integer_math.h"
 
 namespace aoe::dump::onnx {
 namespace {
@@ -52,6 +52,7 @@ void power(Op& op) {
   const double exponent = d.rank(y) <= d.rank(x) ? d.single(y).value_or(0) : 0;
   if (exponent == 1) return op.output(x);
   if (exponent == 2) return op.output(d.map("mul", {x, x}));
+  if (d.is_float64(x)) return op.output(d.map("pow", {x, y}));
   if (exponent == 3) return op.output(d.map("mul", {d.map("mul", {x, x}), x}));
   if (graph::is_float(d.dtype(x))) {
     if (std::abs(exponent) == 0.5) {
@@ -62,6 +63,8 @@ void power(Op& op) {
       return op.output(d.map(exponent > 0 ? "sqrt" : "rsqrt", {base}));
     }
     if (exponent == -1) return op.output(d.map("reciprocal", {x}));
+  } else if (graph::is_float(d.dtype(y))) {
+    return op.output(integer_to_real_power(d, x, y));
   }
   op.output(d.map("pow", {x, y}));
 }
@@ -85,12 +88,11 @@ void cast_to(Op& op, ElementType type) {
   // Both concern only 8-bit floats, which are refused.
   op.has("saturate");
   op.has("round_mode");
-  op.output({op.draft.cast(op.input(0), supported_dtype(type)), type == kDouble});
+  op.draft.set_float64_mode(type == kDouble);
+  op.output(op.draft.cast(op.input(0), supported_dtype(type)));
 }
 
-void cast_like(Op& op) {
-  cast_to(op, op.binding(1).is_double ? kDouble : element_type(op.draft.dtype(op.input(1))));
-}
+void cast_like(Op& op) { cast_to(op, element_type_of(op.draft, op.input(1))); }
 
 void where(Op& op) {
   const std::vector<ValueId> both = alike(op, 1);

@@ -167,7 +167,8 @@ void one_hot(Op& op) {
   const auto value = [&](std::int64_t which) {
     return d.reshape(d.select(values, 0, {which}), {});
   };
-  op.output({d.map("where", {hot, value(1), value(0)}, d.dtype(values)), op.binding(2).is_double});
+  d.set_float64_mode(d.is_float64(values));
+  op.output(d.map("where", {hot, value(1), value(0)}, d.dtype(values)));
 }
 
 }  // namespace

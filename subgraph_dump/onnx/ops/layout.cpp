@@ -9,6 +9,18 @@
 
 namespace aoe::dump::onnx {
 
+std::pair<ValueId, ValueId> mask_positions(Draft& d, std::int64_t rows, std::int64_t columns,
+                                           std::size_t rank, bool among_floats) {
+  constexpr std::int64_t kExactInFloat32 = std::int64_t{1} << 24;
+  if (graph::contiguous({rows, columns}).elements() <= kMaxStoredMask) {
+    return {d.positions(rows, rank - 2, rank), d.positions(columns, rank - 1, rank)};
+  }
+  const DType dtype =
+      among_floats && rows + columns <= kExactInFloat32 ? DType::Float32 : DType::Int64;
+  return {d.unstored_positions(rows, rank - 2, rank, dtype),
+          d.unstored_positions(columns, rank - 1, rank, dtype)};
+}
+
 ValueId repeated(Draft& d, ValueId x, const Dims& times, Repeat what) {
   Dims shape = d.shape(x);
   require(times.size() == shape.size(), "it needs one count for each axis");

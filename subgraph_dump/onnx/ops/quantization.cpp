@@ -47,7 +47,7 @@ void quantize(Op& op) {
 void dequantize(Op& op) {
   Draft& d = op.draft;
   const ElementType named = op.integer("output_dtype", 0);
-  require(named != kDouble && !op.binding(1).is_double, "the type float64 is not supported");
+  require(named != kDouble && !d.is_float64(op.input(1)), "the type float64 is not supported");
   const DType dtype = named != 0 ? supported_dtype(named) : d.dtype(op.float_input(1));
   ValueId x = op.input(0);
   if (op.has(2)) x = d.map("sub", {x, quantization_parameter(op, 2)}, DType::Float32);

@@ -4,6 +4,7 @@
 
 #include "graph/composites.h"
 #include "graph/view.h"
+#include "subgraph_dump/onnx/ops/integer_math.h"
 #include "subgraph_dump/onnx/ops/layout.h"
 
 namespace aoe::dump::onnx {
@@ -49,7 +50,20 @@ ValueId product_along(Draft& d, ValueId x, const Dims& axes) {
   return x;
 }
 
+/// Truncated towards zero. The maximum is added as an integer, so that it keeps its digits.
+ValueId integer_log_sum_exp(Draft& d, ValueId x, const Dims& axes) {
+  x = d.cast(x, DType::Int64);
+  const ValueId most = largest(d, x, axes);
+  d.set_float64_mode(d.is_known(x));
+  const ValueId powers = d.map("exp", {d.map("sub", {x, most})}, DType::Float32);
+  const ValueId rest = d.map("log", {total(d, powers, axes)});
+  const ValueId below = d.map("add", {most, d.cast(d.map("floor", {rest}), DType::Int64)});
+  const ValueId above = d.map("add", {most, d.cast(d.map("ceil", {rest}), DType::Int64)});
+  return d.map("where", {d.map("lt", {below, d.number(0)}), above, below});
+}
+
 ValueId log_sum_exp(Draft& d, ValueId x, const Dims& axes) {
+  if (!graph::is_float(d.dtype(x))) return integer_log_sum_exp(d, x, axes);
   const ValueId most = largest(d, x, axes);
   const ValueId endless = d.map("eq", {d.map("abs", {most}), d.number(kEndless)});
   const ValueId shift = d.map("where", {endless, d.number(0), most});
@@ -59,6 +73,17 @@ ValueId log_sum_exp(Draft& d, ValueId x, const Dims& axes) {
 
 ValueId sum_of_squares(Draft& d, ValueId x, const Dims& axes) {
   return total(d, d.map("mul", {x, x}), axes);
+}
+
+ValueId euclidean_norm(Draft& d, ValueId x, const Dims& axes) {
+  if (graph::is_float(d.dtype(x))) return d.map("sqrt", {sum_of_squares(d, x, axes)});
+  return integer_sqrt(d, sum_of_squares(d, d.cast(x, DType::Int64), axes));
+}
+
+ValueId log_sum(Draft& d, ValueId x, const Dims& axes) {
+  const ValueId sum = total(d, x, axes);
+  if (!graph::is_float(d.dtype(x))) d.set_float64_mode(d.is_known(sum));
+  return d.map("log", {sum}, DType::Float32);
 }
 
 /// What an integer type has in place of an infinity.
@@ -171,15 +196,10 @@ Rule global_pool_rule(const Reduction& reduce) {
 }  // namespace
 
 void add_reduction_rules(Rules& rules) {
-  const auto then = [](const Reduction& reduce, std::string_view last) -> Reduction {
-    return [=](Draft& d, ValueId x, const Dims& axes) {
-      return d.map(last, {reduce(d, x, axes)}, DType::Float32);
-    };
-  };
   rules["ReduceL1"] = reduction_rule(
       [](Draft& d, ValueId x, const Dims& axes) { return total(d, d.map("abs", {x}), axes); }, 0);
-  rules["ReduceL2"] = reduction_rule(then(sum_of_squares, "sqrt"), 0);
-  rules["ReduceLogSum"] = reduction_rule(then(total, "log"), -kEndless);
+  rules["ReduceL2"] = reduction_rule(euclidean_norm, 0);
+  rules["ReduceLogSum"] = reduction_rule(log_sum, -kEndless);
   rules["ReduceLogSumExp"] = reduction_rule(log_sum_exp, -kEndless);
   rules["ReduceMax"] = reduction_rule(largest, -kEndless);
   rules["ReduceMean"] = reduction_rule(average, std::numeric_limits<double>::quiet_NaN());

@@ -20,7 +20,7 @@ Sequence sequence_input(Op& op) {
 void give_sequence(Op& op, Sequence sequence) {
   require(sequence.size() <= kMaxSequence,
           fmt::format("its sequence is longer than {}", kMaxSequence));
-  op.output({.is_double = op.has(0) && op.binding(0).is_double, .sequence = std::move(sequence)});
+  op.output({.sequence = std::move(sequence)});
 }
 
 void split_to_sequence(Op& op) {
@@ -47,7 +47,7 @@ std::int64_t sequence_position(Op& op, std::size_t index, std::int64_t length, s
 void sequence_at(Op& op) {
   const Sequence sequence = sequence_input(op);
   const std::int64_t length = std::ssize(sequence);
-  op.output({sequence[sequence_position(op, 1, length, length - 1)], op.binding(0).is_double});
+  op.output(sequence[sequence_position(op, 1, length, length - 1)]);
 }
 
 void sequence_insert(Op& op) {
@@ -59,9 +59,8 @@ void sequence_insert(Op& op) {
 }
 
 void sequence_empty(Op& op) {
-  const ElementType type = op.integer("dtype", kFloat);
-  supported_dtype(type);
-  op.output({.is_double = type == kDouble, .sequence = Sequence{}});
+  supported_dtype(op.integer("dtype", kFloat));
+  op.output({.sequence = Sequence{}});
 }
 
 void sequence_length(Op& op) {
@@ -76,7 +75,7 @@ void concat_from_sequence(Op& op) {
   if (op.flag("new_axis")) {
     for (ValueId& part : parts) part = with_axes(d, part, {axis});
   }
-  op.output({d.concat(parts, axis_of(axis, d.rank(parts.front()))), op.binding(0).is_double});
+  op.output(d.concat(parts, axis_of(axis, d.rank(parts.front()))));
 }
 
 }  // namespace

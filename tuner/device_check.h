@@ -1,0 +1,56 @@
+// Checks a converted model's kernels on their device, as drivers' compilers have bugs.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "compiler/plan/program.h"
+#include "compiler/toolchain/scratch_folder.h"
+#include "tuner/bench.h"
+#include "tuner/options.h"
+
+namespace aoe::tuner {
+
+/// Kernels run in the measuring worker, so one that faults or hangs costs only itself.
+class DeviceCheck {
+ public:
+  DeviceCheck(const kernels::Target& target, const toolchain::Compiler& compiler,
+              const toolchain::KernelCache& cache, toolchain::Command worker, Observer observer);
+
+  /// Compares each entry's image with the reference, unless the tuner has done so. One that is
+  /// wrong gets another tiling that is right, and this then returns true: the program must be
+  /// planned again. The device must be at hand. Throws `std::runtime_error`, with the cause, if no
+  /// tiling is right or the deadline passes.
+  bool replace_wrong_kernels(std::span<plan::Entry> entries, std::span<std::string> images,
+                             const toolchain::Deadline& deadline);
+
+ private:
+  struct Replacement {
+    plan::Entry entry;
+    std::string image;
+  };
+
+  /// It lives for one call, so that no process or folder is left between calls.
+  struct Worker {
+    toolchain::ScratchFolder scratch;
+    Bench bench;
+    toolchain::Deadline deadline;
+  };
+
+  std::optional<Replacement> check(Worker& worker, const plan::Entry& entry,
+                                   const std::string& image) const;
+  Replacement find_replacement(Worker& worker, const plan::Entry& entry,
+                               const std::string& fault) const;
+
+  const kernels::Target& target_;
+  const toolchain::Compiler& compiler_;
+  const toolchain::KernelCache& cache_;
+  toolchain::Command command_;
+  Observer observer_;
+  /// By key.
+  std::map<std::string, std::optional<Replacement>> checked_;
+};
+
+}  // namespace aoe::tuner
