@@ -18,36 +18,6 @@ namespace {
 
 using Bases = std::map<std::size_t, Located>;
 
-/// Fills in the call and its places. `event.places` follows the tensors in the same order.
-void spell_out(const Event& event, Binding& binding) {
-  auto place = event.places.begin();
-  const auto take = [&](Value value, std::vector<std::optional<Located>>& places) {
-    places.emplace_back();
-    if (auto* tensor = std::get_if<Tensor>(&value.data)) {
-      places.back() = located(*tensor, *place++);
-      if (places.back()) tensor->strides = graph::contiguous(tensor->shape).strides;
-    } else {
-      place += std::ssize(tensors_of({.results = {value}}));
-    }
-    return value;
-  };
-  binding.call.op = event.call.op;
-  for (const auto& [name, value] : event.call.arguments) {
-    const List* list = value.get<List>();
-    if (list == nullptr || list->empty() || list->front().get<Tensor>() == nullptr) {
-      binding.call.arguments.push_back({name, take(value, binding.arguments)});
-      continue;
-    }
-    for (std::size_t i = 0; i < list->size(); ++i) {
-      binding.call.arguments.push_back(
-          {fmt::format("{}.{}", name, i), take((*list)[i], binding.arguments)});
-    }
-  }
-  for (const Value& result : event.call.results) {
-    binding.call.results.push_back(take(result, binding.results));
-  }
-}
-
 void check_part(const Part& part, const Bases& bases, Binding& binding) {
   const auto base_of = [&](const Located& tensor) -> const Located& {
     require(bases.contains(tensor.storage), "it reads a view of a tensor that is not plain");
@@ -123,6 +93,35 @@ std::optional<Located> located(const Tensor& tensor, const Place& place) {
     return Located{place.storage, place.offset, plain_type(tensor)};
   } catch (const std::invalid_argument&) {
     return std::nullopt;
+  }
+}
+
+void spell_out(const Event& event, Binding& binding) {
+  auto place = event.places.begin();
+  const auto take = [&](Value value, std::vector<std::optional<Located>>& places) {
+    places.emplace_back();
+    if (auto* tensor = std::get_if<Tensor>(&value.data)) {
+      places.back() = located(*tensor, *place++);
+      if (places.back()) tensor->strides = graph::contiguous(tensor->shape).strides;
+    } else {
+      place += std::ssize(tensors_of({.results = {value}}));
+    }
+    return value;
+  };
+  binding.call.op = event.call.op;
+  for (const auto& [name, value] : event.call.arguments) {
+    const List* list = value.get<List>();
+    if (list == nullptr || list->empty() || list->front().get<Tensor>() == nullptr) {
+      binding.call.arguments.push_back({name, take(value, binding.arguments)});
+      continue;
+    }
+    for (std::size_t i = 0; i < list->size(); ++i) {
+      binding.call.arguments.push_back(
+          {fmt::format("{}.{}", name, i), take((*list)[i], binding.arguments)});
+    }
+  }
+  for (const Value& result : event.call.results) {
+    binding.call.results.push_back(take(result, binding.results));
   }
 }
 

@@ -43,6 +43,9 @@ using Veto = std::function<std::optional<std::string>(const graph::Graph& part)>
 
 Bindings bind_calls(const Traced& traced, const Veto& veto);
 
+/// Fills in the binding's call, and where its arguments and results lie.
+void spell_out(const Event& event, Binding& binding);
+
 /// Nothing unless kernels can read such a tensor.
 std::optional<Located> located(const Tensor& tensor, const Place& place);
 

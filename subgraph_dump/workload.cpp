@@ -11,6 +11,7 @@
 #include "graph/bucket.h"
 #include "graph/key.h"
 #include "subgraph_dump/folder.h"
+#include "subgraph_dump/inference/predict.h"
 #include "subgraph_dump/phases.h"
 
 namespace aoe::dump {
@@ -91,11 +92,11 @@ void refuse(Workload& workload, const std::string& op, const std::string& reason
 
 /// Fusion loses track of which call a node came from. A task is credited with each operator that
 /// it could hold whole, so that `--tune_ops_file` can name those.
-void credit_operators(const Region& region, Workload& workload) {
+void credit_operators(const decltype(Region::spellings)& spellings, Workload& workload) {
   for (Task& task : workload.tasks) {
     std::set<std::string> held;
     for (const graph::Node& node : task.subgraph.nodes) held.insert(node.op);
-    for (const auto& [op, spelling] : region.spellings) {
+    for (const auto& [op, spelling] : spellings) {
       if (std::ranges::includes(held, spelling) && std::ranges::count(task.ops, op) == 0) {
         task.ops.push_back(op);
       }
@@ -107,7 +108,7 @@ void add_fused(const Step& step, const ChangingCalls& changing, double share, Wo
   const auto plan = [&](const Region& region) {
     const graph::Optimized optimized = graph::optimize(region.graph, region.options);
     add_tasks(workload, optimized, share);
-    credit_operators(region, workload);
+    credit_operators(region.spellings, workload);
     std::vector<graph::TensorType> outputs;
     for (const graph::ValueId id : optimized.graph.outputs) {
       outputs.push_back(optimized.graph.type(id));
@@ -175,10 +176,30 @@ std::variant<Lowering, Refusal> lower_for(const Workload& workload, const Call& 
                                           : "it runs on cuda, not the CPU"};
 }
 
+/// The exports are alternatives, so what several of them have counts once.
+void add_export(const PredictedExport& predicted, Workload& workload) {
+  const graph::Optimized optimized = graph::optimize(predicted.exported.graph);
+  Workload model{.threads = workload.threads};
+  add_tasks(model, optimized);
+  credit_operators(predicted.exported.spellings, model);
+  for (const graph::Piece& piece : optimized.pieces) {
+    if (!piece.opaque) continue;
+    refuse(model, piece.subgraph.nodes.back().op,
+           "a dump does not show how it is exported; aoe --model tunes that", 1);
+  }
+  if (workload.tasks.empty()) workload.untunable = std::move(model.untunable);
+  Collector collector(workload);
+  for (const Task& own : model.tasks) {
+    Task& task = collector.add(own.subgraph, 0, {own.ops.begin(), own.ops.end()});
+    task.calls = std::max(task.calls, own.calls);
+    task.importance = std::max(task.importance, static_cast<double>(predicted.batch_ratio));
+  }
+}
+
 }  // namespace
 
 Workload read_workload(const fs::path& folder, std::optional<Mode> mode, bool cpu_calls) {
-  const Dump dump = read_usable(folder);
+  Dump dump = read_usable(folder);
   Workload workload = outline_of(dump, mode, cpu_calls);
 
   std::map<int, std::int64_t> steps_of_rank;
@@ -226,6 +247,27 @@ Workload read_workload(const fs::path& folder, std::optional<Mode> mode, bool cp
       const std::string op = base_name(file.call.op);
       task.origin = Origin{op, op_calls[op], to_json(file.call), part};
     }
+  }
+  workload.recordings = std::move(dump.recordings);
+  return workload;
+}
+
+Workload inference_workload(const Workload& training, const std::function<bool()>& stop) {
+  Workload workload{.mode = Mode::Graph,
+                    .threads = training.threads,
+                    .device = training.device,
+                    .parameter_bytes = training.parameter_bytes,
+                    .problems = training.problems,
+                    .soc_version = training.soc_version,
+                    .for_inference = true};
+  try {
+    predict_exports(training.recordings, [&](const PredictedExport& predicted) {
+      add_export(predicted, workload);
+      return !stop || !stop();
+    });
+  } catch (const std::logic_error& error) {
+    workload.problems.push_back(fmt::format(
+        "a forward pass's calls do not fit together, so some are left out: {}", error.what()));
   }
   return workload;
 }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,6 +33,8 @@ struct Task {
   std::vector<std::string> ops;
   /// None in graph mode, where no single call does the same work.
   std::optional<Origin> origin;
+  /// Multiplies its share of the trials. A model at batch 1 is quick, but matters no less.
+  double importance = 1;
 };
 
 /// Calls that stay with the framework, by operator and reason.
@@ -55,6 +58,8 @@ struct Workload {
   std::string soc_version;  ///< Of the chip that they ran on. Empty if unknown.
   /// Why its tasks have lost their origins, and so are not raced. Empty if they have not.
   std::string not_raced;
+  std::vector<Recording> recordings;  ///< Of the dump that it was read from.
+  bool for_inference = false;         ///< It was made by `inference_workload`.
 };
 
 /// Reads the dump in `folder`, and cuts it for `mode`: by default the one it was made in.
@@ -64,6 +69,11 @@ struct Workload {
 /// `tasks` may be empty, and may hold subgraphs that no generator takes.
 Workload read_workload(const std::filesystem::path& folder, std::optional<Mode> mode = {},
                        bool cpu_calls = false);
+
+/// The subgraphs that `atc` will make of the forward pass in a dump's workload, at the dump's batch
+/// and at batch 1. A task's `calls` are those of one converted model. It has no tasks if no
+/// recorded call applies a parameter to data, and lacks some if `stop` returned true.
+Workload inference_workload(const Workload& training, const std::function<bool()>& stop = {});
 
 /// Adds the pieces that a kernel computes in every run of the graph, `calls` times each. A piece
 /// whose key the workload already has adds to that task's calls. `parameter_bytes` rises to the

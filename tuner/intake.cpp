@@ -59,7 +59,12 @@ void warn_of_other_chip(const dump::Workload& workload, const std::string& ours,
 [[noreturn]] void refuse_empty(const dump::Workload& workload, const Intake& intake) {
   constexpr std::size_t kMostShown = 20;
   std::string message = "there is nothing to tune";
-  message += intake.untuned.empty() ? ": the dump records no computation." : ":";
+  const char* cause =
+      workload.for_inference
+          ? ": the dump has no forward pass for --for inference to use. Record a step that calls a "
+            "model with parameters, or tune its ONNX file with --model."
+          : ": the dump records no computation.";
+  message += intake.untuned.empty() ? cause : ":";
   for (std::size_t i = 0; i < std::min(intake.untuned.size(), kMostShown); ++i) {
     message += fmt::format("\n  {}: {}", intake.untuned[i].op, intake.untuned[i].reason);
   }
@@ -75,8 +80,9 @@ void warn_of_other_chip(const dump::Workload& workload, const std::string& ours,
 Intake take_in(const dump::Workload& workload, const Options& options,
                const runtime::Environment& environment, const Observer& observer) {
   warn_of_other_chip(workload, options.chip.soc_version, observer);
-  Intake intake{
-      plan::target_for(options.chip, options.threads.value_or(workload.threads), environment)};
+  // `atc` converts for all usable cores, however many threads training had.
+  const int threads = workload.for_inference ? runtime::usable_cores() : workload.threads;
+  Intake intake{plan::target_for(options.chip, options.threads.value_or(threads), environment)};
   intake.target.threads = usable_threads(intake.target.threads, options, observer);
   std::map<std::pair<std::string, std::string>, double> left_out;
   std::multimap<double, const dump::Task*, std::greater<>> by_cost;

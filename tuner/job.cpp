@@ -37,7 +37,7 @@ Job::Job(const dump::Task& task, Workshop& workshop, bool repeat)
               .calls = task.calls,
               .flops = graph::flops(task.subgraph),
               .bytes = graph::buffer_bytes(task.subgraph)},
-      standing_{.calls = task.calls,
+      standing_{.calls = task.calls * task.importance,
                 .roofline_s = estimate_s(task.subgraph, workshop.target),
                 .heavy = graph::heavy_node(task.subgraph) != nullptr} {
   if (!repeat) skip_if_tuned();
@@ -61,7 +61,8 @@ void Job::skip_if_tuned() {
   for (const Holder& holder : holders_) {
     earlier_state_ = std::max(earlier_state_, holder.record.state);
   }
-  if (earlier_state_ == bank::SearchState::Interrupted) return;
+  const bool resumes = earlier_state_ == bank::SearchState::Interrupted;
+  if (holders_.empty() || (resumes && !workshop_.options.provisional)) return;
 
   // The first is the one that reuse will choose.
   holders_.resize(1);

@@ -130,7 +130,10 @@ bank::SearchState Job::search_state() const {
   const Stop stop = report_.stop.value_or(Stop::Interrupted);
   auto state = bank::SearchState::Finished;
   if (stop == Stop::Interrupted) state = bank::SearchState::Interrupted;
-  if (stop == Stop::Budget || stop == Stop::MaxTrials) state = bank::SearchState::CutShort;
+  if (stop == Stop::Budget || stop == Stop::MaxTrials) {
+    state = workshop_.options.provisional ? bank::SearchState::Interrupted
+                                          : bank::SearchState::CutShort;
+  }
   return std::max(state, earlier_state_);
 }
 

@@ -44,6 +44,11 @@ struct Options {
   std::optional<std::int64_t> max_device_bytes;
   std::optional<OpFilter> filter;
   std::optional<Shard> shard;
+  /// Give a share of the budget to the subgraphs that converting the dump's model will need.
+  bool include_inference = false;
+  /// The run is such a share. It skips whatever has a record, and what it cuts short is left for
+  /// the next run to resume.
+  bool provisional = false;
   bool report_sources = false;  ///< Put the winners' source in the report.
 
   toolchain::Command worker;     ///< A program that calls `serve_measurements`.

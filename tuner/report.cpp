@@ -79,6 +79,17 @@ Json subgraph_json(const SubgraphReport& subgraph) {
   return object;
 }
 
+Json inference_json(const InferenceReport& inference) {
+  Json object;
+  object["threads"] = inference.threads;
+  object["seconds"] = rounded(inference.seconds);
+  object["subgraphs"] = Json::array();
+  for (const SubgraphReport& subgraph : inference.subgraphs) {
+    object["subgraphs"].push_back(subgraph_json(subgraph));
+  }
+  return object;
+}
+
 }  // namespace
 
 std::string_view name_of(Status status) {
@@ -111,6 +122,7 @@ std::string to_json(const Report& report) {
   object["framework"] = text(report.framework);
   object["not_raced"] = text(support::without_folders(report.not_raced));
   object["for"] = report.mode == dump::Mode::Eager ? "eager" : "graph";
+  if (report.for_inference) object["for"] = "inference";
   object["threads"] = report.threads;
   object["compile_jobs"] = report.compile_jobs;
   object["peak_gflops"] = number(report.peak_gflops);
@@ -140,6 +152,7 @@ std::string to_json(const Report& report) {
   for (const std::string& problem : report.problems) {
     object["problems"].push_back(support::without_folders(problem));
   }
+  object["inference"] = report.inference ? inference_json(*report.inference) : Json();
   return print(object);
 }
 

@@ -73,6 +73,13 @@ struct Spent {
   double bank_s = 0;
 };
 
+/// The part of a plain run that went to the subgraphs of the dump's model once it is converted.
+struct InferenceReport {
+  int threads = 1;
+  double seconds = 0;
+  std::vector<SubgraphReport> subgraphs;  ///< Costliest first.
+};
+
 struct Report {
   std::string name;  ///< Of what was tuned.
   std::string soc_version;
@@ -81,6 +88,7 @@ struct Report {
   std::string framework;
   std::string not_raced;  ///< Why no kernel could be raced against the framework's, if so.
   dump::Mode mode = dump::Mode::Eager;
+  bool for_inference = false;  ///< `subgraphs` are those of the dump's model once it is converted.
   int threads = 1;
   int compile_jobs = 1;
   double seconds = 0;
@@ -90,6 +98,8 @@ struct Report {
   std::vector<SubgraphReport> subgraphs;  ///< Costliest first.
   std::vector<dump::Untunable> untuned;
   std::vector<std::string> problems;  ///< With the input.
+  /// Only `seconds`, above, includes it.
+  std::optional<InferenceReport> inference;
 
   [[nodiscard]] std::int64_t count(Status status) const;
   [[nodiscard]] std::int64_t trials() const;

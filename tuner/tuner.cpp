@@ -1,6 +1,9 @@
 // A run has three parts. The survey gives each subgraph a few trials, a record and a verdict,
 // first those with most to gain. The search then hands out batches of trials by priority. The close
 // holds the last finals and races, in time that was set aside for them all along.
+//
+// Once every subgraph of a training step has a record, a plain run pauses for a smaller run on the
+// subgraphs that converting the model will need.
 #include "tuner/tuner.h"
 
 #include <fmt/format.h>
@@ -9,10 +12,15 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <functional>
 #include <map>
+#include <set>
+#include <utility>
 
 #include "compiler/plan/bank_location.h"
+#include "compiler/plan/selection.h"
 #include "graph/cost.h"
+#include "graph/operators.h"
 #include "tuner/incident.h"
 #include "tuner/intake.h"
 #include "tuner/job.h"
@@ -38,6 +46,10 @@ constexpr double kTooShortToRaceS = 1.5;
 constexpr std::size_t kAlwaysLookedUp = 256;
 /// For keeping what was found, after an interruption.
 constexpr double kGraceS = 2;
+/// Of a plain run's budget, for the converted model's subgraphs.
+constexpr double kInferenceShare = 0.15;
+/// The same, while a convolution or matmul among them has no record of its sizes at all.
+constexpr double kLargestInferenceShare = 0.35;
 
 Surroundings surroundings_of(const dump::Workload& workload, const Options& options, int threads) {
   double step_bytes = 0;
@@ -98,11 +110,13 @@ class Run {
     to_search_ = static_cast<std::size_t>(std::ranges::count_if(jobs_, &Job::searching));
   }
 
-  void work(const bank::Location& location) {
+  /// `pause` is called once every subgraph has a record, with the seconds that the search has left.
+  void work(const bank::Location& location, std::function<void(double)> pause) {
+    pause_ = std::move(pause);
     const bool racing = std::ranges::any_of(jobs_, [](const Job& job) {
       return job.wants_race() || (job.searching() && job.task().origin);
     });
-    if (to_search_ == 0 && !racing) return;
+    if (to_search_ == 0 && !racing) return pause_if_due();
 
     if (racing && budget_s_ > kTooShortToRaceS)
       workshop_.racer.emplace(options_.python, workshop_.target.chip, workshop_.target.threads);
@@ -114,6 +128,32 @@ class Run {
     close();
   }
 
+  /// The smaller run. Contractions that have no record of their sizes come first, and may take the
+  /// whole budget. Other first records, and then the search, end at `usual_end_s`.
+  void work_briefly(const bank::Location& location, double usual_end_s, bool with_search) {
+    if (to_search_ > 0 && !end_.passed()) {
+      workshop_.compiler.check();
+      workshop_.bank.emplace(location.folder);
+      prepare();
+      for (Job* job : contractions_without_records()) visit_if_affordable(*job);
+      end_.at_s = std::min(end_.at_s, usual_end_s);
+      for (Job* job : survey_order_) {
+        if (!job->reached()) visit_if_affordable(*job);
+      }
+      if (with_search) search();
+    }
+    close();
+  }
+
+  /// Leaves every subgraph that has no record unreached.
+  void leave_untuned(const std::string& reason) {
+    for (Job& job : jobs_) {
+      if (job.searching()) job.give_up(Status::Unreached, reason);
+    }
+  }
+
+  /// The number of subgraphs that wanted trials when the run began.
+  [[nodiscard]] std::size_t to_search() const { return to_search_; }
   [[nodiscard]] const std::deque<Job>& jobs() const { return jobs_; }
   [[nodiscard]] bool interrupted() const { return end_.cancelled != nullptr && *end_.cancelled; }
 
@@ -148,8 +188,34 @@ class Run {
     }
   }
 
+  void pause_if_due() {
+    const auto waits = [](const Job& job) { return job.searching() && !job.reached(); };
+    if (!pause_ || interrupted() || std::ranges::any_of(jobs_, waits)) return;
+    std::exchange(pause_, {})(search_end().left_s());
+  }
+
+  /// One of each family and sizes, as its record then serves the other variants.
+  [[nodiscard]] std::vector<Job*> contractions_without_records() const {
+    const bank::Lanes lanes = plan::allowed_lanes(workshop_.target);
+    std::set<std::pair<std::string, graph::Dims>> seen;
+    std::vector<Job*> found;
+    for (Job* job : survey_order_) {
+      const graph::Node* heavy = graph::heavy_node(job->task().subgraph);
+      if (heavy == nullptr || graph::kind_of(*heavy) != graph::OpKind::Contraction) continue;
+      const std::vector<bank::Match> best = workshop_.snapshot.lookup(job->key(), lanes, 1);
+      if (!best.empty() && best.front().source != bank::Source::Nearest) continue;
+      if (seen.emplace(job->key().family, job->key().sizes).second) found.push_back(job);
+    }
+    return found;
+  }
+
+  void visit_if_affordable(Job& job) {
+    if (job.searching() && least_visit_s(job) < search_end().left_s()) visit(job);
+  }
+
   void search() {
     for (;;) {
+      pause_if_due();
       const double left_s = search_end().left_s();
       Job* next = nullptr;
       double highest = -1;
@@ -308,6 +374,7 @@ class Run {
   std::deque<Job> jobs_;
   std::vector<Job*> survey_order_;
   std::size_t to_search_ = 0;
+  std::function<void(double)> pause_;
 };
 
 /// Of the costliest only, as a source has tens of kilobytes and takes milliseconds to generate.
@@ -320,6 +387,71 @@ void add_sources(Report& report, const std::deque<Job>& jobs) {
   }
 }
 
+Workshop open_workshop(const dump::Workload& workload, const kernels::Target& target,
+                       const bank::Location& location, const Options& options,
+                       const runtime::Environment& environment, const Observer& observer) {
+  return {.options = options,
+          .observer = observer,
+          .target = target,
+          .dumped_release = workload.framework,
+          .snapshot = bank::Snapshot(location),
+          .compiler = {environment, target.chip},
+          .cache = {environment, target.chip},
+          .bench = {options.worker, surroundings_of(workload, options, target.threads),
+                    options.max_device_bytes},
+          .incidents = incidents_folder(environment)};
+}
+
+std::vector<SubgraphReport> rows_of(const Run& run) {
+  std::vector<SubgraphReport> rows;
+  for (const Job& job : run.jobs()) rows.push_back(job.report());
+  std::ranges::stable_sort(rows, std::greater{}, &SubgraphReport::step_us);
+  return rows;
+}
+
+/// A plain run's share for the converted model, which ends within `left_s`. It has a worker of its
+/// own, as a converted model has other threads than training. Nothing if there is no such model.
+std::optional<InferenceReport> tune_inference_share(const dump::Workload& training,
+                                                    bool training_searched, double left_s,
+                                                    const bank::Location& location,
+                                                    const Options& whole,
+                                                    const runtime::Environment& environment,
+                                                    const Observer& observer) {
+  const double budget_s = whole.time_budget_s.value_or(kLongestRunS);
+  Options options = whole;
+  options.started_s = now_s();
+  options.time_budget_s = std::min(kLargestInferenceShare * budget_s, left_s) / kOverrun;
+  options.pool = runtime::Pool::Tbb;
+  options.provisional = true;
+  const Deadline end{options.started_s + *options.time_budget_s,
+                     whole.interruption != nullptr ? &whole.interruption->stop : nullptr};
+  const dump::Workload workload = dump::inference_workload(training, [&] { return end.passed(); });
+  Intake intake;
+  try {
+    intake = take_in(workload, options, environment, {});
+  } catch (const std::invalid_argument&) {
+    return std::nullopt;  // There is no forward pass, or the filter names none of it.
+  }
+  const Observer relay{observer.log, [&](Progress progress) {
+                         progress.elapsed_s = now_s() - whole.started_s;
+                         progress.left_s = left_s - (now_s() - options.started_s);
+                         progress.activity += ", for inference";
+                         observer.progress(progress);
+                       }};
+  Workshop workshop = open_workshop(workload, intake.target, location, options, environment, relay);
+  Run run(workshop, intake, environment.repeat_tune);
+  // Repeating a finished run must end at once, even if its share did not reach everything.
+  const auto was_tuned = [](const Job& job) { return job.report().status == Status::Skipped; };
+  if (!training_searched && std::ranges::any_of(run.jobs(), was_tuned)) {
+    run.leave_untuned("an earlier run has spent the share for inference");
+  } else {
+    // Without a budget, a search would delay the end of the run by minutes.
+    run.work_briefly(location, options.started_s + kInferenceShare * budget_s,
+                     whole.time_budget_s.has_value());
+  }
+  return InferenceReport{intake.target.threads, now_s() - options.started_s, rows_of(run)};
+}
+
 }  // namespace
 
 Report tune(const dump::Workload& workload, const Options& options,
@@ -330,16 +462,7 @@ Report tune(const dump::Workload& workload, const Options& options,
   const Intake intake = take_in(workload, options, environment, observer);
   if (before_work) before_work();
   const kernels::Target& target = intake.target;
-  Workshop workshop{.options = options,
-                    .observer = observer,
-                    .target = target,
-                    .dumped_release = workload.framework,
-                    .snapshot = bank::Snapshot(location),
-                    .compiler = {environment, target.chip},
-                    .cache = {environment, target.chip},
-                    .bench = {options.worker, surroundings_of(workload, options, target.threads),
-                              options.max_device_bytes}};
-  workshop.incidents = incidents_folder(environment);
+  Workshop workshop = open_workshop(workload, target, location, options, environment, observer);
   for (const std::string& warning : workshop.snapshot.warnings()) {
     observer.log(Level::Warning, warning);
   }
@@ -351,22 +474,28 @@ Report tune(const dump::Workload& workload, const Options& options,
   }
 
   Run run(workshop, intake, environment.repeat_tune);
-  run.work(location);
+  std::optional<InferenceReport> inference;
+  run.work(location, [&](double left_s) {
+    if (!options.include_inference || options.mode == TuneMode::NoTune) return;
+    inference = tune_inference_share(workload, run.to_search() > 0, left_s, location, options,
+                                     environment, observer);
+  });
 
   Report report{.soc_version = target.chip.soc_version,
                 .bank = location.folder,
                 .framework = workload.framework,
                 .not_raced = workload.not_raced,
                 .mode = workload.mode,
+                .for_inference = workload.for_inference,
                 .threads = target.threads,
                 .compile_jobs = compile_jobs,
                 .seconds = now_s() - options.started_s,
                 .interrupted = run.interrupted(),
                 .spent = workshop.spent,
+                .subgraphs = rows_of(run),
                 .untuned = intake.untuned,
-                .problems = workload.problems};
-  for (const Job& job : run.jobs()) report.subgraphs.push_back(job.report());
-  std::ranges::stable_sort(report.subgraphs, std::greater{}, &SubgraphReport::step_us);
+                .problems = workload.problems,
+                .inference = std::move(inference)};
   if (options.report_sources) add_sources(report, run.jobs());
   if (report.trials() > 0) report.compiler = workshop.compiler.identity();
   if (workshop.peak_flops_per_s > 0) report.peak_gflops = workshop.peak_flops_per_s / 1e9;

@@ -231,7 +231,8 @@ void add_conversion(CLI::App& app, AtcFlags& flags) {
 void add_tuning(CLI::App& app, TuneFlags& flags) {
   const auto add = text_flags(app);
   add("--dump_path,--model_path", flags.dump_path, "DIR", "The dump to tune, from aoe.set_aoe");
-  add("--for", flags.consumer, "eager|graph", "Cut it into single operators, or fused subgraphs");
+  add("--for", flags.consumer, "eager|graph|inference",
+      "Tune single operators, fused subgraphs, or what atc needs");
   add("--job_type", flags.job_type, "1|2", "Tune operators (2), and fusion and layout too (1)");
   add("--auto_tune_mode", flags.auto_tune_mode, "MODE", "RL,GA (default), GA, RL or NO_TUNE");
   add("--time_budget", flags.time_budget, "SECONDS", "For the whole run (default: at most 600)");

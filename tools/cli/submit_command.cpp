@@ -70,10 +70,14 @@ fs::path make_job_folder(const std::string& typed, const runtime::Environment& e
 
 /// What a task needs of the bank, to skip what is tuned and to start from near shapes. A node's
 /// chip is not known yet, so that is of every chip.
-bank::ChipEntries known_entries(const fs::path& root, const tuner::Intake& intake) {
+bank::ChipEntries known_entries(const fs::path& root, const tuner::Intake& intake,
+                                const dump::Workload& inference) {
   std::set<std::string> families;
   for (const dump::Task* task : intake.tasks) {
     families.insert(graph::make_key(task->subgraph, 1).family);
+  }
+  for (const dump::Task& task : inference.tasks) {
+    families.insert(graph::make_key(task.subgraph, 1).family);
   }
   bank::ChipEntries known;
   if (!fs::exists(root)) return known;
@@ -197,12 +201,15 @@ int run_submit(const SubmitFlags& flags) {
   }
   const fs::path bank_root =
       plan::locate_bank(environment, bank::Purpose::Tuning).folder.parent_path();
-  const dump::Workload workload = dump::read_workload(request.input, request.consumer);
+  dump::Workload workload = dump::read_workload(request.input, request.consumer);
+  if (request.for_inference) workload = dump::inference_workload(workload);
   if (!workload.problems.empty()) {
     throw std::invalid_argument(fmt::format("{}", fmt::join(workload.problems, "\naoe: ")));
   }
   const tuner::Intake intake = tuner::take_in(workload, request.options, environment, {});
-  const bank::ChipEntries known = known_entries(bank_root, intake);
+  const bank::ChipEntries known = known_entries(
+      bank_root, intake,
+      request.options.include_inference ? dump::inference_workload(workload) : dump::Workload{});
 
   SlurmJob job{.folder = make_job_folder(flags.job_path, environment),
                .program = toolchain::find_program(flags.tuning.program, environment.search_path)

@@ -74,6 +74,25 @@ std::string not_tuned(const Report& report) {
   return text.empty() ? "" : "Not tuned:\n" + text + '\n';
 }
 
+/// What `atc` will find of the dump's model. The table and the totals leave a plain run's share
+/// out.
+std::string conversion_note(const Report& report) {
+  if (report.for_inference) {
+    return fmt::format(
+        "These are what atc will make of the forward pass, at the dump's batch and at batch 1, for "
+        "--threads {}.\n",
+        report.threads);
+  }
+  if (!report.inference || report.inference->subgraphs.empty()) return "";
+  const std::vector<SubgraphReport>& rows = report.inference->subgraphs;
+  const auto recorded = std::ranges::count_if(
+      rows, [](const SubgraphReport& row) { return row.tuned_us.has_value(); });
+  return fmt::format(
+      "For atc, {} of the forward pass's {} subgraphs have a record ({:.1f} s of this run). --for "
+      "inference tunes them fully.\n",
+      recorded, rows.size(), report.inference->seconds);
+}
+
 std::string totals(const Report& report) {
   std::string text = fmt::format("{} subgraphs", report.subgraphs.size());
   const char* separator = ": ";
@@ -130,7 +149,7 @@ std::string totals(const Report& report) {
         "{} of the dump's files could not be used, and only the rest is counted here.\n",
         report.problems.size());
   }
-  return text + fmt::format("Bank: {}\n", report.bank.string());
+  return text + conversion_note(report) + fmt::format("Bank: {}\n", report.bank.string());
 }
 
 }  // namespace

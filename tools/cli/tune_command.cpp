@@ -143,6 +143,7 @@ int run_tune(const TuneFlags& flags) {
     workload = dump::read_workload(request.input, request.consumer,
                                    request.device.has_target && !request.device.api);
     chip = chip_for_dump(request.device, workload);
+    if (request.for_inference) workload = dump::inference_workload(workload);
   }
 
   const auto stop_watchdog = [&] { watchdog.reset(); };

@@ -93,9 +93,12 @@ TuneRequest interpret(const TuneFlags& flags, const runtime::Environment& enviro
   TuneRequest request{.device = choose_device(flags.device, environment)};
   const bool surely_cpu = !request.device.api && (request.device.has_target || !flags.dump_path);
   if (surely_cpu) request.options.chip = request.device.chip();
-  request.consumer =
-      choice<dump::Mode>("--for", flags.consumer, "eager or graph",
-                         {{"eager", dump::Mode::Eager}, {"graph", dump::Mode::Graph}});
+  // Inference starts from the recorded calls, so the cheaper way to cut the dump will do.
+  const dump::Mode inference_cut = flags.model.given() ? dump::Mode::Graph : dump::Mode::Eager;
+  request.consumer = choice<dump::Mode>(
+      "--for", flags.consumer, "eager, graph or inference",
+      {{"eager", dump::Mode::Eager}, {"graph", dump::Mode::Graph}, {"inference", inference_cut}});
+  request.for_inference = flags.dump_path && folded(flags.consumer.value_or("")) == "inference";
   request.progress_bar = choice<bool>("--progress_bar", flags.progress_bar, "on or off",
                                       {{"on", true}, {"off", false}})
                              .value_or(true);
@@ -145,7 +148,9 @@ TuneRequest interpret(const TuneFlags& flags, const runtime::Environment& enviro
         "then shard with --job_type 2.");
   }
   request.input = input_of(flags, request.consumer);
-  if (flags.model.given()) options.pool = runtime::Pool::Tbb;  // As in a session.
+  // A converted model runs on a session's pool.
+  if (flags.model.given() || request.for_inference) options.pool = runtime::Pool::Tbb;
+  options.include_inference = flags.dump_path && !flags.consumer;
   return request;
 }
 

@@ -17,6 +17,7 @@ struct TuneRequest {
   plan::GraphKernelFlags graph_flags;
   bool search_graphs = false;  ///< `--job_type 1`
   std::optional<dump::Mode> consumer;
+  bool for_inference = false;  ///< `--for inference`, of a dump.
   DeviceChoice device;
   tuner::Options options;  ///< Its chip is still the CPU, as a dump may have a say in that.
   std::optional<tuner::Level> log_level;
