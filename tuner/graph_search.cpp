@@ -99,15 +99,17 @@ class GraphSearch {
 
  private:
   [[nodiscard]] graph::Choices sites_at(int level, graph::Choices given) const {
-    return plan::optimize_until(model_.graph, {.level = level, .choices = std::move(given), .weights = model_.weights},
-                                deadline_)
+    return plan::optimize_until(
+               model_.graph,
+               {.level = level, .choices = std::move(given), .weights = model_.weights}, deadline_)
         .sites;
   }
 
   Contender build(graph::Choices choices) {
     choices = sites_at(level_, std::move(choices));
-    const plan::Plan plan = plan::make_plan(model_.graph, {.level = level_, .choices = choices, .weights = model_.weights},
-                                            snapshot_, target_, entries_, deadline_);
+    const plan::Plan plan = plan::make_plan(
+        model_.graph, {.level = level_, .choices = choices, .weights = model_.weights}, snapshot_,
+        target_, entries_, deadline_);
     for (const plan::Entry& entry : plan.entries) {
       if (keys_.insert(entry.key).second) entries_.push_back(entry);
     }

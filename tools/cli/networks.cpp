@@ -129,9 +129,11 @@ dump::Workload workload_of(const std::vector<Network>& networks, const TuneReque
   dump::Workload workload{
       .mode = dump::Mode::Graph, .threads = runtime::usable_cores(), .device = "cpu"};
   for (const graph::Model* model : models_of(networks)) {
-    dump::add_tasks(workload, graph::optimize(model->graph, plan::with_banked_choices(
-                                                                model->graph, {.level = level, .weights = model->weights},
-                                                                snapshot, threads)));
+    dump::add_tasks(
+        workload,
+        graph::optimize(model->graph, plan::with_banked_choices(
+                                          model->graph, {.level = level, .weights = model->weights},
+                                          snapshot, threads)));
   }
   return workload;
 }

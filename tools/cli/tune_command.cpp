@@ -68,8 +68,7 @@ void write_reports(const tuner::Report& report, const TuneFlags& flags, const fs
 /// Prints the last line, and returns the exit status.
 int finish_run(const tuner::Report& report, const TuneFlags& flags) {
   if (report.interrupted) {
-    print_error(
-               "aoe: interrupted. The bank has what was found, and the same command resumes.\n");
+    print_error("aoe: interrupted. The bank has what was found, and the same command resumes.\n");
   } else {
     print(fmt::format("[Aoe]Aoe process finished,cost time {:.0f}s.\n",
                       toolchain::now_s() - flags.started_s));
