@@ -45,7 +45,7 @@ void FoldCheck::add(const dump::Region& region, const WeightAddresses& addresses
 
 nanobind::bytes FoldCheck::operator()(const nanobind::list& arguments) {
   std::vector<std::uint64_t> stamp;
-  for (const std::size_t position : weights_) stamp_weight(arguments[position], 0, stamp);
+  for (const std::size_t position : weights_) stamp_weight(arguments[position], stamp);
   const nanobind::object first = arguments[*weights_.begin()];
   for (const Answer& known : answers_) {
     if (known.stamp == stamp && known.owner().is(first)) return nanobind::bytes(known.key.c_str());

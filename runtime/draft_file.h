@@ -23,8 +23,8 @@ class DraftFile {
   void append(std::string_view bytes);
   /// Waits until the disk has it, and then replaces whatever was at its path.
   void publish();
-  /// Where it lies until then, if it needs a name.
-  [[nodiscard]] const std::filesystem::path& hidden_path() const { return hidden_; }
+  /// Removes what has been written, for a process that exits without running destructors.
+  void discard() { hidden_.reset(); }
 
  private:
   /// Its path until it is published.

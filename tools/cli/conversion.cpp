@@ -129,13 +129,14 @@ std::vector<om::SubgraphNote> distinct_subgraphs(const std::vector<om::Contents>
 void write_om(const std::filesystem::path& output, const om::Contents& contents) {
   throw_if_interrupted();
   runtime::DraftFile draft(output);
-  const Watchdog watchdog([&] {
-    std::error_code ignored;
-    std::filesystem::remove(draft.hidden_path(), ignored);
-    throw_if_interrupted();
-    return kInterruptedStatus;
-  });
-  om::write(draft, contents);
+  {
+    const Watchdog watchdog([&] {
+      draft.discard();
+      throw_if_interrupted();
+      return kInterruptedStatus;
+    });
+    om::write(draft, contents);
+  }
   throw_if_interrupted();
   draft.publish();
 }
