@@ -86,7 +86,7 @@ double softmax_in_place(std::span<double> row, SoftmaxKind kind) {
     std::ranges::fill(row, 0);
     return 0;
   }
-  return most + std::log(total);
+  return masked ? -kInfinity : most + std::log(total);
 }
 
 /// `multiply_add` by a matrix with a row for each query and a column for each key. If `causal`, the

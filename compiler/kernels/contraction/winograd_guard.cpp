@@ -152,7 +152,7 @@ Guard guard_weight_gradient(ir::Builder& code, const Tiled& data, const Tiled& g
       });
     });
   };
-  return {ratio, recompute};
+  return {ratio, recompute, true};
 }
 
 }  // namespace aoe::kernels

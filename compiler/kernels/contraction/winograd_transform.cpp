@@ -58,6 +58,9 @@ class Transform {
 
   void gather(const Tensor& tensor, const Epilogue& epilogue, const Guard& guard) {
     limits_ = code_.local("limits", tiled_.tiles_per_band * code_.lanes());
+    if (guard.separate_lanes) {
+      lane_limits_ = code_.local("lane_limits", tiled_.tiles_per_band * code_.lanes());
+    }
     each_band({0, block_.channels.count},
               [&](const Band& band, const Expr& phase, const auto& each_place) {
                 write_band(code_, rows_of(tensor, phase), band, [&](const Pixels& pixels) {
@@ -195,6 +198,9 @@ class Transform {
           code_.store(halfway(i, tiled_.column(tile, j++)), value);
         }
       });
+      if (lane_limits_) {
+        code_.store(*lane_limits_ + tile * code_.lanes(), limits_of_large_lanes(largest, ratio));
+      }
       for (std::int64_t half = code_.lanes() / 2; half > 0; half /= 2) {
         const auto opposite = [&](std::int64_t lane) { return lane ^ half; };
         code_.assign(largest, larger(largest, code_.shuffle(largest, largest, opposite)));
@@ -203,6 +209,37 @@ class Transform {
       const Expr overflow = largest * ir::real(kMostGrowth) * ir::real(0);
       code_.store(limit(tile), largest * ir::real(1 / ratio) + overflow);
     });
+  }
+
+  /// The limit of each lane whose largest point is far above the other lanes', and otherwise zero.
+  /// The lanes form four groups, and the usual size is the least of their maxima that is not zero.
+  Expr limits_of_large_lanes(const Expr& largest, double ratio) {
+    constexpr std::int64_t kGroups = 4;
+    constexpr double kPointsOverResults = 8;  // On normally distributed data.
+    const Expr usual = code_.var("usual", largest);
+    for (std::int64_t half = code_.lanes() / 2; half > 0; half /= 2) {
+      if (half == kGroups / 2) {
+        const Expr infinity = ir::real(std::numeric_limits<double>::infinity());
+        code_.assign(usual, ir::select(ir::equal(usual, ir::real(0)), infinity, usual));
+      }
+      const Expr other = code_.shuffle(usual, usual, [&](std::int64_t i) { return i ^ half; });
+      code_.assign(usual, half >= kGroups ? ir::max(usual, other) : ir::min(usual, other));
+    }
+    const Expr limits = code_.let("own_limits", largest * ir::real(1 / ratio));
+    return ir::select(ir::less(usual * ir::real(1 / kPointsOverResults), limits), limits,
+                      ir::real(0));
+  }
+
+  /// Whether a pixel's vector of results is too small to be trusted.
+  Expr too_small(const Expr& tile, const Expr& least, const Expr& value) {
+    const auto any = [](const Expr& mask) {
+      return ir::call(ir::Op::AnyLane, ir::Type::Index, {mask});
+    };
+    const Expr size = ir::lanewise(ir::Op::Abs, value);
+    Expr all_small = ir::equal(any(ir::less_equal(least, size)), 0);
+    if (!lane_limits_) return all_small;
+    return ir::either(all_small,
+                      any(ir::less(size, code_.load(*lane_limits_ + tile * code_.lanes()))));
   }
 
   void store_result(const Destination& to, const Expr& corner, const Expr& i, const Expr& w,
@@ -220,7 +257,10 @@ class Transform {
     Expr failed = code_.var("failed", 0);
     code_.loop("w", width_, [&](const Expr& w) {
       const std::int64_t gap = tiled_.column_dilation;
-      const Expr tile = code_.let("tile", w / (gap * tiled_.step) * gap + w % gap);
+      // A filter is one tile, which may be wider than `step`.
+      const Expr tile = tiled_.tiles_per_band == 1
+                            ? 0
+                            : code_.let("tile", w / (gap * tiled_.step) * gap + w % gap);
       const Expr least = code_.let("least", code_.load(limit(tile)));
       std::vector<Expr> line;
       for (std::int64_t i = 0; i < side_; ++i)
@@ -230,8 +270,7 @@ class Transform {
         code_.when(present(to.place, i), [&] {
           const Expr value = code_.let("value", sum);
           store_result(to, corner, i, w, value);
-          const Expr large = ir::less_equal(least, ir::lanewise(ir::Op::Abs, value));
-          code_.when(ir::equal(ir::call(ir::Op::AnyLane, ir::Type::Index, {large}), 0), [&] {
+          code_.when(too_small(tile, least, value), [&] {
             code_.store(limit(tile), ir::real(std::numeric_limits<double>::quiet_NaN()));
             code_.assign(failed, 1);
           });
@@ -278,6 +317,7 @@ class Transform {
   std::int64_t width_;    ///< Those of them that are in the image.
   Expr halfway_;          ///< A band after one pass: [side][columns] vectors.
   Expr limits_;  ///< For each tile of a band, a vector of the least size that a pixel must have.
+  std::optional<Expr> lane_limits_;  ///< The same lane by lane, if `Guard::separate_lanes`.
 };
 
 }  // namespace

@@ -88,6 +88,8 @@ struct Guard {
   /// A tile fails if its largest point exceeds every channel of some pixel by this factor.
   double ratio = 0;
   std::function<void(const TileRow&, const EachTile&)> recompute;
+  /// An outlier may reach one lane alone, so a large result in another lane does not clear it.
+  bool separate_lanes = false;
 };
 
 /// Fills the `part` of the block's channels, counted from its first, from the tensor at `image`.

@@ -91,7 +91,8 @@ TEST_CASE_METHOD(Fixture, "the fastest lane that won its race is used, whatever 
   const graph::Subgraph subgraph =
       test::Conv{{2, 64, 28, 28}, {64, 64, 3, 3}, {1, 1}, {1, 1}}.subgraph("conv", test::planar);
   const search::Space space = kernels::make_space(subgraph, target);
-  const search::Tiling& direct = space.default_tiling();
+  const search::Tiling& direct = *std::ranges::find_if(
+      space.starts, [&](const search::Tiling& one) { return lane_of(space, one).empty(); });
   const auto fast = std::ranges::find_if(
       space.starts, [&](const search::Tiling& one) { return !lane_of(space, one).empty(); });
   REQUIRE(fast != space.starts.end());
