@@ -212,8 +212,8 @@ std::pair<int, bool> read_graph_flags(const std::string& given, bool fuse) {
   const runtime::Environment environment = runtime::read_environment();
   const std::string flags = given.empty() ? environment.graph_kernel_flags : given;
   const auto [level, text] = plan::parse_graph_kernel_flags(
-      (fuse ? "" : "--opt_level=0 ") + flags,
-      given.empty() ? "MS_GRAPH_KERNEL_FLAGS" : "graph_kernel_flags");
+      flags, given.empty() ? "MS_GRAPH_KERNEL_FLAGS" : "graph_kernel_flags",
+      fuse ? plan::GraphKernelFlags{} : plan::GraphKernelFlags{.opt_level = 0});
   return {level, text};
 }
 

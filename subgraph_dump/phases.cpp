@@ -63,17 +63,8 @@ class PhaseCutter {
     for_each_tensor(step.events, [&](const Event&, const Tensor& tensor, const Place& place) {
       if (wholes_.contains(place.storage)) return;
       const Tensor whole = whole_of(tensor, place, step.storages[place.storage]);
-      wholes_[place.storage] = {place.storage, whole, whole.strides,
-                                step.storages[place.storage].parameter};
+      wholes_[place.storage] = {place.storage, whole, whole.strides};
     });
-    for (const Event& event : step.events) {
-      const std::vector<const Tensor*> tensors = tensors_of(event.call);
-      for (const auto& [name, value] : event.call.arguments) {
-        const auto at = std::ranges::find(tensors, value.get<Tensor>());
-        if (at == tensors.end() || !name.starts_with("running_")) continue;
-        wholes_[event.places[at - tensors.begin()].storage].constant = true;
-      }
-    }
   }
 
   [[nodiscard]] Traced graph_of(std::size_t first, std::size_t end) const {
@@ -91,7 +82,6 @@ class PhaseCutter {
         const bool is_argument = i + results < event.places.size();
         if (met.insert(place.storage).second && is_argument && wholes_.contains(place.storage)) {
           traced.inputs.push_back(wholes_.at(place.storage));
-          traced.inputs.back().constant &= phase == Phase::NoGrad;
         }
       }
     }
@@ -136,10 +126,7 @@ void schedule_step(const Step& step, const ChangingCalls& changing, const Planne
     while (end < events.size() && events[end].phase == events[first].phase) ++end;
     Traced traced = cutter.graph_of(first, end);
     const auto changes = [&](const Event& event) { return changing.contains(event.call); };
-    if (std::ranges::any_of(traced.events, changes)) {
-      traced.sizing = Sizing::Buckets;
-      for (Traced::Input& input : traced.inputs) input.constant = false;
-    }
+    if (std::ranges::any_of(traced.events, changes)) traced.sizing = Sizing::Buckets;
     const Schedule scheduled = schedule(traced, planner);
     cutter.hand_on(scheduled);
     done(traced, scheduled);

@@ -23,10 +23,10 @@ std::optional<bool> truth_of(std::string word) {
 
 }  // namespace
 
-GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_view origin) {
+GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_view origin,
+                                          GraphKernelFlags flags) {
   std::istringstream stream(text);
   const std::vector<std::string> words{std::istream_iterator<std::string>(stream), {}};
-  GraphKernelFlags flags;
   std::map<std::string, std::optional<std::string>> given;
   for (std::size_t i = 0; i < words.size(); ++i) {
     const std::size_t equals = words[i].find('=');

@@ -15,9 +15,10 @@ struct GraphKernelFlags {
   bool operator==(const GraphKernelFlags&) const = default;
 };
 
-/// From text such as "--opt_level=2 --dump_as_text". Throws `std::invalid_argument`, naming
-/// `origin`, the flag at fault and what is accepted.
-GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_view origin);
+/// From text such as "--opt_level=2 --dump_as_text", which overrides `flags`. Throws
+/// `std::invalid_argument`, naming `origin`, the flag at fault and what is accepted.
+GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_view origin,
+                                          GraphKernelFlags flags = {});
 
 /// What the user gave, by the name `origin`. If that is empty, MS_GRAPH_KERNEL_FLAGS.
 GraphKernelFlags graph_kernel_flags(const std::string& given, std::string_view origin,

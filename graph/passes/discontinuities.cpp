@@ -9,7 +9,8 @@
 namespace aoe::graph::passes {
 namespace {
 
-bool jumps_in(const Graph& graph, const Node& node, std::size_t operand) {
+bool jumps_in(const Graph& graph, const Node& node, std::size_t operand,
+              const std::vector<bool>& used) {
   // For each operator, a bit for each operand. A pole, or the edge of a domain, counts as a jump.
   static const std::map<std::string_view, unsigned> operands{
       {"floor", 1},
@@ -43,7 +44,7 @@ bool jumps_in(const Graph& graph, const Node& node, std::size_t operand) {
   if (const auto found = operands.find(node.op); found != operands.end()) {
     return (found->second >> operand & 1U) != 0;
   }
-  const auto whole = [&](ValueId id) { return !is_float(graph.type(id).dtype); };
+  const auto whole = [&](ValueId id) { return used[id] && !is_float(graph.type(id).dtype); };
   return node.op != "isnan" && std::ranges::any_of(node.outputs, whole);
 }
 
@@ -58,13 +59,16 @@ bool adds_no_sum(const Node& node) {
 
 std::vector<bool> find_values_before_jumps(const Graph& graph) {
   std::vector<bool> before(graph.values.size());
+  std::vector<bool> used(graph.values.size());
+  for (const ValueId id : graph.outputs) used[id] = true;
   for (std::size_t n = graph.nodes.size(); n-- > 0;) {
     const Node& node = graph.nodes[n];
     const bool passes_on =
         std::ranges::any_of(node.outputs, [&](ValueId id) { return before[id]; }) &&
         adds_no_sum(node);
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (passes_on || jumps_in(graph, node, i)) before[node.inputs[i]] = true;
+      if (passes_on || jumps_in(graph, node, i, used)) before[node.inputs[i]] = true;
+      used[node.inputs[i]] = true;
     }
   }
   return before;

@@ -138,9 +138,10 @@ def test_graph_kernel_flags_win_over_their_variable():
     [
         ((), "--model or --singleop is required"),
         (FIXED[:2], "--output is required"),
-        ((*FIXED, "--output=out/"), "names a folder"),
-        ((*FIXED, "--output=m.onnx/m"), "cannot be written"),
-        ((*FIXED, "--model=none.onnx"), "none.onnx"),
+        ((*FIXED[:2], "--output=out/"), "names a folder"),
+        ((*FIXED[:2], "--output=m.onnx/m"), "cannot be written"),
+        ((*FIXED[2:], "--model=none.onnx"), "none.onnx"),
+        ((*FIXED, "--output=n"), "--output is given twice"),
         ((*FIXED, "--singleop=ops.json"), "not both"),
         ((*FIXED, "--framework=3"), "TensorFlow"),
         ((*FIXED, "--soc_version=Ascend310P3"), f"Ascend310P3 is an Ascend chip.*{PORTABLE}"),

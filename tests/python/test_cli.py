@@ -234,7 +234,7 @@ def test_every_help_has_an_example():
         (("--input_shape", "x:1"), "only with --model"),
         (("--job_type=3",), "1 or 2"),
         (("--device=1",), "one device"),
-        (("--for=both",), "eager or graph"),
+        (("--for=both",), "eager, graph or inference"),
         (("--auto_tune_mode=SA",), "NO_TUNE"),
         (("--time_budget=0",), "positive"),
         (("--time_budget=nan",), "positive"),

@@ -200,10 +200,10 @@ def test_a_model_for_another_gpu_converts_and_is_refused():
     for more, message in [
         ("--auto_tune_mode=GA", "only for its own devices"),
         ("--device_target=OpenCL", "Give only one"),
-        ("--soc_version=nvidia-z1-sm99", H100),
         ("--device_target=TPU", "CPU, GPU or OpenCL"),
     ]:
         assert message in call("atc", *flags, more, status=2).stderr
+    assert H100 in call("atc", *flags[:2], "--soc_version=nvidia-z1-sm99", status=2).stderr
 
 
 def test_a_missing_driver_is_named(tmp_path, bank):

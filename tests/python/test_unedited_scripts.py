@@ -80,7 +80,9 @@ def test_a_script_is_dumped_and_then_runs_on_the_bank(graphs, other_python, tmp_
     assert dumped_calls(graphs)["1x48x40x96"] == 1
 
     Path("ops.json").write_text('{"tune_ops_name": ["aten.addmm.default"]}')
-    run("--dump_path", graphs, "--max_trials=1", "--tune_ops_file=ops.json", *NO_RACE)
+    run(
+        "--dump_path", graphs, "--for=eager", "--max_trials=1", "--tune_ops_file=ops.json", *NO_RACE
+    )
     record = json.loads(run("bank", "export", "-").stdout.splitlines()[-1])
     won = {"kind": "verdict", "framework": "pytorch", "release": "2", "framework_op": "addmm"}
     won |= {"framework_us": 100, "our_us": 1, "calls": 1, "op_calls": 1}
