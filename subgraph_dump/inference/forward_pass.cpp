@@ -310,6 +310,11 @@ class PassBuilder {
     for (std::size_t i = layers.size(); i-- > 0;) {
       const Event& event = pass_.calls[i];
       const std::size_t result = results_of(event).front().storage;
+      // Autograd copies a tensor that an activation will overwrite, for the backward pass alone.
+      if (is_copy(event) && !read_by_model.contains(result) && !read_by_loss.contains(result)) {
+        remove(event);
+        continue;
+      }
       if (!layers[i] && !read_by_model.contains(result) && read_by_loss.contains(result) &&
           is_any_of(base_name(event.call.op), {"_log_softmax", "_to_copy", "abs", "clone", "div",
                                                "exp", "log", "mul", "neg", "pow", "sub", "sum"})) {

@@ -1,10 +1,4 @@
-// Keeps a NaN, an infinity or a huge value inside its receptive field under Winograd's algorithm.
-//
-// Every result of a tile is a sum of all the tile's points, so its rounding error is in proportion
-// to the largest point, however small the result itself is. The inverse transform therefore
-// compares each pixel of results with the largest point. A tile with a pixel that is too small, or
-// with a point that is not finite, is computed again by the direct algorithm, which is in this
-// file.
+// Computes the tiles that fail `OutlierCheck` again, by the direct algorithm.
 #pragma once
 
 #include <cstdint>

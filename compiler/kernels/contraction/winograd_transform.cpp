@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
+#include <optional>
 
 #include "compiler/kernels/band.h"
+#include "compiler/kernels/contraction/winograd_check.h"
 #include "compiler/kernels/copy.h"
 
 namespace aoe::kernels {
@@ -57,17 +58,16 @@ class Transform {
   }
 
   void gather(const Tensor& tensor, const Epilogue& epilogue, const Guard& guard) {
-    limits_ = code_.local("limits", tiled_.tiles_per_band * code_.lanes());
-    if (guard.separate_lanes) {
-      lane_limits_ = code_.local("lane_limits", tiled_.tiles_per_band * code_.lanes());
-    }
+    check_.emplace(code_, tiled_.tiles_per_band, guard.ratio, guard.of_weight_gradient);
     each_band({0, block_.channels.count},
               [&](const Band& band, const Expr& phase, const auto& each_place) {
                 write_band(code_, rows_of(tensor, phase), band, [&](const Pixels& pixels) {
                   each_place([&](const Place& place) {
                     const Destination to{pixels, band, place, epilogue};
-                    gather_across(place, guard.ratio);
-                    code_.when(gather_down(to), [&] { recompute_failed_tiles(to, guard); });
+                    gather_across(place);
+                    code_.when(
+                        gather_down(to), [&] { recompute_failed_tiles(to, guard); },
+                        [&] { check_->band_passed(); });
                   });
                 });
               });
@@ -177,69 +177,22 @@ class Transform {
     });
   }
 
-  [[nodiscard]] Expr limit(const Expr& tile) const { return limits_ + tile * code_.lanes(); }
-
-  /// Also sets each tile's limit: its largest point over `ratio`, or NaN if the transform may
-  /// overflow.
-  void gather_across(const Place& place, double ratio) {
-    const auto larger = [&](const Expr& a, const Expr& b) {
-      return code_.let("larger", ir::call(ir::Op::MaxMagnitude, ir::Type::Vector, {a, b}));
-    };
+  void gather_across(const Place& place) {
     code_.loop("tile", tiled_.tiles_per_band, [&](const Expr& tile) {
       const Expr largest = code_.var("largest", ir::splat(ir::real(0)));
       code_.loop("i", side_, [&](const Expr& i) {
         std::vector<Expr> row;
         for (std::int64_t j = 0; j < side_; ++j) {
           row.push_back(code_.let("y", code_.load(point(place, tile, i, j))));
-          code_.assign(largest, larger(largest, ir::lanewise(ir::Op::Abs, row.back())));
         }
+        check_->add_points(largest, row);
         std::int64_t j = 0;
         for (const Expr& value : from_points(code_, tiled_.matrix, row)) {
           code_.store(halfway(i, tiled_.column(tile, j++)), value);
         }
       });
-      if (lane_limits_) {
-        code_.store(*lane_limits_ + tile * code_.lanes(), limits_of_large_lanes(largest, ratio));
-      }
-      for (std::int64_t half = code_.lanes() / 2; half > 0; half /= 2) {
-        const auto opposite = [&](std::int64_t lane) { return lane ^ half; };
-        code_.assign(largest, larger(largest, code_.shuffle(largest, largest, opposite)));
-      }
-      constexpr double kMostGrowth = 128;  // Of a value in the inverse transform.
-      const Expr overflow = largest * ir::real(kMostGrowth) * ir::real(0);
-      code_.store(limit(tile), largest * ir::real(1 / ratio) + overflow);
+      check_->set_limits(tile, largest);
     });
-  }
-
-  /// The limit of each lane whose largest point is far above the other lanes', and otherwise zero.
-  /// The lanes form four groups, and the usual size is the least of their maxima that is not zero.
-  Expr limits_of_large_lanes(const Expr& largest, double ratio) {
-    constexpr std::int64_t kGroups = 4;
-    constexpr double kPointsOverResults = 8;  // On normally distributed data.
-    const Expr usual = code_.var("usual", largest);
-    for (std::int64_t half = code_.lanes() / 2; half > 0; half /= 2) {
-      if (half == kGroups / 2) {
-        const Expr infinity = ir::real(std::numeric_limits<double>::infinity());
-        code_.assign(usual, ir::select(ir::equal(usual, ir::real(0)), infinity, usual));
-      }
-      const Expr other = code_.shuffle(usual, usual, [&](std::int64_t i) { return i ^ half; });
-      code_.assign(usual, half >= kGroups ? ir::max(usual, other) : ir::min(usual, other));
-    }
-    const Expr limits = code_.let("own_limits", largest * ir::real(1 / ratio));
-    return ir::select(ir::less(usual * ir::real(1 / kPointsOverResults), limits), limits,
-                      ir::real(0));
-  }
-
-  /// Whether a pixel's vector of results is too small to be trusted.
-  Expr too_small(const Expr& tile, const Expr& least, const Expr& value) {
-    const auto any = [](const Expr& mask) {
-      return ir::call(ir::Op::AnyLane, ir::Type::Index, {mask});
-    };
-    const Expr size = ir::lanewise(ir::Op::Abs, value);
-    Expr all_small = ir::equal(any(ir::less_equal(least, size)), 0);
-    if (!lane_limits_) return all_small;
-    return ir::either(all_small,
-                      any(ir::less(size, code_.load(*lane_limits_ + tile * code_.lanes()))));
   }
 
   void store_result(const Destination& to, const Expr& corner, const Expr& i, const Expr& w,
@@ -251,7 +204,7 @@ class Transform {
                 epilogue.apply(code_, value, position, 1, band.active), band.active);
   }
 
-  /// Returns whether any tile failed the guard's check. Such a tile's limit becomes NaN.
+  /// Returns whether any tile failed the guard's check.
   Expr gather_down(const Destination& to) {
     const Expr corner = code_.let("corner", to.pixels.at(to.place.image, to.place.top, 0));
     Expr failed = code_.var("failed", 0);
@@ -261,7 +214,7 @@ class Transform {
       const Expr tile = tiled_.tiles_per_band == 1
                             ? 0
                             : code_.let("tile", w / (gap * tiled_.step) * gap + w % gap);
-      const Expr least = code_.let("least", code_.load(limit(tile)));
+      const Expr limit = check_->limit(tile);
       std::vector<Expr> line;
       for (std::int64_t i = 0; i < side_; ++i)
         line.push_back(code_.let("y", code_.load(halfway(i, w))));
@@ -270,8 +223,8 @@ class Transform {
         code_.when(present(to.place, i), [&] {
           const Expr value = code_.let("value", sum);
           store_result(to, corner, i, w, value);
-          code_.when(too_small(tile, least, value), [&] {
-            code_.store(limit(tile), ir::real(std::numeric_limits<double>::quiet_NaN()));
+          code_.when(check_->too_small(tile, limit, value), [&] {
+            check_->mark_failed(tile);
             code_.assign(failed, 1);
           });
         });
@@ -296,8 +249,7 @@ class Transform {
     };
     const auto each_failed_tile = [&](const Guard::ComputeTile& compute) {
       code_.loop("tile", tiled_.tiles_per_band, [&](const Expr& tile) {
-        const Expr least = code_.let("least", ir::element(limit(tile)));
-        code_.when(ir::equal(ir::equal(least, least), 0), [&] {
+        code_.when(check_->has_failed(tile), [&] {
           compute(tile, results);
           store_tile(tile);
         });
@@ -316,8 +268,7 @@ class Transform {
   std::int64_t columns_;  ///< That a band's tiles cover, padding included.
   std::int64_t width_;    ///< Those of them that are in the image.
   Expr halfway_;          ///< A band after one pass: [side][columns] vectors.
-  Expr limits_;  ///< For each tile of a band, a vector of the least size that a pixel must have.
-  std::optional<Expr> lane_limits_;  ///< The same lane by lane, if `Guard::separate_lanes`.
+  std::optional<OutlierCheck> check_;
 };
 
 }  // namespace

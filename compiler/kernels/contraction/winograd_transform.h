@@ -78,7 +78,7 @@ struct TileRow {
   ir::Expr active;  ///< The channels in the vector.
 };
 
-/// What the inverse transform does about tiles that it cannot trust. See `winograd_guard.h`.
+/// What the inverse transform does about tiles that it cannot trust. See `winograd_check.h`.
 struct Guard {
   /// Emits code that writes a tile's vectors to `results`, row after row.
   using ComputeTile = std::function<void(const ir::Expr& tile, const ir::Expr& results)>;
@@ -88,8 +88,7 @@ struct Guard {
   /// A tile fails if its largest point exceeds every channel of some pixel by this factor.
   double ratio = 0;
   std::function<void(const TileRow&, const EachTile&)> recompute;
-  /// An outlier may reach one lane alone, so a large result in another lane does not clear it.
-  bool separate_lanes = false;
+  bool of_weight_gradient = false;
 };
 
 /// Fills the `part` of the block's channels, counted from its first, from the tensor at `image`.
