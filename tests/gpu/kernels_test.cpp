@@ -8,8 +8,9 @@
 #include "graph/operators.h"
 #include "graph/separable.h"
 #include "tests/catch.h"
+#include "tests/compiler/kernels/harness.h"
+#include "tests/compiler/samples.h"
 #include "tests/gpu/bench.h"
-#include "tests/gpu/samples.h"
 
 namespace aoe::test {
 namespace {

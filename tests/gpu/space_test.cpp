@@ -8,8 +8,9 @@
 #include "runtime/device/gpu_names.h"
 #include "search/moves.h"
 #include "tests/catch.h"
+#include "tests/compiler/kernels/harness.h"
+#include "tests/compiler/samples.h"
 #include "tests/gpu/bench.h"
-#include "tests/gpu/samples.h"
 #include "tests/graph/networks.h"
 
 namespace aoe::test {

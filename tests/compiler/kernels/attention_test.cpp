@@ -4,7 +4,8 @@
 
 #include "graph/attention_form.h"
 #include "tests/catch.h"
-#include "tests/compiler/kernels/subgraphs.h"
+#include "tests/compiler/kernels/harness.h"
+#include "tests/compiler/subgraphs.h"
 
 namespace aoe::test {
 namespace {

@@ -7,7 +7,8 @@
 #include "graph/key.h"
 #include "graph/serialize.h"
 #include "tests/catch.h"
-#include "tests/compiler/kernels/subgraphs.h"
+#include "tests/compiler/kernels/harness.h"
+#include "tests/compiler/subgraphs.h"
 
 namespace aoe::test {
 namespace {

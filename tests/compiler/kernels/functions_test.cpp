@@ -6,7 +6,8 @@
 
 #include "compiler/toolchain/compiler.h"
 #include "tests/catch.h"
-#include "tests/compiler/kernels/subgraphs.h"
+#include "tests/compiler/kernels/harness.h"
+#include "tests/compiler/subgraphs.h"
 
 namespace aoe::test {
 namespace {

@@ -2,7 +2,8 @@
 #include "graph/bucket.h"
 #include "graph/operators.h"
 #include "tests/catch.h"
-#include "tests/compiler/kernels/subgraphs.h"
+#include "tests/compiler/kernels/harness.h"
+#include "tests/compiler/subgraphs.h"
 
 #if defined(__x86_64__)
 

@@ -1,5 +1,6 @@
 #include "tests/catch.h"
-#include "tests/compiler/kernels/subgraphs.h"
+#include "tests/compiler/kernels/harness.h"
+#include "tests/compiler/subgraphs.h"
 
 #if defined(__x86_64__)
 

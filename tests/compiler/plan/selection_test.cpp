@@ -4,7 +4,7 @@
 
 #include "bank/bank.h"
 #include "tests/catch.h"
-#include "tests/compiler/kernels/subgraphs.h"
+#include "tests/compiler/subgraphs.h"
 #include "tests/temp_folder.h"
 
 namespace aoe::plan {

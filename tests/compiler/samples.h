@@ -1,9 +1,9 @@
-// Random subgraphs of each family for GPUs.
+// Random subgraphs of each family.
 #pragma once
 
 #include <string>
 
-#include "tests/compiler/kernels/subgraphs.h"
+#include "tests/compiler/subgraphs.h"
 
 namespace aoe::test {
 
@@ -29,5 +29,7 @@ graph::Subgraph sample_conv(Draw& draw, graph::DType dtype, const std::string& o
 graph::Subgraph sample_window(Draw& draw, int kind);
 graph::Subgraph sample_chain(Draw& draw, int kind);
 graph::Subgraph sample_indexing(Draw& draw, int kind);
+/// A depthwise convolution with a 1×1 convolution before it, after it, or both.
+graph::Subgraph sample_separable(Draw& draw, bool before, bool after);
 
 }  // namespace aoe::test

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "graph/graph.h"
-#include "tests/compiler/kernels/harness.h"
+#include "tests/compiler/draw.h"
 
 namespace aoe::test {
 

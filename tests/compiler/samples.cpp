@@ -1,4 +1,4 @@
-#include "tests/gpu/samples.h"
+#include "tests/compiler/samples.h"
 
 #include <algorithm>
 #include <array>
@@ -253,6 +253,38 @@ graph::Subgraph sample_indexing(Draw& draw, int kind) {
     result = g.add(op, operands, attributes);
   }
   g.output(result, draw.strided(g.type(result).shape).strides);
+  return g;
+}
+
+graph::Subgraph sample_separable(Draw& draw, bool before, bool after) {
+  using graph::channels_last;
+  graph::Graph g;
+  const auto layer = [&](ValueId x, const Dims& filter, std::int64_t stride, std::int64_t pad,
+                         std::int64_t dilation) {
+    Dims shape = g.type(x).shape;
+    const graph::Attributes window{{"stride", Dims{stride, stride}},
+                                   {"dilation", Dims{dilation, dilation}},
+                                   {"pad", Dims{pad, pad}},
+                                   {"groups", Dims{shape[1] / filter[1]}}};
+    shape[1] = filter[0];
+    for (const std::size_t axis : {2, 3})
+      shape[axis] = (shape[axis] + 2 * pad - (filter[axis] - 1) * dilation - 1) / stride + 1;
+    const ValueId y = g.add("conv", {x, g.input(draw.strided(filter), graph::Role::Constant)},
+                            window, {channels_last(shape)})[0];
+    const ValueId biased = g.add("add", {y, g.input(graph::contiguous({1, filter[0], 1, 1}))});
+    return draw.one_in(2) ? biased : g.add("hardtanh", {biased, g.constant(-1), g.constant(6)});
+  };
+  const std::int64_t wide = draw.one_of({2, 8, 21, 48, 70});
+  ValueId x = g.input(channels_last({draw.between(1, 2), before ? draw.between(2, 20) : wide,
+                                     draw.between(9, 20), draw.between(9, 30)}));
+  if (before) x = layer(x, {wide, g.type(x).shape[1], 1, 1}, 1, 0, 1);
+  const std::int64_t size = draw.one_of({1, 3, 3, 5});
+  x = layer(x, {wide, 1, size, draw.one_in(4) ? 2 : size}, draw.one_of({1, 1, 2, 3}),
+            draw.between(0, 3), size == 3 ? draw.between(1, 2) : 1);
+  if (after) x = layer(x, {draw.between(2, 50), wide, 1, 1}, 1, 0, 1);
+  const graph::TensorType result = channels_last(g.type(x).shape);
+  if (draw.one_in(2)) x = g.add("add", {x, g.input(result)});
+  g.output(x, result.strides);
   return g;
 }
 
