@@ -51,7 +51,7 @@ void stamp(Stored& stored) {
 
 /// Adds `entry`, and marks as replaced those of its key and lane that `loses` picks.
 template <class Predicate>
-void commit(const std::filesystem::path& folder, const Key& key, const Entry& entry,
+void commit(const std::filesystem::path& folder, const support::Key& key, const Entry& entry,
             Predicate loses) {
   // Hours of tuning must not be lost because someone removed the folder meanwhile.
   create_bank_files(folder);
@@ -84,7 +84,7 @@ Bank::Bank(std::filesystem::path folder) : folder_(std::move(folder)) {
   database.commit();
 }
 
-std::vector<Record> Bank::records(const Key& key) const {
+std::vector<Record> Bank::records(const support::Key& key) const {
   const auto database = Database::read(database_file(folder_));
   if (!database) return {};
   std::vector<Record> records;

@@ -24,7 +24,7 @@ class Bank {
 
   /// The key's current records as of now, in all lanes, fastest first. A lane has several when
   /// colleagues or merged banks disagree: time them all against the new finalists.
-  [[nodiscard]] std::vector<Record> records(const Key& key) const;
+  [[nodiscard]] std::vector<Record> records(const support::Key& key) const;
 
   /// Commits a winner and returns its id. `replaces` has the ids of the records that it was timed
   /// against; those of other lanes are ignored. Any other record of its lane stays current beside

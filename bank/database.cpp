@@ -273,7 +273,7 @@ void Database::scan_verdicts(const std::function<void(const VerdictRow&)>& visit
   scan_current(connection_, kVerdictKind, visit);
 }
 
-std::vector<Entry> Database::current(std::string_view kind, const Key& key) const {
+std::vector<Entry> Database::current(std::string_view kind, const support::Key& key) const {
   Statement rows = select(
       connection_, "WHERE kind = ? AND family = ? AND sizes = ? AND variant = ? AND NOT replaced");
   rows.with(kind, key.family, join_sizes(key.sizes), key.variant);

@@ -36,7 +36,7 @@ class Database {
   /// The current ones in that order, with nothing copied: a row is valid during the call only.
   void scan_records(const std::function<void(const Row&)>& visit) const;
   void scan_verdicts(const std::function<void(const VerdictRow&)>& visit) const;
-  [[nodiscard]] std::vector<Entry> current(std::string_view kind, const Key& key) const;
+  [[nodiscard]] std::vector<Entry> current(std::string_view kind, const support::Key& key) const;
   enum class Depth : std::uint8_t { Quick, Full };
   /// Throws `Damaged` if any page is. `Full` also compares the index with the table.
   void check_pages(Depth depth) const;

@@ -99,8 +99,8 @@ SearchState state_field(const Json& object) {
   reject("state", "interrupted, cut_short or finished");
 }
 
-Key key_of(const Row& row) {
-  Key key{.family = std::string{row.family}, .variant = std::string{row.variant}};
+support::Key key_of(const Row& row) {
+  support::Key key{.family = std::string{row.family}, .variant = std::string{row.variant}};
   if (!split_sizes(row.sizes, key.sizes)) reject("sizes", "whole numbers, none negative");
   return key;
 }
@@ -161,7 +161,8 @@ Entry checked_with(Entry entry, const Json& body) {
   return entry;
 }
 
-Entry make_entry(std::string_view kind, const Key& key, const std::string& id, const Json& body) {
+Entry make_entry(std::string_view kind, const support::Key& key, const std::string& id,
+                 const Json& body) {
   return checked({.kind = std::string{kind},
                   .family = key.family,
                   .sizes = join_sizes(key.sizes),

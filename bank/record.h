@@ -6,18 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "support/key.h"
+
 namespace aoe::bank {
-
-/// Opaque to the bank, except that keys of one family with similar sizes are near each other.
-struct Key {
-  std::string family;
-  std::vector<std::int64_t> sizes;
-  std::string variant;
-
-  /// `family/sizes/variant`, with sizes joined by `x`.
-  [[nodiscard]] std::string text() const;
-  bool operator==(const Key&) const = default;
-};
 
 /// A key keeps a best record in each lane, so that a reader who rules out one kind of tiling
 /// still finds the best of the others. Readers name the lanes that they allow.
@@ -34,7 +25,7 @@ std::string_view name_of(SearchState state);
 
 /// The winner of one comparison. It never changes once stored: a later record replaces it.
 struct Record {
-  Key key;
+  support::Key key;
   std::string lane;  ///< Empty for direct tilings.
   std::string op;    ///< For people: "conv".
   std::string description;
@@ -54,7 +45,7 @@ struct Record {
 
 /// One race between a tiling and a framework's own kernel, both through the real call path.
 struct Verdict {
-  Key key;
+  support::Key key;
   std::string lane;
   std::string tiling;
   std::string framework;     ///< "pytorch"

@@ -79,7 +79,7 @@ void Shelf::add_verdict(const VerdictRow& row) {
        keep(verdict_text_, row.framework_op, previous.framework_op), row.gain_us_per_call});
 }
 
-std::span<const Row> Shelf::records_like(const Key& key) const {
+std::span<const Row> Shelf::records_like(const support::Key& key) const {
   const std::string sizes = join_sizes(key.sizes);
   const auto shape = [](const Row& row) { return std::pair{row.family, row.sizes}; };
   return equal_rows(records_, shape({.family = key.family, .sizes = sizes}), shape);
@@ -90,7 +90,7 @@ std::span<const VerdictRow> Shelf::verdicts_of(const Row& key) const {
   return equal_rows(verdicts_, key_of(key), key_of);
 }
 
-std::vector<Shelf::Neighbour> Shelf::nearest(const Key& key, const Lanes& lanes,
+std::vector<Shelf::Neighbour> Shelf::nearest(const support::Key& key, const Lanes& lanes,
                                              std::size_t limit) const {
   if (limit == 0) return {};
   const std::string sizes = join_sizes(key.sizes);

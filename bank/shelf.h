@@ -28,11 +28,11 @@ class Shelf {
   [[nodiscard]] std::span<const Row> records() const { return records_; }
   [[nodiscard]] std::span<const VerdictRow> verdicts() const { return verdicts_; }
   /// Those with the key's family and sizes, in any variant.
-  [[nodiscard]] std::span<const Row> records_like(const Key& key) const;
+  [[nodiscard]] std::span<const Row> records_like(const support::Key& key) const;
   /// Those of exactly this key, oldest first.
   [[nodiscard]] std::span<const VerdictRow> verdicts_of(const Row& key) const;
   /// The `limit` nearest records of the key's family that have other sizes, nearest first.
-  [[nodiscard]] std::vector<Neighbour> nearest(const Key& key, const Lanes& lanes,
+  [[nodiscard]] std::vector<Neighbour> nearest(const support::Key& key, const Lanes& lanes,
                                                std::size_t limit) const;
 
  private:

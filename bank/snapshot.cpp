@@ -62,7 +62,7 @@ void add_match(const Row& row, Match match, std::vector<Match>& matches) {
   matches.push_back(std::move(match));
 }
 
-void sort_matches(const Key& key, std::vector<Match>& matches) {
+void sort_matches(const support::Key& key, std::vector<Match>& matches) {
   std::ranges::stable_sort(matches, {}, [&](const Match& match) {
     return std::tuple{match.source, match.distance, match.builtin,
                       variant_distance(match.record.key.variant, key.variant),
@@ -106,7 +106,7 @@ struct Snapshot::Contents {
     return {custom.get(), builtin.get()};
   }
 
-  void add_same_sizes(Source source, const Key& key, const Lanes& lanes,
+  void add_same_sizes(Source source, const support::Key& key, const Lanes& lanes,
                       std::vector<Match>& matches) const {
     for (const Shelf* shelf : shelves()) {
       for (const Row& row : shelf->records_like(key)) {
@@ -153,14 +153,15 @@ std::size_t Snapshot::size() const {
   return contents_ ? contents_->custom->records().size() + contents_->builtin->records().size() : 0;
 }
 
-std::vector<Match> Snapshot::exact(const Key& key, const Lanes& lanes) const {
+std::vector<Match> Snapshot::exact(const support::Key& key, const Lanes& lanes) const {
   std::vector<Match> matches;
   if (contents_) contents_->add_same_sizes(Source::Exact, key, lanes, matches);
   sort_matches(key, matches);
   return matches;
 }
 
-std::vector<Match> Snapshot::lookup(const Key& key, const Lanes& lanes, std::size_t limit) const {
+std::vector<Match> Snapshot::lookup(const support::Key& key, const Lanes& lanes,
+                                    std::size_t limit) const {
   if (!contents_) return {};
   std::vector<Match> matches;
   contents_->add_same_sizes(Source::Exact, key, lanes, matches);
@@ -180,7 +181,7 @@ std::vector<Match> Snapshot::lookup(const Key& key, const Lanes& lanes, std::siz
   return matches;
 }
 
-std::optional<Verdict> Snapshot::verdict(const Key& key, std::string_view framework,
+std::optional<Verdict> Snapshot::verdict(const support::Key& key, std::string_view framework,
                                          const Lanes& lanes) const {
   if (!contents_) return std::nullopt;
   const std::string sizes = join_sizes(key.sizes);

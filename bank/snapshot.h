@@ -47,13 +47,13 @@ class Snapshot {
   [[nodiscard]] std::size_t size() const;
 
   /// The key's own records in `lanes`: custom before built-in, then fastest first.
-  [[nodiscard]] std::vector<Match> exact(const Key& key, const Lanes& lanes) const;
+  [[nodiscard]] std::vector<Match> exact(const support::Key& key, const Lanes& lanes) const;
   /// Up to `limit` records to try in order: exact ones, other variants, then the nearest sizes.
-  [[nodiscard]] std::vector<Match> lookup(const Key& key, const Lanes& lanes,
+  [[nodiscard]] std::vector<Match> lookup(const support::Key& key, const Lanes& lanes,
                                           std::size_t limit = 8) const;
 
   /// Of the latest verdict in each of `lanes`, the one most in our favour. Custom before built-in.
-  [[nodiscard]] std::optional<Verdict> verdict(const Key& key, std::string_view framework,
+  [[nodiscard]] std::optional<Verdict> verdict(const support::Key& key, std::string_view framework,
                                                const Lanes& lanes) const;
   /// For each framework operator with a won verdict, the microseconds that the wins save, averaged
   /// over all of that operator's calls in a step. Compare it with an override's cost per call.

@@ -134,9 +134,9 @@ std::string exact_word(const Subgraph& subgraph, std::string exact) {
   return "upto-" + digest(exact);
 }
 
-Key chain_key(const Subgraph& chain, int threads) {
+support::Key chain_key(const Subgraph& chain, int threads) {
   const Dataflow dataflow(chain);
-  Key key;
+  support::Key key;
   std::string pattern;
   std::string exact = fmt::format("{};{}", fmt::join(dataflow.constants, ","), roles_text(chain));
   for (const Axis& axis : merged_axes(chain)) {
@@ -199,15 +199,15 @@ Dims matmul_sizes(const Dims& a, const Dims& b) {
   return sizes;
 }
 
-Key window_key(const std::string& family, const Node& node, const WindowShapes& shapes) {
+support::Key window_key(const std::string& family, const Node& node, const WindowShapes& shapes) {
   const auto& [image, filter, result] = shapes;
   Dims dilation = node.ints("dilation");
   for (std::size_t axis = 0; axis < 2; ++axis) {
     if (filter[2 + axis] == 1) dilation[axis] = 1;
   }
-  Key key{fmt::format("{}.k{}x{}.s{}.p{}", family, filter[2], filter[3],
-                      shape_text(node.ints("stride")), shape_text(node.ints("pad"))),
-          {image[0], image[1], image[2], image[3], result[1], result[2], result[3]}};
+  support::Key key{fmt::format("{}.k{}x{}.s{}.p{}", family, filter[2], filter[3],
+                               shape_text(node.ints("stride")), shape_text(node.ints("pad"))),
+                   {image[0], image[1], image[2], image[3], result[1], result[2], result[3]}};
   if (dilation != Dims{1, 1}) key.family += ".d" + shape_text(dilation);
   if (node.attributes.contains("counted")) key.family += ".c" + shape_text(node.ints("counted"));
   if (node.attributes.contains("groups") && node.ints("groups")[0] > 1) {
@@ -218,10 +218,10 @@ Key window_key(const std::string& family, const Node& node, const WindowShapes& 
 }
 
 /// The depthwise convolution's key, and the channels that go in and come out.
-Key separable_key(const Subgraph& subgraph, const Node& first, const Separable& parts) {
+support::Key separable_key(const Subgraph& subgraph, const Node& first, const Separable& parts) {
   const Node& depthwise = *heavy_node(parts.depthwise);
-  Key key = window_key("conv.f32", depthwise,
-                       window_shapes(subgraph, depthwise).value_or(WindowShapes{}));
+  support::Key key = window_key("conv.f32", depthwise,
+                                window_shapes(subgraph, depthwise).value_or(WindowShapes{}));
   key.family += fmt::format("{}{}", parts.before ? ".before" : "", parts.after ? ".after" : "");
   key.sizes[1] = subgraph.type(first.inputs[0]).shape[1];
   key.sizes.push_back(subgraph.type(subgraph.outputs[0]).shape[1]);
@@ -229,7 +229,7 @@ Key separable_key(const Subgraph& subgraph, const Node& first, const Separable& 
 }
 
 /// The family and the sizes.
-Key operator_key(const Subgraph& subgraph, const Node& node) {
+support::Key operator_key(const Subgraph& subgraph, const Node& node) {
   if (const auto parts = as_separable(subgraph)) return separable_key(subgraph, node, *parts);
   const std::string family =
       node.op + '.' +
@@ -265,8 +265,8 @@ std::string layout_word(const Subgraph& subgraph, const Node& node) {
   return subgraph.type(node.inputs[0]).strides[1] == 1 ? "nhwc." : "nchw.";
 }
 
-Key heavy_key(const Subgraph& subgraph, const Node& heavy, int threads) {
-  Key key = operator_key(subgraph, heavy);
+support::Key heavy_key(const Subgraph& subgraph, const Node& heavy, int threads) {
+  support::Key key = operator_key(subgraph, heavy);
   Dataflow dataflow(subgraph);
   std::vector<TensorType> types;
   for (const ValueId id : buffer_values(subgraph)) types.push_back(subgraph.type(id));
@@ -293,11 +293,7 @@ Key heavy_key(const Subgraph& subgraph, const Node& heavy, int threads) {
 
 }  // namespace
 
-std::string Key::text() const {
-  return fmt::format("{}/{}/{}", family, fmt::join(sizes, "x"), variant);
-}
-
-Key make_key(const Subgraph& subgraph, int threads) {
+support::Key make_key(const Subgraph& subgraph, int threads) {
   if (const auto why = why_not_subgraph(subgraph)) {
     throw std::invalid_argument(fmt::format("{} is not one subgraph: {}", op_name(subgraph), *why));
   }

@@ -4,25 +4,14 @@
 #include <string>
 
 #include "graph/graph.h"
+#include "support/key.h"
 
 namespace aoe::graph {
 
-/// Made from meaning alone: never from names, in-place-ness, run-time scalars or the strides of
-/// size-1 axes. Subgraphs with one key generate one source, with buffers in one order.
-struct Key {
-  /// The heavy operator with its dtype and attributes, or the chain of a map-reduce. Subgraphs of
-  /// one family have `sizes` of one length, and can borrow each other's tilings.
-  std::string family;
-  Dims sizes;
-  /// Layouts, constants, epilogue and thread count.
-  std::string variant;
-
-  /// `family/sizes/variant`, with sizes joined by `x`: one word, safe in a shell.
-  [[nodiscard]] std::string text() const;
-  bool operator==(const Key&) const = default;
-};
-
-Key make_key(const Subgraph& subgraph, int threads);
+/// The family is the heavy operator with its dtype and attributes, or the chain of a map-reduce.
+/// A key depends on meaning alone: not on names, in-place updates, run-time scalars or the strides
+/// of size-1 axes. Subgraphs with one key generate one source, with buffers in one order.
+support::Key make_key(const Subgraph& subgraph, int threads);
 
 /// What it computes, for reports: "conv", "matmul+add+relu".
 std::string op_name(const Subgraph& subgraph);

@@ -29,7 +29,7 @@ file(WRITE ${dist_info}/METADATA
 file(WRITE ${dist_info}/entry_points.txt
      "[torch_dynamo_backends]\naoe = aoe._backend:compile_graph\n")
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 # A domain of its own keeps our translation of exceptions from applying to other modules.
 nanobind_add_module(aoe_python NB_SUPPRESS_WARNINGS NB_DOMAIN aoe ${sources})
 target_compile_options(nanobind-static PRIVATE -w)

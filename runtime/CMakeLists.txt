@@ -1,10 +1,10 @@
-aoe_library(runtime USES aoe_support LINKS TBB::tbb Threads::Threads ${CMAKE_DL_LIBS}
+aoe_library(runtime USES aoe_target LINKS TBB::tbb Threads::Threads ${CMAKE_DL_LIBS}
                                            nlohmann_json::nlohmann_json xxHash::xxhash)
 target_compile_definitions(aoe_runtime PRIVATE AOE_VERSION="${PROJECT_VERSION}")
 
 # libaoe, which exports the functions of aoe.h and nothing else.
 add_library(aoe_c SHARED $<TARGET_OBJECTS:aoe_runtime>)
-target_link_libraries(aoe_c PRIVATE aoe_support TBB::tbb Threads::Threads ${CMAKE_DL_LIBS}
+target_link_libraries(aoe_c PRIVATE aoe_target TBB::tbb Threads::Threads ${CMAKE_DL_LIBS}
                                     xxHash::xxhash fmt::fmt)
 # Threads that have run a model call into it as they end, so it is never unloaded.
 target_link_options(aoe_c PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/aoe.map

@@ -9,7 +9,7 @@
 #include <system_error>
 #include <thread>
 
-#include "runtime/affinity.h"
+#include "target/affinity.h"
 
 namespace aoe::runtime {
 namespace {
@@ -36,7 +36,7 @@ class ForkedPool {
   void offer(int threads, Body body, void* context) {
     try {
       for (; workers_ + 1 < threads; ++workers_) {
-        std::thread(&ForkedPool::work, this, job_cores()).detach();
+        std::thread(&ForkedPool::work, this, target::job_cores()).detach();
       }
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
     }
@@ -47,7 +47,7 @@ class ForkedPool {
     offered_.notify_all();
   }
 
-  [[noreturn]] void work(const CoreSet& cores) {
+  [[noreturn]] void work(const target::CoreSet& cores) {
     cores.apply();
     for (;;) {
       std::unique_lock lock(mutex_);

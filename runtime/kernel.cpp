@@ -12,9 +12,9 @@
 #include <system_error>
 #include <utility>
 
-#include "runtime/descriptor.h"
-#include "runtime/read_file.h"
 #include "runtime/region.h"
+#include "support/descriptor.h"
+#include "support/read_file.h"
 
 namespace aoe::runtime {
 namespace {
@@ -28,7 +28,7 @@ std::int64_t team_bytes(const KernelHeader& header, int threads) {
 }  // namespace
 
 Kernel::Kernel(const std::filesystem::path& library) {
-  auto image = std::make_shared<const std::string>(read_file(library));
+  auto image = std::make_shared<const std::string>(support::read_file(library));
   // The loader cannot map code from a file system that is mounted `noexec`.
   struct statvfs mount{};
   if (::statvfs(library.c_str(), &mount) == 0 && (mount.f_flag & ST_NOEXEC) != 0) {
@@ -40,7 +40,7 @@ Kernel::Kernel(const std::filesystem::path& library) {
 }
 
 Kernel Kernel::from_image(std::string_view image) {
-  const Descriptor file(::memfd_create("aoe-kernel", MFD_CLOEXEC));
+  const support::Descriptor file(::memfd_create("aoe-kernel", MFD_CLOEXEC));
   struct stat status{};
   if (!file || !file.write(image) || ::fstat(file.number(), &status) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot load a kernel");

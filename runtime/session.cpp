@@ -11,10 +11,10 @@
 #include <string>
 #include <utility>
 
-#include "runtime/cores.h"
 #include "runtime/om/container.h"
 #include "runtime/om/file.h"
 #include "runtime/om/fit.h"
+#include "target/cores.h"
 
 namespace aoe::runtime {
 namespace {
@@ -29,7 +29,7 @@ int session_threads(int wanted) {
     throw std::invalid_argument(
         fmt::format("threads must be at least 1, or 0 for the usable cores, not {}.", wanted));
   }
-  return wanted == 0 ? usable_cores() : std::min(wanted, usable_cores());
+  return wanted == 0 ? target::usable_cores() : std::min(wanted, target::usable_cores());
 }
 
 std::size_t position_among(const std::vector<Port>& ports, std::string_view name,

@@ -36,7 +36,7 @@ class Session {
 
   [[nodiscard]] const om::Contents& contents() const { return contents_; }
   [[nodiscard]] int threads() const { return threading_.threads; }
-  [[nodiscard]] const Chip& chip() const { return chip_; }
+  [[nodiscard]] const target::Chip& chip() const { return chip_; }
 
   [[nodiscard]] std::size_t input_position(std::string_view name) const;
   [[nodiscard]] std::size_t output_position(std::string_view name) const;
@@ -61,7 +61,7 @@ class Session {
   std::filesystem::path path_;
   Threading threading_;
   om::Contents contents_;
-  Chip chip_;
+  target::Chip chip_;
   std::unique_ptr<DeviceWeights> device_;  ///< Null on the CPU.
   int opener_;                             ///< The process.
   mutable std::mutex preparing_on_device_;

@@ -15,8 +15,8 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/affinity.h"
 #include "runtime/forked_pool.h"
+#include "target/affinity.h"
 
 namespace aoe::runtime {
 namespace {
@@ -89,7 +89,7 @@ class TbbOnJobCores final : public tbb::task_scheduler_observer {
   }
 
  private:
-  CoreSet cores_ = job_cores();
+  target::CoreSet cores_ = target::job_cores();
 };
 
 struct TbbArena {
@@ -100,7 +100,7 @@ struct TbbArena {
 
 int most_tbb_threads() {
   const int own = tbb::this_task_arena::max_concurrency();
-  const int cores = job_cores().count();
+  const int cores = target::job_cores().count();
   if (cores <= tbb::info::default_concurrency()) return own;
   // Never destroyed, as other threads may still run models while the process exits.
   [[maybe_unused]] static const auto* const limit = new tbb::global_control(

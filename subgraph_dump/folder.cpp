@@ -25,9 +25,9 @@ constexpr std::string_view kPrefix = "aoe-rank";
 std::string manifest_name(int rank) { return fmt::format("{}{}-manifest.json", kPrefix, rank); }
 
 /// The same for calls that differ only in run-time scalars.
-std::string operator_name(Call call, int rank) {
-  for (Scalar* scalar : scalars_of(call)) {
-    if (!shapes_kernel(call.op, scalar->value)) scalar->value = -1;
+std::string operator_name(aten::Call call, int rank) {
+  for (aten::Scalar* scalar : aten::scalars_of(call)) {
+    if (!aten::shapes_kernel(call.op, scalar->value)) scalar->value = -1;
   }
   const std::string identity = to_json(call);
   std::string op = call.op.substr(call.op.starts_with("aten.") ? 5 : 0, 80);
@@ -114,22 +114,24 @@ void replace_files(const fs::path& folder,
   }
 }
 
-Event join(const Manifest::Entry& entry, const Call* call) {
-  Event event{{}, entry.places, entry.phase};
+aten::Event join(const Manifest::Entry& entry, const aten::Call* call) {
+  aten::Event event{{}, entry.places, entry.phase};
   if (call == nullptr) return event;
   event.call = *call;
-  const std::vector<Scalar*> scalars = scalars_of(event.call);
-  if (scalars.size() != entry.scalars.size() || tensors_of(*call).size() != entry.places.size()) {
+  const std::vector<aten::Scalar*> scalars = aten::scalars_of(event.call);
+  if (scalars.size() != entry.scalars.size() ||
+      aten::tensors_of(*call).size() != entry.places.size()) {
     throw std::invalid_argument(fmt::format("is damaged: a call does not fit {}", call->op));
   }
   for (std::size_t i = 0; i < scalars.size(); ++i) *scalars[i] = entry.scalars[i];
   return event;
 }
 
-Recording join(const Manifest& manifest, const std::map<std::string, OperatorFile>& operators) {
-  Recording recording{manifest.context};
+aten::Recording join(const Manifest& manifest,
+                     const std::map<std::string, OperatorFile>& operators) {
+  aten::Recording recording{manifest.context};
   for (const Manifest::Trace& trace : manifest.steps) {
-    Step& step = recording.steps.emplace_back(Step{trace.storages, {}, trace.graphs});
+    aten::Step& step = recording.steps.emplace_back(aten::Step{trace.storages, {}, trace.graphs});
     for (const Manifest::Entry& entry : trace.entries) {
       const auto file = operators.find(manifest.files[entry.file]);
       step.events.push_back(join(entry, file == operators.end() ? nullptr : &file->second.call));
@@ -175,7 +177,7 @@ Dump read_files(const fs::path& folder, const std::vector<std::string>& names) {
 
 Dump read_dump(const fs::path& folder) { return read_files(folder, json_files(folder)); }
 
-std::optional<Recording> read_recording(const fs::path& folder, int rank) {
+std::optional<aten::Recording> read_recording(const fs::path& folder, int rank) {
   std::vector<std::string> names = json_files(folder);
   std::erase_if(names, [&](const std::string& name) { return owner(name) != rank; });
   if (names.empty()) return std::nullopt;
@@ -187,12 +189,13 @@ std::optional<Recording> read_recording(const fs::path& folder, int rank) {
   return std::move(dump.recordings.front());
 }
 
-void write_recording(const fs::path& folder, const Recording& recording, std::optional<int> ranks) {
+void write_recording(const fs::path& folder, const aten::Recording& recording,
+                     std::optional<int> ranks) {
   const int rank = recording.context.rank;
   Manifest manifest{recording.context};
   std::vector<OperatorFile> operators;
   std::map<std::string, std::size_t> indices;
-  const auto count = [&](const Call& call) {
+  const auto count = [&](const aten::Call& call) {
     const auto [named, added] = indices.emplace(operator_name(call, rank), indices.size());
     if (added) {
       manifest.files.push_back(named->first);
@@ -201,15 +204,16 @@ void write_recording(const fs::path& folder, const Recording& recording, std::op
     ++operators[named->second].calls;
     return named->second;
   };
-  for (const Step& step : recording.steps) {
+  for (const aten::Step& step : recording.steps) {
     Manifest::Trace& trace =
         manifest.steps.emplace_back(Manifest::Trace{step.storages, {}, step.graphs});
-    for (const Traced& traced : step.graphs) {
-      for (const Event& event : traced.events) count(event.call);
+    for (const aten::Traced& traced : step.graphs) {
+      for (const aten::Event& event : traced.events) count(event.call);
     }
-    for (Event event : step.events) {
+    for (aten::Event event : step.events) {
       Manifest::Entry entry{count(event.call), {}, std::move(event.places), event.phase};
-      for (const Scalar* scalar : scalars_of(event.call)) entry.scalars.push_back(*scalar);
+      for (const aten::Scalar* scalar : aten::scalars_of(event.call))
+        entry.scalars.push_back(*scalar);
       trace.entries.push_back(std::move(entry));
     }
   }

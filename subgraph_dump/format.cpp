@@ -27,7 +27,7 @@ constexpr std::int64_t kMaxCount = std::int64_t{1} << 31;
 constexpr std::size_t kMaxRank = 64;
 constexpr int kMaxNesting = 4;
 
-Json write(const Scalar& scalar) {
+Json write(const aten::Scalar& scalar) {
   if (!std::isfinite(scalar.value)) {
     if (std::isnan(scalar.value)) return "nan";
     return scalar.value > 0 ? "inf" : "-inf";
@@ -38,44 +38,45 @@ Json write(const Scalar& scalar) {
   return scalar.value;
 }
 
-Json write(const Tensor& tensor) {
+Json write(const aten::Tensor& tensor) {
   Json json{{"dtype", tensor.dtype}, {"shape", tensor.shape}, {"strides", tensor.strides}};
   if (tensor.device != "cpu") json["device"] = tensor.device;
   if (!tensor.special.empty()) json["special"] = tensor.special;
   return json;
 }
 
-Json write(const Value& value) {
+Json write(const aten::Value& value) {
   if (const auto* flag = value.get<bool>()) return *flag;
   if (const auto* integer = value.get<std::int64_t>()) return *integer;
   if (const auto* text = value.get<std::string>()) return *text;
-  if (const auto* scalar = value.get<Scalar>()) return Json{{"scalar", write(*scalar)}};
-  if (const auto* tensor = value.get<Tensor>()) return write(*tensor);
+  if (const auto* scalar = value.get<aten::Scalar>()) return Json{{"scalar", write(*scalar)}};
+  if (const auto* tensor = value.get<aten::Tensor>()) return write(*tensor);
   if (value.none()) return nullptr;
   Json list = Json::array();
-  for (const Value& item : std::get<List>(value.data)) list.push_back(write(item));
+  for (const aten::Value& item : std::get<aten::List>(value.data)) list.push_back(write(item));
   return list;
 }
 
-Json write(const Call& call) {
+Json write(const aten::Call& call) {
   Json arguments = Json::array();
   for (const auto& [name, value] : call.arguments) {
     arguments.push_back({{"name", name}, {"value", write(value)}});
   }
-  Json json{{"op", call.op}, {"arguments", arguments}, {"results", write(Value{call.results})}};
+  Json json{
+      {"op", call.op}, {"arguments", arguments}, {"results", write(aten::Value{call.results})}};
   if (call.tf32) json["tf32"] = true;
   return json;
 }
 
-Json write(const std::vector<Place>& places) {
+Json write(const std::vector<aten::Place>& places) {
   Json json = Json::array();
-  for (const Place& place : places) {
+  for (const aten::Place& place : places) {
     json.push_back(Json::array({place.storage, place.offset, place.written}));
   }
   return json;
 }
 
-Json write(const Traced& traced) {
+Json write(const aten::Traced& traced) {
   Json json{{"opt_level", traced.level}};
   json["sizing"] = kSizings.at(static_cast<std::size_t>(traced.sizing));
   json["products"] = kProducts.at(static_cast<std::size_t>(traced.products));
@@ -86,7 +87,7 @@ Json write(const Traced& traced) {
                               {"strides", strides},
                               {"constant", constant}});
   }
-  for (const Event& event : traced.events) {
+  for (const aten::Event& event : traced.events) {
     json["calls"].emplace_back(write(event.call))["tensors"] = write(event.places);
   }
   for (const auto& [tensor, place, saved, strides] : traced.outputs) {
@@ -103,7 +104,7 @@ Json write(const Manifest::Entry& entry) {
   Json json{{"operator", entry.file},
             {"phase", kPhases.at(static_cast<std::size_t>(entry.phase))},
             {"tensors", write(entry.places)}};
-  for (const Scalar& scalar : entry.scalars) json["scalars"].push_back(write(scalar));
+  for (const aten::Scalar& scalar : entry.scalars) json["scalars"].push_back(write(scalar));
   return json;
 }
 
@@ -116,7 +117,7 @@ Json write(const Manifest::Trace& trace) {
   return json;
 }
 
-void add_header(Json& json, std::string_view format, const Context& context) {
+void add_header(Json& json, std::string_view format, const aten::Context& context) {
   json["format"] = format;
   json["version"] = kFormatVersion;
   json["mode"] = kModes.at(static_cast<std::size_t>(context.mode));
@@ -191,7 +192,7 @@ Enum read_enum(const Json& json, const std::array<std::string_view, N>& names) {
   return static_cast<Enum>(found - names.begin());
 }
 
-Scalar read_scalar(const Json& json) {
+aten::Scalar read_scalar(const Json& json) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (json == "inf") return {kInfinity};
   if (json == "-inf") return {-kInfinity};
@@ -199,8 +200,8 @@ Scalar read_scalar(const Json& json) {
   return {json.get<double>(), json.is_number_integer()};
 }
 
-Tensor read_tensor(const Json& json) {
-  Tensor tensor{.dtype = read_name(json.at("dtype"))};
+aten::Tensor read_tensor(const Json& json) {
+  aten::Tensor tensor{.dtype = read_name(json.at("dtype"))};
   if (json.contains("device")) tensor.device = read_name(json["device"]);
   if (json.contains("special")) tensor.special = read_name(json["special"]);
   const Json& shape = list(json.at("shape"));
@@ -220,7 +221,7 @@ Tensor read_tensor(const Json& json) {
   return tensor;
 }
 
-Value read_value(const Json& json, int depth = 0) {
+aten::Value read_value(const Json& json, int depth = 0) {
   expect(depth <= kMaxNesting, "its lists are nested too deeply");
   if (json.is_null()) return {};
   if (json.is_boolean()) return {json.get<bool>()};
@@ -230,13 +231,13 @@ Value read_value(const Json& json, int depth = 0) {
     if (json.contains("scalar")) return {read_scalar(json["scalar"])};
     return {read_tensor(json)};
   }
-  List items;
+  aten::List items;
   for (const Json& item : list(json)) items.push_back(read_value(item, depth + 1));
   return {std::move(items)};
 }
 
-Call read_call(const Json& json) {
-  Call call{.op = read_name(json.at("op")), .tf32 = json.value("tf32", false)};
+aten::Call read_call(const Json& json) {
+  aten::Call call{.op = read_name(json.at("op")), .tf32 = json.value("tf32", false)};
   expect(!call.op.empty(), "its operator has no name");
   for (const Json& argument : list(json.at("arguments"))) {
     call.arguments.push_back({read_name(argument.at("name")), read_value(argument.at("value"))});
@@ -245,8 +246,8 @@ Call read_call(const Json& json) {
   return call;
 }
 
-Context read_context(const Json& json) {
-  return {.mode = read_enum<Mode>(json.at("mode"), kModes),
+aten::Context read_context(const Json& json) {
+  return {.mode = read_enum<aten::Mode>(json.at("mode"), kModes),
           .device = read_name(json.at("device")),
           .threads = static_cast<int>(read_int(json.at("threads"), "threads", 1, 65536)),
           .framework = read_name(json.at("torch")),
@@ -254,8 +255,8 @@ Context read_context(const Json& json) {
           .soc_version = json.contains("soc_version") ? read_name(json["soc_version"]) : ""};
 }
 
-std::vector<Place> read_places(const Json& json, std::size_t storages) {
-  std::vector<Place> places;
+std::vector<aten::Place> read_places(const Json& json, std::size_t storages) {
+  std::vector<aten::Place> places;
   for (const Json& place : list(json)) {
     places.push_back({read_index(place.at(0), "a storage", storages),
                       read_int(place.at(1), "an offset", 0, kMaxElements),
@@ -271,18 +272,20 @@ graph::Dims read_strides(const Json& json) {
   return strides;
 }
 
-Traced read_traced(const Json& json) {
-  Traced traced{.level = static_cast<int>(read_int(json.at("opt_level"), "opt_level", 0, 3))};
-  if (json.contains("sizing")) traced.sizing = read_enum<Sizing>(json["sizing"], kSizings);
-  if (json.contains("products")) traced.products = read_enum<Products>(json["products"], kProducts);
+aten::Traced read_traced(const Json& json) {
+  aten::Traced traced{.level = static_cast<int>(read_int(json.at("opt_level"), "opt_level", 0, 3))};
+  if (json.contains("sizing")) traced.sizing = read_enum<aten::Sizing>(json["sizing"], kSizings);
+  if (json.contains("products"))
+    traced.products = read_enum<aten::Products>(json["products"], kProducts);
   for (const Json& input : list(json.at("inputs"))) {
     traced.inputs.push_back({read_index(input.at("storage"), "a storage", kMaxCount),
                              read_tensor(input.at("tensor")), read_strides(input.at("strides")),
                              input.at("constant").get<bool>()});
   }
   for (const Json& call : list(json.at("calls"))) {
-    Event event{read_call(call), read_places(call.at("tensors"), kMaxCount)};
-    expect(tensors_of(event.call).size() == event.places.size(), "a call lacks a tensor's place");
+    aten::Event event{read_call(call), read_places(call.at("tensors"), kMaxCount)};
+    expect(aten::tensors_of(event.call).size() == event.places.size(),
+           "a call lacks a tensor's place");
     traced.events.push_back(std::move(event));
   }
   for (const Json& output : list(json.at("outputs"))) {
@@ -303,7 +306,7 @@ Manifest::Trace read_trace(const Json& json, std::size_t files) {
   }
   for (const Json& call : list(json.at("calls"))) {
     Manifest::Entry entry{.file = read_index(call.at("operator"), "a call's operator", files),
-                          .phase = read_enum<Phase>(call.at("phase"), kPhases)};
+                          .phase = read_enum<aten::Phase>(call.at("phase"), kPhases)};
     entry.places = read_places(call.at("tensors"), trace.storages.size());
     if (call.contains("scalars")) {
       for (const Json& scalar : list(call["scalars"])) entry.scalars.push_back(read_scalar(scalar));
@@ -358,11 +361,11 @@ auto parse(std::string_view text, Reader reader) {
 
 }  // namespace
 
-std::string to_json(const Call& call) { return write(call).dump(); }
+std::string to_json(const aten::Call& call) { return write(call).dump(); }
 
-Call call_from_json(std::string_view text) { return parse(text, read_call); }
+aten::Call call_from_json(std::string_view text) { return parse(text, read_call); }
 
-Traced traced_from_json(std::string_view text) { return parse(text, read_traced); }
+aten::Traced traced_from_json(std::string_view text) { return parse(text, read_traced); }
 
 std::string to_text(const OperatorFile& file) {
   Json json = write(file.call);
@@ -376,7 +379,7 @@ std::string to_text(const Manifest& manifest) {
   Json json{{"operators", manifest.files}, {"steps", Json::array()}};
   add_header(json, kManifestFormat, manifest.context);
   for (const Manifest::Trace& trace : manifest.steps) {
-    for (const Traced& traced : trace.graphs) {
+    for (const aten::Traced& traced : trace.graphs) {
       json["graphs"].emplace_back(write(traced))["step"] = json["steps"].size();
     }
     json["steps"].push_back(write(trace));

@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "subgraph_dump/lower.h"
+#include "frontend/aten/lower.h"
 
 namespace aoe::dump {
 namespace {
@@ -42,11 +42,11 @@ bool has_one_digit(double number) {
 class Redactor {
  public:
   /// Notes the sizes that attention may be scaled by.
-  void note_head_size(const Call& call) {
-    const std::string op = base_name(call.op);
+  void note_head_size(const aten::Call& call) {
+    const std::string op = aten::base_name(call.op);
     if (op != "bmm" && op != "baddbmm" && !op.starts_with("_scaled_dot_product")) return;
     for (const auto& [name, value] : call.arguments) {
-      const auto* tensor = value.get<Tensor>();
+      const auto* tensor = value.get<aten::Tensor>();
       if (tensor == nullptr || tensor->shape.empty()) continue;
       if (name == "self" || name == "batch1" || name == "query") {
         head_sizes_.insert(tensor->shape.back());
@@ -54,17 +54,17 @@ class Redactor {
     }
   }
 
-  void redact(Call& call) const {
+  void redact(aten::Call& call) const {
     for (auto& [name, value] : call.arguments) redact(call.op, name, value);
   }
 
  private:
-  void redact(const std::string& op, std::string_view name, Value& value) const {
+  void redact(const std::string& op, std::string_view name, aten::Value& value) const {
     const bool custom =
         !op.starts_with("aten.") && !op.starts_with("prims.") && !op.starts_with("aoe.");
-    if (auto* list = std::get_if<List>(&value.data)) {
-      for (Value& item : *list) redact(op, name, item);
-    } else if (auto* scalar = std::get_if<Scalar>(&value.data)) {
+    if (auto* list = std::get_if<aten::List>(&value.data)) {
+      for (aten::Value& item : *list) redact(op, name, item);
+    } else if (auto* scalar = std::get_if<aten::Scalar>(&value.data)) {
       if (!selects_kernel(op, name, scalar->value)) *scalar = placeholder(op, name, *scalar);
     } else if (auto* text = std::get_if<std::string>(&value.data)) {
       if (custom || !is_pytorch_word(name, *text)) text->clear();
@@ -82,7 +82,7 @@ class Redactor {
                                     double number) const {
     if (number == 0 || number == 1 || std::isinf(number)) return true;
     if (name == "exponent") return std::ranges::count(kExponents, number) > 0;
-    const std::string base = base_name(op);
+    const std::string base = aten::base_name(op);
     if (base.starts_with("hardtanh") || base.starts_with("leaky_relu")) {
       return has_one_digit(number);
     }
@@ -97,7 +97,8 @@ class Redactor {
   }
 
   /// It is lowered as the real number would be, and PyTorch accepts it in a race.
-  static Scalar placeholder(const std::string& op, std::string_view name, const Scalar& real) {
+  static aten::Scalar placeholder(const std::string& op, std::string_view name,
+                                  const aten::Scalar& real) {
     if (std::abs(real.value) > std::numeric_limits<float>::max()) return {1e300};
     if (name == "exponent") return {4, real.integer};
     if (name == "min" || name == "min_val") return {-2, real.integer};
@@ -112,16 +113,16 @@ class Redactor {
 
 }  // namespace
 
-Step redacted(Step step) {
+aten::Step redacted(aten::Step step) {
   const auto for_each_call = [&](const auto& visit) {
-    for (Event& event : step.events) visit(event.call);
-    for (Traced& traced : step.graphs) {
-      for (Event& event : traced.events) visit(event.call);
+    for (aten::Event& event : step.events) visit(event.call);
+    for (aten::Traced& traced : step.graphs) {
+      for (aten::Event& event : traced.events) visit(event.call);
     }
   };
   Redactor redactor;
-  for_each_call([&](const Call& call) { redactor.note_head_size(call); });
-  for_each_call([&](Call& call) { redactor.redact(call); });
+  for_each_call([&](const aten::Call& call) { redactor.note_head_size(call); });
+  for_each_call([&](aten::Call& call) { redactor.redact(call); });
   return step;
 }
 

@@ -8,11 +8,11 @@
 #include <set>
 #include <stdexcept>
 
+#include "frontend/aten/inference/predict.h"
+#include "frontend/aten/phases.h"
 #include "graph/bucket.h"
 #include "graph/key.h"
 #include "subgraph_dump/folder.h"
-#include "subgraph_dump/inference/predict.h"
-#include "subgraph_dump/phases.h"
 
 namespace aoe::dump {
 namespace {
@@ -92,7 +92,7 @@ void refuse(Workload& workload, const std::string& op, const std::string& reason
 
 /// Fusion loses track of which call a node came from. A task is credited with each operator that
 /// it could hold whole, so that `--tune_ops_file` can name those.
-void credit_operators(const decltype(Region::spellings)& spellings, Workload& workload) {
+void credit_operators(const decltype(aten::Region::spellings)& spellings, Workload& workload) {
   for (Task& task : workload.tasks) {
     std::set<std::string> held;
     for (const graph::Node& node : task.subgraph.nodes) held.insert(node.op);
@@ -104,8 +104,9 @@ void credit_operators(const decltype(Region::spellings)& spellings, Workload& wo
   }
 }
 
-void add_fused(const Step& step, const ChangingCalls& changing, double share, Workload& workload) {
-  const auto plan = [&](const Region& region) {
+void add_fused(const aten::Step& step, const aten::ChangingCalls& changing, double share,
+               Workload& workload) {
+  const auto plan = [&](const aten::Region& region) {
     const graph::Optimized optimized = graph::optimize(region.graph, region.options);
     add_tasks(workload, optimized, share);
     credit_operators(region.spellings, workload);
@@ -115,14 +116,14 @@ void add_fused(const Step& step, const ChangingCalls& changing, double share, Wo
     }
     return outputs;
   };
-  const auto note_refusals = [&](const Traced& traced, const Schedule& schedule) {
+  const auto note_refusals = [&](const aten::Traced& traced, const aten::Schedule& schedule) {
     for (const auto& [event, reason] : schedule.refusals) {
       const std::string& op = traced.events[event].call.op;
       if (!op.empty()) refuse(workload, op, reason, share);
     }
   };
   try {
-    schedule_step(step, changing, plan, note_refusals);
+    aten::schedule_step(step, changing, plan, note_refusals);
   } catch (const std::exception& error) {
     workload.problems.push_back(
         fmt::format("a step's calls do not fit together, so some are left out: {}", error.what()));
@@ -131,10 +132,10 @@ void add_fused(const Step& step, const ChangingCalls& changing, double share, Wo
 
 std::int64_t parameter_bytes(const Dump& dump) {
   double most = 0;
-  for (const Recording& recording : dump.recordings) {
-    for (const Step& step : recording.steps) {
+  for (const aten::Recording& recording : dump.recordings) {
+    for (const aten::Step& step : recording.steps) {
       double bytes = 0;
-      for (const Storage& storage : step.storages) {
+      for (const aten::Storage& storage : step.storages) {
         if (storage.parameter) bytes += static_cast<double>(storage.bytes);
       }
       most = std::max(most, bytes);
@@ -144,40 +145,42 @@ std::int64_t parameter_bytes(const Dump& dump) {
 }
 
 /// Without its tasks.
-Workload outline_of(const Dump& dump, std::optional<Mode> mode, bool cpu_calls) {
+Workload outline_of(const Dump& dump, std::optional<aten::Mode> mode, bool cpu_calls) {
   // A rank that only coordinates the others may have used no GPU.
   const auto on_cuda = std::ranges::find_if(
-      dump.operators, [](const OperatorFile& file) { return file.context.device == kCuda; });
-  const Context& context =
+      dump.operators, [](const OperatorFile& file) { return file.context.device == aten::kCuda; });
+  const aten::Context& context =
       (on_cuda != dump.operators.end() ? *on_cuda : dump.operators.front()).context;
   Workload workload{mode.value_or(context.mode), context.threads, context.device, context.framework,
                     parameter_bytes(dump)};
   workload.problems = dump.problems;
-  if (cpu_calls) workload.device = kCpu;
+  if (cpu_calls) workload.device = aten::kCpu;
   if (workload.device == context.device) workload.soc_version = context.soc_version;
-  if (workload.device != kCuda) return workload;
-  if (mode == Mode::Graph) {
+  if (workload.device != aten::kCuda) return workload;
+  if (mode == aten::Mode::Graph) {
     throw std::invalid_argument(
         "the step ran on CUDA, where backend=\"aoe\" runs one operator at a time. Use --for "
         "eager.");
   }
-  workload.mode = Mode::Eager;
+  workload.mode = aten::Mode::Eager;
   workload.threads = 1;
   return workload;
 }
 
-bool belongs(const Call& call, const Workload& workload) {
-  return (device_of(call) == kCuda) == (workload.device == kCuda);
+bool belongs(const aten::Call& call, const Workload& workload) {
+  return (aten::device_of(call) == aten::kCuda) == (workload.device == aten::kCuda);
 }
 
-std::variant<Lowering, Refusal> lower_for(const Workload& workload, const Call& call) {
-  if (belongs(call, workload)) return lower_recorded(call);
-  return Refusal{workload.device == kCuda ? "it runs on the CPU, which --device_target CPU tunes"
-                                          : "it runs on cuda, not the CPU"};
+std::variant<aten::Lowering, aten::Refusal> lower_for(const Workload& workload,
+                                                      const aten::Call& call) {
+  if (belongs(call, workload)) return aten::lower_recorded(call);
+  return aten::Refusal{workload.device == aten::kCuda
+                           ? "it runs on the CPU, which --device_target CPU tunes"
+                           : "it runs on cuda, not the CPU"};
 }
 
 /// The exports are alternatives, so what several of them have counts once.
-void add_export(const PredictedExport& predicted, Workload& workload) {
+void add_export(const aten::PredictedExport& predicted, Workload& workload) {
   const graph::Optimized optimized = graph::optimize(predicted.exported.graph);
   Workload model{.threads = workload.threads};
   add_tasks(model, optimized);
@@ -198,7 +201,7 @@ void add_export(const PredictedExport& predicted, Workload& workload) {
 
 }  // namespace
 
-Workload read_workload(const fs::path& folder, std::optional<Mode> mode, bool cpu_calls) {
+Workload read_workload(const fs::path& folder, std::optional<aten::Mode> mode, bool cpu_calls) {
   Dump dump = read_usable(folder);
   Workload workload = outline_of(dump, mode, cpu_calls);
 
@@ -209,18 +212,18 @@ Workload read_workload(const fs::path& folder, std::optional<Mode> mode, bool cp
   std::map<std::string, double> op_calls;
   for (const OperatorFile& file : dump.operators) {
     if (!belongs(file.call, workload)) continue;
-    op_calls[base_name(file.call.op)] += static_cast<double>(file.calls) / steps;
+    op_calls[aten::base_name(file.call.op)] += static_cast<double>(file.calls) / steps;
   }
 
-  const ChangingCalls changing(dump.recordings);
+  const aten::ChangingCalls changing(dump.recordings);
   std::set<int> fused_ranks;
-  if (workload.mode == Mode::Graph) {
-    for (const Recording& recording : dump.recordings) {
+  if (workload.mode == aten::Mode::Graph) {
+    for (const aten::Recording& recording : dump.recordings) {
       fused_ranks.insert(recording.context.rank);
-      for (const Step& step : recording.steps) add_fused(step, changing, 1 / steps, workload);
+      for (const aten::Step& step : recording.steps) add_fused(step, changing, 1 / steps, workload);
     }
   }
-  if (workload.mode == Mode::Graph && workload.problems.empty()) {
+  if (workload.mode == aten::Mode::Graph && workload.problems.empty()) {
     for (const auto& [rank, count] : steps_of_rank) {
       if (fused_ranks.contains(rank)) continue;
       workload.problems.push_back(fmt::format(
@@ -234,17 +237,17 @@ Workload read_workload(const fs::path& folder, std::optional<Mode> mode, bool cp
     if (fused_ranks.contains(file.context.rank)) continue;
     const double calls = static_cast<double>(file.calls) / steps;
     const auto lowered = lower_for(workload, file.call);
-    if (const auto* refusal = std::get_if<Refusal>(&lowered)) {
+    if (const auto* refusal = std::get_if<aten::Refusal>(&lowered)) {
       refuse(workload, file.call.op, refusal->reason, calls);
       continue;
     }
-    const std::vector<Part>& parts = std::get<Lowering>(lowered).parts;
+    const std::vector<aten::Part>& parts = std::get<aten::Lowering>(lowered).parts;
     for (std::size_t part = 0; part < parts.size(); ++part) {
       const graph::Subgraph& exact = parts[part].subgraph;
       const auto bucketed = changing.contains(file.call) ? graph::bucket_of(exact) : std::nullopt;
       Task& task = collector.add(bucketed ? bucketed->subgraph : exact, calls, {file.call.op});
-      if (task.origin || workload.mode == Mode::Graph) continue;
-      const std::string op = base_name(file.call.op);
+      if (task.origin || workload.mode == aten::Mode::Graph) continue;
+      const std::string op = aten::base_name(file.call.op);
       task.origin = Origin{op, op_calls[op], to_json(file.call), part};
     }
   }
@@ -253,7 +256,7 @@ Workload read_workload(const fs::path& folder, std::optional<Mode> mode, bool cp
 }
 
 Workload inference_workload(const Workload& training, const std::function<bool()>& stop) {
-  Workload workload{.mode = Mode::Graph,
+  Workload workload{.mode = aten::Mode::Graph,
                     .threads = training.threads,
                     .device = training.device,
                     .parameter_bytes = training.parameter_bytes,
@@ -261,7 +264,7 @@ Workload inference_workload(const Workload& training, const std::function<bool()
                     .soc_version = training.soc_version,
                     .for_inference = true};
   try {
-    predict_exports(training.recordings, [&](const PredictedExport& predicted) {
+    aten::predict_exports(training.recordings, [&](const aten::PredictedExport& predicted) {
       add_export(predicted, workload);
       return !stop || !stop();
     });

@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "frontend/aten/recording.h"
 #include "graph/graph.h"
 #include "graph/optimize.h"
-#include "subgraph_dump/recording.h"
 
 namespace aoe::dump {
 
@@ -45,7 +45,7 @@ struct Untunable {
 };
 
 struct Workload {
-  Mode mode = Mode::Eager;  ///< What it was cut for.
+  aten::Mode mode = aten::Mode::Eager;  ///< What it was cut for.
   int threads = 1;
   std::string device;     ///< Where its calls ran: "cpu", "cuda".
   std::string framework;  ///< PyTorch's release: "2.13.0+cpu".
@@ -58,8 +58,8 @@ struct Workload {
   std::string soc_version;  ///< Of the chip that they ran on. Empty if unknown.
   /// Why its tasks have lost their origins, and so are not raced. Empty if they have not.
   std::string not_raced;
-  std::vector<Recording> recordings;  ///< Of the dump that it was read from.
-  bool for_inference = false;         ///< It was made by `inference_workload`.
+  std::vector<aten::Recording> recordings;  ///< Of the dump that it was read from.
+  bool for_inference = false;               ///< It was made by `inference_workload`.
 };
 
 /// Reads the dump in `folder`, and cuts it for `mode`: by default the one it was made in.
@@ -67,7 +67,7 @@ struct Workload {
 /// Throws `std::invalid_argument` if `folder` is empty or missing, or holds no usable file, and if
 /// calls on CUDA are to be cut for graph mode.
 /// `tasks` may be empty, and may hold subgraphs that no generator takes.
-Workload read_workload(const std::filesystem::path& folder, std::optional<Mode> mode = {},
+Workload read_workload(const std::filesystem::path& folder, std::optional<aten::Mode> mode = {},
                        bool cpu_calls = false);
 
 /// The subgraphs that `atc` will make of the forward pass in a dump's workload, at the dump's batch

@@ -1,7 +1,7 @@
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_library(aoe_cli STATIC ${cli_sources})
 target_compile_definitions(aoe_cli PRIVATE AOE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(aoe_cli PUBLIC aoe_tuner PRIVATE aoe_onnx Boost::headers CLI11::CLI11 fmt::fmt
+target_link_libraries(aoe_cli PUBLIC aoe_tuner PRIVATE aoe_ascend Boost::headers CLI11::CLI11 fmt::fmt
                                   nlohmann_json::nlohmann_json)
 # Parsing flags takes no time, and CLI11 is slow to optimise.
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
@@ -11,7 +11,7 @@ foreach(program aoe atc)
 endforeach()
 install(TARGETS aoe atc)
 
-# Whatever compiles kernels finds it through runtime/installation.h.
+# Whatever compiles kernels finds it through support/installation.h.
 add_executable(compile-image compile_image.cpp)
 target_link_libraries(compile-image PRIVATE aoe_runtime fmt::fmt)
 set_target_properties(compile-image PROPERTIES

@@ -12,15 +12,15 @@
 
 #include "runtime/device/compile.h"
 #include "runtime/device/device_kernel.h"
-#include "runtime/read_file.h"
+#include "support/read_file.h"
 
 namespace {
 
-using aoe::runtime::GpuApi;
+using aoe::target::GpuApi;
 
 void compile(GpuApi api, int device, const std::string& image, const std::string& source) {
   const aoe::runtime::Compiled compiled =
-      aoe::runtime::compile_image(aoe::runtime::read_file(source));
+      aoe::runtime::compile_image(aoe::support::read_file(source));
   if (api == GpuApi::OpenCl) {
     // Its driver compiles as it loads, and most drivers keep the result for the next process.
     const aoe::runtime::DeviceKernel loaded(aoe::runtime::open_device(api, device), compiled.image);
@@ -38,7 +38,7 @@ void compile(GpuApi api, int device, const std::string& image, const std::string
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   try {
     const std::vector<std::string> words(argv + 1, argv + argc);
-    const auto api = words.empty() ? std::nullopt : aoe::runtime::api_named(words[0]);
+    const auto api = words.empty() ? std::nullopt : aoe::target::api_named(words[0]);
     if (!api || (words.size() != 2 && words.size() != 5)) {
       throw std::invalid_argument("usage: compile-image GPU|OpenCL DEVICE [-o IMAGE SOURCE]");
     }

@@ -18,8 +18,8 @@ std::string request(const char* verb, const Surroundings& surroundings, json fie
   fields["do"] = verb;
   fields["pool"] = surroundings.threading.pool;
   fields["threads"] = surroundings.threading.threads;
-  const std::optional<runtime::Gpu>& gpu = surroundings.gpu;
-  fields["device_target"] = runtime::target_name(gpu ? std::optional(gpu->api) : std::nullopt);
+  const std::optional<target::Gpu>& gpu = surroundings.gpu;
+  fields["device_target"] = target::target_name(gpu ? std::optional(gpu->api) : std::nullopt);
   fields["device"] = gpu ? gpu->index : 0;
   return fields.dump();
 }
@@ -48,7 +48,7 @@ std::int64_t Bench::scratch_bytes() const {
 /// An OpenCL driver may compile a kernel as it loads it, and again at its first launch.
 double Bench::loading_s() const {
   if (!surroundings_.gpu) return 0;
-  return surroundings_.gpu->api == runtime::GpuApi::OpenCl ? 30 : 3;
+  return surroundings_.gpu->api == target::GpuApi::OpenCl ? 30 : 3;
 }
 
 double Bench::call_limit_s(double best_s) const {

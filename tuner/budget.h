@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "compiler/kernels/kernels.h"
+#include "compiler/kernels.h"
 #include "graph/graph.h"
 
 namespace aoe::tuner {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/kernels/kernels.h"
+#include "compiler/kernels.h"
 #include "search/strategy.h"
 
 namespace aoe::tuner {

@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "graph/key.h"
-#include "runtime/read_file.h"
 #include "search/strategy.h"
+#include "support/read_file.h"
 
 namespace aoe::tuner {
 namespace {
@@ -101,7 +101,7 @@ DeviceCheck::Replacement DeviceCheck::find_replacement(Worker& worker, const pla
     return {
         {.selection = {.tiling = std::move(tiling), .miss = "its first tiling failed its check"},
          .source = std::move(source)},
-        runtime::read_file(build.library)};
+        support::read_file(build.library)};
   }
   throw_if_cancelled(deadline.passed());
   throw std::runtime_error(fmt::format(

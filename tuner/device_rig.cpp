@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "compiler/toolchain/deadline.h"
-#include "runtime/read_file.h"
+#include "support/read_file.h"
 
 namespace aoe::tuner {
 namespace {
@@ -73,7 +73,7 @@ class DeviceRig final : public Rig {
   }
 
   [[nodiscard]] std::int64_t scratch_bytes(const Path& library) const override {
-    const runtime::Launch launch = runtime::read_image(runtime::read_file(library)).launch;
+    const runtime::Launch launch = runtime::read_image(support::read_file(library)).launch;
     return launch.shared_bytes + launch.prepared_bytes;
   }
 
@@ -96,7 +96,7 @@ class DeviceRig final : public Rig {
   }
 
   [[nodiscard]] bool shares_cores() const override {
-    return device_.chip().gpu.value_or(runtime::Gpu{}).is_cpu;
+    return device_.chip().gpu.value_or(target::Gpu{}).is_cpu;
   }
 
  private:
@@ -221,7 +221,7 @@ runtime::DeviceKernel RigDevice::load(const std::filesystem::path& image) {
   // The tuner deletes the file of a candidate that can no longer win.
   std::erase_if(loaded_, [](const auto& entry) { return !std::filesystem::exists(entry.first); });
   if (loaded_.size() >= kMostLoaded) loaded_.clear();
-  return loaded_.try_emplace(image, device_, runtime::read_file(image)).first->second;
+  return loaded_.try_emplace(image, device_, support::read_file(image)).first->second;
 }
 
 std::unique_ptr<Rig> make_device_rig(RigDevice& device, const graph::Subgraph& subgraph,

@@ -30,7 +30,7 @@ struct Contender {
 class GraphSearch {
  public:
   GraphSearch(const graph::Model& model, int level, kernels::Target target,
-              const bank::Snapshot& snapshot, const runtime::Environment& environment,
+              const bank::Snapshot& snapshot, const support::Environment& environment,
               const toolchain::Deadline& deadline)
       : model_(model),
         level_(level),
@@ -173,7 +173,7 @@ class GraphSearch {
 }  // namespace
 
 void search_graphs(std::span<const graph::Model* const> models, int level, int threads,
-                   const Options& options, const runtime::Environment& environment,
+                   const Options& options, const support::Environment& environment,
                    const Observer& observer) {
   constexpr double kLongestS = 600;
   constexpr const char* kTooShort = "the time budget is too short to search fusion and layout.";
@@ -191,7 +191,7 @@ void search_graphs(std::span<const graph::Model* const> models, int level, int t
       return;
     }
     const graph::Graph& graph = models[i]->graph;
-    const bank::Key key = plan::graph_key(graph, level, threads);
+    const support::Key key = plan::graph_key(graph, level, threads);
     const std::vector<bank::Match> known = snapshot.exact(key, {""});
     if (!known.empty() && known.front().record.state != bank::SearchState::Interrupted &&
         !environment.repeat_tune) {

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "graph/model.h"
-#include "runtime/environment.h"
+#include "support/environment.h"
 #include "tuner/options.h"
 
 namespace aoe::tuner {
@@ -12,7 +12,7 @@ namespace aoe::tuner {
 /// Takes at most a third of the budget, and banks the choices, where planning finds them. Kernels
 /// are timed with the tilings that the bank gives them now. Throws like `tune`.
 void search_graphs(std::span<const graph::Model* const> models, int level, int threads,
-                   const Options& options, const runtime::Environment& environment,
+                   const Options& options, const support::Environment& environment,
                    const Observer& observer);
 
 }  // namespace aoe::tuner

@@ -14,8 +14,8 @@
 #include "compiler/toolchain/deadline.h"
 #include "graph/cost.h"
 #include "graph/operators.h"
-#include "runtime/chip.h"
 #include "runtime/kernel.h"
+#include "target/chip.h"
 
 namespace aoe::tuner {
 namespace {
@@ -181,7 +181,7 @@ HostRig::HostRig(const graph::Subgraph& subgraph, const graph::Inputs& inputs,
       first_output_(inputs.buffers.size()) {
   const std::vector<graph::ValueId> values = graph::buffer_values(subgraph);
   pointers_.resize(values.size());
-  const runtime::Chip& chip = runtime::host_chip();
+  const target::Chip& chip = target::host_chip();
   const std::int64_t footprint = std::min(
       {surroundings.step_bytes, 2 * chip.l2_bytes * threading_.threads, kMostRotatedBytes});
   cold_weights_ = surroundings.parameter_bytes > chip.l3_bytes / 2;

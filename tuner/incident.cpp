@@ -15,7 +15,7 @@
 #include "graph/cost.h"
 #include "graph/key.h"
 #include "graph/serialize.h"
-#include "subgraph_dump/typed_text.h"
+#include "support/typed_text.h"
 
 namespace aoe::tuner {
 namespace {
@@ -32,7 +32,7 @@ std::string incident_json(const Incident& incident) {
                        {"tiling", incident.tiling},
                        {"failure", incident.failure},
                        {"soc_version", incident.soc_version},
-                       {"device_target", runtime::target_name(incident.api)},
+                       {"device_target", target::target_name(incident.api)},
                        {"tolerance", incident.tolerance},
                        {"compiler", incident.compiler},
                        {"threads", incident.threading.threads},
@@ -43,7 +43,7 @@ std::string incident_json(const Incident& incident) {
 
 }  // namespace
 
-fs::path incidents_folder(const runtime::Environment& environment) {
+fs::path incidents_folder(const support::Environment& environment) {
   return environment.cache_home.empty() ? "" : environment.cache_home / "aoe" / "failed";
 }
 
@@ -85,28 +85,28 @@ fs::path keep_incident(const fs::path& root, const Incident& incident) {
 Incident read_incident(const fs::path& folder) {
   const fs::path file = folder / "candidate.json";
   try {
-    const auto fields = nlohmann::json::parse(dump::read_typed_json(file));
+    const auto fields = nlohmann::json::parse(support::read_typed_json(file));
     if (fields.at("version") != kIncidentVersion) {
       throw std::invalid_argument(file.string() + " is from a newer release of AOE.");
     }
     const bool openmp = fields.at("openmp").get<bool>();
     return {.subgraph = graph::from_json(fields.at("subgraph").dump()),
             .tiling = fields.at("tiling").get<std::string>(),
-            .source = dump::read_typed_text(folder / "kernel.c"),
+            .source = support::read_typed_text(folder / "kernel.c"),
             .soc_version = fields.at("soc_version").get<std::string>(),
             .threading = {openmp ? runtime::Pool::OpenMp : runtime::Pool::Tbb,
                           std::clamp(fields.at("threads").get<int>(), 1, 4096)},
             .compiler = fields.at("compiler").get<std::string>(),
             .failure = fields.at("failure").get<std::string>(),
-            .api = runtime::api_named(fields.value("device_target", "")),
+            .api = target::api_named(fields.value("device_target", "")),
             .tolerance = fields.value("tolerance", 0.0)};
   } catch (const nlohmann::json::exception& error) {
     throw std::invalid_argument(fmt::format("{} is damaged: {}", file.string(), error.what()));
   }
 }
 
-Measurement reproduce(const Incident& incident, const runtime::Chip& chip,
-                      const toolchain::Command& worker, const runtime::Environment& environment) {
+Measurement reproduce(const Incident& incident, const target::Chip& chip,
+                      const toolchain::Command& worker, const support::Environment& environment) {
   const toolchain::ScratchFolder scratch;
   const toolchain::Compiler compiler(environment, chip);
   const toolchain::Build build = compiler.build({&incident.source, 1}, scratch.path()).front();

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "runtime/chip.h"
-#include "runtime/environment.h"
+#include "support/environment.h"
+#include "target/chip.h"
 #include "tuner/bench.h"
 
 namespace aoe::tuner {
@@ -22,14 +22,14 @@ struct Incident {
   std::string soc_version;
   runtime::Threading threading;
   std::string compiler;
-  std::string compiler_log;            ///< Its command line, and what it printed.
-  std::string failure;                 ///< "crash: the worker was killed by signal 11".
-  std::optional<runtime::GpuApi> api;  ///< None for the CPU.
-  double tolerance = 0;                ///< The source's.
+  std::string compiler_log;           ///< Its command line, and what it printed.
+  std::string failure;                ///< "crash: the worker was killed by signal 11".
+  std::optional<target::GpuApi> api;  ///< None for the CPU.
+  double tolerance = 0;               ///< The source's.
 };
 
 /// Beside the kernel cache. Empty if that has no place.
-std::filesystem::path incidents_folder(const runtime::Environment& environment);
+std::filesystem::path incidents_folder(const support::Environment& environment);
 /// The incidents' own folders, newest first.
 std::vector<std::filesystem::path> list_incidents(const std::filesystem::path& root);
 
@@ -40,7 +40,7 @@ std::filesystem::path keep_incident(const std::filesystem::path& root, const Inc
 Incident read_incident(const std::filesystem::path& folder);
 
 /// Compiles its source with today's compiler, and gives it a trial in a worker.
-Measurement reproduce(const Incident& incident, const runtime::Chip& chip,
-                      const toolchain::Command& worker, const runtime::Environment& environment);
+Measurement reproduce(const Incident& incident, const target::Chip& chip,
+                      const toolchain::Command& worker, const support::Environment& environment);
 
 }  // namespace aoe::tuner

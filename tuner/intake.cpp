@@ -9,14 +9,14 @@
 
 #include "compiler/plan/selection.h"
 #include "graph/key.h"
-#include "runtime/cores.h"
+#include "target/cores.h"
 #include "tuner/budget.h"
 
 namespace aoe::tuner {
 namespace {
 
 int usable_threads(int wanted, const Options& options, const Observer& observer) {
-  const int cores = runtime::usable_cores();
+  const int cores = target::usable_cores();
   if (wanted <= cores) return wanted;
   observer.log(Level::Warning,
                fmt::format("{} {} threads, which is lowered to the {} usable cores. Records are "
@@ -78,10 +78,10 @@ void warn_of_other_chip(const dump::Workload& workload, const std::string& ours,
 }  // namespace
 
 Intake take_in(const dump::Workload& workload, const Options& options,
-               const runtime::Environment& environment, const Observer& observer) {
+               const support::Environment& environment, const Observer& observer) {
   warn_of_other_chip(workload, options.chip.soc_version, observer);
   // `atc` converts for all usable cores, however many threads training had.
-  const int threads = workload.for_inference ? runtime::usable_cores() : workload.threads;
+  const int threads = workload.for_inference ? target::usable_cores() : workload.threads;
   Intake intake{plan::target_for(options.chip, options.threads.value_or(threads), environment)};
   intake.target.threads = usable_threads(intake.target.threads, options, observer);
   std::map<std::pair<std::string, std::string>, double> left_out;

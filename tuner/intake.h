@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "compiler/kernels/kernels.h"
-#include "runtime/environment.h"
+#include "compiler/kernels.h"
 #include "subgraph_dump/workload.h"
+#include "support/environment.h"
 #include "tuner/options.h"
 
 namespace aoe::tuner {
@@ -18,6 +18,6 @@ struct Intake {
 
 /// Throws `std::invalid_argument`, with the reasons, if nothing is left to tune.
 Intake take_in(const dump::Workload& workload, const Options& options,
-               const runtime::Environment& environment, const Observer& observer);
+               const support::Environment& environment, const Observer& observer);
 
 }  // namespace aoe::tuner

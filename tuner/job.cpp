@@ -30,7 +30,7 @@ search::StrategyKind strategy_for(TuneMode mode, const graph::Subgraph& subgraph
 Job::Job(const dump::Task& task, Workshop& workshop, bool repeat)
     : task_(task),
       workshop_(workshop),
-      key_(plan::bank_key(task.subgraph, workshop.target.threads)),
+      key_(graph::make_key(task.subgraph, workshop.target.threads)),
       report_{.key = key_.text(),
               .op = graph::op_name(task.subgraph),
               .description = graph::describe(task.subgraph),

@@ -26,7 +26,7 @@ class Job {
   Job& operator=(const Job&) = delete;
 
   [[nodiscard]] const dump::Task& task() const { return task_; }
-  [[nodiscard]] const bank::Key& key() const { return key_; }
+  [[nodiscard]] const support::Key& key() const { return key_; }
   [[nodiscard]] const SubgraphReport& report() const { return report_; }
   /// Whether it still wants trials.
   [[nodiscard]] bool searching() const { return searching_; }
@@ -107,7 +107,7 @@ class Job {
 
   const dump::Task& task_;
   Workshop& workshop_;
-  bank::Key key_;
+  support::Key key_;
   SubgraphReport report_;
   Standing standing_;
   std::optional<double> stream_s_;

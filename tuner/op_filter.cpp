@@ -8,9 +8,9 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "frontend/aten/lower.h"
 #include "graph/key.h"
-#include "subgraph_dump/lower.h"
-#include "subgraph_dump/typed_text.h"
+#include "support/typed_text.h"
 
 namespace aoe::tuner {
 namespace {
@@ -54,7 +54,7 @@ OpFilter read_op_filter(const std::filesystem::path& file) {
   };
   json root;
   try {
-    root = json::parse(dump::read_typed_json(file));
+    root = json::parse(support::read_typed_json(file));
   } catch (const std::invalid_argument& error) {
     throw refuse_with(error.what());
   }
@@ -98,7 +98,7 @@ std::set<std::string> OpMatcher::matches(const dump::Task& task, const std::stri
   std::istringstream parts(types.front());
   for (std::string part; std::getline(parts, part, '+');) types.push_back(part);
   for (const std::string& op : task.ops) {
-    const std::string base = dump::base_name(op);
+    const std::string base = aten::base_name(op);
     types.insert(types.end(), {op, base, "aten." + base, "aten::" + base});
   }
   for (const std::string& type : types) {

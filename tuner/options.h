@@ -10,8 +10,8 @@
 #include <string>
 
 #include "compiler/toolchain/process.h"
-#include "runtime/chip.h"
 #include "runtime/threads.h"
+#include "target/chip.h"
 #include "tuner/op_filter.h"
 #include "tuner/shard.h"
 
@@ -37,7 +37,7 @@ struct Options {
   double started_s = toolchain::now_s();  ///< When the budget began to run.
   std::optional<std::int64_t> max_trials;
   std::uint64_t seed = 0;
-  runtime::Chip chip = runtime::host_chip();  ///< The CPU, or a device that is at hand.
+  target::Chip chip = target::host_chip();  ///< The CPU, or a device that is at hand.
   std::optional<int> threads;
   /// The pool that will run the kernels.
   runtime::Pool pool = runtime::Pool::OpenMp;

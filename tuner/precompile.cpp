@@ -35,7 +35,7 @@ SubgraphReport describe(const dump::Task& task, const kernels::Target& target,
 }  // namespace
 
 Report precompile(const dump::Workload& workload, const Options& options,
-                  const runtime::Environment& environment, const Observer& observer,
+                  const support::Environment& environment, const Observer& observer,
                   const std::function<void()>& before_work) {
   const bank::Location location =
       plan::locate_bank(environment, bank::Purpose::Reuse, options.chip);

@@ -1,8 +1,8 @@
 // `--precompile_only`: filling the kernel cache from the bank, without timing anything.
 #pragma once
 
-#include "runtime/environment.h"
 #include "subgraph_dump/workload.h"
+#include "support/environment.h"
 #include "tuner/options.h"
 #include "tuner/report.h"
 
@@ -12,7 +12,7 @@ namespace aoe::tuner {
 /// are reported as skipped, and the others as unreached. It needs no right to write to the bank.
 /// `before_work` is as for `tune`.
 Report precompile(const dump::Workload& workload, const Options& options,
-                  const runtime::Environment& environment, const Observer& observer,
+                  const support::Environment& environment, const Observer& observer,
                   const std::function<void()>& before_work = {});
 
 }  // namespace aoe::tuner

@@ -44,7 +44,7 @@ std::string describe_briefly(toolchain::Ending ending) {
 
 }  // namespace
 
-Racer::Racer(std::filesystem::path python, const runtime::Chip& chip, int threads)
+Racer::Racer(std::filesystem::path python, const target::Chip& chip, int threads)
     : python_(std::move(python)), threads_(threads) {
   if (chip.gpu) gpu_ = chip.gpu->index;
   start();

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "compiler/toolchain/process.h"
-#include "runtime/chip.h"
 #include "subgraph_dump/workload.h"
+#include "target/chip.h"
 
 namespace aoe::tuner {
 
@@ -30,7 +30,7 @@ struct RaceResult {
 class Racer {
  public:
   /// Starts the worker, which takes seconds to load PyTorch. An empty `python` is none.
-  Racer(std::filesystem::path python, const runtime::Chip& chip, int threads);
+  Racer(std::filesystem::path python, const target::Chip& chip, int threads);
 
   /// Waits for the worker to be ready. False if it is not yet, or never will be.
   bool ready(const toolchain::Deadline& deadline);

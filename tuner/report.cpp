@@ -121,7 +121,7 @@ std::string to_json(const Report& report) {
   object["compiler"] = text(report.compiler);
   object["framework"] = text(report.framework);
   object["not_raced"] = text(support::without_folders(report.not_raced));
-  object["for"] = report.mode == dump::Mode::Eager ? "eager" : "graph";
+  object["for"] = report.mode == aten::Mode::Eager ? "eager" : "graph";
   if (report.for_inference) object["for"] = "inference";
   object["threads"] = report.threads;
   object["compile_jobs"] = report.compile_jobs;

@@ -87,7 +87,7 @@ struct Report {
   std::string compiler;
   std::string framework;
   std::string not_raced;  ///< Why no kernel could be raced against the framework's, if so.
-  dump::Mode mode = dump::Mode::Eager;
+  aten::Mode mode = aten::Mode::Eager;
   bool for_inference = false;  ///< `subgraphs` are those of the dump's model once it is converted.
   int threads = 1;
   int compile_jobs = 1;

@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/gpu.h"
 #include "runtime/threads.h"
+#include "target/gpu.h"
 
 namespace aoe::tuner {
 
@@ -20,7 +20,7 @@ struct Surroundings {
   runtime::Threading threading;
   std::int64_t step_bytes = 0;       ///< All that one step reads and writes.
   std::int64_t parameter_bytes = 0;  ///< The model's weights.
-  std::optional<runtime::Gpu> gpu;   ///< The device that it runs on, if not the CPU.
+  std::optional<target::Gpu> gpu;    ///< The device that it runs on, if not the CPU.
 };
 
 /// Fills outputs and scratch before a check, and lies around inputs. As floats it is NaNs, so what

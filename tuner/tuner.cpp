@@ -63,13 +63,9 @@ Surroundings surroundings_of(const dump::Workload& workload, const Options& opti
 }
 
 /// In doublings of a size.
-double distance(const bank::Key& a, const bank::Key& b) {
-  double total = a.variant == b.variant ? 0 : 0.5;
-  for (std::size_t i = 0; i < std::min(a.sizes.size(), b.sizes.size()); ++i) {
-    total += std::abs(
-        std::log2(static_cast<double>(a.sizes[i] + 1) / static_cast<double>(b.sizes[i] + 1)));
-  }
-  return total;
+double distance(const support::Key& a, const support::Key& b) {
+  return support::size_distance(support::log_sizes(a.sizes), support::log_sizes(b.sizes)) +
+         (a.variant == b.variant ? 0 : 0.5);
 }
 
 std::optional<std::string> too_large(const graph::Subgraph& subgraph, const Options& options) {
@@ -389,7 +385,7 @@ void add_sources(Report& report, const std::deque<Job>& jobs) {
 
 Workshop open_workshop(const dump::Workload& workload, const kernels::Target& target,
                        const bank::Location& location, const Options& options,
-                       const runtime::Environment& environment, const Observer& observer) {
+                       const support::Environment& environment, const Observer& observer) {
   return {.options = options,
           .observer = observer,
           .target = target,
@@ -415,7 +411,7 @@ std::optional<InferenceReport> tune_inference_share(const dump::Workload& traini
                                                     bool training_searched, double left_s,
                                                     const bank::Location& location,
                                                     const Options& whole,
-                                                    const runtime::Environment& environment,
+                                                    const support::Environment& environment,
                                                     const Observer& observer) {
   const double budget_s = whole.time_budget_s.value_or(kLongestRunS);
   Options options = whole;
@@ -455,7 +451,7 @@ std::optional<InferenceReport> tune_inference_share(const dump::Workload& traini
 }  // namespace
 
 Report tune(const dump::Workload& workload, const Options& options,
-            const runtime::Environment& environment, const Observer& observer,
+            const support::Environment& environment, const Observer& observer,
             const std::function<void()>& before_work) {
   const bank::Location location =
       plan::locate_bank(environment, bank::Purpose::Tuning, options.chip);

@@ -8,8 +8,8 @@
 //   racer                 the race against PyTorch, in a third
 #pragma once
 
-#include "runtime/environment.h"
 #include "subgraph_dump/workload.h"
+#include "support/environment.h"
 #include "tuner/options.h"
 #include "tuner/report.h"
 
@@ -20,7 +20,7 @@ namespace aoe::tuner {
 /// work. Until `before_work` is called, it only computes: it does not watch the budget or signals,
 /// and has started no process and made no file that would need cleaning up.
 Report tune(const dump::Workload& workload, const Options& options,
-            const runtime::Environment& environment, const Observer& observer,
+            const support::Environment& environment, const Observer& observer,
             const std::function<void()>& before_work = {});
 
 }  // namespace aoe::tuner

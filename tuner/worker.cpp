@@ -93,7 +93,7 @@ class Worker {
   }
 
   std::unique_ptr<Rig> make_rig(const json& request, const graph::Inputs& inputs) {
-    if (const auto api = runtime::api_named(request.at("device_target").get<std::string>())) {
+    if (const auto api = target::api_named(request.at("device_target").get<std::string>())) {
       if (!device_) device_.emplace(runtime::open_device(*api, request.at("device").get<int>()));
       return make_device_rig(*device_, subgraph_, inputs);
     }

@@ -8,7 +8,7 @@
 
 #include "bank/bank.h"
 #include "bank/snapshot.h"
-#include "compiler/kernels/kernels.h"
+#include "compiler/kernels.h"
 #include "compiler/toolchain/kernel_cache.h"
 #include "compiler/toolchain/scratch_folder.h"
 #include "tuner/bench.h"

@@ -8,21 +8,21 @@
 
 #include "bank/location.h"
 #include "bank/snapshot.h"
-#include "runtime/chip.h"
-#include "runtime/environment.h"
+#include "support/environment.h"
+#include "target/chip.h"
 
 namespace aoe::plan {
 
 /// Throws like `bank::locate`.
-inline bank::Location locate_bank(const runtime::Environment& environment, bank::Purpose purpose,
-                                  const runtime::Chip& chip = runtime::host_chip()) {
+inline bank::Location locate_bank(const support::Environment& environment, bank::Purpose purpose,
+                                  const target::Chip& chip = target::host_chip()) {
   return bank::locate({environment.tune_bank_path.string(), environment.ascend_cache_path.string(),
                        environment.home.string(), environment.builtin_bank_path.string()},
                       chip.soc_version, purpose);
 }
 
 /// For a model that is running, which no fault of a bank may stop. Faults join `warnings`.
-inline bank::Snapshot read_bank(const runtime::Environment& environment, const runtime::Chip& chip,
+inline bank::Snapshot read_bank(const support::Environment& environment, const target::Chip& chip,
                                 std::vector<std::string>& warnings) {
   try {
     bank::Snapshot snapshot(locate_bank(environment, bank::Purpose::Reuse, chip));

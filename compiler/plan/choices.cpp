@@ -10,7 +10,7 @@
 
 namespace aoe::plan {
 
-bank::Key graph_key(const graph::Graph& graph, int level, int threads) {
+support::Key graph_key(const graph::Graph& graph, int level, int threads) {
   return {"graph." + toolchain::digest(graph::to_json(graph::with_means_as_products(graph))),
           {std::ssize(graph.nodes)},
           fmt::format("level{}.t{}", level, threads)};

@@ -9,7 +9,7 @@
 namespace aoe::plan {
 
 /// They were timed in the whole graph, so they hold for no other.
-bank::Key graph_key(const graph::Graph& graph, int level, int threads);
+support::Key graph_key(const graph::Graph& graph, int level, int threads);
 
 /// "site=yes site=no", as a record's tiling.
 std::string format_choices(const graph::Choices& choices);

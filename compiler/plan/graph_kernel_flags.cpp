@@ -64,7 +64,7 @@ GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_v
 }
 
 GraphKernelFlags graph_kernel_flags(const std::string& given, std::string_view origin,
-                                    const runtime::Environment& environment) {
+                                    const support::Environment& environment) {
   return given.empty()
              ? parse_graph_kernel_flags(environment.graph_kernel_flags, "MS_GRAPH_KERNEL_FLAGS")
              : parse_graph_kernel_flags(given, origin);

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/environment.h"
+#include "support/environment.h"
 
 namespace aoe::plan {
 
@@ -22,6 +22,6 @@ GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_v
 
 /// What the user gave, by the name `origin`. If that is empty, MS_GRAPH_KERNEL_FLAGS.
 GraphKernelFlags graph_kernel_flags(const std::string& given, std::string_view origin,
-                                    const runtime::Environment& environment);
+                                    const support::Environment& environment);
 
 }  // namespace aoe::plan

@@ -9,7 +9,7 @@
 
 #include "graph/reference.h"
 #include "runtime/device/device_kernel.h"
-#include "runtime/read_file.h"
+#include "support/read_file.h"
 
 namespace aoe::plan {
 namespace {
@@ -28,7 +28,7 @@ bool run_on_host(const std::filesystem::path& library, HostBuffers& buffers,
 bool run_on_device(const std::shared_ptr<runtime::Device>& device,
                    const std::filesystem::path& image, HostBuffers& buffers,
                    std::span<const float> scalars) {
-  const runtime::DeviceKernel kernel(device, runtime::read_file(image));
+  const runtime::DeviceKernel kernel(device, support::read_file(image));
   std::vector<runtime::DeviceMemory> memories;
   std::vector<runtime::DevicePointer> pointers;
   for (const auto& buffer : buffers) {

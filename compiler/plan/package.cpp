@@ -9,8 +9,8 @@
 
 #include "graph/key.h"
 #include "graph/operators.h"
-#include "runtime/cores.h"
 #include "runtime/om/container.h"
+#include "target/cores.h"
 
 namespace aoe::plan {
 namespace {
@@ -135,7 +135,7 @@ void add_specialisation(om::Contents& contents, const graph::Model& model, const
                              static_cast<std::int64_t>(entry.calls)});
   }
   if (weights == Weights::Packed) {
-    runtime::prepare(program, {runtime::Pool::Tbb, runtime::usable_cores()});
+    runtime::prepare(program, {runtime::Pool::Tbb, target::usable_cores()});
   }
   move_program(std::move(program), plan, contents, one);
   contents.specialisations.push_back(std::move(one));

@@ -19,7 +19,7 @@ constexpr double kFurthestNeighbour = 3.1;
 constexpr const char* kUntuned = "it has not been tuned";
 
 /// Why a record of another key is not this one's.
-std::string difference(const bank::Match& match, const bank::Key& key) {
+std::string difference(const bank::Match& match, const support::Key& key) {
   if (match.distance > kFurthestNeighbour) return kUntuned;
   if (match.source == bank::Source::Nearest)
     return "it was tuned at other sizes: " + match.record.description;
@@ -30,14 +30,9 @@ std::string difference(const bank::Match& match, const bank::Key& key) {
 
 }  // namespace
 
-kernels::Target target_for(const runtime::Chip& chip, int threads,
-                           const runtime::Environment& environment) {
+kernels::Target target_for(const target::Chip& chip, int threads,
+                           const support::Environment& environment) {
   return {chip, chip.gpu ? 1 : threads, environment.winograd};
-}
-
-bank::Key bank_key(const graph::Subgraph& subgraph, int threads) {
-  graph::Key key = graph::make_key(subgraph, threads);
-  return {std::move(key.family), std::move(key.sizes), std::move(key.variant)};
 }
 
 bank::Lanes allowed_lanes(const kernels::Target& target) {
@@ -46,7 +41,7 @@ bank::Lanes allowed_lanes(const kernels::Target& target) {
   return lanes;
 }
 
-bank::Lanes allowed_lanes(const kernels::Target& target, const bank::Key& key) {
+bank::Lanes allowed_lanes(const kernels::Target& target, const support::Key& key) {
   return key.family.starts_with("matmul.") ? bank::Lanes{""} : allowed_lanes(target);
 }
 
@@ -74,7 +69,7 @@ Selection select_tiling(const bank::Snapshot& snapshot, const graph::Subgraph& s
   const auto space = [&]() -> const search::Space& {
     return made ? *made : made.emplace(kernels::make_space(subgraph, target));
   };
-  const bank::Key key = bank_key(subgraph, target.threads);
+  const support::Key key = graph::make_key(subgraph, target.threads);
   std::string miss;
   const auto explain = [&](std::string reason) {
     if (miss.empty()) miss = std::move(reason);
@@ -105,7 +100,7 @@ Selection select_tiling(const bank::Snapshot& snapshot, const graph::Subgraph& s
 
 Selection select_winner(const bank::Snapshot& snapshot, const graph::Subgraph& subgraph,
                         const kernels::Target& target) {
-  const bank::Key key = bank_key(subgraph, target.threads);
+  const support::Key key = graph::make_key(subgraph, target.threads);
   const auto verdict = snapshot.verdict(key, kFramework, allowed_lanes(target, key));
   if (verdict && !verdict->won()) {
     return {.miss = fmt::format("PyTorch {} won the race{}: {:.1f} us against {:.1f} us",

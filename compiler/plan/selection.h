@@ -7,8 +7,9 @@
 #include <string_view>
 
 #include "bank/snapshot.h"
-#include "compiler/kernels/kernels.h"
-#include "runtime/environment.h"
+#include "compiler/kernels.h"
+#include "graph/key.h"
+#include "support/environment.h"
 
 namespace aoe::plan {
 
@@ -16,15 +17,14 @@ namespace aoe::plan {
 inline constexpr const char* kFramework = "pytorch";
 
 /// A device's kernels do not depend on the host's threads, so all its keys are for one.
-kernels::Target target_for(const runtime::Chip& chip, int threads,
-                           const runtime::Environment& environment);
+kernels::Target target_for(const target::Chip& chip, int threads,
+                           const support::Environment& environment);
 
-bank::Key bank_key(const graph::Subgraph& subgraph, int threads);
 /// The lanes of the bank that `target` may use.
 bank::Lanes allowed_lanes(const kernels::Target& target);
 /// Those of them that serve this key. A bank may hold matmul records in the Winograd lane, for
 /// Strassen's algorithm. That mixes the samples of a batch, so they and their races are not used.
-bank::Lanes allowed_lanes(const kernels::Target& target, const bank::Key& key);
+bank::Lanes allowed_lanes(const kernels::Target& target, const support::Key& key);
 /// The lane in which a tiling is stored.
 std::string lane_of(const search::Space& space, const search::Tiling& tiling);
 

@@ -17,9 +17,9 @@
 
 #include "compiler/toolchain/process.h"
 #include "compiler/toolchain/scratch_folder.h"
-#include "runtime/cores.h"
 #include "runtime/device/launch.h"
-#include "runtime/installation.h"
+#include "support/installation.h"
+#include "target/cores.h"
 
 namespace aoe::toolchain {
 namespace {
@@ -34,7 +34,7 @@ Words split_words(const std::string& text) {
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
-Words flags_for(runtime::Isa isa, bool gcc) {
+Words flags_for(target::Isa isa, bool gcc) {
   // `-z defs` turns a call into libc, which a kernel must not need, into an error.
   std::string flags =
       "-shared -fPIC -nostdlib -pipe -ffp-contract=fast -fno-math-errno -ffreestanding "
@@ -49,11 +49,11 @@ Words flags_for(runtime::Isa isa, bool gcc) {
                  " -fno-ipa-pure-const -fno-tree-loop-ivcanon -fno-tree-coalesce-vars"
                  " -falign-loops=32"
                : " -O2";
-  if (isa != runtime::Isa::Neon) {
+  if (isa != target::Isa::Neon) {
     flags += " -mavx2 -mfma";
     if (gcc) flags += " -mno-avx256-split-unaligned-load -mno-avx256-split-unaligned-store";
   }
-  if (isa == runtime::Isa::Avx512) {
+  if (isa == target::Isa::Avx512) {
     flags += " -mavx512f -mavx512vl -mavx512bw -mavx512dq -mprefer-vector-width=512";
   }
   return split_words(flags);
@@ -74,11 +74,11 @@ std::string identify(const std::vector<std::string>& definitions) {
                      macros["__GNUC_PATCHLEVEL__"]);
 }
 
-std::string empty_kernel(const std::optional<runtime::Gpu>& gpu) {
+std::string empty_kernel(const std::optional<target::Gpu>& gpu) {
   if (!gpu) return "void aoe_run(void) {}\n";
   return fmt::format("{}{} void empty(void) {{}}\n",
                      runtime::launch_text({gpu->api, gpu->compute_capability}),
-                     gpu->api == runtime::GpuApi::Cuda ? "__global__" : "__kernel");
+                     gpu->api == target::GpuApi::Cuda ? "__global__" : "__kernel");
 }
 
 /// A full TMPDIR is no fault of the compiler or of the source.
@@ -102,16 +102,15 @@ std::pair<Words, Ending> ask_compiler(const Command& command) {
 
 }  // namespace
 
-Compiler::Compiler(const runtime::Environment& environment, runtime::Isa isa)
-    : Compiler(environment, runtime::generic_chip(isa)) {}
+Compiler::Compiler(const support::Environment& environment, target::Isa isa)
+    : Compiler(environment, target::generic_chip(isa)) {}
 
-Compiler::Compiler(const runtime::Environment& environment, const runtime::Chip& chip)
+Compiler::Compiler(const support::Environment& environment, const target::Chip& chip)
     : name_(environment.compiler),
       search_path_(environment.search_path),
       isa_(chip.isa),
       gpu_(chip.gpu),
-      jobs_(runtime::compile_jobs(environment, runtime::usable_cores(), gpu_ ? gpu_->devices : 1)) {
-}
+      jobs_(support::compile_jobs(environment, target::usable_cores(), gpu_ ? gpu_->devices : 1)) {}
 
 void Compiler::reject(const std::string& reason) const {
   if (gpu_) {
@@ -123,14 +122,14 @@ void Compiler::reject(const std::string& reason) const {
       "the kernel compiler (CC={}) {}. Install gcc or clang, or set CC to one.", name_, reason));
 }
 
-void Compiler::probe_image_compiler(const runtime::Gpu& gpu) const {
+void Compiler::probe_image_compiler(const target::Gpu& gpu) const {
   constexpr const char* kProgram = "libexec/aoe/compile-image";
-  const fs::path program = runtime::find_shipped(kProgram);
+  const fs::path program = support::find_shipped(kProgram);
   if (program.empty()) {
     throw std::invalid_argument(fmt::format(
         "{}, which builds kernels for devices, is missing. Install AOE again.", kProgram));
   }
-  command_ = {program.string(), runtime::target_name(gpu.api), std::to_string(gpu.index)};
+  command_ = {program.string(), target::target_name(gpu.api), std::to_string(gpu.index)};
   const auto [lines, ending] = ask_compiler({command_});
   if (ending.cause == Ending::Cause::Exit && ending.code == 2) {
     throw std::invalid_argument(ending.errors);
@@ -245,13 +244,13 @@ std::vector<Build> Compiler::build(std::span<const std::string> sources, const f
   return builds;
 }
 
-runtime::Kernel compile_kernel(const std::string& source, runtime::Isa isa) {
-  if (!runtime::host_runs(isa)) {
+runtime::Kernel compile_kernel(const std::string& source, target::Isa isa) {
+  if (!target::host_runs(isa)) {
     throw std::invalid_argument("this CPU cannot run a kernel built for that instruction set.");
   }
   const ScratchFolder folder;
   const Build build =
-      Compiler(runtime::read_environment(), isa).build({&source, 1}, folder.path()).front();
+      Compiler(support::read_environment(), isa).build({&source, 1}, folder.path()).front();
   if (build.library.empty()) throw std::runtime_error(build.error);
   return runtime::Kernel(build.library);
 }

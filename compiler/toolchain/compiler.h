@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "compiler/toolchain/deadline.h"
-#include "runtime/chip.h"
-#include "runtime/environment.h"
 #include "runtime/kernel.h"
+#include "support/environment.h"
+#include "target/chip.h"
 
 namespace aoe::toolchain {
 
@@ -27,9 +27,9 @@ struct Build {
 class Compiler {
  public:
   /// `environment.compiler` is a program, or a program and its first arguments.
-  Compiler(const runtime::Environment& environment, runtime::Isa isa);
+  Compiler(const support::Environment& environment, target::Isa isa);
   /// For a device it is NVRTC or the OpenCL driver, inside the program `compile-image`.
-  Compiler(const runtime::Environment& environment, const runtime::Chip& chip);
+  Compiler(const support::Environment& environment, const target::Chip& chip);
 
   /// "gcc 12.2.0", "nvrtc 13.0" or "opencl". The first call costs one child process.
   /// Throws `std::invalid_argument` if the compiler is missing, or CC is neither gcc nor clang.
@@ -45,20 +45,20 @@ class Compiler {
                                          const std::filesystem::path& folder,
                                          const Deadline& deadline = {}) const;
 
-  [[nodiscard]] runtime::Isa isa() const { return isa_; }
+  [[nodiscard]] target::Isa isa() const { return isa_; }
   [[nodiscard]] int jobs() const { return jobs_; }
 
  private:
   [[nodiscard]] Build build_one(const std::string& source, const std::filesystem::path& folder,
                                 const Deadline& deadline) const;
   void probe_cc() const;
-  void probe_image_compiler(const runtime::Gpu& gpu) const;
+  void probe_image_compiler(const target::Gpu& gpu) const;
   [[noreturn]] void reject(const std::string& reason) const;
 
   std::string name_;
   std::string search_path_;
-  runtime::Isa isa_;
-  std::optional<runtime::Gpu> gpu_;
+  target::Isa isa_;
+  std::optional<target::Gpu> gpu_;
   int jobs_;
   mutable std::recursive_mutex mutex_;
   mutable std::vector<std::string> command_;
@@ -69,6 +69,6 @@ class Compiler {
 /// Compiles one source with CC and loads it, leaving no file behind and the cache alone.
 /// Throws `std::runtime_error` with the compiler's message if it does not compile.
 runtime::Kernel compile_kernel(const std::string& source,
-                               runtime::Isa isa = runtime::host_chip().isa);
+                               target::Isa isa = target::host_chip().isa);
 
 }  // namespace aoe::toolchain

@@ -14,9 +14,9 @@
 #include <system_error>
 
 #include "compiler/toolchain/scratch_folder.h"
-#include "runtime/descriptor.h"
 #include "runtime/device/compile.h"
-#include "runtime/read_file.h"
+#include "support/descriptor.h"
+#include "support/read_file.h"
 
 namespace aoe::toolchain {
 namespace {
@@ -57,11 +57,11 @@ std::string digest(std::string_view content) {
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
-KernelCache::KernelCache(const runtime::Environment& environment, runtime::Isa isa,
+KernelCache::KernelCache(const support::Environment& environment, target::Isa isa,
                          std::int64_t most_bytes)
-    : KernelCache(environment, runtime::generic_chip(isa), most_bytes) {}
+    : KernelCache(environment, target::generic_chip(isa), most_bytes) {}
 
-KernelCache::KernelCache(const runtime::Environment& environment, const runtime::Chip& chip,
+KernelCache::KernelCache(const support::Environment& environment, const target::Chip& chip,
                          std::int64_t most_bytes)
     : isa_(chip.isa),
       image_kind_(chip.gpu ? runtime::image_kind(chip.gpu->api) : ""),
@@ -83,7 +83,7 @@ Loaded KernelCache::open_file(const fs::path& file, std::string content) const {
 Loaded KernelCache::fetch(std::string_view source) const {
   if (folder_.empty()) return {};
   const fs::path entry = entry_for(source);
-  std::string content = runtime::read_file(entry);
+  std::string content = support::read_file(entry);
   if (content.size() < kDigestSize ||
       !content.ends_with(seal(entry, {content.data(), content.size() - kDigestSize}))) {
     return {};
@@ -101,7 +101,7 @@ Loaded KernelCache::fetch(std::string_view source) const {
 }
 
 std::error_code KernelCache::publish(std::string_view source, const fs::path& library) const {
-  const std::string content = runtime::read_file(library);
+  const std::string content = support::read_file(library);
   if (folder_.empty() || content.empty()) {
     return std::make_error_code(std::errc::no_such_file_or_directory);
   }
@@ -113,7 +113,7 @@ std::error_code KernelCache::publish(std::string_view source, const fs::path& li
   if (error) return error;
 
   std::string draft = entry.string() + ".XXXXXX";
-  const runtime::Descriptor file(::mkostemp(draft.data(), O_CLOEXEC));
+  const support::Descriptor file(::mkostemp(draft.data(), O_CLOEXEC));
   if (!file || !file.write(content + seal(entry, content)) ||
       ::rename(draft.c_str(), entry.c_str()) != 0) {
     const std::error_code cause(errno, std::generic_category());
@@ -156,7 +156,7 @@ std::vector<Loaded> KernelCache::load_all(std::span<const std::string> sources,
           const std::error_code unpublished = publish(missing[i], builds[i].library);
           if (!unpublished) result = fetch(missing[i]);
           if (!result.cached)
-            result = open_file(builds[i].library, runtime::read_file(builds[i].library));
+            result = open_file(builds[i].library, support::read_file(builds[i].library));
         }
       } catch (const std::runtime_error& error) {
         result.error = error.what();

@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "compiler/toolchain/compiler.h"
-#include "runtime/chip.h"
-#include "runtime/environment.h"
 #include "runtime/kernel.h"
+#include "support/environment.h"
+#include "target/chip.h"
 
 namespace aoe::toolchain {
 
@@ -36,9 +36,9 @@ class KernelCache {
  public:
   static constexpr std::int64_t kDefaultBytes = std::int64_t{2} << 30U;
 
-  KernelCache(const runtime::Environment& environment, runtime::Isa isa,
+  KernelCache(const support::Environment& environment, target::Isa isa,
               std::int64_t most_bytes = kDefaultBytes);
-  KernelCache(const runtime::Environment& environment, const runtime::Chip& chip,
+  KernelCache(const support::Environment& environment, const target::Chip& chip,
               std::int64_t most_bytes = kDefaultBytes);
 
   /// Not `ok` if the entry is missing or damaged.
@@ -70,7 +70,7 @@ class KernelCache {
   [[nodiscard]] Loaded open_file(const std::filesystem::path& file, std::string content) const;
 
   std::filesystem::path folder_;
-  runtime::Isa isa_;
+  target::Isa isa_;
   std::string image_kind_;  ///< Empty for a CPU.
   std::int64_t most_bytes_;
 };

@@ -23,7 +23,7 @@
 #include <system_error>
 #include <utility>
 
-#include "runtime/affinity.h"
+#include "target/affinity.h"
 
 #define BOOST_PROCESS_USE_STD_FS
 // Boost looks for vfork in POSIX, which dropped it. Linux keeps it.
@@ -66,7 +66,7 @@ struct ChildSetup : bp::detail::handler {
   int channel = -1;
   int errors = -1;
   char** variables = nullptr;
-  runtime::CoreSet cores = runtime::job_cores();
+  target::CoreSet cores = target::job_cores();
 
   template <class Executor>
   void on_setup(Executor& executor) const {

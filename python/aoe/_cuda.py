@@ -51,7 +51,7 @@ def tf32_switch(op: str) -> Callable[[], bool] | None:
 
 
 class Launching:
-    """For `python/gpu_launcher.h`, which calls these in every launch of the operator."""
+    """For `python/bindings/gpu_launcher.h`, which calls these in every launch of the operator."""
 
     def __init__(self, op: str) -> None:
         self.device_of = torch.Tensor.get_device

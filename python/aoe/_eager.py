@@ -1,4 +1,4 @@
-"""Puts overrides in place of PyTorch's kernels. `python/override.h` is what they run."""
+"""Puts overrides in place of PyTorch's kernels. `python/bindings/override.h` is what they run."""
 
 import atexit
 import contextlib

@@ -1,4 +1,4 @@
-"""A listing at one set of sizes, and its description for `subgraph_dump/recording.h`."""
+"""A listing at one set of sizes, and its description for `frontend/aten/recording.h`."""
 
 import json
 from collections.abc import Sequence

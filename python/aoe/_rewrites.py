@@ -1,6 +1,6 @@
 """The changes that are made to ATen graphs before they are compiled.
 
-`subgraph_dump/idioms.cpp` makes the same ones to an eager dump, where they change a subgraph.
+`frontend/aten/idioms.cpp` makes the same ones to an eager dump, where they change a subgraph.
 """
 
 import functools

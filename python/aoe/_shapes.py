@@ -15,7 +15,7 @@ CROWDED = f"its shapes change, and {MOST_COMPILED} of them have been compiled al
 
 
 class Sizing(enum.Enum):
-    """`Sizing` of `subgraph_dump/recording.h`."""
+    """`Sizing` of `frontend/aten/recording.h`."""
 
     EXACT = "exact"
     BUCKETS = "buckets"

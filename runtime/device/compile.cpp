@@ -14,7 +14,7 @@
 #include "runtime/device/drivers.h"
 #include "runtime/device/launch.h"
 #include "runtime/device/shared_library.h"
-#include "runtime/installation.h"
+#include "support/installation.h"
 
 namespace aoe::runtime {
 namespace {
@@ -23,8 +23,8 @@ namespace {
 std::vector<std::filesystem::path> nvrtc_folders() {
   std::vector<std::filesystem::path> folders{"", "/usr/local/cuda/lib64"};
   std::error_code error;
-  for (std::filesystem::directory_iterator python(find_shipped("lib"), error), end; python != end;
-       python.increment(error)) {
+  for (std::filesystem::directory_iterator python(support::find_shipped("lib"), error), end;
+       python != end; python.increment(error)) {
     if (!python->path().filename().string().starts_with("python3")) continue;
     for (const char* wheel : {"cu13", "cuda_nvrtc"}) {
       folders.push_back(python->path() / "site-packages/nvidia" / wheel / "lib");
@@ -92,7 +92,7 @@ std::int64_t most_before(std::string_view log, std::string_view unit) {
 Compiled compile_image(std::string_view source) {
   const Image read = read_image(source);
   const std::string code{read.code};
-  if (read.launch.api == GpuApi::OpenCl) return {launch_text(read.launch) + code};
+  if (read.launch.api == target::GpuApi::OpenCl) return {launch_text(read.launch) + code};
 
   const Nvrtc& compiler = nvrtc();
   void* program = nullptr;
@@ -111,16 +111,16 @@ Compiled compile_image(std::string_view source) {
           most_before(log, " registers"), most_before(log, " bytes stack frame")};
 }
 
-std::string image_compiler(GpuApi api) {
-  if (api == GpuApi::OpenCl) return "opencl";
+std::string image_compiler(target::GpuApi api) {
+  if (api == target::GpuApi::OpenCl) return "opencl";
   int major = 0;
   int minor = 0;
   nvrtc().check(nvrtc().nvrtcVersion(&major, &minor));
   return fmt::format("nvrtc {}.{}", major, minor);
 }
 
-std::string image_kind(GpuApi api) {
-  return api == GpuApi::OpenCl ? "opencl" : fmt::format("cuda {}", cuda_driver_release());
+std::string image_kind(target::GpuApi api) {
+  return api == target::GpuApi::OpenCl ? "opencl" : fmt::format("cuda {}", cuda_driver_release());
 }
 
 }  // namespace aoe::runtime

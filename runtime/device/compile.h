@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/gpu.h"
+#include "target/gpu.h"
 
 namespace aoe::runtime {
 
@@ -24,9 +24,9 @@ struct Compiled {
 Compiled compile_image(std::string_view source);
 
 /// "nvrtc 13.0" or "opencl". Throws `std::invalid_argument` if NVRTC is missing.
-std::string image_compiler(GpuApi api);
+std::string image_compiler(target::GpuApi api);
 
 /// Tells apart machines that may not load each other's images of one source.
-std::string image_kind(GpuApi api);
+std::string image_kind(target::GpuApi api);
 
 }  // namespace aoe::runtime

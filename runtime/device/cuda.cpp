@@ -9,8 +9,8 @@
 
 #include "runtime/device/cuda_api.h"
 #include "runtime/device/drivers.h"
-#include "runtime/device/gpu_names.h"
 #include "runtime/device/shared_library.h"
+#include "target/gpu_names.h"
 
 namespace aoe::runtime {
 namespace {
@@ -53,7 +53,7 @@ struct CudaDriver {
   AOE_CUDA_FUNCTIONS(AOE_LIBRARY_FUNCTION)  // NOLINT(readability-identifier-naming)
 };
 
-Chip describe_cuda(const CudaDriver& driver, int index) {
+target::Chip describe_cuda(const CudaDriver& driver, int index) {
   const int device = driver.device(index);
   const auto attribute = [&](int which) {
     int value = 0;
@@ -64,20 +64,23 @@ Chip describe_cuda(const CudaDriver& driver, int index) {
   driver.check(driver.cuDeviceGetName(name.data(), name.size() - 1, device), "name a device");
   std::size_t memory = 0;
   driver.check(driver.cuDeviceTotalMem_v2(&memory, device), "describe a device");
-  const Gpu gpu{.name = name.data(),
-                .compute_capability =
-                    attribute(cuda::kCapabilityMajor) * 10 + attribute(cuda::kCapabilityMinor),
-                .warp_size = attribute(cuda::kWarpSize),
-                .multiprocessors = attribute(cuda::kMultiprocessors),
-                .threads_per_block = attribute(cuda::kThreadsPerBlock),
-                .threads_per_multiprocessor = attribute(cuda::kThreadsPerMultiprocessor),
-                .registers_per_multiprocessor = attribute(cuda::kRegistersPerMultiprocessor),
-                .shared_bytes_per_block = attribute(cuda::kSharedPerBlock),
-                .shared_bytes_per_multiprocessor = attribute(cuda::kSharedPerMultiprocessor),
-                .memory_bytes = static_cast<std::int64_t>(memory),
-                .index = index,
-                .devices = driver.start()};
-  return {.soc_version = soc_version_of(gpu), .l2_bytes = attribute(cuda::kL2Bytes), .gpu = gpu};
+  const target::Gpu gpu{
+      .name = name.data(),
+      .compute_capability =
+          attribute(cuda::kCapabilityMajor) * 10 + attribute(cuda::kCapabilityMinor),
+      .warp_size = attribute(cuda::kWarpSize),
+      .multiprocessors = attribute(cuda::kMultiprocessors),
+      .threads_per_block = attribute(cuda::kThreadsPerBlock),
+      .threads_per_multiprocessor = attribute(cuda::kThreadsPerMultiprocessor),
+      .registers_per_multiprocessor = attribute(cuda::kRegistersPerMultiprocessor),
+      .shared_bytes_per_block = attribute(cuda::kSharedPerBlock),
+      .shared_bytes_per_multiprocessor = attribute(cuda::kSharedPerMultiprocessor),
+      .memory_bytes = static_cast<std::int64_t>(memory),
+      .index = index,
+      .devices = driver.start()};
+  return {.soc_version = target::soc_version_of(gpu),
+          .l2_bytes = attribute(cuda::kL2Bytes),
+          .gpu = gpu};
 }
 
 CudaAddress cuda_address(DevicePointer pointer) {
@@ -168,7 +171,7 @@ class CudaDevice final : public Device {
       : context_(std::make_shared<CudaContext>(index, library)),
         chip_(describe_cuda(context_->driver, index)) {}
 
-  [[nodiscard]] const Chip& chip() const override { return chip_; }
+  [[nodiscard]] const target::Chip& chip() const override { return chip_; }
 
   DeviceMemory allocate(std::int64_t bytes) override {
     CudaAddress address = 0;
@@ -226,16 +229,16 @@ class CudaDevice final : public Device {
   }
 
   std::shared_ptr<const CudaContext> context_;
-  Chip chip_;
+  target::Chip chip_;
 };
 
 }  // namespace
 
-std::vector<Chip> list_cuda_devices(const std::string& library) {
+std::vector<target::Chip> list_cuda_devices(const std::string& library) {
   const CudaDriver driver{library};
-  std::vector<Chip> chips(static_cast<std::size_t>(driver.start()));
+  std::vector<target::Chip> chips(static_cast<std::size_t>(driver.start()));
   int index = 0;
-  for (Chip& chip : chips) chip = describe_cuda(driver, index++);
+  for (target::Chip& chip : chips) chip = describe_cuda(driver, index++);
   return chips;
 }
 

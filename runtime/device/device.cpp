@@ -10,10 +10,10 @@
 namespace aoe::runtime {
 namespace {
 
-void check_device_index(GpuApi api, int index, std::size_t count) {
+void check_device_index(target::GpuApi api, int index, std::size_t count) {
   if (count == 0) {
     throw std::invalid_argument(
-        api == GpuApi::Cuda
+        api == target::GpuApi::Cuda
             ? "the CUDA driver finds no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
             : "OpenCL finds no device. Install your GPU's OpenCL driver, or pocl-opencl-icd to run "
               "on the CPU.");
@@ -21,7 +21,7 @@ void check_device_index(GpuApi api, int index, std::size_t count) {
   if (index < 0 || std::cmp_greater_equal(index, count)) {
     throw std::invalid_argument(
         fmt::format("there is no {} device {}. Give --device or ASCEND_DEVICE_ID from 0 to {}.",
-                    api == GpuApi::Cuda ? "CUDA" : "OpenCL", index, count - 1));
+                    api == target::GpuApi::Cuda ? "CUDA" : "OpenCL", index, count - 1));
   }
 }
 
@@ -33,29 +33,29 @@ void Device::flush_l2(Stream stream) {
   fill(flush_memory_.pointer(), std::byte{0}, flush_memory_.bytes, stream);
 }
 
-std::vector<Chip> list_devices(GpuApi api, const std::string& library) {
-  return api == GpuApi::Cuda ? list_cuda_devices(library) : list_opencl_devices(library);
+std::vector<target::Chip> list_devices(target::GpuApi api, const std::string& library) {
+  return api == target::GpuApi::Cuda ? list_cuda_devices(library) : list_opencl_devices(library);
 }
 
-std::shared_ptr<Device> open_device(GpuApi api, int index, const std::string& library) {
+std::shared_ptr<Device> open_device(target::GpuApi api, int index, const std::string& library) {
   check_device_index(api, index, list_devices(api, library).size());
-  return api == GpuApi::Cuda ? open_cuda_device(index, library)
-                             : open_opencl_device(index, library);
+  return api == target::GpuApi::Cuda ? open_cuda_device(index, library)
+                                     : open_opencl_device(index, library);
 }
 
-Chip find_chip(std::optional<GpuApi> api, int index) {
+target::Chip find_chip(std::optional<target::GpuApi> api, int index) {
   if (api) {
-    const std::vector<Chip> chips = list_devices(*api);
+    const std::vector<target::Chip> chips = list_devices(*api);
     check_device_index(*api, index, chips.size());
     return chips[static_cast<std::size_t>(index)];
   }
-  if (index == 0) return host_chip();
+  if (index == 0) return target::host_chip();
   throw std::invalid_argument(fmt::format(
       "there is no CPU device {}. Give --device or ASCEND_DEVICE_ID 0, as the CPU is one device.",
       index));
 }
 
-std::shared_ptr<Device> open_device(const Chip& chip) {
+std::shared_ptr<Device> open_device(const target::Chip& chip) {
   return chip.gpu && chip.gpu->devices > 0 ? open_device(chip.gpu->api, chip.gpu->index) : nullptr;
 }
 

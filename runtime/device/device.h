@@ -19,8 +19,8 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/chip.h"
 #include "runtime/device/launch.h"
+#include "target/chip.h"
 
 namespace aoe::runtime {
 
@@ -67,7 +67,7 @@ class Device {
   Device& operator=(const Device&) = delete;
   virtual ~Device() = default;
 
-  [[nodiscard]] virtual const Chip& chip() const = 0;
+  [[nodiscard]] virtual const target::Chip& chip() const = 0;
 
   /// Aligned for any kernel. Its contents start as garbage.
   virtual DeviceMemory allocate(std::int64_t bytes) = 0;
@@ -94,13 +94,13 @@ class Device {
 
 /// The devices, in the order of their numbers. `library` replaces the driver's usual name.
 /// Throws `std::invalid_argument` if the driver is missing or does not start, saying what to do.
-std::vector<Chip> list_devices(GpuApi api, const std::string& library = "");
+std::vector<target::Chip> list_devices(target::GpuApi api, const std::string& library = "");
 /// Throws likewise, and if there is no such device.
-std::shared_ptr<Device> open_device(GpuApi api, int index, const std::string& library = "");
+std::shared_ptr<Device> open_device(target::GpuApi api, int index, const std::string& library = "");
 
 /// That device's description, or without an API the CPU's. Throws like `open_device`.
-Chip find_chip(std::optional<GpuApi> api, int index);
+target::Chip find_chip(std::optional<target::GpuApi> api, int index);
 /// Null if the chip is a CPU, or is not at hand.
-std::shared_ptr<Device> open_device(const Chip& chip);
+std::shared_ptr<Device> open_device(const target::Chip& chip);
 
 }  // namespace aoe::runtime

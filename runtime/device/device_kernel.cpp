@@ -13,12 +13,13 @@ namespace {
 
 bool misaligned(DevicePointer pointer, const Launch& launch, std::size_t buffer) {
   if (pointer.base == nullptr) return false;
-  const auto base = launch.api == GpuApi::Cuda ? reinterpret_cast<std::intptr_t>(pointer.base) : 0;
+  const auto base =
+      launch.api == target::GpuApi::Cuda ? reinterpret_cast<std::intptr_t>(pointer.base) : 0;
   return (base + pointer.offset) % launch.buffers[buffer].alignment != 0;
 }
 
-std::string device_kind(GpuApi api, int compute_capability) {
-  return api == GpuApi::Cuda ? fmt::format("CUDA's sm_{}", compute_capability) : "OpenCL";
+std::string device_kind(target::GpuApi api, int compute_capability) {
+  return api == target::GpuApi::Cuda ? fmt::format("CUDA's sm_{}", compute_capability) : "OpenCL";
 }
 
 }  // namespace
@@ -39,7 +40,7 @@ DeviceKernel::DeviceKernel(std::shared_ptr<Device> device, std::string_view imag
     : device_(std::move(device)) {
   const Image read = read_image(image);
   launch_ = read.launch;
-  const Gpu gpu = device_->chip().gpu.value_or(Gpu{});
+  const target::Gpu gpu = device_->chip().gpu.value_or(target::Gpu{});
   // A cubin runs on later revisions of its architecture, and on no other.
   if (launch_.api != gpu.api || launch_.compute_capability / 10 != gpu.compute_capability / 10 ||
       launch_.compute_capability > gpu.compute_capability) {

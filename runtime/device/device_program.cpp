@@ -4,7 +4,7 @@
 
 namespace aoe::runtime {
 
-std::unique_ptr<DeviceWeights> DeviceWeights::open(const Chip& chip) {
+std::unique_ptr<DeviceWeights> DeviceWeights::open(const target::Chip& chip) {
   std::shared_ptr<Device> device = open_device(chip);
   return device ? std::make_unique<DeviceWeights>(std::move(device)) : nullptr;
 }

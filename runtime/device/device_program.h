@@ -19,7 +19,7 @@ class DeviceWeights {
  public:
   explicit DeviceWeights(std::shared_ptr<Device> device) : device_(std::move(device)) {}
   /// Null for a CPU.
-  static std::unique_ptr<DeviceWeights> open(const Chip& chip);
+  static std::unique_ptr<DeviceWeights> open(const target::Chip& chip);
 
   [[nodiscard]] const std::shared_ptr<Device>& device() const { return device_; }
   /// Not for several threads at once.

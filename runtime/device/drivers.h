@@ -9,12 +9,12 @@
 
 namespace aoe::runtime {
 
-std::vector<Chip> list_cuda_devices(const std::string& library);
+std::vector<target::Chip> list_cuda_devices(const std::string& library);
 std::shared_ptr<Device> open_cuda_device(int index, const std::string& library);
 /// The newest CUDA release that the driver runs, such as 13; 0 without a driver.
 int cuda_driver_release();
 
-std::vector<Chip> list_opencl_devices(const std::string& library);
+std::vector<target::Chip> list_opencl_devices(const std::string& library);
 std::shared_ptr<Device> open_opencl_device(int index, const std::string& library);
 
 }  // namespace aoe::runtime

@@ -47,7 +47,7 @@ bool read_choice(std::istream& line, std::string_view yes, std::string_view no) 
 std::string launch_text(const Launch& launch) {
   std::string text =
       fmt::format("// aoe-launch {} {} {}\n// scratch {} {}\n// scalars {}\n", kLaunchVersion,
-                  launch.api == GpuApi::Cuda ? "cuda" : "opencl", launch.compute_capability,
+                  launch.api == target::GpuApi::Cuda ? "cuda" : "opencl", launch.compute_capability,
                   launch.prepared_bytes, launch.shared_bytes, launch.scalars);
   for (const Launch::Buffer& buffer : launch.buffers) {
     text += fmt::format("// buffer {} {} {}\n", buffer.bytes, buffer.alignment,
@@ -75,7 +75,8 @@ Image read_image(std::string_view bytes) {
     line >> word;
     if (word == "aoe-launch") {
       if (read_count(line, 1, kMost) > kLaunchVersion) refuse_image("a later release made it");
-      launch.api = read_choice(line, "cuda", "opencl") ? GpuApi::Cuda : GpuApi::OpenCl;
+      launch.api =
+          read_choice(line, "cuda", "opencl") ? target::GpuApi::Cuda : target::GpuApi::OpenCl;
       launch.compute_capability = static_cast<int>(read_count(line, 0, kMost));
     } else if (word == "scratch") {
       launch.prepared_bytes = read_bytes(line);

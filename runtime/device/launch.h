@@ -19,7 +19,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/gpu.h"
+#include "target/gpu.h"
 
 namespace aoe::runtime {
 
@@ -44,7 +44,7 @@ struct Launch {
     bool operator==(const Stage&) const = default;
   };
 
-  GpuApi api = GpuApi::Cuda;
+  target::GpuApi api = target::GpuApi::Cuda;
   int compute_capability = 0;
   std::int64_t prepared_bytes = 0;
   std::int64_t shared_bytes = 0;  ///< The scratch that all blocks and stages see.

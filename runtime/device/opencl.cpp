@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "runtime/device/drivers.h"
-#include "runtime/device/gpu_names.h"
 #include "runtime/device/opencl_api.h"
 #include "runtime/device/shared_library.h"
+#include "target/gpu_names.h"
 
 namespace aoe::runtime {
 namespace {
@@ -84,20 +84,20 @@ struct OpenClDriver {
     return static_cast<std::int64_t>(value);
   }
 
-  [[nodiscard]] Chip describe(const std::vector<void*>& all, int index) const {
+  [[nodiscard]] target::Chip describe(const std::vector<void*>& all, int index) const {
     void* device = all.at(static_cast<std::size_t>(index));
-    Gpu gpu{.api = GpuApi::OpenCl,
-            .name = opencl_text(clGetDeviceInfo, device, opencl::kName),
-            .is_cpu = (number<std::uint64_t>(device, opencl::kType) & opencl::kCpu) != 0,
-            .multiprocessors = number<unsigned>(device, opencl::kComputeUnits),
-            .shared_bytes_per_block = number<std::uint64_t>(device, opencl::kLocalBytes),
-            .memory_bytes = number<std::uint64_t>(device, opencl::kGlobalBytes),
-            .index = index,
-            .devices = static_cast<int>(all.size())};
+    target::Gpu gpu{.api = target::GpuApi::OpenCl,
+                    .name = opencl_text(clGetDeviceInfo, device, opencl::kName),
+                    .is_cpu = (number<std::uint64_t>(device, opencl::kType) & opencl::kCpu) != 0,
+                    .multiprocessors = number<unsigned>(device, opencl::kComputeUnits),
+                    .shared_bytes_per_block = number<std::uint64_t>(device, opencl::kLocalBytes),
+                    .memory_bytes = number<std::uint64_t>(device, opencl::kGlobalBytes),
+                    .index = index,
+                    .devices = static_cast<int>(all.size())};
     gpu.threads_per_block =
         std::min(gpu.threads_per_block, number<std::size_t>(device, opencl::kWorkGroupSize));
     gpu.shared_bytes_per_multiprocessor = gpu.shared_bytes_per_block;
-    return {.soc_version = soc_version_of(gpu),
+    return {.soc_version = target::soc_version_of(gpu),
             .l2_bytes = number<std::uint64_t>(device, opencl::kCacheBytes),
             .gpu = gpu};
   }
@@ -182,7 +182,7 @@ class OpenClDevice final : public Device {
                       queue_.context.get(), queue_.device, opencl::kProfiling);
   }
 
-  [[nodiscard]] const Chip& chip() const override { return chip_; }
+  [[nodiscard]] const target::Chip& chip() const override { return chip_; }
 
   DeviceMemory allocate(std::int64_t bytes) override {
     return {create_opencl(fmt::format("allocate {} bytes", bytes), cl().clReleaseMemObject,
@@ -258,17 +258,17 @@ class OpenClDevice final : public Device {
   }
 
   OpenClQueue queue_;
-  Chip chip_;
+  target::Chip chip_;
 };
 
 }  // namespace
 
-std::vector<Chip> list_opencl_devices(const std::string& library) {
+std::vector<target::Chip> list_opencl_devices(const std::string& library) {
   const OpenClDriver driver{library};
   const std::vector<void*> all = driver.devices();
-  std::vector<Chip> chips(all.size());
+  std::vector<target::Chip> chips(all.size());
   int index = 0;
-  for (Chip& chip : chips) chip = driver.describe(all, index++);
+  for (target::Chip& chip : chips) chip = driver.describe(all, index++);
   return chips;
 }
 

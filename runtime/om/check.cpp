@@ -27,7 +27,7 @@ void check_ports(const std::vector<Port>& ports, const std::vector<Port>& of_fir
 }
 
 /// A device's program takes the sizes of its copies from the launches.
-void check_launch(const Code& code, GpuApi api) {
+void check_launch(const Code& code, target::GpuApi api) {
   Launch launch;
   try {
     launch = read_image(bytes_of(code.library)).launch;

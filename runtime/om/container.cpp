@@ -42,7 +42,7 @@ std::int64_t blobs_start(const Header& header) {
 /// Hashes what it writes, a piece at a time.
 class PieceWriter {
  public:
-  explicit PieceWriter(DraftFile& file) : file_(file) {}
+  explicit PieceWriter(support::DraftFile& file) : file_(file) {}
 
   /// Zeros fill the gap before `offset`.
   void write_at(std::int64_t offset, std::string_view bytes) {
@@ -73,7 +73,7 @@ class PieceWriter {
     piece_.clear();
   }
 
-  DraftFile& file_;
+  support::DraftFile& file_;
   std::string piece_;
   std::vector<std::uint64_t> hashes_;
   std::int64_t size_ = 0;
@@ -87,7 +87,7 @@ class PieceWriter {
       "{} is {}. Make one from an ONNX model: atc --model m.onnx --output m", path.string(), kind));
 }
 
-Header read_header(const Descriptor& file, const fs::path& path) {
+Header read_header(const support::Descriptor& file, const fs::path& path) {
   struct stat status{};
   if (::fstat(file.number(), &status) != 0) refuse_unreadable(path, errno);
   if (S_ISDIR(status.st_mode)) refuse_unreadable(path, EISDIR);
@@ -134,7 +134,7 @@ std::int64_t BlobLayout::add(const Constant& blob) {
   return offset;
 }
 
-void write_container(DraftFile& file, std::string_view table, const BlobLayout& blobs) {
+void write_container(support::DraftFile& file, std::string_view table, const BlobLayout& blobs) {
   Header header{.table_bytes = std::ssize(table)};
   const std::int64_t start = blobs_start(header);
   header.file_bytes = start + blobs.bytes() + kChecksumBytes;
@@ -152,7 +152,7 @@ void write_container(DraftFile& file, std::string_view table, const BlobLayout& 
 
 Container read_container(const fs::path& path, int threads) {
   // Opening a pipe would otherwise wait for a writer.
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const support::Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!file) refuse_unreadable(path, errno);
   const Header header = read_header(file, path);
 

@@ -7,9 +7,9 @@
 #include <memory>
 #include <string_view>
 
-#include "runtime/draft_file.h"
 #include "runtime/om/image.h"
 #include "runtime/program.h"
+#include "support/draft_file.h"
 
 namespace aoe::runtime::om {
 
@@ -31,7 +31,7 @@ class BlobLayout {
   std::int64_t bytes_ = 0;
 };
 
-void write_container(DraftFile& file, std::string_view table, const BlobLayout& blobs);
+void write_container(support::DraftFile& file, std::string_view table, const BlobLayout& blobs);
 
 struct Container {
   std::shared_ptr<const Image> image;

@@ -15,10 +15,10 @@
 #include <string>
 #include <vector>
 
-#include "runtime/chip.h"
 #include "runtime/om/image.h"
 #include "runtime/port.h"
 #include "runtime/program.h"
+#include "target/chip.h"
 
 namespace aoe::runtime::om {
 
@@ -66,10 +66,11 @@ struct Contents {
   std::string producer;  ///< "aoe 0.1.0"
   std::string model;     ///< The name of the file that it was converted from.
   std::string soc_version;
-  Isa isa = Isa::Avx2;
+  target::Isa isa = target::Isa::Avx2;
   bool bfloat16_pairs = false;  ///< Whether a kernel needs `Chip::bfloat16_pairs`.
-  std::optional<GpuApi> api;    ///< Makes the kernels images for a device, and `isa` meaningless.
-  int threads = 1;              ///< That the tilings were chosen for.
+  std::optional<target::GpuApi>
+      api;          ///< Makes the kernels images for a device, and `isa` meaningless.
+  int threads = 1;  ///< That the tilings were chosen for.
   int opt_level = 2;
   std::vector<Code> kernels;
   /// At least one. They agree in the names and dtypes of their inputs and outputs.

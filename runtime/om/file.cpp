@@ -9,7 +9,7 @@
 
 namespace aoe::runtime::om {
 
-void write(DraftFile& file, const Contents& contents) {
+void write(support::DraftFile& file, const Contents& contents) {
   try {
     check(contents);
   } catch (const std::invalid_argument& error) {

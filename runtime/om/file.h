@@ -3,13 +3,13 @@
 
 #include <filesystem>
 
-#include "runtime/draft_file.h"
 #include "runtime/om/contents.h"
+#include "support/draft_file.h"
 
 namespace aoe::runtime::om {
 
 /// The caller publishes the file. Throws `std::logic_error` if `read` would refuse it.
-void write(DraftFile& file, const Contents& contents);
+void write(support::DraftFile& file, const Contents& contents);
 
 /// Loads no code, so it reads a file for any chip. Throws `std::invalid_argument`, naming the file
 /// and the cause.

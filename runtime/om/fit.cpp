@@ -5,26 +5,26 @@
 #include <stdexcept>
 
 #include "runtime/device/device.h"
-#include "runtime/environment.h"
+#include "support/environment.h"
 
 namespace aoe::runtime::om {
 namespace {
 
 /// What CUDA allows a kernel follows from the compute capability. OpenCL has no such classes.
-bool device_runs(const Chip& chip, const Gpu& gpu, const std::string& soc_version) {
-  return gpu.api == GpuApi::Cuda
+bool device_runs(const target::Chip& chip, const target::Gpu& gpu, const std::string& soc_version) {
+  return gpu.api == target::GpuApi::Cuda
              ? soc_version.ends_with(fmt::format("-sm{}", gpu.compute_capability))
              : soc_version == chip.soc_version;
 }
 
 }  // namespace
 
-Chip chip_to_run(const Contents& contents, const std::filesystem::path& path,
-                 std::optional<int> device) {
+target::Chip chip_to_run(const Contents& contents, const std::filesystem::path& path,
+                         std::optional<int> device) {
   const std::string made =
       fmt::format("{} was converted for {}", path.string(), contents.soc_version);
-  if (!device) device = contents.api ? read_environment().device_id : 0;
-  Chip chip;
+  if (!device) device = contents.api ? support::read_environment().device_id : 0;
+  target::Chip chip;
   try {
     chip = find_chip(contents.api, *device);
   } catch (const std::invalid_argument& error) {
@@ -35,15 +35,15 @@ Chip chip_to_run(const Contents& contents, const std::filesystem::path& path,
         fmt::format("{0}, and {1} device {2} is {3}. Choose another with ASCEND_DEVICE_ID, or "
                     "convert the model "
                     "again with --soc_version {3}.",
-                    made, target_name(contents.api), *device, chip.soc_version));
+                    made, target::target_name(contents.api), *device, chip.soc_version));
   }
   if (!chip.gpu &&
-      (!host_runs(contents.isa) || (contents.bfloat16_pairs && !chip.bfloat16_pairs))) {
+      (!target::host_runs(contents.isa) || (contents.bfloat16_pairs && !chip.bfloat16_pairs))) {
     throw std::invalid_argument(fmt::format(
         "{}, whose instruction set ({}{}) this machine, {}, lacks. Convert the model again on this "
         "machine, or with --soc_version {}.",
-        made, isa_name(contents.isa), contents.bfloat16_pairs ? " with AMD's bfloat16" : "",
-        chip.soc_version, generic_chip(chip.isa).soc_version));
+        made, target::isa_name(contents.isa), contents.bfloat16_pairs ? " with AMD's bfloat16" : "",
+        chip.soc_version, target::generic_chip(chip.isa).soc_version));
   }
   return chip;
 }

@@ -10,7 +10,7 @@ namespace aoe::runtime::om {
 
 /// The chip that will run the file: the CPU, or the device of that number, which by default is
 /// ASCEND_DEVICE_ID. Throws `std::invalid_argument` if it is missing, or of another kind.
-Chip chip_to_run(const Contents& contents, const std::filesystem::path& path,
-                 std::optional<int> device);
+target::Chip chip_to_run(const Contents& contents, const std::filesystem::path& path,
+                         std::optional<int> device);
 
 }  // namespace aoe::runtime::om

@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/affinity.h"
+#include "target/affinity.h"
 
 namespace aoe::runtime::om {
 namespace {
@@ -21,8 +21,8 @@ namespace fs = std::filesystem;
 
 /// Each piece is hashed right after it is read, while the cache has it. The threads are not the
 /// pool's, so that a process which only opens a model and forks leaves its children a pool.
-std::uint64_t read_and_hash(const Descriptor& file, std::span<char> bytes, const fs::path& path,
-                            int threads) {
+std::uint64_t read_and_hash(const support::Descriptor& file, std::span<char> bytes,
+                            const fs::path& path, int threads) {
   constexpr int kMostReaders = 8;
   std::vector<std::uint64_t> hashes((bytes.size() + kPieceBytes - 1) / kPieceBytes);
   std::atomic<std::size_t> next{0};
@@ -41,7 +41,7 @@ std::uint64_t read_and_hash(const Descriptor& file, std::span<char> bytes, const
   std::vector<std::thread> helpers;
   const auto readers = std::min<std::ptrdiff_t>({threads, kMostReaders, std::ssize(hashes)});
   helpers.reserve(kMostReaders);
-  const auto help = [&, cores = job_cores()] {
+  const auto help = [&, cores = target::job_cores()] {
     cores.apply();
     work();
   };
@@ -57,7 +57,8 @@ std::uint64_t read_and_hash(const Descriptor& file, std::span<char> bytes, const
 
 }  // namespace
 
-Image::Image(const Descriptor& file, const fs::path& path, std::int64_t file_bytes, int threads)
+Image::Image(const support::Descriptor& file, const fs::path& path, std::int64_t file_bytes,
+             int threads)
     : memory_(file_bytes) {
   const std::size_t size = bytes().size();
   std::array<char, kChecksumBytes> stored{};
@@ -74,7 +75,7 @@ std::uint64_t hash_of_pieces(std::span<const std::uint64_t> hashes) {
   return XXH3_64bits(hashes.data(), hashes.size_bytes());
 }
 
-int read_at(const Descriptor& file, std::span<char> into, std::size_t offset) {
+int read_at(const support::Descriptor& file, std::span<char> into, std::size_t offset) {
   for (std::size_t done = 0; done < into.size();) {
     const ssize_t count = ::pread(file.number(), into.data() + done, into.size() - done,
                                   static_cast<off_t>(offset + done));

@@ -7,8 +7,8 @@
 #include <span>
 #include <string_view>
 
-#include "runtime/descriptor.h"
 #include "runtime/memory.h"
+#include "support/descriptor.h"
 
 namespace aoe::runtime::om {
 
@@ -26,7 +26,7 @@ std::uint64_t checksum(std::string_view bytes);
 class Image {
  public:
   /// Reads and verifies the file on up to `threads` threads. Throws `std::invalid_argument`.
-  Image(const Descriptor& file, const std::filesystem::path& path, std::int64_t file_bytes,
+  Image(const support::Descriptor& file, const std::filesystem::path& path, std::int64_t file_bytes,
         int threads);
 
   /// Without the checksum.
@@ -39,7 +39,7 @@ class Image {
 };
 
 /// 0, or the `errno` of the failure.
-int read_at(const Descriptor& file, std::span<char> into, std::size_t offset);
+int read_at(const support::Descriptor& file, std::span<char> into, std::size_t offset);
 
 /// These throw the `std::invalid_argument` that says so.
 [[noreturn]] void refuse_unreadable(const std::filesystem::path& path, int cause);

@@ -79,7 +79,7 @@ Json encode_heading(const Contents& contents) {
   return {{"producer", contents.producer},
           {"model", contents.model},
           {"soc_version", contents.soc_version},
-          {"isa", contents.api ? target_name(contents.api)
+          {"isa", contents.api ? target::target_name(contents.api)
                                : kIsaNames.at(static_cast<std::size_t>(contents.isa))},
           {"bfloat16_pairs", contents.bfloat16_pairs},
           {"threads", contents.threads},
@@ -201,11 +201,12 @@ Contents decode_table(const Container& container) {
   constexpr std::int64_t kLargestInt = std::numeric_limits<int>::max();
   try {
     const Json json = Json::parse(container.table);
-    const std::optional<GpuApi> api = api_named(json.at("isa").get_ref<const std::string&>());
+    const std::optional<target::GpuApi> api =
+        target::api_named(json.at("isa").get_ref<const std::string&>());
     return {.producer = json.at("producer"),
             .model = json.at("model"),
             .soc_version = json.at("soc_version"),
-            .isa = api ? Isa{} : named<Isa>(kIsaNames, json.at("isa")),
+            .isa = api ? target::Isa{} : named<target::Isa>(kIsaNames, json.at("isa")),
             .bfloat16_pairs = json.value("bfloat16_pairs", false),
             .api = api,
             .threads = static_cast<int>(whole(json.at("threads"), kLargestInt)),

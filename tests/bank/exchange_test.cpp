@@ -28,7 +28,7 @@ ChipEntries parsed(const std::string& text) { return parse_json_lines(text, "in.
 void live_a_while(std::vector<Bank>& banks, std::mt19937& random) {
   for (int step = 0; step < 40; ++step) {
     Bank& bank = banks[random() % banks.size()];
-    const Key key = sized({static_cast<std::int64_t>(random() % 3)});
+    const support::Key key = sized({static_cast<std::int64_t>(random() % 3)});
     const auto action = random() % 8;
     if (action == 0) {
       prune(bank.folder());

@@ -252,7 +252,7 @@ TEST_CASE("a reader without the write right sees every record after each kill") 
   const fs::path folder = team_folder(temp);
   create_bank_files(folder);
   std::mt19937 random{3};
-  std::vector<Key> acknowledged;
+  std::vector<support::Key> acknowledged;
   for (unsigned round = 0; round < 60; ++round) {
     std::array<int, 2> pipe{};
     REQUIRE(::pipe(pipe.data()) == 0);
@@ -281,7 +281,7 @@ TEST_CASE("a reader without the write right sees every record after each kill") 
   }
   const Snapshot snapshot = snapshot_of(folder);
   CHECK(verify(folder) == snapshot.size());
-  for (const Key& key : acknowledged) REQUIRE(snapshot.exact(key, kDirect).size() == 1);
+  for (const support::Key& key : acknowledged) REQUIRE(snapshot.exact(key, kDirect).size() == 1);
 }
 
 TEST_CASE("a reader sees past a dead writer, and a colleague undoes its write") {

@@ -124,7 +124,7 @@ TEST_CASE("the nearest records are those that a full search finds") {
     return sized({size(random), size(random), size(random)});
   };
   std::vector<Entry> entries;
-  std::vector<Key> keys;
+  std::vector<support::Key> keys;
   for (int n = 0; n < 300; ++n) {
     Record record = record_of(keys.emplace_back(random_key()), "tiling");
     record.id = std::to_string(n);
@@ -133,9 +133,9 @@ TEST_CASE("the nearest records are those that a full search finds") {
   merge_entries(temp.path(), entries);
   const Snapshot snapshot = snapshot_of(temp.path());
   for (int round = 0; round < 20; ++round) {
-    const Key wanted = random_key();
+    const support::Key wanted = random_key();
     std::vector<double> distances;
-    for (const Key& key : keys) {
+    for (const support::Key& key : keys) {
       double& distance = distances.emplace_back();
       for (std::size_t i = 0; i < 3; ++i) {
         distance += std::abs(std::log2(key.sizes[i]) - std::log2(wanted.sizes[i]));

@@ -22,15 +22,16 @@ namespace aoe::bank {
 namespace fs = std::filesystem;
 using Strings = std::vector<std::string>;
 
-inline const Key kKey{.family = "matmul.f32", .sizes = {64, 64, 64}, .variant = "t2"};
+inline const support::Key kKey{.family = "matmul.f32", .sizes = {64, 64, 64}, .variant = "t2"};
 inline const Lanes kDirect{""};
 inline const Lanes kBoth{"", "winograd"};
 
-inline Key sized(std::vector<std::int64_t> sizes, std::string variant = kKey.variant) {
+inline support::Key sized(std::vector<std::int64_t> sizes, std::string variant = kKey.variant) {
   return {.family = kKey.family, .sizes = std::move(sizes), .variant = std::move(variant)};
 }
 
-inline Record record_of(Key key, std::string tiling, double tuned_us = 10, std::string lane = "") {
+inline Record record_of(support::Key key, std::string tiling, double tuned_us = 10,
+                        std::string lane = "") {
   return {.key = std::move(key),
           .lane = std::move(lane),
           .op = "matmul",
@@ -43,7 +44,7 @@ inline Record record_of(Key key, std::string tiling, double tuned_us = 10, std::
           .trials = 5};
 }
 
-inline Verdict verdict_of(Key key, double our_us, std::string lane = "") {
+inline Verdict verdict_of(support::Key key, double our_us, std::string lane = "") {
   return {.key = std::move(key),
           .lane = std::move(lane),
           .tiling = "raced",

@@ -10,12 +10,12 @@
 #include <filesystem>
 #include <map>
 
-#include "compiler/kernels/kernels.h"
+#include "compiler/kernels.h"
 #include "graph/bucket.h"
 #include "graph/domain.h"
 #include "graph/key.h"
-#include "runtime/device/gpu_names.h"
 #include "search/moves.h"
+#include "target/gpu_names.h"
 #include "tests/compiler/samples.h"
 
 namespace aoe::test {
@@ -25,20 +25,20 @@ using graph::Dims;
 using graph::DType;
 
 std::map<std::string, kernels::Target> corpus_targets() {
-  runtime::Chip pairs = runtime::generic_chip(runtime::Isa::Avx512);
+  target::Chip pairs = target::generic_chip(target::Isa::Avx512);
   pairs.bfloat16_pairs = true;
-  const runtime::Chip a100 = runtime::known_gpu("nvidia-a100-sm80").value();
-  runtime::Chip opencl = a100;
-  opencl.gpu = {.api = runtime::GpuApi::OpenCl,
+  const target::Chip a100 = target::known_gpu("nvidia-a100-sm80").value();
+  target::Chip opencl = a100;
+  opencl.gpu = {.api = target::GpuApi::OpenCl,
                 .multiprocessors = 16,
                 .shared_bytes_per_block = 32 << 10,
                 .shared_bytes_per_multiprocessor = 64 << 10};
-  return {{"avx2", {runtime::generic_chip(runtime::Isa::Avx2), 2}},
-          {"avx512", {runtime::generic_chip(runtime::Isa::Avx512), 16}},
+  return {{"avx2", {target::generic_chip(target::Isa::Avx2), 2}},
+          {"avx512", {target::generic_chip(target::Isa::Avx512), 16}},
           {"avx512-bf16", {pairs, 2}},
-          {"neon", {runtime::generic_chip(runtime::Isa::Neon), 4}},
+          {"neon", {target::generic_chip(target::Isa::Neon), 4}},
           {"sm80", {a100}},
-          {"sm90-tf32", {.chip = runtime::known_gpu("nvidia-h100-sm90").value(), .tf32 = true}},
+          {"sm90-tf32", {.chip = target::known_gpu("nvidia-h100-sm90").value(), .tf32 = true}},
           {"opencl", {opencl}}};
 }
 

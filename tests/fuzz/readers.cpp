@@ -13,18 +13,18 @@
 #include <random>
 #include <sstream>
 
+#include "frontend/ascend/single_op.h"
+#include "frontend/onnx/onnx_file.h"
+#include "frontend/onnx/op.h"
+#include "frontend/onnx/parse.h"
+#include "frontend/onnx/prepare.h"
+#include "frontend/onnx/translate.h"
 #include "graph/optimize.h"
-#include "subgraph_dump/onnx.h"
-#include "subgraph_dump/onnx/op.h"
-#include "subgraph_dump/onnx/parse.h"
-#include "subgraph_dump/onnx/prepare.h"
-#include "subgraph_dump/onnx/translate.h"
-#include "subgraph_dump/single_op.h"
 
 namespace {
 
 namespace fs = std::filesystem;
-namespace onnx = aoe::dump::onnx;
+namespace onnx = aoe::onnx;
 using aoe::graph::Dims;
 using aoe::graph::Model;
 
@@ -174,9 +174,9 @@ std::vector<Model> read_mutant(const fs::path& seed, const fs::path& scratch, Mu
     }
   }
   std::ofstream(scratch, std::ios::binary) << text;
-  if (!json) return {aoe::dump::OnnxFile(scratch).read()};
+  if (!json) return {aoe::onnx::OnnxFile(scratch).read()};
   std::vector<Model> models;
-  for (auto& op : aoe::dump::read_single_ops(scratch)) models.push_back(std::move(op.model));
+  for (auto& op : aoe::ascend::read_single_ops(scratch)) models.push_back(std::move(op.model));
   return models;
 }
 

@@ -151,7 +151,7 @@ TEST_CASE("spellings of one computation have one key") {
 TEST_CASE("a layout, an epilogue, a constant or a thread count makes another variant") {
   const Graph plain = conv(contiguous({2, 3, 8, 8}), {4, 3, 3, 3});
   const TensorType sliced{DType::Float32, {2, 3, 4}, {16, 4, 1}};
-  const std::vector<std::pair<Key, Key>> pairs{
+  const std::vector<std::pair<aoe::support::Key, aoe::support::Key>> pairs{
       {make_key(plain, 2), make_key(plain, 3)},
       {make_key(plain, 2), make_key(conv(channels_last({2, 3, 8, 8}), {4, 3, 3, 3}), 2)},
       {make_key(plain, 2), make_key(conv(contiguous({2, 3, 8, 8}), {4, 3, 3, 3}, "relu"), 2)},

@@ -9,8 +9,8 @@
 
 #include "compiler/toolchain/process.h"
 #include "compiler/toolchain/scratch_folder.h"
-#include "runtime/environment.h"
-#include "runtime/read_file.h"
+#include "support/environment.h"
+#include "support/read_file.h"
 
 namespace aoe::mock {
 
@@ -31,7 +31,7 @@ std::string compile_for_host(const std::string& code) {
     text += "extern \"C\" void " + name + "_packed(void** a) { call_stage(" + name + ", a); }\n";
   }
 
-  const auto compiler = toolchain::find_program("clang++", runtime::read_environment().search_path);
+  const auto compiler = toolchain::find_program("clang++", support::read_environment().search_path);
   if (!compiler) throw std::runtime_error("clang++ is not installed; tools/test installs it");
   const toolchain::ScratchFolder folder;
   const std::string path = folder.path() / "kernel";
@@ -44,7 +44,7 @@ std::string compile_for_host(const std::string& code) {
                                     AOE_MOCK_CUDA, "-o", path + ".so", path + ".cpp"}};
   const toolchain::Ending ending = toolchain::Process{command}.finish({});
   if (!ending.succeeded()) throw std::runtime_error("clang++ " + ending.describe());
-  return runtime::read_file(path + ".so");
+  return support::read_file(path + ".so");
 }
 
 }  // namespace aoe::mock

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "runtime/aoe.h"
-#include "runtime/chip.h"
+#include "target/chip.h"
 #include "tests/catch.h"
 #include "tests/runtime/om_fixture.h"
 
@@ -31,7 +31,7 @@ TEST_CASE("the C API refuses a file or an argument with a status and a message")
 }
 
 TEST_CASE("the C API runs tensors by name or position, and checks each") {
-  if (!aoe::runtime::host_runs(aoe::runtime::Isa::Avx2)) return;
+  if (!aoe::target::host_runs(aoe::target::Isa::Avx2)) return;
   aoe_session* session = nullptr;
   REQUIRE(aoe_session_open(om_fixture("batched.om").c_str(), 0, &session) == AOE_OK);
   FixtureRun data(24);

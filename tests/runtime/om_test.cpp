@@ -72,7 +72,7 @@ void run_on_zeros(const Session& session) {
 TEST_CASE("the .om files of version 1 open and run") {
   for (const char* name : {"packed.om", "batched.om"}) {
     CHECK(om::read(om_fixture(name)).soc_version == "x86-64-v3");
-    if (!host_runs(Isa::Avx2)) continue;
+    if (!target::host_runs(target::Isa::Avx2)) continue;
     const Session session(om_fixture(name));
     for (std::size_t i = 0; i < session.contents().specialisations.size(); ++i) {
       FixtureRun run(session.contents().specialisations[i].inputs[0].shape[0]);
@@ -85,11 +85,11 @@ TEST_CASE("the .om files of version 1 open and run") {
 
 TEST_CASE("a file for another instruction set is refused before its code is loaded") {
   om::Contents contents = om::read(om_fixture("packed.om"));
-  contents.isa = host_runs(Isa::Neon) ? Isa::Avx512 : Isa::Neon;
+  contents.isa = target::host_runs(target::Isa::Neon) ? target::Isa::Avx512 : target::Isa::Neon;
   contents.soc_version = "another-chip";
   for (om::Code& code : contents.kernels) code.library.bytes = 1;  // Loading would fail otherwise.
   const TempFolder folder;
-  DraftFile draft(folder.path() / "m.om");
+  support::DraftFile draft(folder.path() / "m.om");
   om::write(draft, contents);
   draft.publish();
   CHECK(mentions(refusal_by([&] { const Session session(folder.path() / "m.om"); }),
@@ -105,11 +105,11 @@ TEST_CASE("a file of many pieces stores equal blobs once, and has each piece che
   }
   const TempFolder folder;
   {
-    DraftFile draft(folder.path() / "m.om");
+    support::DraftFile draft(folder.path() / "m.om");
     om::write(draft, contents);
     CHECK_FALSE(fs::exists(folder.path() / "m.om"));
     draft.publish();
-    DraftFile(folder.path() / "m.om").append("abandoned");
+    support::DraftFile(folder.path() / "m.om").append("abandoned");
   }
   CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 1);
   const std::string file = bytes_in(folder.path() / "m.om");
@@ -125,14 +125,14 @@ TEST_CASE("a file of many pieces stores equal blobs once, and has each piece che
 }
 
 TEST_CASE("an open model does not change when its large file is overwritten") {
-  if (!host_runs(Isa::Avx2)) return;
+  if (!target::host_runs(target::Isa::Avx2)) return;
   om::Contents contents = om::read(om_fixture("packed.om"));
   const auto blob = std::make_shared<std::string>(65 << 20, 'w');
   contents.specialisations[0].program.constants.push_back(
       {std::ssize(*blob), {blob, blob->data()}});
   const TempFolder folder;
   const fs::path path = folder.path() / "m.om";
-  DraftFile draft(path);
+  support::DraftFile draft(path);
   om::write(draft, contents);
   draft.publish();
   const Session session(path);
@@ -187,7 +187,7 @@ TEST_CASE("a program that leaves its memory is refused") {
 }
 
 TEST_CASE("a changed table under a right checksum is refused, or runs within its memory") {
-  if (!host_runs(Isa::Avx2)) return;
+  if (!target::host_runs(target::Isa::Avx2)) return;
   const TempFolder folder;
   std::mt19937_64 random(2);
   std::array<int, 2> outcomes{};

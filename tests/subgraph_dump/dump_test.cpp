@@ -4,9 +4,10 @@
 #include <random>
 #include <sstream>
 
+#include "frontend/aten/lower.h"
 #include "graph/key.h"
 #include "subgraph_dump/folder.h"
-#include "subgraph_dump/lower.h"
+#include "subgraph_dump/format.h"
 #include "subgraph_dump/workload.h"
 #include "tests/catch.h"
 #include "tests/temp_folder.h"
@@ -48,15 +49,15 @@ Names op_names(const Workload& workload) {
   return names;
 }
 
-Recording additions(int rank, const std::vector<double>& alphas) {
-  const Value tensor{Tensor{.shape = {3}, .strides = {1}}};
-  Step step{{{12, true, true}, {12, false, false}}};
+aten::Recording additions(int rank, const std::vector<double>& alphas) {
+  const aten::Value tensor{aten::Tensor{.shape = {3}, .strides = {1}}};
+  aten::Step step{{{12, true, true}, {12, false, false}}};
   for (const double alpha : alphas) {
     step.events.push_back({{"aten.add_.Tensor",
-                            {{"self", tensor}, {"other", tensor}, {"alpha", {Scalar{alpha}}}},
+                            {{"self", tensor}, {"other", tensor}, {"alpha", {aten::Scalar{alpha}}}},
                             {tensor}},
                            {{0, 0, true}, {1, 0, false}, {0, 0, true}},
-                           Phase::Optimizer});
+                           aten::Phase::Optimizer});
   }
   return {{.threads = 3, .framework = "2.13.0", .rank = rank}, {step}};
 }
@@ -64,22 +65,22 @@ Recording additions(int rank, const std::vector<double>& alphas) {
 TEST_CASE("a version 1 dump opens, for either mode") {
   const Workload eager = read_workload(AOE_DUMP_FIXTURE);
   CHECK(eager.problems.empty());
-  CHECK(eager.mode == Mode::Eager);
+  CHECK(eager.mode == aten::Mode::Eager);
   CHECK(eager.threads == 2);
   CHECK(eager.parameter_bytes == 4 * (2 * 9 + 2 + 3 * 8 + 3));
   CHECK(op_names(eager) == Names{"conv+add", "matmul+add", "relu", "relu"});
   CHECK(eager.untunable.size() == 2);
   for (const Task& task : eager.tasks) {
-    const auto lowered = lower(call_from_json(task.origin.value().call));
-    CHECK(std::get<Lowering>(lowered).parts.at(task.origin->part).subgraph == task.subgraph);
+    const auto lowered = aten::lower(dump::call_from_json(task.origin.value().call));
+    CHECK(std::get<aten::Lowering>(lowered).parts.at(task.origin->part).subgraph == task.subgraph);
   }
-  CHECK(op_names(read_workload(AOE_DUMP_FIXTURE, Mode::Graph)) ==
+  CHECK(op_names(read_workload(AOE_DUMP_FIXTURE, aten::Mode::Graph)) ==
         Names{"conv+add+relu", "matmul+add+relu"});
 }
 
 TEST_CASE("a recording survives the disk, and its scalars do not multiply operators") {
   const TempFolder folder;
-  const Recording recording =
+  const aten::Recording recording =
       additions(0, {0.1, -1e-9, std::numeric_limits<double>::infinity(), 1});
   write_recording(folder.path(), recording, 1);
   CHECK(read_recording(folder.path(), 0) == recording);
@@ -103,11 +104,11 @@ TEST_CASE("a bad file is named with its cause, and costs only itself") {
   const Fixture dump;
   const fs::path file = dump.file("addmm");
   const auto check = [&](const std::string& cause) {
-    for (const Mode mode : {Mode::Eager, Mode::Graph}) {
+    for (const aten::Mode mode : {aten::Mode::Eager, aten::Mode::Graph}) {
       const Workload workload = read_workload(dump.path(), mode);
       REQUIRE(workload.problems.size() == 1);
       CHECK_THAT(workload.problems[0], mentions(file.string()) && mentions(cause));
-      CHECK(workload.tasks.size() == (mode == Mode::Eager ? 3 : 2));
+      CHECK(workload.tasks.size() == (mode == aten::Mode::Eager ? 3 : 2));
     }
     fs::copy(AOE_DUMP_FIXTURE / file.filename(), file, fs::copy_options::overwrite_existing);
   };
@@ -137,7 +138,7 @@ TEST_CASE("a bad file is named with its cause, and costs only itself") {
 TEST_CASE("without its manifest a dump is still tuned, unfused") {
   const Fixture dump;
   fs::resize_file(dump.file("manifest"), 100);
-  const Workload workload = read_workload(dump.path(), Mode::Graph);
+  const Workload workload = read_workload(dump.path(), aten::Mode::Graph);
   CHECK(workload.problems.size() == 1);
   CHECK(workload.tasks.size() == 4);
 }
@@ -175,8 +176,8 @@ TEST_CASE("no changed number in a file costs the other files their subgraphs") {
     std::ofstream(file) << std::string(original).replace(digit, 1,
                                                          numbers[random() % numbers.size()]);
     CAPTURE(round);
-    CHECK(read_workload(dump.path(), Mode::Eager).tasks.size() >= 3);
-    CHECK_NOTHROW(read_workload(dump.path(), Mode::Graph));
+    CHECK(read_workload(dump.path(), aten::Mode::Eager).tasks.size() >= 3);
+    CHECK_NOTHROW(read_workload(dump.path(), aten::Mode::Graph));
     std::ofstream(file) << original;
   }
 }

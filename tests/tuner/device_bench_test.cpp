@@ -11,13 +11,13 @@ namespace aoe::tuner {
 
 TEST_CASE("on a device too, a bad candidate is a typed outcome and costs only itself") {
   using search::Failure;
-  const runtime::Chip chip = runtime::find_chip(runtime::GpuApi::OpenCl, 0);
+  const target::Chip chip = runtime::find_chip(target::GpuApi::OpenCl, 0);
   const TempFolder folder;
-  const toolchain::Compiler compiler(runtime::read_environment(), chip);
+  const toolchain::Compiler compiler(support::read_environment(), chip);
   // Every candidate is one kernel for y = -x, and its number of blocks picks its fault. A driver
   // then compiles only once.
   const auto candidate = [&](std::int64_t blocks, const char* extra = "") {
-    const std::string source = runtime::launch_text({.api = runtime::GpuApi::OpenCl,
+    const std::string source = runtime::launch_text({.api = target::GpuApi::OpenCl,
                                                      .shared_bytes = 4,
                                                      .buffers = {{404, 4}, {404, 4, true}},
                                                      .stages = {{"negate", blocks}}}) +

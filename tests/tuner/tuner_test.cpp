@@ -46,10 +46,10 @@ struct Run {
   }
 
   [[nodiscard]] bank::Bank bank() const {
-    return bank::Bank(folder.path() / runtime::host_chip().soc_version);
+    return bank::Bank(folder.path() / target::host_chip().soc_version);
   }
   [[nodiscard]] std::vector<bank::Record> records() const {
-    return bank().records(plan::bank_key(workload.tasks.at(0).subgraph, 1));
+    return bank().records(graph::make_key(workload.tasks.at(0).subgraph, 1));
   }
   [[nodiscard]] fs::path script(const std::string& name, const std::string& body) const {
     const fs::path path = folder.path() / name;
@@ -79,7 +79,7 @@ case $n in )" + cases + "\nesac\nexec cc \"$@\"");
   }
 
   TempFolder folder;
-  runtime::Environment environment = runtime::read_environment();
+  support::Environment environment = support::read_environment();
   dump::Workload workload;
   Interruption interruption;
   Options options;
@@ -272,7 +272,7 @@ TEST_CASE_METHOD(Run, "the survey starts where like shapes gained most on PyTorc
   const Report report = tune(workload, options, environment, observer);
   REQUIRE(report.count(Status::Added) == 1);
   CHECK(report.subgraphs.at(0).key ==
-        plan::bank_key(workload.tasks.at(small_gained ? 1 : 0).subgraph, 1).text());
+        graph::make_key(workload.tasks.at(small_gained ? 1 : 0).subgraph, 1).text());
 }
 
 TEST_CASE_METHOD(Run, "precompiling checks what another compiler makes of a record") {

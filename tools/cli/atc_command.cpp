@@ -10,9 +10,9 @@
 
 #include "compiler/plan/bank_location.h"
 #include "compiler/plan/selection.h"
-#include "runtime/cores.h"
 #include "runtime/om/file.h"
 #include "runtime/om/table.h"
+#include "target/cores.h"
 #include "tools/cli/conversion.h"
 #include "tools/cli/flag_values.h"
 #include "tools/cli/outputs.h"
@@ -32,8 +32,8 @@ constexpr const char* kAtcSuccess = "ATC run success.\n";
 constexpr int kMostThreads = 4096;
 
 /// `--op_bank_path` stands in for a TUNE_BANK_PATH that is not set.
-bank::Location bank_for(const AtcFlags& flags, runtime::Environment& environment,
-                        bank::Purpose purpose, const runtime::Chip& chip, Console& console) {
+bank::Location bank_for(const AtcFlags& flags, support::Environment& environment,
+                        bank::Purpose purpose, const target::Chip& chip, Console& console) {
   if (flags.op_bank_path == "") reject("--op_bank_path", "", "a folder");
   const bool by_flag = flags.op_bank_path && environment.tune_bank_path.empty();
   if (by_flag) environment.tune_bank_path = *flags.op_bank_path;
@@ -62,8 +62,8 @@ std::string for_shell(const std::string& word) {
   return text + "'";
 }
 
-std::string tuning_command(const AtcFlags& flags, const runtime::Chip& chip,
-                           const runtime::Environment& environment) {
+std::string tuning_command(const AtcFlags& flags, const target::Chip& chip,
+                           const support::Environment& environment) {
   using Named = std::pair<const char*, const TuneFlags::Flag*>;
   const ModelFlags& model = flags.shared.model;
   std::string command = "aoe";
@@ -80,7 +80,7 @@ std::string tuning_command(const AtcFlags& flags, const runtime::Chip& chip,
                                    {"--threads", &flags.shared.threads}}) {
     if (*flag) command += fmt::format(" {}={}", name, for_shell(**flag));
   }
-  if (chip.gpu) command += fmt::format(" --device_target={}", runtime::target_name(chip.api()));
+  if (chip.gpu) command += fmt::format(" --device_target={}", target::target_name(chip.api()));
   if (chip.gpu && chip.gpu->index > 0) command += fmt::format(" --device={}", chip.gpu->index);
   return command;
 }
@@ -112,7 +112,7 @@ int describe_om(const AtcFlags& flags) {
         "--mode 1 describes a converted model: atc --mode 1 --om m.om --json m.json");
   }
   if (flags.json == "") reject("--json", "", "a file name");
-  const std::string text = describe(runtime::om::read(*flags.om, runtime::usable_cores()));
+  const std::string text = describe(runtime::om::read(*flags.om, target::usable_cores()));
   if (!flags.json) {
     print(text);
     return 0;
@@ -129,7 +129,7 @@ int describe_om(const AtcFlags& flags) {
 
 /// Returns the thread count that it tuned for.
 int tune_first(const std::vector<Network>& networks, const TuneRequest& request,
-               const Conversion& conversion, const runtime::Environment& environment,
+               const Conversion& conversion, const support::Environment& environment,
                Console& console) {
   if (request.search_graphs) search_networks(networks, request, environment, console.observer());
   std::optional<Watchdog> watchdog(std::in_place);
@@ -177,11 +177,11 @@ int run_atc(const AtcFlags& flags) {
         "--model or --singleop is required: atc --model m.onnx --output m. See atc --help.");
   }
   catch_signals();
-  runtime::Environment environment = runtime::read_environment();
+  support::Environment environment = support::read_environment();
   TuneFlags shared = flags.shared;
   if (flags.soc_version) imply_target(*flags.soc_version, shared.device);
   TuneRequest request = interpret(shared, environment);
-  const runtime::Chip chip =
+  const target::Chip chip =
       flags.soc_version ? chip_named(*flags.soc_version, request.device) : request.device.chip();
   // A portable CPU of this machine's instruction set is tuned, and banked, as this machine.
   if (chip.gpu) request.options.chip = chip;
@@ -192,7 +192,7 @@ int run_atc(const AtcFlags& flags) {
   }
   Console console(request.log_level, request.progress_bar, environment.color, "atc");
   Conversion conversion{
-      .target = plan::target_for(chip, request.options.threads.value_or(runtime::usable_cores()),
+      .target = plan::target_for(chip, request.options.threads.value_or(target::usable_cores()),
                                  environment),
       .bank = bank_for(flags, environment, tuning ? bank::Purpose::Tuning : bank::Purpose::Reuse,
                        request.options.chip, console),
@@ -205,7 +205,7 @@ int run_atc(const AtcFlags& flags) {
                         .value_or(CacheMode::Enable),
       .worker = request.options.worker};
   check_conversion_flags(flags, tuning);
-  const bool native = chip.gpu ? chip.gpu->devices > 0 : chip.isa == runtime::host_chip().isa;
+  const bool native = chip.gpu ? chip.gpu->devices > 0 : chip.isa == target::host_chip().isa;
   if (!native && tuning) {
     throw std::invalid_argument(fmt::format(
         "this machine tunes only for its own {}, and --soc_version {} {} another. "

@@ -24,7 +24,7 @@ namespace om = runtime::om;
 
 class Converter {
  public:
-  Converter(const Conversion& conversion, const runtime::Environment& environment, Console& console)
+  Converter(const Conversion& conversion, const support::Environment& environment, Console& console)
       : conversion_(conversion),
         console_(console),
         snapshot_(conversion.bank),
@@ -128,7 +128,7 @@ std::vector<om::SubgraphNote> distinct_subgraphs(const std::vector<om::Contents>
 
 void write_om(const std::filesystem::path& output, const om::Contents& contents) {
   throw_if_interrupted();
-  runtime::DraftFile draft(output);
+  support::DraftFile draft(output);
   {
     const Watchdog watchdog([&] {
       draft.discard();
@@ -145,7 +145,7 @@ void write_om(const std::filesystem::path& output, const om::Contents& contents)
 
 std::vector<om::SubgraphNote> convert(const std::vector<Network>& networks,
                                       const Conversion& conversion,
-                                      runtime::Environment environment, Console& console) {
+                                      support::Environment environment, Console& console) {
   if (conversion.cache_mode == CacheMode::Disable) environment.cache_home.clear();
   Converter converter(conversion, environment, console);
   std::vector<om::Contents> files;

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "bank/location.h"
-#include "compiler/kernels/kernels.h"
+#include "compiler/kernels.h"
 #include "compiler/plan/graph_kernel_flags.h"
-#include "runtime/environment.h"
 #include "runtime/om/contents.h"
+#include "support/environment.h"
 #include "tools/cli/console.h"
 #include "tools/cli/networks.h"
 
@@ -33,7 +33,7 @@ struct Conversion {
 /// Returns their distinct subgraphs. Throws `Interrupted` after a signal.
 std::vector<runtime::om::SubgraphNote> convert(const std::vector<Network>& networks,
                                                const Conversion& conversion,
-                                               runtime::Environment environment, Console& console);
+                                               support::Environment environment, Console& console);
 
 /// "24 subgraphs: 20 exact, 2 variant, 0 nearest, 2 default."
 std::string count_sources(const std::vector<runtime::om::SubgraphNote>& subgraphs);

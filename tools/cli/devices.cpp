@@ -7,13 +7,13 @@
 #include <stdexcept>
 
 #include "runtime/device/device.h"
-#include "runtime/device/gpu_names.h"
+#include "target/gpu_names.h"
 #include "tools/cli/flag_values.h"
 
 namespace aoe::cli {
 namespace {
 
-using runtime::GpuApi;
+using target::GpuApi;
 
 std::optional<GpuApi> api_of_target(const std::string& typed) {
   const std::string target = folded(typed);
@@ -29,14 +29,14 @@ std::optional<GpuApi> api_of_target(const std::string& typed) {
   return std::nullopt;
 }
 
-runtime::Chip cpu_named(const std::string& soc_version) {
-  runtime::Chip host = runtime::host_chip();
+target::Chip cpu_named(const std::string& soc_version) {
+  target::Chip host = target::host_chip();
   const std::string name = folded(soc_version);
   if (name == host.soc_version) return host;
   std::vector<std::string> portable;
-  for (const auto isa : {runtime::Isa::Avx2, runtime::Isa::Avx512, runtime::Isa::Neon}) {
-    if (!runtime::host_runs(isa)) continue;
-    runtime::Chip generic = runtime::generic_chip(isa);
+  for (const auto isa : {target::Isa::Avx2, target::Isa::Avx512, target::Isa::Neon}) {
+    if (!target::host_runs(isa)) continue;
+    target::Chip generic = target::generic_chip(isa);
     portable.push_back(generic.soc_version);
     if (name != generic.soc_version) continue;
     if (isa != host.isa) return generic;
@@ -55,35 +55,35 @@ runtime::Chip cpu_named(const std::string& soc_version) {
       ascend ? "" : " For another chip, run atc on that chip."));
 }
 
-runtime::Chip device_named(const std::string& soc_version, GpuApi api, int index) {
+target::Chip device_named(const std::string& soc_version, GpuApi api, int index) {
   const std::string name = folded(soc_version);
-  std::optional<runtime::Chip> found;
+  std::optional<target::Chip> found;
   std::set<std::string> names;
   int number = 0;
-  for (const runtime::Chip& chip : devices_at_hand(api)) {
+  for (const target::Chip& chip : devices_at_hand(api)) {
     if (chip.soc_version == name && (!found || number == index)) found = chip;
     names.insert(chip.soc_version);
     ++number;
   }
-  if (!found) found = runtime::known_gpu(name);
+  if (!found) found = target::known_gpu(name);
   if (found) return *found;
   throw std::invalid_argument(fmt::format(
       "--soc_version {} is not among this machine's {} devices ({}). Run atc where it is: only "
       "nvidia-a100-sm80 and nvidia-h100-sm90 need not be at hand.",
-      soc_version, runtime::target_name(api),
+      soc_version, target::target_name(api),
       names.empty() ? "it has none" : fmt::format("{}", fmt::join(names, ", "))));
 }
 
 }  // namespace
 
-runtime::Chip DeviceChoice::chip() const { return runtime::find_chip(api, index); }
+target::Chip DeviceChoice::chip() const { return runtime::find_chip(api, index); }
 
-DeviceChoice choose_device(const DeviceFlags& flags, const runtime::Environment& environment) {
+DeviceChoice choose_device(const DeviceFlags& flags, const support::Environment& environment) {
   return {flags.target.has_value(), api_of_target(flags.target.value_or("cpu")),
           integer("--device", flags.number, 0).value_or(environment.device_id)};
 }
 
-runtime::Chip chip_for_dump(DeviceChoice choice, dump::Workload& workload) {
+target::Chip chip_for_dump(DeviceChoice choice, dump::Workload& workload) {
   const bool on_cuda = workload.device.starts_with("cuda");
   const bool on_cpu = workload.device.starts_with("cpu") || workload.device.empty();
   const auto dumped = on_cuda ? std::optional(GpuApi::Cuda) : std::nullopt;
@@ -115,14 +115,14 @@ void imply_target(const std::string& soc_version, DeviceFlags& flags) {
         fmt::format("--soc_version {} is no chip of --device_target {}. Give only one of them.",
                     soc_version, *flags.target));
   }
-  flags.target = runtime::target_name(api);
+  flags.target = target::target_name(api);
 }
 
-runtime::Chip chip_named(const std::string& soc_version, const DeviceChoice& choice) {
+target::Chip chip_named(const std::string& soc_version, const DeviceChoice& choice) {
   return choice.api ? device_named(soc_version, *choice.api, choice.index) : cpu_named(soc_version);
 }
 
-std::vector<runtime::Chip> devices_at_hand(GpuApi api) {
+std::vector<target::Chip> devices_at_hand(GpuApi api) {
   try {
     return runtime::list_devices(api);
   } catch (const std::exception&) {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "runtime/chip.h"
-#include "runtime/environment.h"
 #include "subgraph_dump/workload.h"
+#include "support/environment.h"
+#include "target/chip.h"
 
 namespace aoe::cli {
 
@@ -18,27 +18,27 @@ struct DeviceFlags {
 
 struct DeviceChoice {
   bool has_target = false;
-  std::optional<runtime::GpuApi> api;  ///< None for the CPU.
-  int index = 0;                       ///< `--device`, or else ASCEND_DEVICE_ID.
+  std::optional<target::GpuApi> api;  ///< None for the CPU.
+  int index = 0;                      ///< `--device`, or else ASCEND_DEVICE_ID.
 
   /// Throws like `runtime::find_chip`.
-  [[nodiscard]] runtime::Chip chip() const;
+  [[nodiscard]] target::Chip chip() const;
 };
 
 /// Asks no driver. Throws `std::invalid_argument`, naming the flag and what it accepts.
-DeviceChoice choose_device(const DeviceFlags& flags, const runtime::Environment& environment);
+DeviceChoice choose_device(const DeviceFlags& flags, const support::Environment& environment);
 
 /// The chosen chip, or without a target one of the kind that the dump ran on. On a chip of another
 /// kind nothing can be raced, so the workload then forgets its framework's calls.
-runtime::Chip chip_for_dump(DeviceChoice choice, dump::Workload& workload);
+target::Chip chip_for_dump(DeviceChoice choice, dump::Workload& workload);
 
 /// Gives `flags` the target that a device's `--soc_version` implies. Throws if they disagree.
 void imply_target(const std::string& soc_version, DeviceFlags& flags);
 /// What `--soc_version` names: this machine, a portable CPU, one of the machine's devices, or a GPU
 /// that is known by its name.
-runtime::Chip chip_named(const std::string& soc_version, const DeviceChoice& choice);
+target::Chip chip_named(const std::string& soc_version, const DeviceChoice& choice);
 
 /// Empty if there is no driver, or it does not work.
-std::vector<runtime::Chip> devices_at_hand(runtime::GpuApi api);
+std::vector<target::Chip> devices_at_hand(target::GpuApi api);
 
 }  // namespace aoe::cli

@@ -13,7 +13,7 @@
 #include "bank/snapshot.h"
 #include "compiler/plan/bank_location.h"
 #include "compiler/toolchain/kernel_cache.h"
-#include "runtime/cores.h"
+#include "target/cores.h"
 #include "tools/cli/outputs.h"
 #include "tuner/neighbours.h"
 
@@ -21,7 +21,7 @@ namespace aoe::cli {
 namespace {
 
 /// Returns how many records it has for this chip, the built-in ones included.
-std::size_t examine_bank(const runtime::Environment& environment, const runtime::Chip& chip,
+std::size_t examine_bank(const support::Environment& environment, const target::Chip& chip,
                          const bank::Location& location, std::vector<std::string>& warnings) {
   const bank::Snapshot snapshot(location);
   for (std::string& warning : snapshot.warnings()) warnings.push_back(std::move(warning));
@@ -41,11 +41,11 @@ std::size_t examine_bank(const runtime::Environment& environment, const runtime:
 nlohmann::ordered_json list_all_devices() {
   nlohmann::ordered_json all;
   all.push_back(
-      {{"device_target", "CPU"}, {"device", 0}, {"soc_version", runtime::host_chip().soc_version}});
-  for (const runtime::GpuApi api : {runtime::GpuApi::Cuda, runtime::GpuApi::OpenCl}) {
-    for (const runtime::Chip& chip : devices_at_hand(api)) {
-      const runtime::Gpu gpu = chip.gpu.value_or(runtime::Gpu{});
-      all.push_back({{"device_target", runtime::target_name(api)},
+      {{"device_target", "CPU"}, {"device", 0}, {"soc_version", target::host_chip().soc_version}});
+  for (const target::GpuApi api : {target::GpuApi::Cuda, target::GpuApi::OpenCl}) {
+    for (const target::Chip& chip : devices_at_hand(api)) {
+      const target::Gpu gpu = chip.gpu.value_or(target::Gpu{});
+      all.push_back({{"device_target", target::target_name(api)},
                      {"device", gpu.index},
                      {"soc_version", chip.soc_version},
                      {"name", gpu.name},
@@ -72,14 +72,14 @@ std::string other_chips_note(const bank::Location& location) {
                      fmt::join(chips, ", "), location.folder.filename().string());
 }
 
-int run_info(const runtime::Environment& environment, const DeviceFlags& device, bool as_json) {
+int run_info(const support::Environment& environment, const DeviceFlags& device, bool as_json) {
   const nlohmann::ordered_json all = list_all_devices();
   DeviceChoice choice = choose_device(device, environment);
   // ASCEND_DEVICE_ID may be set for another target than the one that is shown.
   const auto has_it = [&](const auto& one) { return one.at("device") == choice.index; };
   if (!device.target && !device.number && std::any_of(all.begin(), all.end(), has_it))
     choice.index = 0;
-  const runtime::Chip chip = choice.chip();
+  const target::Chip chip = choice.chip();
   const bank::Location location = plan::locate_bank(environment, bank::Purpose::Reuse, chip);
   const toolchain::Compiler compiler(environment, chip);
   std::vector<std::string> warnings;
@@ -87,12 +87,12 @@ int run_info(const runtime::Environment& environment, const DeviceFlags& device,
   nlohmann::ordered_json info;
   info["version"] = AOE_VERSION;
   info["soc_version"] = chip.soc_version;
-  info["device_target"] = runtime::target_name(choice.api);
+  info["device_target"] = target::target_name(choice.api);
   info["devices"] = chip.gpu ? chip.gpu->devices : 1;
-  info["threads"] = runtime::usable_cores();
+  info["threads"] = target::usable_cores();
   const tuner::CoreLoad load = tuner::sample_core_load();
   info["busy_cores"] = std::round(load.busy * 10) / 10;
-  if (load.cores - load.busy < runtime::usable_cores() - 0.5) {
+  if (load.cores - load.busy < target::usable_cores() - 0.5) {
     warnings.push_back(fmt::format(
         "other programs are using {:.1f} of {} cores. Tuning now would miss small gains.",
         load.busy, load.cores));

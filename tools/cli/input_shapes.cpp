@@ -12,7 +12,7 @@
 namespace aoe::cli {
 namespace {
 
-using dump::DeclaredInput;
+using onnx::DeclaredInput;
 
 constexpr std::int64_t kOpen = -1;
 constexpr std::size_t kMostSpecialisations = 100;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "subgraph_dump/onnx.h"
+#include "frontend/onnx/onnx_file.h"
 #include "tools/cli/model_flags.h"
 
 namespace aoe::cli {
@@ -15,6 +15,6 @@ using InputShapes = std::map<std::string, graph::Dims>;
 /// The shapes for each specialisation. Without a `--dynamic_*` flag there is one, and the reader
 /// refuses what it leaves open. Throws `std::invalid_argument`, naming the flag.
 std::vector<InputShapes> input_shapes(const ModelFlags& flags,
-                                      const std::vector<dump::DeclaredInput>& declared);
+                                      const std::vector<onnx::DeclaredInput>& declared);
 
 }  // namespace aoe::cli

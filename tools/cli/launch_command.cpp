@@ -17,8 +17,8 @@
 
 #include "compiler/plan/bank_location.h"
 #include "compiler/toolchain/scratch_folder.h"
-#include "runtime/installation.h"
 #include "subgraph_dump/workload.h"
+#include "support/installation.h"
 #include "tools/cli/foreground.h"
 #include "tools/cli/info_command.h"
 #include "tools/cli/outputs.h"
@@ -40,8 +40,8 @@ struct Launched {
 };
 
 /// To lend to a script whose Python has none. Empty if there is none here either.
-std::string own_package(const LaunchFlags& flags, const runtime::Environment& environment) {
-  const fs::path built = runtime::find_shipped("python/aoe/_launch.py");
+std::string own_package(const LaunchFlags& flags, const support::Environment& environment) {
+  const fs::path built = support::find_shipped("python/aoe/_launch.py");
   if (!built.empty()) return built.parent_path();
   const fs::path python = find_python({.program = flags.program}, environment);
   if (python.empty()) return "";
@@ -50,8 +50,8 @@ std::string own_package(const LaunchFlags& flags, const runtime::Environment& en
 }
 
 Launched launch(const LaunchFlags& flags, std::map<std::string, std::string> variables) {
-  const runtime::Environment environment = runtime::read_environment();
-  std::string path = runtime::find_shipped("share/aoe/site");
+  const support::Environment environment = support::read_environment();
+  std::string path = support::find_shipped("share/aoe/site");
   if (path.empty()) throw std::runtime_error("share/aoe/site is missing. Install AOE again.");
   const char* users_path = std::getenv("PYTHONPATH");  // NOLINT(concurrency-mt-unsafe)
   if (users_path != nullptr && *users_path != '\0') path += ':' + std::string(users_path);
@@ -148,7 +148,7 @@ void print_usage(const std::vector<nlohmann::json>& notes) {
 void print_other_chips() {
   try {
     const std::string note =
-        other_chips_note(plan::locate_bank(runtime::read_environment(), bank::Purpose::Reuse));
+        other_chips_note(plan::locate_bank(support::read_environment(), bank::Purpose::Reuse));
     if (!note.empty()) print_error("aoe: {}\n", note);
   } catch (const std::invalid_argument&) {
     return;  // The script was warned of that.

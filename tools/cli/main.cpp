@@ -15,8 +15,8 @@
 
 #include "compiler/plan/bank_location.h"
 #include "compiler/toolchain/scratch_folder.h"
-#include "runtime/affinity.h"
-#include "runtime/environment.h"
+#include "support/environment.h"
+#include "target/affinity.h"
 #include "tools/cli/atc_command.h"
 #include "tools/cli/bank_command.h"
 #include "tools/cli/examples.h"
@@ -75,7 +75,7 @@ void add_info(CLI::App& app, Action& action) {
   info->add_flag("--json", *as_json, "Print one JSON object");
   add_device(*info, *device);
   info->callback([&action, as_json, device] {
-    action = [as_json, device] { return run_info(runtime::read_environment(), *device, *as_json); };
+    action = [as_json, device] { return run_info(support::read_environment(), *device, *as_json); };
   });
 }
 
@@ -97,10 +97,10 @@ void add_bank(CLI::App& app, Action& action) {
                        const std::function<int(Folder)>& command) {
     return group->add_subcommand(name, help)->callback([&action, flags, purpose, command] {
       action = [flags, purpose, command] {
-        const runtime::Environment environment = runtime::read_environment();
+        const support::Environment environment = support::read_environment();
         const bool chosen = flags->device.target || flags->device.number;
-        const runtime::Chip chip =
-            chosen ? choose_device(flags->device, environment).chip() : runtime::host_chip();
+        const target::Chip chip =
+            chosen ? choose_device(flags->device, environment).chip() : target::host_chip();
         Folder folder = plan::locate_bank(environment, purpose, chip).folder;
         return command(flags->soc_version.empty() ? folder
                                                   : folder.parent_path() / flags->soc_version);
@@ -458,7 +458,7 @@ int exit_status_of(const char* program, int (*parse)(int, char**), int argc, cha
       return 0;
     }
     prepare_output();
-    runtime::job_cores().apply();
+    target::job_cores().apply();
     support::remove_abandoned_folders(toolchain::scratch_parent());
     const int status = parse(argc, argv);
     if (status != kInterruptedStatus) check_printed();

@@ -9,10 +9,10 @@
 #include <stdexcept>
 
 #include "compiler/toolchain/deadline.h"
+#include "frontend/ascend/single_op.h"
+#include "frontend/onnx/onnx_file.h"
 #include "graph/reference.h"
-#include "runtime/draft_file.h"
-#include "subgraph_dump/onnx.h"
-#include "subgraph_dump/single_op.h"
+#include "support/draft_file.h"
 #include "tools/cli/feeds.h"
 #include "tools/cli/flag_values.h"
 #include "tools/cli/outputs.h"
@@ -89,13 +89,13 @@ std::vector<fs::path> output_files(const fs::path& folder, const std::vector<Por
 graph::Model golden_model(const fs::path& golden, const runtime::om::Contents& contents,
                           const std::vector<Port>& inputs) {
   if (golden.extension() == ".json") {
-    for (dump::SingleOp& op : dump::read_single_ops(golden)) {
+    for (ascend::SingleOp& op : ascend::read_single_ops(golden)) {
       if (op.name == contents.model) return std::move(op.model);
     }
     throw std::invalid_argument(
         fmt::format("--golden {} has no operator {}.", golden.string(), contents.model));
   }
-  const dump::OnnxFile file(golden);
+  const onnx::OnnxFile file(golden);
   std::map<std::string, graph::Dims> shapes;
   for (const Port& port : inputs) shapes[port.name] = port.shape;
   return file.read(shapes);
@@ -182,7 +182,7 @@ int run_model(const SessionFlags& flags) {
   }
   for (std::size_t i = 0; i < files.size(); ++i) {
     const runtime::Array& array = feeds[0].outputs[i];
-    runtime::DraftFile draft(files[i]);
+    support::DraftFile draft(files[i]);
     draft.append(to_npy(array));
     draft.publish();
     const std::string& name = all[0].outputs[i].name;

@@ -10,10 +10,10 @@
 #include "compiler/plan/bank_location.h"
 #include "compiler/plan/choices.h"
 #include "compiler/plan/selection.h"
+#include "frontend/ascend/single_op.h"
+#include "frontend/onnx/onnx_file.h"
 #include "graph/optimize.h"
-#include "runtime/cores.h"
-#include "subgraph_dump/onnx.h"
-#include "subgraph_dump/single_op.h"
+#include "target/cores.h"
 #include "tools/cli/input_shapes.h"
 #include "tools/cli/outputs.h"
 #include "tuner/graph_search.h"
@@ -49,15 +49,15 @@ fs::path om_file(const std::string& output) {
 Network read_onnx_network(const ModelFlags& flags, const fs::path& path) {
   Network network{.name = path.filename().string(),
                   .output = flags.output ? om_file(*flags.output) : ""};
-  const dump::OnnxFile file(path);
+  const onnx::OnnxFile file(path);
   for (const InputShapes& shapes : input_shapes(flags, file.inputs())) {
     network.specialisations.push_back(file.read(shapes));
   }
   return network;
 }
 
-int tuning_threads(const TuneRequest& request, const runtime::Environment& environment) {
-  const int cores = runtime::usable_cores();
+int tuning_threads(const TuneRequest& request, const support::Environment& environment) {
+  const int cores = target::usable_cores();
   const int wanted = std::min(request.options.threads.value_or(cores), cores);
   return plan::target_for(request.options.chip, wanted, environment).threads;
 }
@@ -101,7 +101,7 @@ std::vector<Network> read_networks(const ModelFlags& flags) {
   std::vector<Network> networks;
   if (flags.model) networks.push_back(read_onnx_network(flags, *flags.model));
   if (flags.singleop) {
-    for (dump::SingleOp& op : dump::read_single_ops(*flags.singleop)) {
+    for (ascend::SingleOp& op : ascend::read_single_ops(*flags.singleop)) {
       const fs::path output = flags.output ? fs::path(*flags.output) / (op.name + ".om") : "";
       networks.push_back({std::move(op.name), {std::move(op.model)}, output});
     }
@@ -114,20 +114,20 @@ std::vector<Network> read_networks(const ModelFlags& flags) {
 }
 
 void search_networks(const std::vector<Network>& networks, const TuneRequest& request,
-                     const runtime::Environment& environment, const tuner::Observer& observer) {
+                     const support::Environment& environment, const tuner::Observer& observer) {
   tuner::search_graphs(models_of(networks), request.graph_flags.opt_level,
                        tuning_threads(request, environment), request.options, environment,
                        observer);
 }
 
 dump::Workload workload_of(const std::vector<Network>& networks, const TuneRequest& request,
-                           const runtime::Environment& environment) {
+                           const support::Environment& environment) {
   const int threads = tuning_threads(request, environment);
   const int level = request.graph_flags.opt_level;
   const bank::Snapshot snapshot(
       plan::locate_bank(environment, bank::Purpose::Reuse, request.options.chip));
   dump::Workload workload{
-      .mode = dump::Mode::Graph, .threads = runtime::usable_cores(), .device = "cpu"};
+      .mode = aten::Mode::Graph, .threads = target::usable_cores(), .device = "cpu"};
   for (const graph::Model* model : models_of(networks)) {
     dump::add_tasks(
         workload,

@@ -27,10 +27,10 @@ std::vector<Network> read_networks(const ModelFlags& flags);
 
 /// `--job_type 1`: times choices of fusion and layout in them, and banks the best.
 void search_networks(const std::vector<Network>& networks, const TuneRequest& request,
-                     const runtime::Environment& environment, const tuner::Observer& observer);
+                     const support::Environment& environment, const tuner::Observer& observer);
 
 /// The subgraphs to tune in them, under the bank's choices of fusion and layout.
 dump::Workload workload_of(const std::vector<Network>& networks, const TuneRequest& request,
-                           const runtime::Environment& environment);
+                           const support::Environment& environment);
 
 }  // namespace aoe::cli

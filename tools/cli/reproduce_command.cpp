@@ -32,12 +32,12 @@ int list_failed(const std::filesystem::path& root) {
 }  // namespace
 
 int run_reproduce(const std::filesystem::path& folder, const std::optional<std::string>& device) {
-  const runtime::Environment environment = runtime::read_environment();
+  const support::Environment environment = support::read_environment();
   if (folder.empty()) return list_failed(tuner::incidents_folder(environment));
 
   const tuner::Incident incident = tuner::read_incident(folder);
-  const runtime::Chip chip =
-      choose_device({runtime::target_name(incident.api), device}, environment).chip();
+  const target::Chip chip =
+      choose_device({target::target_name(incident.api), device}, environment).chip();
   if (incident.soc_version != chip.soc_version) {
     print_error("aoe: warning: the source was generated for {}, and this chip is {}.\n",
                 incident.soc_version, chip.soc_version);

@@ -13,7 +13,7 @@
 
 #include "bank/files.h"
 #include "compiler/plan/bank_location.h"
-#include "subgraph_dump/typed_text.h"
+#include "support/typed_text.h"
 #include "tools/cli/bank_command.h"
 #include "tools/cli/outputs.h"
 
@@ -61,7 +61,7 @@ exec {aoe} collect {folder}
 
 int shards_of_job(const fs::path& folder) {
   try {
-    const auto note = nlohmann::json::parse(dump::read_typed_json(folder / kJobNote));
+    const auto note = nlohmann::json::parse(support::read_typed_json(folder / kJobNote));
     if (note.at("version") != kJobVersion) throw std::invalid_argument("it is a newer release's");
     return note.at("shards").get<int>();
   } catch (const std::exception& error) {
@@ -130,7 +130,7 @@ void write_job(const SlurmJob& job) {
 int run_collect(const fs::path& folder) {
   const int shards = shards_of_job(folder);
   const fs::path into =
-      plan::locate_bank(runtime::read_environment(), bank::Purpose::Tuning).folder;
+      plan::locate_bank(support::read_environment(), bank::Purpose::Tuning).folder;
   std::vector<std::string> banks;
   std::vector<std::string> faults;
   for (int index = 0; index < shards; ++index) {

@@ -44,7 +44,7 @@ void check_sbatch_options(const Arguments& options) {
   }
 }
 
-fs::path make_job_folder(const std::string& typed, const runtime::Environment& environment) {
+fs::path make_job_folder(const std::string& typed, const support::Environment& environment) {
   fs::path folder = typed;
   if (typed.empty()) {
     const std::time_t now = std::time(nullptr);
@@ -186,7 +186,7 @@ int submit_job(const fs::path& program, const SlurmJob& job, const Arguments& op
 }  // namespace
 
 int run_submit(const SubmitFlags& flags) {
-  const runtime::Environment environment = runtime::read_environment();
+  const support::Environment environment = support::read_environment();
   // The flags are checked as a task will see them.
   TuneFlags of_a_task = flags.tuning;
   of_a_task.shard = fmt::format("0/{}", flags.shards);

@@ -141,7 +141,7 @@ std::string totals(const Report& report) {
         "REPEAT_TUNE=True with --max_trials 1 holds them again.\n",
         doubted);
   }
-  if (report.mode == dump::Mode::Graph && !report.framework.empty()) {
+  if (report.mode == aten::Mode::Graph && !report.framework.empty()) {
     text += "aoe.enable() runs single operators: for it, tune with --for eager.\n";
   }
   if (!report.problems.empty()) {

@@ -35,7 +35,7 @@ void check_report(const fs::path& file) {
   check_writable(file, "--report " + file.string());
 }
 
-fs::path result_file(const runtime::Environment& environment) {
+fs::path result_file(const support::Environment& environment) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   std::array<char, 32> stamp{};
@@ -85,8 +85,8 @@ double preparation_deadline_s(const tuner::Options& options) {
 }
 
 /// The report of a run that ends before it knows its subgraphs.
-tuner::Report report_without_subgraphs(const TuneRequest& request, const runtime::Chip& chip,
-                                       const runtime::Environment& environment) {
+tuner::Report report_without_subgraphs(const TuneRequest& request, const target::Chip& chip,
+                                       const support::Environment& environment) {
   const bool interrupted = interruption().stop;
   const char* reason =
       interrupted
@@ -104,7 +104,7 @@ tuner::Report report_without_subgraphs(const TuneRequest& request, const runtime
 
 int run_tune(const TuneFlags& flags) {
   catch_signals();
-  const runtime::Environment environment = runtime::read_environment();
+  const support::Environment environment = support::read_environment();
   TuneRequest request = interpret(flags, environment);
   for (const std::string& file : flags.reports) check_report(file);
   const fs::path result = flags.reports.empty() ? result_file(environment) : "";
@@ -117,7 +117,7 @@ int run_tune(const TuneFlags& flags) {
   }
   const bool converting = flags.model.given() && (flags.model.output || flags.precompile_only ||
                                                   request.graph_flags.dump_as_text);
-  runtime::Chip& chip = request.options.chip;
+  target::Chip& chip = request.options.chip;
   std::optional<Watchdog> watchdog;
   const auto start_watchdog = [&] {
     const auto give_up = [&, chip] {

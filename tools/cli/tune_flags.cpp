@@ -29,7 +29,7 @@ std::optional<std::int64_t> memory_bytes(const Flag& flag) {
   return bytes ? std::optional(std::llround(*bytes)) : std::nullopt;
 }
 
-fs::path input_of(const TuneFlags& flags, std::optional<dump::Mode> consumer) {
+fs::path input_of(const TuneFlags& flags, std::optional<aten::Mode> consumer) {
   const ModelFlags& model = flags.model;
   check_model_flags(model);
   if (!model.given() && flags.dump_path.value_or("").empty()) {
@@ -46,7 +46,7 @@ fs::path input_of(const TuneFlags& flags, std::optional<dump::Mode> consumer) {
   if (model.given() && flags.dump_path) {
     throw std::invalid_argument("give only one of --dump_path, --model and --singleop.");
   }
-  if (model.given() && consumer == dump::Mode::Eager) {
+  if (model.given() && consumer == aten::Mode::Eager) {
     throw std::invalid_argument(
         "--for eager cuts a dump. For a model without fusion, use "
         "--graph_kernel_flags=--opt_level=0.");
@@ -69,7 +69,7 @@ std::optional<tuner::Shard> choose_shard(const TuneFlags& flags) {
 }  // namespace
 
 // A virtual environment's `aoe` is a link, and its Python lies beside the link, not the target.
-fs::path find_python(const TuneFlags& flags, const runtime::Environment& environment) {
+fs::path find_python(const TuneFlags& flags, const support::Environment& environment) {
   if (flags.python) {
     if (flags.python->empty()) reject("--python", "", "the path of a Python");
     return toolchain::find_program(*flags.python, environment.search_path).value_or(*flags.python);
@@ -85,7 +85,7 @@ fs::path find_python(const TuneFlags& flags, const runtime::Environment& environ
   return {};
 }
 
-TuneRequest interpret(const TuneFlags& flags, const runtime::Environment& environment) {
+TuneRequest interpret(const TuneFlags& flags, const support::Environment& environment) {
   using tuner::Level;
   using tuner::TuneMode;
   if (flags.job_type && flags.job_type != "1" && flags.job_type != "2")
@@ -94,10 +94,10 @@ TuneRequest interpret(const TuneFlags& flags, const runtime::Environment& enviro
   const bool surely_cpu = !request.device.api && (request.device.has_target || !flags.dump_path);
   if (surely_cpu) request.options.chip = request.device.chip();
   // Inference starts from the recorded calls, so the cheaper way to cut the dump will do.
-  const dump::Mode inference_cut = flags.model.given() ? dump::Mode::Graph : dump::Mode::Eager;
-  request.consumer = choice<dump::Mode>(
+  const aten::Mode inference_cut = flags.model.given() ? aten::Mode::Graph : aten::Mode::Eager;
+  request.consumer = choice<aten::Mode>(
       "--for", flags.consumer, "eager, graph or inference",
-      {{"eager", dump::Mode::Eager}, {"graph", dump::Mode::Graph}, {"inference", inference_cut}});
+      {{"eager", aten::Mode::Eager}, {"graph", aten::Mode::Graph}, {"inference", inference_cut}});
   request.for_inference = flags.dump_path && folded(flags.consumer.value_or("")) == "inference";
   request.progress_bar = choice<bool>("--progress_bar", flags.progress_bar, "on or off",
                                       {{"on", true}, {"off", false}})

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compiler/plan/graph_kernel_flags.h"
-#include "runtime/environment.h"
+#include "support/environment.h"
 #include "tools/cli/tune_command.h"
 #include "tuner/options.h"
 
@@ -16,7 +16,7 @@ struct TuneRequest {
   std::filesystem::path input;  ///< The dump, the model, or the file of single operators.
   plan::GraphKernelFlags graph_flags;
   bool search_graphs = false;  ///< `--job_type 1`
-  std::optional<dump::Mode> consumer;
+  std::optional<aten::Mode> consumer;
   bool for_inference = false;  ///< `--for inference`, of a dump.
   DeviceChoice device;
   tuner::Options options;  ///< Its chip is still the CPU, as a dump may have a say in that.
@@ -25,9 +25,9 @@ struct TuneRequest {
 };
 
 /// Throws `std::invalid_argument`, naming the flag and what it accepts.
-TuneRequest interpret(const TuneFlags& flags, const runtime::Environment& environment);
+TuneRequest interpret(const TuneFlags& flags, const support::Environment& environment);
 
 /// `--python`, or else the one beside `aoe`. Empty if there is none.
-std::filesystem::path find_python(const TuneFlags& flags, const runtime::Environment& environment);
+std::filesystem::path find_python(const TuneFlags& flags, const support::Environment& environment);
 
 }  // namespace aoe::cli

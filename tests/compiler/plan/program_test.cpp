@@ -17,9 +17,9 @@ using graph::ValueId;
 /// Runs the graph twice on generated kernels, compares it with the reference, and gives the plan.
 Plan check_program(const graph::Graph& graph, const graph::OptimizeOptions& options) {
   static const TempFolder folder;
-  runtime::Environment environment = runtime::read_environment();
+  support::Environment environment = support::read_environment();
   environment.cache_home = folder.path();
-  const kernels::Target target{runtime::host_chip(), 2};
+  const kernels::Target target{target::host_chip(), 2};
   Plan plan = make_plan(graph, options, {}, target);
   runtime::Program program =
       load(plan, target, {environment, target.chip.isa}, {environment, target.chip.isa});
@@ -111,7 +111,7 @@ TEST_CASE("operators that no kernel computes are all named") {
   graph::Network g;
   const ValueId x = g.add("fourier", {g.input(contiguous({4}))}, {}, {contiguous({4})}).front();
   g.finish(g.add("sort", {x}, {}, {contiguous({4})}).front());
-  const kernels::Target target{runtime::host_chip(), 1};
+  const kernels::Target target{target::host_chip(), 1};
   CHECK_THROWS_WITH(make_plan(g, {}, {}, target), mentions("fourier") && mentions("sort"));
 }
 

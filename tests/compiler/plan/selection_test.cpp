@@ -21,11 +21,11 @@ graph::Subgraph matmul(std::int64_t rows, bool relu = false) {
 
 struct Fixture {
   TempFolder folder;
-  kernels::Target target{runtime::generic_chip(runtime::Isa::Avx2), 2};
+  kernels::Target target{target::generic_chip(target::Isa::Avx2), 2};
 
   void store(const graph::Subgraph& subgraph, const std::string& tiling,
              int version = kernels::kGeneratorVersion) const {
-    bank::Bank{folder.path()}.store(bank::Record{.key = bank_key(subgraph, target.threads),
+    bank::Bank{folder.path()}.store(bank::Record{.key = graph::make_key(subgraph, target.threads),
                                                  .tiling = tiling,
                                                  .tuned_us = 1,
                                                  .default_us = 2,
@@ -98,7 +98,7 @@ TEST_CASE_METHOD(Fixture, "the fastest lane that won its race is used, whatever 
   REQUIRE(fast != space.starts.end());
   bank::Bank bank{folder.path()};
   const auto race = [&](const search::Tiling& tiling, double our_us, double framework_us) {
-    bank.store(bank::Verdict{.key = bank_key(subgraph, target.threads),
+    bank.store(bank::Verdict{.key = graph::make_key(subgraph, target.threads),
                              .lane = lane_of(space, tiling),
                              .tiling = search::format_tiling(space, tiling),
                              .framework = kFramework,
@@ -111,7 +111,7 @@ TEST_CASE_METHOD(Fixture, "the fastest lane that won its race is used, whatever 
     return select_winner(bank::Snapshot{{.folder = folder.path()}}, subgraph, target).tiling;
   };
   for (const auto& [tiling, us] : {std::pair{direct, 8.0}, {*fast, 3.0}}) {
-    bank.store(bank::Record{.key = bank_key(subgraph, target.threads),
+    bank.store(bank::Record{.key = graph::make_key(subgraph, target.threads),
                             .lane = lane_of(space, tiling),
                             .tiling = search::format_tiling(space, tiling),
                             .tuned_us = us,
@@ -125,7 +125,7 @@ TEST_CASE_METHOD(Fixture, "the fastest lane that won its race is used, whatever 
 
 TEST_CASE_METHOD(Fixture, "a record of Strassen's algorithm is a miss, and so is its race") {
   const graph::Subgraph subgraph = matmul(256);
-  const bank::Key key = bank_key(subgraph, target.threads);
+  const support::Key key = graph::make_key(subgraph, target.threads);
   const std::string tiling = "algorithm=strassen pack_a=whole pack_b=whole";
   bank::Bank bank{folder.path()};
   bank.store(bank::Record{.key = key,

@@ -22,7 +22,7 @@ struct Setup {
   Setup() { environment.cache_home = folder.path(); }
 
   [[nodiscard]] Compiler compiler(const std::string& name = "") const {
-    runtime::Environment chosen = environment;
+    support::Environment chosen = environment;
     if (!name.empty()) chosen.compiler = name;
     return {chosen, isa};
   }
@@ -41,8 +41,8 @@ struct Setup {
   }
 
   TempFolder folder;
-  runtime::Environment environment = runtime::read_environment();
-  runtime::Isa isa = runtime::host_chip().isa;
+  support::Environment environment = support::read_environment();
+  target::Isa isa = target::host_chip().isa;
 };
 
 runtime::Kernel load(const KernelCache& cache, const std::string& text, const Compiler& with) {

@@ -1,0 +1,210 @@
+// The gradient of attention. The weights are computed again from the logsumexp. A panel finishes
+// its own dq; dk and dv are summed over a task's panels, and then over a head's tasks, in order.
+#include <vector>
+
+#include "compiler/cpu/attention/head.h"
+#include "compiler/cpu/copy.h"
+
+namespace aoe::kernels::attention {
+namespace {
+
+using ir::Expr;
+
+/// With each row padded to whole vectors.
+Matrix padded(const ir::Builder& code, const Expr& data, std::int64_t width) {
+  return {data, width, ir::round_up(width, code.lanes()), 1};
+}
+
+/// One task's dk, and then its dv.
+struct KeySums {
+  KeySums(const ir::Builder& code, const Problem& problem, const Expr& data)
+      : dk(padded(code, data, problem.key_width)),
+        dv(padded(code, dk.from(problem.keys).data, problem.value_width)) {}
+
+  static std::int64_t floats(const ir::Builder& code, const Problem& problem) {
+    const KeySums sums{code, problem, 0};
+    return problem.keys * (sums.dk.row_stride + sums.dv.row_stride);
+  }
+
+  void write(ir::Builder& code, const Problem& problem, const Expr& head) const {
+    for (const std::size_t i : {1, 2}) {
+      const graph::ValueId result = problem.node.outputs[i];
+      if (!is_buffer(problem, result)) continue;
+      copy_rows(code, head_of(code, problem, result, head), i == 1 ? dk : dv, problem.keys);
+    }
+  }
+
+  Matrix dk;
+  Matrix dv;
+};
+
+class Backward {
+ public:
+  Backward(ir::Builder& code, const Problem& problem, const Schedule& schedule, const Expr& task)
+      : code_(code),
+        problem_(problem),
+        schedule_(schedule),
+        head_(code, problem, schedule, task),
+        weights_(head_.sheet("weights", head_.block_keys())),
+        dscores_(head_.sheet("dscores", head_.block_keys())),
+        dout_(head_.sheet("dout", problem.value_width)),
+        out_(head_.sheet("result", problem.value_width)),
+        dq_(head_.sheet("dq", problem.key_width)),
+        norm_(head_.sheet("norm", 1)),
+        level_(head_.sheet("level", 1)),
+        q_rows_(panel_rows("q_rows", problem.key_width)),
+        dout_rows_(panel_rows("dout_rows", problem.value_width)),
+        finite_keys_(head_.may_multiply_hidden(head_.keys(), head_.keys_read())) {}
+
+  void emit(const KeySums& sums) {
+    const std::vector<graph::ValueId>& inputs = problem_.node.inputs;
+    const std::vector<graph::ValueId>& outputs = problem_.node.outputs;
+    head_.for_panels([&](const Panel& panel) {
+      read(panel);
+      const Expr finite = ir::both(head_.may_multiply_hidden(q_rows_, panel.queries),
+                                   head_.may_multiply_hidden(dout_rows_, panel.queries));
+      head_.for_blocks(panel, [&](const ir::Range& block) {
+        head_.score(panel, block, weights_, {problem_.k, problem_.v});
+        head_.project(panel, block, dscores_, head_.values(), dout_, {problem_.q, inputs[0]});
+        code_.outlined("weigh", [&] { weigh(panel, block); });
+        code_.when(
+            finite,
+            [&] {
+              spread(panel, block, sums.dv, weights_, dout_rows_, {inputs[4], outputs[0]});
+              spread(panel, block, sums.dk, dscores_, q_rows_, {outputs[1], outputs[2]});
+            },
+            [&] {
+              spread_visible(panel, block, sums.dv, weights_, dout_rows_);
+              spread_visible(panel, block, sums.dk, dscores_, q_rows_);
+            });
+        head_.collect(panel, block, dq_, head_.keys(), dscores_, finite_keys_);
+      });
+      head_.write(panel, outputs[0], dq_);
+    });
+  }
+
+ private:
+  Matrix panel_rows(const std::string& name, std::int64_t width) {
+    const std::int64_t floats = head_.pitch() * ir::round_up(width, code_.lanes());
+    Matrix rows = padded(code_, code_.local(name, floats), width);
+    if (rows.row_stride != width) emit_fill(code_, rows.data, floats);
+    return rows;
+  }
+
+  void read(const Panel& panel) {
+    const std::vector<graph::ValueId>& inputs = problem_.node.inputs;
+    const Matrix dout = head_.tensor(inputs[0]);
+    copy_rows(code_, q_rows_, head_.tensor(problem_.q).from(panel.first), panel.queries);
+    copy_rows(code_, dout_rows_, dout.from(panel.first), panel.queries);
+    head_.read(panel, dout_, dout);
+    head_.read(panel, out_, head_.tensor(inputs[4]));
+    head_.read(panel, norm_, head_.tensor(inputs[5]));
+    // The softmax's gradient subtracts Σ weight · dweight over all keys, which equals dout · out.
+    std::vector<Expr> levels(panel.vectors);
+    for (Expr& level : levels) level = code_.var("sum", ir::splat(0));
+    code_.loop("row", problem_.value_width, [&](const Expr& row) {
+      for (std::int64_t j = 0; j < panel.vectors; ++j) {
+        code_.assign(levels[j], levels[j] + load(dout_, row, j) * load(out_, row, j));
+      }
+    });
+    for (std::int64_t j = 0; j < panel.vectors; ++j) code_.store(head_.at(level_, 0, j), levels[j]);
+  }
+
+  [[nodiscard]] Expr load(const Expr& sheet, const Expr& row, std::int64_t vector) const {
+    return code_.load(head_.at(sheet, row, vector));
+  }
+
+  /// Turns scores into weights, and the weights' gradient into that of the unscaled scores.
+  void weigh(const Panel& panel, const ir::Range& block) {
+    code_.loop("row", block.count, [&](const Expr& row) {
+      for (std::int64_t j = 0; j < panel.vectors; ++j) {
+        const Expr weight = code_.let(
+            "weight", ir::lanewise(ir::Op::Exp, load(weights_, row, j) - load(norm_, 0, j)));
+        code_.store(head_.at(weights_, row, j), weight);
+        code_.store(head_.at(dscores_, row, j),
+                    weight * ((load(dscores_, row, j) - load(level_, 0, j)) * head_.scale()));
+      }
+    });
+    head_.clear_hidden(panel, block, weights_);
+    head_.clear_hidden(panel, block, dscores_);
+  }
+
+  /// to[key] += Σ sheet[key][query] · by[query]
+  void spread(const Panel& panel, const ir::Range& block, const Matrix& to, const Expr& sheet,
+              const Matrix& by, const std::vector<graph::ValueId>& ahead) {
+    const std::int64_t lanes = code_.lanes();
+    const auto strip = [&](const Expr& index, std::int64_t vectors) {
+      const Expr column = index * (schedule_.vectors * lanes);
+      head_.for_key_tiles(panel, block, ahead, [&](const Expr& row, std::int64_t rows) {
+        Tile tile{.depth = {{panel.queries, 1, by.row_stride}}, .unroll = schedule_.unroll};
+        const Expr corner = code_.let("a_tile", head_.at(sheet, row, 0));
+        for (std::int64_t i = 0; i < rows; ++i) tile.rows.push_back(head_.at(corner, i, 0));
+        for (std::int64_t j = 0; j < vectors; ++j) {
+          tile.columns.push_back(by.data + column + j * lanes);
+        }
+        accumulate_tile(code_, tile, to.from(block.begin + row).data + column, to.row_stride, 1);
+      });
+    };
+    const std::int64_t vectors = by.row_stride / lanes;
+    code_.outlined(
+        "spread", [&] { for_tiles(code_, "strip", vectors, {vectors}, schedule_.vectors, strip); });
+  }
+
+  /// `spread` without register tiles. It leaves out the queries that come before each key.
+  void spread_visible(const Panel& panel, const ir::Range& block, const Matrix& to,
+                      const Expr& sheet, const Matrix& by) {
+    code_.loop("row", block.count, [&](const Expr& row) {
+      const Expr first = code_.let("first", ir::max(block.begin + row - panel.first, 0));
+      code_.loop("query", first, panel.queries, 1, [&](const Expr& query) {
+        const Expr weight = ir::element(head_.at(sheet, row, 0), query);
+        code_.loop("column", 0, by.row_stride, code_.lanes(), [&](const Expr& column) {
+          const Expr sum = to.from(block.begin + row).data + column;
+          code_.store(sum, code_.load(sum) + code_.load(by.from(query).data + column) * weight);
+        });
+      });
+    });
+  }
+
+  ir::Builder& code_;
+  const Problem& problem_;
+  const Schedule& schedule_;
+  Head head_;
+  Expr weights_;
+  Expr dscores_;
+  Expr dout_;
+  Expr out_;
+  Expr dq_;
+  Expr norm_;
+  Expr level_;
+  Matrix q_rows_;
+  Matrix dout_rows_;
+  Expr finite_keys_;
+};
+
+}  // namespace
+
+void emit_backward(ir::Builder& code, const Problem& problem, const Schedule& schedule) {
+  const std::int64_t floats = KeySums::floats(code, problem);
+  const std::int64_t parts = schedule.parts;
+  const Expr partial = parts == 1 ? Expr{} : code.shared("partial", problem.heads * parts * floats);
+  code.stage("attend", problem.heads * parts, [&](const Expr& task) {
+    const Expr data =
+        parts == 1 ? code.local("sums", floats) : code.let("sums", partial + task * floats);
+    emit_fill(code, data, floats);
+    const KeySums sums{code, problem, data};
+    Backward{code, problem, schedule, task}.emit(sums);
+    if (parts == 1) sums.write(code, problem, task);
+  });
+  if (parts == 1) return;
+  code.stage("add_parts", problem.heads, [&](const Expr& head) {
+    const Expr data = code.let("sums", partial + head * (parts * floats));
+    code.loop("part", 1, parts, 1, [&](const Expr& part) {
+      code.loop("i", 0, floats, code.lanes(), [&](const Expr& i) {
+        code.store(data + i, code.load(data + i) + code.load(data + part * floats + i));
+      });
+    });
+    KeySums{code, problem, data}.write(code, problem, head);
+  });
+}
+
+}  // namespace aoe::kernels::attention

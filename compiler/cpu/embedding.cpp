@@ -1,0 +1,158 @@
+// A task owns a rectangle of the result. In the gradient it reads all the ids, and adds up those
+// that fall in its rows, so that no two tasks write one place and the order of each sum is fixed.
+#include "compiler/cpu/embedding.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "compiler/cpu/copy.h"
+#include "compiler/cpu/sizes.h"
+
+namespace aoe::kernels {
+namespace {
+
+using ir::ceil_div;
+using ir::Expr;
+using search::Tiling;
+
+constexpr std::int64_t kLineFloats = 16;
+
+class Embedding final : public Generator {
+ public:
+  Embedding(const graph::Subgraph& subgraph, const Target& target)
+      : node_(subgraph.nodes.front()),
+        source_(subgraph.type(node_.inputs[0])),
+        ids_(subgraph.type(node_.inputs[1])),
+        result_(subgraph.type(node_.outputs[0])),
+        count_(ir::open_size(subgraph.open.slot(graph::OpenSizes::kExtent, 0), ids_.shape[0])),
+        threads_(target.threads) {}
+
+  [[nodiscard]] std::vector<search::Knob> knobs() const override {
+    constexpr std::int64_t kMostTasksPerThread = 32;
+    return {{"row_parts", ladder(1, std::min(result_.shape[0], kMostTasksPerThread * threads_))},
+            {"column_parts", ladder(1, std::min(lines(), threads_))}};
+  }
+
+  [[nodiscard]] std::vector<Tiling> starts() const override {
+    // Below this, waking the other threads takes longer than the work.
+    constexpr std::int64_t kSerialFloats = 8192;
+    if (std::max(ids_.shape[0], result_.shape[0]) * result_.shape[1] < kSerialFloats) {
+      return {{1, 1}, {threads_, 1}};
+    }
+    // The ids of a small table may well all be the same, which only a cut by columns shares out.
+    if (gradient() && ids_.shape[0] > result_.shape[0]) return {{1, threads_}, {threads_, 1}};
+    return {{threads_, 1}, {4 * threads_, 1}, {1, threads_}};
+  }
+
+  void emit(ir::Builder& code, const Tiling& tiling) const override {
+    const graph::Dims& shape = result_.shape;
+    const std::int64_t height = ceil_div(shape[0], tiling[0]);
+    const std::int64_t width = ceil_div(lines(), tiling[1]) * kLineFloats;
+    const graph::Dims grid{ceil_div(shape[0], height), ceil_div(shape[1], width)};
+    code.stage(node_.op, grid[0] * grid[1], [&](const Expr& task) {
+      const std::vector<Expr> place = code.unflatten(task, grid);
+      const ir::Range rows =
+          portion(code, "row", place[0], height, gradient() ? shape[0] : count_, shape[0]);
+      const ir::Range columns = code.block("column", place[1], width, shape[1]);
+      if (gradient()) {
+        add_up(code, rows, columns);
+      } else {
+        look_up(code, rows, columns);
+      }
+    });
+  }
+
+ private:
+  [[nodiscard]] bool gradient() const { return node_.op == "embedding_grad"; }
+  [[nodiscard]] std::int64_t lines() const { return ceil_div(result_.shape[1], kLineFloats); }
+
+  Expr id(ir::Builder& code, const Expr& i) const {
+    return code.let("id", ir::element(code.argument(node_.inputs[1]), i * ids_.strides[0]));
+  }
+
+  Expr source_at(const ir::Builder& code, const Expr& row, const Expr& column) const {
+    return code.argument(node_.inputs[0]) + row * source_.strides[0] + column * source_.strides[1];
+  }
+
+  Expr result_at(const ir::Builder& code, const Expr& row, const Expr& column) const {
+    return code.argument(node_.outputs[0]) + row * result_.strides[0] + column * result_.strides[1];
+  }
+
+  void look_up(ir::Builder& code, const ir::Range& rows, const ir::Range& columns) const {
+    code.loop("i", rows.begin, rows.begin + rows.count, 1, [&](const Expr& i) {
+      const Expr row = id(code, i);
+      const auto copy = [&] {
+        emit_copy(code, result_at(code, i, columns.begin), source_at(code, row, columns.begin),
+                  {{columns.count, source_.strides[1], result_.strides[1]}});
+      };
+      code.when(ir::inside(row, source_.shape[0]), copy, [&] { code.fault(); });
+    });
+  }
+
+  /// A 16-bit result is summed in float32, in as many rows at a time as stay in the cache.
+  void add_up(ir::Builder& code, const ir::Range& rows, const ir::Range& columns) const {
+    if (result_.dtype == graph::DType::Float32) {
+      add_up(code, rows, columns, result_at(code, rows.begin, columns.begin), result_.strides);
+      return;
+    }
+    constexpr std::int64_t kSumFloats = 65536;
+    const std::int64_t height = std::min(ceil_div(kSumFloats, columns.most), rows.most);
+    const Expr sums = code.local("sums", height * columns.most);
+    const Expr end = code.let("end", rows.begin + rows.count);
+    code.loop("top", rows.begin, end, height, [&](const Expr& top) {
+      const Expr count = code.let("rows", ir::min(end - top, height));
+      add_up(code, {top, count, height}, columns, sums, {columns.most, 1});
+      emit_copy(
+          code, result_at(code, top, columns.begin), sums,
+          {{count, columns.most, result_.strides[0]}, {columns.count, 1, result_.strides[1]}});
+    });
+  }
+
+  void add_up(ir::Builder& code, const ir::Range& rows, const ir::Range& columns,
+              const Expr& corner, const graph::Dims& strides) const {
+    const std::int64_t stride = strides[1];
+    const auto sum_at = [&](const Expr& row, const Expr& j) {
+      return corner + (row - rows.begin) * strides[0] + j * stride;
+    };
+    code.loop("row", rows.begin, rows.begin + rows.count, 1, [&](const Expr& row) {
+      code.vector_loop("j", columns.count, [&](const Expr& j, const Expr& active) {
+        code.store(sum_at(row, j), ir::real(0), active, stride);
+      });
+    });
+    code.loop("i", count_, [&](const Expr& i) {
+      const Expr row = id(code, i);
+      const auto add = [&] {
+        code.vector_loop("j", columns.count, [&](const Expr& j, const Expr& active) {
+          const Expr to = sum_at(row, j);
+          const Expr from = source_at(code, i, columns.begin + j);
+          code.store(to,
+                     code.load(to, active, stride) + code.load(from, active, source_.strides[1]),
+                     active, stride);
+        });
+      };
+      const auto add_if_ours = [&] {
+        const Expr counted = ir::equal(ir::equal(row, node_.ints("skip")[0]), 0);
+        code.when(ir::both(ir::inside(row - rows.begin, rows.count), counted), add);
+      };
+      code.when(ir::inside(row, result_.shape[0]), add_if_ours, [&] { code.fault(); });
+    });
+  }
+
+  graph::Node node_;
+  graph::TensorType source_;
+  graph::TensorType ids_;
+  graph::TensorType result_;
+  Expr count_;  ///< Of the ids.
+  std::int64_t threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Generator> make_embedding(const graph::Subgraph& subgraph, const Target& target) {
+  if (subgraph.nodes.size() != 1) {
+    throw std::invalid_argument("an embedding is not fused with other operators");
+  }
+  return std::make_unique<Embedding>(subgraph, target);
+}
+
+}  // namespace aoe::kernels

@@ -1,0 +1,47 @@
+// The pointwise chain that follows a heavy operator, applied while its result is in registers.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "compiler/ir/builder.h"
+#include "graph/graph.h"
+
+namespace aoe::kernels {
+
+class Epilogue {
+ public:
+  /// No operation.
+  Epilogue() = default;
+  /// Throws `std::invalid_argument` unless the subgraph is a heavy operator on its inputs,
+  /// followed by pointwise operators that lead to its one output.
+  explicit Epilogue(const graph::Subgraph& subgraph);
+
+  [[nodiscard]] bool empty() const { return nodes_.empty(); }
+  /// Whether it is too long to write out once for each register of a tile.
+  [[nodiscard]] bool lengthy() const;
+  [[nodiscard]] const std::vector<graph::ValueId>& tensors() const { return tensors_; }
+  /// For each tensor that the chain reads, its strides along the result's axes.
+  [[nodiscard]] const std::vector<graph::Dims>& operand_strides() const { return strides_; }
+
+  /// `load(i, tensor)` gives the lanes of operand `i` that belong with `value`.
+  ir::Expr apply(ir::Builder& code, const ir::Expr& value,
+                 const std::function<ir::Expr(std::size_t, const ir::Expr&)>& load) const;
+  /// For `active` results from `position` onwards along `vector_axis`.
+  ir::Expr apply(ir::Builder& code, const ir::Expr& value, std::span<const ir::Expr> position,
+                 std::size_t vector_axis, const ir::Expr& active) const;
+
+ private:
+  std::vector<graph::Node> nodes_;
+  std::vector<graph::DType> dtypes_;  ///< By `ValueId`.
+  graph::ValueId source_ = 0;
+  graph::ValueId result_ = 0;
+  std::vector<graph::ValueId> tensors_;
+  std::vector<graph::Dims> strides_;
+};
+
+/// Σ position[i] · strides[i]
+ir::Expr offset_of(std::span<const ir::Expr> position, std::span<const std::int64_t> strides);
+
+}  // namespace aoe::kernels

@@ -1,0 +1,270 @@
+// Each operator is a body within one nest of loops, whose iterations are independent. A task takes
+// a share of the outer loops, and of the innermost one only if they are too few to go round.
+#include "compiler/cpu/indexing/indexing.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <span>
+#include <stdexcept>
+#include <utility>
+
+#include "compiler/cpu/copy.h"
+#include "compiler/cpu/indexing/scalar.h"
+#include "compiler/cpu/sizes.h"
+#include "graph/cost.h"
+#include "graph/domain.h"
+#include "graph/integers.h"
+#include "graph/operators.h"
+
+namespace aoe::kernels {
+namespace indexing {
+namespace {
+
+using graph::Axis;
+using graph::Dims;
+using graph::ValueId;
+using ir::Expr;
+
+/// By `ValueId`: the offset into a buffer, or the value of an iota.
+using Position = std::vector<Expr>;
+using Body = std::function<void(const Position&)>;
+
+Position moved(Position position, const Axis& axis, const Expr& count) {
+  for (ValueId id = 0; id < position.size(); ++id) {
+    position[id] = position[id] + count * (loop_stride(axis, id) + loop_step(axis, id));
+  }
+  return position;
+}
+
+void walk(ir::Builder& code, const Position& from, std::span<const Axis> axes, const Body& body) {
+  if (axes.empty()) return body(from);
+  code.loop("r", loop_extent(axes[0]),
+            [&](const Expr& i) { walk(code, moved(from, axes[0], i), axes.subspan(1), body); });
+}
+
+/// The loops over a heavy operator's result, in its layout. Its own axis is left out unless it is
+/// `take`, whose `x` does not move along it.
+std::vector<Axis> free_axes(const graph::Subgraph& subgraph, const graph::Node& node) {
+  const std::int64_t axis = node.ints("axis")[0];
+  graph::Graph view{.values = subgraph.values, .inputs = node.outputs};
+  for (const ValueId id : node.inputs) view.inputs.push_back(id);
+  for (const ValueId id : view.inputs) {
+    graph::TensorType& type = view.values[id].type;
+    if (node.op == "take" && id != node.inputs[0]) continue;
+    type.shape[axis] = 1;
+    type.strides[axis] = 0;
+  }
+  return graph::merged_axes(view);
+}
+
+class Indexing final : public Generator {
+ public:
+  Indexing(graph::Subgraph subgraph, const Target& target)
+      : graph_(std::move(subgraph)), heavy_(graph::heavy_node(graph_)), threads_(target.threads) {
+    if (heavy_ != nullptr && heavy_->op == "take" && heavy_->inputs[0] == heavy_->inputs[1]) {
+      // The two uses of one buffer move differently, so the indices get a value of their own.
+      graph_.nodes[0].inputs[1] = graph_.values.size();
+      graph_.values.push_back(graph_.values[heavy_->inputs[0]]);
+    }
+    for (Axis& axis : heavy_ != nullptr ? free_axes(graph_, *heavy_) : graph::merged_axes(graph_)) {
+      (axis.reduced ? reduced_ : outer_).push_back(std::move(axis));
+    }
+    const Dims none(graph_.values.size());
+    inner_ = outer_.empty() ? Axis{1, false, none, none} : outer_.back();
+    if (!outer_.empty()) outer_.pop_back();
+    for (const Axis& axis : outer_) rows_ *= axis.extent;
+  }
+
+  [[nodiscard]] std::vector<search::Knob> knobs() const override {
+    Dims counts{1};
+    for (std::int64_t each = 1; each <= 8 && counts.back() < rows_ * inner_.extent; each *= 2) {
+      if (each * threads_ > 1) counts.push_back(each * threads_);
+    }
+    return {{"tasks", counts}};
+  }
+
+  [[nodiscard]] std::vector<search::Tiling> starts() const override {
+    // Less work than this, in cycles, ends before another thread has woken.
+    constexpr double kLeastCycles = 16384;
+    const graph::TensorType& result = graph_.type(graph_.outputs[0]);
+    const double cycles = 2 * graph::flops(graph_) +
+                          static_cast<double>(result.elements()) * (copies_runs() ? 0.25 : 2);
+    if (cycles < kLeastCycles) return {{1}, {threads_}};
+    return {{threads_}, {1}, {4 * threads_}};
+  }
+
+  void emit(ir::Builder& code, const search::Tiling& tiling) const override {
+    const std::int64_t tasks = tiling[0];
+    const bool whole_rows = rows_ % tasks == 0 || rows_ >= 8 * tasks;
+    const std::int64_t length = ir::ceil_div(inner_.extent, whole_rows ? 1 : tasks);
+    const std::int64_t pieces = ir::ceil_div(inner_.extent, length);
+    Dims grid;
+    std::vector<Expr> extents;
+    for (const Axis& axis : outer_) {
+      grid.push_back(axis.extent);
+      extents.push_back(loop_extent(axis));
+    }
+    grid.push_back(pieces);
+    extents.emplace_back(pieces);
+    const std::int64_t each = ir::ceil_div(rows_ * pieces, tasks);
+    code.stage("run", ir::ceil_div(rows_ * pieces, each), [&](const Expr& task) {
+      const ir::Range own =
+          portion(code, "rows", task, each, volume_of(code, extents), rows_ * pieces);
+      code.loop("row", own.begin, own.begin + own.count, 1, [&](const Expr& row) {
+        const std::vector<Expr> digits = digits_of(code, row, extents, grid);
+        const ir::Range run =
+            portion(code, "run", digits.back(), length, loop_extent(inner_), inner_.extent);
+        Position first = moved(Position(graph_.values.size()), inner_, run.begin);
+        for (std::size_t i = 0; i < outer_.size(); ++i) first = moved(first, outer_[i], digits[i]);
+        for (Expr& offset : first) offset = code.let("at", offset);
+        emit_run(code, first, run.count);
+      });
+    });
+  }
+
+ private:
+  [[nodiscard]] bool takes() const { return heavy_ != nullptr && heavy_->op == "take"; }
+  /// Whether one index serves the whole innermost loop.
+  [[nodiscard]] bool copies_runs() const {
+    return takes() && inner_.strides[heavy_->inputs[1]] == 0;
+  }
+
+  [[nodiscard]] Expr pointer(const ir::Builder& code, ValueId id, const Position& at) const {
+    const bool given = std::ranges::count(graph::buffer_values(graph_), id) > 0;
+    return code.argument(given ? id : heavy_->inputs[0]) + at[id];
+  }
+
+  void emit_run(ir::Builder& code, const Position& first, const Expr& count) const {
+    if (copies_runs()) return emit_take(code, first, count);
+    code.loop("j", count, [&](const Expr& j) {
+      const Position at = moved(first, inner_, j);
+      if (heavy_ == nullptr) return emit_chain(code, at);
+      if (takes()) return emit_take(code, at, 1);
+      return heavy_->op == "argmax" ? emit_argmax(code, at) : emit_cumsum(code, at);
+    });
+  }
+
+  /// The stride of a buffer along the heavy operator's axis.
+  [[nodiscard]] std::int64_t step(ValueId id) const {
+    return graph_.type(id).strides[heavy_->ints("axis")[0]];
+  }
+  [[nodiscard]] std::int64_t length() const {
+    return graph_.type(heavy_->inputs[0]).shape[heavy_->ints("axis")[0]];
+  }
+
+  void emit_take(ir::Builder& code, const Position& at, const Expr& count) const {
+    const ValueId x = heavy_->inputs[0];
+    const ValueId y = heavy_->outputs[0];
+    const Expr given = code.let("given", ir::element(pointer(code, heavy_->inputs[1], at)));
+    const Expr index = code.let("index", ir::select(ir::less(given, 0), given + length(), given));
+    const auto copy = [&] {
+      const Expr from = code.let("from", pointer(code, x, at) + index * step(x));
+      const Expr to = code.let("to", pointer(code, y, at));
+      // Elements of any dtype move as the floats that have their bits.
+      const std::int64_t bytes = graph::element_bytes(graph_.type(x).dtype);
+      const bool dense = inner_.strides[x] == 1 && inner_.strides[y] == 1 && !count.is(1);
+      const Expr floats = code.let("floats", dense ? count * bytes / 4 : 0);
+      const auto as_floats = [](const Expr& p) { return ir::cast(ir::Type::FloatPointer, p); };
+      if (!floats.is(0)) emit_copy(code, as_floats(to), as_floats(from), {{floats, 1, 1}});
+      if (dense && bytes >= 4) return;
+      code.loop("j", floats * 4 / bytes, count, 1, [&](const Expr& j) {
+        code.assign(ir::element(to, j * inner_.strides[y]),
+                    ir::element(from, j * inner_.strides[x]));
+      });
+    };
+    code.when(ir::inside(index, length()), copy, [&] { code.fault(); });
+  }
+
+  void emit_argmax(ir::Builder& code, const Position& at) const {
+    const Expr line = code.let("line", pointer(code, heavy_->inputs[0], at));
+    const Expr most = code.var("most", ir::element(line));
+    const Expr best = code.var("best", 0);
+    code.loop("i", 1, length(), 1, [&](const Expr& i) {
+      const Expr x = code.let("x", ir::element(line, i * step(heavy_->inputs[0])));
+      const auto fails = [](const Expr& test) { return ir::equal(test, 0); };
+      // A NaN is the greatest, and fails every comparison.
+      const Expr wins = heavy_->ints("last")[0] != 0
+                            ? ir::either(ir::less_equal(most, x), fails(ir::equal(x, x)))
+                            : ir::both(fails(ir::less_equal(x, most)), ir::equal(most, most));
+      code.when(wins, [&] {
+        code.assign(most, x);
+        code.assign(best, i);
+      });
+    });
+    code.assign(ir::element(pointer(code, heavy_->outputs[0], at)), best);
+  }
+
+  void emit_cumsum(ir::Builder& code, const Position& at) const {
+    const ValueId x = heavy_->inputs[0];
+    const ValueId y = heavy_->outputs[0];
+    const Total total{code, graph_, *heavy_};
+    code.loop("i", length(), [&](const Expr& i) {
+      total.add(ir::element(pointer(code, x, at), i * step(x)));
+      code.assign(ir::element(pointer(code, y, at), i * step(y)), total.result());
+    });
+  }
+
+  /// The value of each input and of the first `nodes` nodes.
+  std::map<ValueId, Expr> evaluate(ir::Builder& code, const Position& at, std::size_t nodes) const {
+    std::map<ValueId, Expr> values;
+    for (const ValueId id : graph_.inputs) {
+      const bool scalar = graph_.values[id].role == graph::Role::Scalar;
+      values[id] = scalar ? code.argument(id) : code.let("x", ir::element(pointer(code, id, at)));
+    }
+    for (const graph::Node& node : std::span{graph_.nodes}.first(nodes)) {
+      const ValueId id = node.outputs[0];
+      std::vector<Expr> operands;
+      operands.reserve(node.inputs.size());
+      for (const ValueId operand : node.inputs) operands.push_back(values.at(operand));
+      if (node.op == "iota" || graph::kind_of(node) == graph::OpKind::Reduction) {
+        values[id] = converted(operands.empty() ? at[id] : operands[0], graph_.type(id).dtype);
+      } else {
+        values[id] = emit_scalar(code, graph_, node, operands);
+      }
+      values[id] = code.let("v", values[id]);
+    }
+    return values;
+  }
+
+  void emit_chain(ir::Builder& code, const Position& at) const {
+    const auto store = [&](ValueId id, const Expr& value) {
+      code.assign(ir::element(pointer(code, id, at)), value);
+    };
+    if (reduced_.empty()) {
+      const std::map<ValueId, Expr> values = evaluate(code, at, graph_.nodes.size());
+      for (const ValueId id : graph_.outputs) store(id, values.at(id));
+      return;
+    }
+    const graph::Node& last = graph_.nodes.back();
+    const Total total{code, graph_, last};
+    walk(code, at, reduced_, [&](const Position& term) {
+      total.add(evaluate(code, term, graph_.nodes.size() - 1).at(last.inputs[0]));
+    });
+    store(last.outputs[0], total.result());
+  }
+
+  graph::Subgraph graph_;
+  const graph::Node* heavy_;
+  std::int64_t threads_;
+  std::vector<Axis> outer_;
+  Axis inner_;
+  std::vector<Axis> reduced_;
+  std::int64_t rows_ = 1;  ///< The iterations of the outer loops.
+};
+
+}  // namespace
+}  // namespace indexing
+
+bool indexing_takes(const graph::Subgraph& subgraph) {
+  const graph::Node* heavy = graph::heavy_node(subgraph);
+  return heavy != nullptr ? graph::kind_of(*heavy) == graph::OpKind::Indexing
+                          : graph::is_integer_chain(subgraph);
+}
+
+std::unique_ptr<Generator> make_indexing(const graph::Subgraph& subgraph, const Target& target) {
+  if (const auto why = graph::why_not_subgraph(subgraph)) throw std::invalid_argument(*why);
+  return std::make_unique<indexing::Indexing>(subgraph, target);
+}
+
+}  // namespace aoe::kernels

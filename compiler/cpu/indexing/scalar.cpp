@@ -1,0 +1,124 @@
+#include "compiler/cpu/indexing/scalar.h"
+
+#include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "compiler/cpu/pointwise.h"
+#include "graph/integers.h"
+#include "graph/operators.h"
+
+namespace aoe::kernels::indexing {
+namespace {
+
+using graph::DType;
+using graph::Formula;
+using graph::Primitive;
+using ir::Expr;
+using ir::Op;
+
+bool is_index(const Expr& value) { return value.type() == ir::Type::Index; }
+Expr on_int64(Op op, std::vector<Expr> operands) {
+  return ir::call(op, ir::Type::Index, std::move(operands));
+}
+Expr nonzero(const Expr& value) { return ir::equal(ir::equal(value, 0), 0); }
+
+Expr as_float(const Expr& value) {
+  if (value.type() != ir::Type::Vector) return ir::cast(ir::Type::Float, value);
+  return ir::call(Op::FirstLane, ir::Type::Float, {value});
+}
+
+Expr integer_primitive(Primitive primitive, const Expr& a, const Expr& b) {
+  switch (primitive) {
+      // clang-format off
+    case Primitive::Add:  return on_int64(Op::WrappingAdd, {a, b});
+    case Primitive::Sub:  return on_int64(Op::WrappingSub, {a, b});
+    case Primitive::Mul:  return on_int64(Op::WrappingMul, {a, b});
+    case Primitive::Div:  return on_int64(Op::Quotient, {a, b});
+    case Primitive::Fmod: return on_int64(Op::Remainder, {a, b});
+    case Primitive::Pow:  return on_int64(Op::PowInteger, {a, b});
+    case Primitive::Max:  return ir::max(a, b);
+    case Primitive::Min:  return ir::min(a, b);
+    case Primitive::Abs:  return ir::max(a, on_int64(Op::WrappingSub, {0, a}));
+    default:              return a;
+      // clang-format on
+  }
+}
+
+/// What is not an integer is computed in a vector, by the same code as in any other kernel.
+Expr emit_mixed(ir::Builder& code, const Formula& formula, std::span<const Expr> operands,
+                const std::vector<bool>& integers) {
+  const Primitive kind = formula.primitive;
+  const bool integer = graph::is_integer(formula, integers);
+  if (kind == Primitive::Operand) return operands[static_cast<std::size_t>(formula.number)];
+  if (kind == Primitive::Number) {
+    return integer ? Expr{graph::truncated(formula.number)} : ir::real(formula.number);
+  }
+  std::vector<Expr> in;
+  in.reserve(formula.operands.size());
+  for (const Formula& operand : formula.operands) {
+    in.push_back(code.let("t", emit_mixed(code, operand, operands, integers)));
+  }
+  const auto either_kind = [](const Expr& value, bool whole) {
+    return whole ? value : as_float(value);
+  };
+  if (kind == Primitive::Select) {
+    return ir::select(nonzero(in[0]), either_kind(in[1], integer), either_kind(in[2], integer));
+  }
+  const bool exact = std::ranges::all_of(in, is_index);
+  const Expr a = either_kind(in.front(), exact);
+  const Expr b = either_kind(in.back(), exact);
+  if (kind == Primitive::Less) return ir::less(a, b);
+  if (kind == Primitive::LessEqual) return ir::less_equal(a, b);
+  if (kind == Primitive::Equal) return ir::equal(a, b);
+  if (integer) return integer_primitive(kind, a, b);
+  return as_float(emit_primitive(kind, ir::splat(a), ir::splat(b)));
+}
+
+}  // namespace
+
+Expr converted(const Expr& value, DType dtype) {
+  if (dtype == DType::Float32) return as_float(value);
+  if (graph::is_float(dtype)) return as_float(as_stored(ir::splat(value), dtype));
+  if (dtype == DType::Bool) return nonzero(is_index(value) ? value : as_float(value));
+  Expr whole = is_index(value) ? value : on_int64(Op::Truncate, {as_float(value)});
+  if (dtype == DType::Int64) return whole;
+  return on_int64(dtype == DType::Uint8 ? Op::LowBits : Op::SignedBits,
+                  {whole, 8 * graph::element_bytes(dtype)});
+}
+
+Expr emit_scalar(ir::Builder& code, const graph::Graph& graph, const graph::Node& node,
+                 std::span<const Expr> operands) {
+  const DType dtype = graph.type(node.outputs[0]).dtype;
+  if (node.op == "constant") {
+    const double value = node.real("value");
+    const bool whole = !graph::is_float(dtype) || graph::is_integer(value, {});
+    return whole ? Expr{graph::wrapped(graph::truncated(value), dtype)}
+                 : converted(ir::real(value), dtype);
+  }
+  return converted(emit_mixed(code, graph::find_operator(node.op)->formula.value(), operands,
+                              graph::integer_operands(graph, node)),
+                   dtype);
+}
+
+Total::Total(ir::Builder& code, const graph::Graph& graph, const graph::Node& node)
+    : code_(&code), dtype_(graph.type(node.outputs[0]).dtype), sums_(node.op != "amax") {
+  if (graph::integer_operands(graph, node)[0]) {
+    total_ = code.var("total", sums_ ? 0 : std::numeric_limits<std::int64_t>::min());
+  } else {
+    const Expr least = ir::splat(ir::real(-std::numeric_limits<double>::infinity()));
+    total_ = code.var("total", sums_ ? ir::cast(ir::Type::Double, 0) : least);
+  }
+}
+
+void Total::add(const Expr& term) const {
+  if (!sums_) {
+    code_->assign(total_, ir::max(total_, term));
+  } else if (is_index(total_)) {
+    code_->assign(total_, on_int64(Op::WrappingAdd, {total_, term}));
+  } else {
+    code_->assign(total_, total_ + ir::cast(ir::Type::Double, term));
+  }
+}
+
+}  // namespace aoe::kernels::indexing

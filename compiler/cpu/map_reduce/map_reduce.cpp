@@ -1,0 +1,251 @@
+#include "compiler/cpu/map_reduce/map_reduce.h"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "compiler/cpu/map_reduce/bands.h"
+#include "compiler/cpu/map_reduce/passes.h"
+#include "compiler/cpu/map_reduce/relayout.h"
+#include "graph/cost.h"
+
+namespace aoe::kernels {
+namespace {
+
+using graph::ValueId;
+using map_reduce::Choices;
+using map_reduce::Prefetch;
+using map_reduce::Schedule;
+using search::Tiling;
+
+enum KnobIndex : std::uint8_t { Blocks, Parts, Jam, Unroll, Cache, Fetch, Side, Band };
+
+/// Less work than this, in instructions, ends before another thread has woken.
+constexpr std::int64_t kLeastTaskCost = 8192;
+/// Instructions in the unrolled bodies of all passes: bounds the compile time.
+constexpr std::int64_t kMostCode = 512;
+constexpr std::int64_t kDefaultCode = 128;
+constexpr std::int64_t kMostCopies = 16;
+constexpr std::int64_t kDefaultSide = 64;
+constexpr std::int64_t kDefaultBand = 32;
+
+Choices choices_of(const Tiling& tiling) {
+  return {tiling[Blocks], tiling[Parts],      tiling[Jam],
+          tiling[Unroll], tiling[Cache] != 0, static_cast<Prefetch>(tiling[Fetch]),
+          tiling[Band]};
+}
+
+Tiling tiling_of(const Choices& choices) {
+  return {choices.blocks, choices.parts,         choices.jam,
+          choices.unroll, choices.cache ? 1 : 0, static_cast<std::int64_t>(choices.prefetch),
+          kDefaultSide,   choices.band};
+}
+
+/// 1, and small multiples of the thread count, up to the first that reaches `most`.
+graph::Dims task_counts(std::int64_t threads, std::int64_t most) {
+  graph::Dims counts{1};
+  for (std::int64_t few = 2; few < threads && counts.back() < most; few *= 2) counts.push_back(few);
+  for (std::int64_t each = 1; each <= 32 && counts.back() < most; each *= 2) {
+    if (each * threads > 1) counts.push_back(each * threads);
+  }
+  return counts;
+}
+
+class MapReduce final : public Generator {
+ public:
+  MapReduce(const graph::Subgraph& subgraph, const Target& target)
+      : subgraph_(subgraph),
+        target_(target),
+        chain_(map_reduce::with_one_layout(subgraph), target.chip.lanes()) {
+    for (const map_reduce::Pass& pass : chain_.passes) cost_ += pass.cost;
+    for (const ValueId id : graph::buffer_values(subgraph)) {
+      if (subgraph.type(id) != chain_.graph.type(id)) transposed_.push_back(id);
+    }
+    const graph::Node& first = subgraph.nodes.front();
+    if (transposed_.empty() || subgraph.nodes.size() > 1 || first.op != "copy") return;
+    const graph::TensorType& from = subgraph.type(first.inputs[0]);
+    const graph::DType to = subgraph.type(first.outputs[0]).dtype;
+    only_transposes_ =
+        from.rank() > 0 && (from.dtype == to ||
+                            (graph::is_float(from.dtype) && graph::is_float(to) &&
+                             (from.dtype == graph::DType::Float32 || to == graph::DType::Float32)));
+  }
+
+  [[nodiscard]] std::vector<search::Knob> knobs() const override {
+    const auto up_to = [&](std::size_t axis) {
+      const std::int64_t units = only_transposes_ ? 1 : chain_.units(axis);
+      graph::Dims values = ladder(1, std::min(units, kMostCopies));
+      // A whole short axis leaves no tail.
+      values.back() = std::min(values.back(), units);
+      return values;
+    };
+    const std::int64_t units = chain_.units(chain_.held) * chain_.units(chain_.swept);
+    return {{"blocks",
+             task_counts(target_.threads, transposed_.empty() ? chain_.units(chain_.held) : units)},
+            {"parts",
+             task_counts(target_.threads, only_transposes_ ? 1 : chain_.units(chain_.swept) / 16)},
+            {"jam", up_to(chain_.held.back())},
+            {"unroll", up_to(chain_.swept.back())},
+            {"cache", {0, 1}},
+            {"prefetch", {0, 1, 2}, {"none", "tile", "ahead"}},
+            {"side",
+             transposed_.empty() ? graph::Dims{kDefaultSide} : graph::Dims{16, 32, 64, 128, 256}},
+            {"band", can_band() ? graph::Dims{0, 8, 16, 32, 64} : graph::Dims{0}}};
+  }
+
+  [[nodiscard]] std::vector<Tiling> starts() const override {
+    const Choices usual = default_choices();
+    std::vector<Choices> all(7, usual);
+    all[1].prefetch = usual.prefetch == Prefetch::None ? Prefetch::Ahead : Prefetch::None;
+    all[2].blocks = all[2].parts = 1;
+    all[3].blocks = all[4].parts = target_.threads;
+    all[3].parts = all[4].blocks = 1;
+    all[3].band = all[6].band = 0;
+    all[5].jam = all[5].unroll = 1;
+    std::vector<Tiling> tilings(all.size());
+    std::ranges::transform(all, tilings.begin(), tiling_of);
+    return tilings;
+  }
+
+  [[nodiscard]] Tiling canonical(Tiling tiling) const override {
+    const Choices used = Schedule(chain_, choices_of(tiling)).choices;
+    if (used.band > 0) tiling[Blocks] = tiling[Unroll] = 1;
+    tiling[Cache] = used.cache ? 1 : 0;
+    tiling[Fetch] = only_transposes_ ? 0 : static_cast<std::int64_t>(used.prefetch);
+    return tiling;
+  }
+
+  [[nodiscard]] bool valid(const Tiling& tiling) const override {
+    const std::int64_t copies = tiling[Jam] * tiling[Unroll];
+    const auto accumulators = [&](const map_reduce::Pass& pass) {
+      return copies * std::ssize(pass.reductions);
+    };
+    return tiling[Blocks] * tiling[Parts] <= 32 * std::int64_t{target_.threads} &&
+           (copies == 1 || (copies <= kMostCopies && copies * cost_ <= kMostCode &&
+                            accumulators(std::ranges::max(chain_.passes, {}, accumulators)) <=
+                                target_.chip.vector_registers()));
+  }
+
+  [[nodiscard]] std::vector<double> features(const Tiling& tiling) const override {
+    const Schedule schedule(chain_, choices_of(tiling));
+    const Choices& used = schedule.choices;
+    const auto log = [](std::int64_t value) { return std::log2(static_cast<double>(value)); };
+    const std::int64_t tasks = used.blocks * used.parts;
+    return {log(tasks),
+            balance(tasks, target_.threads),
+            used.parts > 1 ? static_cast<double>(chain_.passes.size()) : 1,
+            log(used.jam * used.unroll),
+            log((used.band > 0 ? used.band : schedule.part_units) * used.jam),
+            static_cast<double>(schedule.tiles * used.jam) /
+                static_cast<double>(chain_.units(chain_.held))};
+  }
+
+  void emit(ir::Builder& code, const Tiling& tiling) const override {
+    const auto relayout = [&](const map_reduce::Strided& to, const map_reduce::Strided& from) {
+      map_reduce::emit_relayout(code, to, from, tiling[Side], tiling[Blocks] * tiling[Parts]);
+    };
+    const auto given = [&](ValueId id) {
+      return map_reduce::Strided{code.argument(id), subgraph_, id};
+    };
+    if (only_transposes_) {
+      relayout(given(subgraph_.outputs[0]), given(subgraph_.nodes[0].inputs[0]));
+      return;
+    }
+    map_reduce::Arguments arguments;
+    for (const ValueId id : subgraph_.inputs) arguments[id] = code.argument(id);
+    for (const ValueId id : subgraph_.outputs) arguments[id] = code.argument(id);
+    for (const ValueId id : transposed_) {
+      arguments[id] = code.shared("transposed", chain_.graph.type(id).span());
+      if (chain_.producer(id) == nullptr) relayout({arguments[id], chain_.graph, id}, given(id));
+    }
+    const Schedule schedule(chain_, choices_of(tiling));
+    if (schedule.choices.band > 0) {
+      map_reduce::emit_bands(code, chain_, schedule, arguments);
+    } else {
+      map_reduce::emit_passes(code, chain_, schedule, arguments);
+    }
+    for (const ValueId id : transposed_) {
+      if (chain_.producer(id) != nullptr) relayout(given(id), {arguments[id], chain_.graph, id});
+    }
+  }
+
+ private:
+  [[nodiscard]] bool can_band() const {
+    return chain_.sweeps_columns() && !only_transposes_ &&
+           loop_extent(chain_.axes.back()).constant();
+  }
+
+  [[nodiscard]] Choices default_choices() const {
+    Choices choices = default_registers();
+    const std::int64_t sweep = chain_.units(chain_.swept);
+    const std::int64_t tile_bytes = sweep * choices.jam * chain_.lanes * 4;
+    choices.cache = 4 * tile_bytes <= target_.chip.l2_bytes;
+
+    const std::int64_t bytes = graph::buffer_bytes(subgraph_);
+    const std::int64_t near_bytes = target_.threads * target_.chip.l2_bytes;
+    const bool rereads_rows =
+        chain_.passes.size() > 1 && chain_.sweeps_vectors() && chain_.swept.size() == 1;
+    if (rereads_rows && choices.cache && 2 * bytes > near_bytes) {
+      choices.prefetch = Prefetch::Tile;
+    } else if (bytes > (chain_.sweeps_vectors() ? 4 : 1) * near_bytes) {
+      choices.prefetch = Prefetch::Ahead;
+    }
+
+    const std::int64_t work = chain_.units(chain_.held) * sweep * cost_ + bytes / 32;
+    const std::int64_t tasks = std::clamp<std::int64_t>(work / kLeastTaskCost, 1, target_.threads);
+    // Threads that share rows by columns pull each other's cache lines in, and run at half speed.
+    const bool own_memory =
+        chain_.sweeps_vectors() || chain_.swept.front() > 1 || sweep < 16 * tasks;
+    const bool even = balance(Schedule(chain_, choices).tiles, static_cast<int>(tasks)) > 0.8;
+    // While everything is in the cache, sums are better left in registers for a whole sweep.
+    const bool streams = bytes > near_bytes || (tasks > 1 && !chain_.reduces());
+    if (can_band() && !own_memory && streams) {
+      // Each vector of a tile takes up to four registers. A row that nearly fits stays whole.
+      const std::int64_t roomy = target_.chip.vector_registers() / 8;
+      if (2 * choices.jam > 3 * roomy) choices.jam = roomy;
+      choices.band = kDefaultBand;
+      choices.parts = tasks;
+    } else if (only_transposes_ || (own_memory && even) || sweep < 2 * tasks) {
+      choices.blocks = tasks;
+    } else {
+      choices.parts = tasks;
+    }
+    return choices;
+  }
+
+  /// Chooses `jam` and `unroll`.
+  [[nodiscard]] Choices default_registers() const {
+    const std::int64_t across = chain_.units(chain_.held.back());
+    const std::int64_t along = chain_.units(chain_.swept.back());
+    std::int64_t copies = 4;
+    while (copies > 1 && copies * cost_ > kDefaultCode) copies /= 2;
+    if (chain_.sweeps_vectors()) {
+      // A short row is one long dependency through its reductions, so several go side by side.
+      if (chain_.reduces() && chain_.units(chain_.swept) <= 8)
+        return {.jam = std::min(across, copies)};
+      return {.unroll = std::min(along, copies)};
+    }
+    // A tile as wide as the row reads memory in order.
+    const Choices whole{.jam = across,
+                        .unroll = std::clamp<std::int64_t>(copies / across, 1, along)};
+    return valid(tiling_of(whole)) ? whole : Choices{.jam = std::min(across, copies)};
+  }
+
+  graph::Subgraph subgraph_;
+  Target target_;
+  map_reduce::Chain chain_;
+  /// Of all passes, for one vector.
+  std::int64_t cost_ = 0;
+  /// The buffers that the chain sees through a copy in its own layout.
+  std::vector<ValueId> transposed_;
+  bool only_transposes_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Generator> make_map_reduce(const graph::Subgraph& subgraph, const Target& target) {
+  if (const auto why = graph::why_not_subgraph(subgraph)) throw std::invalid_argument(*why);
+  return std::make_unique<MapReduce>(subgraph, target);
+}
+
+}  // namespace aoe::kernels

@@ -1,0 +1,132 @@
+#include "compiler/cpu/map_reduce/relayout.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "compiler/cpu/copy.h"
+#include "compiler/cpu/sizes.h"
+#include "graph/domain.h"
+
+namespace aoe::kernels::map_reduce {
+namespace {
+
+using graph::TensorType;
+using graph::ValueId;
+using ir::Expr;
+
+std::optional<std::size_t> contiguous_axis(const TensorType& type) {
+  const auto found = std::ranges::find(type.strides, 1);
+  const bool fits_floats = type.dtype != graph::DType::Int64 && type.dtype != graph::DType::Int32;
+  if (found == type.strides.end() || !fits_floats) return std::nullopt;
+  return found - type.strides.begin();
+}
+
+/// Of the buffers that are broadcast least, the one whose contiguous axis most data shares.
+std::optional<TensorType> leading_type(const graph::Subgraph& chain) {
+  const std::vector<ValueId> buffers = graph::buffer_values(chain);
+  std::optional<TensorType> best;
+  std::pair<std::int64_t, std::int64_t> best_score;
+  for (const ValueId id : buffers) {
+    const TensorType& type = chain.type(id);
+    const auto axis = contiguous_axis(type);
+    if (!axis) continue;
+    std::pair<std::int64_t, std::int64_t> score{-std::ranges::count(type.strides, 0), 0};
+    for (const ValueId other : buffers) {
+      if (contiguous_axis(chain.type(other)) == axis) score.second += chain.type(other).elements();
+    }
+    if (best && score <= best_score) continue;
+    best = type;
+    best_score = score;
+  }
+  return best;
+}
+
+constexpr ValueId kTarget = 0;
+constexpr ValueId kSource = 1;
+
+std::vector<graph::Axis> copy_loops(const Strided& to, const Strided& from) {
+  const TensorType& type = to.chain.type(to.id);
+  graph::Dims shape = type.shape;
+  graph::Graph pair;
+  pair.open.largest = to.chain.open.largest;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (type.strides[axis] == 0) shape[axis] = 1;
+    constexpr ValueId kExtent = graph::OpenSizes::kExtent;
+    pair.open.slots[{kExtent, axis}] = to.chain.open.slot(kExtent, axis);
+    pair.open.slots[{kTarget, axis}] = to.chain.open.slot(to.id, axis);
+    pair.open.slots[{kSource, axis}] = from.chain.open.slot(from.id, axis);
+  }
+  pair.input({graph::DType::Float32, shape, type.strides});
+  pair.input({graph::DType::Float32, shape, from.chain.type(from.id).strides});
+  return graph::merged_axes(pair);
+}
+
+}  // namespace
+
+graph::Subgraph with_one_layout(graph::Subgraph chain) {
+  const std::optional<TensorType> leader = leading_type(chain);
+  if (!leader) return chain;
+  const std::size_t along = *contiguous_axis(*leader);
+  std::vector<std::size_t> order(leader->rank());
+  std::iota(order.rbegin(), order.rend(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::size_t axis) {
+    return leader->strides[axis] == 0 ? graph::kMaxElements : leader->strides[axis];
+  });
+  for (const ValueId id : graph::buffer_values(chain)) {
+    TensorType& type = chain.values[id].type;
+    if (!contiguous_axis(type) || type.strides[along] <= 1) continue;
+    std::int64_t stride = 1;
+    for (const std::size_t axis : order) {
+      if (type.strides[axis] == 0) continue;
+      type.strides[axis] = stride;
+      stride *= type.shape[axis];
+      chain.open.slots.erase({id, axis});  // The copy is laid out for the largest sizes.
+    }
+  }
+  return chain;
+}
+
+void emit_relayout(ir::Builder& code, const Strided& to, const Strided& from, std::int64_t side,
+                   std::int64_t tasks) {
+  const std::vector<graph::Axis> axes = copy_loops(to, from);
+  const auto transposed = [&](const graph::Axis& axis) {
+    return axis.strides[kTarget] == 1 || axis.strides[kSource] == 1;
+  };
+  std::int64_t narrowest = side;
+  for (const graph::Axis& axis : axes) {
+    if (transposed(axis)) narrowest = std::min(narrowest, axis.extent);
+  }
+  graph::Dims box;
+  graph::Dims grid;
+  std::vector<Expr> true_grid;
+  std::int64_t boxes = 1;
+  for (const graph::Axis& axis : axes) {
+    box.push_back(transposed(axis) ? side * (side / narrowest) : 1);
+    grid.push_back(ir::ceil_div(axis.extent, box.back()));
+    true_grid.push_back(blocks_in(loop_extent(axis), box.back()));
+    boxes *= grid.back();
+  }
+
+  const std::int64_t each = ir::ceil_div(boxes, tasks);
+  code.stage("relayout", ir::ceil_div(boxes, each), [&](const Expr& task) {
+    const ir::Range own = portion(code, "boxes", task, each, volume_of(code, true_grid), boxes);
+    code.loop("box", own.begin, own.begin + own.count, 1, [&](const Expr& number) {
+      const std::vector<Expr> digits = digits_of(code, number, true_grid, grid);
+      Expr write = to.pointer;
+      Expr read = from.pointer;
+      std::vector<CopyAxis> copy;
+      for (std::size_t i = 0; i < axes.size(); ++i) {
+        const ir::Range range = code.block("side", digits[i], box[i], loop_extent(axes[i]));
+        const CopyAxis axis{range.count, loop_stride(axes[i], kSource),
+                            loop_stride(axes[i], kTarget)};
+        write = write + range.begin * axis.to_stride;
+        read = read + range.begin * axis.from_stride;
+        copy.push_back(axis);
+      }
+      emit_copy(code, write, read, copy);
+    });
+  });
+}
+
+}  // namespace aoe::kernels::map_reduce

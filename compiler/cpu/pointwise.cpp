@@ -1,0 +1,126 @@
+#include "compiler/cpu/pointwise.h"
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+#include "graph/integers.h"
+#include "graph/operators.h"
+
+namespace aoe::kernels {
+namespace {
+
+using graph::Formula;
+using graph::Primitive;
+using ir::Expr;
+
+bool is_comparison(const Formula& formula) {
+  return formula.primitive == Primitive::Less || formula.primitive == Primitive::LessEqual ||
+         formula.primitive == Primitive::Equal;
+}
+
+/// Emits each distinct part of a formula once.
+class FormulaEmitter {
+ public:
+  FormulaEmitter(ir::Builder& code, std::span<const Expr> operands)
+      : code_(code), operands_(operands) {}
+
+  Expr value(const Formula& formula) {
+    if (formula.primitive == Primitive::Number) return ir::splat(ir::real(formula.number));
+    if (formula.primitive == Primitive::Operand) {
+      return ir::splat(operands_[static_cast<std::size_t>(formula.number)]);
+    }
+    for (const auto& [known, result] : done_) {
+      if (*known == formula) return result;
+    }
+    Expr result = code_.let("t", compute(formula));
+    done_.emplace_back(&formula, result);
+    return result;
+  }
+
+ private:
+  Expr mask(const Formula& comparison) {
+    const Expr a = value(comparison.operands[0]);
+    const Expr b = value(comparison.operands[1]);
+    if (comparison.primitive == Primitive::Less) return ir::less(a, b);
+    return comparison.primitive == Primitive::Equal ? ir::equal(a, b) : ir::less_equal(a, b);
+  }
+
+  Expr choose(const Formula& formula) {
+    const Formula& condition = formula.operands[0];
+    const Expr yes = value(formula.operands[1]);
+    const Expr no = value(formula.operands[2]);
+    if (is_comparison(condition)) return ir::select(mask(condition), yes, no);
+    return ir::select(ir::equal(value(condition), ir::real(0)), no, yes);
+  }
+
+  Expr compute(const Formula& formula) {
+    if (is_comparison(formula)) return ir::select(mask(formula), ir::real(1), ir::real(0));
+    if (formula.primitive == Primitive::Select) return choose(formula);
+    const Expr a = value(formula.operands.front());
+    return emit_primitive(formula.primitive, a, value(formula.operands.back()));
+  }
+
+  ir::Builder& code_;
+  std::span<const Expr> operands_;
+  std::vector<std::pair<const Formula*, Expr>> done_;
+};
+
+}  // namespace
+
+Expr emit_pointwise(ir::Builder& code, const graph::Node& node, graph::DType dtype,
+                    std::span<const Expr> operands) {
+  if (node.op == "constant") {
+    const double value = node.real("value");
+    if (graph::is_float(dtype)) return as_stored(ir::splat(ir::real(value)), dtype);
+    return ir::splat(graph::wrapped(graph::truncated(value), dtype));
+  }
+  const graph::Operator* row = graph::find_operator(node.op);
+  if (row == nullptr || !row->formula) throw std::logic_error(node.op + " is not pointwise");
+  Expr result = FormulaEmitter{code, operands}.value(*row->formula);
+  return is_comparison(*row->formula) ? result : as_stored(result, dtype);
+}
+
+Expr emit_primitive(Primitive primitive, const Expr& a, const Expr& b) {
+  switch (primitive) {
+      // clang-format off
+    case Primitive::Add:   return a + b;
+    case Primitive::Sub:   return a - b;
+    case Primitive::Mul:   return a * b;
+    case Primitive::Div:   return a / b;
+    case Primitive::Max:   return ir::max(a, b);
+    case Primitive::Min:   return ir::min(a, b);
+    case Primitive::Abs:   return ir::lanewise(ir::Op::Abs, a);
+    case Primitive::Sqrt:  return ir::lanewise(ir::Op::Sqrt, a);
+    case Primitive::Exp:   return ir::lanewise(ir::Op::Exp, a);
+    case Primitive::Log:   return ir::lanewise(ir::Op::Log, a);
+    case Primitive::Erf:   return ir::lanewise(ir::Op::Erf, a);
+    case Primitive::Tanh:  return ir::lanewise(ir::Op::Tanh, a);
+    case Primitive::Sin:   return ir::lanewise(ir::Op::Sin, a);
+    case Primitive::Cos:   return ir::lanewise(ir::Op::Cos, a);
+    case Primitive::Floor: return ir::lanewise(ir::Op::Floor, a);
+    case Primitive::Round: return ir::lanewise(ir::Op::Round, a);
+    case Primitive::Pow:   return ir::call(ir::Op::Pow, ir::Type::Vector, {a, b});
+    case Primitive::Fmod:  return ir::call(ir::Op::Fmod, ir::Type::Vector, {a, b});
+    default:               throw std::logic_error("a formula's primitive has no vector form");
+      // clang-format on
+  }
+}
+
+bool is_function(Primitive primitive) {
+  constexpr std::array kFunctions{Primitive::Exp, Primitive::Log, Primitive::Erf, Primitive::Tanh,
+                                  Primitive::Sin, Primitive::Cos, Primitive::Pow, Primitive::Fmod};
+  return std::ranges::count(kFunctions, primitive) > 0;
+}
+
+Expr as_stored(const Expr& vector, graph::DType dtype) {
+  if (dtype == graph::DType::Float32) return vector;
+  if (dtype == graph::DType::Bool) {
+    return ir::select(ir::equal(vector, ir::real(0)), ir::real(0), ir::real(1));
+  }
+  return ir::call_for(ir::pointer_type(dtype), ir::Op::AsStored, ir::Type::Vector, {vector});
+}
+
+}  // namespace aoe::kernels

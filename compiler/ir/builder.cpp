@@ -1,0 +1,294 @@
+#include "compiler/ir/builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "compiler/ir/stream_stores.h"
+#include "runtime/abi.h"
+
+namespace aoe::kernels::ir {
+namespace {
+
+using Kind = Statement::Kind;
+
+/// Whether it has one value wherever it is in scope. An `integer` of 1 marks a variable that may
+/// be assigned to.
+bool is_fixed(const Expr& value) {
+  if (value->op == Op::Variable) return value->integer == 0;
+  return value->op != Op::Element && std::ranges::all_of(value->operands, is_fixed);
+}
+
+Expr fault_flag() { return variable("fault", Type::Int64Pointer); }
+
+}  // namespace
+
+Type pointer_type(graph::DType dtype) {
+  switch (dtype) {
+      // clang-format off
+    case graph::DType::Float32:  return Type::FloatPointer;
+    case graph::DType::Int64:    return Type::Int64Pointer;
+    case graph::DType::Int32:    return Type::Int32Pointer;
+    case graph::DType::Int8:     return Type::SignedBytePointer;
+    case graph::DType::BFloat16: return Type::BFloat16Pointer;
+    case graph::DType::Float16:  return Type::Float16Pointer;
+    default:                     return Type::BytePointer;
+      // clang-format on
+  }
+}
+
+Builder::Builder(const graph::Subgraph& subgraph, int lanes) : lanes_(lanes) {
+  const auto bind = [&](graph::ValueId id, const char* prefix, Type type, Binding::Source source,
+                        std::int64_t position) {
+    const Expr name = variable(prefix + std::to_string(position), type);
+    arguments_.emplace(id, name);
+    program_.bindings.push_back({name, source, position});
+  };
+  std::int64_t buffers = 0;
+  std::int64_t scalars = 0;
+  for (const graph::ValueId id : subgraph.inputs) {
+    if (subgraph.values[id].role == graph::Role::Scalar) {
+      bind(id, "scalar", Type::Float, Binding::Source::Scalar, scalars++);
+    } else {
+      bind(id, "in", pointer_type(subgraph.type(id).dtype), Binding::Source::Buffer, buffers++);
+    }
+  }
+  for (const graph::ValueId id : subgraph.outputs) {
+    bind(id, "out", pointer_type(subgraph.type(id).dtype), Binding::Source::Buffer, buffers++);
+  }
+  program_.bindings.push_back({fault_flag(), Binding::Source::Fault});
+  program_.largest_sizes = subgraph.open.largest;
+  for (std::int64_t slot = 0; slot < std::ssize(program_.largest_sizes); ++slot) {
+    program_.bindings.push_back({open_size(slot, 0), Binding::Source::Size, slot});
+  }
+}
+
+Program Builder::finish() && {
+  std::ranges::stable_partition(program_.stages, &Stage::preparing);
+  return std::move(program_);
+}
+
+Expr Builder::fresh(const std::string& name, Type type) {
+  const int uses = name_uses_[name]++;
+  return variable(uses == 0 ? name : name + "_" + std::to_string(uses), type);
+}
+
+Expr Builder::scratch(const std::string& name, Binding::Source source, std::int64_t& used_bytes,
+                      std::int64_t floats) {
+  Expr pointer = fresh(name, Type::FloatPointer);
+  program_.bindings.push_back({pointer, source, used_bytes});
+  used_bytes += round_up(floats * std::int64_t{sizeof(float)}, runtime::kScratchAlignment);
+  return pointer;
+}
+
+Expr Builder::shared(const std::string& name, std::int64_t floats) {
+  return scratch(name, Binding::Source::Shared, program_.shared_bytes, floats);
+}
+
+Expr Builder::prepared(const std::string& name, std::int64_t floats) {
+  return scratch(name, Binding::Source::Prepared, program_.prepared_bytes, floats);
+}
+
+Expr Builder::local(const std::string& name, std::int64_t floats) {
+  return scratch(name, Binding::Source::Local, stage_local_bytes_, floats);
+}
+
+std::vector<Statement> Builder::collect(const Body& body) {
+  std::vector<Statement> outer = std::exchange(current_, {});
+  const std::size_t in_scope = addresses_.size();
+  if (body) body();
+  addresses_.resize(in_scope);
+  return std::exchange(current_, std::move(outer));
+}
+
+void Builder::stage(const std::string& name, std::int64_t tasks, const IndexedBody& body,
+                    bool preparing) {
+  stage_local_bytes_ = 0;
+  const Expr task = tasks == 1 ? Expr{0} : variable("task", Type::Index);
+  std::vector<Statement> statements = collect([&] { body(task); });
+  program_.stages.push_back(
+      {fresh(name, Type::Void)->name, tasks, preparing, std::move(statements)});
+  program_.local_bytes = std::max(program_.local_bytes, stage_local_bytes_);
+}
+
+Expr Builder::let(const std::string& name, const Expr& value) {
+  if (value->op == Op::Integer || value->op == Op::Real) return value;
+  // Keeps a known displacement in sight, where it can fold into later offsets.
+  if (value->op == Op::Add && value->operands[1].constant()) {
+    return let(name, value->operands[0]) + value->operands[1];
+  }
+  if (value->op == Op::Variable && is_fixed(value)) return value;
+  // Shared addresses stay a base and a displacement; a compiler would give each its own register.
+  const bool shareable = is_pointer(value.type()) && is_fixed(value);
+  for (std::size_t i = 0; shareable && i < addresses_.size(); ++i) {
+    if (addresses_[i].first.same(value)) return addresses_[i].second;
+  }
+  Expr result = fresh(name, value.type());
+  if (value->op == Op::AsStored && is_fixed(value)) rounded_.emplace(result->name, value);
+  if (shareable) addresses_.emplace_back(value, result);
+  current_.push_back({Kind::Constant, {result, value}});
+  return result;
+}
+
+Expr Builder::var(const std::string& name, const Expr& first_value) {
+  const Type type = first_value.type();
+  Expr result{Expr::Node{Op::Variable, type, {}, 1, 0, fresh(name, type)->name}};
+  current_.push_back({Kind::Variable, {result, first_value}});
+  return result;
+}
+
+void Builder::assign(const Expr& target, const Expr& value) {
+  if (target->op == Op::Element && is_half(target->operands[0].type())) {
+    store(target->operands[0] + target->operands[1], value, 1);
+    return;
+  }
+  current_.push_back(
+      {Kind::Assign, {target, target.type() == Type::Vector ? splat(value) : value}});
+}
+
+void Builder::loop(const std::string& name, const Expr& count, const IndexedBody& body) {
+  loop(name, 0, count, 1, body);
+}
+
+void Builder::loop(const std::string& name, const Expr& begin, const Expr& end, std::int64_t step,
+                   const IndexedBody& body) {
+  if (begin.constant() && end.constant() && end->integer - begin->integer <= step) {
+    if (end->integer > begin->integer) body(begin);
+    return;
+  }
+  const Expr index = fresh(name, Type::Index);
+  std::vector<Statement> statements = collect([&] { body(index); });
+  current_.push_back({Kind::Loop, {index, begin, end, step}, std::move(statements)});
+}
+
+void Builder::vector_loop(const std::string& name, const Expr& count,
+                          const std::function<void(const Expr&, const Expr&)>& body) {
+  if (!count.constant() && !program_.largest_sizes.empty()) {
+    const Expr whole = let("whole", count / lanes_ * lanes_);
+    loop(name, 0, whole, lanes_, [&](const Expr& first) { body(first, lanes_); });
+    when(less(whole, count), [&] { body(whole, let("active", count - whole)); });
+    return;
+  }
+  if (!count.constant()) {
+    loop(name, 0, count, lanes_,
+         [&](const Expr& first) { body(first, let("active", min(count - first, lanes_))); });
+    return;
+  }
+  const std::int64_t tail = count->integer % lanes_;
+  loop(name, 0, count - tail, lanes_, [&](const Expr& first) { body(first, lanes_); });
+  if (tail != 0) body(count - tail, tail);
+}
+
+void Builder::when(const Expr& condition, const Body& body, const Body& otherwise) {
+  if (condition.constant()) {
+    if (const Body& taken = condition.is(0) ? otherwise : body) taken();
+    return;
+  }
+  std::vector<Statement> yes = collect(body);
+  std::vector<Statement> no = collect(otherwise);
+  current_.push_back({Kind::If, {condition}, std::move(yes), std::move(no)});
+}
+
+void Builder::stream(graph::ValueId id, const std::vector<Expr>& inputs) {
+  stream_stores(program_, argument(id), inputs);
+}
+
+void Builder::outlined(const std::string& name, const Body& body) {
+  std::vector<Statement> statements = collect(body);
+  current_.push_back(
+      {Kind::Outlined, {}, std::move(statements), {}, fresh(name, Type::Void)->name});
+}
+
+void Builder::fault() { assign(element(fault_flag()), 1); }
+
+std::vector<Expr> Builder::unflatten(const Expr& index, std::span<const std::int64_t> extents,
+                                     const std::string& name) {
+  std::vector<Expr> digits(extents.size());
+  const auto first = std::ranges::find_if(extents, [](std::int64_t extent) { return extent > 1; });
+  const auto leading = static_cast<std::size_t>(first - extents.begin());
+  Expr rest = index;
+  for (std::size_t axis = extents.size(); axis-- > leading;) {
+    if (extents[axis] == 1) continue;
+    digits[axis] = let(name, axis == leading ? rest : rest % extents[axis]);
+    rest = rest / extents[axis];
+  }
+  return digits;
+}
+
+Range Builder::block(const std::string& name, const Expr& index, std::int64_t size,
+                     const Expr& extent) {
+  const std::optional<std::int64_t> known = extent.constant();
+  if (known && size >= *known) return {0, extent, *known};
+  const Expr begin = let(name + "_begin", index * size);
+  if ((extent % size).is(0)) return {begin, size, size};
+  return {begin, let(name + "_count", min(extent - begin, size)), size};
+}
+
+Expr Builder::load(const Expr& pointer, const Expr& active, const Expr& stride) const {
+  if (stride.is(0)) return splat(element(pointer));
+  const Type type = pointer.type();
+  const auto with = [&](Op op, std::vector<Expr> operands) {
+    return call_for(type, op, Type::Vector, std::move(operands));
+  };
+  if (type == Type::Int64Pointer) return with(Op::GatherInt64, {pointer, stride, active});
+  if (type == Type::Int32Pointer) return with(Op::GatherInt32, {pointer, stride, active});
+  if (stride.is(2)) return with(Op::LoadEven, {pointer, active});
+  if (!stride.is(1)) return with(Op::Gather, {pointer, stride, active});
+  return active.is(lanes_) ? with(Op::Load, {pointer}) : with(Op::LoadPartial, {pointer, active});
+}
+
+Expr Builder::load_lanes(const Expr& pointer, std::int64_t first, std::int64_t end) const {
+  end = std::min(end, lanes_);
+  if (std::max<std::int64_t>(first, 0) >= end) return splat(real(0));
+  if (first <= 0) return load(pointer, end);
+  return call_for(pointer.type(), Op::LoadLanes, Type::Vector, {pointer, first, end});
+}
+
+Expr Builder::shuffle(const Expr& a, const Expr& b,
+                      const std::function<std::int64_t(std::int64_t)>& pick) const {
+  std::vector<Expr> operands{splat(a), splat(b)};
+  for (std::int64_t lane = 0; lane < lanes_; ++lane) operands.emplace_back(pick(lane));
+  return call(Op::Shuffle, Type::Vector, std::move(operands));
+}
+
+void Builder::emit_call(Op op, std::vector<Expr> operands, Type pointer) {
+  current_.push_back({Kind::Call, {call_for(pointer, op, Type::Void, std::move(operands))}});
+}
+
+void Builder::store(const Expr& pointer, const Expr& value, const Expr& active,
+                    const Expr& stride) {
+  const Type type = pointer.type();
+  // The store would only round it again.
+  const auto named = rounded_.find(value->name);
+  const Expr& known = named != rounded_.end() ? named->second : value;
+  const bool rounded = known->op == Op::AsStored && static_cast<Type>(known->integer) == type;
+  const Expr lanes = splat(rounded ? known->operands[0] : value);
+  const bool integers = type == Type::Int64Pointer;
+  if (!stride.is(1)) {
+    emit_call(integers ? Op::ScatterInt64 : Op::Scatter, {pointer, stride, lanes, active}, type);
+  } else if (integers) {
+    emit_call(Op::StoreInt64, {pointer, lanes, active});
+  } else if (active.is(lanes_)) {
+    emit_call(Op::Store, {pointer, lanes}, type);
+  } else {
+    emit_call(Op::StorePartial, {pointer, lanes, active}, type);
+  }
+}
+
+Expr Builder::keep_lanes(const Expr& value, const Expr& active, double fill) const {
+  if (active.is(lanes_)) return value;
+  return call(Op::KeepLanes, Type::Vector, {splat(value), active, real(fill)});
+}
+
+void Builder::prefetch(const Expr& pointer, Cache into) {
+  emit_call(Op::Prefetch, {pointer, into == Cache::L1 ? 1 : 2});
+}
+
+void Builder::transpose(const Expr& to, const Expr& to_stride, const Expr& from,
+                        const Expr& from_stride, const Expr& rows, const Expr& columns) {
+  Op op = is_narrow(from.type()) ? Op::TransposeFrom : Op::Transpose;
+  if (is_narrow(to.type())) op = is_narrow(from.type()) ? Op::TransposeAlike : Op::TransposeTo;
+  emit_call(op, {to, to_stride, from, from_stride, rows, columns},
+            is_narrow(to.type()) ? to.type() : from.type());
+}
+
+}  // namespace aoe::kernels::ir

@@ -1,0 +1,119 @@
+// Builds a program stage by stage. Nested callbacks become nested statements.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "compiler/ir/program.h"
+#include "graph/graph.h"
+
+namespace aoe::kernels::ir {
+
+/// A range of indices: `count` of them from `begin`, and never more than `most`.
+struct Range {
+  Expr begin;
+  Expr count;
+  std::int64_t most = 0;
+};
+
+Type pointer_type(graph::DType dtype);
+
+enum class Cache : std::uint8_t { L1, L2 };
+
+class Builder {
+ public:
+  using Body = std::function<void()>;
+  using IndexedBody = std::function<void(const Expr&)>;
+
+  Builder(const graph::Subgraph& subgraph, int lanes);
+
+  [[nodiscard]] std::int64_t lanes() const { return lanes_; }
+  Program finish() &&;
+
+  /// The pointer to an input or output of the subgraph, or the float of a run-time scalar.
+  [[nodiscard]] Expr argument(graph::ValueId id) const { return arguments_.at(id); }
+  /// Scratch of `floats` floats that all tasks and stages see.
+  Expr shared(const std::string& name, std::int64_t floats);
+  /// Like `shared`, but filled by preparing stages and kept between calls.
+  Expr prepared(const std::string& name, std::int64_t floats);
+  /// Scratch for one task of the stage being built.
+  Expr local(const std::string& name, std::int64_t floats);
+
+  /// A `preparing` stage runs once, and may read only constant inputs.
+  void stage(const std::string& name, std::int64_t tasks, const IndexedBody& body,
+             bool preparing = false);
+
+  /// Names a value so that it is computed once. Names are made unique.
+  Expr let(const std::string& name, const Expr& value);
+  /// A variable that can be assigned to.
+  Expr var(const std::string& name, const Expr& first_value);
+  void assign(const Expr& target, const Expr& value);
+  void loop(const std::string& name, const Expr& count, const IndexedBody& body);
+  void loop(const std::string& name, const Expr& begin, const Expr& end, std::int64_t step,
+            const IndexedBody& body);
+  /// Covers `count` elements a vector at a time: `body(first, active lanes)`. A known count, or any
+  /// in a bucket, gets a loop of whole vectors and a tail; any other, one loop of partial vectors.
+  void vector_loop(const std::string& name, const Expr& count,
+                   const std::function<void(const Expr&, const Expr&)>& body);
+  void when(const Expr& condition, const Body& body, const Body& otherwise = {});
+  /// Keeps a hot loop's registers apart from its surroundings'. It may not assign outer variables.
+  void outlined(const std::string& name, const Body& body);
+  /// Applies `stream_stores` to an output, in the stages built so far.
+  void stream(graph::ValueId id, const std::vector<Expr>& inputs);
+  /// Tells the host that an index was out of range.
+  void fault();
+
+  /// The digits of `index` in a mixed radix, most significant first.
+  std::vector<Expr> unflatten(const Expr& index, std::span<const std::int64_t> extents,
+                              const std::string& name = "i");
+  /// Block number `index` of `extent` indices cut into blocks of `size`.
+  Range block(const std::string& name, const Expr& index, std::int64_t size, const Expr& extent);
+
+  /// `active` lanes, `stride` elements apart, converted to float. Other lanes are unspecified with
+  /// a stride of 0, and otherwise zero; their memory is not touched.
+  [[nodiscard]] Expr load(const Expr& pointer, const Expr& active, const Expr& stride = 1) const;
+  [[nodiscard]] Expr load(const Expr& pointer) const { return load(pointer, lanes_); }
+  /// Lanes `first` up to `end` of the vector at `pointer`. The others are zero, and not touched.
+  [[nodiscard]] Expr load_lanes(const Expr& pointer, std::int64_t first, std::int64_t end) const;
+  /// Narrow elements are rounded or wrapped. Through a pointer to int64, the lanes must be whole
+  /// numbers below 2³¹ in size.
+  void store(const Expr& pointer, const Expr& value, const Expr& active, const Expr& stride = 1);
+  void store(const Expr& pointer, const Expr& value) { store(pointer, value, lanes_); }
+  /// `value` in the first `active` lanes and `fill` in the others.
+  [[nodiscard]] Expr keep_lanes(const Expr& value, const Expr& active, double fill) const;
+  /// Lane `i` is lane `pick(i)` of `a` followed by `b`.
+  [[nodiscard]] Expr shuffle(const Expr& a, const Expr& b,
+                             const std::function<std::int64_t(std::int64_t)>& pick) const;
+  void prefetch(const Expr& pointer, Cache into = Cache::L2);
+  /// to[c * to_stride + r] = from[r * from_stride + c], for any number of rows and columns. One
+  /// side is of floats, or both are alike.
+  void transpose(const Expr& to, const Expr& to_stride, const Expr& from, const Expr& from_stride,
+                 const Expr& rows, const Expr& columns);
+
+ protected:
+  Expr fresh(const std::string& name, Type type);
+  /// The block being built.
+  std::vector<Statement>& statements() { return current_; }
+
+ private:
+  Expr scratch(const std::string& name, Binding::Source source, std::int64_t& used_bytes,
+               std::int64_t floats);
+  std::vector<Statement> collect(const Body& body);
+  void emit_call(Op op, std::vector<Expr> operands, Type pointer = Type::Void);
+
+  std::int64_t lanes_;
+  Program program_;
+  std::map<graph::ValueId, Expr> arguments_;
+  std::map<std::string, int> name_uses_;
+  std::vector<Statement> current_;
+  std::vector<std::pair<Expr, Expr>> addresses_;  ///< Pointers in scope, and their names.
+  std::map<std::string, Expr> rounded_;           ///< The names of `AsStored` calls.
+  std::int64_t stage_local_bytes_ = 0;
+};
+
+}  // namespace aoe::kernels::ir

@@ -1,0 +1,292 @@
+#include "compiler/ir/c_printer.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "compiler/ir/c_prelude.h"
+#include "runtime/abi.h"
+
+namespace aoe::kernels::ir {
+namespace {
+
+using Kind = Statement::Kind;
+
+std::string_view type_name(Type type) {
+  switch (type) {
+    case Type::Void:
+      return "void";
+    case Type::Int64:
+    case Type::Index:
+      return "long";
+    case Type::Float:
+      return "float";
+    case Type::Double:
+      return "double";
+    case Type::Vector:
+      return "vec";
+    case Type::Mask:
+      return "ivec";
+    case Type::FloatPointer:
+      return "float*";
+    case Type::Int64Pointer:
+      return "long*";
+    case Type::Int32Pointer:
+      return "word*";
+    case Type::BytePointer:
+      return "unsigned char*";
+    case Type::SignedBytePointer:
+      return "signed char*";
+    case Type::BFloat16Pointer:
+    case Type::Float16Pointer:
+      return "unsigned short*";
+  }
+  return {};
+}
+
+struct Infix {
+  std::string_view symbol;
+  int precedence = 0;
+};
+
+constexpr int kPrimary = 9;
+
+Infix infix(const Expr& expr) {
+  const bool mask = expr.type() == Type::Mask;
+  switch (expr->op) {
+    case Op::Mul:
+      return {"*", 7};
+    case Op::Div:
+      return {"/", 7};
+    case Op::Mod:
+      return {"%", 7};
+    case Op::Add:
+      return {"+", 6};
+    case Op::Sub:
+      return {"-", 6};
+    case Op::ShiftRight:
+      return {">>", 5};
+    case Op::Less:
+      return {"<", 5};
+    case Op::LessEqual:
+      return {"<=", 5};
+    case Op::Equal:
+      return {"==", 4};
+    case Op::And:
+      return {mask ? "&" : "&&", 3};
+    case Op::Or:
+      return {mask ? "|" : "||", 2};
+    case Op::Select:
+      return {"", 1};
+    case Op::Cast:
+      return {"", 8};
+    default:
+      return {"", kPrimary};
+  }
+}
+
+std::string float_literal(double value) {
+  const auto narrow = static_cast<float>(value);
+  if (std::isnan(narrow)) return "__builtin_nanf(\"\")";
+  if (std::isinf(narrow)) return narrow > 0 ? "__builtin_inff()" : "-__builtin_inff()";
+  std::string text = fmt::format("{}", narrow);
+  if (text.find_first_of(".e") == std::string::npos) text += ".0";
+  return text + "f";
+}
+
+std::string bound_value(const Binding& binding) {
+  const auto scratch = [&](std::string_view base) {
+    return fmt::format("(float*)({} + {})", base, binding.position);
+  };
+  switch (binding.source) {
+    case Binding::Source::Buffer:
+      return fmt::format("call->buffers[{}]", binding.position);
+    case Binding::Source::Scalar:
+      return fmt::format("call->scalars[{}]", binding.position);
+    case Binding::Source::Prepared:
+      return scratch("call->prepared");
+    case Binding::Source::Shared:
+      return scratch("call->shared");
+    case Binding::Source::Local:
+      return scratch("local");
+    case Binding::Source::Fault:
+      return "call->fault";
+    case Binding::Source::Size:
+      return fmt::format("call->sizes[{}]", binding.position);
+  }
+  return {};
+}
+
+class Printer {
+ public:
+  std::string print(const Program& program, const target::Chip& chip) {
+    std::vector<std::int64_t> header{runtime::kAbiVersion,
+                                     program.prepared_bytes,
+                                     program.shared_bytes,
+                                     program.local_bytes,
+                                     std::ranges::count_if(program.stages, &Stage::preparing),
+                                     std::ssize(program.stages)};
+    std::string dispatch;
+    for (std::size_t i = 0; i < program.stages.size(); ++i) {
+      const Stage& stage = program.stages[i];
+      print_stage(program, stage);
+      header.push_back(stage.tasks);
+      dispatch += fmt::format("  if (stage == {}) {}(call, task, local);\n", i, stage.name);
+    }
+    const bool takes_sizes = !program.largest_sizes.empty();
+    if (takes_sizes) {
+      functions_ += fmt::format("\nconst long aoe_sizes[] = {{{}}};\n",
+                                fmt::join(program.largest_sizes, ", "));
+    }
+    return fmt::format(
+        "{}{}\nconst long aoe_kernel[] = {{{}}};\n\n"
+        "void aoe_run(const struct call* call, long stage, long task, char* local) {{\n{}}}\n",
+        c_prelude(called_, chip, takes_sizes), functions_, fmt::join(header, ", "), dispatch);
+  }
+
+ private:
+  /// The function being written.
+  struct Function {
+    std::string text;
+    std::set<std::string> declared;
+    std::map<std::string, Expr> free;
+  };
+
+  void print_stage(const Program& program, const Stage& stage) {
+    function_ = {};
+    print_block(stage.body, 1);
+    functions_ += fmt::format(
+        "\nNOINLINE void {}(const struct call* call, long task, char* local) {{\n", stage.name);
+    for (const Binding& binding : program.bindings) {
+      if (!function_.free.contains(binding.variable->name)) continue;
+      functions_ += fmt::format("  {} const {} = {};\n", type_name(binding.variable.type()),
+                                binding.variable->name, bound_value(binding));
+    }
+    functions_ += function_.text + "}\n";
+  }
+
+  /// Writes the body as a function of the variables that it uses, and returns the call.
+  std::string print_outlined(const Statement& statement) {
+    Function outer = std::exchange(function_, {});
+    print_block(statement.body, 1);
+    const Function inner = std::exchange(function_, std::move(outer));
+    std::vector<std::string> parameters;
+    std::vector<std::string> arguments;
+    for (const auto& [name, value] : inner.free) {
+      parameters.push_back(fmt::format("{} {}", type_name(value.type()), name));
+      arguments.push_back(text(value));
+    }
+    functions_ += fmt::format("\nNOINLINE void {}({}) {{\n{}}}\n", statement.name,
+                              fmt::join(parameters, ", "), inner.text);
+    return fmt::format("{}({});", statement.name, fmt::join(arguments, ", "));
+  }
+
+  void print_block(const std::vector<Statement>& block, std::size_t depth) {
+    for (const Statement& statement : block) print_statement(statement, depth);
+  }
+
+  void print_statement(const Statement& statement, std::size_t depth) {
+    const auto line = [&](const std::string& content) {
+      function_.text.append(2 * depth, ' ').append(content).push_back('\n');
+    };
+    const std::vector<Expr>& operands = statement.operands;
+    switch (statement.kind) {
+      case Kind::Constant:
+      case Kind::Variable:
+        function_.declared.insert(operands[0]->name);
+        line(fmt::format("{}{} {} = {};", type_name(operands[0].type()),
+                         statement.kind == Kind::Constant ? " const" : "", operands[0]->name,
+                         text(operands[1])));
+        break;
+      case Kind::Assign:
+        line(fmt::format("{} = {};", text(operands[0]), text(operands[1])));
+        break;
+      case Kind::Call:
+        line(text(operands[0]) + ";");
+        break;
+      case Kind::Outlined:
+        line(print_outlined(statement));
+        break;
+      case Kind::Loop:
+        function_.declared.insert(operands[0]->name);
+        line(fmt::format("LOOP (long {0} = {1}; {0} < {2}; {0} += {3}) {{", operands[0]->name,
+                         text(operands[1]), text(operands[2], 6), text(operands[3])));
+        print_block(statement.body, depth + 1);
+        line("}");
+        break;
+      case Kind::If:
+        line(fmt::format("if ({}) {{", text(operands[0])));
+        print_block(statement.body, depth + 1);
+        if (!statement.otherwise.empty()) {
+          line("} else {");
+          print_block(statement.otherwise, depth + 1);
+        }
+        line("}");
+        break;
+    }
+  }
+
+  /// In brackets if it binds less tightly than `least`.
+  std::string text(const Expr& expr, int least = 0) {
+    std::string bare = bare_text(expr);
+    return infix(expr).precedence < least ? "(" + bare + ")" : bare;
+  }
+
+  std::string bare_text(const Expr& expr) {
+    const std::vector<Expr>& operands = expr->operands;
+    if (const auto [symbol, precedence] = infix(expr); !symbol.empty()) {
+      const std::string left = text(operands[0], precedence);
+      if (expr->op == Op::Add && operands[1].constant() && operands[1]->integer < 0) {
+        return fmt::format("{} - {}", left, -operands[1]->integer);
+      }
+      return fmt::format("{} {} {}", left, symbol, text(operands[1], precedence + 1));
+    }
+    switch (expr->op) {
+      case Op::Integer:
+        // C has no negative literals, and the opposite of this one is no `long`.
+        if (expr.is(std::numeric_limits<std::int64_t>::min())) return "(-__LONG_MAX__ - 1)";
+        return std::to_string(expr->integer);
+      case Op::Real:
+        return float_literal(expr->real);
+      case Op::Variable:
+        if (!function_.declared.contains(expr->name)) function_.free.emplace(expr->name, expr);
+        return expr->name;
+      case Op::Select:
+        // A choice between two literals would otherwise be a 32-bit int.
+        return fmt::format("{} ? {}{} : {}", text(operands[0], 2),
+                           operands[1].constant() ? "(long)" : "", text(operands[1], 2),
+                           text(operands[2], 1));
+      case Op::Element:
+        if (is_half(operands[0].type())) break;
+        return fmt::format("{}[{}]", text(operands[0], kPrimary), text(operands[1]));
+      case Op::Cast:
+        return fmt::format("({}){}", type_name(expr.type()), text(operands[0], 8));
+      default:
+        break;
+    }
+    const Callee callee{expr->op, static_cast<Type>(expr->integer)};
+    called_.insert(callee);
+    std::vector<std::string> arguments;
+    arguments.reserve(operands.size());
+    for (const Expr& operand : operands) arguments.push_back(text(operand));
+    return fmt::format("{}({})", c_function_name(callee), fmt::join(arguments, ", "));
+  }
+
+  Function function_;
+  std::string functions_;
+  std::set<Callee> called_;
+};
+
+}  // namespace
+
+std::string print_c(const Program& program, const target::Chip& chip) {
+  return Printer{}.print(program, chip);
+}
+
+}  // namespace aoe::kernels::ir

@@ -1,0 +1,13 @@
+// Writes a program as header-free C that follows `runtime/abi.h`.
+#pragma once
+
+#include <string>
+
+#include "compiler/ir/program.h"
+#include "target/chip.h"
+
+namespace aoe::kernels::ir {
+
+std::string print_c(const Program& program, const target::Chip& chip);
+
+}  // namespace aoe::kernels::ir

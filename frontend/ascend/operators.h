@@ -1,0 +1,27 @@
+// Operators by Ascend's names, in terms of the rules for ONNX's.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "frontend/onnx/definition.h"
+#include "graph/model.h"
+
+namespace aoe::ascend {
+
+struct TensorDesc {
+  std::string format;  ///< Such as NCHW. Empty for an optional input that is left out.
+  graph::TensorType type;
+};
+
+struct AscendCall {
+  std::string op;
+  std::vector<TensorDesc> inputs;
+  std::vector<TensorDesc> outputs;
+  onnx::AttributeDefs attributes;
+};
+
+/// Its inputs are named x0, x1, ... and its outputs y0, y1, ... Throws `std::invalid_argument`.
+graph::Model ascend_model(const AscendCall& call);
+
+}  // namespace aoe::ascend

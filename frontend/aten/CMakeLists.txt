@@ -1,0 +1,1 @@
+aoe_library(aten USES aoe_graph)

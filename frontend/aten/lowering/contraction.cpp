@@ -1,0 +1,239 @@
+// Matrix products, convolutions and attention.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "frontend/aten/lowering/builder.h"
+#include "frontend/aten/lowering/strides.h"
+#include "graph/composites.h"
+#include "graph/shapes.h"
+
+namespace aoe::aten {
+namespace {
+
+using graph::Dims;
+using graph::Graph;
+using graph::TensorType;
+using graph::ValueId;
+using Name = Builder::Name;
+
+/// A contraction's attributes, which say so if it may use TF32.
+graph::Attributes with_precision(const Builder& b, graph::Attributes attributes = {}) {
+  if (b.call().tf32 && b.on_cuda() && !b.widened()) attributes["tf32"] = Dims{1};
+  return attributes;
+}
+
+ValueId multiply(Builder& b, Graph& g, Name left, Name right, std::size_t rank) {
+  const TensorType x = b.tensor(left);
+  const TensorType y = b.tensor(right);
+  require(x.rank() == rank && y.rank() == rank && (rank == 2 || x.shape[0] == y.shape[0]));
+  return g.add("matmul", {b.read(left, x), b.read(right, y)}, with_precision(b));
+}
+
+void product(Builder& b, std::size_t rank) {
+  Graph& g = b.part();
+  const ValueId y = multiply(b, g, "self", "mat2", rank);
+  b.result(0, laid_out(g.type(y).shape, false), y);
+}
+
+/// beta * self + alpha * (left @ right), and the activation of `_addmm_activation`.
+void biased_product(Builder& b, Name left, Name right, std::size_t rank) {
+  require(!b.equals("alpha", 0), "alpha is 0");
+  Graph& g = b.part();
+  ValueId y = multiply(b, g, left, right, rank);
+  const Dims shape = g.type(y).shape;
+  const TensorType bias = padded(b.tensor("self"), rank);
+  require(graph::broadcast(bias.shape, shape) == shape);
+  if (!b.equals("alpha", 1)) y = g.add("mul", {y, b.scalar("alpha")});
+  // With a beta of 0 the bias is not read, so that its NaNs do not spread.
+  if (!b.equals("beta", 0)) {
+    ValueId term = b.read("self", bias);
+    if (!b.equals("beta", 1)) term = g.add("mul", {term, b.scalar("beta")}, {}, {g.type(y)})[0];
+    y = g.add("add", {y, term});
+  }
+  const Name gelu = b.on_cuda() ? "gelu_tanh" : "gelu";  // cuBLASLt has only the approximation.
+  if (b.has("use_gelu")) y = g.add(b.flag("use_gelu") ? gelu : "relu", {y});
+  b.result(0, laid_out(shape, false), y);
+}
+
+/// A 1-D convolution's tensor as an image of height 1, with the strides of `unsqueeze(2)`.
+TensorType as_image(TensorType type) {
+  if (type.rank() == 3) {
+    type.strides.insert(type.strides.begin() + 2, type.shape[2] * type.strides[2]);
+    type.shape.insert(type.shape.begin() + 2, 1);
+  }
+  return type;
+}
+
+/// What a convolution and its gradients share. All are images here.
+struct Convolution {
+  TensorType input;
+  TensorType weight;
+  Dims output;
+  graph::Attributes window;
+  bool transposed = false;
+  bool flat = false;  ///< It is 1-D.
+  bool channels_last = false;
+
+  ValueId add(Graph& g, Name op, ValueId a, ValueId b, const Dims& shape) const {
+    return g.add(op, {a, b}, window, {laid_out(shape, channels_last)}).front();
+  }
+
+  void result(Builder& b, std::size_t index, ValueId value, const Dims& shape) const {
+    const TensorType image = laid_out(shape, channels_last);
+    TensorType type = image;
+    if (flat) {
+      type.shape.erase(type.shape.begin() + 2);
+      type.strides.erase(type.strides.begin() + 2);
+    }
+    b.result(index, type, value, image.strides);
+  }
+};
+
+Convolution read_convolution(const Builder& b) {
+  const TensorType input = b.tensor("input");
+  const TensorType weight = b.tensor("weight");
+  require(input.rank() == 3 || input.rank() == 4, "only 1-D and 2-D convolutions have kernels");
+  require(weight.rank() == input.rank());
+  Convolution c{as_image(input), as_image(weight)};
+  c.transposed = b.flag("transposed");
+  c.flat = input.rank() == 3;
+  // PyTorch makes a 1-D input contiguous before it looks at its layout.
+  const bool copied = c.flat && !is_contiguous(input);
+  c.channels_last =
+      (!copied && suggests_channels_last(c.input)) || suggests_channels_last(c.weight);
+
+  const auto pair = [&](Name name, std::int64_t least) {
+    Dims values = b.integers(name, input.rank() - 2, least);
+    if (c.flat) values.insert(values.begin(), least);
+    require(std::ranges::max(values) < 4096, "its window is too large");
+    return values;
+  };
+  const Dims stride = pair("stride", 1);
+  const Dims dilation = pair("dilation", 1);
+  const Dims pad = pair("padding", 0);
+  const Dims extra = pair("output_padding", 0);
+  const std::int64_t groups = b.integer("groups");
+  require(groups > 0 && groups <= input.shape[1]);
+  c.window = with_precision(
+      b, {{"stride", stride}, {"dilation", dilation}, {"pad", pad}, {"groups", Dims{groups}}});
+
+  require(input.shape[1] == (c.transposed ? weight.shape[0] : weight.shape[1] * groups));
+  c.output = {input.shape[0], c.transposed ? weight.shape[1] * groups : weight.shape[0]};
+  for (std::size_t axis = 0; axis < 2; ++axis) {
+    const std::int64_t size = c.input.shape[2 + axis];
+    const std::int64_t reach = dilation[axis] * (c.weight.shape[2 + axis] - 1) + 1;
+    if (c.transposed) {
+      require(extra[axis] < stride[axis], "its output padding is not less than its stride");
+      c.output.push_back((size - 1) * stride[axis] - 2 * pad[axis] + reach + extra[axis]);
+    } else {
+      require(extra[axis] == 0 && size + 2 * pad[axis] >= reach);
+      c.output.push_back((size + 2 * pad[axis] - reach) / stride[axis] + 1);
+    }
+    require(c.output.back() > 0);
+  }
+  return c;
+}
+
+void convolution(Builder& b) {
+  const Convolution c = read_convolution(b);
+  Graph& g = b.part();
+  const ValueId x = b.read("input", c.input);
+  const ValueId w = b.read("weight", c.weight);
+  ValueId y = c.add(g, c.transposed ? "conv_input_grad" : "conv", x, w, c.output);
+  if (b.has("bias")) {
+    const TensorType bias = b.shaped("bias", {c.output[1]});
+    const TensorType along{bias.dtype, {1, c.output[1], 1, 1}, {0, bias.strides[0], 0, 0}};
+    y = g.add("add", {y, b.read("bias", along)});
+  }
+  c.result(b, 0, y, c.output);
+}
+
+void convolution_backward(Builder& b) {
+  const Convolution c = read_convolution(b);
+  const TensorType given = b.tensor("grad_output");
+  const TensorType gradient = as_image(given);
+  require(gradient.shape == c.output && given.rank() == (c.flat ? 3 : 4));
+  const Dims mask = b.output_mask(3);
+  if (mask[0] != 0) {
+    Graph& g = b.part();
+    const ValueId dy = b.read("grad_output", gradient);
+    const ValueId w = b.read("weight", c.weight);
+    const ValueId dx = c.add(g, c.transposed ? "conv" : "conv_input_grad", dy, w, c.input.shape);
+    c.result(b, 0, dx, c.input.shape);
+  }
+  if (mask[1] != 0) {
+    Graph& g = b.part();
+    // In a transposed convolution the input and the gradient swap roles.
+    const ValueId dy = c.transposed ? b.read("input", c.input) : b.read("grad_output", gradient);
+    const ValueId x = c.transposed ? b.read("grad_output", gradient) : b.read("input", c.input);
+    c.result(b, 1, c.add(g, "conv_weight_grad", dy, x, c.weight.shape), c.weight.shape);
+  }
+  if (mask[2] != 0) {
+    Graph& g = b.part();
+    const ValueId db = graph::sum(g, b.read("grad_output", gradient), {0, 2, 3});
+    b.result(2, laid_out({c.output[1]}, false), db, {0, 1, 0, 0});
+    b.lowering().parts.back().bias_axes = c.flat ? Dims{0, 2} : Dims{0, 2, 3};
+  }
+}
+
+/// [batch, head, token, ...], stored as [batch, token, head, ...].
+TensorType tokens_outside_heads(Dims shape) {
+  std::swap(shape[1], shape[2]);
+  TensorType type = laid_out(std::move(shape), false);
+  std::swap(type.shape[1], type.shape[2]);
+  std::swap(type.strides[1], type.strides[2]);
+  return type;
+}
+
+void attention(Builder& b, bool backward) {
+  require(b.equals("dropout_p", 0), "it has dropout");
+  const TensorType q = b.tensor("query");
+  const TensorType k = b.tensor("key");
+  require(q.rank() == 4 && k.rank() == 4);
+  require(q.shape[1] == k.shape[1], "its heads share keys");
+  const TensorType v = b.shaped("value", k.shape);
+  const Dims rows(q.shape.begin(), q.shape.end() - 1);
+
+  Graph& g = b.part();
+  std::vector<ValueId> operands;
+  if (backward) operands.push_back(b.read("grad_out", b.shaped("grad_out", q.shape)));
+  operands.insert(operands.end(), {b.read("query", q), b.read("key", k), b.read("value", v)});
+  if (backward) {
+    operands.push_back(b.read("out", b.shaped("out", q.shape)));
+    operands.push_back(b.read("logsumexp", b.shaped("logsumexp", rows)));
+  }
+  operands.push_back(b.has("scale") ? b.scalar("scale")
+                                    : g.constant(1 / std::sqrt(static_cast<double>(q.shape[3]))));
+  if (b.has("attn_mask")) {
+    const TensorType mask = b.tensor("attn_mask");
+    require(mask.rank() == 2 || mask.rank() == 4);
+    operands.push_back(b.read("attn_mask", padded(mask, 4)));
+  }
+
+  const std::vector<TensorType> types =
+      backward ? std::vector{tokens_outside_heads(q.shape), tokens_outside_heads(k.shape),
+                             tokens_outside_heads(k.shape)}
+               : std::vector{empty_like(q), tokens_outside_heads(rows)};
+  const std::vector<ValueId> results =
+      g.add(backward ? "attention_grad" : "attention", std::move(operands),
+            {{"causal", Dims{b.flag("is_causal") ? 1 : 0}}}, types);
+  for (std::size_t i = 0; i < types.size(); ++i) b.result(i, types[i], results[i]);
+}
+
+}  // namespace
+
+void add_contraction_rules(Rules& rules) {
+  rules["aten.mm.default"] = [](Builder& b) { product(b, 2); };
+  rules["aten.bmm.default"] = [](Builder& b) { product(b, 3); };
+  rules["aten.addmm.default"] = [](Builder& b) { biased_product(b, "mat1", "mat2", 2); };
+  rules["aten._addmm_activation.default"] = rules["aten.addmm.default"];
+  rules["aten.baddbmm.default"] = [](Builder& b) { biased_product(b, "batch1", "batch2", 3); };
+  rules["aten.convolution.default"] = convolution;
+  rules["aten.convolution_backward.default"] = convolution_backward;
+  const std::string flash = "aten._scaled_dot_product_flash_attention_for_cpu";
+  rules[flash + ".default"] = [](Builder& b) { attention(b, false); };
+  rules[flash + "_backward.default"] = [](Builder& b) { attention(b, true); };
+}
+
+}  // namespace aoe::aten

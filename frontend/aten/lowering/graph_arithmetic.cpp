@@ -1,0 +1,159 @@
+// Arithmetic that AOE takes only inside a graph: masks, dropout, losses and optimizers' leftovers.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "frontend/aten/lowering/builder.h"
+#include "frontend/aten/lowering/strides.h"
+#include "graph/composites.h"
+#include "graph/view.h"
+
+namespace aoe::aten {
+namespace {
+
+using graph::Dims;
+using graph::DType;
+using graph::Graph;
+using graph::TensorType;
+using graph::ValueId;
+using Name = Builder::Name;
+
+/// A call of one part, whose operands broadcast to its first result.
+class Elementwise {
+ public:
+  explicit Elementwise(Builder& builder)
+      : b(builder), g(builder.part()), result(builder.traced_result()) {}
+
+  /// A number, or a tensor of that dtype.
+  [[nodiscard]] ValueId operator[](Name name) const { return of(name, DType::Float32); }
+  [[nodiscard]] ValueId of(Name name, DType dtype) const {
+    const auto& arguments = b.call().arguments;
+    const auto found = std::ranges::find(arguments, name, &Argument::name);
+    if (found == arguments.end() || found->value.get<Tensor>() == nullptr) return b.scalar(name);
+    const TensorType type = b.tensor(name, dtype);
+    return b.read(name, type.rank() == 0 ? type : padded(type, result.rank()));
+  }
+  [[nodiscard]] ValueId apply(Name op, std::vector<ValueId> operands) const {
+    return g.add(op, std::move(operands));
+  }
+  void finish(Name op, std::vector<ValueId> operands, DType dtype = DType::Float32) const {
+    require(result.dtype == dtype,
+            fmt::format("its result is {}", graph::dtype_name(result.dtype)));
+    b.result(0, result, g.add(op, std::move(operands), {}, {result}).front());
+  }
+
+  Builder& b;
+  Graph& g;
+  TensorType result;
+};
+
+void add_mask_rules(Rules& rules) {
+  for (const char* test : {"eq", "ne", "lt", "le", "gt", "ge"}) {
+    const auto compare = [test](Builder& b) {
+      const Elementwise e(b);
+      e.finish(test, {e["self"], e["other"]}, DType::Bool);
+    };
+    rules[fmt::format("aten.{}.Scalar", test)] = compare;
+    rules[fmt::format("aten.{}.Tensor", test)] = compare;
+  }
+  const auto join = [](const char* op) {
+    return [op](Builder& b) {
+      const Elementwise e(b);
+      e.finish(op, {e.of("self", DType::Bool), e.of("other", DType::Bool)}, DType::Bool);
+    };
+  };
+  rules["aten.logical_and.default"] = rules["aten.bitwise_and.Tensor"] = join("minimum");
+  rules["aten.logical_or.default"] = rules["aten.bitwise_or.Tensor"] = join("maximum");
+  rules["aten.logical_not.default"] = rules["aten.bitwise_not.default"] = [](Builder& b) {
+    const Elementwise e(b);
+    e.finish("eq", {e.of("self", DType::Bool), e.g.constant(0)}, DType::Bool);
+  };
+}
+
+/// `aoe::dropout` of `python/aoe/_rewrites.py`, which stands in for `native_dropout`.
+void seeded_dropout(Builder& b) {
+  const TensorType type = b.tensor("input");
+  const TensorType seeds = b.tensor("seeds", DType::Int64);
+  Graph& g = b.part();
+  const ValueId x = b.read("input", type);
+  const ValueId seed = graph::slice(g, b.read("seeds", seeds), 0, b.integer("index"), 1);
+  const ValueId chance = graph::uniform(g, seed, type.shape);
+  const ValueId kept = graph::typed(g, "ge", {chance, b.scalar("p")}, DType::Bool);
+  b.result(0, type, g.add("mul", {g.add("mul", {x, kept}), b.scalar("scale")}));
+  b.result(1, graph::contiguous(type.shape, DType::Bool), kept);
+}
+
+void dropout_backward(Builder& b) {
+  const Elementwise e(b);
+  e.finish("mul", {e.apply("mul", {e["grad_output"], e.of("mask", DType::Bool)}), e["scale"]});
+}
+
+/// A row of nothing but -inf gives zeros. Any other row's sum is at least 1.
+void safe_softmax(Builder& b) {
+  require(!b.has("dtype") || b.text("dtype") == "torch.float32", "it changes the dtype");
+  const Elementwise e(b);
+  const ValueId x = e["self"];
+  const Dims axes{wrap_axis(b.integer("dim"), e.result.rank())};
+  const ValueId most = e.apply("maximum", {e.g.add("amax", {x}, {{"axes", axes}}),
+                                           e.g.constant(std::numeric_limits<float>::lowest())});
+  const ValueId power = e.apply("exp", {e.apply("sub", {x, most})});
+  const ValueId total = e.apply("maximum", {graph::sum(e.g, power, axes), e.g.constant(1)});
+  e.finish("mul", {power, e.apply("reciprocal", {total})});
+}
+
+graph::LossReduction reduction_of(const Builder& b) {
+  const std::int64_t reduction = b.integer("reduction");
+  require(reduction >= 0 && reduction <= 2);
+  return static_cast<graph::LossReduction>(reduction);
+}
+
+void squared_error(Builder& b) {
+  const TensorType type = b.tensor("self");
+  Graph& g = b.part();
+  const ValueId error =
+      g.add("sub", {b.read("self", type), b.read("target", b.shaped("target", type.shape))});
+  ValueId loss = g.add("mul", {error, error});
+  Dims axes(type.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  require(!axes.empty(), "it reduces a single number");
+  if (reduction_of(b) == graph::LossReduction::Mean) loss = graph::mean(g, loss, axes);
+  if (reduction_of(b) == graph::LossReduction::Sum) loss = graph::sum(g, loss, axes);
+  b.result(0, b.traced_result(), loss, graph::contiguous(g.type(loss).shape).strides);
+}
+
+void squared_error_backward(Builder& b) {
+  const Elementwise e(b);
+  const bool mean = reduction_of(b) == graph::LossReduction::Mean;
+  const double slope = 2.0 / (mean ? static_cast<double>(b.tensor("self").elements()) : 1);
+  const ValueId error = e.apply("sub", {e["self"], e["target"]});
+  e.finish("mul", {e.apply("mul", {error, e.g.constant(slope)}), e["grad_output"]});
+}
+
+}  // namespace
+
+void add_graph_arithmetic_rules(Rules& rules) {
+  add_mask_rules(rules);
+  rules["aoe.dropout.default"] = seeded_dropout;
+  rules["aten.native_dropout_backward.default"] = dropout_backward;
+  rules["aten._safe_softmax.default"] = safe_softmax;
+  rules["aten.mse_loss.default"] = squared_error;
+  rules["aten.mse_loss_backward.default"] = squared_error_backward;
+  rules["prims.fma.default"] = [](Builder& b) {
+    const Elementwise e(b);
+    e.finish("add", {e.apply("mul", {e["a"], e["b"]}), e["c"]});
+  };
+  rules["aten.rsub.Scalar"] = rules["aten.rsub.Tensor"] = [](Builder& b) {
+    const Elementwise e(b);
+    const ValueId x = b.equals("alpha", 1) ? e["self"] : e.apply("mul", {e["self"], e["alpha"]});
+    e.finish("sub", {e["other"], x});
+  };
+  rules["aten.pow.Scalar"] = rules["aten.pow.Tensor_Tensor"] = [](Builder& b) {
+    const Elementwise e(b);
+    e.finish("pow", {e["self"], e["exponent"]});
+  };
+  rules["aten.sgn.default"] = rules["aten.sign.default"];
+}
+
+}  // namespace aoe::aten

@@ -1,0 +1,99 @@
+// An ONNX model as plain data: what the file says, before any of it is understood.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "graph/tensor.h"
+
+namespace aoe::onnx {
+
+using graph::Dims;
+using graph::DType;
+
+/// ONNX's number for an element type.
+using ElementType = std::int64_t;
+inline constexpr ElementType kFloat = 1;
+inline constexpr ElementType kDouble = 11;
+
+/// Nothing for a type that kernels lack, as they do doubles.
+std::optional<DType> dtype_of(ElementType type);
+ElementType element_type(DType dtype);
+std::string type_name(ElementType type);
+
+struct TensorDef {
+  std::string name;
+  ElementType type = 0;
+  Dims shape;
+  /// Row-major and aligned. Null for a type that we lack, other than float64.
+  std::shared_ptr<const char> data;
+};
+
+/// A declared input or output.
+struct ValueDef {
+  std::string name;
+  ElementType type = 0;              ///< 0 unless it is declared as a tensor.
+  std::optional<Dims> shape;         ///< -1 where the size is left open.
+  std::vector<std::string> symbols;  ///< The name of each size, or empty.
+};
+
+struct GraphDef;
+
+struct AttributeDef {
+  /// `monostate` stands for the kinds that no supported operator takes.
+  std::variant<std::monostate, std::int64_t, double, std::string, Dims, std::vector<double>,
+               std::vector<std::string>, TensorDef, std::shared_ptr<GraphDef>>
+      value;
+  std::string reference;  ///< In a function: the caller's attribute that gives the value.
+};
+using AttributeDefs = std::map<std::string, AttributeDef, std::less<>>;
+
+/// Domain, name and overload. ONNX's own domain is empty.
+using OperatorId = std::tuple<std::string, std::string, std::string>;
+
+struct NodeDef {
+  OperatorId op;
+  std::string name;
+  /// An empty name stands for one that is left out.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  AttributeDefs attributes;
+};
+
+struct GraphDef {
+  std::vector<ValueDef> inputs;
+  std::vector<ValueDef> outputs;
+  std::vector<TensorDef> initializers;
+  std::vector<NodeDef> nodes;
+};
+
+struct FunctionDef {
+  GraphDef body;
+  AttributeDefs defaults;
+  std::int64_t opset = 0;
+};
+
+struct ModelDef {
+  GraphDef graph;
+  std::map<OperatorId, FunctionDef> functions;
+  std::int64_t opset = 0;  ///< Of ONNX's own domain.
+};
+
+bool is_utf8(std::string_view text);
+/// Whether it is UTF-8 without control characters.
+bool is_printable(std::string_view text);
+/// In quotes, and safe to print whatever the file holds.
+std::string quote(std::string_view text);
+/// "Conv", or "com.microsoft.Attention".
+std::string operator_name(const OperatorId& op);
+/// By its name, or else by its first output's.
+std::string node_name(const NodeDef& node);
+
+}  // namespace aoe::onnx

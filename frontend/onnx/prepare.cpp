@@ -1,0 +1,192 @@
+#include "frontend/onnx/prepare.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+#include <stdexcept>
+#include <unordered_map>
+
+#include "frontend/onnx/op.h"
+
+namespace aoe::onnx {
+namespace {
+
+using Names = std::vector<std::string>;
+
+std::vector<GraphDef*> branches(const NodeDef& node) {
+  std::vector<GraphDef*> found;
+  for (const auto& [name, attribute] : node.attributes) {
+    const auto* branch = std::get_if<std::shared_ptr<GraphDef>>(&attribute.value);
+    if (branch != nullptr) found.push_back(branch->get());
+  }
+  return found;
+}
+
+/// Sorts one graph by a depth-first search from its outputs. It keeps a stack of its own, as a
+/// chain of nodes may be longer than the call stack allows.
+class Sorter {
+ public:
+  explicit Sorter(GraphDef& graph) : graph_(graph), states_(graph.nodes.size(), State::Unseen) {
+    // Before IR version 4, every initializer is listed as an input too.
+    for (const TensorDef& tensor : graph.initializers) define(tensor.name, kGiven);
+    std::erase_if(graph.inputs, [&](const ValueDef& in) { return makers_.contains(in.name); });
+    for (const ValueDef& input : graph.inputs) define(input.name, kGiven);
+    for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+      for (const std::string& name : graph.nodes[i].outputs) define(name, i);
+      reads_.push_back(graph.nodes[i].inputs);
+      for (GraphDef* branch : branches(graph.nodes[i])) {
+        const std::set<std::string> outer = Sorter(*branch).sort();
+        reads_.back().insert(reads_.back().end(), outer.begin(), outer.end());
+      }
+    }
+  }
+
+  /// Returns the names that the graph reads but does not define.
+  std::set<std::string> sort() {
+    for (const ValueDef& output : graph_.outputs) visit(output.name);
+    // A second search keeps the file's order wherever that is possible.
+    const std::set<std::size_t> needed(order_.begin(), order_.end());
+    order_.clear();
+    std::ranges::fill(states_, State::Unseen);
+    for (const std::size_t node : needed) search(node);
+    std::vector<NodeDef> sorted;
+    sorted.reserve(order_.size());
+    for (const std::size_t node : order_) sorted.push_back(std::move(graph_.nodes[node]));
+    graph_.nodes = std::move(sorted);
+    return undefined_;
+  }
+
+ private:
+  enum class State : std::uint8_t { Unseen, Open, Done };
+  static constexpr std::size_t kGiven = SIZE_MAX;
+
+  void define(const std::string& name, std::size_t maker) {
+    if (!name.empty() && !makers_.emplace(name, maker).second) {
+      throw std::invalid_argument(fmt::format("the value {} is defined twice", quote(name)));
+    }
+  }
+
+  std::size_t maker_of(const std::string& name) {
+    if (const auto found = makers_.find(name); found != makers_.end()) return found->second;
+    if (!name.empty()) undefined_.insert(name);
+    return kGiven;
+  }
+
+  void visit(const std::string& name) {
+    if (const std::size_t maker = maker_of(name); maker != kGiven) search(maker);
+  }
+
+  void search(std::size_t root) {
+    if (states_[root] == State::Done) return;
+    std::vector<std::pair<std::size_t, std::size_t>> stack{{root, 0}};
+    while (!stack.empty()) {
+      auto& [node, next] = stack.back();
+      states_[node] = State::Open;
+      if (next == reads_[node].size()) {
+        states_[node] = State::Done;
+        order_.push_back(node);
+        stack.pop_back();
+        continue;
+      }
+      const std::size_t maker = maker_of(reads_[node][next++]);
+      if (maker == kGiven || states_[maker] == State::Done) continue;
+      if (states_[maker] == State::Open) {
+        throw std::invalid_argument(fmt::format("it has a cycle: node {} depends on its own result",
+                                                node_name(graph_.nodes[maker])));
+      }
+      stack.emplace_back(maker, 0);
+    }
+  }
+
+  GraphDef& graph_;
+  std::unordered_map<std::string, std::size_t> makers_;
+  std::vector<Names> reads_;
+  std::vector<State> states_;
+  std::vector<std::size_t> order_;
+  std::set<std::string> undefined_;
+};
+
+void check_opset(std::int64_t opset) {
+  if (opset >= kOldestOpset && opset <= kNewestOpset) return;
+  throw std::invalid_argument(
+      fmt::format("it uses opset {} of ONNX's operators, and {} to {} are supported. Export it "
+                  "with one of those, or convert it with onnx.version_converter",
+                  opset, kOldestOpset, kNewestOpset));
+}
+
+/// Visits what the main graph reaches.
+class Survey {
+ public:
+  explicit Survey(ModelDef& model) : model_(model) {}
+
+  void top_level(GraphDef& graph, int depth) {
+    const std::set<std::string> undefined = Sorter(graph).sort();
+    if (!undefined.empty()) {
+      throw std::invalid_argument(
+          fmt::format("the value {} is used but never defined", quote(*undefined.begin())));
+    }
+    nodes(graph, depth);
+  }
+
+  void refuse_unsupported() const {
+    if (unsupported_.empty()) return;
+    constexpr std::size_t kShown = 5;
+    std::string text = "it has operators that are not supported:";
+    for (const auto& [op, names] : unsupported_) {
+      const std::size_t shown = std::min(names.size(), kShown);
+      text += fmt::format("\n  {}: node{} {}", op, names.size() > 1 ? "s" : "",
+                          fmt::join(names.begin(), names.begin() + shown, ", "));
+      if (shown < names.size()) text += fmt::format(" and {} more", names.size() - shown);
+    }
+    throw std::invalid_argument(text +
+                                "\nExport the model without them. docs/onnx.md lists "
+                                "the supported ones");
+  }
+
+ private:
+  void nodes(const GraphDef& graph, int depth) {
+    for (const NodeDef& node : graph.nodes) {
+      if (depth > kMaxDepth) {
+        throw std::invalid_argument(
+            fmt::format("its functions and branches are nested more than {} deep", kMaxDepth));
+      }
+      for (const GraphDef* branch : branches(node)) nodes(*branch, depth + 1);
+      if (find_rule(node.op) != nullptr || is_branch(node.op)) continue;
+      if (const auto found = model_.functions.find(node.op); found != model_.functions.end()) {
+        function(found->first, found->second, depth + 1);
+      } else {
+        unsupported_[operator_name(node.op)].push_back(node_name(node));
+      }
+    }
+  }
+
+  void function(const OperatorId& id, FunctionDef& function, int depth) {
+    const auto [entry, first] = finished_.emplace(id, false);
+    if (!first && !entry->second) {
+      throw std::invalid_argument(
+          fmt::format("it has a cycle: the function {} calls itself", operator_name(id)));
+    }
+    if (!first) return;
+    check_opset(function.opset);
+    top_level(function.body, depth);
+    entry->second = true;
+  }
+
+  ModelDef& model_;
+  std::map<OperatorId, bool> finished_;
+  std::map<std::string, Names> unsupported_;
+};
+
+}  // namespace
+
+void prepare(ModelDef& model) {
+  if (model.graph.outputs.empty()) throw std::invalid_argument("it has no outputs");
+  Survey survey(model);
+  survey.top_level(model.graph, 0);
+  survey.refuse_unsupported();
+  check_opset(model.opset);
+}
+
+}  // namespace aoe::onnx

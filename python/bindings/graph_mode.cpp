@@ -1,0 +1,254 @@
+#include "python/bindings/graph_mode.h"
+
+#include <fmt/format.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <memory>
+#include <set>
+#include <stdexcept>
+#include <utility>
+
+#include "compiler/plan/graph_kernel_flags.h"
+#include "compiler/plan/text_dump.h"
+#include "frontend/aten/changes.h"
+#include "graph/domain.h"
+#include "graph/key.h"
+#include "graph/random.h"
+#include "python/bindings/fold_check.h"
+#include "python/bindings/runner.h"
+#include "python/bindings/stock.h"
+#include "python/bindings/tensors.h"
+#include "subgraph_dump/format.h"
+#include "support/text.h"
+
+namespace aoe::python {
+namespace {
+
+namespace nb = nanobind;
+namespace fs = std::filesystem;
+
+/// `malloc` keeps smaller blocks for itself, and PyTorch wraps them sooner than it does the pool's.
+constexpr std::int64_t kLeastPooledBytes = 128 << 10;
+
+std::optional<std::string> why_no_generator(const graph::Graph& part) {
+  return graph::why_not_subgraph(part) ? std::nullopt : kernels::unsupported(part);
+}
+
+/// A `aten::Products`, as a dump spells it.
+const char* products_policy(bool reduce_precision) {
+  const target::Chip& chip = target::host_chip();
+  if (chip.amx) return "no_bfloat16";
+  return reduce_precision && chip.bfloat16_pairs ? "rounded" : "as_given";
+}
+
+/// One traced graph, planned with the bank and the kernels of a `Stock`.
+class GraphPlan {
+ public:
+  /// Each region is written out as text below `text_folder`, if there is one.
+  GraphPlan(const std::string& json, int threads, std::optional<fs::path> text_folder,
+            std::shared_ptr<Stock> stock, WeightAddresses weights)
+      : environment_(support::read_environment()),
+        target_(plan::target_for(target::host_chip(), threads, environment_)),
+        text_folder_(std::move(text_folder)),
+        stock_(std::move(stock)),
+        weights_(std::move(weights)),
+        traced_(dump::traced_from_json(json)) {
+    const bank::Snapshot& snapshot = stock_->snapshot(environment_, warnings);
+    for (std::string& warning : warnings) warning = support::escape_controls(warning);
+    const auto planner = [&](const aten::Region& region) { return add(region, snapshot); };
+    try {
+      schedule_ = aten::schedule(traced_, planner);
+    } catch (const std::invalid_argument&) {
+      // Asking the generators about each call takes time, and they seldom refuse one.
+      regions_.clear();
+      schedule_ = aten::schedule(traced_, planner, why_no_generator);
+    }
+  }
+
+  /// Compiles what the kernel cache lacks.
+  void load() {
+    const toolchain::Compiler compiler(environment_, target_.chip.isa);
+    const toolchain::KernelCache cache(environment_, target_.chip.isa);
+    for (Planned& planned : regions_) {
+      planned.loaded = stock_->load(planned.plan, target_, cache, compiler);
+    }
+  }
+
+  /// Where the tiling is from, for each kernel of a run that the stock lacks.
+  [[nodiscard]] std::vector<std::string> new_kernels() const {
+    std::vector<std::string> sources;
+    for (const Planned& planned : regions_) {
+      for (const plan::Entry& entry : planned.plan.entries) {
+        if (entry.calls > 0 && !stock_->has(entry.key))
+          sources.emplace_back(plan::name_of(entry.selection.source));
+      }
+    }
+    return sources;
+  }
+
+  [[nodiscard]] std::int64_t peak_bytes() const {
+    std::int64_t most = 0;
+    for (const Planned& planned : regions_) {
+      std::int64_t bytes = segments_of(planned.region, planned.plan).peak_bytes;
+      for (const runtime::Constant& constant : planned.plan.program.constants) {
+        bytes += constant.bytes;
+      }
+      most = std::max(most, bytes);
+    }
+    return most;
+  }
+
+  [[nodiscard]] nb::list kernels() const {
+    nb::list rows;
+    for (const Planned& planned : regions_) {
+      for (const plan::Entry& entry : planned.plan.entries) {
+        if (entry.calls == 0) continue;
+        rows.append(nb::make_tuple(graph::op_name(entry.subgraph), graph::describe(entry.subgraph),
+                                   entry.key, std::string(plan::name_of(entry.selection.source)),
+                                   entry.calls));
+      }
+    }
+    return rows;
+  }
+
+  /// Nothing if the plan is right for all weights.
+  [[nodiscard]] std::optional<FoldCheck> fold_check() const {
+    FoldCheck check;
+    for (const Planned& planned : regions_) check.add(planned.region, weights_);
+    return check.empty() ? std::nullopt : std::optional{std::move(check)};
+  }
+
+  [[nodiscard]] std::map<std::size_t, std::string> refusals() const { return schedule_.refusals; }
+
+  [[nodiscard]] nb::list outputs() const {
+    nb::list rows;
+    for (const std::optional<graph::View>& view : schedule_.outputs) {
+      rows.append(view ? nb::object(nb::make_tuple(view->shape, view->strides, view->offset))
+                       : nb::none());
+    }
+    return rows;
+  }
+
+  /// `maker(shape, strides, dtype)` gives a function that allocates such a tensor. Only with
+  /// `pool_results` may the tensors that the graph's user gets come from the pool.
+  [[nodiscard]] nb::list stages(const nb::callable& maker, bool pool_results) const {
+    std::set<std::size_t> results;
+    for (const aten::Traced::Output& output : traced_.outputs) {
+      if (!output.saved && !pool_results) results.insert(output.place.storage);
+    }
+    nb::list rows;
+    auto planned = regions_.begin();
+    for (const aten::Schedule::Stage& stage : schedule_.stages) {
+      nb::dict made;
+      nb::object runner = nb::none();
+      std::map<std::size_t, Runner::Allocation> allocations;
+      for (std::size_t i = 0; i < stage.outputs.size(); ++i) {
+        if (planned->region.options.in_place.contains(i)) continue;
+        const graph::TensorType& type = schedule_.made.at(stage.outputs[i]);
+        made[nb::int_(stage.outputs[i])] = nb::make_tuple(type.shape, type.strides, 0);
+        allocations[i] = {type};
+        if (type.span() * graph::element_bytes(type.dtype) < kLeastPooledBytes ||
+            results.contains(stage.outputs[i])) {
+          allocations[i].make =
+              maker(type.shape, type.strides, std::string(graph::dtype_name(type.dtype)));
+        }
+      }
+      if (!stage.outputs.empty()) {
+        runner = nb::cast(new Runner(planned->region, planned->plan, planned->loaded.value(),
+                                     std::move(allocations), target_.threads),
+                          nb::rv_policy::take_ownership);
+        ++planned;
+      }
+      rows.append(nb::make_tuple(stage.events, runner, stage.inputs, made));
+    }
+    return rows;
+  }
+
+  std::vector<std::string> warnings;
+
+ private:
+  struct Planned {
+    aten::Region region;
+    plan::Plan plan;
+    std::optional<runtime::Program> loaded;
+  };
+
+  std::vector<graph::TensorType> add(const aten::Region& region, const bank::Snapshot& snapshot) {
+    const graph::OptimizeOptions options = with_weights(region, weights_);
+    plan::Plan plan =
+        text_folder_
+            ? plan::make_plan_with_text(*text_folder_ / fmt::format("region-{}", regions_.size()),
+                                        region.graph, options, snapshot, target_)
+            : plan::make_plan(region.graph, options, snapshot, target_, stock_->entries());
+    return regions_.emplace_back(Planned{region, std::move(plan)}).plan.outputs;
+  }
+
+  support::Environment environment_;
+  kernels::Target target_;
+  std::optional<fs::path> text_folder_;
+  std::shared_ptr<Stock> stock_;
+  WeightAddresses weights_;
+  aten::Traced traced_;
+  aten::Schedule schedule_;
+  std::vector<Planned> regions_;
+};
+
+/// The mask that a kernel's dropout gives, for a graph that stays with PyTorch.
+void fill_dropout_mask(nb::handle mask, std::int64_t count, std::int64_t seed, float p) {
+  char* const kept = address_of(mask);
+  const graph::UniformStream stream(seed);
+  const nb::gil_scoped_release released;
+  for (std::int64_t i = 0; i < count; ++i) kept[i] = stream[i] >= p ? 1 : 0;
+}
+
+std::pair<int, bool> read_graph_flags(const std::string& given, bool fuse) {
+  const support::Environment environment = support::read_environment();
+  const std::string flags = given.empty() ? environment.graph_kernel_flags : given;
+  const auto [level, text] = plan::parse_graph_kernel_flags(
+      flags, given.empty() ? "MS_GRAPH_KERNEL_FLAGS" : "graph_kernel_flags",
+      fuse ? plan::GraphKernelFlags{} : plan::GraphKernelFlags{.opt_level = 0});
+  return {level, text};
+}
+
+}  // namespace
+
+void bind_graph_mode(nb::module_& module) {
+  const nb::call_guard<nb::gil_scoped_release> without_gil;
+  nb::class_<Runner>(module, "Runner").def("__call__", &Runner::operator());
+  nb::class_<FoldCheck>(module, "FoldCheck").def("__call__", &FoldCheck::operator());
+  nb::class_<Stock>(module, "Stock").def(nb::init<>()).def("forget_bank", &Stock::forget_bank);
+  nb::class_<GraphPlan>(module, "GraphPlan")
+      .def(
+          "__init__",
+          [](GraphPlan* self, const std::string& json, int threads, std::optional<fs::path> text,
+             const std::shared_ptr<Stock>& stock, WeightAddresses weights) {
+            const nb::gil_scoped_release released;
+            std::construct_at(self, json, threads, std::move(text), stock, std::move(weights));
+          },
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("load", &GraphPlan::load, without_gil)
+      .def("new_kernels", &GraphPlan::new_kernels)
+      .def("peak_bytes", &GraphPlan::peak_bytes)
+      .def("kernels", &GraphPlan::kernels)
+      .def("fold_check", &GraphPlan::fold_check)
+      .def("refusals", &GraphPlan::refusals)
+      .def("outputs", &GraphPlan::outputs)
+      .def("stages", &GraphPlan::stages)
+      .def_ro("warnings", &GraphPlan::warnings);
+  module.def("products_policy", products_policy);
+  module.def("works_on_images", aten::works_on_images);
+  module.def("signature", signature_of);
+  module.def("fill_dropout_mask", fill_dropout_mask);
+  module.def("read_graph_flags", read_graph_flags);
+  module.attr("TEXT_DUMP_FOLDER") = plan::kTextDumpFolder;
+}
+
+}  // namespace aoe::python

@@ -1,0 +1,94 @@
+// Divides a call between generated kernels and PyTorch, and counts what went where.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "frontend/aten/lower.h"
+#include "python/bindings/reuse.h"
+
+namespace aoe::python {
+
+/// Where a call runs: on which of the router's devices, and on the CPU with how many threads.
+struct Seat {
+  int device = 0;
+  int threads = 1;
+};
+
+struct Launch {
+  struct Buffer {
+    aten::Slot slot;
+    std::int64_t bytes = 0;
+    std::int64_t alignment = 0;
+  };
+  /// Two buffers, one of which is updated in place.
+  struct Hazard {
+    std::size_t updated = 0;
+    std::size_t other = 0;
+    bool may_coincide = false;
+  };
+
+  AnyKernel kernel;
+  std::vector<Buffer> buffers;
+  std::vector<std::size_t> scalars;
+  std::vector<Hazard> hazards;
+  bool reads_indices = false;
+  graph::Dims sizes;  ///< If the kernel is a bucket's.
+
+  /// Whether the kernel may run on these addresses.
+  [[nodiscard]] bool accepts(void* const* addresses) const;
+};
+
+/// What to do with every call of one signature. With no launches, all of it is PyTorch's.
+struct Route {
+  std::vector<Launch> launches;
+  /// Undefined where no launch writes it.
+  std::vector<aten::Result> results;
+  /// The results that PyTorch is asked for through the `mask` argument. Empty if there are none.
+  std::vector<bool> left;
+  std::size_t mask = 0;
+  /// If set, PyTorch is asked for the last result as the first argument summed over these axes.
+  std::optional<graph::Dims> bias_axes;
+  bool nan_is_fault = false;
+  /// The ledger's counts that each call adds to.
+  std::vector<std::int64_t*> counts;
+};
+
+/// A line of `aoe.stats()`.
+struct LedgerEntry {
+  bool generated = false;
+  std::string op;
+  std::string call;
+  std::string key;
+  std::string note;
+  auto operator<=>(const LedgerEntry&) const = default;
+};
+
+class Router {
+ public:
+  using Chooser = std::function<Choice(const graph::Subgraph&, std::size_t part, Seat)>;
+
+  explicit Router(Chooser chooser) : chooser_(std::move(chooser)) {}
+
+  Route route(const aten::Call& call, Seat seat);
+  /// The count of calls with this outcome. It lives as long as the router.
+  std::int64_t& count(LedgerEntry entry);
+  [[nodiscard]] const std::map<LedgerEntry, std::int64_t>& ledger() const { return ledger_; }
+
+  std::int64_t generated_calls = 0;
+  std::int64_t fallback_calls = 0;
+
+ private:
+  Chooser chooser_;
+  std::map<LedgerEntry, std::int64_t> ledger_;
+};
+
+/// Runs the first part of any call on that kernel.
+std::shared_ptr<Router> single_kernel_router(AnyKernel kernel);
+
+}  // namespace aoe::python

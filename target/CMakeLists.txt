@@ -1,0 +1,1 @@
+aoe_library(target USES aoe_support)

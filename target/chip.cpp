@@ -1,0 +1,118 @@
+#include "target/chip.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <filesystem>
+#include <fstream>
+#include <stdexcept>
+
+#include "target/microarchitecture.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+#include <cstring>
+#endif
+
+namespace aoe::target {
+namespace {
+
+constexpr std::int64_t kKiB = 1024;
+
+#if defined(__x86_64__)
+std::string host_design() {
+  std::array<unsigned, 4> r{};
+  __cpuid(0, r[3], r[0], r[2], r[1]);  // The vendor is spelled across EBX, EDX and ECX.
+  std::string vendor(12, ' ');
+  std::memcpy(vendor.data(), r.data(), vendor.size());
+  __cpuid(1, r[0], r[1], r[2], r[3]);
+  unsigned family = (r[0] >> 8U) & 0xfU;
+  if (family == 0xf) family += (r[0] >> 20U) & 0xffU;
+  return x86_design(vendor, family, ((r[0] >> 4U) & 0xfU) | ((r[0] >> 12U) & 0xf0U));
+}
+
+void read_extensions(Chip& chip) {
+  if (chip.isa != Isa::Avx512) return;
+  std::array<unsigned, 4> r{};
+  __cpuid_count(7, 0, r[0], r[1], r[2], r[3]);
+  constexpr unsigned kAmxBFloat16 = 1U << 22U;
+  chip.amx = (r[3] & kAmxBFloat16) != 0;
+  chip.bfloat16_pairs = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+}
+#else
+void read_extensions(Chip& /*chip*/) {}
+
+std::string host_design() {
+  std::uint64_t midr = 0;
+  std::ifstream("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1") >> std::hex >> midr;
+  return arm_design(midr);
+}
+#endif
+
+/// Leaves the typical size wherever the system does not say.
+void read_caches(Chip& chip) {
+  for (int index = 0;; ++index) {
+    const std::filesystem::path folder =
+        fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}", index);
+    int level = 0;
+    std::string type;
+    std::int64_t kib = 0;
+    if (!(std::ifstream(folder / "level") >> level)) return;
+    std::ifstream(folder / "type") >> type;
+    std::ifstream(folder / "size") >> kib;
+    if (type == "Instruction" || kib <= 0) continue;
+    if (level == 1) chip.l1_bytes = kib * kKiB;
+    if (level == 2) chip.l2_bytes = kib * kKiB;
+    if (level == 3) chip.l3_bytes = kib * kKiB;
+  }
+}
+
+Chip detect_chip() {
+  for (const Isa isa : {Isa::Avx512, Isa::Avx2, Isa::Neon}) {
+    if (!host_runs(isa)) continue;
+    Chip chip = generic_chip(isa);
+    chip.soc_version = fmt::format("{}-{}", host_design(), isa_name(isa));
+    read_caches(chip);
+    read_extensions(chip);
+    return chip;
+  }
+  throw std::invalid_argument(
+      "this CPU has neither AVX2 with FMA nor NEON, and AOE's kernels need one of them. In a "
+      "virtual machine, pass the host's CPU model through.");
+}
+
+}  // namespace
+
+const char* isa_name(Isa isa) {
+  if (isa == Isa::Avx512) return "avx512";
+  return isa == Isa::Avx2 ? "avx2" : "neon";
+}
+
+const Chip& host_chip() {
+  static const Chip chip = detect_chip();
+  return chip;
+}
+
+Chip generic_chip(Isa isa) {
+  constexpr std::int64_t kMiB = kKiB * kKiB;
+  if (isa == Isa::Avx512) return {"x86-64-v4", isa, 32 * kKiB, kMiB, 32 * kMiB};
+  if (isa == Isa::Avx2) return {"x86-64-v3", isa, 32 * kKiB, 512 * kKiB, 16 * kMiB};
+  return {"armv8-a", isa, 64 * kKiB, kMiB, 16 * kMiB};
+}
+
+bool host_runs([[maybe_unused]] Isa isa) {
+#if defined(__x86_64__)
+  // These also ask whether the operating system saves the registers.
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+  return avx2 && (isa == Isa::Avx2 || (isa == Isa::Avx512 && avx512));
+#elif defined(__aarch64__)
+  return isa == Isa::Neon;
+#else
+  return false;
+#endif
+}
+
+}  // namespace aoe::target

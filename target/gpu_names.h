@@ -1,0 +1,18 @@
+// The `soc_version` of a GPU, and the GPUs that are known by that name alone.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "target/chip.h"
+
+namespace aoe::target {
+
+/// "nvidia-h100-sm90" whatever the board or its memory, or "opencl-" and the device's name.
+std::string soc_version_of(const Gpu& gpu);
+
+/// "nvidia-a100-sm80" or "nvidia-h100-sm90", to generate and compile for where none is at hand.
+std::optional<Chip> known_gpu(std::string_view soc_version);
+
+}  // namespace aoe::target

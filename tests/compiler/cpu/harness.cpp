@@ -1,0 +1,225 @@
+#include "tests/compiler/cpu/harness.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <fstream>
+#include <map>
+
+#include "compiler/toolchain/compiler.h"
+#include "compiler/toolchain/process.h"
+#include "graph/bucket.h"
+#include "graph/domain.h"
+#include "graph/key.h"
+#include "graph/operators.h"
+#include "search/moves.h"
+#include "tests/catch.h"
+#include "tests/temp_folder.h"
+
+namespace aoe::test {
+namespace {
+
+namespace fs = std::filesystem;
+using target::Isa;
+using Bytes = std::vector<std::byte>;
+
+constexpr std::byte kUnwritten{0xff};
+
+bool emulated(Isa isa) { return isa == Isa::Neon && !target::host_runs(isa); }
+
+void run(std::vector<std::string> arguments) {
+  const auto program =
+      toolchain::find_program(arguments[0], support::read_environment().search_path);
+  if (!program) FAIL(arguments[0] << " is not installed; tools/test installs it");
+  arguments[0] = program->string();
+  constexpr double kLimitS = 120;
+  const toolchain::Ending ending =
+      toolchain::Process{{std::move(arguments)}}.finish(toolchain::Deadline{}.within(kLimitS));
+  if (!ending.succeeded()) FAIL(*program << " " << ending.describe());
+}
+
+/// The command that runs a kernel's library.
+std::vector<std::string> driver_for(const Setup& setup, const fs::path& library) {
+  static const TempFolder folder;
+  const bool foreign = emulated(setup.target.chip.isa);
+  const std::string compiler = foreign ? "aarch64-linux-gnu-gcc" : "cc";
+  const fs::path program = folder.path() / compiler;
+  if (!fs::exists(program)) {
+    run({compiler, "-O1", fs::path{AOE_SOURCE_DIR} / "tests/compiler/cpu/driver.c", "-o", program,
+         "-ldl"});
+  }
+  if (foreign) return {"qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", program, library};
+  return {program, library};
+}
+
+/// Kept, as a new one first runs the compiler to learn what it is.
+const toolchain::Compiler& compiler_for(const Setup& setup) {
+  static std::map<std::pair<std::string, Isa>, toolchain::Compiler> compilers;
+  support::Environment environment = support::read_environment();
+  environment.compiler = setup.compiler;
+  const Isa isa = setup.target.chip.isa;
+  return compilers.try_emplace({setup.compiler, isa}, environment, isa).first->second;
+}
+
+template <typename T>
+void put(std::ofstream& file, const std::vector<T>& values) {
+  file.write(reinterpret_cast<const char*>(values.data()),
+             std::ssize(values) * std::ptrdiff_t{sizeof(T)});
+}
+
+std::vector<Bytes> run_driver(std::vector<std::string> command, const fs::path& folder,
+                              std::vector<Bytes> buffers, const std::vector<float>& scalars,
+                              const graph::Dims& sizes) {
+  {
+    std::ofstream file{folder / "before", std::ios::binary};
+    put(file, graph::Dims{std::ssize(buffers), std::ssize(scalars), std::ssize(sizes)});
+    put(file, scalars);
+    put(file, sizes);
+    for (const Bytes& buffer : buffers) {
+      put(file, graph::Dims{std::ssize(buffer)});
+      put(file, buffer);
+    }
+  }
+  command.insert(command.end(), {folder / "before", folder / "after"});
+  run(std::move(command));
+  std::ifstream file{folder / "after", std::ios::binary};
+  for (Bytes& buffer : buffers)
+    file.read(reinterpret_cast<char*>(buffer.data()), std::ssize(buffer));
+  REQUIRE(file.good());
+  return buffers;
+}
+
+std::int64_t unwritten_elements(const Bytes& buffer, std::int64_t element_bytes) {
+  std::int64_t count = 0;
+  for (auto at = buffer.begin(); at != buffer.end(); at += element_bytes) {
+    count += std::count(at, at + element_bytes, kUnwritten) == element_bytes ? 1 : 0;
+  }
+  return count;
+}
+
+graph::Subgraph narrowed(graph::Subgraph subgraph, Draw& draw) {
+  const graph::DType dtype = draw.one_in(3) ? graph::DType::Float16 : graph::DType::BFloat16;
+  for (const graph::ValueId id : graph::buffer_values(subgraph)) {
+    graph::TensorType& type = subgraph.values[id].type;
+    if (is_float(type.dtype) && !draw.one_in(6)) type.dtype = dtype;
+  }
+  return subgraph;
+}
+
+}  // namespace
+
+Setup host_setup(int threads) { return {{target::host_chip(), threads}}; }
+
+Setup setup_for(int seed) {
+  const std::array isas{Isa::Avx512, Isa::Avx2, Isa::Neon};
+  Isa isa = isas.at(static_cast<std::size_t>(seed) % isas.size());
+  if (target::host_runs(Isa::Neon)) isa = Isa::Neon;
+  const bool clang = seed % 4 == 3;
+  Setup setup{{target::generic_chip(isa), 1 + seed % 5}, clang ? "clang" : "gcc"};
+  if (emulated(isa))
+    setup.compiler = clang ? "clang --target=aarch64-linux-gnu" : "aarch64-linux-gnu-gcc";
+  return setup;
+}
+
+search::Tiling draw_tiling(const search::Space& space, Draw& draw, const std::string& fixed) {
+  constexpr int kTries = 2000;
+  for (int i = 0; i < kTries; ++i) {
+    const std::optional<search::Tiling> tiling = search::draw(space, draw.random);
+    if (tiling && search::format_tiling(space, *tiling).find(fixed) != std::string::npos)
+      return *tiling;
+  }
+  FAIL("no tiling with " << fixed);
+  return {};
+}
+
+std::vector<Bytes> run_kernel(const graph::Subgraph& subgraph, const Setup& setup,
+                              const search::Tiling& tiling, const graph::Inputs& inputs,
+                              bool in_bucket) {
+  const Isa isa = setup.target.chip.isa;
+  const auto [generated, sizes] =
+      in_bucket ? graph::bucket_of(subgraph).value() : graph::Bucketed{subgraph};
+  const kernels::Source source = kernels::generate(generated, setup.target, tiling);
+  INFO(source.header);
+  const TempFolder folder;
+  const toolchain::Build build =
+      compiler_for(setup).build(std::array{source.text()}, folder.path())[0];
+  if (!build.error.empty()) FAIL(build.error);
+  if (!target::host_runs(isa) && !emulated(isa)) return {};
+  if (setup.target.chip.bfloat16_pairs && !target::host_chip().bfloat16_pairs) return {};
+
+  std::vector<Bytes> buffers = inputs.buffers;
+  for (const graph::ValueId id : subgraph.outputs) {
+    const graph::TensorType& type = subgraph.type(id);
+    buffers.emplace_back(type.span() * graph::element_bytes(type.dtype), kUnwritten);
+  }
+  return run_driver(driver_for(setup, build.library), folder.path(), std::move(buffers),
+                    inputs.scalars, sizes);
+}
+
+double check_kernel(const graph::Subgraph& subgraph, const Setup& setup,
+                    const search::Tiling& tiling, const graph::Inputs& inputs, bool in_bucket) {
+  INFO(graph::make_key(subgraph, setup.target.threads).text()
+       << " with " << fmt::format("{}", fmt::join(tiling, " ")) << " on "
+       << setup.target.chip.soc_version << " by " << setup.compiler);
+  const std::vector<Bytes> buffers = run_kernel(subgraph, setup, tiling, inputs, in_bucket);
+  if (buffers.empty()) return 0;
+  const bool inputs_kept =
+      std::equal(inputs.buffers.begin(), inputs.buffers.end(), buffers.begin());
+  CHECK(inputs_kept);
+  const std::vector<graph::Expected> expected = graph::reference(subgraph, inputs);
+  double worst = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const graph::TensorType& type = subgraph.type(subgraph.outputs[i]);
+    const Bytes& buffer = buffers[inputs.buffers.size() + i];
+    const double error = graph::relative_error(type, buffer.data(), expected[i]);
+    CHECK(error <= expected[i].tolerance);
+    // An integer may have the bits of an unwritten element, and so may a 16-bit NaN.
+    const std::int64_t bytes = graph::element_bytes(type.dtype);
+    const auto count = [&](const auto& test) {
+      return std::ranges::count_if(expected[i].values, test);
+    };
+    const double all_ones = type.dtype == graph::DType::Uint8 ? 255 : -1;
+    const std::int64_t least = type.span() - type.elements() + count([&](double x) {
+                                 return !is_float(type.dtype) && x == all_ones;
+                               });
+    const std::int64_t unwritten = unwritten_elements(buffer, bytes);
+    CHECK(unwritten >= least);
+    CHECK(unwritten <= least + count([&](double x) { return bytes == 2 && std::isnan(x); }));
+    worst = std::max(worst, error);
+  }
+  return worst;
+}
+
+void check_default(const graph::Subgraph& subgraph, const Setup& setup) {
+  check_kernel(subgraph, setup, kernels::make_space(subgraph, setup.target).default_tiling(),
+               graph::sample_inputs(subgraph, 1));
+}
+
+void check_drawn(const graph::Subgraph& subgraph, const Setup& setup, Draw& draw,
+                 const std::string& fixed) {
+  check_kernel(subgraph, setup,
+               draw_tiling(kernels::make_space(subgraph, setup.target), draw, fixed),
+               graph::sample_inputs(subgraph, draw.random.bits()));
+  const graph::Node* heavy = graph::heavy_node(subgraph);
+  if (heavy == nullptr || kind_of(*heavy) == graph::OpKind::Indexing || !draw.one_in(4)) return;
+  const graph::Subgraph narrow = narrowed(subgraph, draw);
+  if (graph::why_not_subgraph(narrow)) return;
+  INFO("in 16 bits");
+  check_kernel(narrow, setup, draw_tiling(kernels::make_space(narrow, setup.target), draw),
+               graph::sample_inputs(narrow, draw.random.bits()));
+}
+
+void check_bucket(graph::Subgraph subgraph, const Setup& setup, Draw& draw,
+                  const std::string& fixed) {
+  if (graph::heavy_node(subgraph) != nullptr && draw.one_in(4)) subgraph = narrowed(subgraph, draw);
+  const search::Space space =
+      kernels::make_space(graph::bucket_of(subgraph).value().subgraph, setup.target);
+  const bool usual = fixed.empty() && draw.one_in(4);
+  check_kernel(subgraph, setup, usual ? space.default_tiling() : draw_tiling(space, draw, fixed),
+               graph::sample_inputs(subgraph, draw.random.bits()), true);
+}
+
+}  // namespace aoe::test
