@@ -30,8 +30,8 @@
 #include "compiler/family.h"
 #include "compiler/gpu/generator.h"
 #include "compiler/ir/c_printer.h"
+#include "graph/analysis/integers.h"
 #include "graph/key.h"
-#include "graph/operators.h"
 
 namespace aoe::kernels {
 namespace {
@@ -43,17 +43,38 @@ std::unique_ptr<Generator> make_family(const graph::Subgraph& subgraph, const Ta
   for (const graph::Value& value : subgraph.values) {
     if (value.type.elements() == 0) throw std::invalid_argument("it has an empty tensor");
   }
-  if (indexing_takes(subgraph)) return make_indexing(subgraph, target);
   const graph::Node* heavy = graph::heavy_node(subgraph);
-  if (heavy == nullptr) return make_map_reduce(subgraph, target);
-  if (const auto parts = graph::as_separable(subgraph)) return make_separable(*parts, target);
-  if (window_takes(subgraph, *heavy)) return make_window(subgraph, target);
-  if (graph::kind_of(*heavy) == graph::OpKind::Attention) return make_attention(subgraph, target);
-  if (graph::kind_of(*heavy) == graph::OpKind::Gather) return make_embedding(subgraph, target);
-  if (graph::kind_of(*heavy) == graph::OpKind::Contraction) {
-    return make_contraction(subgraph, target);
+  if (heavy == nullptr) {
+    return graph::is_integer_chain(subgraph) ? make_indexing(subgraph, target)
+                                             : make_map_reduce(subgraph, target);
   }
-  throw std::invalid_argument("no generator takes " + graph::op_name(subgraph));
+  if (const auto parts = graph::as_separable(subgraph)) return make_separable(*parts, target);
+  using graph::HeavyOpcode;
+  switch (graph::heavy_opcode(*heavy)) {
+    case HeavyOpcode::Matmul:
+      return make_contraction(subgraph, target);
+    case HeavyOpcode::Conv:
+    case HeavyOpcode::ConvInputGrad:
+    case HeavyOpcode::ConvWeightGrad:
+      return keeps_channels_apart(subgraph, *heavy) ? make_window(subgraph, target)
+                                                    : make_contraction(subgraph, target);
+    case HeavyOpcode::MaxPool:
+    case HeavyOpcode::MaxPoolGrad:
+    case HeavyOpcode::AvgPool:
+    case HeavyOpcode::AvgPoolGrad:
+      return make_window(subgraph, target);
+    case HeavyOpcode::Embedding:
+    case HeavyOpcode::EmbeddingGrad:
+      return make_embedding(subgraph, target);
+    case HeavyOpcode::Attention:
+    case HeavyOpcode::AttentionGrad:
+      return make_attention(subgraph, target);
+    case HeavyOpcode::Take:
+    case HeavyOpcode::Argmax:
+    case HeavyOpcode::Cumsum:
+      return make_indexing(subgraph, target);
+  }
+  throw std::logic_error("invalid opcode");
 }
 
 std::unique_ptr<Generator> make_generator(const graph::Subgraph& subgraph, const Target& target) {

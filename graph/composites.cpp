@@ -24,22 +24,26 @@ double terms(const Graph& graph, ValueId whole, ValueId reduced) {
          static_cast<double>(std::max<std::int64_t>(graph.type(reduced).elements(), 1));
 }
 
-ValueId mul(Graph& graph, ValueId a, OptionalValue b) { return b ? graph.add("mul", {a, *b}) : a; }
-ValueId add(Graph& graph, ValueId a, OptionalValue b) { return b ? graph.add("add", {a, *b}) : a; }
-ValueId sub(Graph& graph, ValueId a, ValueId b) { return graph.add("sub", {a, b}); }
+ValueId mul(Graph& graph, ValueId a, OptionalValue b) {
+  return b ? graph.add(Opcode::Mul, {a, *b}) : a;
+}
+ValueId add(Graph& graph, ValueId a, OptionalValue b) {
+  return b ? graph.add(Opcode::Add, {a, *b}) : a;
+}
+ValueId sub(Graph& graph, ValueId a, ValueId b) { return graph.add(Opcode::Sub, {a, b}); }
 ValueId scale(Graph& graph, ValueId a, double by) { return mul(graph, a, graph.constant(by)); }
 
-/// A product with 1 / n would make the mean of 41 ones 0.99999994.
+/// Divides, because multiplying by 1 / n would make the mean of 41 ones 0.99999994.
 ValueId divide(Graph& graph, ValueId total, double count) {
-  return graph.add("div", {total, graph.constant(count)});
+  return graph.add(Opcode::Div, {total, graph.constant(count)});
 }
 
 ValueId subtract_max(Graph& graph, ValueId x, std::int64_t axis) {
-  return sub(graph, x, graph.add("amax", {x}, {{"axes", Dims{axis}}}));
+  return sub(graph, x, graph.add(Opcode::Amax, {x}, {{"axes", Dims{axis}}}));
 }
 
 ValueId reciprocal_deviation(Graph& graph, ValueId variance, ValueId eps) {
-  return graph.add("rsqrt", {add(graph, variance, eps)});
+  return graph.add(Opcode::Rsqrt, {add(graph, variance, eps)});
 }
 
 struct Centered {
@@ -48,7 +52,7 @@ struct Centered {
   ValueId variance;
 };
 
-/// Two passes: E[x²] − E[x]² loses every digit when the mean is large.
+/// Uses two passes, because E[x²] − E[x]² loses every digit when the mean is large.
 Centered center(Graph& graph, ValueId x, const Dims& axes, ValueId eps) {
   const ValueId average = mean(graph, x, axes);
   const ValueId centered = sub(graph, x, average);
@@ -56,15 +60,16 @@ Centered center(Graph& graph, ValueId x, const Dims& axes, ValueId eps) {
   return {centered, {average, reciprocal_deviation(graph, variance, eps)}, variance};
 }
 
-/// Also takes out the mean's own rounding error, which is all that is left of a constant row, and
-/// which a small epsilon would then magnify. It needs no further pass.
+/// Like `center`, but also subtracts the rounding error of the mean. In a constant row that error
+/// is all that remains, and a small epsilon would magnify it. This needs no extra pass over the
+/// data.
 Centered center_exactly(Graph& graph, ValueId x, const Dims& axes, ValueId eps) {
   const ValueId average = mean(graph, x, axes);
-  const ValueId rough = sub(graph, x, average);
-  const ValueId error = mean(graph, rough, axes);
-  const ValueId squares = mean(graph, mul(graph, rough, rough), axes);
-  const ValueId variance = graph.add("relu", {sub(graph, squares, mul(graph, error, error))});
-  return {sub(graph, rough, error),
+  const ValueId roughly_centered = sub(graph, x, average);
+  const ValueId error = mean(graph, roughly_centered, axes);
+  const ValueId squares = mean(graph, mul(graph, roughly_centered, roughly_centered), axes);
+  const ValueId variance = graph.add(Opcode::Relu, {sub(graph, squares, mul(graph, error, error))});
+  return {sub(graph, roughly_centered, error),
           {add(graph, average, error), reciprocal_deviation(graph, variance, eps)},
           variance};
 }
@@ -79,58 +84,60 @@ ValueId scale_channels(Graph& graph, ValueId centered, ValueId rstd, const Affin
 }
 
 /// Nonzero at each target's class, unless the target is ignored.
-ValueId is_target(Graph& graph, const Dims& shape, const Targets& targets) {
+ValueId is_target(Graph& graph, const Dims& shape, const LossTargets& targets) {
   if (shape.size() < 2) throw std::invalid_argument("a loss needs its classes along axis 1");
   Dims along(shape.size(), 1);
   along[1] = shape[1];
   const ValueId ignore = graph.constant(static_cast<double>(targets.ignore_index));
-  const ValueId ignored = graph.add("eq", {targets.classes, ignore});
-  const ValueId wanted = graph.add("where", {ignored, graph.constant(-1), targets.classes});
-  const ValueId position = graph.add("iota", {}, {{"axis", Dims{1}}}, {contiguous(along)}).front();
-  return graph.add("eq", {position, wanted});
+  const ValueId ignored = graph.add(Opcode::Eq, {targets.classes, ignore});
+  const ValueId wanted = graph.add(Opcode::Where, {ignored, graph.constant(-1), targets.classes});
+  const ValueId position =
+      graph.add(Opcode::Iota, {}, {{"axis", Dims{1}}}, {contiguous(along)}).front();
+  return graph.add(Opcode::Eq, {position, wanted});
 }
 
 /// For each target: 0, or NaN if it is neither a class nor ignored.
-ValueId zero_if_valid(Graph& graph, const Dims& shape, const Targets& targets) {
+ValueId zero_if_valid(Graph& graph, const Dims& shape, const LossTargets& targets) {
   const ValueId zero = graph.constant(0);
   const ValueId last = graph.constant(static_cast<double>(shape[1] - 1));
   const ValueId ignore = graph.constant(static_cast<double>(targets.ignore_index));
-  const ValueId nearest = graph.add("hardtanh", {targets.classes, zero, last});
-  const ValueId is_class = graph.add("eq", {targets.classes, nearest});
-  const ValueId valid = add(graph, is_class, graph.add("eq", {targets.classes, ignore}));
-  return graph.add("where",
+  const ValueId nearest = graph.add(Opcode::Hardtanh, {targets.classes, zero, last});
+  const ValueId is_class = graph.add(Opcode::Eq, {targets.classes, nearest});
+  const ValueId valid = add(graph, is_class, graph.add(Opcode::Eq, {targets.classes, ignore}));
+  return graph.add(Opcode::Where,
                    {valid, zero, graph.constant(std::numeric_limits<double>::quiet_NaN())});
 }
 
-/// `value`, weighted, at each target's class. A select, as 0 × −inf would be NaN.
+/// The weighted `value` at each target's class, and 0 elsewhere. It selects instead of multiplying,
+/// because 0 × −inf would be NaN.
 ValueId at_targets(Graph& graph, ValueId hit, ValueId value, const Dims& shape,
-                   const Targets& targets) {
+                   const LossTargets& targets) {
   const ValueId weighted = mul(graph, value, targets.weight);
-  return graph.add("where", {hit, weighted, zero_if_valid(graph, shape, targets)});
+  return graph.add(Opcode::Where, {hit, weighted, zero_if_valid(graph, shape, targets)});
 }
 
 }  // namespace
 
-ValueId typed(Graph& graph, std::string_view op, std::vector<ValueId> operands, DType dtype) {
+ValueId typed_pointwise(Graph& graph, Opcode op, std::vector<ValueId> operands, DType dtype) {
   const ValueId result = graph.add(op, std::move(operands));
   graph.values[result].type.dtype = dtype;
   return result;
 }
 
 ValueId cast(Graph& graph, ValueId x, DType dtype) {
-  return graph.type(x).dtype == dtype ? x : typed(graph, "copy", {x}, dtype);
+  return graph.type(x).dtype == dtype ? x : typed_pointwise(graph, Opcode::Copy, {x}, dtype);
 }
 
 ValueId take(Graph& graph, ValueId x, ValueId indices, std::int64_t axis) {
-  return graph.add("take", {x, indices}, {{"axis", Dims{axis}}});
+  return graph.add(Opcode::Take, {x, indices}, {{"axis", Dims{axis}}});
 }
 
 ValueId uniform(Graph& graph, ValueId seed, const Dims& shape) {
-  return graph.add("uniform", {reshape(graph, seed, {})}, {}, {contiguous(shape)}).front();
+  return graph.add(Opcode::Uniform, {reshape(graph, seed, {})}, {}, {contiguous(shape)}).front();
 }
 
 ValueId sum(Graph& graph, ValueId x, const Dims& axes) {
-  return graph.add("sum", {x}, {{"axes", axes}});
+  return graph.add(Opcode::Sum, {x}, {{"axes", axes}});
 }
 
 ValueId mean(Graph& graph, ValueId x, const Dims& axes) {
@@ -139,13 +146,14 @@ ValueId mean(Graph& graph, ValueId x, const Dims& axes) {
 }
 
 ValueId softmax(Graph& graph, ValueId x, std::int64_t axis) {
-  const ValueId power = graph.add("exp", {subtract_max(graph, x, axis)});
-  return mul(graph, power, graph.add("reciprocal", {sum(graph, power, {axis})}));
+  const ValueId power = graph.add(Opcode::Exp, {subtract_max(graph, x, axis)});
+  return mul(graph, power, graph.add(Opcode::Reciprocal, {sum(graph, power, {axis})}));
 }
 
 ValueId log_softmax(Graph& graph, ValueId x, std::int64_t axis) {
   const ValueId shifted = subtract_max(graph, x, axis);
-  return sub(graph, shifted, graph.add("log", {sum(graph, graph.add("exp", {shifted}), {axis})}));
+  return sub(graph, shifted,
+             graph.add(Opcode::Log, {sum(graph, graph.add(Opcode::Exp, {shifted}), {axis})}));
 }
 
 ValueId softmax_backward(Graph& graph, ValueId dy, ValueId y, std::int64_t axis) {
@@ -154,7 +162,7 @@ ValueId softmax_backward(Graph& graph, ValueId dy, ValueId y, std::int64_t axis)
 
 ValueId log_softmax_backward(Graph& graph, ValueId dy, ValueId y, std::int64_t axis) {
   const ValueId total = sum(graph, dy, {axis});
-  return sub(graph, dy, mul(graph, graph.add("exp", {y}), total));
+  return sub(graph, dy, mul(graph, graph.add(Opcode::Exp, {y}), total));
 }
 
 Normalized batch_norm(Graph& graph, ValueId x, const Affine& affine, ValueId eps) {
@@ -167,8 +175,8 @@ RunningStats update_running_stats(Graph& graph, const Normalized& batch,
                                   const RunningStats& running, ValueId momentum) {
   const double count = terms(graph, batch.y, batch.variance);
   const ValueId unbiased = scale(graph, batch.variance, count / (count - 1));
-  return {graph.add("lerp", {running.mean, batch.moments.mean, momentum}),
-          graph.add("lerp", {running.variance, unbiased, momentum})};
+  return {graph.add(Opcode::Lerp, {running.mean, batch.moments.mean, momentum}),
+          graph.add(Opcode::Lerp, {running.variance, unbiased, momentum})};
 }
 
 ValueId batch_norm_inference(Graph& graph, ValueId x, const Affine& affine,
@@ -185,8 +193,8 @@ BatchNormGradients batch_norm_backward(Graph& graph, ValueId dy, ValueId x, Opti
   const ValueId dweight = mul(graph, sum(graph, mul(graph, dy, centered), axes), moments.rstd);
   const double count = terms(graph, x, dbias);
   const ValueId slope = scale(graph, mul(graph, dweight, moments.rstd), 1 / count);
-  const ValueId level = sub(graph, dy, divide(graph, dbias, count));
-  const ValueId residual = sub(graph, level, mul(graph, centered, slope));
+  const ValueId demeaned = sub(graph, dy, divide(graph, dbias, count));
+  const ValueId residual = sub(graph, demeaned, mul(graph, centered, slope));
   return {scale_channels(graph, residual, moments.rstd, {weight}), {dweight, dbias}};
 }
 
@@ -212,9 +220,9 @@ ValueId layer_norm_backward(Graph& graph, ValueId dy, ValueId x, const Dims& axe
                             OptionalValue weight, const Moments& moments) {
   const ValueId standard = standardize(graph, x, moments);
   const ValueId weighted = mul(graph, dy, weight);
-  const ValueId level = sub(graph, weighted, mean(graph, weighted, axes));
+  const ValueId demeaned = sub(graph, weighted, mean(graph, weighted, axes));
   const ValueId slope = mean(graph, mul(graph, weighted, standard), axes);
-  return mul(graph, sub(graph, level, mul(graph, standard, slope)), moments.rstd);
+  return mul(graph, sub(graph, demeaned, mul(graph, standard, slope)), moments.rstd);
 }
 
 AffineGradients layer_norm_affine_backward(Graph& graph, ValueId dy, ValueId x, const Dims& axes,
@@ -243,24 +251,25 @@ ValueId rms_norm_weight_backward(Graph& graph, ValueId dy, ValueId x, const Dims
   return sum(graph, mul(graph, dy, mul(graph, x, rstd)), other_axes(graph, x, axes));
 }
 
-Loss nll_loss(Graph& graph, ValueId log_probabilities, const Targets& targets) {
+Loss nll_loss(Graph& graph, ValueId log_probabilities, const LossTargets& targets) {
   const Dims shape = graph.type(log_probabilities).shape;
   const ValueId hit = is_target(graph, shape, targets);
   const Dims axes =
       targets.reduction == LossReduction::None ? Dims{1} : other_axes(graph, log_probabilities, {});
-  const ValueId surprise = graph.add("neg", {log_probabilities});
-  const ValueId total = sum(graph, at_targets(graph, hit, surprise, shape, targets), axes);
+  const ValueId negated = graph.add(Opcode::Neg, {log_probabilities});
+  const ValueId total = sum(graph, at_targets(graph, hit, negated, shape, targets), axes);
   const ValueId weight = sum(graph, mul(graph, hit, targets.weight), axes);
-  return {targets.reduction == LossReduction::Mean ? graph.add("div", {total, weight}) : total,
-          weight};
+  return {
+      targets.reduction == LossReduction::Mean ? graph.add(Opcode::Div, {total, weight}) : total,
+      weight};
 }
 
-ValueId nll_loss_backward(Graph& graph, ValueId dloss, const Dims& shape, const Targets& targets,
-                          OptionalValue total_weight) {
-  ValueId each = graph.add("neg", {dloss});
+ValueId nll_loss_backward(Graph& graph, ValueId dloss, const Dims& shape,
+                          const LossTargets& targets, OptionalValue total_weight) {
+  ValueId each = graph.add(Opcode::Neg, {dloss});
   if (targets.reduction == LossReduction::Mean) {
     if (!total_weight) throw std::invalid_argument("the gradient of a mean loss needs its weight");
-    each = graph.add("div", {each, *total_weight});
+    each = graph.add(Opcode::Div, {each, *total_weight});
   }
   return at_targets(graph, is_target(graph, shape, targets), each, shape, targets);
 }

@@ -1,14 +1,13 @@
-// Softmax, the norms and the losses, spelled as chains of pointwise operators and reductions.
+// Builders for softmax, the norms and the losses, as chains of pointwise operators and reductions.
 //
-// Every operand has the rank of `x`, or rank 0: the weight of a batch norm over NCHW is
-// [1, c, 1, 1]. Reduced axes stay, with size 1. `eps` and `momentum` are values, so that they can
-// be run-time scalars. A builder adds one chain, unless it says otherwise, and marks no outputs.
+// Every operand has the rank of `x`, or rank 0: the weight of a batch norm over NCHW is [1, c, 1,
+// 1]. Reduced axes are kept with size 1. `eps` and `momentum` are values, so that they can be
+// run-time scalars. A builder adds one chain, unless it says otherwise, and marks no outputs.
 // Results that the caller leaves unused cost nothing in a kernel.
 #pragma once
 
 #include <cstdint>
 #include <optional>
-#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
@@ -17,8 +16,8 @@ namespace aoe::graph {
 
 using OptionalValue = std::optional<ValueId>;
 
-/// A pointwise operator with a result of that dtype.
-ValueId typed(Graph& graph, std::string_view op, std::vector<ValueId> operands, DType dtype);
+/// Adds a pointwise operator whose result has the given dtype.
+ValueId typed_pointwise(Graph& graph, Opcode op, std::vector<ValueId> operands, DType dtype);
 /// Adds nothing if `x` has that dtype.
 ValueId cast(Graph& graph, ValueId x, DType dtype);
 ValueId take(Graph& graph, ValueId x, ValueId indices, std::int64_t axis);
@@ -66,9 +65,9 @@ struct BatchNormGradients {
   AffineGradients affine;
 };
 
-/// In training: over every axis but 1, with the statistics of the batch.
+/// Training mode: normalises over every axis but 1, with the statistics of the batch.
 Normalized batch_norm(Graph& graph, ValueId x, const Affine& affine, ValueId eps);
-/// The running statistics after that batch. Joins its chain.
+/// The running statistics after that batch. The nodes become part of the batch norm's chain.
 RunningStats update_running_stats(Graph& graph, const Normalized& batch,
                                   const RunningStats& running, ValueId momentum);
 ValueId batch_norm_inference(Graph& graph, ValueId x, const Affine& affine,
@@ -104,21 +103,21 @@ ValueId rms_norm_weight_backward(Graph& graph, ValueId dy, ValueId x, const Dims
 enum class LossReduction : std::uint8_t { None, Mean, Sum };
 
 /// The classes lie along axis 1. A target that is neither a class nor ignored makes the loss NaN.
-struct Targets {
+struct LossTargets {
   ValueId classes;       ///< int64, with size 1 along axis 1.
-  OptionalValue weight;  ///< Of each class.
+  OptionalValue weight;  ///< One weight for each class.
   std::int64_t ignore_index = -100;
   LossReduction reduction = LossReduction::Mean;
 };
 
 struct Loss {
   ValueId loss;
-  ValueId total_weight;  ///< Of the targets that went into each element of `loss`.
+  ValueId total_weight;  ///< The summed weight of the targets in each element of `loss`.
 };
 
-Loss nll_loss(Graph& graph, ValueId log_probabilities, const Targets& targets);
+Loss nll_loss(Graph& graph, ValueId log_probabilities, const LossTargets& targets);
 /// `shape` is that of the log-probabilities. Only a mean reads `total_weight`.
-ValueId nll_loss_backward(Graph& graph, ValueId dloss, const Dims& shape, const Targets& targets,
-                          OptionalValue total_weight);
+ValueId nll_loss_backward(Graph& graph, ValueId dloss, const Dims& shape,
+                          const LossTargets& targets, OptionalValue total_weight);
 
 }  // namespace aoe::graph

@@ -10,43 +10,45 @@
 #include <tuple>
 #include <utility>
 
-#include "graph/domain.h"
-#include "graph/operators.h"
-#include "graph/separable.h"
+#include "graph/analysis/fusion.h"
+#include "graph/analysis/separable.h"
 
 namespace aoe::graph {
 namespace {
 
 constexpr std::size_t kNone = std::numeric_limits<std::size_t>::max();
-/// Longer chains gain little more, and take long to compile.
-constexpr std::size_t kMostNodes = 64;
+/// The size limit of a fused group. Longer chains gain little more, and take long to compile.
+constexpr std::size_t kMaxNodes = 64;
 
 /// Node indices, ascending.
 using Group = std::vector<std::size_t>;
 
-bool holds(const Group& group, std::size_t node) { return std::ranges::binary_search(group, node); }
+bool group_contains(const Group& group, std::size_t node) {
+  return std::ranges::binary_search(group, node);
+}
 
 /// Heavy operators claim their epilogues first. The remaining nodes start as chains of one, and
 /// merge along their edges for as long as the result is a subgraph and makes no cycle.
 class Cutter {
  public:
-  Cutter(const Graph& graph, const CutRules& rules)
+  Cutter(const Graph& graph, const CutOptions& options)
       : graph_(graph),
         producer_(graph.values.size(), kNone),
         readers_(graph.values.size()),
         is_output_(graph.values.size()),
-        owner_(graph.nodes.size(), kNone),
+        group_of_(graph.nodes.size(), kNone),
         groups_(graph.nodes.size()),
         positions_(graph.nodes.size()),
         last_search_(graph.nodes.size()) {
     for (const Node& node : graph.nodes) kinds_.push_back(kind_of(node));
     find_live_nodes();
-    if (rules.level == 0) return;
+    if (options.level == 0) return;
     for (std::size_t n = 0; n < kinds_.size(); ++n) {
-      if (owner_[n] == n && is_heavy(kinds_[n])) claim_epilogue(n);
+      if (group_of_[n] == n && is_heavy(graph.nodes[n])) claim_epilogue(n);
     }
-    for (std::size_t n = 0; n < kinds_.size() && rules.level >= 2 && rules.sites != nullptr; ++n) {
-      if (owner_[n] == n && is_depthwise(graph, graph.nodes[n])) claim_neighbours(n, rules);
+    for (std::size_t n = 0; n < kinds_.size() && options.level >= 2 && options.chooser != nullptr;
+         ++n) {
+      if (group_of_[n] == n && is_depthwise(graph, graph.nodes[n])) claim_neighbours(n, options);
     }
     // So far, only a group's last node has readers outside it.
     for (std::size_t g = 0; g < groups_.size(); ++g) {
@@ -77,7 +79,7 @@ class Cutter {
   }
 
  private:
-  /// Gives each a group of its own.
+  /// Gives each live node a group of its own.
   void find_live_nodes() {
     for (const ValueId id : graph_.outputs) is_output_[id] = true;
     for (std::size_t n = kinds_.size(); n-- > 0;) {
@@ -91,7 +93,8 @@ class Cutter {
       for (const ValueId id : node.inputs) readers_[id].push_back(n);
       assign({n});
     }
-    // A heavy operator reads an iota from a buffer.
+    // A source that cannot be inlined needs a kernel of its own: a heavy operator, for example,
+    // reads an iota from a buffer.
     for (std::size_t n = 0; n < kinds_.size(); ++n) {
       if (kinds_[n] == OpKind::Source && escapes(graph_.nodes[n].outputs[0], {n})) assign({n});
     }
@@ -101,7 +104,7 @@ class Cutter {
     const std::size_t first = group.front();
     for (const std::size_t n : group) {
       groups_[n].clear();
-      owner_[n] = first;
+      group_of_[n] = first;
     }
     groups_[first] = std::move(group);
   }
@@ -111,20 +114,20 @@ class Cutter {
            kinds_[g] == OpKind::Random;
   }
 
-  [[nodiscard]] bool once(std::size_t n) const {
+  [[nodiscard]] bool runs_once(std::size_t n) const {
     const std::vector<ValueId>& results = graph_.nodes[n].outputs;
     return !results.empty() && graph_.values[results[0]].role == Role::Constant;
   }
 
-  /// Whether the reader gets its own copy of the value's source.
-  [[nodiscard]] bool copies(std::size_t reader, ValueId id) const {
+  /// Whether `id` comes from a source node that is copied into the reader's piece.
+  [[nodiscard]] bool inlines_source(std::size_t reader, ValueId id) const {
     if (producer_[id] == kNone || kinds_[producer_[id]] != OpKind::Source) return false;
-    return graph_.nodes[producer_[id]].op == "constant" || is_chain(reader);
+    return graph_.nodes[producer_[id]].op == Opcode::Constant || is_chain(reader);
   }
 
   [[nodiscard]] bool escapes(ValueId id, const Group& group) const {
     return is_output_[id] || std::ranges::any_of(readers_[id], [&](std::size_t reader) {
-             return !holds(group, reader) && !copies(reader, id);
+             return !group_contains(group, reader) && !inlines_source(reader, id);
            });
   }
 
@@ -133,27 +136,27 @@ class Cutter {
     for (const std::size_t n : groups_[g]) {
       for (const ValueId id : graph_.nodes[n].outputs) {
         for (const std::size_t reader : readers_[id]) {
-          if (owner_[reader] != g && !copies(reader, id)) next.insert(owner_[reader]);
+          if (group_of_[reader] != g && !inlines_source(reader, id)) next.insert(group_of_[reader]);
         }
       }
     }
     return next;
   }
 
-  /// Takes the longest run of readers of which only the last result escapes. Nothing can leave
-  /// such a group and come back, so it makes no cycle.
+  /// Fuses the longest run of pointwise readers in which only the last result is used outside the
+  /// run. No path can leave such a group and come back, so it makes no cycle.
   void claim_epilogue(std::size_t heavy) {
     if (!takes_epilogue(graph_.nodes[heavy])) return;
     const auto result = [&](std::size_t n) { return graph_.nodes[n].outputs[0]; };
     Group best{heavy};
     Group run{heavy};
     std::set<std::size_t> readers(readers_[result(heavy)].begin(), readers_[result(heavy)].end());
-    while (!readers.empty() && run.size() < kMostNodes) {
+    while (!readers.empty() && run.size() < kMaxNodes) {
       const std::size_t n = readers.extract(readers.begin()).value();
       const auto is_iota = [&](ValueId id) {
-        return producer_[id] != kNone && graph_.nodes[producer_[id]].op == "iota";
+        return producer_[id] != kNone && graph_.nodes[producer_[id]].op == Opcode::Iota;
       };
-      if (kinds_[n] != OpKind::Pointwise || owner_[n] != n || once(n) != once(heavy) ||
+      if (kinds_[n] != OpKind::Pointwise || group_of_[n] != n || runs_once(n) != runs_once(heavy) ||
           !is_float(graph_.type(result(n)).dtype) ||
           graph_.type(result(n)).shape != graph_.type(result(heavy)).shape ||
           std::ranges::any_of(graph_.nodes[n].inputs, is_iota)) {
@@ -170,32 +173,34 @@ class Cutter {
   }
 
   /// Joins a depthwise convolution with the 1×1 convolutions that it alone feeds, or is fed by.
-  void claim_neighbours(std::size_t depthwise, const CutRules& rules) {
-    // Tasks that take all channels can only share the rows, and each repeats some of its
-    // neighbour's.
-    constexpr std::int64_t kRowsToShare = 14;
+  void claim_neighbours(std::size_t depthwise, const CutOptions& options) {
+    // With the 1×1 convolution fused after it, each task needs all channels, so tasks can only
+    // split the rows, and each recomputes some of its neighbour's. That pays only with enough rows.
+    constexpr std::int64_t kMinRowsToSplit = 14;
     const Node& node = graph_.nodes[depthwise];
     const Dims& shape = graph_.type(node.outputs[0]).shape;
-    const auto join = [&](ValueId between, std::size_t mixer, std::string_view side, bool usual) {
-      if (mixer == kNone || owner_[mixer] != mixer || is_output_[between] ||
-          readers_[between].size() != 1 || !mixes_channels(graph_, graph_.nodes[mixer]) ||
-          once(mixer) || once(depthwise)) {
+    const auto join = [&](ValueId between, std::size_t conv_1x1, std::string_view side,
+                          bool heuristic) {
+      if (conv_1x1 == kNone || group_of_[conv_1x1] != conv_1x1 || is_output_[between] ||
+          readers_[between].size() != 1 || !is_1x1_conv(graph_, graph_.nodes[conv_1x1]) ||
+          runs_once(conv_1x1) || runs_once(depthwise)) {
         return;
       }
       Group both;
-      std::ranges::merge(groups_[mixer], groups_[owner_[depthwise]], std::back_inserter(both));
+      std::ranges::merge(groups_[conv_1x1], groups_[group_of_[depthwise]],
+                         std::back_inserter(both));
       const std::string site =
           fmt::format("fuse_{}:{}:{}", side, shape_text(shape),
-                      shape_text(graph_.type(graph_.nodes[mixer].inputs[1]).shape));
+                      shape_text(graph_.type(graph_.nodes[conv_1x1].inputs[1]).shape));
       if (as_separable(extract(both).subgraph) &&
-          rules.sites->choose(site, usual && rules.level >= 3))
+          options.chooser->choose(site, heuristic && options.level >= 3))
         assign(std::move(both));
     };
     const ValueId result = graph_.nodes[groups_[depthwise].back()].outputs[0];
     const std::size_t writer = producer_[node.inputs[0]];
-    if (writer != kNone) join(node.inputs[0], owner_[writer], "before", true);
+    if (writer != kNone) join(node.inputs[0], group_of_[writer], "before", true);
     if (!readers_[result].empty())
-      join(result, readers_[result][0], "after", shape[0] * shape[2] > kRowsToShare);
+      join(result, readers_[result][0], "after", shape[0] * shape[2] > kMinRowsToSplit);
   }
 
   /// Calls `visit` with the group at the far end of each edge that leaves `g`, or with `backwards`
@@ -203,8 +208,9 @@ class Cutter {
   template <class Visit>
   bool each_neighbour(std::size_t g, bool backwards, const Visit& visit) const {
     const auto cross = [&](std::size_t writer, ValueId id, std::size_t reader) {
-      if (writer == kNone || copies(reader, id) || owner_[writer] == owner_[reader]) return true;
-      return visit(owner_[backwards ? writer : reader]);
+      if (writer == kNone || inlines_source(reader, id) || group_of_[writer] == group_of_[reader])
+        return true;
+      return visit(group_of_[backwards ? writer : reader]);
     };
     for (const std::size_t n : groups_[g]) {
       for (const ValueId id : backwards ? graph_.nodes[n].inputs : graph_.nodes[n].outputs) {
@@ -218,10 +224,11 @@ class Cutter {
     return true;
   }
 
-  /// The groups that `start` leads to before the position of `goal`, without the direct edges to
-  /// `goal`. Nothing if one of them leads to `goal`, or if there are over `most_edges` to follow.
+  /// The groups that can be reached from `start` and are positioned before `goal`, ignoring direct
+  /// edges to `goal`. Returns nothing if one of them leads to `goal`, or if there are more than
+  /// `max_edges` edges to follow.
   std::optional<std::vector<std::size_t>> groups_between(std::size_t start, std::size_t goal,
-                                                         bool backwards, std::size_t most_edges) {
+                                                         bool backwards, std::size_t max_edges) {
     ++searches_;
     std::vector<std::size_t> found{start};
     std::size_t edges = 0;
@@ -232,21 +239,21 @@ class Cutter {
             backwards ? positions_[next] < positions_[goal] : positions_[next] > positions_[goal];
         if (!beyond && std::exchange(last_search_[next], searches_) != searches_)
           found.push_back(next);
-        return ++edges <= most_edges;
+        return ++edges <= max_edges;
       };
       if (!each_neighbour(found[i], backwards, follow)) return std::nullopt;
     }
     return found;
   }
 
-  /// Gives both groups one position, and returns true, unless a path through a third group leads
-  /// from one to the other. Merging them would then make a cycle. The search runs from either end
-  /// and is bounded, to keep cutting linear: groups with that much between them on both sides stay
-  /// apart, which is always correct.
-  bool bring_together(std::size_t from, std::size_t to) {
-    for (const std::size_t most_edges : {32, 1024}) {
+  /// Moves both groups to the same position and returns true, unless a path through a third group
+  /// leads from one to the other, in which case merging them would make a cycle. The search runs
+  /// from either end, and is bounded to keep cutting linear. If it hits the bound from both ends,
+  /// the groups stay apart, which is always correct.
+  bool order_for_merge(std::size_t from, std::size_t to) {
+    for (const std::size_t max_edges : {32, 1024}) {
       for (const auto& [start, goal] : {std::pair{from, to}, std::pair{to, from}}) {
-        const auto moved = groups_between(start, goal, start == to, most_edges);
+        const auto moved = groups_between(start, goal, start == to, max_edges);
         if (!moved) continue;
         for (const std::size_t g : *moved) positions_[g] = positions_[goal];
         return true;
@@ -256,14 +263,14 @@ class Cutter {
   }
 
   bool merge(std::size_t from, std::size_t to) {
-    if (from == to || !is_chain(from) || !is_chain(to) || once(from) != once(to) ||
-        groups_[from].size() + groups_[to].size() > kMostNodes ||
+    if (from == to || !is_chain(from) || !is_chain(to) || runs_once(from) != runs_once(to) ||
+        groups_[from].size() + groups_[to].size() > kMaxNodes ||
         !tried_.emplace(from, to, groups_[from].size() + groups_[to].size()).second) {
       return false;
     }
     Group both;
     std::ranges::merge(groups_[from], groups_[to], std::back_inserter(both));
-    if (why_not_subgraph(extract(both).subgraph) || !bring_together(from, to)) return false;
+    if (why_not_subgraph(extract(both).subgraph) || !order_for_merge(from, to)) return false;
     assign(std::move(both));
     return true;
   }
@@ -271,10 +278,10 @@ class Cutter {
   bool merge_chains() {
     bool merged = false;
     for (std::size_t n = 0; n < kinds_.size(); ++n) {
-      if (owner_[n] == kNone) continue;
+      if (group_of_[n] == kNone) continue;
       for (const ValueId id : graph_.nodes[n].inputs) {
-        if (producer_[id] == kNone || copies(n, id)) continue;
-        merged = merge(owner_[producer_[id]], owner_[n]) || merged;
+        if (producer_[id] == kNone || inlines_source(n, id)) continue;
+        merged = merge(group_of_[producer_[id]], group_of_[n]) || merged;
       }
     }
     return merged;
@@ -286,9 +293,9 @@ class Cutter {
     std::map<ValueId, ValueId> local;
     const auto define = [&](ValueId id, bool computed) {
       subgraph.values.push_back(graph_.values[id]);
-      // Packing would not pay in a piece that runs once.
+      // Prepacking a constant does not pay in a piece that runs once.
       Role& role = subgraph.values.back().role;
-      if (role == Role::Constant && (computed || once(group.front()))) role = Role::Tensor;
+      if (role == Role::Constant && (computed || runs_once(group.front()))) role = Role::Tensor;
       return local[id] = subgraph.values.size() - 1;
     };
     const auto copy_node = [&](std::size_t n) {
@@ -300,7 +307,7 @@ class Cutter {
     for (const std::size_t n : group) {
       for (const ValueId id : graph_.nodes[n].inputs) {
         if (local.contains(id)) continue;
-        if (copies(n, id)) {
+        if (inlines_source(n, id)) {
           copy_node(producer_[id]);
         } else {
           subgraph.inputs.push_back(define(id, false));
@@ -322,23 +329,24 @@ class Cutter {
   std::vector<std::size_t> producer_;
   std::vector<std::vector<std::size_t>> readers_;
   std::vector<bool> is_output_;
-  /// A group is known by its first node.
-  std::vector<std::size_t> owner_;
+  /// For each node, its group. A group is identified by its first node.
+  std::vector<std::size_t> group_of_;
   std::vector<Group> groups_;
-  /// By group: an order in which no edge leads to an earlier position. Groups may share one.
+  /// For each group, a position such that no edge leads to an earlier one. Groups may share a
+  /// position.
   std::vector<std::size_t> positions_;
-  /// By group: the number of the last search that reached it.
+  /// For each group, the number of the last search that reached it.
   std::vector<std::size_t> last_search_;
   std::size_t searches_ = 0;
-  /// Pairs of groups, and their nodes together. A merge that failed can succeed only after one
-  /// grew.
+  /// The merges that were tried: both groups, and their total size. A merge that failed can succeed
+  /// only after one of the groups has grown.
   std::set<std::tuple<std::size_t, std::size_t, std::size_t>> tried_;
 };
 
 }  // namespace
 
-std::vector<Piece> cut(const Graph& graph, const CutRules& rules) {
-  return Cutter(graph, rules).pieces();
+std::vector<Piece> cut(const Graph& graph, const CutOptions& options) {
+  return Cutter(graph, options).pieces();
 }
 
 }  // namespace aoe::graph

@@ -1,4 +1,4 @@
-// Scalar expressions: what a pointwise operator means, for the generators and the reference alike.
+// Scalar expressions. A formula defines a pointwise operator for the generators and the reference.
 #pragma once
 
 #include <cstdint>

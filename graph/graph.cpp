@@ -6,7 +6,6 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "graph/operators.h"
 #include "graph/shapes.h"
 
 namespace aoe::graph {
@@ -17,7 +16,8 @@ const T& attribute(const Node& node, std::string_view name, std::string_view kin
   const auto found = node.attributes.find(name);
   const T* value = found == node.attributes.end() ? nullptr : std::get_if<T>(&found->second);
   if (value == nullptr) {
-    throw std::invalid_argument(fmt::format("{} needs the attribute {}: {}", node.op, name, kind));
+    throw std::invalid_argument(
+        fmt::format("{} needs the attribute {}: {}", node.name(), name, kind));
   }
   return *value;
 }
@@ -48,26 +48,27 @@ bool may_overlap(const TensorType& type) {
   return false;
 }
 
-DType usual_dtype(const Graph& graph, const Node& node) {
-  if (node.op == "argmax") return DType::Int64;
+DType default_dtype(const Graph& graph, const Node& node) {
+  if (node.op == Opcode::Argmax) return DType::Int64;
   const DType operand = graph.type(node.inputs[0]).dtype;
-  if (node.op == "take") return operand;
+  if (node.op == Opcode::Take) return operand;
   if (is_float(operand) || kind_of(node) == OpKind::Pointwise) return DType::Float32;
-  return node.op == "amax" ? operand : DType::Int64;
+  return node.op == Opcode::Amax ? operand : DType::Int64;
 }
 
-/// A result follows the layout of its operands, in case a cut makes it a buffer.
+/// A result takes the layout of its operands, in case `cut` later makes it a buffer.
 TensorType result_type(const Graph& graph, const Node& node) {
   TensorType result = contiguous(infer_shape(graph, node));
-  result.dtype = usual_dtype(graph, node);
+  result.dtype = default_dtype(graph, node);
   const bool indexing = kind_of(node) == OpKind::Indexing;
   if (kind_of(node) != OpKind::Pointwise && !indexing) return result;
-  const auto orders = [&](std::int64_t from, std::int64_t to) {
+  const auto shares_order = [&](std::int64_t from, std::int64_t to) {
     return from == to || (indexing && from > 1 && to > 0);
   };
   for (const ValueId id : node.inputs) {
     const TensorType& operand = graph.type(id);
-    if (!std::ranges::equal(operand.shape, result.shape, orders) || may_overlap(operand)) continue;
+    if (!std::ranges::equal(operand.shape, result.shape, shares_order) || may_overlap(operand))
+      continue;
     std::int64_t stride = 1;
     for (const std::size_t axis : inner_to_outer(operand)) {
       result.strides[axis] = stride;
@@ -99,6 +100,10 @@ void check_defined(bool defined, ValueId id) {
 
 }  // namespace
 
+const std::string& Node::name() const {
+  return op == Opcode::Opaque ? opaque_name : operator_of(op).name;
+}
+
 const Dims& Node::ints(std::string_view name) const {
   return attribute<Dims>(*this, name, "a list of integers");
 }
@@ -118,17 +123,27 @@ ValueId Graph::input(TensorType type, Role role) {
 ValueId Graph::scalar() { return input({}, Role::Scalar); }
 
 ValueId Graph::constant(double value) {
-  return add("constant", {}, {{"value", value}}, {TensorType{}}).front();
+  return add(Opcode::Constant, {}, {{"value", value}}, {TensorType{}}).front();
 }
 
-ValueId Graph::add(std::string_view op, std::vector<ValueId> operands, Attributes attributes) {
-  TensorType result = result_type(*this, {std::string(op), operands, {}, attributes});
+ValueId Graph::add(Opcode op, std::vector<ValueId> operands, Attributes attributes) {
+  TensorType result = result_type(*this, {op, operands, {}, attributes});
   return add(op, std::move(operands), std::move(attributes), {std::move(result)}).front();
 }
 
-std::vector<ValueId> Graph::add(std::string_view op, std::vector<ValueId> operands,
-                                Attributes attributes, std::vector<TensorType> results) {
-  Node node{std::string(op), std::move(operands), {}, std::move(attributes)};
+std::vector<ValueId> Graph::add(Opcode op, std::vector<ValueId> operands, Attributes attributes,
+                                std::vector<TensorType> results) {
+  return add_node({op, std::move(operands), {}, std::move(attributes)}, std::move(results));
+}
+
+std::vector<ValueId> Graph::add_opaque(std::string name, std::vector<ValueId> operands,
+                                       std::vector<TensorType> results) {
+  return add_node({.inputs = std::move(operands), .opaque_name = std::move(name)},
+                  std::move(results));
+}
+
+std::vector<ValueId> Graph::add_node(Node node, std::vector<TensorType> results) {
+  node.outputs.clear();
   for (TensorType& result : results) result = normalized(std::move(result));
   check_node(*this, node, results);
   for (TensorType& result : results) {
@@ -197,6 +212,39 @@ std::vector<ValueId> scalar_values(const Graph& graph) {
   std::vector<ValueId> ids = graph.inputs;
   std::erase_if(ids, [&](ValueId id) { return graph.values[id].role != Role::Scalar; });
   return ids;
+}
+
+HeavyOpcode heavy_opcode(const Node& node) {
+  if (!is_heavy(node)) throw std::logic_error(node.name() + " is not a heavy operator");
+  return static_cast<HeavyOpcode>(node.op);
+}
+
+const Node* heavy_node(const Subgraph& subgraph) {
+  const auto node = std::ranges::find_if(subgraph.nodes, is_heavy);
+  return node == subgraph.nodes.end() ? nullptr : &*node;
+}
+
+std::vector<const Node*> producers(const Graph& graph) {
+  std::vector<const Node*> nodes(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.outputs) nodes[id] = &node;
+  }
+  return nodes;
+}
+
+std::optional<double> constant_value(const Graph& graph, ValueId id) {
+  if (graph.type(id).rank() > 0) return std::nullopt;
+  const auto defines = [&](const Node& node) { return std::ranges::count(node.outputs, id) > 0; };
+  // `Graph::add` numbers values in the order of their nodes, so a large graph need not be scanned.
+  auto node = std::ranges::partition_point(graph.nodes, [&](const Node& other) {
+    return other.outputs.empty() || other.outputs.back() < id;
+  });
+  if (node == graph.nodes.end() || !defines(*node)) {
+    if (std::ranges::binary_search(graph.inputs, id)) return std::nullopt;
+    node = std::ranges::find_if(graph.nodes, defines);
+  }
+  if (node == graph.nodes.end() || node->op != Opcode::Constant) return std::nullopt;
+  return node->real("value");
 }
 
 }  // namespace aoe::graph

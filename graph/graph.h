@@ -3,12 +3,14 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "graph/operators.h"
 #include "graph/tensor.h"
 
 namespace aoe::graph {
@@ -23,34 +25,40 @@ enum class Role : std::uint8_t {
   Scalar,    ///< A float given at run time, such as a learning rate. Its rank is 0.
 };
 
-/// Size-1 axes have stride 0. Strides mean something only on a graph's inputs and outputs.
+/// A tensor in a graph. Size-1 axes have stride 0. Strides matter only on the inputs and outputs.
 struct Value {
   TensorType type;
   Role role = Role::Tensor;
   bool operator==(const Value&) const = default;
 };
 
-/// One use of an operator. `graph/operators.h` lists their operands and attributes.
+/// One use of an operator. `graph/operators.def` lists the operands and attributes of each.
 struct Node {
-  std::string op;
+  Opcode op = Opcode::Opaque;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   Attributes attributes;
+  std::string opaque_name;  ///< Set only if `op` is `Opcode::Opaque`.
 
+  /// The operator's name, for keys, files and messages.
+  [[nodiscard]] const std::string& name() const;
+  /// These two read an attribute. They throw `std::invalid_argument` if it is missing or has the
+  /// other type.
   [[nodiscard]] const Dims& ints(std::string_view name) const;
   [[nodiscard]] double real(std::string_view name) const;
   bool operator==(const Node&) const = default;
 };
 
-/// The extents and strides that a kernel takes at run time. See `graph/bucket.h`.
+/// The extents and strides that a kernel takes at run time. See `graph/analysis/bucket.h`.
 struct OpenSizes {
-  /// In the place of a value: the extent of a loop.
+  /// Used instead of a `ValueId` for the extent of a loop, which belongs to no value.
   static constexpr ValueId kExtent = ~ValueId{0};
   static constexpr std::int64_t kFixed = -1;
 
-  /// By value and axis: where its stride is among the kernel's sizes.
+  /// Maps a value and an axis to the position of that stride in the kernel's run-time sizes.
   std::map<std::pair<ValueId, std::size_t>, std::int64_t> slots;
-  /// The sizes of the subgraph as it stands. No extent is ever given a larger one.
+  /// The largest value of each run-time size, which the subgraph's own types also hold. A kernel is
+  /// never given a larger extent.
   Dims largest;
 
   [[nodiscard]] bool empty() const { return largest.empty(); }
@@ -66,7 +74,7 @@ struct OpenSizes {
 struct Graph {
   std::vector<Value> values;
   std::vector<Node> nodes;
-  std::vector<ValueId> inputs;   ///< The kernel's buffers; in their own order, its scalars.
+  std::vector<ValueId> inputs;   ///< The kernel's input buffers and its scalars, each in order.
   std::vector<ValueId> outputs;  ///< The kernel's buffers after the inputs.
   OpenSizes open;                ///< Empty, except in the subgraph of a bucket.
 
@@ -76,22 +84,27 @@ struct Graph {
   ValueId scalar();
   /// A number that is part of the graph's meaning, such as the 1/n of a mean. Its rank is 0.
   ValueId constant(double value);
-  /// Adds a node whose one result follows from its operands: pointwise, reduction, matmul, `take`,
-  /// `argmax` or `cumsum`. It is float32, except that `take` keeps its dtype, `argmax` and the sums
-  /// of integers are int64, and their `amax` keeps their dtype.
-  /// Throws `std::invalid_argument` where they do not fit the operator.
-  ValueId add(std::string_view op, std::vector<ValueId> operands, Attributes attributes = {});
-  /// Adds any node, given the types of its results. Throws like `add`. An operator that is not in
-  /// the table is opaque: nothing is known of it but its dataflow.
-  std::vector<ValueId> add(std::string_view op, std::vector<ValueId> operands,
-                           Attributes attributes, std::vector<TensorType> results);
+  /// Adds a node whose single result can be inferred from its operands: a pointwise operator, a
+  /// reduction, `matmul`, `take`, `argmax` or `cumsum`. The result is float32, with these
+  /// exceptions: `take` and the `amax` of integers keep their dtype, and `argmax` and sums of
+  /// integers are int64. Throws `std::invalid_argument` if the operands do not fit the operator.
+  ValueId add(Opcode op, std::vector<ValueId> operands, Attributes attributes = {});
+  /// Adds a node of any operator in the table, given the types of its results. Throws like `add`.
+  std::vector<ValueId> add(Opcode op, std::vector<ValueId> operands, Attributes attributes,
+                           std::vector<TensorType> results);
+  /// Adds a node for an operator that is not in the table.
+  std::vector<ValueId> add_opaque(std::string name, std::vector<ValueId> operands,
+                                  std::vector<TensorType> results);
+  /// Adds `node` with new outputs of the given types. Throws like `add`.
+  std::vector<ValueId> add_node(Node node, std::vector<TensorType> results);
   /// Makes a computed value an output, laid out by `strides`.
   void output(ValueId id, Dims strides);
 
   bool operator==(const Graph&) const = default;
 };
 
-/// Throws `std::invalid_argument` unless the methods of `Graph` could have built it.
+/// Throws `std::invalid_argument` unless the graph obeys the rules that the methods of `Graph`
+/// check.
 void validate(const Graph& graph);
 
 /// The values behind a kernel's buffers: the inputs that are not scalars, then the outputs.
@@ -99,8 +112,21 @@ std::vector<ValueId> buffer_values(const Graph& graph);
 /// The values behind a kernel's scalars.
 std::vector<ValueId> scalar_values(const Graph& graph);
 
-/// A graph that one kernel computes: at most one heavy operator, first, with a pointwise epilogue
-/// on its result; or a chain of pointwise operators and reductions over one domain.
+/// A graph that one kernel computes. It is either a heavy operator followed by pointwise operators
+/// on its result (its epilogue), or a chain: pointwise operators and reductions over one domain.
+/// `graph/analysis/fusion.h` has the exact rules.
 using Subgraph = Graph;
+
+inline OpKind kind_of(const Node& node) { return operator_of(node.op).kind; }
+inline bool is_heavy(const Node& node) { return operator_of(node.op).heavy; }
+/// The opcode of a heavy node, to switch over. Throws `std::logic_error` for any other node.
+HeavyOpcode heavy_opcode(const Node& node);
+/// The first heavy node, or null if the subgraph is a chain.
+const Node* heavy_node(const Subgraph& subgraph);
+
+/// The node that computes each value, indexed by `ValueId`. Null for inputs.
+std::vector<const Node*> producers(const Graph& graph);
+/// The number that `id` stands for, if a `constant` node defines it.
+std::optional<double> constant_value(const Graph& graph, ValueId id);
 
 }  // namespace aoe::graph

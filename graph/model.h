@@ -10,12 +10,13 @@
 
 namespace aoe::graph {
 
-/// Its inputs and outputs are row-major. A weight is an input whose role is `Constant`.
+/// The graph's inputs and outputs are row-major. A weight is an input whose role is `Constant`.
 struct Model {
   Graph graph;
-  /// These two have an entry for each of `graph.inputs`.
+  /// `input_names` and `weights` have an entry for each of `graph.inputs`.
   std::vector<std::string> input_names;
-  std::vector<std::shared_ptr<const char>> weights;  ///< Null for what the user gives.
+  /// Null for the inputs that the user provides.
+  std::vector<std::shared_ptr<const char>> weights;
   std::vector<std::string> output_names;
 };
 

@@ -1,7 +1,7 @@
 #include "graph/operators.h"
 
+#include <algorithm>
 #include <numbers>
-#include <unordered_map>
 
 namespace aoe::graph {
 namespace {
@@ -47,27 +47,23 @@ F gelu_tanh_slope(const F& x) {
   return 0.5 + 0.5 * t + kRsqrt2Pi * x * (1 - t * t) * (1 + 3 * kGeluCubic * (x * x));
 }
 
-/// The quotient makes up for the rounding of 1 + x.
+/// The factor x / (u − 1) corrects for the rounding of u = 1 + x.
 F log1p(const F& x) {
   const F u = 1 + x;
   return select(equal(u, 1), x, log(u) * select(x < 1, x / (u - 1), 1));
 }
 
-/// Near 0, where the difference would cancel, it is Taylor's series.
+/// Uses the Taylor series near 0, where exp(x) − 1 would cancel.
 F expm1(const F& x) {
   F series = 1 + x * (1.0 / 7);
   for (int k = 6; k > 1; --k) series = 1 + x * (1.0 / k) * series;
   return select(abs(x) < 0.3, x * series, exp(x) - 1);
 }
 
-/// It has the sign of the divisor.
+/// The result has the sign of the divisor.
 F remainder(const F& x, const F& y) {
   const F r = fmod(x, y);
   return select(select(y < 0, 0 < r, r < 0), r + y, r);
-}
-
-Operator pointwise(std::string_view name, std::size_t arity, const F& formula) {
-  return {name, OpKind::Pointwise, arity, formula};
 }
 
 std::vector<Operator> make_table() {
@@ -76,95 +72,11 @@ std::vector<Operator> make_table() {
   const F c{Primitive::Operand, {}, 2};
   const F d{Primitive::Operand, {}, 3};
   return {
-      pointwise("copy", 1, a),
-      pointwise("add", 2, a + b),
-      pointwise("sub", 2, a - b),
-      pointwise("mul", 2, (a * b)),
-      pointwise("div", 2, a / b),
-      pointwise("neg", 1, -a),
-      pointwise("abs", 1, abs(a)),
-      pointwise("sqrt", 1, sqrt(a)),
-      pointwise("rsqrt", 1, 1 / sqrt(a)),
-      pointwise("reciprocal", 1, 1 / a),
-      pointwise("exp", 1, exp(a)),
-      pointwise("log", 1, log(a)),
-      pointwise("erf", 1, erf(a)),
-      pointwise("log1p", 1, log1p(a)),
-      pointwise("expm1", 1, expm1(a)),
-      pointwise("sin", 1, sin(a)),
-      pointwise("cos", 1, cos(a)),
-      pointwise("pow", 2, pow(a, b)),
-      pointwise("fmod", 2, fmod(a, b)),
-      pointwise("remainder", 2, remainder(a, b)),
-      pointwise("floor", 1, floor(a)),
-      pointwise("ceil", 1, -floor(-a)),
-      pointwise("trunc", 1, select(a < 0, -floor(-a), floor(a))),
-      pointwise("round", 1, round(a)),
-      pointwise("sign", 1, (0 < a) - (a < 0)),
-      pointwise("isnan", 1, 1 - equal(a, a)),
-      pointwise("maximum", 2, max(a, b)),
-      pointwise("minimum", 2, min(a, b)),
-      pointwise("clamp_min", 2, max(a, b)),
-      pointwise("clamp_max", 2, min(a, b)),
-      pointwise("where", 3, select(a, b, c)),
-      pointwise("masked_fill", 3, select(b, c, a)),
-      pointwise("eq", 2, equal(a, b)),
-      pointwise("ne", 2, 1 - equal(a, b)),
-      pointwise("lt", 2, a < b),
-      pointwise("le", 2, a <= b),
-      pointwise("gt", 2, b < a),
-      pointwise("ge", 2, b <= a),
-      pointwise("lerp", 3, select(abs(c) < 0.5, a + c * (b - a), b - (b - a) * (1 - c))),
-
-      pointwise("tanh", 1, tanh(a)),
-      pointwise("sigmoid", 1, sigmoid(a)),
-      pointwise("relu", 1, max(a, 0)),
-      pointwise("leaky_relu", 2, select(0 < a, a, (a * b))),
-      pointwise("threshold", 3, select(a <= b, c, a)),
-      pointwise("hardtanh", 3, min(max(a, b), c)),
-      pointwise("hardsigmoid", 1, hardsigmoid(a)),
-      pointwise("hardswish", 1, (a * hardsigmoid(a))),
-      pointwise("silu", 1, a / (1 + exp(-a))),
-      pointwise("elu", 2, select(0 < a, a, (b * expm1(a)))),
-      pointwise("softplus", 1, max(a, 0) + log1p(exp(-abs(a)))),
-      pointwise("gelu", 1, (a * normal_cdf(a))),
-      pointwise("gelu_tanh", 1, (a * (0.5 + 0.5 * gelu_tanh_inner(a)))),
-
-      // The gradient comes first; then the result for tanh and sigmoid, the input for the others.
-      pointwise("tanh_backward", 2, (a * (1 - b * b))),
-      pointwise("sigmoid_backward", 2, (a * (1 - b) * b)),
-      pointwise("leaky_relu_backward", 3, select(0 < b, a, (a * c))),
-      pointwise("threshold_backward", 3, select(b <= c, 0, a)),
-      pointwise("hardtanh_backward", 4, select(c < b, select(b < d, a, 0), 0)),
-      pointwise("hardsigmoid_backward", 2, select(abs(b) < 3, (a * (1.0 / 6)), 0)),
-      pointwise("hardswish_backward", 2,
-                select(b <= -3, 0, select(3 <= b, a, (a * (b * (1.0 / 3) + 0.5))))),
-      pointwise("silu_backward", 2, (a * sigmoid(b) * (1 + b * (1 - sigmoid(b))))),
-      pointwise("gelu_backward", 2, (a * (normal_cdf(b) + b * normal_pdf(b)))),
-      pointwise("gelu_tanh_backward", 2, (a * gelu_tanh_slope(b))),
-
-      {"constant", OpKind::Source, 0},
-      {"iota", OpKind::Source, 0},
-      {"uniform", OpKind::Random, 1},
-      {"sum", OpKind::Reduction, 1},
-      {"amax", OpKind::Reduction, 1},
-      {"matmul", OpKind::Contraction, 2},
-      {"conv", OpKind::Contraction, 2},
-      {"conv_input_grad", OpKind::Contraction, 2},
-      {"conv_weight_grad", OpKind::Contraction, 2},
-      {"max_pool", OpKind::Window, 1},
-      {"max_pool_grad", OpKind::Window, 2},
-      {"avg_pool", OpKind::Window, 1},
-      {"avg_pool_grad", OpKind::Window, 1},
-      {"embedding", OpKind::Gather, 2},
-      {"embedding_grad", OpKind::Gather, 2},
-      {"attention", OpKind::Attention, 4},
-      {"attention_grad", OpKind::Attention, 7},
-      {"take", OpKind::Indexing, 2},
-      {"argmax", OpKind::Indexing, 1},
-      {"cumsum", OpKind::Indexing, 1},
-      {"view", OpKind::Alias, 1},
-      {"concat", OpKind::Alias, 2},
+#define AOE_OPERATOR(code, text, family, count, ...) \
+  {.opcode = Opcode::code, .name = (text), .kind = OpKind::family, .arity = (count), __VA_ARGS__},
+#define AOE_HEAVY(code, text, family, count, ...) \
+  AOE_OPERATOR(code, text, family, count, .heavy = true, __VA_ARGS__)
+#include "graph/operators.def"
   };
 }
 
@@ -175,31 +87,12 @@ std::span<const Operator> operators() {
   return table;
 }
 
-const Operator* find_operator(std::string_view name) {
-  static const auto by_name = [] {
-    std::unordered_map<std::string_view, const Operator*> rows;
-    for (const Operator& row : operators()) rows[row.name] = &row;
-    return rows;
-  }();
-  const auto found = by_name.find(name);
-  return found == by_name.end() ? nullptr : found->second;
-}
+const Operator& operator_of(Opcode opcode) { return operators()[static_cast<std::size_t>(opcode)]; }
 
-OpKind kind_of(const Node& node) {
-  const Operator* row = find_operator(node.op);
-  return row != nullptr ? row->kind : OpKind::Opaque;
-}
-
-bool is_heavy(OpKind kind) {
-  return kind == OpKind::Contraction || kind == OpKind::Window || kind == OpKind::Gather ||
-         kind == OpKind::Attention || kind == OpKind::Indexing;
-}
-
-const Node* heavy_node(const Subgraph& subgraph) {
-  for (const Node& node : subgraph.nodes) {
-    if (is_heavy(kind_of(node))) return &node;
-  }
-  return nullptr;
+Opcode opcode_named(std::string_view name) {
+  const auto row =
+      std::ranges::find_if(operators(), [&](const Operator& other) { return other.name == name; });
+  return row == operators().end() ? Opcode::Opaque : row->opcode;
 }
 
 }  // namespace aoe::graph

@@ -4,8 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "graph/bucket.h"
-#include "graph/operators.h"
+#include "graph/analysis/bucket.h"
 #include "graph/passes/layout.h"
 #include "graph/passes/passes.h"
 #include "graph/view.h"
@@ -19,7 +18,7 @@ struct Pass {
   Graph (*run)(const Graph&);
 };
 
-/// Patterns go first, while they are as the front end spelled them.
+/// Pattern recognition comes before the passes that would disturb the form that front ends emit.
 constexpr std::array kPasses{
     Pass{"tidy", 0, passes::tidy},
     Pass{"simplify", 2, passes::simplify},
@@ -29,15 +28,15 @@ constexpr std::array kPasses{
 };
 
 /// The passes that change operators.
-passes::Folded run_passes(const Graph& graph, const OptimizeOptions& options) {
-  passes::Folded result{graph};
+passes::FoldedNorms run_passes(const Graph& graph, const OptimizeOptions& options) {
+  passes::FoldedNorms result{graph};
   const auto trace = [&](std::string_view name) {
     if (options.trace) options.trace(name, result.graph);
   };
   trace("input");
   for (const Pass& pass : kPasses) {
     if (options.level < pass.level) continue;
-    // Fused attention has no buckets, and its matmuls and softmax do.
+    // Fused attention has no buckets, but its matmuls and softmax do.
     if (options.buckets && pass.run == passes::recognise_attention) continue;
     result.graph = pass.run(result.graph);
     trace(pass.name);
@@ -53,57 +52,57 @@ passes::Folded run_passes(const Graph& graph, const OptimizeOptions& options) {
   return result;
 }
 
-/// The outputs that cannot be written straight over their inputs. That needs the input to have no
-/// later reader, except a chain that reads each element as it writes it.
-std::vector<std::size_t> unsafe_overwrites(const Optimized& plan,
+/// The in-place outputs that cannot be written directly over their inputs. That is safe only if
+/// nothing reads the input later, except a chain that reads each element just before it writes it.
+std::vector<std::size_t> unsafe_overwrites(const Optimized& optimized,
                                            const std::map<std::size_t, std::size_t>& in_place) {
   if (in_place.empty()) return {};
   struct Access {
     std::size_t piece;
     ValueId value;
   };
-  const std::vector<Location> places = locate(plan.graph);
-  // By the value that owns the buffer.
-  std::vector<std::optional<Access>> first_writes(places.size());
-  std::vector<std::vector<Access>> reads(places.size());
-  for (std::size_t p = 0; p < plan.pieces.size(); ++p) {
-    for (const ValueId id : plan.pieces[p].inputs) reads[places[id].owner].push_back({p, id});
-    for (const ValueId id : plan.pieces[p].outputs) {
-      if (!first_writes[places[id].owner]) first_writes[places[id].owner] = {p, id};
+  const std::vector<ValueLocation> locations = locate_values(optimized.graph);
+  // Both are indexed by the value that owns the buffer.
+  std::vector<std::optional<Access>> first_writes(locations.size());
+  std::vector<std::vector<Access>> reads(locations.size());
+  for (std::size_t p = 0; p < optimized.pieces.size(); ++p) {
+    for (const ValueId id : optimized.pieces[p].inputs)
+      reads[locations[id].owner].push_back({p, id});
+    for (const ValueId id : optimized.pieces[p].outputs) {
+      if (!first_writes[locations[id].owner]) first_writes[locations[id].owner] = {p, id};
     }
   }
   std::vector<std::size_t> unsafe;
   for (const auto& [output, input] : in_place) {
-    const std::optional<Access>& write = first_writes[places[plan.graph.outputs.at(output)].owner];
+    const std::optional<Access>& write =
+        first_writes[locations[optimized.graph.outputs.at(output)].owner];
     const auto conflicts = [&](const Access& read) {
       if (read.piece != write->piece) return read.piece > write->piece;
-      return heavy_node(plan.pieces[read.piece].subgraph) != nullptr ||
-             places[read.value].offset != places[write->value].offset ||
-             plan.graph.type(read.value) != plan.graph.type(write->value);
+      return heavy_node(optimized.pieces[read.piece].subgraph) != nullptr ||
+             locations[read.value].offset != locations[write->value].offset ||
+             optimized.graph.type(read.value) != optimized.graph.type(write->value);
     };
-    if (write && std::ranges::any_of(reads[plan.graph.inputs.at(input)], conflicts)) {
+    if (write && std::ranges::any_of(reads[optimized.graph.inputs.at(input)], conflicts)) {
       unsafe.push_back(output);
     }
   }
   return unsafe;
 }
 
-/// Leaves the output's value in memory of its own, and copies it once all else has run.
-void copy_last(Optimized& plan, ValueId& output) {
-  const TensorType type = plan.graph.type(output);
-  Piece piece{.inputs = {output}, .nodes = {plan.graph.nodes.size()}};
+/// Computes the output into separate memory, and copies it into place after all other pieces.
+void copy_output_at_end(Optimized& optimized, ValueId& output) {
+  const TensorType type = optimized.graph.type(output);
+  Piece piece{.inputs = {output}, .nodes = {optimized.graph.nodes.size()}};
   Subgraph& subgraph = piece.subgraph;
-  subgraph.outputs = subgraph.add("copy", {subgraph.input(type)}, {}, {type});
-  piece.outputs = plan.graph.add("copy", {output}, {}, {type});
+  subgraph.outputs = subgraph.add(Opcode::Copy, {subgraph.input(type)}, {}, {type});
+  piece.outputs = optimized.graph.add(Opcode::Copy, {output}, {}, {type});
   output = piece.outputs[0];
-  plan.pieces.push_back(std::move(piece));
-  plan.once.push_back(false);
+  optimized.pieces.push_back(std::move(piece));
 }
 
-void use_buckets(Optimized& plan) {
-  for (std::size_t p = 0; p < plan.pieces.size(); ++p) {
-    Piece& piece = plan.pieces[p];
-    if (piece.opaque || plan.once[p]) continue;
+void use_buckets(Optimized& optimized) {
+  for (Piece& piece : optimized.pieces) {
+    if (piece.opaque || piece.runs_once) continue;
     if (auto bucketed = bucket_of(piece.subgraph)) {
       piece.subgraph = std::move(bucketed->subgraph);
       piece.sizes = std::move(bucketed->sizes);
@@ -113,25 +112,25 @@ void use_buckets(Optimized& plan) {
 
 }  // namespace
 
-std::vector<Location> locate(const Graph& graph) {
-  std::vector<Location> places(graph.values.size());
-  for (ValueId id = 0; id < places.size(); ++id) places[id].owner = id;
+std::vector<ValueLocation> locate_values(const Graph& graph) {
+  std::vector<ValueLocation> locations(graph.values.size());
+  for (ValueId id = 0; id < locations.size(); ++id) locations[id].owner = id;
   for (const Node& node : graph.nodes) {
-    if (node.op == "view") {
+    if (node.op == Opcode::View) {
       const TensorType& type = graph.type(node.inputs[0]);
-      const Location& base = places[node.inputs[0]];
+      const ValueLocation& base = locations[node.inputs[0]];
       const auto seen = compose({type.shape, type.strides, base.offset}, view_of(graph, node));
-      places[node.outputs[0]] = {base.owner, seen.value_or(View{}).offset};
-    } else if (node.op == "concat") {
+      locations[node.outputs[0]] = {base.owner, seen.value_or(View{}).offset};
+    } else if (node.op == Opcode::Concat) {
       const std::int64_t axis = node.ints("axis")[0];
       std::int64_t first = 0;
       for (const ValueId part : node.inputs) {
-        places[part] = {node.outputs[0], first * graph.type(node.outputs[0]).strides[axis]};
+        locations[part] = {node.outputs[0], first * graph.type(node.outputs[0]).strides[axis]};
         first += graph.type(part).shape[axis];
       }
     }
   }
-  return places;
+  return locations;
 }
 
 std::vector<bool> fold_decisions(const Graph& graph, const OptimizeOptions& options) {
@@ -139,29 +138,29 @@ std::vector<bool> fold_decisions(const Graph& graph, const OptimizeOptions& opti
 }
 
 Optimized optimize(const Graph& graph, const OptimizeOptions& options) {
-  Optimized plan{run_passes(graph, options).graph};
+  Optimized optimized{run_passes(graph, options).graph};
   std::vector<std::optional<Dims>> wanted(graph.outputs.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (!options.free_outputs.contains(i) || options.in_place.contains(i))
       wanted[i] = graph.type(graph.outputs[i]).strides;
   }
-  Sites sites{options.choices};
-  plan.graph = passes::assign_layouts(plan.graph, wanted, sites);
-  if (options.trace) options.trace("assign_layouts", plan.graph);
+  Chooser chooser{options.choices};
+  optimized.graph = passes::assign_layouts(optimized.graph, wanted, chooser);
+  if (options.trace) options.trace("assign_layouts", optimized.graph);
 
-  for (Piece& piece : cut(plan.graph, {options.level, &sites})) {
-    const auto empty = [&](ValueId id) { return plan.graph.type(id).elements() == 0; };
+  for (Piece& piece : cut(optimized.graph, {options.level, &chooser})) {
+    const auto empty = [&](ValueId id) { return optimized.graph.type(id).elements() == 0; };
     if (!piece.opaque && std::ranges::all_of(piece.outputs, empty)) continue;
-    plan.once.push_back(!piece.opaque &&
-                        plan.graph.values[piece.outputs[0]].role == Role::Constant);
-    plan.pieces.push_back(std::move(piece));
+    piece.runs_once =
+        !piece.opaque && optimized.graph.values[piece.outputs[0]].role == Role::Constant;
+    optimized.pieces.push_back(std::move(piece));
   }
-  plan.sites = std::move(sites.taken);
-  for (const std::size_t output : unsafe_overwrites(plan, options.in_place)) {
-    copy_last(plan, plan.graph.outputs[output]);
+  optimized.choices = std::move(chooser.taken);
+  for (const std::size_t output : unsafe_overwrites(optimized, options.in_place)) {
+    copy_output_at_end(optimized, optimized.graph.outputs[output]);
   }
-  if (options.buckets) use_buckets(plan);
-  return plan;
+  if (options.buckets) use_buckets(optimized);
+  return optimized;
 }
 
 }  // namespace aoe::graph

@@ -1,5 +1,6 @@
-// From a front end's graph to the pieces that kernels compute. A model, a compiled PyTorch graph
-// and a dump that is tuned for graph mode all come through here, so their keys agree.
+// Runs the passes on a front end's graph, and cuts it into the pieces that kernels compute. ONNX
+// models, compiled PyTorch graphs and dumps that are tuned for graph mode all come through here, so
+// their keys agree.
 #pragma once
 
 #include <cstddef>
@@ -20,47 +21,47 @@ struct OptimizeOptions {
   /// 0: no fusion. 1: epilogues, pointwise chains, folded norms and recognised operators.
   /// 2: also common subexpressions and arithmetic. 3: also fusion across heavy operators.
   int level = 2;
-  /// What timing has settled. See `Optimized::sites`.
+  /// Choices that override the heuristics. See `graph/choices.h`.
   Choices choices;
-  /// The outputs, by position, whose strides may be any dense ones.
+  /// The positions of the outputs that may have any dense layout.
   std::set<std::size_t> free_outputs;
-  /// Outputs that will be given the memory of an input of their type: position → position.
+  /// Maps the position of an output to that of an input of the same type, whose memory it reuses.
   std::map<std::size_t, std::size_t> in_place;
-  /// The sizes will change, so each piece that has a bucket gets that bucket's subgraph.
+  /// Whether sizes change between runs. Each piece that has a bucket then gets the bucket's
+  /// subgraph.
   bool buckets = false;
-  /// Contractions that would gain from `graph/pairs.h` may round their operands to bfloat16.
+  /// Whether contractions may round their operands to bfloat16, where that makes them faster.
   bool reduce_precision = false;
-  /// The contents of the constant inputs, by position, as in `Model`. They show which factors can
-  /// be folded into a weight. Where they are missing, as in a dump, all are taken to be ordinary.
+  /// The contents of the constant inputs, by position, as in `Model`. They decide which factors are
+  /// safe to fold into a weight. A weight that is missing, as in a dump, is assumed to be safe.
   std::vector<std::shared_ptr<const char>> weights;
-  /// Shown the graph before the first pass, and after each.
+  /// Called with the graph before the first pass, and after each pass.
   std::function<void(std::string_view pass, const Graph& graph)> trace;
 };
 
 struct Optimized {
-  /// It has the same inputs and outputs, in their order. The strides of all its values are those in
-  /// memory, where each view and each operand of a concat lies within another value.
+  /// Has the original graph's inputs and outputs, in their order. Every value has the strides that
+  /// it has in memory, where each view and each operand of a concat lies within another value.
   Graph graph;
-  /// In an order in which they can run. Only those that need a kernel, or are opaque.
+  /// The pieces that need a kernel or are opaque, in an order in which they can run.
   std::vector<Piece> pieces;
-  /// For each piece: it depends on constants alone, so it runs once and is not worth tuning.
-  std::vector<bool> once;
-  /// Each choice of fusion or layout that was met, as it was taken.
-  Choices sites;
+  /// Every choice of fusion or layout that arose, and how it was decided.
+  Choices choices;
 };
 
 /// Where a value lies in memory.
-struct Location {
-  ValueId owner = 0;  ///< The value whose buffer holds it: itself, unless it is a view or a part.
+struct ValueLocation {
+  /// The value whose buffer holds this one: itself, unless it is a view or an operand of a concat.
+  ValueId owner = 0;
   std::int64_t offset = 0;  ///< In elements.
 };
-/// For each value of `Optimized::graph`.
-std::vector<Location> locate(const Graph& graph);
+/// The location of each value of `Optimized::graph`, indexed by `ValueId`.
+std::vector<ValueLocation> locate_values(const Graph& graph);
 
 Optimized optimize(const Graph& graph, const OptimizeOptions& options = {});
 
-/// All that `optimize` decides from the values of `options.weights`. A plan is right for any other
-/// weights that give the same decisions.
+/// The decisions that `optimize` takes from the values of `options.weights`. A plan stays correct
+/// for any other weights that give the same decisions.
 std::vector<bool> fold_decisions(const Graph& graph, const OptimizeOptions& options);
 
 }  // namespace aoe::graph

@@ -1,6 +1,7 @@
 #include "graph/serialize.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -17,7 +18,7 @@ using Json = nlohmann::json;
 constexpr int kVersion = 1;
 constexpr std::array<std::string_view, 3> kRoles{"tensor", "constant", "scalar"};
 
-/// JSON has no numbers for these, so they are strings.
+/// JSON has no NaN or infinity, so they are written as strings.
 Json write_real(double value) {
   if (std::isnan(value)) return "nan";
   if (std::isinf(value)) return value > 0 ? "inf" : "-inf";
@@ -33,7 +34,7 @@ double read_real(const Json& json) {
   throw std::invalid_argument(fmt::format("\"{}\" is not a number", text));
 }
 
-/// The library's own conversion would truncate a fraction.
+/// Rejects fractions, which nlohmann's own conversion would truncate.
 template <typename Integer>
 std::vector<Integer> read_integers(const Json& json) {
   std::vector<Integer> integers;
@@ -54,8 +55,10 @@ Value read_value(const Json& json) {
 }
 
 Node read_node(const Json& json) {
-  Node node{json.at("op").get<std::string>(), read_integers<ValueId>(json.at("inputs")),
+  const auto op = json.at("op").get<std::string>();
+  Node node{opcode_named(op), read_integers<ValueId>(json.at("inputs")),
             read_integers<ValueId>(json.at("outputs"))};
+  if (node.op == Opcode::Opaque) node.opaque_name = op;
   for (const auto& [name, value] : json.at("attributes").get_ref<const Json::object_t&>()) {
     if (value.is_array()) {
       node.attributes[name] = read_integers<std::int64_t>(value);
@@ -66,7 +69,7 @@ Node read_node(const Json& json) {
   return node;
 }
 
-/// Each is `[value, axis, largest]`, where an extent has the value -1.
+/// Each open size is `[value, axis, largest]`. The value is -1 for an extent.
 OpenSizes read_open_sizes(const Json& json) {
   OpenSizes open;
   for (const Json& item : json.get_ref<const Json::array_t&>()) {
@@ -93,6 +96,28 @@ Graph read_graph(const Json& json) {
   return graph;
 }
 
+std::string type_text(const TensorType& type) {
+  const auto laid_out_as = [&](const TensorType& other) {
+    for (std::size_t axis = 0; axis < type.strides.size(); ++axis) {
+      if (type.shape[axis] > 1 && type.strides[axis] != other.strides[axis]) return false;
+    }
+    return true;
+  };
+  std::string text = fmt::format("{} {}", dtype_name(type.dtype), shape_text(type.shape));
+  if (laid_out_as(contiguous(type.shape))) return text;
+  if (type.rank() > 2 && laid_out_as(channels_last(type.shape))) return text + " channels-last";
+  return text + fmt::format(" strides {}", fmt::join(type.strides, ","));
+}
+
+std::string value_names(const std::vector<ValueId>& ids) {
+  return ids.empty() ? "" : fmt::format("%{}", fmt::join(ids, ", %"));
+}
+
+const char* role_text(Role role) {
+  if (role == Role::Constant) return "weight";
+  return role == Role::Scalar ? "scalar" : "input";
+}
+
 }  // namespace
 
 std::string to_json(const Graph& graph) {
@@ -111,7 +136,7 @@ std::string to_json(const Graph& graph) {
   }
   for (const Node& node : graph.nodes) {
     Json& item = json["nodes"].emplace_back();
-    item["op"] = node.op;
+    item["op"] = node.name();
     item["inputs"] = node.inputs;
     item["outputs"] = node.outputs;
     item["attributes"] = Json::object();
@@ -134,6 +159,28 @@ Graph from_json(std::string_view text) {
   } catch (const Json::exception& error) {
     throw std::invalid_argument(fmt::format("not a graph: {}", error.what()));
   }
+}
+
+std::string to_text(const Graph& graph) {
+  std::string text;
+  for (const ValueId id : graph.inputs) {
+    text += fmt::format("%{} = {} : {}\n", id, role_text(graph.values[id].role),
+                        type_text(graph.type(id)));
+  }
+  for (const Node& node : graph.nodes) {
+    text += fmt::format("{} = {}({})", value_names(node.outputs), node.name(),
+                        value_names(node.inputs));
+    for (const auto& [name, value] : node.attributes) {
+      const auto* list = std::get_if<Dims>(&value);
+      text += list != nullptr ? fmt::format(" {}={}", name, fmt::join(*list, ","))
+                              : fmt::format(" {}={:.9g}", name, std::get<double>(value));
+    }
+    std::vector<std::string> types;
+    types.reserve(node.outputs.size());
+    for (const ValueId id : node.outputs) types.push_back(type_text(graph.type(id)));
+    text += fmt::format(" : {}\n", fmt::join(types, "; "));
+  }
+  return text + fmt::format("return {}\n", value_names(graph.outputs));
 }
 
 }  // namespace aoe::graph

@@ -7,49 +7,73 @@
 #include <stdexcept>
 #include <utility>
 
-#include "graph/operators.h"
+#include "graph/analysis/attention.h"
 
 namespace aoe::graph {
 namespace {
 
 /// Keeps the product of a window's attribute and a size far from overflow.
 constexpr std::int64_t kMaxWindow = std::int64_t{1} << 20;
-/// Positions are float32, which counts exactly up to here.
+/// float32 represents every integer up to this exactly.
 constexpr std::int64_t kMaxIota = std::int64_t{1} << 24;
 /// The counter behind a random number has 32 bits.
 constexpr std::int64_t kMaxRandom = std::int64_t{1} << 32;
 
 std::optional<WindowShapes> window_shapes(const Node& node, const std::vector<Dims>& operands,
                                           const Dims& result) {
-  if (node.op == "conv") return WindowShapes{operands[0], operands[1], result};
-  if (node.op == "conv_input_grad") return WindowShapes{result, operands[1], operands[0]};
-  if (node.op == "conv_weight_grad") return WindowShapes{operands[1], result, operands[0]};
-  if (kind_of(node) != OpKind::Window) return std::nullopt;
-  const Dims& size = node.ints("size");
-  const Dims filter{result[1], 1, size[0], size[1]};
-  if (node.op.ends_with("_grad")) return WindowShapes{result, filter, operands[0]};
-  return WindowShapes{operands[0], filter, result};
+  const auto pooling_filter = [&] {
+    const Dims& size = node.ints("size");
+    return Dims{result[1], 1, size[0], size[1]};
+  };
+  switch (heavy_opcode(node)) {
+    case HeavyOpcode::Conv:
+      return WindowShapes{operands[0], operands[1], result};
+    case HeavyOpcode::ConvInputGrad:
+      return WindowShapes{result, operands[1], operands[0]};
+    case HeavyOpcode::ConvWeightGrad:
+      return WindowShapes{operands[1], result, operands[0]};
+    case HeavyOpcode::MaxPool:
+    case HeavyOpcode::AvgPool:
+      return WindowShapes{operands[0], pooling_filter(), result};
+    case HeavyOpcode::MaxPoolGrad:
+    case HeavyOpcode::AvgPoolGrad:
+      return WindowShapes{result, pooling_filter(), operands[0]};
+    case HeavyOpcode::Matmul:
+    case HeavyOpcode::Embedding:
+    case HeavyOpcode::EmbeddingGrad:
+    case HeavyOpcode::Attention:
+    case HeavyOpcode::AttentionGrad:
+    case HeavyOpcode::Take:
+    case HeavyOpcode::Argmax:
+    case HeavyOpcode::Cumsum:
+      break;
+  }
+  return std::nullopt;
 }
 
-/// Checks one node, and words the refusal.
-class Checker {
+/// Checks one node against its operator's rules. Each error names the operator and its operand
+/// shapes.
+class NodeChecker {
  public:
-  Checker(const Graph& graph, const Node& node) : graph_(graph), node_(node) {
+  NodeChecker(const Graph& graph, const Node& node)
+      : graph_(graph), node_(node), kind_(kind_of(node)) {
     for (const ValueId id : node.inputs) {
       if (id >= graph.values.size()) {
         throw std::invalid_argument(
-            fmt::format("{} reads value {}, which is undefined", node.op, id));
+            fmt::format("{} reads value {}, which is undefined", node.name(), id));
       }
-      in_.push_back(graph.type(id).shape);
+      operands_.push_back(graph.type(id).shape);
     }
-    const Operator* row = find_operator(node.op);
-    if (row == nullptr) return;
-    kind_ = row->kind;
-    const std::size_t arity =
-        row->arity + (kind_ == OpKind::Attention ? node.attributes.count("fill") : 0);
-    const bool masked = kind_ == OpKind::Attention && in_.size() == arity + 1;
-    const bool longer = node.op == "concat" && in_.size() > arity;
-    require(in_.size() == arity || masked || longer, fmt::format("it takes {} operands", arity));
+    if (kind_ == OpKind::Opaque) {
+      require(!node.opaque_name.empty(), "an operator that is not in the table needs a name");
+      return;
+    }
+    const std::size_t arity = operator_of(node.op).arity +
+                              (kind_ == OpKind::Attention ? node.attributes.count("fill") : 0);
+    const bool masked = kind_ == OpKind::Attention && operands_.size() == arity + 1;
+    const bool longer = node.op == Opcode::Concat && operands_.size() > arity;
+    require(operands_.size() == arity || masked || longer,
+            fmt::format("it takes {} operands", arity));
   }
 
   [[nodiscard]] Dims infer() const {
@@ -57,44 +81,79 @@ class Checker {
     if (kind_ == OpKind::Pointwise) return pointwise();
     if (kind_ == OpKind::Reduction) return reduction();
     if (kind_ == OpKind::Indexing) return indexing();
-    require(node_.op == "matmul", "the types of its results must be given");
+    require(node_.op == Opcode::Matmul, "the types of its results must be given");
     return matmul();
   }
 
   void check(const std::vector<TensorType>& results) const {
     if (kind_ == OpKind::Opaque) return;
-    if (kind_ == OpKind::Alias) return alias(results);
-    const bool on_floats = is_heavy(kind_) && kind_ != OpKind::Indexing;
-    if (on_floats) check_floats(results);
-    require(on_floats || results.size() == 1, "it has one result");
-    const Dims& shape = results[0].shape;
-    if (kind_ == OpKind::Source) {
-      source(results[0]);
-    } else if (kind_ == OpKind::Random) {
-      random(results[0]);
-    } else if (kind_ == OpKind::Indexing) {
-      expect("the result", shape, indexing());
-      if (node_.op == "argmax") expect_dtype(results[0], DType::Int64);
-      if (node_.op == "take") expect_dtype(results[0], dtype(0));
-    } else if (kind_ == OpKind::Pointwise) {
-      require(broadcast(pointwise(), shape) == shape, "the operands must broadcast to the result");
-    } else if (kind_ == OpKind::Reduction || node_.op == "matmul") {
-      expect("the result", shape, infer());
-    } else if (kind_ == OpKind::Gather) {
-      gather(shape);
-    } else if (kind_ == OpKind::Attention) {
-      attention(results);
-    } else {
-      window(results);
+    if (!is_heavy(node_)) require_results(results, 1);
+    switch (kind_) {
+      case OpKind::Source:
+        return source(results[0]);
+      case OpKind::Pointwise:
+        return require(broadcast(pointwise(), results[0].shape) == results[0].shape,
+                       "the operands must broadcast to the result");
+      case OpKind::Reduction:
+        return expect("the result", results[0].shape, reduction());
+      case OpKind::Random:
+        return random(results[0]);
+      case OpKind::Alias:
+        return alias(results[0]);
+      case OpKind::Contraction:
+      case OpKind::Pooling:
+      case OpKind::Embedding:
+      case OpKind::Attention:
+      case OpKind::Indexing:
+        return heavy(results);
+      case OpKind::Opaque:
+        break;
     }
   }
 
  private:
+  void heavy(const std::vector<TensorType>& results) const {
+    switch (heavy_opcode(node_)) {
+      case HeavyOpcode::Matmul:
+        check_floats(results, 1);
+        return expect("the result", results[0].shape, matmul());
+      case HeavyOpcode::Conv:
+      case HeavyOpcode::ConvInputGrad:
+      case HeavyOpcode::ConvWeightGrad:
+      case HeavyOpcode::MaxPool:
+      case HeavyOpcode::MaxPoolGrad:
+      case HeavyOpcode::AvgPool:
+      case HeavyOpcode::AvgPoolGrad:
+        check_floats(results, node_.op == Opcode::MaxPool && results.size() == 2 ? 2 : 1);
+        return window(results);
+      case HeavyOpcode::Embedding:
+      case HeavyOpcode::EmbeddingGrad:
+        check_floats(results, 1);
+        return embedding(results[0].shape);
+      case HeavyOpcode::Attention:
+      case HeavyOpcode::AttentionGrad:
+        check_floats(results, node_.op == Opcode::Attention ? 2 : 3);
+        return attention(results);
+      case HeavyOpcode::Take:
+      case HeavyOpcode::Argmax:
+      case HeavyOpcode::Cumsum:
+        require_results(results, 1);
+        expect("the result", results[0].shape, indexing());
+        if (node_.op == Opcode::Argmax) expect_dtype(results[0], DType::Int64);
+        if (node_.op == Opcode::Take) expect_dtype(results[0], dtype(0));
+    }
+  }
+
+  void require_results(const std::vector<TensorType>& results, std::size_t count) const {
+    if (results.size() != count) require(false, fmt::format("it must have {} result(s)", count));
+  }
+
   void require(bool holds, std::string_view why) const {
     if (holds) return;
-    std::vector<std::string> shapes(in_.size());
-    std::ranges::transform(in_, shapes.begin(), shape_text);
-    throw std::invalid_argument(fmt::format("{}({}): {}", node_.op, fmt::join(shapes, ", "), why));
+    std::vector<std::string> shapes(operands_.size());
+    std::ranges::transform(operands_, shapes.begin(), shape_text);
+    throw std::invalid_argument(
+        fmt::format("{}({}): {}", node_.name(), fmt::join(shapes, ", "), why));
   }
 
   void expect(std::string_view what, const Dims& shape, const Dims& wanted) const {
@@ -103,7 +162,7 @@ class Checker {
             fmt::format("{} must be {}, not {}", what, shape_text(wanted), shape_text(shape)));
   }
 
-  /// An attribute that nothing reads would be silently ignored.
+  /// Rejects all other attributes, which would otherwise be silently ignored.
   void allow_attributes(std::initializer_list<std::string_view> names) const {
     for (const auto& [name, value] : node_.attributes) {
       require(std::ranges::find(names, name) != names.end(), "it has no attribute " + name);
@@ -127,44 +186,42 @@ class Checker {
   }
 
   /// All operands and results are floats, except for indices.
-  void check_floats(const std::vector<TensorType>& results) const {
-    std::size_t count = node_.op == "attention_grad" ? 3 : 1;
-    if (node_.op == "attention" || (node_.op == "max_pool" && results.size() == 2)) count = 2;
-    require(results.size() == count, fmt::format("it has {} result(s)", count));
+  void check_floats(const std::vector<TensorType>& results, std::size_t count) const {
+    require_results(results, count);
     const auto check = [&](std::string_view what, std::size_t i, DType given, bool indices) {
       require(indices ? given == DType::Int64 : is_float(given),
               fmt::format("{} {} must be {}", what, i, indices ? "int64" : "a float"));
     };
     for (std::size_t i = 0; i < count; ++i) {
-      check("result", i, results[i].dtype, node_.op == "max_pool" && i == 1);
+      check("result", i, results[i].dtype, node_.op == Opcode::MaxPool && i == 1);
     }
-    const bool indexed = kind_ == OpKind::Gather || node_.op == "max_pool_grad";
-    for (std::size_t i = 0; i < in_.size(); ++i) check("operand", i, dtype(i), indexed && i == 1);
+    const bool indexed = kind_ == OpKind::Embedding || node_.op == Opcode::MaxPoolGrad;
+    for (std::size_t i = 0; i < operands_.size(); ++i)
+      check("operand", i, dtype(i), indexed && i == 1);
   }
 
-  void alias(const std::vector<TensorType>& results) const {
-    require(results.size() == 1, "it has one result");
-    const Dims& shape = results[0].shape;
+  void alias(const TensorType& result) const {
+    const Dims& shape = result.shape;
     for (const ValueId id : node_.inputs) {
-      require(graph_.type(id).dtype == results[0].dtype,
-              "its operands and result must have one dtype");
+      require(graph_.type(id).dtype == result.dtype,
+              "its operands and result must have the same dtype");
     }
-    if (node_.op == "view") {
+    if (node_.op == Opcode::View) {
       allow_attributes({"strides", "offset"});
       require_ints("offset", 1, 0, kMaxElements);
-      const TensorType seen{results[0].dtype, shape, node_.ints("strides")};
+      const TensorType seen{result.dtype, shape, node_.ints("strides")};
       validate(seen);
       require(seen.elements() == 0 ||
                   node_.ints("offset")[0] + seen.span() <= graph_.type(node_.inputs[0]).elements(),
-              "it reaches past its operand");
+              "the view reaches past the end of its operand");
       return;
     }
     allow_attributes({"axis"});
     require_ints("axis", 1, 0, std::ssize(shape) - 1);
     const std::int64_t axis = node_.ints("axis")[0];
     std::int64_t total = 0;
-    for (Dims part : in_) {
-      require(part.size() == shape.size(), "the operands must have one rank");
+    for (Dims part : operands_) {
+      require(part.size() == shape.size(), "the operands must have the same rank");
       total += std::exchange(part[axis], shape[axis]);
       require(part == shape, "the operands may differ only along its axis");
     }
@@ -173,7 +230,7 @@ class Checker {
 
   void source(const TensorType& result) const {
     const Dims& shape = result.shape;
-    if (node_.op == "constant") {
+    if (node_.op == Opcode::Constant) {
       allow_attributes({"value"});
       static_cast<void>(node_.real("value"));
       expect("the result", shape, {});
@@ -184,44 +241,46 @@ class Checker {
     if (result.dtype == DType::Int64) return;
     require(result.dtype == DType::Float32 || result.dtype == DType::Int32,
             "the result must be float32, int32 or int64");
-    require(shape[node_.ints("axis")[0]] <= kMaxIota, "only in int64 does it count past 2^24");
+    require(shape[node_.ints("axis")[0]] <= kMaxIota,
+            "an axis longer than 2^24 needs an int64 result");
   }
 
   void random(const TensorType& result) const {
     allow_attributes({});
-    require(dtype(0) == DType::Int64 && (in_[0].empty() || in_[0] == Dims(result.rank(), 1)),
+    require(dtype(0) == DType::Int64 &&
+                (operands_[0].empty() || operands_[0] == Dims(result.rank(), 1)),
             "the seed must be one int64, of rank 0 or of the result's rank");
     expect_dtype(result, DType::Float32);
     require(result.elements() <= kMaxRandom, "one seed gives 2^32 numbers at most");
   }
 
   [[nodiscard]] Dims indexing() const {
-    Dims shape = in_[0];
+    Dims shape = operands_[0];
     require_ints("axis", 1, 0, std::ssize(shape) - 1);
     const std::int64_t axis = node_.ints("axis")[0];
-    if (node_.op == "argmax") {
+    if (node_.op == Opcode::Argmax) {
       allow_attributes({"axis", "last"});
       require_ints("last", 1, 0, 1);
       require(std::exchange(shape[axis], 1) > 0, "an empty axis has no maximum");
       return shape;
     }
     allow_attributes({"axis"});
-    if (node_.op == "cumsum") return shape;
+    if (node_.op == Opcode::Cumsum) return shape;
     require(dtype(1) == DType::Int64 || dtype(1) == DType::Int32,
             "the indices must be int64 or int32");
     shape[axis] = 1;
-    const auto both = broadcast(shape, in_[1]);
-    require(both.has_value() && !in_[1].empty(),
-            "the operands must have one rank, and broadcast along the other axes");
+    const auto both = broadcast(shape, operands_[1]);
+    require(both.has_value() && !operands_[1].empty(),
+            "the operands must have the same rank, and broadcast along the other axes");
     return both.value_or(Dims{});
   }
 
   [[nodiscard]] Dims pointwise() const {
     allow_attributes({});
     Dims shape;
-    for (const Dims& operand : in_) {
+    for (const Dims& operand : operands_) {
       const auto both = broadcast(shape, operand);
-      require(both.has_value(), "the operands must have one rank, or rank 0, and broadcast");
+      require(both.has_value(), "the operands must have the same rank, or rank 0, and broadcast");
       shape = both.value_or(Dims{});
     }
     return shape;
@@ -229,12 +288,12 @@ class Checker {
 
   [[nodiscard]] Dims reduction() const {
     allow_attributes({"axes"});
-    Dims shape = in_[0];
+    Dims shape = operands_[0];
     const Dims& axes = node_.ints("axes");
     require_ints("axes", axes.size(), 0, std::ssize(shape) - 1);
     for (const std::int64_t axis : axes) {
       require(std::ranges::count(axes, axis) == 1, "an axis is listed twice");
-      require(node_.op == "sum" || shape[axis] > 0, "an empty axis has no maximum");
+      require(node_.op == Opcode::Sum || shape[axis] > 0, "an empty axis has no maximum");
       shape[axis] = 1;
     }
     return shape;
@@ -242,10 +301,10 @@ class Checker {
 
   [[nodiscard]] Dims matmul() const {
     allow_attributes({"tf32"});
-    Dims a = in_[0];
-    Dims b = in_[1];
+    Dims a = operands_[0];
+    Dims b = operands_[1];
     const std::size_t rank = a.size();
-    require(rank >= 2 && b.size() == rank, "the operands must have one rank, of at least 2");
+    require(rank >= 2 && b.size() == rank, "the operands must have the same rank, of at least 2");
     require(a[rank - 1] == b[rank - 2], "the inner sizes differ");
     a[rank - 1] = b[rank - 2] = 1;
     const auto shape = broadcast(a, b);
@@ -256,26 +315,26 @@ class Checker {
   void window(const std::vector<TensorType>& results) const {
     const Dims& shape = results[0].shape;
     require(shape.size() == 4, "the result must have 4 axes");
-    for (const Dims& operand : in_) require(operand.size() == 4, "operands must have 4 axes");
+    for (const Dims& operand : operands_) require(operand.size() == 4, "operands must have 4 axes");
     require_ints("stride", 2, 1, kMaxWindow);
     require_ints("dilation", 2, 1, kMaxWindow);
     require_ints("pad", 2, 0, kMaxWindow);
     if (kind_ == OpKind::Contraction) {
       allow_attributes({"stride", "dilation", "pad", "groups", "tf32"});
       require_ints("groups", 1, 1, kMaxWindow);
-      convolution(window_shapes(node_, in_, shape).value_or(WindowShapes{}));
+      convolution(window_shapes(node_, operands_, shape).value_or(WindowShapes{}));
       return;
     }
     require_ints("size", 2, 1, kMaxWindow);
-    if (node_.op.starts_with("avg_pool")) {
+    if (node_.op == Opcode::AvgPool || node_.op == Opcode::AvgPoolGrad) {
       allow_attributes({"stride", "dilation", "pad", "size", "counted"});
       require_ints("counted", 4, 0, kMaxWindow);
     } else {
       allow_attributes({"stride", "dilation", "pad", "size"});
     }
-    expect("the result", shape, {in_[0][0], in_[0][1], shape[2], shape[3]});
+    expect("the result", shape, {operands_[0][0], operands_[0][1], shape[2], shape[3]});
     if (results.size() == 2) expect("the indices", results[1].shape, shape);
-    if (in_.size() == 2) expect("the indices", in_[1], in_[0]);
+    if (operands_.size() == 2) expect("the indices", operands_[1], operands_[0]);
   }
 
   void convolution(const WindowShapes& shapes) const {
@@ -288,51 +347,50 @@ class Checker {
                         shape_text(filter), groups, image[1], result[1]));
   }
 
-  void gather(const Dims& shape) const {
-    require(in_[0].size() == 2 && in_[1].size() == 1 && shape.size() == 2,
+  void embedding(const Dims& shape) const {
+    require(operands_[0].size() == 2 && operands_[1].size() == 1 && shape.size() == 2,
             "it takes a matrix and a list of ids, and gives a matrix");
-    if (node_.op == "embedding") {
+    if (node_.op == Opcode::Embedding) {
       allow_attributes({});
-      expect("the result", shape, {in_[1][0], in_[0][1]});
+      expect("the result", shape, {operands_[1][0], operands_[0][1]});
       return;
     }
     allow_attributes({"skip"});
     require_ints("skip", 1, -1, shape[0] - 1);
-    expect("the gradient", in_[0], {in_[1][0], shape[1]});
+    expect("the gradient", operands_[0], {operands_[1][0], shape[1]});
   }
 
   void attention(const std::vector<TensorType>& results) const {
-    const bool gradient = node_.op == "attention_grad";
+    const bool gradient = node_.op == Opcode::AttentionGrad;
     allow_attributes({"causal", "softmax", "fill"});
     if (gradient) allow_attributes({"causal"});
     require_ints("causal", 1, 0, 1);
     if (node_.attributes.contains("softmax")) require_ints("softmax", 1, 0, 2);
     if (node_.attributes.contains("fill")) require_ints("fill", 1, 1, 1);
-    const std::size_t first = gradient ? 1 : 0;
-    const std::size_t scale = gradient ? 6 : 3;
-    const Dims& q = in_[first];
-    const Dims& k = in_[first + 1];
-    const Dims& v = in_[first + 2];
+    const AttentionParams params = attention_params(node_);
+    const Dims& q = operands_[params.q];
+    const Dims& k = operands_[params.q + 1];
+    const Dims& v = operands_[params.q + 2];
     require(q.size() == 4 && k.size() == 4 && v.size() == 4, "q, k and v must have 4 axes");
     expect("k", k, {q[0], q[1], k[2], q[3]});
     expect("v", v, {q[0], q[1], k[2], v[3]});
-    expect("the scale", in_[scale], {});
-    for (std::size_t i = scale + 1; i < in_.size(); ++i) {
+    expect("the scale", operands_[params.scale], {});
+    for (std::size_t i = params.scale + 1; i < operands_.size(); ++i) {
       const Dims scores{q[0], q[1], q[2], k[2]};
-      require(broadcast(in_[i], scores) == scores, "the mask must broadcast to the scores");
+      require(broadcast(operands_[i], scores) == scores, "the mask must broadcast to the scores");
     }
     const Dims out{q[0], q[1], q[2], v[3]};
-    expect("out", gradient ? in_[4] : results[0].shape, out);
-    expect("logsumexp", gradient ? in_[5] : results[1].shape, {q[0], q[1], q[2]});
+    expect("out", gradient ? operands_[4] : results[0].shape, out);
+    expect("logsumexp", gradient ? operands_[5] : results[1].shape, {q[0], q[1], q[2]});
     if (!gradient) return;
-    expect("dout", in_[0], out);
-    for (std::size_t i = 0; i < 3; ++i) expect("a gradient", results[i].shape, in_[i + 1]);
+    expect("dout", operands_[0], out);
+    for (std::size_t i = 0; i < 3; ++i) expect("a gradient", results[i].shape, operands_[i + 1]);
   }
 
   const Graph& graph_;
   const Node& node_;
-  OpKind kind_ = OpKind::Opaque;
-  std::vector<Dims> in_;
+  OpKind kind_;
+  std::vector<Dims> operands_;
 };
 
 }  // namespace
@@ -349,14 +407,14 @@ std::optional<Dims> broadcast(const Dims& a, const Dims& b) {
   return shape;
 }
 
-Dims infer_shape(const Graph& graph, const Node& node) { return Checker(graph, node).infer(); }
+Dims infer_shape(const Graph& graph, const Node& node) { return NodeChecker(graph, node).infer(); }
 
 void check_node(const Graph& graph, const Node& node, const std::vector<TensorType>& results) {
-  Checker(graph, node).check(results);
+  NodeChecker(graph, node).check(results);
 }
 
 std::optional<WindowShapes> window_shapes(const Graph& graph, const Node& node) {
-  if (!is_heavy(kind_of(node))) return std::nullopt;
+  if (!is_heavy(node)) return std::nullopt;
   std::vector<Dims> operands;
   operands.reserve(node.inputs.size());
   for (const ValueId id : node.inputs) operands.push_back(graph.type(id).shape);

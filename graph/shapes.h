@@ -8,11 +8,12 @@
 
 namespace aoe::graph {
 
-/// The shape that both broadcast to, if they have one rank or rank 0, and agree.
+/// The shape that both broadcast to, or nothing if there is none. They must have the same rank, or
+/// rank 0.
 std::optional<Dims> broadcast(const Dims& a, const Dims& b);
 
-/// The result shape of an operator for which it follows from the operands.
-/// `node.outputs` is not read.
+/// Infers the result's shape from the operands. Throws `std::invalid_argument` if the operator does
+/// not allow that. `node.outputs` is not read.
 Dims infer_shape(const Graph& graph, const Node& node);
 /// Throws `std::invalid_argument` unless operands, attributes and results fit the operator.
 void check_node(const Graph& graph, const Node& node, const std::vector<TensorType>& results);
@@ -22,8 +23,14 @@ struct WindowShapes {
   Dims image;   ///< [n, c, h, w]
   Dims filter;  ///< [k, c / groups, r, s]; a pooling has one group for each channel.
   Dims result;  ///< [n, k, oh, ow]
+
+  /// The number of terms in all windows together, padding included.
+  [[nodiscard]] double terms() const {
+    return static_cast<double>(contiguous(result).elements()) *
+           static_cast<double>(filter[1] * filter[2] * filter[3]);
+  }
 };
-/// Nothing for any other operator.
+/// Returns nothing unless the node has a sliding window.
 std::optional<WindowShapes> window_shapes(const Graph& graph, const Node& node);
 
 }  // namespace aoe::graph

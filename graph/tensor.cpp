@@ -12,7 +12,7 @@ namespace aoe::graph {
 namespace {
 
 /// `order` lists the axes, outermost first.
-TensorType dense(Dims shape, DType dtype, const std::vector<std::size_t>& order) {
+TensorType dense(Dims shape, DType dtype, const Dims& order) {
   TensorType type{dtype, std::move(shape), Dims(order.size(), 0)};
   validate(type);
   std::int64_t stride = 1;
@@ -21,12 +21,6 @@ TensorType dense(Dims shape, DType dtype, const std::vector<std::size_t>& order)
     stride *= std::max<std::int64_t>(type.shape[order[i]], 1);
   }
   return type;
-}
-
-std::vector<std::size_t> row_major_order(std::size_t rank) {
-  std::vector<std::size_t> order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
 }
 
 struct DTypeRow {
@@ -74,13 +68,19 @@ std::int64_t TensorType::span() const {
   return last + 1;
 }
 
+Dims all_axes(std::size_t rank) {
+  Dims axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
 TensorType contiguous(Dims shape, DType dtype) {
-  const auto order = row_major_order(shape.size());
+  const auto order = all_axes(shape.size());
   return dense(std::move(shape), dtype, order);
 }
 
 TensorType channels_last(Dims shape, DType dtype) {
-  auto order = row_major_order(shape.size());
+  auto order = all_axes(shape.size());
   if (order.size() > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   return dense(std::move(shape), dtype, order);
 }
@@ -93,7 +93,7 @@ void validate(const TensorType& type) {
   };
   if (type.rank() > kMaxRank) refuse(fmt::format("has more than {} axes", kMaxRank));
   if (type.strides.size() != type.rank()) refuse("needs one stride for each axis");
-  // In floating point, as the integers could overflow.
+  // Count in floating point, because integers could overflow.
   double elements = 1;
   double span = 1;
   for (std::size_t axis = 0; axis < type.rank(); ++axis) {

@@ -28,14 +28,20 @@ struct TensorType {
 
   [[nodiscard]] std::size_t rank() const { return shape.size(); }
   [[nodiscard]] std::int64_t elements() const;
-  /// Elements from the first to the last that the strides reach; 0 for an empty tensor.
+  /// The number of elements from the first to the last that the strides reach; 0 for an empty
+  /// tensor.
   [[nodiscard]] std::int64_t span() const;
+  /// The size of a buffer that holds the tensor.
+  [[nodiscard]] std::int64_t span_bytes() const { return span() * element_bytes(dtype); }
   bool operator==(const TensorType&) const = default;
 };
 
+/// 0, 1, ..., rank − 1.
+Dims all_axes(std::size_t rank);
+
 /// Row-major.
 TensorType contiguous(Dims shape, DType dtype = DType::Float32);
-/// Axis 1 innermost, the others row-major.
+/// ChainAxis 1 innermost, the others row-major.
 TensorType channels_last(Dims shape, DType dtype = DType::Float32);
 
 /// Within these limits, no count of elements or bytes overflows.

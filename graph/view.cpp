@@ -4,13 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
 #include <stdexcept>
 
 namespace aoe::graph {
 namespace {
 
-View tidy(View view) {
+View normalized_view(View view) {
   for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
     if (view.shape[axis] == 1) view.strides[axis] = 0;
   }
@@ -33,7 +32,8 @@ View coalesced(const View& view) {
   return fewest;
 }
 
-void expect(bool holds, std::string_view what, const Dims& shape, const Dims& arguments) {
+void require_valid_view(bool holds, std::string_view what, const Dims& shape,
+                        const Dims& arguments) {
   if (holds) return;
   throw std::invalid_argument(fmt::format("cannot {} [{}] a tensor of shape {}", what,
                                           fmt::join(arguments, ", "), shape_text(shape)));
@@ -41,8 +41,9 @@ void expect(bool holds, std::string_view what, const Dims& shape, const Dims& ar
 
 }  // namespace
 
-// A flat index is a number whose digits are positions along the axes of `inner`. As long as no
-// step of `outer` makes a digit carry, each step moves the same distance.
+// Treat a flat index as a mixed-radix number whose digits are the positions along the axes of
+// `inner`. If no step along `outer` makes a digit carry, every such step moves the same distance,
+// so a stride can express it.
 std::optional<View> compose(const View& inner, const View& outer) {
   View result{outer.shape, Dims(outer.shape.size(), 0), inner.offset};
   if (std::ranges::count(outer.shape, 0) > 0) return result;
@@ -67,15 +68,14 @@ std::optional<View> compose(const View& inner, const View& outer) {
   return result;
 }
 
-View row_major(const Dims& shape) { return tidy({shape, contiguous(shape).strides}); }
+View row_major(const Dims& shape) { return normalized_view({shape, contiguous(shape).strides}); }
 
 View view_of(const Graph& graph, const Node& node) {
   return {graph.type(node.outputs[0]).shape, node.ints("strides"), node.ints("offset")[0]};
 }
 
 std::optional<Dims> dense_order(const View& view, std::int64_t elements) {
-  Dims order(view.shape.size());
-  std::iota(order.begin(), order.end(), 0);
+  Dims order = all_axes(view.shape.size());
   std::ranges::stable_sort(order, std::greater<>(),
                            [&](std::int64_t axis) { return view.strides[axis]; });
   std::int64_t reach = 1;
@@ -87,66 +87,66 @@ std::optional<Dims> dense_order(const View& view, std::int64_t elements) {
   return order;
 }
 
-ValueId view(Graph& graph, ValueId x, View seen) {
-  const TensorType type = contiguous(seen.shape, graph.type(x).dtype);
-  expect(seen.strides.size() == seen.shape.size(), "view with the strides", graph.type(x).shape,
-         seen.strides);
-  seen = tidy(std::move(seen));
-  if (seen == row_major(graph.type(x).shape)) return x;
-  return graph.add("view", {x}, {{"strides", seen.strides}, {"offset", Dims{seen.offset}}}, {type})
+ValueId view(Graph& graph, ValueId x, View mapping) {
+  const TensorType type = contiguous(mapping.shape, graph.type(x).dtype);
+  require_valid_view(mapping.strides.size() == mapping.shape.size(), "view with the strides",
+                     graph.type(x).shape, mapping.strides);
+  mapping = normalized_view(std::move(mapping));
+  if (mapping == row_major(graph.type(x).shape)) return x;
+  return graph
+      .add(Opcode::View, {x}, {{"strides", mapping.strides}, {"offset", Dims{mapping.offset}}},
+           {type})
       .front();
 }
 
 ValueId reshape(Graph& graph, ValueId x, const Dims& shape) {
-  expect(contiguous(shape).elements() == graph.type(x).elements(), "reshape to",
-         graph.type(x).shape, shape);
+  require_valid_view(contiguous(shape).elements() == graph.type(x).elements(), "reshape to",
+                     graph.type(x).shape, shape);
   return view(graph, x, row_major(shape));
 }
 
 ValueId permute(Graph& graph, ValueId x, const Dims& axes) {
   const View whole = row_major(graph.type(x).shape);
-  Dims all(whole.shape.size());
-  std::iota(all.begin(), all.end(), 0);
-  expect(std::ranges::is_permutation(axes, all), "permute by", whole.shape, axes);
-  View seen;
+  require_valid_view(std::ranges::is_permutation(axes, all_axes(whole.shape.size())), "permute by",
+                     whole.shape, axes);
+  View mapping;
   for (const std::int64_t axis : axes) {
-    seen.shape.push_back(whole.shape[axis]);
-    seen.strides.push_back(whole.strides[axis]);
+    mapping.shape.push_back(whole.shape[axis]);
+    mapping.strides.push_back(whole.strides[axis]);
   }
-  return view(graph, x, std::move(seen));
+  return view(graph, x, std::move(mapping));
 }
 
 ValueId transpose(Graph& graph, ValueId x) {
-  Dims axes(std::max<std::size_t>(graph.type(x).rank(), 2));
-  std::iota(axes.begin(), axes.end(), 0);
+  Dims axes = all_axes(std::max<std::size_t>(graph.type(x).rank(), 2));
   std::swap(axes.back(), axes[axes.size() - 2]);
   return permute(graph, x, axes);
 }
 
 ValueId slice(Graph& graph, ValueId x, std::size_t axis, std::int64_t first, std::int64_t count,
               std::int64_t step) {
-  View seen = row_major(graph.type(x).shape);
-  expect(axis < seen.shape.size() && first >= 0 && count >= 0 && step > 0 &&
-             (count == 0 ||
-              (first < seen.shape[axis] && count - 1 <= (seen.shape[axis] - 1 - first) / step)),
-         "slice by axis, first, count and step", seen.shape,
-         {static_cast<std::int64_t>(axis), first, count, step});
-  seen.offset = count == 0 ? 0 : first * seen.strides[axis];
-  seen.shape[axis] = count;
-  seen.strides[axis] *= count > 1 ? step : 0;
-  return view(graph, x, std::move(seen));
+  View mapping = row_major(graph.type(x).shape);
+  require_valid_view(axis < mapping.shape.size() && first >= 0 && count >= 0 && step > 0 &&
+                         (count == 0 || (first < mapping.shape[axis] &&
+                                         count - 1 <= (mapping.shape[axis] - 1 - first) / step)),
+                     "slice by axis, first, count and step", mapping.shape,
+                     {static_cast<std::int64_t>(axis), first, count, step});
+  mapping.offset = count == 0 ? 0 : first * mapping.strides[axis];
+  mapping.shape[axis] = count;
+  mapping.strides[axis] *= count > 1 ? step : 0;
+  return view(graph, x, std::move(mapping));
 }
 
 ValueId expand(Graph& graph, ValueId x, const Dims& shape) {
   const View whole = row_major(graph.type(x).shape);
-  expect(shape.size() >= whole.shape.size(), "expand to", whole.shape, shape);
-  View seen{shape, Dims(shape.size() - whole.shape.size(), 0)};
+  require_valid_view(shape.size() >= whole.shape.size(), "expand to", whole.shape, shape);
+  View mapping{shape, Dims(shape.size() - whole.shape.size(), 0)};
   for (std::size_t axis = 0; axis < whole.shape.size(); ++axis) {
-    expect(whole.shape[axis] == 1 || whole.shape[axis] == shape[seen.strides.size()], "expand to",
-           whole.shape, shape);
-    seen.strides.push_back(whole.strides[axis]);
+    require_valid_view(whole.shape[axis] == 1 || whole.shape[axis] == shape[mapping.strides.size()],
+                       "expand to", whole.shape, shape);
+    mapping.strides.push_back(whole.strides[axis]);
   }
-  return view(graph, x, std::move(seen));
+  return view(graph, x, std::move(mapping));
 }
 
 ValueId concat(Graph& graph, std::vector<ValueId> parts, std::size_t axis) {
@@ -155,13 +155,14 @@ ValueId concat(Graph& graph, std::vector<ValueId> parts, std::size_t axis) {
   const TensorType& first = graph.type(parts.front());
   Dims shape = first.shape;
   for (std::size_t i = 1; i < parts.size(); ++i) {
-    // `Graph::add` words the refusal of the others.
+    // A part of the wrong rank is skipped here, and `Graph::add` reports it.
     if (axis < std::min(shape.size(), graph.type(parts[i]).rank()))
       shape[axis] += graph.type(parts[i]).shape[axis];
   }
   const TensorType type = contiguous(shape, first.dtype);
   return graph
-      .add("concat", std::move(parts), {{"axis", Dims{static_cast<std::int64_t>(axis)}}}, {type})
+      .add(Opcode::Concat, std::move(parts), {{"axis", Dims{static_cast<std::int64_t>(axis)}}},
+           {type})
       .front();
 }
 

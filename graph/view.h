@@ -9,8 +9,9 @@
 
 namespace aoe::graph {
 
-/// Element `i` is element `offset + Σ i · strides` of something flat: of a value counted in
-/// row-major order, whatever its layout, or of memory. Size-1 axes have stride 0.
+/// Maps the index `i` to position `offset + Σ i · strides` of a flat sequence. That sequence is
+/// either memory, or the elements of a value in row-major order, whatever its layout. Size-1 axes
+/// have stride 0.
 struct View {
   Dims shape;
   Dims strides;
@@ -18,18 +19,18 @@ struct View {
   bool operator==(const View&) const = default;
 };
 
-/// What `outer` sees of the flat thing behind `inner`, if strides can express it.
+/// The single view that equals `outer` applied to the result of `inner`, if strides can express it.
 std::optional<View> compose(const View& inner, const View& outer);
-/// All elements in their order.
+/// The identity view of that shape.
 View row_major(const Dims& shape);
-/// Of a `view` node.
+/// The view that a `view` node applies.
 View view_of(const Graph& graph, const Node& node);
-/// The axes from the largest stride to the smallest, if the view has `elements` and meets each of
-/// the first `elements` once.
+/// If the view visits each of the positions 0 to `elements` − 1 exactly once, returns its axes from
+/// the largest stride to the smallest.
 std::optional<Dims> dense_order(const View& view, std::int64_t elements);
 
-// These add a node unless it would change nothing, and throw like `Graph::add`.
-ValueId view(Graph& graph, ValueId x, View seen);
+// Each of these adds a node, unless the node would change nothing. They throw like `Graph::add`.
+ValueId view(Graph& graph, ValueId x, View mapping);
 ValueId reshape(Graph& graph, ValueId x, const Dims& shape);
 /// Axis `i` of the result is axis `axes[i]` of `x`.
 ValueId permute(Graph& graph, ValueId x, const Dims& axes);
@@ -38,7 +39,7 @@ ValueId transpose(Graph& graph, ValueId x);
 /// `step` is positive.
 ValueId slice(Graph& graph, ValueId x, std::size_t axis, std::int64_t first, std::int64_t count,
               std::int64_t step = 1);
-/// By NumPy's rule, so `shape` may have more axes.
+/// Broadcasts by NumPy's rule, so `shape` may have more axes.
 ValueId expand(Graph& graph, ValueId x, const Dims& shape);
 ValueId concat(Graph& graph, std::vector<ValueId> parts, std::size_t axis);
 

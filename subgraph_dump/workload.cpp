@@ -10,7 +10,7 @@
 
 #include "frontend/aten/inference/predict.h"
 #include "frontend/aten/phases.h"
-#include "graph/bucket.h"
+#include "graph/analysis/bucket.h"
 #include "graph/key.h"
 #include "subgraph_dump/folder.h"
 
@@ -95,7 +95,7 @@ void refuse(Workload& workload, const std::string& op, const std::string& reason
 void credit_operators(const decltype(aten::Region::spellings)& spellings, Workload& workload) {
   for (Task& task : workload.tasks) {
     std::set<std::string> held;
-    for (const graph::Node& node : task.subgraph.nodes) held.insert(node.op);
+    for (const graph::Node& node : task.subgraph.nodes) held.insert(node.name());
     for (const auto& [op, spelling] : spellings) {
       if (std::ranges::includes(held, spelling) && std::ranges::count(task.ops, op) == 0) {
         task.ops.push_back(op);
@@ -187,7 +187,7 @@ void add_export(const aten::PredictedExport& predicted, Workload& workload) {
   credit_operators(predicted.exported.spellings, model);
   for (const graph::Piece& piece : optimized.pieces) {
     if (!piece.opaque) continue;
-    refuse(model, piece.subgraph.nodes.back().op,
+    refuse(model, piece.subgraph.nodes.back().name(),
            "a dump does not show how it is exported; aoe --model tunes that", 1);
   }
   if (workload.tasks.empty()) workload.untunable = std::move(model.untunable);
@@ -278,17 +278,16 @@ Workload inference_workload(const Workload& training, const std::function<bool()
 void add_tasks(Workload& workload, const graph::Optimized& optimized, double calls) {
   const graph::Graph& graph = optimized.graph;
   Collector collector(workload);
-  for (std::size_t i = 0; i < optimized.pieces.size(); ++i) {
-    const graph::Piece& piece = optimized.pieces[i];
-    if (piece.opaque || optimized.once[i]) continue;
+  for (const graph::Piece& piece : optimized.pieces) {
+    if (piece.opaque || piece.runs_once) continue;
     std::set<std::string> ops;
-    for (const std::size_t node : piece.nodes) ops.insert(graph.nodes[node].op);
+    for (const std::size_t node : piece.nodes) ops.insert(graph.nodes[node].name());
     collector.add(piece.subgraph, calls, ops);
   }
   std::int64_t bytes = 0;
   for (const graph::ValueId id : graph.inputs) {
     if (graph.values[id].role != graph::Role::Constant) continue;
-    bytes += graph.type(id).span() * graph::element_bytes(graph.type(id).dtype);
+    bytes += graph.type(id).span_bytes();
   }
   workload.parameter_bytes = std::max(workload.parameter_bytes, bytes);
 }

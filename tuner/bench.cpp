@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "graph/cost.h"
+#include "graph/analysis/cost.h"
 #include "graph/serialize.h"
 
 namespace aoe::tuner {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/cost.h"
+#include "graph/analysis/cost.h"
 
 namespace aoe::tuner {
 

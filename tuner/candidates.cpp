@@ -21,7 +21,7 @@ Candidate& Candidates::enter(const search::Tiling& tiling) {
   const auto [entry, is_new] = by_digest_.try_emplace(toolchain::digest(source.body));
   Candidate& candidate = entry->second;
   if (is_new) {
-    candidate.lane = plan::lane_of(*space_, tiling);
+    candidate.lane = plan::accuracy_class_of(*space_, tiling);
     candidate.source = std::move(source.body);
     candidate.tolerance = source.tolerance;
     waiting_.push_back(&candidate);

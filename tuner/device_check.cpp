@@ -31,7 +31,7 @@ DeviceCheck::DeviceCheck(const kernels::Target& target, const toolchain::Compile
       command_(std::move(worker)),
       observer_(std::move(observer)) {}
 
-bool DeviceCheck::replace_wrong_kernels(std::span<plan::Entry> entries,
+bool DeviceCheck::replace_wrong_kernels(std::span<plan::PlannedKernel> entries,
                                         std::span<std::string> images,
                                         const toolchain::Deadline& deadline) {
   Worker worker{
@@ -39,8 +39,8 @@ bool DeviceCheck::replace_wrong_kernels(std::span<plan::Entry> entries,
       .deadline = deadline};
   bool replaced = false;
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    plan::Entry& entry = entries[i];
-    if (entry.selection.source == plan::Source::Exact) continue;
+    plan::PlannedKernel& entry = entries[i];
+    if (entry.selection.source == plan::TilingOrigin::Exact) continue;
     if (!checked_.contains(entry.key)) checked_.emplace(entry.key, check(worker, entry, images[i]));
     const std::optional<Replacement>& replacement = checked_.at(entry.key);
     if (!replacement) continue;
@@ -52,7 +52,8 @@ bool DeviceCheck::replace_wrong_kernels(std::span<plan::Entry> entries,
   return replaced;
 }
 
-std::optional<DeviceCheck::Replacement> DeviceCheck::check(Worker& worker, const plan::Entry& entry,
+std::optional<DeviceCheck::Replacement> DeviceCheck::check(Worker& worker,
+                                                           const plan::PlannedKernel& entry,
                                                            const std::string& image) const {
   auto& [scratch, bench, deadline] = worker;
   bench.select(entry.subgraph, Bench::Purpose::Trials, deadline);
@@ -77,7 +78,8 @@ std::optional<DeviceCheck::Replacement> DeviceCheck::check(Worker& worker, const
   return find_replacement(worker, entry, trial.error);
 }
 
-DeviceCheck::Replacement DeviceCheck::find_replacement(Worker& worker, const plan::Entry& entry,
+DeviceCheck::Replacement DeviceCheck::find_replacement(Worker& worker,
+                                                       const plan::PlannedKernel& entry,
                                                        const std::string& fault) const {
   auto& [scratch, bench, deadline] = worker;
   constexpr std::size_t kMostTilings = 12;

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "compiler/plan/program.h"
+#include "compiler/plan/plan.h"
 #include "compiler/toolchain/scratch_folder.h"
 #include "tuner/bench.h"
 #include "tuner/options.h"
@@ -23,12 +23,12 @@ class DeviceCheck {
   /// wrong gets another tiling that is right, and this then returns true: the program must be
   /// planned again. The device must be at hand. Throws `std::runtime_error`, with the cause, if no
   /// tiling is right or the deadline passes.
-  bool replace_wrong_kernels(std::span<plan::Entry> entries, std::span<std::string> images,
+  bool replace_wrong_kernels(std::span<plan::PlannedKernel> entries, std::span<std::string> images,
                              const toolchain::Deadline& deadline);
 
  private:
   struct Replacement {
-    plan::Entry entry;
+    plan::PlannedKernel entry;
     std::string image;
   };
 
@@ -39,9 +39,9 @@ class DeviceCheck {
     toolchain::Deadline deadline;
   };
 
-  std::optional<Replacement> check(Worker& worker, const plan::Entry& entry,
+  std::optional<Replacement> check(Worker& worker, const plan::PlannedKernel& entry,
                                    const std::string& image) const;
-  Replacement find_replacement(Worker& worker, const plan::Entry& entry,
+  Replacement find_replacement(Worker& worker, const plan::PlannedKernel& entry,
                                const std::string& fault) const;
 
   const kernels::Target& target_;

@@ -4,7 +4,7 @@
 #include <map>
 #include <memory>
 
-#include "graph/reference.h"
+#include "graph/reference/reference.h"
 #include "runtime/device/device_kernel.h"
 #include "tuner/rig.h"
 

@@ -11,8 +11,8 @@
 
 #include "bank/bank.h"
 #include "compiler/plan/bank_location.h"
-#include "compiler/plan/choices.h"
-#include "compiler/plan/program.h"
+#include "compiler/plan/banked_choices.h"
+#include "compiler/plan/plan.h"
 #include "runtime/device/device_program.h"
 #include "tuner/comparison.h"
 #include "tuner/neighbours.h"
@@ -46,8 +46,7 @@ class GraphSearch {
       if (graph.values[id].role == graph::Role::Constant) continue;
       const graph::TensorType& type = graph.type(id);
       // Zero is in range for any index.
-      std::vector<float>& buffer =
-          buffers_.emplace_back(type.span() * graph::element_bytes(type.dtype) / 4 + 1);
+      std::vector<float>& buffer = buffers_.emplace_back(type.span_bytes() / 4 + 1);
       if (type.dtype == graph::DType::Float32)
         std::ranges::generate(buffer,
                               [&] { return std::uniform_real_distribution<float>()(random); });
@@ -102,7 +101,7 @@ class GraphSearch {
     return plan::optimize_until(
                model_.graph,
                {.level = level, .choices = std::move(given), .weights = model_.weights}, deadline_)
-        .sites;
+        .choices;
   }
 
   Contender build(graph::Choices choices) {
@@ -110,7 +109,7 @@ class GraphSearch {
     const plan::Plan plan = plan::make_plan(
         model_.graph, {.level = level_, .choices = choices, .weights = model_.weights}, snapshot_,
         target_, entries_, deadline_);
-    for (const plan::Entry& entry : plan.entries) {
+    for (const plan::PlannedKernel& entry : plan.entries) {
       if (keys_.insert(entry.key).second) entries_.push_back(entry);
     }
     runtime::Program program = plan::load(plan, target_, cache_, compiler_, deadline_);
@@ -164,7 +163,7 @@ class GraphSearch {
   toolchain::KernelCache cache_;
   std::unique_ptr<runtime::DeviceWeights> weights_;
   toolchain::Deadline deadline_;
-  std::vector<plan::Entry> entries_;
+  std::vector<plan::PlannedKernel> entries_;
   std::set<std::string> keys_;               ///< Of the entries.
   std::vector<std::vector<float>> buffers_;  ///< The inputs, then the outputs.
   std::vector<void*> addresses_;

@@ -12,8 +12,7 @@
 #include <utility>
 
 #include "compiler/toolchain/deadline.h"
-#include "graph/cost.h"
-#include "graph/operators.h"
+#include "graph/analysis/cost.h"
 #include "runtime/kernel.h"
 #include "target/chip.h"
 
@@ -38,8 +37,8 @@ std::int64_t copies_to_cover(std::int64_t footprint, std::int64_t bytes) {
 bool is_weight(const graph::Subgraph& subgraph, graph::ValueId id) {
   const graph::Node* heavy = graph::heavy_node(subgraph);
   if (heavy == nullptr || heavy->inputs.size() < 2 || heavy->inputs[1] != id) return false;
-  if (heavy->op == "matmul") return subgraph.type(id).rank() == 2;
-  return heavy->op == "conv" || heavy->op == "conv_input_grad";
+  if (heavy->op == graph::Opcode::Matmul) return subgraph.type(id).rank() == 2;
+  return heavy->op == graph::Opcode::Conv || heavy->op == graph::Opcode::ConvInputGrad;
 }
 
 void evict_lines(const char* line, const char* end) {
@@ -190,7 +189,7 @@ HostRig::HostRig(const graph::Subgraph& subgraph, const graph::Inputs& inputs,
   const std::int64_t copies = copies_to_cover(footprint, graph::buffer_bytes(subgraph));
   for (std::size_t i = 0; i < values.size(); ++i) {
     const graph::TensorType& type = subgraph.type(values[i]);
-    const std::int64_t bytes = type.span() * graph::element_bytes(type.dtype);
+    const std::int64_t bytes = type.span_bytes();
     lines_.push_back(std::min(bytes, type.elements() * graph::element_bytes(type.dtype)) / kLine);
     const bool cold = is_weight(subgraph, values[i]);
     buffers_.emplace_back(bytes, std::max(copies, cold ? copies_to_cover(weights, bytes) : 1));

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "graph/reference.h"
+#include "graph/reference/reference.h"
 #include "tuner/rig.h"
 
 namespace aoe::tuner {

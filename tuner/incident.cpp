@@ -12,7 +12,7 @@
 #include "compiler/toolchain/compiler.h"
 #include "compiler/toolchain/kernel_cache.h"
 #include "compiler/toolchain/scratch_folder.h"
-#include "graph/cost.h"
+#include "graph/analysis/cost.h"
 #include "graph/key.h"
 #include "graph/serialize.h"
 #include "support/typed_text.h"

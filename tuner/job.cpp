@@ -7,9 +7,8 @@
 #include <utility>
 
 #include "compiler/plan/selection.h"
-#include "graph/cost.h"
+#include "graph/analysis/cost.h"
 #include "graph/key.h"
-#include "graph/operators.h"
 
 namespace aoe::tuner {
 namespace {
@@ -19,7 +18,7 @@ constexpr double kGain = 0.99;
 
 search::StrategyKind strategy_for(TuneMode mode, const graph::Subgraph& subgraph) {
   const graph::Node* heavy = graph::heavy_node(subgraph);
-  const bool tiled = heavy != nullptr && graph::kind_of(*heavy) != graph::OpKind::Gather &&
+  const bool tiled = heavy != nullptr && graph::kind_of(*heavy) != graph::OpKind::Embedding &&
                      graph::kind_of(*heavy) != graph::OpKind::Indexing;
   const bool genetic = mode == TuneMode::Both ? tiled : mode != TuneMode::RL;
   return genetic ? search::StrategyKind::GA : search::StrategyKind::RL;
@@ -55,7 +54,8 @@ void Job::adopt(bank::Record record) {
 
 void Job::skip_if_tuned() {
   const bank::Snapshot& snapshot = workshop_.snapshot;
-  for (bank::Match& match : snapshot.exact(key_, plan::allowed_lanes(workshop_.target, key_))) {
+  for (bank::Match& match :
+       snapshot.exact(key_, plan::allowed_accuracy_classes(workshop_.target, key_))) {
     adopt(std::move(match.record));
   }
   for (const Holder& holder : holders_) {
@@ -88,7 +88,7 @@ Standing Job::standing() const {
 
 void Job::open() {
   if (!space_) space_ = kernels::make_space(task_.subgraph, workshop_.target);
-  const bank::Lanes lanes = plan::allowed_lanes(workshop_.target, key_);
+  const bank::Lanes lanes = plan::allowed_accuracy_classes(workshop_.target, key_);
   search::StrategyOptions options{.experience = workshop_.experience};
   if (searching_) holders_.clear();
   if (searching_ && banking()) {

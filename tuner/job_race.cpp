@@ -38,7 +38,7 @@ std::optional<double> Job::lead_of_like_shape() const {
   // In doublings of a size. Further off, other costs decide a race.
   constexpr double kFurthest = 3;
   const bank::Snapshot& snapshot = workshop_.snapshot;
-  const bank::Lanes lanes = plan::allowed_lanes(workshop_.target, key_);
+  const bank::Lanes lanes = plan::allowed_accuracy_classes(workshop_.target, key_);
   for (const bank::Match& match : snapshot.lookup(key_, lanes, 4)) {
     if (match.distance > kFurthest) break;
     const auto verdict = snapshot.verdict(match.record.key, plan::kFramework, lanes);

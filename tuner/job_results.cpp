@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/cost.h"
+#include "graph/analysis/cost.h"
 #include "tuner/comparison.h"
 #include "tuner/finals.h"
 #include "tuner/incident.h"

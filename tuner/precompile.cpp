@@ -7,7 +7,7 @@
 
 #include "compiler/plan/bank_location.h"
 #include "compiler/plan/loading.h"
-#include "graph/cost.h"
+#include "graph/analysis/cost.h"
 #include "graph/key.h"
 #include "tuner/intake.h"
 
@@ -23,7 +23,7 @@ SubgraphReport describe(const dump::Task& task, const kernels::Target& target,
                      .flops = graph::flops(task.subgraph),
                      .bytes = graph::buffer_bytes(task.subgraph),
                      .reason = selection.miss};
-  if (selection.source == plan::Source::Exact) {
+  if (selection.source == plan::TilingOrigin::Exact) {
     row.status = Status::Skipped;
     row.tiling = selection.record->tiling;
     row.before_us = row.tuned_us = selection.record->tuned_us;
@@ -61,7 +61,7 @@ Report precompile(const dump::Workload& workload, const Options& options,
                 .compile_jobs = compiler.jobs(),
                 .untuned = intake.untuned,
                 .problems = workload.problems};
-  std::vector<plan::Wanted> wanted;
+  std::vector<plan::KernelRequest> wanted;
   for (const dump::Task* task : intake.tasks) {
     if (deadline.passed()) {
       report.subgraphs.push_back(

@@ -7,7 +7,7 @@
 #include <system_error>
 #include <utility>
 
-#include "graph/cost.h"
+#include "graph/analysis/cost.h"
 #include "tuner/neighbours.h"
 
 namespace aoe::tuner {

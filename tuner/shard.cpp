@@ -5,9 +5,8 @@
 #include <string>
 #include <tuple>
 
-#include "graph/cost.h"
+#include "graph/analysis/cost.h"
 #include "graph/key.h"
-#include "graph/operators.h"
 
 namespace aoe::tuner {
 namespace {
@@ -17,13 +16,12 @@ std::int64_t typical_compile_ms(const graph::Node* heavy) {
   if (heavy == nullptr) return 50;
   if (graph::kind_of(*heavy) == graph::OpKind::Attention) return 500;
   if (graph::kind_of(*heavy) != graph::OpKind::Contraction) return 130;
-  return heavy->op == "matmul" ? 150 : 400;
+  return heavy->op == graph::Opcode::Matmul ? 150 : 400;
 }
 
 std::int64_t typical_trials(const graph::Subgraph& subgraph, std::optional<std::int64_t> most) {
   const bool pointwise = std::ranges::none_of(subgraph.nodes, [](const graph::Node& node) {
-    const graph::OpKind kind = graph::kind_of(node);
-    return graph::is_heavy(kind) || kind == graph::OpKind::Reduction;
+    return graph::is_heavy(node) || graph::kind_of(node) == graph::OpKind::Reduction;
   });
   // Most of those are at their roofline from the start.
   const std::int64_t usual = graph::heavy_node(subgraph) != nullptr ? 100 : 25;

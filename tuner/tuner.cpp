@@ -19,8 +19,7 @@
 
 #include "compiler/plan/bank_location.h"
 #include "compiler/plan/selection.h"
-#include "graph/cost.h"
-#include "graph/operators.h"
+#include "graph/analysis/cost.h"
 #include "tuner/incident.h"
 #include "tuner/intake.h"
 #include "tuner/job.h"
@@ -192,7 +191,7 @@ class Run {
 
   /// One of each family and sizes, as its record then serves the other variants.
   [[nodiscard]] std::vector<Job*> contractions_without_records() const {
-    const bank::Lanes lanes = plan::allowed_lanes(workshop_.target);
+    const bank::Lanes lanes = plan::allowed_accuracy_classes(workshop_.target);
     std::set<std::pair<std::string, graph::Dims>> seen;
     std::vector<Job*> found;
     for (Job* job : survey_order_) {

@@ -12,7 +12,6 @@
 #include <optional>
 
 #include "compiler/toolchain/deadline.h"
-#include "graph/operators.h"
 #include "graph/serialize.h"
 #include "search/outcome.h"
 #include "tuner/bench.h"
@@ -130,8 +129,8 @@ class Worker {
   double stream_s() {
     // A gather reads only the rows that it is asked for, so its buffers' size bounds nothing.
     const graph::Node* heavy = graph::heavy_node(subgraph_);
-    const bool gathers = heavy != nullptr &&
-                         (graph::kind_of(*heavy) == graph::OpKind::Gather || heavy->op == "take");
+    const bool gathers = heavy != nullptr && (graph::kind_of(*heavy) == graph::OpKind::Embedding ||
+                                              heavy->op == graph::Opcode::Take);
     return gathers ? 0 : rig_->stream_s();
   }
 

@@ -49,7 +49,7 @@ class Embedding final : public Generator {
     const std::int64_t height = ceil_div(shape[0], tiling[0]);
     const std::int64_t width = ceil_div(lines(), tiling[1]) * kLineFloats;
     const graph::Dims grid{ceil_div(shape[0], height), ceil_div(shape[1], width)};
-    code.stage(node_.op, grid[0] * grid[1], [&](const Expr& task) {
+    code.stage(node_.name(), grid[0] * grid[1], [&](const Expr& task) {
       const std::vector<Expr> place = code.unflatten(task, grid);
       const ir::Range rows =
           portion(code, "row", place[0], height, gradient() ? shape[0] : count_, shape[0]);
@@ -63,7 +63,7 @@ class Embedding final : public Generator {
   }
 
  private:
-  [[nodiscard]] bool gradient() const { return node_.op == "embedding_grad"; }
+  [[nodiscard]] bool gradient() const { return node_.op == graph::Opcode::EmbeddingGrad; }
   [[nodiscard]] std::int64_t lines() const { return ceil_div(result_.shape[1], kLineFloats); }
 
   Expr id(ir::Builder& code, const Expr& i) const {

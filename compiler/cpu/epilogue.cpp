@@ -5,7 +5,6 @@
 #include <stdexcept>
 
 #include "compiler/cpu/pointwise.h"
-#include "graph/operators.h"
 
 namespace aoe::kernels {
 namespace {
@@ -29,22 +28,23 @@ Epilogue::Epilogue(const graph::Subgraph& subgraph) {
     return std::ranges::find(subgraph.inputs, id) != subgraph.inputs.end();
   };
   if (subgraph.outputs.size() != 1 || !std::ranges::all_of(heavy->inputs, is_input)) {
-    throw std::invalid_argument(heavy->op + " must come first, and lead to one output");
+    throw std::invalid_argument(heavy->name() + " must come first, and lead to one output");
   }
   for (const graph::Value& value : subgraph.values) dtypes_.push_back(value.type.dtype);
   source_ = heavy->outputs[0];
   result_ = subgraph.outputs[0];
   const graph::Dims& shape = subgraph.type(source_).shape;
   if (subgraph.type(result_).shape != shape) {
-    throw std::invalid_argument("the chain after " + heavy->op + " changes its shape");
+    throw std::invalid_argument("the chain after " + heavy->name() + " changes its shape");
   }
   for (const graph::Node& node : subgraph.nodes) {
     if (&node == heavy) continue;
-    if (node.op != "constant" && graph::kind_of(node) != graph::OpKind::Pointwise) {
-      throw std::invalid_argument(node.op + " cannot follow " + heavy->op + " in one kernel");
+    if (node.op != graph::Opcode::Constant && graph::kind_of(node) != graph::OpKind::Pointwise) {
+      throw std::invalid_argument(node.name() + " cannot follow " + heavy->name() +
+                                  " in one kernel");
     }
-    if (node.op != "constant" && !graph::is_float(dtypes_[node.outputs[0]])) {
-      throw std::invalid_argument("the chain after " + heavy->op + " must give floats");
+    if (node.op != graph::Opcode::Constant && !graph::is_float(dtypes_[node.outputs[0]])) {
+      throw std::invalid_argument("the chain after " + heavy->name() + " must give floats");
     }
     nodes_.push_back(node);
     for (const graph::ValueId id : node.inputs) {
@@ -63,7 +63,7 @@ bool Epilogue::lengthy() const {
   constexpr int kMostInstructions = 6;
   int length = 0;
   for (const graph::Node& node : nodes_) {
-    if (const auto& formula = graph::find_operator(node.op)->formula) length += length_of(*formula);
+    if (const auto& formula = graph::operator_of(node.op).formula) length += length_of(*formula);
     // The result is rounded as it is stored.
     const graph::ValueId id = node.outputs[0];
     if (id != result_ && dtypes_[id] == graph::DType::BFloat16) length += kMostInstructions;

@@ -6,8 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "graph/integers.h"
-#include "graph/operators.h"
+#include "graph/analysis/integers.h"
 
 namespace aoe::kernels {
 namespace {
@@ -72,15 +71,15 @@ class FormulaEmitter {
 
 Expr emit_pointwise(ir::Builder& code, const graph::Node& node, graph::DType dtype,
                     std::span<const Expr> operands) {
-  if (node.op == "constant") {
+  if (node.op == graph::Opcode::Constant) {
     const double value = node.real("value");
     if (graph::is_float(dtype)) return as_stored(ir::splat(ir::real(value)), dtype);
-    return ir::splat(graph::wrapped(graph::truncated(value), dtype));
+    return ir::splat(graph::wrap_to_dtype(graph::truncate_to_int64(value), dtype));
   }
-  const graph::Operator* row = graph::find_operator(node.op);
-  if (row == nullptr || !row->formula) throw std::logic_error(node.op + " is not pointwise");
-  Expr result = FormulaEmitter{code, operands}.value(*row->formula);
-  return is_comparison(*row->formula) ? result : as_stored(result, dtype);
+  const std::optional<Formula>& formula = graph::operator_of(node.op).formula;
+  if (!formula) throw std::logic_error(node.name() + " is not pointwise");
+  Expr result = FormulaEmitter{code, operands}.value(*formula);
+  return is_comparison(*formula) ? result : as_stored(result, dtype);
 }
 
 Expr emit_primitive(Primitive primitive, const Expr& a, const Expr& b) {

@@ -6,14 +6,16 @@ namespace aoe::kernels {
 
 using ir::Expr;
 
-Expr loop_extent(const graph::Axis& axis) { return ir::open_size(axis.extent_slot, axis.extent); }
+Expr loop_extent(const graph::ChainAxis& axis) {
+  return ir::open_size(axis.extent_slot, axis.extent);
+}
 
-Expr loop_stride(const graph::Axis& axis, graph::ValueId id) {
+Expr loop_stride(const graph::ChainAxis& axis, graph::ValueId id) {
   const bool fixed = axis.slots.empty() || axis.strides[id] == 0;
   return fixed ? axis.strides[id] : ir::open_size(axis.slots[id], axis.strides[id]);
 }
 
-Expr loop_step(const graph::Axis& axis, graph::ValueId id) {
+Expr loop_step(const graph::ChainAxis& axis, graph::ValueId id) {
   // A stored iota has a slot for its stride, and always counts in ones.
   const bool fixed = axis.slots.empty() || axis.steps[id] == 0 || axis.strides[id] != 0;
   return fixed ? axis.steps[id] : ir::open_size(axis.slots[id], axis.steps[id]);

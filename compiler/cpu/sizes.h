@@ -7,15 +7,15 @@
 #include <vector>
 
 #include "compiler/ir/builder.h"
-#include "graph/domain.h"
+#include "graph/analysis/chain.h"
 
 namespace aoe::kernels {
 
-ir::Expr loop_extent(const graph::Axis& axis);
+ir::Expr loop_extent(const graph::ChainAxis& axis);
 /// Of a buffer.
-ir::Expr loop_stride(const graph::Axis& axis, graph::ValueId id);
+ir::Expr loop_stride(const graph::ChainAxis& axis, graph::ValueId id);
 /// Of the position behind an iota or a random number.
-ir::Expr loop_step(const graph::Axis& axis, graph::ValueId id);
+ir::Expr loop_step(const graph::ChainAxis& axis, graph::ValueId id);
 
 ir::Expr blocks_in(const ir::Expr& extent, std::int64_t size);
 

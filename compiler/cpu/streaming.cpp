@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "graph/cost.h"
+#include "graph/analysis/cost.h"
 
 namespace aoe::kernels {
 namespace {

@@ -5,8 +5,7 @@
 
 #include "compiler/gpu/sequence.h"
 #include "compiler/gpu/values.h"
-#include "graph/attention_form.h"
-#include "graph/operators.h"
+#include "graph/analysis/attention.h"
 
 namespace aoe::kernels::gpu {
 namespace {
@@ -38,8 +37,8 @@ struct OpenPart : Part {
     return id;
   }
   void write(graph::ValueId value, const Seen& seen) {
-    const graph::ValueId id =
-        graph.add("copy", {value}, {}, {graph::contiguous(seen.type.shape, seen.type.dtype)})[0];
+    const graph::ValueId id = graph.add(graph::Opcode::Copy, {value}, {},
+                                        {graph::contiguous(seen.type.shape, seen.type.dtype)})[0];
     graph.output(id, seen.type.strides);
     outer[id] = seen.id;
   }
@@ -50,8 +49,8 @@ class AttentionParts {
   explicit AttentionParts(const graph::Subgraph& subgraph)
       : subgraph_(subgraph),
         node_(*graph::heavy_node(subgraph)),
-        form_(graph::attention_form(node_)) {
-    if (node_.op == "attention") {
+        form_(graph::attention_params(node_)) {
+    if (node_.op == graph::Opcode::Attention) {
       forward();
     } else {
       backward();
@@ -97,7 +96,7 @@ class AttentionParts {
 
   void multiply(const char* name, const Seen& a, const Seen& b, const Seen& c) {
     OpenPart& made = part(name);
-    made.write(made.graph.add("matmul", {made.read(a), made.read(b)}), c);
+    made.write(made.graph.add(graph::Opcode::Matmul, {made.read(a), made.read(b)}), c);
   }
 
   Seen products(const char* name, const Seen& a, const Seen& b) {
@@ -111,12 +110,13 @@ class AttentionParts {
   /// The scaled and masked scores.
   graph::ValueId masked(OpenPart& into, const Seen& scores) const {
     graph::Graph& g = into.graph;
-    graph::ValueId value = g.add("mul", {into.read(scores), number(into, form_.scale)});
+    graph::ValueId value =
+        g.add(graph::Opcode::Mul, {into.read(scores), number(into, form_.scale)});
     if (form_.fill) {
       const graph::ValueId fill = number(into, *form_.fill);
-      value = g.add("where", {fill, fill, value});
+      value = g.add(graph::Opcode::Where, {fill, fill, value});
     }
-    if (form_.mask) value = g.add("add", {value, number(into, *form_.mask)});
+    if (form_.mask) value = g.add(graph::Opcode::Add, {value, number(into, *form_.mask)});
     return if_hidden(g, value, kNever);
   }
 
@@ -124,10 +124,11 @@ class AttentionParts {
   graph::ValueId if_hidden(graph::Graph& g, graph::ValueId value, double replacement) const {
     if (!form_.causal) return value;
     const auto iota = [&](std::int64_t axis) {
-      return g.add("iota", {}, {{"axis", graph::Dims{axis}}},
+      return g.add(graph::Opcode::Iota, {}, {{"axis", graph::Dims{axis}}},
                    {graph::contiguous(g.type(value).shape)})[0];
     };
-    return g.add("masked_fill", {value, g.add("gt", {iota(3), iota(2)}), g.constant(replacement)});
+    return g.add(graph::Opcode::MaskedFill,
+                 {value, g.add(graph::Opcode::Gt, {iota(3), iota(2)}), g.constant(replacement)});
   }
 
   void forward() {
@@ -137,20 +138,26 @@ class AttentionParts {
     graph::Graph& g = softmax.graph;
     const graph::Attributes keys{{"axes", graph::Dims{3}}};
     const graph::ValueId x = masked(softmax, scores);
-    const graph::ValueId top = g.add("amax", {x}, keys);
+    const graph::ValueId top = g.add(graph::Opcode::Amax, {x}, keys);
     // A query whose keys are all masked attends to nothing, unless the softmax is a plain one.
     const graph::ValueId blind = form_.softmax == graph::SoftmaxKind::Plain
                                      ? g.constant(0)
-                                     : g.add("eq", {top, g.constant(kNever)});
-    const graph::ValueId shift = g.add("masked_fill", {top, blind, g.constant(0)});
-    const graph::ValueId powers = g.add("exp", {g.add("sub", {x, shift})});
-    const graph::ValueId sum = g.add("add", {g.add("sum", {powers}, keys), blind});
+                                     : g.add(graph::Opcode::Eq, {top, g.constant(kNever)});
+    const graph::ValueId shift = g.add(graph::Opcode::MaskedFill, {top, blind, g.constant(0)});
+    const graph::ValueId powers =
+        g.add(graph::Opcode::Exp, {g.add(graph::Opcode::Sub, {x, shift})});
+    const graph::ValueId sum =
+        g.add(graph::Opcode::Add, {g.add(graph::Opcode::Sum, {powers}, keys), blind});
     const auto unless_nan = [&](graph::ValueId value) {
       if (form_.softmax != graph::SoftmaxKind::ZeroIfNan) return value;
-      return g.add("masked_fill", {value, g.add("isnan", {sum}), g.constant(0)});
+      return g.add(graph::Opcode::MaskedFill,
+                   {value, g.add(graph::Opcode::Isnan, {sum}), g.constant(0)});
     };
-    softmax.write(unless_nan(g.add("mul", {powers, g.add("reciprocal", {sum})})), shares);
-    softmax.write(unless_nan(g.add("add", {shift, g.add("log", {sum})})), result(1).column());
+    softmax.write(
+        unless_nan(g.add(graph::Opcode::Mul, {powers, g.add(graph::Opcode::Reciprocal, {sum})})),
+        shares);
+    softmax.write(unless_nan(g.add(graph::Opcode::Add, {shift, g.add(graph::Opcode::Log, {sum})})),
+                  result(1).column());
     multiply("out", shares, operand(2), result(0));
   }
 
@@ -159,19 +166,23 @@ class AttentionParts {
     const Seen dshares = products("dshares", operand(0), operand(3));
     const Seen level = scratch(operand(5).column().type.shape);
     OpenPart& dot = part("level");
-    dot.write(
-        dot.graph.add("sum", {dot.graph.add("mul", {dot.read(operand(0)), dot.read(operand(4))})},
-                      {{"axes", graph::Dims{3}}}),
-        level);
+    dot.write(dot.graph.add(
+                  graph::Opcode::Sum,
+                  {dot.graph.add(graph::Opcode::Mul, {dot.read(operand(0)), dot.read(operand(4))})},
+                  {{"axes", graph::Dims{3}}}),
+              level);
 
     const Seen shares = weights(scores, operand(0), {result(2)});
     const Seen dscores = weights(scores, operand(1), {result(0), result(1)});
     OpenPart& softmax = part("softmax");
     graph::Graph& g = softmax.graph;
-    const graph::ValueId share =
-        g.add("exp", {g.add("sub", {masked(softmax, scores), softmax.read(operand(5).column())})});
-    const graph::ValueId excess = g.add("sub", {softmax.read(dshares), softmax.read(level)});
-    const graph::ValueId dscore = g.add("mul", {g.add("mul", {share, excess}), number(softmax, 6)});
+    const graph::ValueId share = g.add(
+        graph::Opcode::Exp,
+        {g.add(graph::Opcode::Sub, {masked(softmax, scores), softmax.read(operand(5).column())})});
+    const graph::ValueId excess =
+        g.add(graph::Opcode::Sub, {softmax.read(dshares), softmax.read(level)});
+    const graph::ValueId dscore =
+        g.add(graph::Opcode::Mul, {g.add(graph::Opcode::Mul, {share, excess}), number(softmax, 6)});
     softmax.write(if_hidden(g, share, 0), shares);
     softmax.write(if_hidden(g, dscore, 0), dscores);
 
@@ -184,7 +195,7 @@ class AttentionParts {
 
   graph::Subgraph subgraph_;
   graph::Node node_;
-  graph::AttentionForm form_;
+  graph::AttentionParams form_;
   std::map<graph::ValueId, graph::TensorType> scratch_;
   std::vector<OpenPart> parts_;
 };

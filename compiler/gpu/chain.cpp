@@ -11,9 +11,8 @@
 #include "compiler/gpu/generator.h"
 #include "compiler/gpu/team.h"
 #include "compiler/gpu/values.h"
-#include "graph/domain.h"
-#include "graph/integers.h"
-#include "graph/operators.h"
+#include "graph/analysis/chain.h"
+#include "graph/analysis/integers.h"
 
 namespace aoe::kernels::gpu {
 namespace {
@@ -24,9 +23,9 @@ using ValueIds = std::vector<ValueId>;
 
 /// Where some buffer is contiguous along another axis than the last, a warp covers a strip of one
 /// and a stretch of the other, so that both sides move whole sectors.
-void cut_strips(std::vector<graph::Axis>& axes) {
+void cut_strips(std::vector<graph::ChainAxis>& axes) {
   constexpr std::int64_t kStrip = 16;
-  const auto turns = [&](const graph::Axis& axis) {
+  const auto turns = [&](const graph::ChainAxis& axis) {
     for (std::size_t id = 0; id < axis.strides.size(); ++id) {
       if (axis.strides[id] == 1 && axes.back().strides[id] > 1) return true;
     }
@@ -39,7 +38,7 @@ void cut_strips(std::vector<graph::Axis>& axes) {
     if (axes.end()[-2].extent % kStrip != 0) return;
     std::swap(axes.back(), axes.end()[-2]);
   }
-  graph::Axis strips = axes.back();
+  graph::ChainAxis strips = axes.back();
   strips.extent /= kStrip;
   for (std::int64_t& stride : strips.strides) stride *= kStrip;
   for (std::int64_t& step : strips.steps) step *= kStrip;
@@ -62,7 +61,7 @@ struct ChainPlan {
     }
     if (levels.empty()) {
       cut_strips(axes);
-      for (graph::Axis& axis : axes) axis.reduced = true;
+      for (graph::ChainAxis& axis : axes) axis.reduced = true;
     }
     for (const ValueId id : graph.outputs) {
       (levels.empty() || swept(id) ? swept_outputs : held_outputs).push_back(id);
@@ -75,14 +74,16 @@ struct ChainPlan {
            graph.type(id).shape != graph.type(node->inputs[0]).shape;
   }
   [[nodiscard]] bool swept(ValueId buffer) const {
-    return std::ranges::any_of(
-        axes, [&](const graph::Axis& axis) { return axis.reduced && axis.strides[buffer] != 0; });
+    return std::ranges::any_of(axes, [&](const graph::ChainAxis& axis) {
+      return axis.reduced && axis.strides[buffer] != 0;
+    });
   }
   [[nodiscard]] ValueId operand(ValueId reduction) const {
     return producer_of(graph, reduction)->inputs[0];
   }
   [[nodiscard]] Reduction kind(ValueId reduction) const {
-    return producer_of(graph, reduction)->op == "sum" ? Reduction::Sum : Reduction::Max;
+    return producer_of(graph, reduction)->op == graph::Opcode::Sum ? Reduction::Sum
+                                                                   : Reduction::Max;
   }
   [[nodiscard]] graph::DType total_dtype(ValueId reduction) const {
     const bool integers = graph::integer_operands(graph, *producer_of(graph, reduction))[0];
@@ -110,7 +111,7 @@ struct ChainPlan {
   /// Of the swept or of the held axes, in vectors of `width`; 1 for the others.
   [[nodiscard]] graph::Dims extents(bool of_swept, std::int64_t width) const {
     graph::Dims all;
-    for (const graph::Axis& axis : axes) {
+    for (const graph::ChainAxis& axis : axes) {
       const std::int64_t unit = &axis == &axes.back() ? width : 1;
       all.push_back(axis.reduced == of_swept ? axis.extent / unit : 1);
     }
@@ -121,7 +122,7 @@ struct ChainPlan {
   }
 
   graph::Subgraph graph;
-  std::vector<graph::Axis> axes;
+  std::vector<graph::ChainAxis> axes;
   std::vector<ValueIds> levels;  ///< The reductions of each sweep.
   ValueIds swept_outputs;
   ValueIds held_outputs;
@@ -212,7 +213,7 @@ class ChainThread {
   }
   [[nodiscard]] Expr held_lane(const Expr& v) const { return schedule_.held_width() > 1 ? v : 0; }
 
-  [[nodiscard]] Expr along(const std::vector<Expr>& position, graph::Dims graph::Axis::* steps,
+  [[nodiscard]] Expr along(const std::vector<Expr>& position, graph::Dims graph::ChainAxis::* steps,
                            ValueId id) const {
     Expr sum = 0;
     for (std::size_t i = 0; i < position.size(); ++i) {
@@ -227,7 +228,7 @@ class ChainThread {
     const bool aligned =
         std::all_of(plan_.axes.begin(), plan_.axes.end() - 1,
                     [&](const auto& axis) { return axis.strides[id] % schedule_.width == 0; });
-    return {arguments_.at(id) + along(position, &graph::Axis::strides, id), step,
+    return {arguments_.at(id) + along(position, &graph::ChainAxis::strides, id), step,
             step == 0 ? 1 : schedule_.width, step == 1 && aligned};
   }
 
@@ -291,12 +292,12 @@ class ChainThread {
 
   Evaluator evaluator(const Step& step, const Expr& v) {
     const auto counter = [this, &step, v](ValueId id) {
-      return along(step.position, &graph::Axis::steps, id) + v * plan_.axes.back().steps[id];
+      return along(step.position, &graph::ChainAxis::steps, id) + v * plan_.axes.back().steps[id];
     };
     const auto leaf = [this, &step, v, counter](ValueId id) -> std::optional<Expr> {
       if (plan_.is_reduction(id)) return Code::read(totals_.at(id) + held_lane(v));
       if (const graph::Node* node = producer_of(plan_.graph, id)) {
-        return node->op == "iota" ? std::optional{counter(id)} : std::nullopt;
+        return node->op == graph::Opcode::Iota ? std::optional{counter(id)} : std::nullopt;
       }
       if (!loaded_.contains(id)) return Code::read(arguments_.at(id));
       const bool vector = plan_.axes.back().strides[id] != 0;

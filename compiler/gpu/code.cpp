@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "compiler/gpu/values.h"
-#include "graph/operators.h"
 
 namespace aoe::kernels::gpu {
 namespace {

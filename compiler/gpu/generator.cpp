@@ -16,15 +16,13 @@
 
 #include "compiler/gpu/printer.h"
 #include "compiler/gpu/sequence.h"
-#include "graph/domain.h"
-#include "graph/operators.h"
-#include "graph/separable.h"
+#include "graph/analysis/fusion.h"
+#include "graph/analysis/separable.h"
 #include "graph/shapes.h"
 
 namespace aoe::kernels::gpu {
 
 GeneratorPointer make_generator(const graph::Subgraph& subgraph, const Target& target) {
-  using graph::OpKind;
   if (const auto why = graph::why_not_subgraph(subgraph)) throw std::invalid_argument(*why);
   for (const graph::Value& value : subgraph.values) {
     if (value.type.elements() == 0) throw std::invalid_argument("it has an empty tensor");
@@ -37,15 +35,35 @@ GeneratorPointer make_generator(const graph::Subgraph& subgraph, const Target& t
   const graph::Node* heavy = graph::heavy_node(subgraph);
   if (heavy == nullptr) return make_chain(subgraph, target);
   if (graph::as_separable(subgraph)) return make_pieces(subgraph, target);
-  const OpKind kind = graph::kind_of(*heavy);
-  if (kind == OpKind::Attention) return make_attention(subgraph, target);
-  if (kind == OpKind::Gather || kind == OpKind::Indexing) return make_indexing(subgraph, target);
-  const auto shapes = graph::window_shapes(subgraph, *heavy);
-  const bool depthwise = shapes && shapes->filter[1] == 1 && shapes->image[1] > 1;
-  if (kind == OpKind::Window || depthwise) return make_window(subgraph, target);
-  Target allowed = target;
-  allowed.tf32 |= heavy->attributes.contains("tf32");
-  return make_contraction(subgraph, allowed);
+  using graph::HeavyOpcode;
+  switch (graph::heavy_opcode(*heavy)) {
+    case HeavyOpcode::Matmul:
+    case HeavyOpcode::Conv:
+    case HeavyOpcode::ConvInputGrad:
+    case HeavyOpcode::ConvWeightGrad: {
+      const auto shapes = graph::window_shapes(subgraph, *heavy);
+      const bool depthwise = shapes && shapes->filter[1] == 1 && shapes->image[1] > 1;
+      if (depthwise) return make_window(subgraph, target);
+      Target allowed = target;
+      allowed.tf32 |= heavy->attributes.contains("tf32");
+      return make_contraction(subgraph, allowed);
+    }
+    case HeavyOpcode::MaxPool:
+    case HeavyOpcode::MaxPoolGrad:
+    case HeavyOpcode::AvgPool:
+    case HeavyOpcode::AvgPoolGrad:
+      return make_window(subgraph, target);
+    case HeavyOpcode::Attention:
+    case HeavyOpcode::AttentionGrad:
+      return make_attention(subgraph, target);
+    case HeavyOpcode::Embedding:
+    case HeavyOpcode::EmbeddingGrad:
+    case HeavyOpcode::Take:
+    case HeavyOpcode::Argmax:
+    case HeavyOpcode::Cumsum:
+      return make_indexing(subgraph, target);
+  }
+  throw std::logic_error("invalid opcode");
 }
 
 Source generate_source(const Generator& generator, const graph::Subgraph& subgraph,

@@ -4,8 +4,7 @@
 
 #include "compiler/gpu/elements.h"
 #include "compiler/gpu/values.h"
-#include "graph/integers.h"
-#include "graph/operators.h"
+#include "graph/analysis/integers.h"
 
 namespace aoe::kernels::gpu {
 namespace {
@@ -152,9 +151,10 @@ class EmbeddingGrad final : public Generator {
 
 GeneratorPointer make_indexing(const graph::Subgraph& subgraph, const Target& target) {
   const graph::Node& node = *graph::heavy_node(subgraph);
-  if (node.op == "embedding_grad") return std::make_shared<EmbeddingGrad>(subgraph, target);
+  if (node.op == graph::Opcode::EmbeddingGrad)
+    return std::make_shared<EmbeddingGrad>(subgraph, target);
   ElementWork work{subgraph.type(subgraph.outputs[0])};
-  if (node.op == "embedding") {
+  if (node.op == graph::Opcode::Embedding) {
     work.body = [](const Element& e) {
       look_up(e, e.position, 0, e.code.let("id", Code::read(e.operand(1, e.position))));
     };
@@ -164,7 +164,7 @@ GeneratorPointer make_indexing(const graph::Subgraph& subgraph, const Target& ta
   const auto axis = static_cast<std::size_t>(node.ints("axis")[0]);
   const graph::TensorType& x = subgraph.type(node.inputs[0]);
   const std::int64_t extent = x.shape[axis];
-  if (node.op == "take") {
+  if (node.op == graph::Opcode::Take) {
     work.body = [axis, extent](const Element& e) {
       const Expr given = e.code.let("given", Code::read(e.operand(1, e.position)));
       look_up(e, e.position, axis,
@@ -175,7 +175,7 @@ GeneratorPointer make_indexing(const graph::Subgraph& subgraph, const Target& ta
   work.terms = {extent};
   work.terms_adjacent = x.strides[axis] == 1;
   work.result.shape[axis] = 1;
-  if (node.op == "argmax") {
+  if (node.op == graph::Opcode::Argmax) {
     work.body = [axis, last = node.ints("last")[0] != 0](const Element& e) {
       argmax_element(e, axis, last);
     };

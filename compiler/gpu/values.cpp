@@ -4,8 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "graph/integers.h"
-#include "graph/operators.h"
+#include "graph/analysis/integers.h"
 
 namespace aoe::kernels::gpu {
 namespace {
@@ -125,7 +124,7 @@ Expr as_float(const Expr& value) { return ir::cast(Type::Float, value); }
 
 Expr as_int64(const Expr& value) {
   if (value->op == ir::Op::Integer) return int64_literal(value->integer);
-  if (value->op == ir::Op::Real) return int64_literal(graph::truncated(value->real));
+  if (value->op == ir::Op::Real) return int64_literal(graph::truncate_to_int64(value->real));
   if (value.type() == Type::Float) return named("truncated", Type::Int64, {value});
   return ir::cast(Type::Int64, value);
 }
@@ -171,15 +170,15 @@ Expr Evaluator::operator()(graph::ValueId id) {
 }
 
 Expr Evaluator::compute(const graph::Node& node) {
-  if (node.op == "constant") return ir::real(node.real("value"));
+  if (node.op == graph::Opcode::Constant) return ir::real(node.real("value"));
   std::vector<Expr> operands;
   operands.reserve(node.inputs.size());
   for (const graph::ValueId id : node.inputs) operands.push_back((*this)(id));
-  if (node.op == "uniform") {
+  if (node.op == graph::Opcode::Uniform) {
     return named("uniform_f32", Type::Float, {operands[0], counter_(node.outputs[0])});
   }
   // What is left without a formula reduces only axes of size 1.
-  const std::optional<Formula>& formula = graph::find_operator(node.op)->formula;
+  const std::optional<Formula>& formula = graph::operator_of(node.op).formula;
   return formula ? ScalarFormula{code_, graph_, node, operands}.value(*formula) : operands[0];
 }
 

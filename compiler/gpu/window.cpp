@@ -6,7 +6,6 @@
 
 #include "compiler/gpu/elements.h"
 #include "compiler/gpu/values.h"
-#include "graph/operators.h"
 #include "graph/shapes.h"
 
 namespace aoe::kernels::gpu {
@@ -151,17 +150,17 @@ void unpool_element(const Sliding& slide, const Element& e, bool of_max) {
            }));
 }
 
-Expr depthwise_term(const Sliding& slide, const Element& e, const std::string& op,
+Expr depthwise_term(const Sliding& slide, const Element& e, graph::Opcode op,
                     const Position& digits) {
   const Position& at = e.position;
-  if (op == "conv_input_grad") {
+  if (op == graph::Opcode::ConvInputGrad) {
     const Sliding::Tap tap = slide.backward(e.code, at, digits);
     const Expr filter = at[1] * slide.multiplier + digits[0];
     const Expr dy = operand_value(e, 0, tap.window(at[0], filter));
     return tap.masked(dy * operand_value(e, 1, {filter, 0, tap.row.tap, tap.column.tap}),
                       ir::real(0));
   }
-  if (op == "conv") {
+  if (op == graph::Opcode::Conv) {
     const Sliding::Tap tap = slide.forward(e.code, at, digits);
     const Expr x = operand_value(e, 0, tap.pixel(at[0], at[1] / slide.multiplier));
     return tap.masked(x, ir::real(0)) * operand_value(e, 1, {at[1], 0, digits[0], digits[1]});
@@ -175,7 +174,7 @@ Sliding sliding_of(const graph::Node& node, const graph::WindowShapes& shapes) {
   const auto axis = [&](std::size_t d) {
     WindowAxis made{shapes.image[2 + d],    shapes.filter[2 + d],     shapes.result[2 + d],
                     node.ints("stride")[d], node.ints("dilation")[d], node.ints("pad")[d]};
-    if (node.op.starts_with("avg_pool")) {
+    if (node.attributes.contains("counted")) {
       made.counted_before = node.ints("counted")[d];
       made.counted_after = node.ints("counted")[2 + d];
     }
@@ -190,29 +189,30 @@ GeneratorPointer make_window(const graph::Subgraph& subgraph, const Target& targ
   const graph::Node& node = *graph::heavy_node(subgraph);
   const auto shapes = graph::window_shapes(subgraph, node).value_or(graph::WindowShapes{});
   const Sliding slide = sliding_of(node, shapes);
-  const std::string op = node.op;
+  const graph::Opcode op = node.op;
   const bool planar = subgraph.type(node.inputs[0]).strides[1] != 1;
 
   ElementWork work{subgraph.type(subgraph.outputs[0]), {slide.rows.taps, slide.columns.taps}};
   work.may_split = subgraph.outputs.size() == 1;
-  if (op == "conv_weight_grad") {
+  if (op == graph::Opcode::ConvWeightGrad) {
     work.terms = {shapes.result[0], shapes.result[2], shapes.result[3]};
     work.terms_adjacent = planar;
     // The threads follow the image's layout, and not the filter's.
     if (!planar) work.result.strides = {1, 0, 3, 2};
-  } else if (op.ends_with("_grad")) {
+  } else if (op == graph::Opcode::ConvInputGrad || op == graph::Opcode::MaxPoolGrad ||
+             op == graph::Opcode::AvgPoolGrad) {
     work.terms = {slide.multiplier, slide.rows.readers(), slide.columns.readers()};
   } else {
     work.terms_adjacent = planar && slide.columns.windows == 1;
   }
-  if (op != "conv_weight_grad") work.reuse_axis = planar ? 2 : 3;
+  if (op != graph::Opcode::ConvWeightGrad) work.reuse_axis = planar ? 2 : 3;
   work.body = [slide, op](const Element& e) {
-    if (op == "max_pool") {
+    if (op == graph::Opcode::MaxPool) {
       max_pool_element(slide, e);
-    } else if (op == "avg_pool") {
+    } else if (op == graph::Opcode::AvgPool) {
       avg_pool_element(slide, e);
-    } else if (op.ends_with("pool_grad")) {
-      unpool_element(slide, e, op == "max_pool_grad");
+    } else if (op == graph::Opcode::MaxPoolGrad || op == graph::Opcode::AvgPoolGrad) {
+      unpool_element(slide, e, op == graph::Opcode::MaxPoolGrad);
     } else {
       e.finish(0, sum_of(e, [&](const Position& digits) {
                  return depthwise_term(slide, e, op, digits);

@@ -12,7 +12,7 @@
 namespace aoe::plan {
 namespace {
 
-/// Ranges of addresses that neither overlap nor touch: end → begin.
+/// Address ranges that neither overlap nor touch, as a map from end to begin.
 using AddressRanges = std::map<std::int64_t, std::int64_t>;
 
 void add_range(AddressRanges& ranges, std::int64_t begin, std::int64_t end) {
@@ -40,7 +40,8 @@ class Occupancy {
     });
   }
 
-  /// Together they hold the addresses that are taken at any time in the buffer's life.
+  /// Returns sets of ranges whose union is every address that is taken during the buffer's
+  /// lifetime.
   std::vector<const AddressRanges*> taken_during(const Lifetime& buffer) {
     std::vector<const AddressRanges*> taken;
     visit(buffer, 1, 0, leaves_, [&](const Node& node, bool whole) {
@@ -51,13 +52,14 @@ class Occupancy {
   }
 
  private:
-  /// The addresses of the buffers that were entered at this node, and at it or below it.
+  /// `throughout` has the buffers that are live during all of this node's interval and are stored
+  /// here. `at_some_time` also has those stored in its descendants.
   struct Node {
     AddressRanges throughout;
     AddressRanges at_some_time;
   };
 
-  /// Calls `use(node, whole)` from the root down to the nodes that the life covers wholly.
+  /// Calls `use(node, whole)` from the root down to the nodes that the lifetime covers completely.
   template <class Use>
   void visit(const Lifetime& life, std::size_t node, std::size_t begin, std::size_t end,
              const Use& use) {
@@ -73,12 +75,13 @@ class Occupancy {
   std::vector<Node> nodes_;
 };
 
-/// The lowest offset from `offset` on at which `bytes` are free. Nothing if the search is too long.
+/// The lowest offset, from `offset` on, at which `bytes` are free. Returns nothing if the search
+/// takes too many lookups.
 std::optional<std::int64_t> first_gap(const std::vector<const AddressRanges*>& taken,
                                       std::int64_t offset, std::int64_t bytes) {
-  constexpr std::size_t kMostLookups = 1024;
+  constexpr std::size_t kMaxLookups = 1024;
   for (std::size_t lookup = 0, clear = 0; clear < taken.size(); ++lookup) {
-    if (lookup == kMostLookups) return std::nullopt;
+    if (lookup == kMaxLookups) return std::nullopt;
     const AddressRanges& ranges = *taken[lookup % taken.size()];
     const auto next = ranges.upper_bound(offset);
     const bool collides = next != ranges.end() && next->second < offset + bytes;
@@ -99,7 +102,7 @@ std::int64_t free_offset(const std::vector<const AddressRanges*>& taken, std::in
 
 }  // namespace
 
-// Largest first, each at the lowest offset that is free throughout its life.
+// Places the largest buffers first, each at the lowest offset that is free throughout its lifetime.
 std::int64_t pack_arena(std::span<Lifetime> buffers) {
   std::vector<Lifetime*> waiting;
   std::size_t times = 1;

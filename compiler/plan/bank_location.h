@@ -1,4 +1,4 @@
-// A chip's bank, by the environment's path rules.
+// Finds and reads a chip's bank, using the paths from the environment.
 #pragma once
 
 #include <stdexcept>
@@ -21,7 +21,8 @@ inline bank::Location locate_bank(const support::Environment& environment, bank:
                       chip.soc_version, purpose);
 }
 
-/// For a model that is running, which no fault of a bank may stop. Faults join `warnings`.
+/// Reads the bank for a running model, which a broken bank must not stop. Problems are appended to
+/// `warnings`.
 inline bank::Snapshot read_bank(const support::Environment& environment, const target::Chip& chip,
                                 std::vector<std::string>& warnings) {
   try {

@@ -14,7 +14,7 @@
 namespace aoe::plan {
 namespace {
 
-std::optional<bool> truth_of(std::string word) {
+std::optional<bool> parse_bool(std::string word) {
   std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
   if (word == "true" || word == "1") return true;
   if (word == "false" || word == "0") return false;
@@ -41,17 +41,17 @@ GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_v
       throw std::invalid_argument(
           fmt::format("{}: {} is given twice, with different values. Give it once.", origin, name));
     }
-    const auto refusal = [&](const char* accepted) {
+    const auto bad_value = [&](const char* accepted) {
       return std::invalid_argument(
           fmt::format("{}: {} takes {}, not \"{}\".", origin, name, accepted, value.value_or("")));
     };
     if (name == "--opt_level") {
       const std::string level = value.value_or("");
-      if (level.size() != 1 || level[0] < '0' || level[0] > '3') throw refusal("0, 1, 2 or 3");
+      if (level.size() != 1 || level[0] < '0' || level[0] > '3') throw bad_value("0, 1, 2 or 3");
       flags.opt_level = level[0] - '0';
     } else if (name == "--dump_as_text") {
-      const std::optional<bool> wanted = truth_of(value.value_or("true"));
-      if (!wanted) throw refusal("true, false or no value");
+      const std::optional<bool> wanted = parse_bool(value.value_or("true"));
+      if (!wanted) throw bad_value("true, false or no value");
       flags.dump_as_text = *wanted;
     } else {
       throw std::invalid_argument(

@@ -1,5 +1,5 @@
-// `--graph_kernel_flags` and MS_GRAPH_KERNEL_FLAGS: how far graphs are optimised, and what is
-// shown.
+// Parses `--graph_kernel_flags` and MS_GRAPH_KERNEL_FLAGS: the optimisation level and the text
+// dump.
 #pragma once
 
 #include <string>
@@ -15,12 +15,13 @@ struct GraphKernelFlags {
   bool operator==(const GraphKernelFlags&) const = default;
 };
 
-/// From text such as "--opt_level=2 --dump_as_text", which overrides `flags`. Throws
-/// `std::invalid_argument`, naming `origin`, the flag at fault and what is accepted.
+/// Parses text such as "--opt_level=2 --dump_as_text", which overrides `flags`. Throws
+/// `std::invalid_argument` with `origin`, the wrong flag and the accepted values.
 GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_view origin,
                                           GraphKernelFlags flags = {});
 
-/// What the user gave, by the name `origin`. If that is empty, MS_GRAPH_KERNEL_FLAGS.
+/// Parses `given`, which errors call `origin`. If it is empty, parses MS_GRAPH_KERNEL_FLAGS
+/// instead.
 GraphKernelFlags graph_kernel_flags(const std::string& given, std::string_view origin,
                                     const support::Environment& environment);
 

@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "graph/reference.h"
+#include "graph/reference/reference.h"
 #include "runtime/device/device_kernel.h"
 #include "support/read_file.h"
 
@@ -16,7 +16,7 @@ namespace {
 
 using HostBuffers = std::vector<std::vector<std::byte>>;
 
-/// These return false if the kernel met an index out of range.
+/// This and `run_on_device` return false if the kernel met an index out of range.
 bool run_on_host(const std::filesystem::path& library, HostBuffers& buffers,
                  std::span<const float> scalars) {
   std::vector<void*> addresses;
@@ -46,18 +46,18 @@ bool run_on_device(const std::shared_ptr<runtime::Device>& device,
   return !fault.take();
 }
 
-bool matches_reference(const std::filesystem::path& library, const Wanted& wanted,
+bool matches_reference(const std::filesystem::path& library, const KernelRequest& request,
                        const kernels::Target& target) {
   const std::shared_ptr<runtime::Device> device = runtime::open_device(target.chip);
   if (target.chip.gpu && !device) return true;
-  const graph::Subgraph& subgraph = *wanted.subgraph;
-  const double slack = kernels::generate(subgraph, target, wanted.selection.tiling).tolerance;
+  const graph::Subgraph& subgraph = *request.subgraph;
+  const double slack = kernels::generate(subgraph, target, request.selection.tiling).tolerance;
   graph::Inputs inputs = graph::sample_inputs(subgraph, 0);
   const std::vector<graph::Expected> expected = graph::reference(subgraph, inputs);
   const std::size_t first_output = inputs.buffers.size();
   for (const graph::ValueId id : subgraph.outputs) {
     const graph::TensorType& type = subgraph.type(id);
-    inputs.buffers.emplace_back(type.span() * graph::element_bytes(type.dtype), std::byte{0xff});
+    inputs.buffers.emplace_back(type.span_bytes(), std::byte{0xff});
   }
   const bool in_range = device ? run_on_device(device, library, inputs.buffers, inputs.scalars)
                                : run_on_host(library, inputs.buffers, inputs.scalars);
@@ -71,21 +71,21 @@ bool matches_reference(const std::filesystem::path& library, const Wanted& wante
   return true;
 }
 
-std::vector<toolchain::Loaded> load_batch(std::span<const Wanted> wanted,
+std::vector<toolchain::Loaded> load_batch(std::span<const KernelRequest> requests,
                                           const kernels::Target& target,
                                           const toolchain::KernelCache& cache,
                                           const toolchain::Compiler& compiler,
                                           const toolchain::Deadline& deadline) {
   std::vector<std::string> sources;
-  for (const auto& [subgraph, selection, source] : wanted) {
+  for (const auto& [subgraph, selection, source] : requests) {
     sources.push_back(source != nullptr
                           ? source->body
                           : kernels::generate(*subgraph, target, selection.tiling).body);
   }
   const auto inspect = [&](std::size_t index, const std::filesystem::path& library) -> std::string {
-    const std::optional<bank::Record>& record = wanted[index].selection.record;
+    const std::optional<bank::Record>& record = requests[index].selection.record;
     if (!record || record->compiler == compiler.identity()) return "";
-    if (matches_reference(library, wanted[index], target)) return "";
+    if (matches_reference(library, requests[index], target)) return "";
     return fmt::format("a kernel tuned with {} gives wrong results with {}", record->compiler,
                        compiler.identity());
   };
@@ -94,22 +94,22 @@ std::vector<toolchain::Loaded> load_batch(std::span<const Wanted> wanted,
 
 }  // namespace
 
-std::vector<toolchain::Loaded> load_kernels(std::span<const Wanted> wanted,
+std::vector<toolchain::Loaded> load_kernels(std::span<const KernelRequest> requests,
                                             const kernels::Target& target,
                                             const toolchain::KernelCache& cache,
                                             const toolchain::Compiler& compiler,
                                             const toolchain::Deadline& deadline) {
-  // Only compiling watches the deadline. Generating and fetching thousands of kernels takes seconds
-  // too, so they are loaded in batches.
+  // Only compiling checks the deadline, but generating and fetching thousands of kernels also takes
+  // seconds. Load them in batches, and check the deadline between batches.
   constexpr std::size_t kBatch = 256;
   std::vector<toolchain::Loaded> loaded;
-  while (loaded.size() < wanted.size() && (loaded.empty() || !deadline.passed())) {
+  while (loaded.size() < requests.size() && (loaded.empty() || !deadline.passed())) {
     const auto batch =
-        wanted.subspan(loaded.size(), std::min(kBatch, wanted.size() - loaded.size()));
+        requests.subspan(loaded.size(), std::min(kBatch, requests.size() - loaded.size()));
     std::ranges::move(load_batch(batch, target, cache, compiler, deadline),
                       std::back_inserter(loaded));
   }
-  loaded.resize(wanted.size(), {.error = "there was no time to compile it"});
+  loaded.resize(requests.size(), {.error = "there was no time to compile it"});
   return loaded;
 }
 

@@ -1,4 +1,4 @@
-// From chosen tilings to kernels that are ready to run.
+// Compiles and loads the kernels for selected tilings.
 #pragma once
 
 #include <span>
@@ -9,16 +9,16 @@
 
 namespace aoe::plan {
 
-struct Wanted {
+struct KernelRequest {
   const graph::Subgraph* subgraph = nullptr;
   Selection selection;
-  const kernels::Source* source = nullptr;  ///< If it has been generated already.
+  const kernels::Source* source = nullptr;  ///< Set if the source has been generated already.
 };
 
-/// Like `KernelCache::load_all`. The tuner checked only its own compiler's code, so a record that
-/// another compiler builds is compared with the reference before it is cached, unless its device
-/// is not at hand.
-std::vector<toolchain::Loaded> load_kernels(std::span<const Wanted> wanted,
+/// Like `KernelCache::load_all`. The tuner checked only the code of its own compiler. So if another
+/// compiler builds a record's kernel, the kernel is compared with the reference before it is
+/// cached, unless its device is not available.
+std::vector<toolchain::Loaded> load_kernels(std::span<const KernelRequest> requests,
                                             const kernels::Target& target,
                                             const toolchain::KernelCache& cache,
                                             const toolchain::Compiler& compiler,

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "graph/key.h"
-#include "graph/operators.h"
 #include "runtime/om/container.h"
 #include "target/cores.h"
 
@@ -17,29 +16,30 @@ namespace {
 
 namespace om = runtime::om;
 
-/// By `ValueId`: the rows of the smallest table that the value looks up, directly or through
-/// operators that keep its elements apart. 0 if it looks up none.
-graph::Dims rows_looked_up(const graph::Graph& graph) {
-  graph::Dims least(graph.values.size());
+/// For each value, the number of rows of the smallest table that it indexes, directly or through
+/// views and pointwise operators. 0 if it indexes none.
+graph::Dims index_bounds(const graph::Graph& graph) {
+  graph::Dims bounds(graph.values.size());
   const auto bound = [&](graph::ValueId id, std::int64_t rows) {
-    if (rows > 0) least[id] = least[id] == 0 ? rows : std::min(least[id], rows);
+    if (rows > 0) bounds[id] = bounds[id] == 0 ? rows : std::min(bounds[id], rows);
   };
   for (std::size_t n = graph.nodes.size(); n-- > 0;) {
     const graph::Node& node = graph.nodes[n];
     const graph::OpKind kind = graph::kind_of(node);
-    if (node.op == "embedding" || node.op == "take") {
-      const auto axis = static_cast<std::size_t>(node.op == "take" ? node.ints("axis")[0] : 0);
+    if (node.op == graph::Opcode::Embedding || node.op == graph::Opcode::Take) {
+      const auto axis =
+          static_cast<std::size_t>(node.op == graph::Opcode::Take ? node.ints("axis")[0] : 0);
       bound(node.inputs[1], graph.type(node.inputs[0]).shape[axis]);
     } else if ((kind == graph::OpKind::Alias || kind == graph::OpKind::Pointwise) &&
                graph.type(node.outputs[0]).dtype != graph::DType::Bool) {
-      for (const graph::ValueId id : node.inputs) bound(id, least[node.outputs[0]]);
+      for (const graph::ValueId id : node.inputs) bound(id, bounds[node.outputs[0]]);
     }
   }
   for (const graph::ValueId id : graph.inputs) {
     const graph::DType dtype = graph.type(id).dtype;
-    if (graph::is_float(dtype) || dtype == graph::DType::Bool) least[id] = 0;
+    if (graph::is_float(dtype) || dtype == graph::DType::Bool) bounds[id] = 0;
   }
-  return least;
+  return bounds;
 }
 
 runtime::Port port_for(const std::string& name, const graph::TensorType& type) {
@@ -47,7 +47,7 @@ runtime::Port port_for(const std::string& name, const graph::TensorType& type) {
 }
 
 om::Code code_for(const Plan& plan, const runtime::Program& program, std::size_t kernel) {
-  const Entry& entry = plan.entries[kernel];
+  const PlannedKernel& entry = plan.entries[kernel];
   const auto image = std::make_shared<const std::string>(
       program.images.empty() ? program.kernels[kernel].image() : program.images[kernel]);
   om::Code code{{std::ssize(*image), {image, image->data()}}, entry.source.prepared_bytes};
@@ -57,7 +57,7 @@ om::Code code_for(const Plan& plan, const runtime::Program& program, std::size_t
     const std::int64_t width = graph::element_bytes(value.type.dtype);
     const bool written = i + entry.subgraph.outputs.size() >= ids.size();
     code.buffers.push_back(
-        {.bytes = value.type.span() * width,
+        {.bytes = value.type.span_bytes(),
          .alignment = width,
          .written = written,
          .packed = !written && code.prepared_bytes > 0 && value.role == graph::Role::Constant,
@@ -66,7 +66,7 @@ om::Code code_for(const Plan& plan, const runtime::Program& program, std::size_t
   return code;
 }
 
-/// The positions in `Contents::kernels`, by library.
+/// Maps the bytes of a library to its positions in `Contents::kernels`.
 using KernelIndex = std::unordered_multimap<std::string_view, std::size_t>;
 
 std::size_t add_code(om::Contents& contents, KernelIndex& index, om::Code code) {
@@ -79,7 +79,7 @@ std::size_t add_code(om::Contents& contents, KernelIndex& index, om::Code code) 
 
 /// Keeps only the kernels and weights that a step still needs.
 void move_program(runtime::Program program, const Plan& plan, om::Contents& contents,
-                  om::Specialisation& one) {
+                  om::Specialisation& specialisation) {
   KernelIndex known;
   for (const om::Code& code : contents.kernels)
     known.emplace(om::bytes_of(code.library), known.size());
@@ -89,7 +89,8 @@ void move_program(runtime::Program program, const Plan& plan, om::Contents& cont
     for (runtime::Step& step : *steps) {
       const auto [entry, added] = renumbered.try_emplace(step.kernel, renumbered.size());
       if (added) {
-        one.kernels.push_back(add_code(contents, known, code_for(plan, program, step.kernel)));
+        specialisation.kernels.push_back(
+            add_code(contents, known, code_for(plan, program, step.kernel)));
       }
       step.kernel = entry->second;
       for (const runtime::Place& place : step.buffers) {
@@ -103,7 +104,7 @@ void move_program(runtime::Program program, const Plan& plan, om::Contents& cont
   }
   program.kernels.clear();
   program.images.clear();
-  one.program = std::move(program);
+  specialisation.program = std::move(program);
 }
 
 }  // namespace
@@ -111,34 +112,34 @@ void move_program(runtime::Program program, const Plan& plan, om::Contents& cont
 void add_specialisation(om::Contents& contents, const graph::Model& model, const Plan& plan,
                         runtime::Program program, Weights weights) {
   const graph::Graph& graph = model.graph;
-  om::Specialisation one;
-  const graph::Dims rows = rows_looked_up(graph);
+  om::Specialisation specialisation;
+  const graph::Dims rows = index_bounds(graph);
   std::size_t given = 0;
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     const graph::ValueId id = graph.inputs[i];
     if (graph.values[id].role == graph::Role::Constant) {
       program.constants[given++].data = model.weights[i];
     } else {
-      one.inputs.push_back(port_for(model.input_names[i], graph.type(id)));
-      one.inputs.back().rows = rows[id];
+      specialisation.inputs.push_back(port_for(model.input_names[i], graph.type(id)));
+      specialisation.inputs.back().rows = rows[id];
     }
   }
   for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-    one.outputs.push_back(port_for(model.output_names[i], plan.outputs[i]));
+    specialisation.outputs.push_back(port_for(model.output_names[i], plan.outputs[i]));
   }
-  for (const Entry& entry : plan.entries) {
+  for (const PlannedKernel& entry : plan.entries) {
     contents.bfloat16_pairs = contents.bfloat16_pairs || entry.source.bfloat16_pairs;
     if (entry.calls == 0) continue;
-    one.subgraphs.push_back({entry.key, graph::op_name(entry.subgraph),
-                             graph::describe(entry.subgraph), entry.source.tiling,
-                             std::string(name_of(entry.selection.source)),
-                             static_cast<std::int64_t>(entry.calls)});
+    specialisation.subgraphs.push_back({entry.key, graph::op_name(entry.subgraph),
+                                        graph::describe(entry.subgraph), entry.source.tiling,
+                                        std::string(name_of(entry.selection.source)),
+                                        static_cast<std::int64_t>(entry.calls)});
   }
   if (weights == Weights::Packed) {
     runtime::prepare(program, {runtime::Pool::Tbb, target::usable_cores()});
   }
-  move_program(std::move(program), plan, contents, one);
-  contents.specialisations.push_back(std::move(one));
+  move_program(std::move(program), plan, contents, specialisation);
+  contents.specialisations.push_back(std::move(specialisation));
 }
 
 }  // namespace aoe::plan

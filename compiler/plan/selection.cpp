@@ -5,22 +5,22 @@
 #include <utility>
 
 #include "graph/key.h"
-#include "graph/variant.h"
 
 namespace aoe::plan {
 namespace {
 
-constexpr std::string_view kWinogradLane = "winograd";
+constexpr std::string_view kWinogradClass = "winograd";
 
-/// Further away than this, in doublings, the analytic default is the better guess. It
-/// reaches from training at batch 8 to serving at batch 1.
-constexpr double kFurthestNeighbour = 3.1;
+/// The largest distance between shapes, in doublings, at which a neighbour's tiling is a better
+/// guess than the analytic default. It is enough to get from training at batch 8 to serving at
+/// batch 1.
+constexpr double kMaxNeighbourDistance = 3.1;
 
 constexpr const char* kUntuned = "it has not been tuned";
 
-/// Why a record of another key is not this one's.
-std::string difference(const bank::Match& match, const support::Key& key) {
-  if (match.distance > kFurthestNeighbour) return kUntuned;
+/// Explains how a record of another key differs from this key.
+std::string explain_difference(const bank::Match& match, const support::Key& key) {
+  if (match.distance > kMaxNeighbourDistance) return kUntuned;
   if (match.source == bank::Source::Nearest)
     return "it was tuned at other sizes: " + match.record.description;
   return fmt::format("it differs in {}: it was tuned as {}, and is used as {}",
@@ -35,29 +35,29 @@ kernels::Target target_for(const target::Chip& chip, int threads,
   return {chip, chip.gpu ? 1 : threads, environment.winograd};
 }
 
-bank::Lanes allowed_lanes(const kernels::Target& target) {
-  bank::Lanes lanes{""};
-  if (target.winograd) lanes.emplace_back(kWinogradLane);
-  return lanes;
+bank::Lanes allowed_accuracy_classes(const kernels::Target& target) {
+  bank::Lanes classes{""};
+  if (target.winograd) classes.emplace_back(kWinogradClass);
+  return classes;
 }
 
-bank::Lanes allowed_lanes(const kernels::Target& target, const support::Key& key) {
-  return key.family.starts_with("matmul.") ? bank::Lanes{""} : allowed_lanes(target);
+bank::Lanes allowed_accuracy_classes(const kernels::Target& target, const support::Key& key) {
+  return key.family.starts_with("matmul.") ? bank::Lanes{""} : allowed_accuracy_classes(target);
 }
 
-std::string lane_of(const search::Space& space, const search::Tiling& tiling) {
-  return std::string{kernels::uses_winograd(space, tiling) ? kWinogradLane : ""};
+std::string accuracy_class_of(const search::Space& space, const search::Tiling& tiling) {
+  return std::string{kernels::uses_winograd(space, tiling) ? kWinogradClass : ""};
 }
 
-std::string_view name_of(Source source) {
+std::string_view name_of(TilingOrigin source) {
   switch (source) {
-    case Source::Exact:
+    case TilingOrigin::Exact:
       return "exact";
-    case Source::Variant:
+    case TilingOrigin::Variant:
       return "variant";
-    case Source::Nearest:
+    case TilingOrigin::Nearest:
       return "nearest";
-    case Source::Default:
+    case TilingOrigin::Default:
       return "default";
   }
   return {};
@@ -65,58 +65,63 @@ std::string_view name_of(Source source) {
 
 Selection select_tiling(const bank::Snapshot& snapshot, const graph::Subgraph& subgraph,
                         const kernels::Target& target) {
-  std::optional<search::Space> made;
+  std::optional<search::Space> cached_space;
   const auto space = [&]() -> const search::Space& {
-    return made ? *made : made.emplace(kernels::make_space(subgraph, target));
+    return cached_space ? *cached_space
+                        : cached_space.emplace(kernels::make_space(subgraph, target));
   };
   const support::Key key = graph::make_key(subgraph, target.threads);
   std::string miss;
   const auto explain = [&](std::string reason) {
     if (miss.empty()) miss = std::move(reason);
   };
-  for (bank::Match& match : snapshot.lookup(key, allowed_lanes(target, key))) {
+  for (bank::Match& match : snapshot.lookup(key, allowed_accuracy_classes(target, key))) {
     bank::Record& record = match.record;
     if (record.generator_version != kernels::kGeneratorVersion) {
       explain(fmt::format("the record is from generator version {}, and this is {}",
                           record.generator_version, kernels::kGeneratorVersion));
     } else if (match.source == bank::Source::Exact) {
       if (auto tiling = kernels::read_tiling(subgraph, target, record.tiling)) {
-        return {std::move(*tiling), Source::Exact, std::move(record), {}};
+        return {std::move(*tiling), TilingOrigin::Exact, std::move(record), {}};
       }
       explain(fmt::format("the record's tiling is not in its space: {}", record.tiling));
-    } else if (match.distance <= kFurthestNeighbour) {
+    } else if (match.distance <= kMaxNeighbourDistance) {
       const bool variant = match.source == bank::Source::Variant;
-      explain(difference(match, key));
+      explain(explain_difference(match, key));
       auto tiling = kernels::carry_tiling(subgraph, target, space(),
                                           search::refit_tiling(space(), record.tiling));
       if (!tiling) continue;
-      return {std::move(*tiling), variant ? Source::Variant : Source::Nearest, std::move(record),
-              std::move(miss)};
+      return {std::move(*tiling), variant ? TilingOrigin::Variant : TilingOrigin::Nearest,
+              std::move(record), std::move(miss)};
     }
   }
   explain(kUntuned);
-  return {space().default_tiling(), Source::Default, std::nullopt, std::move(miss)};
+  return {space().default_tiling(), TilingOrigin::Default, std::nullopt, std::move(miss)};
 }
 
 Selection select_winner(const bank::Snapshot& snapshot, const graph::Subgraph& subgraph,
                         const kernels::Target& target) {
   const support::Key key = graph::make_key(subgraph, target.threads);
-  const auto verdict = snapshot.verdict(key, kFramework, allowed_lanes(target, key));
+  const auto verdict = snapshot.verdict(key, kFramework, allowed_accuracy_classes(target, key));
   if (verdict && !verdict->won()) {
     return {.miss = fmt::format("PyTorch {} won the race{}: {:.1f} us against {:.1f} us",
                                 verdict->release, verdict->busy ? ", on a busy machine" : "",
                                 verdict->framework_us, verdict->our_us)};
   }
-  // Shapes that change every step all end here, before the milliseconds that a space takes.
-  const std::vector<bank::Match> best = snapshot.lookup(key, allowed_lanes(target, key), 1);
+  // Return early if there is no exact record. Shapes that change every step end here, and building
+  // a space would cost them milliseconds.
+  const std::vector<bank::Match> best =
+      snapshot.lookup(key, allowed_accuracy_classes(target, key), 1);
   if (best.empty()) return {.miss = kUntuned};
-  if (best.front().source != bank::Source::Exact) return {.miss = difference(best.front(), key)};
+  if (best.front().source != bank::Source::Exact)
+    return {.miss = explain_difference(best.front(), key)};
   Selection selection = select_tiling(snapshot, subgraph, target);
-  if (selection.source != Source::Exact) return selection;
+  if (selection.source != TilingOrigin::Exact) return selection;
   if (!verdict) return {.miss = "it was tuned, but not raced against PyTorch"};
   if (!selection.record || selection.record->lane == verdict->lane) return selection;
-  // The lanes' records were timed side by side. Their races may have been minutes apart, with the
-  // framework several times slower in one, so those say only whether a lane may be used.
+  // The records of the two accuracy classes were timed side by side, so their ranking is reliable.
+  // Their races may have run minutes apart, with PyTorch several times slower in one of them, so a
+  // race only decides whether a class may be used.
   const auto own = snapshot.verdict(key, kFramework, {selection.record->lane});
   if (own && own->won()) return selection;
   selection.tiling =

@@ -11,14 +11,14 @@
 #include <system_error>
 
 #include "graph/key.h"
-#include "graph/text.h"
+#include "graph/serialize.h"
 
 namespace aoe::plan {
 namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void refuse_text_dump(const fs::path& path, const std::error_code& error) {
+[[noreturn]] void throw_write_error(const fs::path& path, const std::error_code& error) {
   if (error.value() == ENOSPC || error.value() == EDQUOT || error.value() == EFBIG) {
     throw std::runtime_error(
         fmt::format("--dump_as_text cannot write {}: {}.", path.string(), error.message()));
@@ -30,21 +30,21 @@ namespace fs = std::filesystem;
 
 void write_text(const fs::path& file, const std::string& text) {
   if (!(std::ofstream(file) << text << std::flush)) {
-    refuse_text_dump(file, {errno, std::generic_category()});
+    throw_write_error(file, {errno, std::generic_category()});
   }
 }
 
-std::string file_word(std::string_view name) {
-  constexpr std::size_t kLongest = 60;
-  std::string word(name.substr(0, kLongest));
-  std::ranges::replace_if(word, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
-  return word;
+std::string safe_file_name(std::string_view name) {
+  constexpr std::size_t kMaxLength = 60;
+  std::string safe(name.substr(0, kMaxLength));
+  std::ranges::replace_if(safe, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  return safe;
 }
 
 void clear_text_dump(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) refuse_text_dump(folder, error);
+  if (error) throw_write_error(folder, error);
   for (const fs::path& file : fs::directory_iterator(folder, error)) {
     const std::string name = file.filename().string();
     const bool pass =
@@ -61,16 +61,16 @@ Plan make_plan_with_text(const fs::path& folder, const graph::Graph& graph,
   clear_text_dump(folder);
   int passes = 0;
   options.trace = [&](std::string_view pass, const graph::Graph& state) {
-    write_text(folder / fmt::format("{:02}-{}.txt", passes++, file_word(pass)),
+    write_text(folder / fmt::format("{:02}-{}.txt", passes++, safe_file_name(pass)),
                graph::to_text(state));
   };
   Plan plan = make_plan(graph, options, snapshot, target);
 
   std::string list;
   for (std::size_t i = 0; i < plan.entries.size(); ++i) {
-    const Entry& entry = plan.entries[i];
+    const PlannedKernel& entry = plan.entries[i];
     const std::string name =
-        fmt::format("kernel-{:03}-{}.c", i, file_word(graph::op_name(entry.subgraph)));
+        fmt::format("kernel-{:03}-{}.c", i, safe_file_name(graph::op_name(entry.subgraph)));
     write_text(folder / name, entry.source.text());
     list +=
         fmt::format("# {}: {}, {} tiling\n# {}\n{}\n", name,

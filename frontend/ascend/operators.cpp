@@ -111,11 +111,11 @@ AscendRule conv_gradient(std::size_t wanted, std::size_t other, std::size_t last
     const ValueId y = as_onnx(op, "Conv", operands, conv_attributes(op, call.inputs[last]));
     require(op.draft.shape(y) == op.draft.shape(dy),
             "its out_backprop does not have the shape of the convolution's result");
-    const auto forward = std::ranges::find(op.graph.nodes, "conv", &graph::Node::op);
-    const std::string_view name = wanted == 0 ? "conv_input_grad" : "conv_weight_grad";
+    const auto forward = std::ranges::find(op.graph.nodes, Opcode::Conv, &graph::Node::op);
+    const Opcode opcode = wanted == 0 ? Opcode::ConvInputGrad : Opcode::ConvWeightGrad;
     output_image(
         op, call,
-        op.graph.add(name, {dy, given}, forward->attributes, {graph::contiguous(shape)})[0]);
+        op.graph.add(opcode, {dy, given}, forward->attributes, {graph::contiguous(shape)})[0]);
   };
 }
 
@@ -149,7 +149,7 @@ AscendRule biased_product(Op::Name flip_left, Op::Name flip_right) {
   return [=](Op& op, const AscendCall&) {
     require(op.integer("offset_x", 0) == 0, "its attribute offset_x must be 0");
     const ValueId y = ascend_product(op, flip_left, flip_right);
-    op.output(op.has(2) ? op.draft.map("add", {y, op.input(2)}) : y);
+    op.output(op.has(2) ? op.draft.map(Opcode::Add, {y, op.input(2)}) : y);
   };
 }
 
@@ -157,10 +157,10 @@ void ascend_gemm(Op& op, const AscendCall&) {
   Draft& d = op.draft;
   const auto scaled = [&](ValueId x, std::size_t factor) {
     require(d.elements(op.input(factor)) == 1, "its alpha and beta must be single numbers");
-    return d.map("mul", {x, d.reshape(op.input(factor), {})}, DType::Float32);
+    return d.map(Opcode::Mul, {x, d.reshape(op.input(factor), {})}, DType::Float32);
   };
-  op.output(d.map("add", {scaled(ascend_product(op, "transpose_a", "transpose_b"), 3),
-                          scaled(op.input(2), 4)}));
+  op.output(d.map(Opcode::Add, {scaled(ascend_product(op, "transpose_a", "transpose_b"), 3),
+                                scaled(op.input(2), 4)}));
 }
 
 void ascend_layer_norm(Op& op, const AscendCall&) {
@@ -198,13 +198,13 @@ AscendRule along_axes(const std::string& name) {
   };
 }
 
-AscendRule ascend_pointwise(std::string_view name, std::size_t arity,
+AscendRule ascend_pointwise(Opcode opcode, std::size_t arity,
                             const std::vector<double>& numbers = {}) {
   return [=](Op& op, const AscendCall&) {
     std::vector<ValueId> operands;
     for (std::size_t i = 0; i < arity; ++i) operands.push_back(op.input(i));
     for (const double number : numbers) operands.push_back(op.draft.number(number));
-    op.output(op.draft.map(name, std::move(operands)));
+    op.output(op.draft.map(opcode, std::move(operands)));
   };
 }
 
@@ -229,34 +229,34 @@ std::map<std::string, AscendRule> make_ascend_rules() {
       {"ReduceMaxD", along_axes("ReduceMax")},
       {"ReduceMeanD", along_axes("ReduceMean")},
       {"ReduceSumD", along_axes("ReduceSum")},
-      {"Relu6", ascend_pointwise("hardtanh", 1, {0, 6})}};
+      {"Relu6", ascend_pointwise(Opcode::Hardtanh, 1, {0, 6})}};
   for (const auto& [theirs, ours] :
-       std::map<std::string, std::string_view>{{"Abs", "abs"},
-                                               {"Erf", "erf"},
-                                               {"Exp", "exp"},
-                                               {"Gelu", "gelu_tanh"},
-                                               {"Log", "log"},
-                                               {"Neg", "neg"},
-                                               {"Reciprocal", "reciprocal"},
-                                               {"Relu", "relu"},
-                                               {"Rsqrt", "rsqrt"},
-                                               {"Sigmoid", "sigmoid"},
-                                               {"Sqrt", "sqrt"},
-                                               {"Tanh", "tanh"}}) {
+       std::map<std::string, Opcode>{{"Abs", Opcode::Abs},
+                                     {"Erf", Opcode::Erf},
+                                     {"Exp", Opcode::Exp},
+                                     {"Gelu", Opcode::GeluTanh},
+                                     {"Log", Opcode::Log},
+                                     {"Neg", Opcode::Neg},
+                                     {"Reciprocal", Opcode::Reciprocal},
+                                     {"Relu", Opcode::Relu},
+                                     {"Rsqrt", Opcode::Rsqrt},
+                                     {"Sigmoid", Opcode::Sigmoid},
+                                     {"Sqrt", Opcode::Sqrt},
+                                     {"Tanh", Opcode::Tanh}}) {
     all[theirs] = ascend_pointwise(ours, 1);
   }
-  for (const auto& [theirs, ours] : std::map<std::string, std::string_view>{{"Add", "add"},
-                                                                            {"AddV2", "add"},
-                                                                            {"Maximum", "maximum"},
-                                                                            {"Minimum", "minimum"},
-                                                                            {"Mul", "mul"},
-                                                                            {"Pow", "pow"},
-                                                                            {"RealDiv", "div"},
-                                                                            {"Sub", "sub"}}) {
+  for (const auto& [theirs, ours] : std::map<std::string, Opcode>{{"Add", Opcode::Add},
+                                                                  {"AddV2", Opcode::Add},
+                                                                  {"Maximum", Opcode::Maximum},
+                                                                  {"Minimum", Opcode::Minimum},
+                                                                  {"Mul", Opcode::Mul},
+                                                                  {"Pow", Opcode::Pow},
+                                                                  {"RealDiv", Opcode::Div},
+                                                                  {"Sub", Opcode::Sub}}) {
     all[theirs] = ascend_pointwise(ours, 2);
   }
   all["LeakyRelu"] = [](Op& op, const AscendCall& call) {
-    ascend_pointwise("leaky_relu", 1, {op.real("negative_slope", 0)})(op, call);
+    ascend_pointwise(Opcode::LeakyRelu, 1, {op.real("negative_slope", 0)})(op, call);
   };
   all["Cast"] = [](Op& op, const AscendCall& call) {
     // The output's type says the same.

@@ -10,8 +10,7 @@
 
 #include "frontend/aten/lowering/builder.h"
 #include "frontend/aten/lowering/strides.h"
-#include "graph/bucket.h"
-#include "graph/operators.h"
+#include "graph/analysis/bucket.h"
 
 namespace aoe::aten {
 namespace {

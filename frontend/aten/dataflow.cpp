@@ -49,7 +49,8 @@ class Tracer {
     const TensorType type = region.graph.type(value);
     const std::size_t position = region.outputs.size();
     // The value may be an input, or an output already. The optimiser drops this copy if it can.
-    region.graph.output(region.graph.add("copy", {value}, {}, {type}).front(), strides);
+    region.graph.output(region.graph.add(graph::Opcode::Copy, {value}, {}, {type}).front(),
+                        strides);
     region.outputs.push_back(tensor.storage);
     if (free) region.options.free_outputs.insert(position);
     if (memories_.strides.contains(tensor.storage)) {
@@ -120,11 +121,13 @@ class Tracer {
     }
     std::set<std::string> ops;
     for (graph::Node node : from.nodes) {
-      if (node.op == "constant" && region.options.buckets && divides_by_size(binding.call.op)) {
+      if (node.op == graph::Opcode::Constant && region.options.buckets &&
+          divides_by_size(binding.call.op)) {
         ids[node.outputs[0]] = number(node.real("value"), false);
         continue;
       }
-      if (node.op != "constant" && node.op != "view") ops.insert(node.op);
+      if (node.op != graph::Opcode::Constant && node.op != graph::Opcode::View)
+        ops.insert(node.name());
       for (ValueId& id : node.inputs) id = ids[id];
       for (ValueId& id : node.outputs) {
         graph.values.push_back(from.values[id]);

@@ -9,7 +9,7 @@
 #include "frontend/aten/lowering/builder.h"
 #include "frontend/aten/lowering/precision.h"
 #include "frontend/aten/lowering/strides.h"
-#include "graph/domain.h"
+#include "graph/analysis/fusion.h"
 
 namespace aoe::aten {
 namespace {

@@ -16,7 +16,7 @@ enum class Mode : std::uint8_t { Eager, Graph };
 
 enum class Phase : std::uint8_t { Forward, NoGrad, Backward, Optimizer };
 
-/// Which kernels a graph gets. See `graph/bucket.h`.
+/// Which kernels a graph gets. See `graph/analysis/bucket.h`.
 enum class Sizing : std::uint8_t {
   Exact,
   Buckets,      ///< Exact ones only for what has no bucket.

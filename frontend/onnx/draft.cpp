@@ -10,8 +10,7 @@
 #include <stdexcept>
 
 #include "graph/composites.h"
-#include "graph/fold.h"
-#include "graph/operators.h"
+#include "graph/reference/constant_folding.h"
 #include "graph/shapes.h"
 #include "graph/view.h"
 
@@ -69,12 +68,12 @@ ValueId Draft::floats(const std::vector<double>& values, const std::optional<Dim
 }
 
 ValueId Draft::filled(const Dims& shape, double value, DType dtype) {
-  return graph.add("copy", {number(value)}, {}, {graph::contiguous(shape, dtype)}).front();
+  return graph.add(Opcode::Copy, {number(value)}, {}, {graph::contiguous(shape, dtype)}).front();
 }
 
 ValueId Draft::positions(std::int64_t count, std::size_t axis, std::size_t rank) {
   const auto type = graph::contiguous({count}, DType::Int64);
-  return along(graph.add("iota", {}, {{"axis", Dims{0}}}, {type}).front(), axis, rank);
+  return along(graph.add(Opcode::Iota, {}, {{"axis", Dims{0}}}, {type}).front(), axis, rank);
 }
 
 ValueId Draft::unstored_positions(std::int64_t count, std::size_t axis, std::size_t rank,
@@ -82,12 +81,12 @@ ValueId Draft::unstored_positions(std::int64_t count, std::size_t axis, std::siz
   Dims sizes(rank, 1);
   sizes.at(axis) = count;
   const graph::Attributes along{{"axis", Dims{static_cast<std::int64_t>(axis)}}};
-  const ValueId id = graph.add("iota", {}, along, {graph::contiguous(sizes, dtype)}).front();
+  const ValueId id = graph.add(Opcode::Iota, {}, along, {graph::contiguous(sizes, dtype)}).front();
   folder_.set_unstored(id);
   return id;
 }
 
-ValueId Draft::map(std::string_view op, std::vector<ValueId> operands, std::optional<DType> dtype) {
+ValueId Draft::map(Opcode op, std::vector<ValueId> operands, std::optional<DType> dtype) {
   Dims whole;
   for (const ValueId id : operands) whole = broadcast_shapes(whole, shape(id));
   const auto type = graph::contiguous(whole, dtype.value_or(this->dtype(operands.front())));
@@ -100,7 +99,7 @@ ValueId Draft::map(std::string_view op, std::vector<ValueId> operands, std::opti
 ValueId Draft::cast(ValueId x, DType dtype) {
   const bool to_float64 = dtype == DType::Float32 && folder_.float64_mode();
   if (dtype == this->dtype(x) && to_float64 == is_float64(x)) return x;
-  return graph::typed(graph, "copy", {x}, dtype);
+  return graph::typed_pointwise(graph, Opcode::Copy, {x}, dtype);
 }
 
 ValueId Draft::reshape(ValueId x, const Dims& shape) { return graph::reshape(graph, x, shape); }
@@ -173,8 +172,8 @@ std::vector<double> Draft::read_reals(ValueId known) {
 std::optional<double> Draft::single(ValueId id) {
   if (elements(id) != 1 || !is_known(id)) return std::nullopt;
   const graph::Node* maker = folder_.maker(id);
-  return maker != nullptr && maker->op == "constant" ? maker->real("value")
-                                                     : read_reals(id).front();
+  return maker != nullptr && maker->op == Opcode::Constant ? maker->real("value")
+                                                           : read_reals(id).front();
 }
 
 void Draft::output(std::string name, ValueId id) { outputs_.emplace_back(std::move(name), id); }
@@ -195,7 +194,8 @@ class Draft::Pruner {
     for (const auto& [name, id] : draft_.outputs_) {
       const bool copied = is_folded(id) || !listed.insert(operand(id)).second;
       // `Graph::output` would search all earlier outputs again. The value is already row-major.
-      out_.graph.outputs.push_back(copied ? add("copy", {id}, {}, {id}).front() : operand(id));
+      out_.graph.outputs.push_back(copied ? add(Opcode::Copy, {id}, {}, {id}).front()
+                                          : operand(id));
       out_.output_names.push_back(name);
     }
     return std::move(out_);
@@ -212,7 +212,8 @@ class Draft::Pruner {
     if (draft_.is_float64(id)) return true;
     if (draft_.folder_.is_unstored(id)) return draft_.elements(id) <= 1;
     const graph::Node* maker = draft_.folder_.maker(id);
-    if (maker == nullptr || maker->op != "view" || !graph::is_float(draft_.dtype(id))) return true;
+    if (maker == nullptr || maker->op != Opcode::View || !graph::is_float(draft_.dtype(id)))
+      return true;
     const graph::View view = graph::view_of(draft_.graph, *maker);
     return draft_.elements(id) == 0 || view == graph::row_major(view.shape) ||
            !graph::dense_order(view, draft_.elements(maker->inputs[0]));
@@ -256,12 +257,12 @@ class Draft::Pruner {
     return exact ? value : std::nullopt;
   }
 
-  std::vector<ValueId> add(std::string_view op, std::vector<ValueId> operands,
+  std::vector<ValueId> add(Opcode op, std::vector<ValueId> operands,
                            const graph::Attributes& attributes,
                            const std::vector<ValueId>& results) {
-    const bool pointwise = graph::find_operator(op)->kind == graph::OpKind::Pointwise;
+    const bool pointwise = graph::operator_of(op).kind == graph::OpKind::Pointwise;
     for (ValueId& id : operands) {
-      const bool scale = op == "attention" && draft_.rank(id) == 0;
+      const bool scale = op == Opcode::Attention && draft_.rank(id) == 0;
       const std::optional<double> value = pointwise || scale ? literal(id) : std::nullopt;
       id = value ? out_.graph.constant(*value) : operand(id);
     }

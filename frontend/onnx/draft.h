@@ -6,13 +6,14 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "frontend/onnx/folder.h"
 #include "graph/model.h"
 
 namespace aoe::onnx {
+
+using graph::Opcode;
 
 class Draft {
  public:
@@ -53,7 +54,7 @@ class Draft {
 
   /// A pointwise operator whose operands broadcast by NumPy's rule. Without a dtype, the result
   /// has the first operand's.
-  ValueId map(std::string_view op, std::vector<ValueId> operands, std::optional<DType> dtype = {});
+  ValueId map(Opcode op, std::vector<ValueId> operands, std::optional<DType> dtype = {});
   ValueId cast(ValueId x, DType dtype);
   ValueId reshape(ValueId x, const Dims& shape);
   /// With leading axes of size 1.

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "graph/fold.h"
-#include "graph/operators.h"
+#include "graph/reference/constant_folding.h"
 #include "graph/view.h"
 
 namespace aoe::onnx {
@@ -92,7 +91,8 @@ void Folder::catch_up() {
     const auto any_operand = [&](bool Entry::* mark) {
       return std::ranges::any_of(node.inputs, [&](ValueId id) { return entries_[id].*mark; });
     };
-    const bool moves = graph::kind_of(node) == graph::OpKind::Alias || node.op == "take";
+    const bool moves =
+        graph::kind_of(node) == graph::OpKind::Alias || node.op == graph::Opcode::Take;
     const bool float64 = moves ? any_operand(&Entry::float64) : float64_mode_;
     for (const ValueId id : node.outputs) {
       Entry& result = entries_[id];
@@ -114,15 +114,16 @@ bool Folder::is_small(ValueId id) const {
 bool Folder::can_fold(const graph::Node& node) {
   const graph::OpKind kind = graph::kind_of(node);
   const ValueId result = node.outputs[0];
-  const bool product = node.op == "matmul" && entries_[result].float64;
-  if (graph::is_heavy(kind) && kind != graph::OpKind::Indexing && !product) return false;
+  const bool product = node.op == graph::Opcode::Matmul && entries_[result].float64;
+  if (graph::is_heavy(node) && kind != graph::OpKind::Indexing && !product) return false;
   if (!std::ranges::all_of(node.inputs, [&](ValueId id) { return entries_[id].known; })) {
     return false;
   }
-  const bool view = node.op == "view";
+  const bool view = node.op == graph::Opcode::View;
   if (view && is_unbroken(graph::view_of(graph_, node))) return true;
   // A cast from or to float64 has no kernel to fall back on.
-  if (node.op == "copy" && graph_.type(node.inputs[0]).shape == graph_.type(result).shape &&
+  if (node.op == graph::Opcode::Copy &&
+      graph_.type(node.inputs[0]).shape == graph_.type(result).shape &&
       entries_[node.inputs[0]].float64 != entries_[result].float64) {
     return true;
   }
@@ -142,24 +143,24 @@ bool Folder::can_fold(const graph::Node& node) {
 std::shared_ptr<const char> Folder::compute(const graph::Node& node) const {
   const graph::DType dtype = graph_.type(node.outputs[0]).dtype;
   const bool float64 = entries_[node.outputs[0]].float64;
-  if (node.op == "view") {
+  if (node.op == graph::Opcode::View) {
     return seen_through(graph::view_of(graph_, node), float64 ? 8 : graph::element_bytes(dtype),
                         entries_[node.inputs[0]].data);
   }
-  std::vector<graph::Elements> operands;
+  std::vector<graph::ConstantData> operands;
   std::vector<double> literals(node.inputs.size());
   for (const ValueId id : node.inputs) {
     const Entry& operand = entries_[id];
     // Among integers, a literal is a whole number that float32 may not hold.
     if (!graph::is_float(dtype) && operand.maker >= 0 &&
-        graph_.nodes[operand.maker].op == "constant") {
+        graph_.nodes[operand.maker].op == graph::Opcode::Constant) {
       const double& literal = literals[operands.size()] = graph_.nodes[operand.maker].real("value");
       operands.push_back({reinterpret_cast<const char*>(&literal), true});
     } else {
       operands.push_back({operand.data.get(), operand.float64});
     }
   }
-  return shared(graph::fold(graph_, node, operands, float64));
+  return shared(graph::fold_node(graph_, node, operands, float64));
 }
 
 }  // namespace aoe::onnx

@@ -1,5 +1,5 @@
-// Finds the values in which a change of the last bit, or of the sign of a zero, can change a result
-// by much more.
+// Finds the values where a change in the last bit, or in the sign of a zero, can cause a much
+// larger change in a result.
 #pragma once
 
 #include <vector>
@@ -8,9 +8,9 @@
 
 namespace aoe::graph::passes {
 
-/// By `ValueId`: whether the value reaches an operator that jumps, such as a rounding to integers,
-/// a comparison or a division by it. Paths through a sum do not count: a sum's order is up to its
-/// kernel, so its last bit is not defined anyway.
-std::vector<bool> find_values_before_jumps(const Graph& graph);
+/// For each value, whether it reaches a discontinuity, such as a rounding to integers, a comparison
+/// or a division by it. Paths through a sum do not count: each kernel chooses the order of its
+/// sums, so their last bit is not defined anyway.
+std::vector<bool> find_values_feeding_discontinuities(const Graph& graph);
 
 }  // namespace aoe::graph::passes

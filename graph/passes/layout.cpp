@@ -4,11 +4,9 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 #include <utility>
 
-#include "graph/operators.h"
 #include "graph/passes/rewriter.h"
 #include "graph/shapes.h"
 #include "graph/view.h"
@@ -18,12 +16,6 @@ namespace {
 
 /// Axes, outermost first.
 using Order = Dims;
-
-Order row_major_order(std::size_t rank) {
-  Order order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
 
 Dims dense_strides(const Dims& shape, const Order& order) {
   Dims strides(shape.size(), 0);
@@ -35,28 +27,30 @@ Dims dense_strides(const Dims& shape, const Order& order) {
   return strides;
 }
 
-/// An axis with no stride stays just inside the one before it.
+/// The order of the axes by their strides. An axis with stride 0 stays just inside the one before
+/// it.
 Order order_of(Dims strides) {
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
     if (strides[axis] == 0) strides[axis] = axis == 0 ? kMaxElements : strides[axis - 1];
   }
-  Order order = row_major_order(strides.size());
+  Order order = all_axes(strides.size());
   std::ranges::stable_sort(order, std::greater<>(),
                            [&](std::int64_t axis) { return strides[axis]; });
   return order;
 }
 
-/// The order of a value's axes in which a view of it walks them, when its own go by `through`.
-Order order_for(const Dims& shape, const View& seen, const Order& through) {
+/// The order in which a view walks the axes of its operand, when the view's own axes are in
+/// `view_order`.
+Order order_for(const Dims& shape, const View& mapping, const Order& view_order) {
   const Dims steps = row_major(shape).strides;
   Order order;
   const auto append = [&](std::size_t axis) {
     if (std::ranges::count(order, axis) == 0) order.push_back(static_cast<std::int64_t>(axis));
   };
-  for (const std::int64_t outer : through) {
+  for (const std::int64_t outer : view_order) {
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      if (seen.strides[outer] < steps[axis] * shape[axis] &&
-          steps[axis] < seen.strides[outer] * seen.shape[outer])
+      if (mapping.strides[outer] < steps[axis] * shape[axis] &&
+          steps[axis] < mapping.strides[outer] * mapping.shape[outer])
         append(axis);
     }
   }
@@ -64,7 +58,8 @@ Order order_for(const Dims& shape, const View& seen, const Order& through) {
   return order;
 }
 
-/// For each value, whether it comes from weights alone, or from nothing and goes into such a one.
+/// For each value, whether it can be computed once: it depends only on weights, or it depends on
+/// nothing and feeds such a value.
 std::vector<bool> find_constants(const Graph& graph) {
   std::vector<bool> constant(graph.values.size());
   std::vector<bool> varies(graph.values.size());
@@ -91,14 +86,15 @@ std::vector<bool> find_constants(const Graph& graph) {
 
 class LayoutAssigner {
  public:
-  LayoutAssigner(const Graph& from, const std::vector<std::optional<Dims>>& outputs, Sites& sites)
+  LayoutAssigner(const Graph& from, const std::vector<std::optional<Dims>>& outputs,
+                 Chooser& chooser)
       : from_(from),
-        sites_(sites),
+        chooser_(chooser),
         constant_(find_constants(from)),
         views_(from.values.size()),
         to_(copy_inputs(from, renamed_)) {
     for (const Node& node : from.nodes) {
-      if (node.op == "view") views_[node.inputs[0]].push_back(&node);
+      if (node.op == Opcode::View) views_[node.inputs[0]].push_back(&node);
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i]) wanted_.emplace(from.outputs[i], *outputs[i]);
@@ -111,32 +107,33 @@ class LayoutAssigner {
 
  private:
   void place(const Node& node) {
-    if (node.op == "view") return place_view(node);
-    if (node.op == "concat") return place_concat(node);
-    const Order usual = usual_order(node);
+    if (node.op == Opcode::View) return place_view(node);
+    if (node.op == Opcode::Concat) return place_concat(node);
+    const Order preferred = default_order(node);
     copy_node(from_, node, to_, renamed_);
     const OpKind kind = kind_of(node);
     if (kind == OpKind::Opaque) return;
     for (const ValueId id : node.outputs) {
       Value& value = to_.values[renamed_[id]];
       value.role = role_of(id);
-      // Pooling writes its indices as it does its values.
-      const bool twin = kind == OpKind::Window && id != node.outputs[0] && !wanted_.contains(id);
-      value.type.strides =
-          twin ? to_.type(renamed_[node.outputs[0]]).strides : best_strides(id, usual);
-      if (kind == OpKind::Source) unstored_.insert(renamed_[id]);
-      if (kind != OpKind::Source && !constant_[id]) wholes_[renamed_[id]] = renamed_[id];
+      // Pooling writes its indices in the same layout as its values.
+      const bool is_pool_indices =
+          kind == OpKind::Pooling && id != node.outputs[0] && !wanted_.contains(id);
+      value.type.strides = is_pool_indices ? to_.type(renamed_[node.outputs[0]]).strides
+                                           : best_strides(id, preferred);
+      if (kind == OpKind::Source) inlined_.insert(renamed_[id]);
+      if (kind != OpKind::Source && !constant_[id]) buffer_owner_[renamed_[id]] = renamed_[id];
     }
   }
 
   void place_view(const Node& node) {
     const ValueId source = node.inputs[0];
-    const View seen = view_of(from_, node);
+    const View mapping = view_of(from_, node);
     ValueId x = renamed_[source];
     const auto resolve = [&](const Dims& strides) {
-      return compose({from_.type(source).shape, strides}, seen);
+      return compose({from_.type(source).shape, strides}, mapping);
     };
-    if (unstored_.contains(x) || to_.values[x].role == Role::Scalar ||
+    if (inlined_.contains(x) || to_.values[x].role == Role::Scalar ||
         !resolve(to_.type(x).strides)) {
       const Dims& shape = from_.type(source).shape;
       Dims strides = dense_strides(shape, order_of(to_.type(x).strides));
@@ -150,43 +147,44 @@ class LayoutAssigner {
     const ValueId result = renamed_[node.outputs[0]];
     to_.values[result].type.strides = resolved.strides;
     to_.values[result].role = to_.values[x].role;
-    if (wholes_.contains(x) && dense_order(resolved, to_.type(x).span()) &&
+    if (buffer_owner_.contains(x) && dense_order(resolved, to_.type(x).span()) &&
         to_.type(x).elements() == to_.type(x).span()) {
-      wholes_[result] = wholes_[x];
+      buffer_owner_[result] = buffer_owner_[x];
     }
   }
 
-  /// Each operand is copied into its place. Where it has no other reader, its kernel absorbs that.
+  /// Copies each operand into its place. If the operand has no other reader, the copy fuses into
+  /// the kernel that computes it.
   void place_concat(const Node& node) {
     const ValueId id = node.outputs[0];
     TensorType type = from_.type(id);
-    type.strides = best_strides(id, usual_order(node));
+    type.strides = best_strides(id, default_order(node));
     Node placed = node;
     for (ValueId& part : placed.inputs) part = add_copy(renamed_[part], type.strides, role_of(id));
     renamed_[id] = to_.values.size();
     placed.outputs = {renamed_[id]};
     to_.values.push_back({type, role_of(id)});
     to_.nodes.push_back(std::move(placed));
-    if (!constant_[id]) wholes_[renamed_[id]] = renamed_[id];
+    if (!constant_[id]) buffer_owner_[renamed_[id]] = renamed_[id];
   }
 
   void add_output(ValueId id, const std::optional<Dims>& wanted) {
     ValueId value = renamed_[id];
     const TensorType type = to_.type(value);
-    if (!wholes_.contains(value) || claimed_.contains(wholes_[value]) ||
+    if (!buffer_owner_.contains(value) || output_buffers_.contains(buffer_owner_[value]) ||
         type.strides != wanted.value_or(type.strides)) {
       value = add_copy(value, wanted.value_or(dense_strides(type.shape, order_of(type.strides))),
                        Role::Tensor);
     }
-    claimed_.insert(wholes_[value]);
+    output_buffers_.insert(buffer_owner_[value]);
     to_.outputs.push_back(value);
   }
 
   ValueId add_copy(ValueId x, Dims strides, Role role) {
     const TensorType type{to_.type(x).dtype, to_.type(x).shape, std::move(strides)};
-    const ValueId copy = to_.add("copy", {x}, {}, {type}).front();
+    const ValueId copy = to_.add(Opcode::Copy, {x}, {}, {type}).front();
     to_.values[copy].role = role;
-    if (role == Role::Tensor) wholes_[copy] = copy;
+    if (role == Role::Tensor) buffer_owner_[copy] = copy;
     return copy;
   }
 
@@ -194,56 +192,57 @@ class LayoutAssigner {
     return constant_[id] ? Role::Constant : Role::Tensor;
   }
 
-  /// Of the first result.
-  Order usual_order(const Node& node) {
+  /// The preferred order of the axes of the node's first result.
+  Order default_order(const Node& node) {
     if (node.outputs.empty()) return {};
     const OpKind kind = kind_of(node);
     const Dims& shape = from_.type(node.outputs[0]).shape;
     if (kind == OpKind::Attention) return {0, 2, 1, 3};
     if (window_shapes(from_, node)) {
-      const std::string site = fmt::format("planar:{}:{}", node.op, shape_text(shape));
+      const std::string site = fmt::format("planar:{}:{}", node.name(), shape_text(shape));
       const bool matters = shape[1] > 1 && shape[2] * shape[3] > 1;
-      return matters && sites_.choose(site, false) ? row_major_order(4) : Order{0, 2, 3, 1};
+      return matters && chooser_.choose(site, false) ? all_axes(4) : Order{0, 2, 3, 1};
     }
-    if (kind == OpKind::Contraction) return row_major_order(shape.size());
-    // The operand that tells most: one that we laid out, with strides along the most axes.
-    std::pair<std::int64_t, bool> most{0, false};
-    Order order = row_major_order(shape.size());
+    if (kind == OpKind::Contraction) return all_axes(shape.size());
+    // Follow the operand with the most nonzero strides, preferring one whose layout this pass
+    // chose.
+    std::pair<std::int64_t, bool> best{0, false};
+    Order order = all_axes(shape.size());
     for (const ValueId id : node.inputs) {
       const Dims& strides = to_.type(renamed_[id]).strides;
-      const std::pair tells{std::ssize(strides) - std::ranges::count(strides, 0),
-                            wholes_.contains(renamed_[id])};
-      if (strides.size() != shape.size() || tells <= most) continue;
-      most = tells;
+      const std::pair score{std::ssize(strides) - std::ranges::count(strides, 0),
+                            buffer_owner_.contains(renamed_[id])};
+      if (strides.size() != shape.size() || score <= best) continue;
+      best = score;
       order = order_of(strides);
     }
     return order;
   }
 
-  /// The copies that views and outputs would need, were `id` to have those strides.
+  /// The number of copies that views and outputs would need if `id` had these strides.
   [[nodiscard]] int copies_with(ValueId id, const Dims& strides) const {
     const auto wanted = wanted_.find(id);
     int copies = wanted != wanted_.end() && wanted->second != strides ? 1 : 0;
     for (const Node* node : views_[id]) {
-      const auto seen = compose({from_.type(id).shape, strides}, view_of(from_, *node));
-      copies += seen ? copies_with(node->outputs[0], seen->strides) : 1;
+      const auto mapping = compose({from_.type(id).shape, strides}, view_of(from_, *node));
+      copies += mapping ? copies_with(node->outputs[0], mapping->strides) : 1;
     }
     return copies;
   }
 
-  [[nodiscard]] Dims best_strides(ValueId id, Order usual) const {
+  [[nodiscard]] Dims best_strides(ValueId id, Order preferred) const {
     if (const auto wanted = wanted_.find(id); wanted != wanted_.end() && !constant_[id])
       return wanted->second;
     const Dims& shape = from_.type(id).shape;
-    std::erase_if(usual, [&](std::int64_t axis) { return axis >= std::ssize(shape); });
-    if (usual.size() != shape.size()) usual = row_major_order(shape.size());
-    std::vector<Dims> choices{dense_strides(shape, usual), row_major(shape).strides};
+    std::erase_if(preferred, [&](std::int64_t axis) { return axis >= std::ssize(shape); });
+    if (preferred.size() != shape.size()) preferred = all_axes(shape.size());
+    std::vector<Dims> choices{dense_strides(shape, preferred), row_major(shape).strides};
     for (const Node* node : views_[id]) {
-      const View seen = view_of(from_, *node);
+      const View mapping = view_of(from_, *node);
       const auto wanted = wanted_.find(node->outputs[0]);
-      const Order through =
-          wanted != wanted_.end() ? order_of(wanted->second) : row_major_order(seen.shape.size());
-      Dims strides = dense_strides(shape, order_for(shape, seen, through));
+      const Order view_order =
+          wanted != wanted_.end() ? order_of(wanted->second) : all_axes(mapping.shape.size());
+      Dims strides = dense_strides(shape, order_for(shape, mapping, view_order));
       // Each choice is tried against every view, and thousands of slices may suggest the same one.
       if (std::ranges::count(choices, strides) == 0) choices.push_back(std::move(strides));
     }
@@ -252,25 +251,25 @@ class LayoutAssigner {
   }
 
   const Graph& from_;
-  Sites& sites_;
-  // These go by the values of `from_`.
+  Chooser& chooser_;
+  // These are indexed by the values of `from_`.
   std::vector<bool> constant_;
   std::vector<std::vector<const Node*>> views_;
   std::map<ValueId, Dims> wanted_;
   std::vector<ValueId> renamed_;
 
   Graph to_;
-  std::set<ValueId> unstored_;  ///< Constants and iotas, which each kernel makes for itself.
-  /// For a value that is all of a buffer that each run computes: the value that owns the buffer.
-  std::map<ValueId, ValueId> wholes_;
-  std::set<ValueId> claimed_;  ///< The owners of buffers that are outputs.
+  std::set<ValueId> inlined_;  ///< Constants and iotas, which each kernel computes itself.
+  /// Maps each value that covers a whole buffer, computed in each run, to the buffer's owner.
+  std::map<ValueId, ValueId> buffer_owner_;
+  std::set<ValueId> output_buffers_;  ///< The owners of buffers that are outputs.
 };
 
 }  // namespace
 
 Graph assign_layouts(const Graph& graph, const std::vector<std::optional<Dims>>& outputs,
-                     Sites& sites) {
-  return LayoutAssigner(graph, outputs, sites).take();
+                     Chooser& chooser) {
+  return LayoutAssigner(graph, outputs, chooser).take();
 }
 
 }  // namespace aoe::graph::passes

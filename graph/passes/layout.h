@@ -4,15 +4,16 @@
 #include <optional>
 #include <vector>
 
+#include "graph/choices.h"
 #include "graph/graph.h"
-#include "graph/sites.h"
 
 namespace aoe::graph::passes {
 
-/// Images become channels-last, and other values follow their operands, unless another order lets
-/// a view or an output do without a copy. Adds the copies that remain. `outputs` has the strides
-/// that each output must have, if any. What depends on constants alone gets the role `Constant`.
+/// Images become channels-last, and other values follow their operands, unless another order saves
+/// a copy for a view or an output. Adds the copies that are still needed. `outputs` has the strides
+/// that each output must have, if any. Values that depend only on constants get the role
+/// `Constant`.
 Graph assign_layouts(const Graph& graph, const std::vector<std::optional<Dims>>& outputs,
-                     Sites& sites);
+                     Chooser& chooser);
 
 }  // namespace aoe::graph::passes

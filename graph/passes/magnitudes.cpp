@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "graph/evaluate.h"
+#include "graph/reference/reference.h"
 
 namespace aoe::graph::passes {
 namespace {
@@ -18,38 +18,38 @@ Magnitudes measure(const void* floats, std::int64_t count) {
     std::memcpy(&value, static_cast<const char*>(floats) + i * sizeof value, sizeof value);
     const double size =
         std::isnan(value) ? std::numeric_limits<float>::infinity() : std::abs(value);
-    if (size != 0) bounds.least = std::min(bounds.least, size);
-    bounds.most = std::max(bounds.most, size);
+    if (size != 0) bounds.min = std::min(bounds.min, size);
+    bounds.max = std::max(bounds.max, size);
   }
   return bounds;
 }
 
 }  // namespace
 
-std::optional<Magnitudes> FixedValues::magnitudes(Rewriter& to, ValueId id) {
-  // A view lies within its operand, which saves copying a transposed weight.
-  if (const auto seen = to.producer(id, "view")) id = seen->inputs[0];
+std::optional<Magnitudes> ConstantValues::magnitudes(Rewriter& rewriter, ValueId id) {
+  // The bounds of a view's operand hold for the view too, which saves copying a transposed weight.
+  if (const auto seen = rewriter.producer(id, Opcode::View)) id = seen->inputs[0];
   const auto [known, added] = magnitudes_.try_emplace(id);
-  if (const void* floats = added ? contents(to, id) : nullptr) {
-    known->second = measure(floats, to.graph.type(id).span());
+  if (const void* floats = added ? contents(rewriter, id) : nullptr) {
+    known->second = measure(floats, rewriter.graph.type(id).span());
   }
   return known->second;
 }
 
-const void* FixedValues::contents(Rewriter& to, ValueId id) {
+const void* ConstantValues::contents(Rewriter& rewriter, ValueId id) {
   std::set<ValueId> needed;
   for (std::vector<ValueId> open{id}; !open.empty();) {
     const ValueId next = open.back();
     open.pop_back();
     if (contents_.contains(next) || !needed.insert(next).second) continue;
-    if (const auto node = to.producer(next)) {
+    if (const auto node = rewriter.producer(next)) {
       open.insert(open.end(), node->inputs.begin(), node->inputs.end());
     }
   }
   // A `Rewriter` numbers the inputs by their positions, and other values in topological order.
   for (const ValueId next : needed) {
-    if (const auto node = to.producer(next)) {
-      evaluate_node(to.graph, *node);
+    if (const auto node = rewriter.producer(next)) {
+      evaluate_node(rewriter.graph, *node);
     } else {
       contents_[next] = next < weights_.size() ? weights_[next].get() : nullptr;
     }
@@ -57,7 +57,7 @@ const void* FixedValues::contents(Rewriter& to, ValueId id) {
   return contents_.at(id);
 }
 
-void FixedValues::evaluate_node(const Graph& graph, const Node& node) {
+void ConstantValues::evaluate_node(const Graph& graph, const Node& node) {
   Graph alone;
   std::vector<const void*> operands;
   Node copy = node;

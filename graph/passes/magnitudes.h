@@ -1,4 +1,4 @@
-// The sizes of the numbers in a value that depends on weights alone.
+// Bounds on the magnitudes of values that depend only on weights.
 #pragma once
 
 #include <cstddef>
@@ -15,23 +15,25 @@ namespace aoe::graph::passes {
 
 /// Bounds on the absolute values of a tensor's nonzero elements. A NaN counts as infinite.
 struct Magnitudes {
-  double least = std::numeric_limits<double>::infinity();
-  double most = 0;
+  double min = std::numeric_limits<double>::infinity();
+  double max = 0;
 };
 
-/// Evaluates each fixed value of a graph at most once, while a pass builds that graph.
-class FixedValues {
+/// Evaluates the constant values of a graph on demand, each at most once, while a pass builds it.
+class ConstantValues {
  public:
   /// The contents of the graph's inputs, by position. Null or missing where they are not known.
-  explicit FixedValues(std::span<const std::shared_ptr<const char>> weights) : weights_(weights) {}
+  explicit ConstantValues(std::span<const std::shared_ptr<const char>> weights)
+      : weights_(weights) {}
 
-  /// Of a fixed float32 value. Nothing if it depends on a weight that is not known.
-  std::optional<Magnitudes> magnitudes(Rewriter& to, ValueId id);
-  /// Saves evaluating a value whose bounds follow from those of its operands.
+  /// The bounds of a constant float32 value. Returns nothing if it depends on an unknown weight.
+  std::optional<Magnitudes> magnitudes(Rewriter& rewriter, ValueId id);
+  /// Records bounds that follow from those of the operands, so that the value need not be
+  /// evaluated.
   void set_magnitudes(ValueId id, std::optional<Magnitudes> bounds) { magnitudes_[id] = bounds; }
 
  private:
-  const void* contents(Rewriter& to, ValueId id);
+  const void* contents(Rewriter& rewriter, ValueId id);
   void evaluate_node(const Graph& graph, const Node& node);
 
   std::span<const std::shared_ptr<const char>> weights_;

@@ -1,5 +1,5 @@
 // The passes that change a graph's operators. `optimize.cpp` orders them. A pass may change
-// rounding and nothing else: NaNs, infinities, zeros and ties must give what they gave before.
+// rounding and nothing else: NaNs, infinities, zeros and ties must give the same results as before.
 #pragma once
 
 #include <memory>
@@ -12,16 +12,16 @@ namespace aoe::graph::passes {
 
 /// Merges views, and drops plain copies and work on empty tensors.
 Graph tidy(const Graph& graph);
-/// Moves a pointwise operator ahead of a reshape or transpose that parts it from its producer.
+/// Moves a pointwise operator ahead of a reshape or transpose that separates it from its producer.
 Graph sink_views(const Graph& graph);
 
-/// Respells decomposed activations as the table's operators, and decomposed norms as
-/// `graph/composites.h` has them.
+/// Rewrites decomposed activations as the table's operators, and decomposed norms into the form of
+/// `graph/composites.h`.
 Graph recognise_functions(const Graph& graph);
 /// Replaces two matmuls with a softmax between them by `attention`.
 Graph recognise_attention(const Graph& graph);
 
-struct Folded {
+struct FoldedNorms {
   Graph graph;
   /// For each fold that depends on the weights' values: whether it was made.
   std::vector<bool> decisions;
@@ -29,10 +29,11 @@ struct Folded {
 
 /// Folds constant factors and terms after a convolution or matmul, such as a batch norm's, into its
 /// weight and bias. See `OptimizeOptions::weights`.
-Folded fold_norms(const Graph& graph, std::span<const std::shared_ptr<const char>> weights);
-/// Rounds the float32 operands of large contractions to bfloat16. Alone here, it changes results.
+FoldedNorms fold_norms(const Graph& graph, std::span<const std::shared_ptr<const char>> weights);
+/// Rounds the float32 operands of large contractions to bfloat16. This is the only pass that lowers
+/// precision.
 Graph round_operands(const Graph& graph);
-/// Common subexpressions, and arithmetic that changes nothing.
+/// Eliminates common subexpressions, and arithmetic that changes nothing.
 Graph simplify(const Graph& graph);
 
 }  // namespace aoe::graph::passes

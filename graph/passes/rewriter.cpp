@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/operators.h"
 #include "graph/passes/discontinuities.h"
 
 namespace aoe::graph::passes {
 namespace {
 
-/// Counts only the nodes that are needed, which are marked in `live`.
+/// Counts the uses by live nodes and by outputs, and marks the live nodes in `live`.
 std::vector<std::size_t> count_uses(const Graph& graph, std::vector<bool>& live) {
   std::vector<std::size_t> uses(graph.values.size());
   live.assign(graph.nodes.size(), false);
@@ -50,7 +49,7 @@ void copy_node(const Graph& from, Node node, Graph& to, std::vector<ValueId>& re
 Graph Rewriter::apply(const Graph& from, const Rule& rule) {
   std::vector<bool> live;
   const std::vector<std::size_t> uses = count_uses(from, live);
-  const std::vector<bool> before_jumps = find_values_before_jumps(from);
+  const std::vector<bool> sensitive = find_values_feeding_discontinuities(from);
   std::vector<ValueId> renamed;
   Rewriter to;
   to.graph = copy_inputs(from, renamed);
@@ -63,18 +62,18 @@ Graph Rewriter::apply(const Graph& from, const Rule& rule) {
     for (const ValueId id : node.outputs) {
       Facts& facts = to.facts(renamed[id]);
       facts.uses = uses[id];
-      facts.before_jump = before_jumps[id];
+      facts.feeds_discontinuity = sensitive[id];
     }
     if (!rule || node.outputs.size() != 1) continue;
     const ValueId id = node.outputs[0];
-    const std::optional<ValueId> stand_in = rule(to, renamed[id]);
-    if (!stand_in || *stand_in == renamed[id]) continue;
-    // An operand that stands in for its reader loses that reader's use.
-    const auto lost =
-        static_cast<std::size_t>(std::ranges::count(to.producer(renamed[id])->inputs, *stand_in));
-    Facts& facts = to.facts(*stand_in);
+    const std::optional<ValueId> replacement = rule(to, renamed[id]);
+    if (!replacement || *replacement == renamed[id]) continue;
+    // If the replacement is an operand of the replaced node, it loses that node's use.
+    const auto lost = static_cast<std::size_t>(
+        std::ranges::count(to.producer(renamed[id])->inputs, *replacement));
+    Facts& facts = to.facts(*replacement);
     facts.uses = std::max(facts.uses.value_or(0), lost) - lost + uses[id];
-    renamed[id] = *stand_in;
+    renamed[id] = *replacement;
     changed = true;
   }
   for (const ValueId id : from.outputs) to.graph.outputs.push_back(renamed[id]);
@@ -83,14 +82,15 @@ Graph Rewriter::apply(const Graph& from, const Rule& rule) {
 
 Rewriter::Facts& Rewriter::facts(ValueId id) {
   for (ValueId next = facts_.size(); next < graph.values.size(); ++next) {
-    facts_.push_back({.fixed = graph.values[next].role == Role::Constant});
+    facts_.push_back({.is_constant = graph.values[next].role == Role::Constant});
   }
   for (; known_nodes_ < graph.nodes.size(); ++known_nodes_) {
     const Node& node = graph.nodes[known_nodes_];
-    const bool fixed =
+    const bool constant =
         kind_of(node) != OpKind::Opaque &&
-        std::ranges::all_of(node.inputs, [&](ValueId in) { return facts_[in].fixed; });
-    for (const ValueId out : node.outputs) facts_[out] = {.producer = known_nodes_, .fixed = fixed};
+        std::ranges::all_of(node.inputs, [&](ValueId in) { return facts_[in].is_constant; });
+    for (const ValueId out : node.outputs)
+      facts_[out] = {.producer = known_nodes_, .is_constant = constant};
   }
   return facts_[id];
 }
@@ -100,27 +100,27 @@ std::optional<Node> Rewriter::producer(ValueId id) {
   return n ? std::optional{graph.nodes[*n]} : std::nullopt;
 }
 
-std::optional<Node> Rewriter::producer(ValueId id, std::string_view op) {
+std::optional<Node> Rewriter::producer(ValueId id, Opcode op) {
   const std::optional<std::size_t> n = facts(id).producer;
   return n && graph.nodes[*n].op == op ? producer(id) : std::nullopt;
 }
 
-std::optional<Node> Rewriter::own(ValueId id, std::string_view op, std::size_t count) {
+std::optional<Node> Rewriter::exclusive_producer(ValueId id, Opcode op, std::size_t count) {
   return uses(id) == count ? producer(id, op) : std::nullopt;
 }
 
-std::optional<Node> Rewriter::own(ValueId id) {
+std::optional<Node> Rewriter::exclusive_producer(ValueId id) {
   return uses(id) == 1 ? producer(id) : std::nullopt;
 }
 
 std::size_t Rewriter::uses(ValueId id) { return facts(id).uses.value_or(1); }
 
-bool Rewriter::fixed(ValueId id) { return facts(id).fixed; }
+bool Rewriter::is_constant(ValueId id) { return facts(id).is_constant; }
 
-bool Rewriter::before_jump(ValueId id) { return facts(id).before_jump; }
+bool Rewriter::feeds_discontinuity(ValueId id) { return facts(id).feeds_discontinuity; }
 
-std::optional<double> Rewriter::number(ValueId id) {
-  const std::optional<Node> node = producer(id, "constant");
+std::optional<double> Rewriter::literal(ValueId id) {
+  const std::optional<Node> node = producer(id, Opcode::Constant);
   return node ? std::optional{node->real("value")} : std::nullopt;
 }
 

@@ -1,52 +1,53 @@
-// Rebuilds a graph node by node, so that a pass only says what may stand in for one value.
+// Rebuilds a graph node by node, so that a pass only has to say what replaces one value.
 #pragma once
 
 #include <cstddef>
 #include <functional>
 #include <optional>
-#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
 
 namespace aoe::graph::passes {
 
-/// Between passes, only the strides of inputs and opaque results mean anything, and an output may
-/// be an input or be listed twice.
+/// The graph under construction, with queries for pattern matching. Between passes, strides matter
+/// only on inputs and on the results of opaque nodes, and an output may be an input or be listed
+/// twice.
 class Rewriter {
  public:
-  /// Sees each result just after its node was copied. It may add nodes, and gives a value of the
-  /// same shape and dtype to use instead.
+  /// Called for each result just after its node is copied. It may add nodes, and return a
+  /// replacement of the same shape and dtype.
   using Rule = std::function<std::optional<ValueId>(Rewriter&, ValueId)>;
 
-  /// Nodes that are no longer needed are dropped.
+  /// Applies the rule to every node, and drops the nodes that are no longer needed.
   static Graph apply(const Graph& from, const Rule& rule);
 
   Graph graph;
 
-  /// These return copies, as adding a node moves the graph's own.
+  /// These return copies, because adding a node invalidates references into the graph.
   [[nodiscard]] Dims shape(ValueId id) const { return graph.type(id).shape; }
   [[nodiscard]] std::optional<Node> producer(ValueId id);
-  [[nodiscard]] std::optional<Node> producer(ValueId id, std::string_view op);
-  /// The producer, if it is `op` and its result has just `count` uses.
-  [[nodiscard]] std::optional<Node> own(ValueId id, std::string_view op, std::size_t count = 1);
+  [[nodiscard]] std::optional<Node> producer(ValueId id, Opcode op);
+  /// The producer, if it is `op` and its result has exactly `count` uses.
+  [[nodiscard]] std::optional<Node> exclusive_producer(ValueId id, Opcode op,
+                                                       std::size_t count = 1);
   /// The producer, if its result has one use.
-  [[nodiscard]] std::optional<Node> own(ValueId id);
-  /// As an operand or an output, counting the nodes that are still to come.
+  [[nodiscard]] std::optional<Node> exclusive_producer(ValueId id);
+  /// The number of uses as an operand or an output, including nodes that are not yet copied.
   [[nodiscard]] std::size_t uses(ValueId id);
-  /// Whether it is the same in every run.
-  [[nodiscard]] bool fixed(ValueId id);
-  /// Whether a rewrite must keep every bit of it. See `graph/passes/discontinuities.h`.
-  [[nodiscard]] bool before_jump(ValueId id);
-  /// The value of a `constant`.
-  [[nodiscard]] std::optional<double> number(ValueId id);
+  /// Whether the value is the same in every run.
+  [[nodiscard]] bool is_constant(ValueId id);
+  /// Whether a rewrite must keep every bit of the value. See `discontinuities.h`.
+  [[nodiscard]] bool feeds_discontinuity(ValueId id);
+  /// The number, if a `constant` node defines the value.
+  [[nodiscard]] std::optional<double> literal(ValueId id);
 
  private:
   struct Facts {
     std::optional<std::size_t> producer;
-    std::optional<std::size_t> uses;  ///< Unknown for what a rule added, which has one.
-    bool fixed = false;
-    bool before_jump = false;
+    std::optional<std::size_t> uses;  ///< Not set for a value that a rule added, which has one use.
+    bool is_constant = false;
+    bool feeds_discontinuity = false;
   };
   Facts& facts(ValueId id);
 
@@ -54,9 +55,10 @@ class Rewriter {
   std::size_t known_nodes_ = 0;
 };
 
-/// Appends a node of another graph, whose values `renamed` maps to those of `to`.
+/// Appends a node of `from` to `to`. `renamed` maps the values of `from` to those of `to`.
 void copy_node(const Graph& from, Node node, Graph& to, std::vector<ValueId>& renamed);
-/// A graph of those inputs and nothing else. `renamed` gets an entry for each value of `from`.
+/// A graph with the inputs of `from` and no nodes. `renamed` gets an entry for each value of
+/// `from`.
 Graph copy_inputs(const Graph& from, std::vector<ValueId>& renamed);
 
 }  // namespace aoe::graph::passes

@@ -1,8 +1,8 @@
+// Merges views, and moves pointwise operators across them so that they can fuse.
 #include <algorithm>
 #include <utility>
 
-#include "graph/domain.h"
-#include "graph/operators.h"
+#include "graph/analysis/fusion.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriter.h"
 #include "graph/view.h"
@@ -10,106 +10,109 @@
 namespace aoe::graph::passes {
 namespace {
 
-/// `view`, reaching through as many of the views behind `x` as one can.
-ValueId merged_view(Rewriter& to, ValueId x, View seen) {
-  while (const auto inner = to.producer(x, "view")) {
-    auto both = compose(view_of(to.graph, *inner), seen);
+/// Adds a view of `x`, merged with as many of the views that produce `x` as possible.
+ValueId merged_view(Rewriter& rewriter, ValueId x, View mapping) {
+  while (const auto inner = rewriter.producer(x, Opcode::View)) {
+    auto both = compose(view_of(rewriter.graph, *inner), mapping);
     if (!both) break;
-    seen = std::move(*both);
+    mapping = std::move(*both);
     x = inner->inputs[0];
   }
-  return view(to.graph, x, std::move(seen));
+  return view(rewriter.graph, x, std::move(mapping));
 }
 
-std::optional<ValueId> tidy_view(Rewriter& to, const Node& node) {
-  const View seen = view_of(to.graph, node);
+std::optional<ValueId> tidy_view(Rewriter& rewriter, const Node& node) {
+  const View mapping = view_of(rewriter.graph, node);
   const ValueId x = node.inputs[0];
-  const auto inner = to.producer(x, "view");
-  if (inner ? compose(view_of(to.graph, *inner), seen).has_value() : false)
-    return merged_view(to, x, seen);
-  return seen == row_major(to.shape(x)) ? std::optional{x} : std::nullopt;
+  const auto inner = rewriter.producer(x, Opcode::View);
+  if (inner && compose(view_of(rewriter.graph, *inner), mapping))
+    return merged_view(rewriter, x, mapping);
+  return mapping == row_major(rewriter.shape(x)) ? std::optional{x} : std::nullopt;
 }
 
-std::optional<ValueId> tidy_pointwise(Rewriter& to, Node node) {
-  const TensorType type = to.graph.type(node.outputs[0]);
+std::optional<ValueId> tidy_pointwise(Rewriter& rewriter, Node node) {
+  const TensorType type = rewriter.graph.type(node.outputs[0]);
   bool changed = false;
   for (ValueId& id : node.inputs) {
-    const auto seen = to.producer(id, "view");
-    if (!seen || !to.number(seen->inputs[0])) continue;
-    id = seen->inputs[0];
+    const auto mapping = rewriter.producer(id, Opcode::View);
+    if (!mapping || !rewriter.literal(mapping->inputs[0])) continue;
+    id = mapping->inputs[0];
     changed = true;
   }
-  const TensorType& first = to.graph.type(node.inputs[0]);
-  if (node.op == "copy" && first.shape == type.shape && first.dtype == type.dtype)
+  const TensorType& first = rewriter.graph.type(node.inputs[0]);
+  if (node.op == Opcode::Copy && first.shape == type.shape && first.dtype == type.dtype)
     return node.inputs[0];
   if (!changed) return std::nullopt;
-  return to.graph.add(node.op, node.inputs, node.attributes, {type}).front();
+  return rewriter.graph.add(node.op, node.inputs, node.attributes, {type}).front();
 }
 
-std::optional<ValueId> tidy_value(Rewriter& to, ValueId id) {
-  Node node = *to.producer(id);
+std::optional<ValueId> tidy_value(Rewriter& rewriter, ValueId id) {
+  Node node = *rewriter.producer(id);
   const OpKind kind = kind_of(node);
   if (kind == OpKind::Opaque) return std::nullopt;
-  const TensorType type = to.graph.type(id);
-  const auto empty = [&](ValueId value) { return to.graph.type(value).elements() == 0; };
+  const TensorType type = rewriter.graph.type(id);
+  const auto empty = [&](ValueId value) { return rewriter.graph.type(value).elements() == 0; };
   if (empty(id) || std::ranges::any_of(node.inputs, empty)) {
-    if (node.op == "concat" && !empty(id)) {
+    if (node.op == Opcode::Concat && !empty(id)) {
       std::erase_if(node.inputs, empty);
-      return concat(to.graph, node.inputs, node.ints("axis")[0]);
+      return concat(rewriter.graph, node.inputs, node.ints("axis")[0]);
     }
-    // What is left of any other operator is a sum of nothing.
-    return to.graph.add("copy", {to.graph.constant(0)}, {}, {type}).front();
+    // Any other operator on empty tensors is an empty sum, which is zero.
+    return rewriter.graph.add(Opcode::Copy, {rewriter.graph.constant(0)}, {}, {type}).front();
   }
-  if (node.op == "view") return tidy_view(to, node);
-  return kind == OpKind::Pointwise ? tidy_pointwise(to, std::move(node)) : std::nullopt;
+  if (node.op == Opcode::View) return tidy_view(rewriter, node);
+  return kind == OpKind::Pointwise ? tidy_pointwise(rewriter, std::move(node)) : std::nullopt;
 }
 
 /// The view that undoes a reshape or a transpose.
-std::optional<View> inverse(const View& seen, const Dims& from) {
-  const auto order = dense_order(seen, contiguous(from).elements());
+std::optional<View> inverse(const View& mapping, const Dims& from) {
+  const auto order = dense_order(mapping, contiguous(from).elements());
   if (!order) return std::nullopt;
-  const View positions = row_major(seen.shape);
+  const View positions = row_major(mapping.shape);
   View sorted;
   for (const std::int64_t axis : *order) {
-    sorted.shape.push_back(seen.shape[axis]);
+    sorted.shape.push_back(mapping.shape[axis]);
     sorted.strides.push_back(positions.strides[axis]);
   }
   return compose(sorted, row_major(from));
 }
 
-/// An operand that broadcasts to `shape`, as the far side of the view that `back` undoes sees it.
-std::optional<View> carried_back(const Dims& operand, const Dims& shape, const View& back) {
-  auto seen = compose({shape, row_major(operand).strides}, back);
-  for (std::size_t axis = 0; seen && axis < seen->shape.size(); ++axis) {
-    if (seen->strides[axis] == 0) seen->shape[axis] = 1;
+/// The view that brings an operand, which broadcasts to `shape`, into the axes from before a
+/// reshape or transpose. `back` is the inverse of that reshape or transpose.
+std::optional<View> operand_before_view(const Dims& operand, const Dims& shape, const View& back) {
+  auto mapping = compose({shape, row_major(operand).strides}, back);
+  for (std::size_t axis = 0; mapping && axis < mapping->shape.size(); ++axis) {
+    if (mapping->strides[axis] == 0) mapping->shape[axis] = 1;
   }
-  return seen;
+  return mapping;
 }
 
 /// Whether a pointwise reader of `id` would join the kernel that computes it.
-bool invites_fusion(Rewriter& to, ValueId id) {
-  const auto node = to.own(id);
-  return node && !to.fixed(id) && (kind_of(*node) == OpKind::Pointwise || takes_epilogue(*node));
+bool would_fuse(Rewriter& rewriter, ValueId id) {
+  const auto node = rewriter.exclusive_producer(id);
+  return node && !rewriter.is_constant(id) &&
+         (kind_of(*node) == OpKind::Pointwise || takes_epilogue(*node));
 }
 
-std::optional<ValueId> sink_through(Rewriter& to, Node node, const Node& parting) {
-  const TensorType type = to.graph.type(node.outputs[0]);
-  const View seen = view_of(to.graph, parting);
-  const Dims from = to.shape(parting.inputs[0]);
-  const auto back = inverse(seen, from);
-  if (!back || seen.shape != type.shape || !invites_fusion(to, parting.inputs[0]))
+std::optional<ValueId> sink_through(Rewriter& rewriter, Node node, const Node& view_node) {
+  const TensorType type = rewriter.graph.type(node.outputs[0]);
+  const View mapping = view_of(rewriter.graph, view_node);
+  const Dims from = rewriter.shape(view_node.inputs[0]);
+  const auto back = inverse(mapping, from);
+  if (!back || mapping.shape != type.shape || !would_fuse(rewriter, view_node.inputs[0]))
     return std::nullopt;
   for (ValueId& id : node.inputs) {
-    if (to.graph.type(id).rank() == 0) continue;
-    const auto carried = carried_back(to.shape(id), type.shape, *back);
-    // Leaving a neighbour on this side of the view would only move the cut.
-    if (!carried || invites_fusion(to, id) || !is_float(to.graph.type(id).dtype))
+    if (rewriter.graph.type(id).rank() == 0) continue;
+    const auto moved_view = operand_before_view(rewriter.shape(id), type.shape, *back);
+    // If another operand could fuse on this side of the view, moving the node gains nothing.
+    if (!moved_view || would_fuse(rewriter, id) || !is_float(rewriter.graph.type(id).dtype))
       return std::nullopt;
-    id = merged_view(to, id, *carried);
+    id = merged_view(rewriter, id, *moved_view);
   }
   const ValueId moved =
-      to.graph.add(node.op, node.inputs, node.attributes, {contiguous(from, type.dtype)}).front();
-  return view(to.graph, moved, seen);
+      rewriter.graph.add(node.op, node.inputs, node.attributes, {contiguous(from, type.dtype)})
+          .front();
+  return view(rewriter.graph, moved, mapping);
 }
 
 }  // namespace
@@ -117,12 +120,12 @@ std::optional<ValueId> sink_through(Rewriter& to, Node node, const Node& parting
 Graph tidy(const Graph& graph) { return Rewriter::apply(graph, tidy_value); }
 
 Graph sink_views(const Graph& graph) {
-  return tidy(Rewriter::apply(graph, [](Rewriter& to, ValueId id) -> std::optional<ValueId> {
-    const Node node = *to.producer(id);
+  return tidy(Rewriter::apply(graph, [](Rewriter& rewriter, ValueId id) -> std::optional<ValueId> {
+    const Node node = *rewriter.producer(id);
     if (kind_of(node) != OpKind::Pointwise) return std::nullopt;
     for (const ValueId operand : node.inputs) {
-      const auto parting = to.own(operand, "view");
-      if (const auto moved = parting ? sink_through(to, node, *parting) : std::nullopt)
+      const auto view_node = rewriter.exclusive_producer(operand, Opcode::View);
+      if (const auto moved = view_node ? sink_through(rewriter, node, *view_node) : std::nullopt)
         return moved;
     }
     return std::nullopt;

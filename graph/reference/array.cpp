@@ -58,7 +58,7 @@ std::vector<const void*> addresses(const Subgraph& subgraph, const Inputs& input
     }
     const std::vector<std::byte>& buffer = inputs.buffers.at(all.size() - scalars);
     const TensorType& type = subgraph.type(id);
-    if (std::ssize(buffer) < type.span() * element_bytes(type.dtype)) {
+    if (std::ssize(buffer) < type.span_bytes()) {
       throw std::logic_error("an input of the reference is smaller than its type");
     }
     all.push_back(buffer.data());
@@ -70,8 +70,7 @@ Array leaf(const Graph& graph, std::span<const void* const> inputs, ValueId id) 
   const TensorType& type = graph.type(id);
   const auto input = std::ranges::find(graph.inputs, id);
   if (input != graph.inputs.end()) return read(type, inputs[input - graph.inputs.begin()]);
-  const auto defines = [&](const Node& node) { return std::ranges::count(node.outputs, id) > 0; };
-  Array array{{}, {std::ranges::find_if(graph.nodes, defines)->real("value")}};
+  Array array{{}, {constant_value(graph, id).value()}};
   if (!is_float(type.dtype)) return from_integers({}, {array.integer(0)}, type.dtype);
   convert(array, type.dtype);
   return array;

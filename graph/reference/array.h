@@ -1,4 +1,4 @@
-// Row-major float64 arrays, and the operators on them: the inside of the reference.
+// Internals of the reference: row-major float64 arrays, and the operators on them.
 #pragma once
 
 #include <algorithm>
@@ -8,20 +8,21 @@
 
 #include "graph/formula.h"
 #include "graph/graph.h"
-#include "graph/reference.h"
+#include "graph/reference/reference.h"
 
 namespace aoe::graph::exact {
 
-/// The norm of more elements than this is never small by chance, so their `noise` is not tracked.
-inline constexpr std::int64_t kMostTracked = 4096;
+/// `noise` is tracked only in arrays up to this size. The norm of a larger one is never small by
+/// chance.
+inline constexpr std::int64_t kMaxTracked = 4096;
 
 struct Array {
   Dims shape;
   std::vector<double> values;
-  /// For each value, the size that its float32 rounding error is proportional to. It exceeds the
-  /// value after a cancellation. Empty: the value itself.
+  /// For each value, the magnitude that its float32 rounding error is proportional to. After a
+  /// cancellation it exceeds the value. If this is empty, it is the value's own magnitude.
   std::vector<double> noise;
-  /// Of an int64 array, the exact values. Empty: `values` are exact.
+  /// The exact values of an int64 array. If this is empty, `values` are exact.
   Dims integers;
 
   [[nodiscard]] std::int64_t integer(std::int64_t at) const;
@@ -29,9 +30,9 @@ struct Array {
 
 Array zeros(const Dims& shape);
 Array from_integers(const Dims& shape, Dims integers, DType dtype);
-/// A float32 result on its way to an integer or a bool, before it is wrapped.
+/// Converts a float32 result to an integer or a bool, without wrapping it to the dtype's width.
 std::int64_t integer_of(double value, DType dtype);
-/// Makes a float32 result what a tensor of that dtype would hold.
+/// Rounds or wraps a float32 result as storing it in a tensor of that dtype would.
 void convert(Array& array, DType dtype);
 double root_mean_square(const Array& array);
 
@@ -66,22 +67,22 @@ class Walker {
 
 Array read(const TensorType& type, const void* buffer);
 void write(const Array& array, const TensorType& type, void* buffer);
-/// One for each of the subgraph's inputs.
+/// The address of each of the subgraph's inputs.
 std::vector<const void*> addresses(const Subgraph& subgraph, const Inputs& inputs);
-/// An input or a constant of the graph.
+/// Loads an input or a constant of the graph.
 Array leaf(const Graph& graph, std::span<const void* const> inputs, ValueId id);
 
 using Operands = std::vector<const Array*>;
 
 double apply(Primitive primitive, double a, double b, double c);
-/// `result` may be an operand of its own shape.
+/// `result` may be one of the operands, if that has the result's shape.
 void pointwise(const Formula& formula, const Operands& operands, Array& result);
 /// A view or a concat.
 Array rearrange(const Node& node, const Operands& operands, const Dims& shape);
 Array iota(std::int64_t axis, const Dims& shape);
 Array reduce(const Node& node, const Array& x, const Dims& shape);
 
-/// With a result that is not a float. `integers` tells which operands count as such.
+/// For a result that is not a float. `integers` says which operands are read as integers.
 Array integer_pointwise(const Formula& formula, const Operands& operands,
                         const std::vector<bool>& integers, const TensorType& result);
 Array integer_reduce(const Node& node, const Array& x, const TensorType& result);
@@ -89,18 +90,21 @@ Array take(std::int64_t axis, const Array& x, const Array& indices, const Dims& 
 Array argmax(const Node& node, const Array& x, const Dims& shape);
 Array cumsum(std::int64_t axis, const Array& x, DType dtype, bool of_integers);
 
-/// SplitMix64 is `split_mix` of a state that grows by this step.
 Array uniform(std::int64_t seed, const Dims& shape);
 
-/// A view of an array.
+/// A row-major matrix within an array.
 struct Matrix {
   const double* data;
   std::int64_t rows;
   std::int64_t columns;
-  bool transposed = false;  ///< Stands for the transpose of those rows and columns.
+  bool transposed = false;  ///< Whether to use the transpose of the stored matrix.
 };
 /// Adds a × b to the row-major `result`.
 void multiply_add(const Matrix& a, const Matrix& b, double* result);
+
+/// The results of any node but a pointwise operator, a constant or an opaque node. Integer results
+/// are exact, and float sums are not yet rounded to their dtype.
+std::vector<Array> compute(const Graph& graph, const Node& node, const Operands& operands);
 
 Array matmul(const Array& a, const Array& b, const Dims& shape);
 /// Convolution and its gradients.

@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "graph/attention_form.h"
+#include "graph/analysis/attention.h"
 #include "graph/reference/array.h"
 
 namespace aoe::graph::exact {
@@ -27,14 +27,14 @@ double* start_of(Array& array, std::int64_t head) {
 /// The scaled and masked scores of each head in turn.
 class Scores {
  public:
-  Scores(const AttentionForm& form, const Operands& operands, const Array& q, const Array& k)
-      : q_(q), k_(k), scale_(operands[form.scale]->values[0]), causal_(form.causal) {
+  Scores(const AttentionParams& params, const Operands& operands, const Array& q, const Array& k)
+      : q_(q), k_(k), scale_(operands[params.scale]->values[0]), causal_(params.causal) {
     const Dims shape{q.shape[0], q.shape[1], q.shape[2], k.shape[2]};
     const auto broadcast = [&](std::size_t i) {
       return Broadcast{operands[i], Walker::broadcasting(operands[i]->shape, shape)};
     };
-    if (form.fill) fill_ = broadcast(*form.fill);
-    if (form.mask) mask_ = broadcast(*form.mask);
+    if (params.fill) fill_ = broadcast(*params.fill);
+    if (params.mask) mask_ = broadcast(*params.mask);
   }
 
   std::vector<double> next() {
@@ -112,28 +112,28 @@ void multiply_visible(bool causal, const Matrix& pairs, const Matrix& by, double
 }  // namespace
 
 std::vector<Array> attention(const Node& node, const Operands& operands) {
-  const AttentionForm form = attention_form(node);
+  const AttentionParams params = attention_params(node);
   const Array& q = *operands[0];
   const Array& v = *operands[2];
   const std::int64_t queries = q.shape[2];
   const std::int64_t keys = v.shape[2];
-  Scores scores(form, operands, q, *operands[1]);
+  Scores scores(params, operands, q, *operands[1]);
   Array out = zeros({q.shape[0], q.shape[1], queries, v.shape[3]});
   Array norms = zeros({q.shape[0], q.shape[1], queries});
   for (std::int64_t head = 0; head < q.shape[0] * q.shape[1]; ++head) {
     std::vector<double> weights = scores.next();
     for (std::int64_t i = 0; i < queries; ++i) {
       norms.values[head * queries + i] =
-          softmax_in_place(std::span(weights.data() + i * keys, keys), form.softmax);
+          softmax_in_place(std::span(weights.data() + i * keys, keys), params.softmax);
     }
-    multiply_visible(form.causal, {weights.data(), queries, keys}, head_of(v, head),
+    multiply_visible(params.causal, {weights.data(), queries, keys}, head_of(v, head),
                      start_of(out, head));
   }
   return {std::move(out), std::move(norms)};
 }
 
 std::vector<Array> attention_grad(const Node& node, const Operands& operands) {
-  const AttentionForm form = attention_form(node);
+  const AttentionParams params = attention_params(node);
   const Array& dout = *operands[0];
   const Array& q = *operands[1];
   const Array& k = *operands[2];
@@ -142,7 +142,7 @@ std::vector<Array> attention_grad(const Node& node, const Operands& operands) {
   const std::int64_t queries = q.shape[2];
   const std::int64_t keys = v.shape[2];
   const std::int64_t width = v.shape[3];
-  Scores scores(form, operands, q, k);
+  Scores scores(params, operands, q, k);
   Array dq = zeros(q.shape);
   Array dk = zeros(k.shape);
   Array dv = zeros(v.shape);
@@ -155,21 +155,21 @@ std::vector<Array> attention_grad(const Node& node, const Operands& operands) {
       const std::int64_t row = head * queries + i;
       const double* gradient = dout.values.data() + row * width;
       const double* out = operands[4]->values.data() + row * width;
-      const double level = std::inner_product(gradient, gradient + width, out, 0.0);
+      const double row_mean = std::inner_product(gradient, gradient + width, out, 0.0);
       for (std::int64_t at = i * keys; at < (i + 1) * keys; ++at) {
         weights[at] = std::exp(weights[at] - operands[5]->values[row]);
         squares += std::pow(scale * weights[at] * dscores[at], 2);
-        dscores[at] = scale * weights[at] * (dscores[at] - level);
+        dscores[at] = scale * weights[at] * (dscores[at] - row_mean);
       }
     }
-    multiply_visible(form.causal, {weights.data(), queries, keys, true}, head_of(dout, head),
+    multiply_visible(params.causal, {weights.data(), queries, keys, true}, head_of(dout, head),
                      start_of(dv, head));
-    multiply_visible(form.causal, {dscores.data(), queries, keys}, head_of(k, head),
+    multiply_visible(params.causal, {dscores.data(), queries, keys}, head_of(k, head),
                      start_of(dq, head));
-    multiply_visible(form.causal, {dscores.data(), queries, keys, true}, head_of(q, head),
+    multiply_visible(params.causal, {dscores.data(), queries, keys, true}, head_of(q, head),
                      start_of(dk, head));
   }
-  // Where a query has one key, `level` cancels the whole gradient of its score.
+  // If a query sees only one key, `row_mean` cancels the whole gradient of its score.
   for (const auto& [gradient, other] : {std::pair{&dq, &k}, std::pair{&dk, &q}}) {
     const auto rows = static_cast<double>(q.shape[0] * q.shape[1] * gradient->shape[2]);
     gradient->noise.assign(gradient->values.size(),
@@ -179,7 +179,7 @@ std::vector<Array> attention_grad(const Node& node, const Operands& operands) {
 }
 
 Array embed(const Node& node, const Operands& operands, const Dims& shape) {
-  const bool gradient = node.op == "embedding_grad";
+  const bool gradient = node.op == Opcode::EmbeddingGrad;
   const Array& source = *operands[0];
   const std::vector<double>& ids = operands[1]->values;
   const auto rows = static_cast<double>(gradient ? shape[0] : source.shape[0]);

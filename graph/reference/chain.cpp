@@ -15,10 +15,10 @@ using Block = std::array<double, kBlock>;
 double maximum(double a, double b) { return a > b || std::isnan(a) ? a : b; }
 double minimum(double a, double b) { return a < b || std::isnan(a) ? a : b; }
 
-/// A function with jumps sees its operands in float32, so that it jumps where a kernel's does.
-double seen(double a) { return static_cast<float>(a); }
+/// A discontinuous function rounds its operands to float32, so that it jumps where a kernel's does.
+double as_float32(double a) { return static_cast<float>(a); }
 
-/// Hands `use` the function of a primitive that has operands.
+/// Calls `use` with the function of a primitive that has operands.
 template <typename Use>
 void with_function(Primitive primitive, Use use) {
   using D = double;
@@ -30,9 +30,9 @@ void with_function(Primitive primitive, Use use) {
     case Primitive::Div:       return use([](D a, D b, D) { return a / b; });
     case Primitive::Max:       return use([](D a, D b, D) { return maximum(a, b); });
     case Primitive::Min:       return use([](D a, D b, D) { return minimum(a, b); });
-    case Primitive::Less:      return use([](D a, D b, D) { return seen(a) < seen(b) ? 1.0 : 0.0; });
-    case Primitive::LessEqual: return use([](D a, D b, D) { return seen(a) <= seen(b) ? 1.0 : 0.0; });
-    case Primitive::Equal:     return use([](D a, D b, D) { return seen(a) == seen(b) ? 1.0 : 0.0; });
+    case Primitive::Less:      return use([](D a, D b, D) { return as_float32(a) < as_float32(b) ? 1.0 : 0.0; });
+    case Primitive::LessEqual: return use([](D a, D b, D) { return as_float32(a) <= as_float32(b) ? 1.0 : 0.0; });
+    case Primitive::Equal:     return use([](D a, D b, D) { return as_float32(a) == as_float32(b) ? 1.0 : 0.0; });
     case Primitive::Abs:       return use([](D a, D, D) { return std::abs(a); });
     case Primitive::Sqrt:      return use([](D a, D, D) { return std::sqrt(a); });
     case Primitive::Exp:       return use([](D a, D, D) { return std::exp(a); });
@@ -41,10 +41,10 @@ void with_function(Primitive primitive, Use use) {
     case Primitive::Tanh:      return use([](D a, D, D) { return std::tanh(a); });
     case Primitive::Sin:       return use([](D a, D, D) { return std::sin(a); });
     case Primitive::Cos:       return use([](D a, D, D) { return std::cos(a); });
-    case Primitive::Floor:     return use([](D a, D, D) { return std::floor(seen(a)); });
-    case Primitive::Round:     return use([](D a, D, D) { return std::nearbyint(seen(a)); });
+    case Primitive::Floor:     return use([](D a, D, D) { return std::floor(as_float32(a)); });
+    case Primitive::Round:     return use([](D a, D, D) { return std::nearbyint(as_float32(a)); });
     case Primitive::Pow:       return use([](D a, D b, D) { return std::pow(a, b); });
-    case Primitive::Fmod:      return use([](D a, D b, D) { return std::fmod(seen(a), seen(b)); });
+    case Primitive::Fmod:      return use([](D a, D b, D) { return std::fmod(as_float32(a), as_float32(b)); });
     case Primitive::Select:    return use([](D a, D b, D c) { return a != 0 ? b : c; });
     case Primitive::Operand:
     case Primitive::Number:    return;
@@ -52,7 +52,7 @@ void with_function(Primitive primitive, Use use) {
   }
 }
 
-/// The result is in `operands` or in `space`.
+/// Returns a reference into `operands` or to `space`.
 const Block& evaluate(const Formula& formula, const std::vector<Block>& operands, Block& space) {
   if (formula.primitive == Primitive::Operand) {
     return operands[static_cast<std::size_t>(formula.number)];
@@ -153,7 +153,7 @@ void pointwise(const Formula& formula, const Operands& operands, Array& result) 
     walkers.push_back(Walker::broadcasting(operand->shape, result.shape));
   }
   const std::int64_t total = std::ssize(result.values);
-  if (total <= kMostTracked) {
+  if (total <= kMaxTracked) {
     tracked_pointwise(formula, operands, walkers, result);
     return;
   }
@@ -181,7 +181,7 @@ Array rearrange(const Node& node, const Operands& operands, const Dims& shape) {
     result.values[to] = source.values[from];
     if (!result.integers.empty()) result.integers[to] = source.integer(from);
   };
-  if (node.op == "view") {
+  if (node.op == Opcode::View) {
     const std::int64_t offset = node.ints("offset")[0];
     Walker(shape, node.ints("strides"))
         .walk(std::ssize(result.values),
@@ -216,13 +216,13 @@ Array reduce(const Node& node, const Array& x, const Dims& shape) {
   const auto each = [&](auto visit) {
     Walker::broadcasting(shape, x.shape).walk(std::ssize(x.values), visit);
   };
-  if (node.op == "amax") {
+  if (node.op == Opcode::Amax) {
     std::ranges::fill(result.values, -std::numeric_limits<double>::infinity());
     each([&](std::int64_t i, std::int64_t at) { y[at] = maximum(y[at], x.values[i]); });
     return result;
   }
   each([&](std::int64_t i, std::int64_t at) { y[at] += x.values[i]; });
-  if (std::ssize(result.values) > kMostTracked) return result;
+  if (std::ssize(result.values) > kMaxTracked) return result;
 
   result.noise.resize(result.values.size());
   each([&](std::int64_t i, std::int64_t at) {

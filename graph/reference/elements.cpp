@@ -1,15 +1,15 @@
-// Between arrays and the elements of each dtype.
+// Conversions between float64 arrays and buffers of each dtype.
 #include <Eigen/Core>
 #include <cstring>
 #include <type_traits>
 
-#include "graph/integers.h"
+#include "graph/analysis/integers.h"
 #include "graph/reference/array.h"
 
 namespace aoe::graph::exact {
 namespace {
 
-/// Hands `use` a zero of the type that holds one element.
+/// Calls `use` with a zero of the dtype's C++ type.
 template <typename Use>
 void with_element(DType dtype, Use use) {
   switch (dtype) {
@@ -32,13 +32,13 @@ using Wide = std::conditional_t<std::is_integral_v<Element>, std::int64_t, float
 }  // namespace
 
 std::int64_t Array::integer(std::int64_t at) const {
-  return integers.empty() ? truncated(values[at]) : integers[at];
+  return integers.empty() ? truncate_to_int64(values[at]) : integers[at];
 }
 
 Array from_integers(const Dims& shape, Dims integers, DType dtype) {
   Array array = zeros(shape);
   for (std::size_t i = 0; i < integers.size(); ++i) {
-    array.values[i] = static_cast<double>(wrapped(integers[i], dtype));
+    array.values[i] = static_cast<double>(wrap_to_dtype(integers[i], dtype));
   }
   if (dtype == DType::Int64) array.integers = std::move(integers);
   return array;
@@ -46,7 +46,7 @@ Array from_integers(const Dims& shape, Dims integers, DType dtype) {
 
 std::int64_t integer_of(double value, DType dtype) {
   const auto narrow = static_cast<float>(value);
-  return dtype == DType::Bool ? static_cast<std::int64_t>(narrow != 0) : truncated(narrow);
+  return dtype == DType::Bool ? static_cast<std::int64_t>(narrow != 0) : truncate_to_int64(narrow);
 }
 
 void convert(Array& array, DType dtype) {

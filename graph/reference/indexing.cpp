@@ -8,9 +8,9 @@
 #include <stdexcept>
 #include <utility>
 
-#include "graph/integers.h"
-#include "graph/random.h"
+#include "graph/analysis/integers.h"
 #include "graph/reference/array.h"
+#include "graph/reference/random.h"
 
 namespace aoe::graph::exact {
 namespace {
@@ -51,19 +51,19 @@ std::int64_t on_integers(Primitive primitive, std::int64_t a, std::int64_t b) {
 }
 
 /// An integer, or a real number. `real` is always set.
-struct Mixed {
+struct IntegerOrReal {
   double real = 0;
   std::optional<std::int64_t> integer;
 };
 
-Mixed whole(std::int64_t value) { return {static_cast<double>(value), value}; }
+IntegerOrReal exact_integer(std::int64_t value) { return {static_cast<double>(value), value}; }
 
-Mixed evaluate_mixed(const Formula& formula, const std::vector<Mixed>& operands,
-                     const std::vector<bool>& integers) {
+IntegerOrReal evaluate_mixed(const Formula& formula, const std::vector<IntegerOrReal>& operands,
+                             const std::vector<bool>& integers) {
   if (formula.primitive == Primitive::Operand) {
     return operands[static_cast<std::size_t>(formula.number)];
   }
-  std::array<Mixed, 3> in;
+  std::array<IntegerOrReal, 3> in;
   bool all_integers = true;
   for (std::size_t i = 0; i < formula.operands.size(); ++i) {
     in.at(i) = evaluate_mixed(formula.operands[i], operands, integers);
@@ -75,8 +75,9 @@ Mixed evaluate_mixed(const Formula& formula, const std::vector<Mixed>& operands,
                           : apply(formula.primitive, a.real, b.real, c.real);
   if (!is_integer(formula, integers)) return {real, {}};
   if (formula.primitive == Primitive::Select) return a.real != 0 ? b : c;
-  if (formula.operands.empty() || !all_integers) return whole(truncated(real));
-  return whole(on_integers(formula.primitive, a.integer.value_or(0), b.integer.value_or(0)));
+  if (formula.operands.empty() || !all_integers) return exact_integer(truncate_to_int64(real));
+  return exact_integer(
+      on_integers(formula.primitive, a.integer.value_or(0), b.integer.value_or(0)));
 }
 
 /// Calls `visit(line, first, step)` for each line along `axis` of a row-major array.
@@ -100,21 +101,22 @@ Array integer_pointwise(const Formula& formula, const Operands& operands,
     walkers.push_back(Walker::broadcasting(operand->shape, result.shape));
   }
   Dims values(result.elements());
-  std::vector<Mixed> in(operands.size());
+  std::vector<IntegerOrReal> in(operands.size());
   for (std::int64_t& value : values) {
     for (std::size_t k = 0; k < in.size(); ++k) {
       walkers[k].walk(1, [&](std::int64_t, std::int64_t at) {
-        in[k] = integers[k] ? whole(operands[k]->integer(at)) : Mixed{operands[k]->values[at], {}};
+        in[k] = integers[k] ? exact_integer(operands[k]->integer(at))
+                            : IntegerOrReal{operands[k]->values[at], {}};
       });
     }
-    const Mixed y = evaluate_mixed(formula, in, integers);
+    const IntegerOrReal y = evaluate_mixed(formula, in, integers);
     value = y.integer.value_or(integer_of(y.real, result.dtype));
   }
   return from_integers(result.shape, std::move(values), result.dtype);
 }
 
 Array integer_reduce(const Node& node, const Array& x, const TensorType& result) {
-  const bool sum = node.op == "sum";
+  const bool sum = node.op == Opcode::Sum;
   Dims totals(result.elements(), sum ? 0 : std::numeric_limits<std::int64_t>::min());
   Walker::broadcasting(result.shape, x.shape)
       .walk(std::ssize(x.values), [&](std::int64_t i, std::int64_t at) {

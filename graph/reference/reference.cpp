@@ -1,17 +1,14 @@
-// Runs a graph node by node, and judges a kernel's results.
-#include "graph/reference.h"
+// Interprets a graph node by node, and compares a kernel's results with the interpreter's.
+#include "graph/reference/reference.h"
 
 #include <fmt/format.h>
 
 #include <cmath>
 #include <limits>
 #include <numeric>
-#include <optional>
 #include <stdexcept>
 
-#include "graph/evaluate.h"
-#include "graph/integers.h"
-#include "graph/operators.h"
+#include "graph/analysis/integers.h"
 #include "graph/reference/array.h"
 #include "graph/shapes.h"
 
@@ -24,23 +21,23 @@ constexpr double kTolerance = 2e-5;
 /// Longer sums get a tolerance that grows as the fourth root of their length. That stays above the
 /// error of a plain float32 loop, and below the effect of one dropped term, up to 10^7 terms.
 constexpr double kShortSum = 16384;
-/// Noise is a bound from above; this share of it leaves the tolerance of ordinary data unchanged.
+/// Noise is an upper bound. Counting only this share of it leaves the tolerance for ordinary data
+/// unchanged.
 constexpr double kNoiseShare = 0.25;
 
 /// The length of the node's sums.
-double terms(const Graph& graph, const Node& node) {
+double sum_length(const Graph& graph, const Node& node) {
   const OpKind kind = kind_of(node);
-  if (node.op == "cumsum") {
+  if (node.op == Opcode::Cumsum) {
     return static_cast<double>(graph.type(node.inputs[0]).shape[node.ints("axis")[0]]);
   }
-  if (kind != OpKind::Reduction && kind != OpKind::Contraction && kind != OpKind::Window) return 1;
+  if (kind != OpKind::Reduction && kind != OpKind::Contraction && kind != OpKind::Pooling) return 1;
   const auto results = static_cast<double>(graph.type(node.outputs[0]).elements());
   const TensorType& first = graph.type(node.inputs[0]);
-  if (node.op == "matmul") return static_cast<double>(first.shape.back());
+  if (node.op == Opcode::Matmul) return static_cast<double>(first.shape.back());
   auto total = static_cast<double>(first.elements());
   if (const auto shapes = window_shapes(graph, node); shapes && kind == OpKind::Contraction) {
-    total = static_cast<double>(contiguous(shapes->result).elements()) *
-            static_cast<double>(shapes->filter[1] * shapes->filter[2] * shapes->filter[3]);
+    total = shapes->terms();
   }
   return total / std::max(results, 1.0);
 }
@@ -85,14 +82,20 @@ class Interpreter {
       operands.push_back(&arrays_[id]);
       --uses_[id];
     }
-    const Operator* row = find_operator(node.op);
-    if (row == nullptr) {
-      throw std::invalid_argument(fmt::format("there is no reference for {}", node.op));
+    if (node.op == Opcode::Opaque) {
+      throw std::invalid_argument(fmt::format("there is no reference for {}", node.name()));
     }
-    if (std::optional<Array> result = typed(node, *row, operands)) {
-      arrays_[node.outputs[0]] = std::move(*result);
+    if (node.op == Opcode::Constant) {
+      arrays_[node.outputs[0]] = exact::leaf(graph_, inputs_, node.outputs[0]);
+    } else if (const auto& formula = operator_of(node.op).formula) {
+      run_pointwise(node, *formula, operands);
     } else {
-      run_on_floats(node, *row, operands);
+      std::vector<Array> results = exact::compute(graph_, node, operands);
+      for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+        if (is_float_arithmetic(node, i))
+          exact::convert(results[i], graph_.type(node.outputs[i]).dtype);
+        arrays_[node.outputs[i]] = std::move(results[i]);
+      }
     }
     estimate_noise(node, operands);
     for (const ValueId id : node.inputs) {
@@ -100,85 +103,49 @@ class Interpreter {
     }
   }
 
-  /// The result of a node that moves elements or works on integers, which must stay exact.
-  [[nodiscard]] std::optional<Array> typed(const Node& node, const Operator& row,
-                                           const exact::Operands& in) const {
+  /// Whether a result of `exact::compute` still needs rounding to its dtype. Results that only move
+  /// elements or work on integers must stay exact.
+  [[nodiscard]] bool is_float_arithmetic(const Node& node, std::size_t result) const {
+    const OpKind kind = kind_of(node);
+    if (kind == OpKind::Reduction) return !integer_operands(graph_, node)[0];
+    const bool pooling_indices = kind == OpKind::Pooling && result > 0;
+    return is_heavy(node) && kind != OpKind::Indexing && !pooling_indices;
+  }
+
+  void run_pointwise(const Node& node, const Formula& formula, const exact::Operands& operands) {
     const TensorType& type = graph_.type(node.outputs[0]);
-    if (node.op == "constant") return exact::leaf(graph_, inputs_, node.outputs[0]);
-    if (node.op == "iota") return exact::iota(node.ints("axis")[0], type.shape);
-    if (node.op == "uniform") return exact::uniform(in[0]->integer(0), type.shape);
-    if (row.kind == OpKind::Alias) return exact::rearrange(node, in, type.shape);
-    if (node.op == "take") return exact::take(node.ints("axis")[0], *in[0], *in[1], type.shape);
-    if (node.op == "argmax") return exact::argmax(node, *in[0], type.shape);
-    const std::vector<bool> integers = integer_operands(graph_, node);
-    if (node.op == "cumsum") {
-      return exact::cumsum(node.ints("axis")[0], *in[0], type.dtype, integers[0]);
-    }
-    if (row.kind == OpKind::Reduction && integers[0]) {
-      return exact::integer_reduce(node, *in[0], type);
-    }
-    // Comparing floats is common and large, and needs none of this.
+    Array& result = arrays_[node.outputs[0]];
+    // Comparisons of floats are common and large, and do not need the slow integer path.
     const auto floating = [&](ValueId id) { return is_float(graph_.type(id).dtype); };
     const bool mask = type.dtype == DType::Bool && std::ranges::all_of(node.inputs, floating);
-    if (!row.formula || is_float(type.dtype) || mask) return std::nullopt;
-    return exact::integer_pointwise(*row.formula, in, integers, type);
-  }
-
-  void run_on_floats(const Node& node, const Operator& row, const exact::Operands& operands) {
-    if (row.formula) {
-      run_pointwise(node, *row.formula, operands);
-    } else if (row.kind == OpKind::Window || row.kind == OpKind::Attention) {
-      std::vector<Array> results = several(node, operands);
-      for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-        arrays_[node.outputs[i]] = std::move(results[i]);
-      }
-    } else {
-      arrays_[node.outputs[0]] = single(node, operands);
-    }
-    for (const ValueId id : node.outputs) {
-      const bool indices = row.kind == OpKind::Window && id != node.outputs[0];
-      if (!indices) exact::convert(arrays_[id], graph_.type(id).dtype);
-    }
-  }
-
-  /// Overwrites an operand that nothing else needs, as fresh memory costs more than the arithmetic.
-  void run_pointwise(const Node& node, const Formula& formula, const exact::Operands& operands) {
-    const Dims& shape = graph_.type(node.outputs[0]).shape;
-    Array& result = arrays_[node.outputs[0]];
-    for (const ValueId id : node.inputs) {
-      if (uses_[id] > 0 || arrays_[id].shape != shape) continue;
-      exact::pointwise(formula, operands, arrays_[id]);
-      result = std::move(arrays_[id]);
+    if (!is_float(type.dtype) && !mask) {
+      result = exact::integer_pointwise(formula, operands, integer_operands(graph_, node), type);
       return;
     }
-    result = exact::zeros(shape);
-    exact::pointwise(formula, operands, result);
+    // Overwrite an operand that nothing else needs: fresh memory costs more than the arithmetic.
+    const auto spare = std::ranges::find_if(
+        node.inputs, [&](ValueId id) { return uses_[id] == 0 && arrays_[id].shape == type.shape; });
+    if (spare != node.inputs.end()) {
+      exact::pointwise(formula, operands, arrays_[*spare]);
+      result = std::move(arrays_[*spare]);
+    } else {
+      result = exact::zeros(type.shape);
+      exact::pointwise(formula, operands, result);
+    }
+    exact::convert(result, type.dtype);
   }
 
-  [[nodiscard]] std::vector<Array> several(const Node& node, const exact::Operands& in) const {
-    if (kind_of(node) == OpKind::Window) return exact::pool(graph_, node, in);
-    return node.op == "attention" ? exact::attention(node, in) : exact::attention_grad(node, in);
-  }
-
-  [[nodiscard]] Array single(const Node& node, const exact::Operands& in) const {
-    const Dims& shape = graph_.type(node.outputs[0]).shape;
-    if (node.op == "matmul") return exact::matmul(*in[0], *in[1], shape);
-    if (kind_of(node) == OpKind::Reduction) return exact::reduce(node, *in[0], shape);
-    if (kind_of(node) == OpKind::Gather) return exact::embed(node, in, shape);
-    return exact::convolve(graph_, node, in);
-  }
-
-  /// Takes the terms of a heavy operator's sums for independent, and of typical size.
+  /// Assumes that the terms of a heavy operator's sums are independent, and of typical size.
   void estimate_noise(const Node& node, const exact::Operands& operands) {
     Array& result = arrays_[node.outputs[0]];
-    if (std::ssize(result.values) > exact::kMostTracked) return;
+    if (std::ssize(result.values) > exact::kMaxTracked) return;
     if (kind_of(node) == OpKind::Contraction) {
-      result.noise.assign(result.values.size(), std::sqrt(terms(graph_, node)) *
+      result.noise.assign(result.values.size(), std::sqrt(sum_length(graph_, node)) *
                                                     root_mean_square(*operands[0]) *
                                                     root_mean_square(*operands[1]));
-    } else if (node.op == "avg_pool") {
+    } else if (node.op == Opcode::AvgPool) {
       result.noise.assign(result.values.size(),
-                          root_mean_square(*operands[0]) / std::sqrt(terms(graph_, node)));
+                          root_mean_square(*operands[0]) / std::sqrt(sum_length(graph_, node)));
     }
   }
 
@@ -188,45 +155,47 @@ class Interpreter {
   std::vector<int> uses_;
 };
 
-double least_norm(const Array& array) {
+double min_norm(const Array& array) {
   double squares = 0;
   for (const double noise : array.noise) squares += std::isfinite(noise) ? noise * noise : 0;
   return kNoiseShare * std::sqrt(squares);
 }
 
-/// A result that lies near the middle of two 16-bit floats may round to either.
+/// A result that lies nearly halfway between two 16-bit floats may round to either.
 double rounding_tolerance(DType dtype) {
   if (dtype == DType::BFloat16) return 1e-2;
   return dtype == DType::Float16 ? 1.25e-3 : 0;
 }
 
-bool has_steps(const Formula& formula) {
+bool is_step_function(const Formula& formula) {
   const Primitive kind = formula.primitive;
   return kind == Primitive::Floor || kind == Primitive::Round || kind == Primitive::Fmod ||
-         std::ranges::any_of(formula.operands, has_steps);
+         std::ranges::any_of(formula.operands, is_step_function);
 }
 
-/// By `ValueId`: whether it follows from a computed float that was made whole, or a bool.
-std::vector<bool> after_steps(const Graph& graph) {
+/// For each value, whether it depends on a computed float that went through a step function, such
+/// as a rounding to an integer or a conversion to bool.
+std::vector<bool> depends_on_step_function(const Graph& graph) {
   std::vector<bool> inexact(graph.values.size());
   std::vector<bool> after(graph.values.size());
   for (const Node& node : graph.nodes) {
-    const Operator* row = find_operator(node.op);
-    if (row == nullptr || row->kind == OpKind::Source || row->kind == OpKind::Random) continue;
+    const Operator& row = operator_of(node.op);
+    if (row.kind == OpKind::Opaque || row.kind == OpKind::Source || row.kind == OpKind::Random)
+      continue;
     const auto any = [&](const std::vector<bool>& marks) {
       return std::ranges::any_of(node.inputs, [&](ValueId id) { return marks[id]; });
     };
     for (const ValueId id : node.outputs) {
       inexact[id] = is_float(graph.type(id).dtype);
-      const bool steps = !inexact[id] || (row->formula && has_steps(*row->formula));
+      const bool steps = !inexact[id] || (row.formula && is_step_function(*row.formula));
       after[id] = any(after) || (steps && any(inexact));
     }
   }
   return after;
 }
 
-/// A rounding error tips about one step in a million.
-std::int64_t most_strays(std::int64_t elements) {
+/// A rounding error flips the result of a step function for about one element in a million.
+std::int64_t max_mismatches(std::int64_t elements) {
   return elements < 1024 ? 0 : 2 + elements / 50000;
 }
 
@@ -236,9 +205,9 @@ std::vector<Expected> reference(const Graph& graph, std::span<const void* const>
   double longest = kShortSum;
   double rounding = 0;
   for (const Node& node : graph.nodes) {
-    longest = std::max(longest, terms(graph, node));
+    longest = std::max(longest, sum_length(graph, node));
     for (const ValueId id : node.outputs) {
-      // What no node reads spoils no other output.
+      // The rounding of a value that no node reads cannot affect another output.
       const auto reads = [&](const Node& other) {
         return std::ranges::count(other.inputs, id) > 0;
       };
@@ -247,17 +216,17 @@ std::vector<Expected> reference(const Graph& graph, std::span<const void* const>
     }
   }
   const double tolerance = std::max(kTolerance * std::pow(longest / kShortSum, 0.25), rounding);
-  const std::vector<bool> stepped = after_steps(graph);
+  const std::vector<bool> stepped = depends_on_step_function(graph);
 
   Interpreter interpreter(graph, inputs);
   std::vector<Expected> results;
   for (const ValueId id : graph.outputs) {
     Array array = interpreter.output(id);
-    const double least = least_norm(array);
+    const double least = min_norm(array);
     const TensorType& type = graph.type(id);
     results.push_back({std::move(array.values), std::max(tolerance, rounding_tolerance(type.dtype)),
                        least, std::move(array.integers),
-                       stepped[id] ? most_strays(type.elements()) : 0});
+                       stepped[id] ? max_mismatches(type.elements()) : 0});
   }
   return results;
 }
@@ -272,7 +241,7 @@ std::vector<std::vector<std::byte>> evaluate(const Graph& graph,
   std::vector<std::vector<std::byte>> outputs;
   for (const ValueId id : graph.outputs) {
     const TensorType& type = graph.type(id);
-    outputs.emplace_back(type.span() * element_bytes(type.dtype));
+    outputs.emplace_back(type.span_bytes());
     exact::write(interpreter.output(id), type, outputs.back().data());
   }
   return outputs;
@@ -293,7 +262,7 @@ double relative_error(const TensorType& type, const void* actual, const Expected
         ++differing;
       }
     }
-    return differing <= expected.strays ? 0 : kWrong;
+    return differing <= expected.allowed_mismatches ? 0 : kWrong;
   }
   double squares = 0;
   for (std::size_t i = 0; i < array.values.size(); ++i) {
@@ -309,11 +278,11 @@ double relative_error(const TensorType& type, const void* actual, const Expected
     }
     if (!std::isfinite(error)) return kWrong;
   }
-  const auto counted = array.values.end() - expected.strays;
+  const auto counted = array.values.end() - expected.allowed_mismatches;
   std::ranges::nth_element(array.values, counted);
   const double errors = std::accumulate(array.values.begin(), counted, 0.0);
   if (!std::isfinite(errors)) return kWrong;
-  return errors == 0 ? 0 : std::sqrt(errors) / std::max(std::sqrt(squares), expected.least_norm);
+  return errors == 0 ? 0 : std::sqrt(errors) / std::max(std::sqrt(squares), expected.min_norm);
 }
 
 }  // namespace aoe::graph

@@ -1,11 +1,10 @@
-// Random inputs on which a subgraph's results mean something.
+// Random inputs for which a subgraph's results are well defined.
 #include <cstring>
 
-#include "graph/integers.h"
-#include "graph/operators.h"
-#include "graph/random.h"
-#include "graph/reference.h"
+#include "graph/analysis/integers.h"
 #include "graph/reference/array.h"
+#include "graph/reference/random.h"
+#include "graph/reference/reference.h"
 #include "graph/reference/window.h"
 
 namespace aoe::graph {
@@ -28,15 +27,15 @@ class Random {
   std::uint64_t state_;
 };
 
-/// Marks the operands that must be positive for a root, a logarithm or a quotient to behave, or
-/// for the formula itself to be positive if that is `wanted`.
+/// Marks the operands that must be positive for a root, a logarithm or a quotient to be well
+/// defined. With `wanted`, also marks those that make the formula itself positive.
 void mark_positive(const Formula& formula, bool wanted, const Node& node,
                    std::vector<bool>& marks) {
   const Primitive kind = formula.primitive;
   if (kind == Primitive::Operand && wanted) {
     marks[node.inputs[static_cast<std::size_t>(formula.number)]] = true;
   }
-  const bool square = node.op == "mul" && node.inputs[0] == node.inputs[1];
+  const bool square = node.op == Opcode::Mul && node.inputs[0] == node.inputs[1];
   const bool keeps_sign =
       kind == Primitive::Add || kind == Primitive::Div || (kind == Primitive::Mul && !square);
   for (std::size_t i = 0; i < formula.operands.size(); ++i) {
@@ -51,21 +50,21 @@ std::vector<bool> positive_values(const Subgraph& subgraph) {
   std::vector<bool> marks(subgraph.values.size());
   for (std::size_t n = subgraph.nodes.size(); n-- > 0;) {
     const Node* node = &subgraph.nodes[n];
-    const Operator* row = find_operator(node->op);
-    if (row == nullptr) continue;
+    if (node->op == Opcode::Opaque) continue;
     const bool wanted = marks[node->outputs[0]];
-    if (row->formula) mark_positive(*row->formula, wanted, *node, marks);
-    if (wanted && node->op == "sum") marks[node->inputs[0]] = true;
+    if (const auto& formula = operator_of(node->op).formula)
+      mark_positive(*formula, wanted, *node, marks);
+    if (wanted && node->op == Opcode::Sum) marks[node->inputs[0]] = true;
   }
   return marks;
 }
 
-/// Integers are rows of a table, or classes to compare with an iota.
+/// The bound for random integers, which index the rows of a table or are compared with an iota.
 std::int64_t integer_limit(const Subgraph& subgraph) {
   for (const Node& node : subgraph.nodes) {
-    if (node.op == "embedding") return subgraph.type(node.inputs[0]).shape[0];
-    if (node.op == "embedding_grad") return subgraph.type(node.outputs[0]).shape[0];
-    if (node.op == "iota") return subgraph.type(node.outputs[0]).shape[node.ints("axis")[0]];
+    if (node.op == Opcode::Embedding) return subgraph.type(node.inputs[0]).shape[0];
+    if (node.op == Opcode::EmbeddingGrad) return subgraph.type(node.outputs[0]).shape[0];
+    if (node.op == Opcode::Iota) return subgraph.type(node.outputs[0]).shape[node.ints("axis")[0]];
   }
   return 4;
 }
@@ -81,12 +80,12 @@ std::vector<std::byte> fill(std::int64_t count, Draw draw) {
   return bytes;
 }
 
-/// For each element that the strides span, whatever its dtype.
+/// Draws every element that the strides span, and stores it in the tensor's dtype.
 template <typename Draw>
 std::vector<std::byte> fill_as(const TensorType& type, Draw draw) {
   exact::Array array = exact::zeros({type.span()});
   std::ranges::generate(array.values, draw);
-  std::vector<std::byte> bytes(type.span() * element_bytes(type.dtype));
+  std::vector<std::byte> bytes(type.span_bytes());
   exact::write(array, contiguous(array.shape, type.dtype), bytes.data());
   return bytes;
 }
@@ -100,10 +99,10 @@ std::vector<std::byte> sample_integers(const Subgraph& subgraph, ValueId id, Ran
   const bool rows = heavy != nullptr && kind_of(*heavy) != OpKind::Indexing;
   std::int64_t first = is_signed && !indexes && !rows ? -end : 0;
   for (const Node& node : subgraph.nodes) {
-    if (node.op == "uniform" && node.inputs[0] == id) {
+    if (node.op == Opcode::Uniform && node.inputs[0] == id) {
       return fill(type.span(), [&] { return random.next(); });
     }
-    if (node.op == "take" && node.inputs[1] == id) {
+    if (node.op == Opcode::Take && node.inputs[1] == id) {
       end = subgraph.type(node.inputs[0]).shape[node.ints("axis")[0]];
       first = -end;
     }
@@ -140,7 +139,8 @@ void run_forward_attention(const Subgraph& subgraph, const Node& gradient, Input
   }
   exact::Operands operands;
   for (const exact::Array& array : arrays) operands.push_back(&array);
-  const Node forward{"attention", std::vector<ValueId>(operands.size()), {}, gradient.attributes};
+  const Node forward{
+      Opcode::Attention, std::vector<ValueId>(operands.size()), {}, gradient.attributes};
   const auto results = exact::attention(forward, operands);
   replace(subgraph, gradient.inputs[4], results[0], inputs);
   replace(subgraph, gradient.inputs[5], results[1], inputs);
@@ -152,7 +152,8 @@ Inputs sample_inputs(const Subgraph& subgraph, std::uint64_t seed) {
   Random random(seed);
   const Node* heavy = heavy_node(subgraph);
   const std::vector<bool> positive = positive_values(subgraph);
-  // A chain's inputs must reach every branch of an activation; sums get there by themselves.
+  // A chain needs inputs large enough to reach every branch of an activation. A heavy operator's
+  // sums get that large by themselves.
   const float reach = heavy != nullptr ? 1 : 4;
 
   Inputs inputs;
@@ -170,8 +171,8 @@ Inputs sample_inputs(const Subgraph& subgraph, std::uint64_t seed) {
     }
   }
   if (heavy == nullptr) return inputs;
-  if (heavy->op == "max_pool_grad") choose_pool_indices(subgraph, *heavy, random, inputs);
-  if (heavy->op == "attention_grad") run_forward_attention(subgraph, *heavy, inputs);
+  if (heavy->op == Opcode::MaxPoolGrad) choose_pool_indices(subgraph, *heavy, random, inputs);
+  if (heavy->op == Opcode::AttentionGrad) run_forward_attention(subgraph, *heavy, inputs);
   return inputs;
 }
 

@@ -1,4 +1,4 @@
-// Convolution, by products with matrices of patches, and pooling.
+// Convolution, as matrix products with image patches, and pooling.
 #include "graph/reference/window.h"
 
 #include <cmath>
@@ -9,13 +9,13 @@
 namespace aoe::graph::exact {
 namespace {
 
-Slide slide(const Node& node, const WindowShapes& shapes, std::size_t axis) {
+SlidingAxis sliding_axis(const Node& node, const WindowShapes& shapes, std::size_t axis) {
   return {shapes.image[2 + axis],    shapes.filter[2 + axis],     shapes.result[2 + axis],
           node.ints("stride")[axis], node.ints("dilation")[axis], node.ints("pad")[axis]};
 }
 
-/// Some consecutive windows, counted through the whole batch, in one group of channels. They are
-/// the columns of two matrices: of patches of the image, and of the convolution's result.
+/// A run of consecutive windows, numbered across the whole batch. For each group of channels, they
+/// are the columns of two matrices: the image patches (im2col), and the convolution's result.
 class Columns {
  public:
   Columns(const Windows& windows, std::int64_t first, std::int64_t count, std::int64_t groups)
@@ -106,7 +106,7 @@ Array max_pool_grad(const Windows& windows, const Array& dy, const Array& indice
   return dx;
 }
 
-double counted_taps(const Slide& axis, std::int64_t window, std::int64_t before,
+double counted_taps(const SlidingAxis& axis, std::int64_t window, std::int64_t before,
                     std::int64_t after) {
   double count = 0;
   for (std::int64_t tap = 0; tap < axis.taps; ++tap) {
@@ -117,7 +117,7 @@ double counted_taps(const Slide& axis, std::int64_t window, std::int64_t before,
 }
 
 Array avg_pool(const Windows& windows, const Node& node, const Array& operand) {
-  const bool gradient = node.op == "avg_pool_grad";
+  const bool gradient = node.op == Opcode::AvgPoolGrad;
   const Dims& counted = node.ints("counted");
   Array result = zeros(gradient ? windows.shapes.image : windows.shapes.result);
   const std::int64_t planes = windows.shapes.image[0] * windows.shapes.image[1];
@@ -139,8 +139,8 @@ Array avg_pool(const Windows& windows, const Node& node, const Array& operand) {
 
 Windows::Windows(const Graph& graph, const Node& node)
     : shapes(window_shapes(graph, node).value_or(WindowShapes{})),
-      rows(slide(node, shapes, 0)),
-      columns(slide(node, shapes, 1)) {}
+      rows(sliding_axis(node, shapes, 0)),
+      columns(sliding_axis(node, shapes, 1)) {}
 
 Array convolve(const Graph& graph, const Node& node, const Operands& operands) {
   constexpr std::int64_t kColumns = 512;
@@ -159,12 +159,12 @@ Array convolve(const Graph& graph, const Node& node, const Operands& operands) {
       patches.assign(depth * count, 0);
       results.assign(filters * count, 0);
       const std::int64_t filter = group * filters * depth;
-      if (node.op == "conv") {
+      if (node.op == Opcode::Conv) {
         columns.each_patch_element(group, gather(*operands[0], patches));
         multiply_add({operands[1]->values.data() + filter, filters, depth},
                      {patches.data(), depth, count}, results.data());
         columns.each_result_element(group, scatter_add(results, out));
-      } else if (node.op == "conv_input_grad") {
+      } else if (node.op == Opcode::ConvInputGrad) {
         columns.each_result_element(group, gather(*operands[0], results));
         multiply_add({operands[1]->values.data() + filter, filters, depth, true},
                      {results.data(), filters, count}, patches.data());
@@ -182,8 +182,8 @@ Array convolve(const Graph& graph, const Node& node, const Operands& operands) {
 
 std::vector<Array> pool(const Graph& graph, const Node& node, const Operands& operands) {
   const Windows windows(graph, node);
-  if (node.op == "max_pool") return max_pool(windows, *operands[0]);
-  if (node.op == "max_pool_grad") return {max_pool_grad(windows, *operands[0], *operands[1])};
+  if (node.op == Opcode::MaxPool) return max_pool(windows, *operands[0]);
+  if (node.op == Opcode::MaxPoolGrad) return {max_pool_grad(windows, *operands[0], *operands[1])};
   return {avg_pool(windows, node, *operands[0])};
 }
 

@@ -9,7 +9,7 @@
 namespace aoe::graph::exact {
 
 /// One spatial axis of a convolution or a pooling.
-struct Slide {
+struct SlidingAxis {
   std::int64_t size;
   std::int64_t taps;
   std::int64_t windows;
@@ -46,8 +46,8 @@ struct Windows {
   }
 
   WindowShapes shapes;
-  Slide rows;
-  Slide columns;
+  SlidingAxis rows;
+  SlidingAxis columns;
 };
 
 }  // namespace aoe::graph::exact

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "compiler/plan/bank_location.h"
-#include "graph/cost.h"
+#include "graph/analysis/cost.h"
 #include "graph/key.h"
 #include "python/bindings/router.h"
 #include "subgraph_dump/format.h"

@@ -19,9 +19,9 @@
 #include "compiler/plan/graph_kernel_flags.h"
 #include "compiler/plan/text_dump.h"
 #include "frontend/aten/changes.h"
-#include "graph/domain.h"
+#include "graph/analysis/fusion.h"
 #include "graph/key.h"
-#include "graph/random.h"
+#include "graph/reference/random.h"
 #include "python/bindings/fold_check.h"
 #include "python/bindings/runner.h"
 #include "python/bindings/stock.h"
@@ -86,7 +86,7 @@ class GraphPlan {
   [[nodiscard]] std::vector<std::string> new_kernels() const {
     std::vector<std::string> sources;
     for (const Planned& planned : regions_) {
-      for (const plan::Entry& entry : planned.plan.entries) {
+      for (const plan::PlannedKernel& entry : planned.plan.entries) {
         if (entry.calls > 0 && !stock_->has(entry.key))
           sources.emplace_back(plan::name_of(entry.selection.source));
       }
@@ -109,7 +109,7 @@ class GraphPlan {
   [[nodiscard]] nb::list kernels() const {
     nb::list rows;
     for (const Planned& planned : regions_) {
-      for (const plan::Entry& entry : planned.plan.entries) {
+      for (const plan::PlannedKernel& entry : planned.plan.entries) {
         if (entry.calls == 0) continue;
         rows.append(nb::make_tuple(graph::op_name(entry.subgraph), graph::describe(entry.subgraph),
                                    entry.key, std::string(plan::name_of(entry.selection.source)),
@@ -155,8 +155,7 @@ class GraphPlan {
         const graph::TensorType& type = schedule_.made.at(stage.outputs[i]);
         made[nb::int_(stage.outputs[i])] = nb::make_tuple(type.shape, type.strides, 0);
         allocations[i] = {type};
-        if (type.span() * graph::element_bytes(type.dtype) < kLeastPooledBytes ||
-            results.contains(stage.outputs[i])) {
+        if (type.span_bytes() < kLeastPooledBytes || results.contains(stage.outputs[i])) {
           allocations[i].make =
               maker(type.shape, type.strides, std::string(graph::dtype_name(type.dtype)));
         }

@@ -9,7 +9,7 @@
 
 #include "compiler/plan/bank_location.h"
 #include "frontend/aten/lower.h"
-#include "graph/bucket.h"
+#include "graph/analysis/bucket.h"
 #include "graph/key.h"
 #include "python/bindings/gpu_launcher.h"
 #include "support/text.h"
@@ -42,7 +42,8 @@ kernels::Target Reuse::target(int threads) const {
 std::vector<std::string> Reuse::operators() const {
   std::vector<std::string> names = aten::lowered_operators();
   if (force_) return names;
-  const auto gains = snapshot_.gain_us_per_call(plan::kFramework, plan::allowed_lanes(target(1)));
+  const auto gains =
+      snapshot_.gain_us_per_call(plan::kFramework, plan::allowed_accuracy_classes(target(1)));
   std::erase_if(names, [&](const std::string& name) {
     const std::string op = aten::base_name(name);
     const auto gain = gains.find(op);
@@ -52,7 +53,7 @@ std::vector<std::string> Reuse::operators() const {
   return names;
 }
 
-toolchain::Loaded Reuse::load(const plan::Wanted& wanted, const kernels::Target& target) {
+toolchain::Loaded Reuse::load(const plan::KernelRequest& wanted, const kernels::Target& target) {
   if (compiler_fault_.empty()) {
     try {
       auto loaded = plan::load_kernels({&wanted, 1}, target, cache_, compiler_).front();
@@ -74,7 +75,7 @@ toolchain::Loaded Reuse::load(const plan::Wanted& wanted, const kernels::Target&
 std::optional<Choice> Reuse::choose_bucket(const graph::Subgraph& subgraph, int threads) {
   const auto banked = [&](const graph::Subgraph& some) {
     const support::Key key = graph::make_key(some, threads);
-    return !snapshot_.exact(key, plan::allowed_lanes(target(threads), key)).empty();
+    return !snapshot_.exact(key, plan::allowed_accuracy_classes(target(threads), key)).empty();
   };
   const std::optional<graph::Bucketed> bucketed = graph::bucket_of(subgraph);
   if (!bucketed || !banked(bucketed->subgraph) || banked(subgraph)) return std::nullopt;

@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "graph/bucket.h"
+#include "graph/analysis/bucket.h"
 
 namespace aoe::python {
 namespace {

@@ -7,7 +7,7 @@
 #include <map>
 #include <vector>
 
-#include "compiler/plan/program.h"
+#include "compiler/plan/plan.h"
 
 namespace aoe::python {
 

@@ -14,7 +14,7 @@ const bank::Snapshot& Stock::snapshot(const support::Environment& environment,
 }
 
 bool Stock::has(const std::string& key) const {
-  return std::ranges::find(entries_, key, &plan::Entry::key) != entries_.end();
+  return std::ranges::find(entries_, key, &plan::PlannedKernel::key) != entries_.end();
 }
 
 runtime::Program Stock::load(const plan::Plan& plan, const kernels::Target& target,
@@ -22,14 +22,14 @@ runtime::Program Stock::load(const plan::Plan& plan, const kernels::Target& targ
                              const toolchain::Compiler& compiler) {
   plan::Plan missing;
   std::ranges::copy_if(plan.entries, std::back_inserter(missing.entries),
-                       [&](const plan::Entry& entry) { return !has(entry.key); });
+                       [&](const plan::PlannedKernel& entry) { return !has(entry.key); });
   runtime::Program loaded = plan::load(missing, target, cache, compiler);
   std::ranges::move(loaded.kernels, std::back_inserter(kernels_));
   std::ranges::move(missing.entries, std::back_inserter(entries_));
 
   runtime::Program program = plan.program;
-  for (const plan::Entry& entry : plan.entries) {
-    const auto known = std::ranges::find(entries_, entry.key, &plan::Entry::key);
+  for (const plan::PlannedKernel& entry : plan.entries) {
+    const auto known = std::ranges::find(entries_, entry.key, &plan::PlannedKernel::key);
     program.kernels.push_back(kernels_[known - entries_.begin()]);
   }
   return program;

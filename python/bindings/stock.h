@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/plan/program.h"
+#include "compiler/plan/plan.h"
 
 namespace aoe::python {
 
@@ -20,7 +20,7 @@ class Stock {
   void forget_bank() { snapshot_.reset(); }
 
   /// Those whose kernels are loaded.
-  [[nodiscard]] std::span<const plan::Entry> entries() const { return entries_; }
+  [[nodiscard]] std::span<const plan::PlannedKernel> entries() const { return entries_; }
   [[nodiscard]] bool has(const std::string& key) const;
   /// Like `plan::load`, and keeps the kernels.
   runtime::Program load(const plan::Plan& plan, const kernels::Target& target,
@@ -28,7 +28,7 @@ class Stock {
 
  private:
   std::optional<bank::Snapshot> snapshot_;
-  std::vector<plan::Entry> entries_;
+  std::vector<plan::PlannedKernel> entries_;
   std::vector<runtime::Kernel> kernels_;  ///< For each entry.
 };
 

@@ -102,7 +102,7 @@ void stamp_weight(nb::handle tensor, std::vector<std::uint64_t>& stamp) {
 
 nb::object pooled_tensor(const graph::TensorType& type) {
   using Block = std::shared_ptr<char>;
-  auto block = std::make_unique<Block>(take_block(type.span() * graph::element_bytes(type.dtype)));
+  auto block = std::make_unique<Block>(take_block(type.span_bytes()));
   char* const data = block->get();
   const nb::capsule owner(block.release(), [](void* held) noexcept {
     const std::unique_ptr<Block> dropped(static_cast<Block*>(held));

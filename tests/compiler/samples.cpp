@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/operators.h"
+#include "graph/graph.h"
 
 namespace aoe::test {
 namespace {
@@ -16,7 +16,7 @@ DType draw_dtype(Draw& draw) {
   return DType(draw.between(0, static_cast<std::int64_t>(DType::Float16)));
 }
 
-ValueId typed(graph::Graph& g, const char* op, const std::vector<ValueId>& operands, DType dtype) {
+ValueId typed(graph::Graph& g, Opcode op, const std::vector<ValueId>& operands, DType dtype) {
   return g.add(op, operands, {}, {graph::contiguous(g.type(operands[0]).shape, dtype)})[0];
 }
 
@@ -65,36 +65,35 @@ DType draw_float(Draw& draw) {
 graph::Subgraph matmul_of(const graph::TensorType& a, const graph::TensorType& b,
                           std::int64_t epilogue, const LayOut& lay_out) {
   graph::Graph g;
-  const ValueId product = g.add("matmul", {g.input(a), g.input(b)});
+  const ValueId product = g.add(Opcode::Matmul, {g.input(a), g.input(b)});
   finish(g, product, epilogue, a.rank() - 1, lay_out);
   return narrowed(g, lay_out);
 }
 
-graph::Subgraph conv_of(const Conv& conv, const std::string& op, const LayOut& lay_out,
-                        std::int64_t epilogue, graph::Role filter) {
+graph::Subgraph conv_of(const Conv& conv, Opcode op, const LayOut& lay_out, std::int64_t epilogue,
+                        graph::Role filter) {
   return narrowed(conv.subgraph(op, lay_out, epilogue, filter), lay_out);
 }
 
-graph::Subgraph pool_of(const Conv& conv, const std::string& op, const LayOut& lay_out,
-                        bool counts_padding) {
+graph::Subgraph pool_of(const Conv& conv, Opcode op, const LayOut& lay_out, bool counts_padding,
+                        bool with_indices) {
   graph::Attributes attributes{{"stride", conv.stride},
                                {"pad", conv.pad},
                                {"dilation", conv.dilation},
                                {"size", Dims{conv.w[2], conv.w[3]}}};
-  if (op.starts_with("avg")) {
+  if (op == Opcode::AvgPool || op == Opcode::AvgPoolGrad) {
     attributes["counted"] =
         counts_padding ? Dims{conv.pad[0], conv.pad[1], conv.pad[0], 0} : Dims(4);
   }
-  const bool gradient = op.ends_with("_grad");
+  const bool gradient = op == Opcode::MaxPoolGrad || op == Opcode::AvgPoolGrad;
   graph::Graph g;
   std::vector<ValueId> operands{g.input(lay_out(gradient ? conv.y() : conv.x))};
   std::vector<graph::TensorType> results{lay_out(gradient ? conv.x : conv.y())};
   graph::TensorType indices = lay_out(conv.y());
   indices.dtype = DType::Int64;
-  if (op == "max_pool_grad") operands.push_back(g.input(indices));
-  if (op == "max_pool_indices") results.push_back(indices);
-  const std::vector<ValueId> ids =
-      g.add(results.size() == 2 ? "max_pool" : op, operands, attributes, results);
+  if (op == Opcode::MaxPoolGrad) operands.push_back(g.input(indices));
+  if (with_indices) results.push_back(indices);
+  const std::vector<ValueId> ids = g.add(op, operands, attributes, results);
   for (std::size_t i = 0; i < ids.size(); ++i) g.output(ids[i], results[i].strides);
   return g;
 }
@@ -104,17 +103,18 @@ graph::Subgraph norm_of(const graph::TensorType& x, const Dims& axes) {
   double count = 1;
   for (const std::int64_t axis : axes) count *= static_cast<double>(x.shape[axis]);
   const auto mean_of = [&](ValueId id) {
-    return g.add("mul", {g.add("sum", {id}, {{"axes", axes}}), g.constant(1 / count)});
+    return g.add(Opcode::Mul, {g.add(Opcode::Sum, {id}, {{"axes", axes}}), g.constant(1 / count)});
   };
   const ValueId in = g.input(x);
   const ValueId mean = mean_of(in);
-  const ValueId centred = g.add("sub", {in, mean});
-  const ValueId variance = g.add("add", {mean_of(g.add("mul", {centred, centred})), g.scalar()});
+  const ValueId centred = g.add(Opcode::Sub, {in, mean});
+  const ValueId variance =
+      g.add(Opcode::Add, {mean_of(g.add(Opcode::Mul, {centred, centred})), g.scalar()});
   Dims last(x.rank(), 1);
   last.back() = x.shape.back();
-  const ValueId scaled = g.add("mul", {centred, g.add("rsqrt", {variance})});
-  g.output(typed(g, "add", {scaled, g.input(planar(last))}, x.dtype), x.strides);
-  const ValueId running = g.add("add", {mean, g.input(planar(g.type(mean).shape))});
+  const ValueId scaled = g.add(Opcode::Mul, {centred, g.add(Opcode::Rsqrt, {variance})});
+  g.output(typed(g, Opcode::Add, {scaled, g.input(planar(last))}, x.dtype), x.strides);
+  const ValueId running = g.add(Opcode::Add, {mean, g.input(planar(g.type(mean).shape))});
   g.output(running, planar(g.type(mean).shape).strides);
   return g;
 }
@@ -134,8 +134,8 @@ graph::Subgraph attention_of(const Dims& q, std::int64_t keys, bool gradient, bo
   const std::vector<graph::TensorType> results =
       gradient ? std::vector{lay_out(q), lay_out(k), lay_out(k)}
                : std::vector{lay_out(q), planar(norms)};
-  const std::vector<ValueId> ids = g.add(gradient ? "attention_grad" : "attention", operands,
-                                         {{"causal", Dims{causal ? 1 : 0}}}, results);
+  const std::vector<ValueId> ids = g.add(gradient ? Opcode::AttentionGrad : Opcode::Attention,
+                                         operands, {{"causal", Dims{causal ? 1 : 0}}}, results);
   for (std::size_t i = 0; i < ids.size(); ++i) g.output(ids[i], results[i].strides);
   return g;
 }
@@ -153,7 +153,7 @@ graph::Subgraph sample_matmul(Draw& draw, DType dtype) {
   return matmul_of(a, b, draw.one_of({0, 1, 2, 3}), lay_out);
 }
 
-graph::Subgraph sample_conv(Draw& draw, DType dtype, const std::string& op) {
+graph::Subgraph sample_conv(Draw& draw, DType dtype, Opcode op) {
   const Dims sizes{draw.one_of({2, 3, 8, 16, 32}), draw.one_of({1, 5, 8, 16, 24}),
                    draw.one_of({1, 1, 1, 2})};
   const Conv conv = draw_window(draw, sizes[0], sizes[1], sizes[2]);
@@ -163,15 +163,15 @@ graph::Subgraph sample_conv(Draw& draw, DType dtype, const std::string& op) {
 }
 
 graph::Subgraph sample_window(Draw& draw, int kind) {
-  const std::array<std::string, 8> ops{"max_pool",        "max_pool_indices", "max_pool_grad",
-                                       "avg_pool",        "avg_pool_grad",    "conv",
-                                       "conv_input_grad", "conv_weight_grad"};
-  const std::string& op = ops.at(kind % ops.size());
-  const bool pools = !op.starts_with("conv");
+  const std::array ops{Opcode::MaxPool,       Opcode::MaxPool,       Opcode::MaxPoolGrad,
+                       Opcode::AvgPool,       Opcode::AvgPoolGrad,   Opcode::Conv,
+                       Opcode::ConvInputGrad, Opcode::ConvWeightGrad};
+  const Opcode op = ops.at(kind % ops.size());
+  const bool pools = graph::operator_of(op).kind == graph::OpKind::Pooling;
   const std::int64_t multiplier = pools ? 1 : draw.one_of({1, 1, 2});
   const Conv conv = draw_window(draw, 1, multiplier, draw.one_of({2, 7, 16}));
   const LayOut lay_out = typed_layouts(draw, draw_float(draw));
-  return pools ? pool_of(conv, op, lay_out, draw.one_in(2))
+  return pools ? pool_of(conv, op, lay_out, draw.one_in(2), kind % ops.size() == 1)
                : conv_of(conv, op, lay_out, draw.one_of({0, 2, 3}));
 }
 
@@ -183,7 +183,7 @@ graph::Subgraph sample_chain(Draw& draw, int kind) {
   graph::Graph g;
   const auto output = [&](ValueId id) { g.output(id, lay_out(g.type(id).shape).strides); };
   const auto iota = [&](DType dtype) {
-    return g.add("iota", {}, {{"axis", Dims{draw.between(0, 3)}}},
+    return g.add(Opcode::Iota, {}, {{"axis", Dims{draw.between(0, 3)}}},
                  {graph::contiguous(shape, dtype)})[0];
   };
   const auto any_input = [&] { return g.input(typed_layouts(draw, draw_dtype(draw))(shape)); };
@@ -191,47 +191,50 @@ graph::Subgraph sample_chain(Draw& draw, int kind) {
     case 0:
       return norm_of(lay_out(shape), draw_axes(draw));
     case 1: {
-      const ValueId x = g.add("add", {g.input(lay_out(shape)), iota(DType::Float32)});
-      const ValueId powers = g.add("exp", {g.add("sub", {x, g.add("amax", {x}, axes)})});
-      output(g.add("div", {powers, g.add("sum", {powers}, axes)}));
+      const ValueId x = g.add(Opcode::Add, {g.input(lay_out(shape)), iota(DType::Float32)});
+      const ValueId powers =
+          g.add(Opcode::Exp, {g.add(Opcode::Sub, {x, g.add(Opcode::Amax, {x}, axes)})});
+      output(g.add(Opcode::Div, {powers, g.add(Opcode::Sum, {powers}, axes)}));
       break;
     }
     case 2: {
       const ValueId seed = g.input({DType::Int64});
-      const ValueId random = g.add("uniform", {seed}, {}, {planar(shape)})[0];
-      const ValueId kept = typed(g, "lt", {random, g.scalar()}, DType::Bool);
+      const ValueId random = g.add(Opcode::Uniform, {seed}, {}, {planar(shape)})[0];
+      const ValueId kept = typed(g, Opcode::Lt, {random, g.scalar()}, DType::Bool);
       output(kept);
-      output(g.add("where", {kept, any_input(), g.input(lay_out({1, shape[1], 1, 1}))}));
+      output(g.add(Opcode::Where, {kept, any_input(), g.input(lay_out({1, shape[1], 1, 1}))}));
       break;
     }
     case 3: {
       const ValueId x = g.input(typed_layouts(draw, DType::Int32)(shape));
-      const ValueId wide =
-          typed(g, "mul",
-                {typed(g, "add", {x, iota(DType::Int64)}, DType::Int64), g.constant(0x1p40 + 1)},
-                DType::Int64);
-      output(g.add(draw.one_in(2) ? "sum" : "amax", {wide}, axes));
+      const ValueId wide = typed(
+          g, Opcode::Mul,
+          {typed(g, Opcode::Add, {x, iota(DType::Int64)}, DType::Int64), g.constant(0x1p40 + 1)},
+          DType::Int64);
+      output(g.add(draw.one_in(2) ? Opcode::Sum : Opcode::Amax, {wide}, axes));
       break;
     }
     case 4:
-      output(typed(g, "copy", {any_input()}, draw_dtype(draw)));
+      output(typed(g, Opcode::Copy, {any_input()}, draw_dtype(draw)));
       break;
     default:
-      output(g.add("sum", {g.add("mul", {g.input(lay_out(shape)), any_input()})}, axes));
+      output(
+          g.add(Opcode::Sum, {g.add(Opcode::Mul, {g.input(lay_out(shape)), any_input()})}, axes));
   }
   return g;
 }
 
 graph::Subgraph sample_indexing(Draw& draw, int kind) {
-  const std::array ops{"take", "argmax", "cumsum", "embedding", "embedding_grad"};
-  const std::string op = ops.at(kind % ops.size());
+  const std::array ops{Opcode::Take, Opcode::Argmax, Opcode::Cumsum, Opcode::Embedding,
+                       Opcode::EmbeddingGrad};
+  const Opcode op = ops.at(kind % ops.size());
   graph::Graph g;
   ValueId result = 0;
-  if (op.starts_with("embedding")) {
+  if (graph::operator_of(op).kind == graph::OpKind::Embedding) {
     const LayOut lay_out = typed_layouts(draw, draw_float(draw));
     const Dims table{draw.between(1, 40), draw.between(1, 20)};
     const Dims rows{draw.between(1, 90), table[1]};
-    const bool gradient = op != "embedding";
+    const bool gradient = op != Opcode::Embedding;
     graph::Attributes attributes;
     if (gradient) attributes["skip"] = Dims{draw.between(-1, 0)};
     result = g.add(op,
@@ -244,8 +247,8 @@ graph::Subgraph sample_indexing(Draw& draw, int kind) {
     shape[axis] = draw.between(1, 150);
     std::vector<ValueId> operands{g.input(typed_layouts(draw, draw_dtype(draw))(shape))};
     graph::Attributes attributes{{"axis", Dims{axis}}};
-    if (op == "argmax") attributes["last"] = Dims{draw.between(0, 1)};
-    if (op == "take") {
+    if (op == Opcode::Argmax) attributes["last"] = Dims{draw.between(0, 1)};
+    if (op == Opcode::Take) {
       for (std::int64_t& extent : shape) extent = draw.one_in(3) ? 1 : extent;
       operands.push_back(
           g.input(typed_layouts(draw, draw.one_in(2) ? DType::Int32 : DType::Int64)(shape)));
@@ -269,10 +272,12 @@ graph::Subgraph sample_separable(Draw& draw, bool before, bool after) {
     shape[1] = filter[0];
     for (const std::size_t axis : {2, 3})
       shape[axis] = (shape[axis] + 2 * pad - (filter[axis] - 1) * dilation - 1) / stride + 1;
-    const ValueId y = g.add("conv", {x, g.input(draw.strided(filter), graph::Role::Constant)},
+    const ValueId y = g.add(Opcode::Conv, {x, g.input(draw.strided(filter), graph::Role::Constant)},
                             window, {channels_last(shape)})[0];
-    const ValueId biased = g.add("add", {y, g.input(graph::contiguous({1, filter[0], 1, 1}))});
-    return draw.one_in(2) ? biased : g.add("hardtanh", {biased, g.constant(-1), g.constant(6)});
+    const ValueId biased =
+        g.add(Opcode::Add, {y, g.input(graph::contiguous({1, filter[0], 1, 1}))});
+    return draw.one_in(2) ? biased
+                          : g.add(Opcode::Hardtanh, {biased, g.constant(-1), g.constant(6)});
   };
   const std::int64_t wide = draw.one_of({2, 8, 21, 48, 70});
   ValueId x = g.input(channels_last({draw.between(1, 2), before ? draw.between(2, 20) : wide,
@@ -283,7 +288,7 @@ graph::Subgraph sample_separable(Draw& draw, bool before, bool after) {
             draw.between(0, 3), size == 3 ? draw.between(1, 2) : 1);
   if (after) x = layer(x, {draw.between(2, 50), wide, 1, 1}, 1, 0, 1);
   const graph::TensorType result = channels_last(g.type(x).shape);
-  if (draw.one_in(2)) x = g.add("add", {x, g.input(result)});
+  if (draw.one_in(2)) x = g.add(Opcode::Add, {x, g.input(result)});
   g.output(x, result.strides);
   return g;
 }

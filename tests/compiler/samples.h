@@ -13,18 +13,18 @@ graph::DType draw_float(Draw& draw);
 
 graph::Subgraph matmul_of(const graph::TensorType& a, const graph::TensorType& b,
                           std::int64_t epilogue, const LayOut& lay_out);
-graph::Subgraph conv_of(const Conv& conv, const std::string& op, const LayOut& lay_out,
+graph::Subgraph conv_of(const Conv& conv, Opcode op, const LayOut& lay_out,
                         std::int64_t epilogue = 0, graph::Role filter = graph::Role::Tensor);
-/// A window of `conv.w`'s size. "max_pool_indices" is a max pool with both results.
-graph::Subgraph pool_of(const Conv& conv, const std::string& op, const LayOut& lay_out,
-                        bool counts_padding = false);
+/// A window of `conv.w`'s size. `with_indices` gives a max pool both of its results.
+graph::Subgraph pool_of(const Conv& conv, Opcode op, const LayOut& lay_out,
+                        bool counts_padding = false, bool with_indices = false);
 /// Normalises over the axes, and also gives the mean.
 graph::Subgraph norm_of(const graph::TensorType& x, const graph::Dims& axes);
 graph::Subgraph attention_of(const graph::Dims& q, std::int64_t keys, bool gradient, bool causal,
                              bool masked, const LayOut& lay_out);
 
 graph::Subgraph sample_matmul(Draw& draw, graph::DType dtype);
-graph::Subgraph sample_conv(Draw& draw, graph::DType dtype, const std::string& op);
+graph::Subgraph sample_conv(Draw& draw, graph::DType dtype, Opcode op);
 /// `kind` takes turns through the operators.
 graph::Subgraph sample_window(Draw& draw, int kind);
 graph::Subgraph sample_chain(Draw& draw, int kind);

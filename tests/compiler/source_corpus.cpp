@@ -11,8 +11,8 @@
 #include <map>
 
 #include "compiler/kernels.h"
-#include "graph/bucket.h"
-#include "graph/domain.h"
+#include "graph/analysis/bucket.h"
+#include "graph/analysis/fusion.h"
 #include "graph/key.h"
 #include "search/moves.h"
 #include "target/gpu_names.h"
@@ -56,9 +56,9 @@ void add_model_layers(std::vector<graph::Subgraph>& corpus, const LayOut& lay_ou
                                        {{2, 256, 14, 14}, {1024, 256, 1, 1}},
                                        {{2, 96, 56, 56}, {96, 1, 3, 3}, {2, 2}, {1, 1}}};
   for (const Conv& conv : convolutions) {
-    corpus.push_back(conv_of(conv, "conv", lay_out, 2, graph::Role::Constant));
-    corpus.push_back(conv_of(conv, "conv_input_grad", lay_out));
-    corpus.push_back(conv_of(conv, "conv_weight_grad", lay_out));
+    corpus.push_back(conv_of(conv, Opcode::Conv, lay_out, 2, graph::Role::Constant));
+    corpus.push_back(conv_of(conv, Opcode::ConvInputGrad, lay_out));
+    corpus.push_back(conv_of(conv, Opcode::ConvWeightGrad, lay_out));
   }
   corpus.push_back(matmul_of(lay_out({128, 384}), lay_out({384, 1536}), 3, lay_out));
   corpus.push_back(matmul_of(lay_out({1, 768}), lay_out({768, 3072}), 1, lay_out));

@@ -9,6 +9,8 @@
 
 namespace aoe::test {
 
+using graph::Opcode;
+
 using LayOut = std::function<graph::TensorType(graph::Dims)>;
 
 inline graph::TensorType planar(graph::Dims shape) { return graph::contiguous(std::move(shape)); }
@@ -27,10 +29,11 @@ inline void finish(graph::Graph& g, graph::ValueId value, std::int64_t epilogue,
   if (epilogue == 1 || epilogue == 2) {
     graph::Dims bias(shape.size(), 1);
     bias[bias_axis] = shape[bias_axis];
-    value = g.add("add", {value, g.input(planar(bias))});
+    value = g.add(Opcode::Add, {value, g.input(planar(bias))});
   }
-  if (epilogue == 2) value = g.add("relu", {g.add("add", {value, g.input(lay_out(shape))})});
-  if (epilogue == 3) value = g.add("gelu", {g.add("mul", {value, g.scalar()})});
+  if (epilogue == 2)
+    value = g.add(Opcode::Relu, {g.add(Opcode::Add, {value, g.input(lay_out(shape))})});
+  if (epilogue == 3) value = g.add(Opcode::Gelu, {g.add(Opcode::Mul, {value, g.scalar()})});
   g.output(value, lay_out(shape).strides);
 }
 
@@ -39,7 +42,7 @@ inline graph::Graph matmul(graph::TensorType a, graph::TensorType b, std::int64_
   graph::Graph g;
   const std::size_t last = a.rank() - 1;
   const graph::ValueId left = g.input(std::move(a));
-  finish(g, g.add("matmul", {left, g.input(std::move(b), role)}), epilogue, last, lay_out);
+  finish(g, g.add(Opcode::Matmul, {left, g.input(std::move(b), role)}), epilogue, last, lay_out);
   return g;
 }
 
@@ -64,12 +67,12 @@ struct Conv {
     }
   }
 
-  [[nodiscard]] graph::Subgraph subgraph(const std::string& op, const LayOut& lay_out,
+  [[nodiscard]] graph::Subgraph subgraph(Opcode op, const LayOut& lay_out,
                                          std::int64_t epilogue = 0,
                                          graph::Role filter = graph::Role::Tensor) const {
-    const bool weights = op == "conv_weight_grad";
+    const bool weights = op == Opcode::ConvWeightGrad;
     graph::Graph g;
-    const graph::ValueId first = g.input(lay_out(op == "conv" ? x : y()));
+    const graph::ValueId first = g.input(lay_out(op == Opcode::Conv ? x : y()));
     const graph::ValueId second = weights ? g.input(lay_out(x)) : g.input(lay_out(w), filter);
     const graph::Dims& result = weights ? w : x;
     const graph::Attributes attributes{{"stride", stride},
@@ -77,17 +80,17 @@ struct Conv {
                                        {"dilation", dilation},
                                        {"groups", graph::Dims{x[1] / w[1]}}};
     const graph::ValueId value =
-        g.add(op, {first, second}, attributes, {planar(op == "conv" ? y() : result)})[0];
+        g.add(op, {first, second}, attributes, {planar(op == Opcode::Conv ? y() : result)})[0];
     finish(g, value, weights ? 0 : epilogue, 1, lay_out);
     return g;
   }
 };
 
-inline const std::vector<std::string> kConvOps{"conv", "conv_input_grad", "conv_weight_grad"};
+inline const std::vector kConvOps{Opcode::Conv, Opcode::ConvInputGrad, Opcode::ConvWeightGrad};
 
 /// One of the three operators, with drawn layouts, epilogue and constness.
 inline graph::Subgraph draw_conv(const Conv& conv, Draw& draw) {
-  const std::string& op = kConvOps[draw.random.below(kConvOps.size())];
+  const Opcode op = kConvOps[draw.random.below(kConvOps.size())];
   const std::int64_t epilogue = draw.one_of({0, 0, 1, 2, 3});
   return conv.subgraph(
       op, [&](graph::Dims shape) { return draw.image(std::move(shape)); }, epilogue,

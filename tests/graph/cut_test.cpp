@@ -3,8 +3,8 @@
 #include <map>
 #include <random>
 
+#include "graph/analysis/fusion.h"
 #include "graph/composites.h"
-#include "graph/domain.h"
 #include "graph/key.h"
 #include "graph/reference/array.h"
 #include "tests/catch.h"
@@ -27,17 +27,17 @@ Graph random_graph(std::mt19937& random) {
   Graph g;
   std::vector ids{g.input(contiguous({4, 4})), g.input(contiguous({1, 4})),
                   g.input(contiguous({4, 1})),
-                  g.add("iota", {}, {{"axis", Dims{0}}}, {contiguous({4, 4})})[0]};
+                  g.add(Opcode::Iota, {}, {{"axis", Dims{0}}}, {contiguous({4, 4})})[0]};
   for (int i = 0; i < 16; ++i) {
     const ValueId a = ids[ids.size() - 1 - random() % 3];
     const ValueId b = ids[random() % ids.size()];
     const auto choice = random() % 6;
     if (choice < 2 && g.type(a).shape[1] == g.type(b).shape[0]) {
-      ids.push_back(g.add("tanh", {g.add("matmul", {a, b})}));
+      ids.push_back(g.add(Opcode::Tanh, {g.add(Opcode::Matmul, {a, b})}));
     } else if (choice == 2) {
       ids.push_back(mean(g, a, {static_cast<std::int64_t>(random() % 2)}));
     } else {
-      ids.push_back(g.add(choice == 3 ? "sub" : "maximum", {a, b}));
+      ids.push_back(g.add(choice == 3 ? Opcode::Sub : Opcode::Maximum, {a, b}));
     }
     if (i == 15 || random() % 6 == 0) g.outputs.push_back(ids.back());
   }
@@ -46,45 +46,49 @@ Graph random_graph(std::mt19937& random) {
 
 }  // namespace
 
-TEST_CASE("a heavy operator takes the epilogue that nothing else looks into") {
+TEST_CASE("a heavy operator fuses the epilogue whose intermediate values have no other reader") {
   Graph g;
   const ValueId x = g.input(contiguous({4, 4}));
-  const ValueId biased = g.add("add", {g.add("matmul", {x, x}), g.input(contiguous({1, 4}))});
-  const ValueId y = g.add("mul", {biased, g.add("sigmoid", {biased})});
+  const ValueId biased =
+      g.add(Opcode::Add, {g.add(Opcode::Matmul, {x, x}), g.input(contiguous({1, 4}))});
+  const ValueId y = g.add(Opcode::Mul, {biased, g.add(Opcode::Sigmoid, {biased})});
   CHECK(piece_names(g, {y}) == Names{"matmul+add+sigmoid+mul"});
   CHECK(piece_names(g, {biased, y}) == Names{"matmul+add", "sigmoid+mul"});
 
-  const ValueId joined = g.add("relu", {g.add("add", {y, g.add("matmul", {y, x})})});
+  const ValueId joined =
+      g.add(Opcode::Relu, {g.add(Opcode::Add, {y, g.add(Opcode::Matmul, {y, x})})});
   CHECK(piece_names(g, {joined}) == Names{"matmul+add+sigmoid+mul", "matmul+add+relu"});
 }
 
-TEST_CASE("a norm is one chain with what follows it, for each set of reduced axes") {
+TEST_CASE("a norm fuses with what follows it, unless that reduces other axes") {
   Graph g;
   const ValueId x = g.input(contiguous({4, 3, 5}));
   const auto channels = [&] { return g.input(contiguous({1, 3, 1})); };
   const Normalized norm = batch_norm(g, x, {channels(), channels()}, g.scalar());
   const RunningStats next = update_running_stats(g, norm, {channels(), channels()}, g.scalar());
-  const ValueId y = g.add("relu", {norm.y});
+  const ValueId y = g.add(Opcode::Relu, {norm.y});
   CHECK(piece_names(g, {y, next.mean, next.variance, norm.moments.rstd}).size() == 1);
 
-  const Targets targets{
+  const LossTargets targets{
       g.input(contiguous({4, 1, 5}, DType::Int64)), {}, -100, LossReduction::None};
   const ValueId each = nll_loss(g, log_softmax(g, x, 1), targets).loss;
   CHECK(piece_names(g, {each}).size() == 1);
-  const ValueId loss = g.add("sum", {each}, {{"axes", Dims{0, 1, 2}}});
+  const ValueId loss = g.add(Opcode::Sum, {each}, {{"axes", Dims{0, 1, 2}}});
   CHECK(piece_names(g, {loss}).size() == 2);
 }
 
 TEST_CASE("nothing fuses around an opaque node") {
   Graph g;
-  const ValueId a = g.add("exp", {g.input(contiguous({4}))});
-  const ValueId sorted = g.add("sort", {a}, {}, {contiguous({4})})[0];
-  const ValueId y = g.add("add", {a, sorted});
+  const ValueId a = g.add(Opcode::Exp, {g.input(contiguous({4}))});
+  const ValueId sorted = g.add_opaque("sort", {a}, {contiguous({4})})[0];
+  const ValueId y = g.add(Opcode::Add, {a, sorted});
   CHECK(piece_names(g, {y}) == Names{"exp", "sort", "add"});
-  CHECK(cut(g).at(1).opaque);
+  g.outputs = {y};
+  const std::vector<Piece> pieces = cut(g);
+  CHECK((!pieces.at(0).opaque && pieces.at(1).opaque && !pieces.at(2).opaque));
 }
 
-TEST_CASE("the pieces of a random graph, run in order, compute it") {
+TEST_CASE("the pieces of a random graph, run in order, compute the whole graph") {
   std::mt19937 random(2);
   for (int trial = 0; trial < 200; ++trial) {
     const Graph g = random_graph(random);

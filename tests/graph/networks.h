@@ -16,7 +16,7 @@ struct Network : Graph {
   ValueId weight(const Dims& shape) { return input(contiguous(shape), Role::Constant); }
   void finish(ValueId id) { output(id, contiguous(type(id).shape).strides); }
 
-  /// Keeps the image's size.
+  /// A convolution that keeps the image's size.
   ValueId conv(ValueId x, std::int64_t channels, std::int64_t size, std::int64_t groups = 1) {
     Dims shape = type(x).shape;
     const ValueId w = weight({channels, shape[1] / groups, size, size});
@@ -25,22 +25,22 @@ struct Network : Graph {
                             {"dilation", Dims{1, 1}},
                             {"pad", Dims{size / 2, size / 2}},
                             {"groups", Dims{groups}}};
-    return add("conv", {x, w}, window, {contiguous(shape)}).front();
+    return add(Opcode::Conv, {x, w}, window, {contiguous(shape)}).front();
   }
 
   ValueId norm(ValueId x) {
     const Dims along{1, type(x).shape[1], 1, 1};
-    const RunningStats running{weight(along), add("exp", {weight(along)})};
+    const RunningStats running{weight(along), add(Opcode::Exp, {weight(along)})};
     return batch_norm_inference(*this, x, {weight(along), weight(along)}, running, constant(1e-5));
   }
 
-  /// As PyTorch spells it: on folded rows, with a transposed weight.
+  /// A linear layer as PyTorch lowers it: leading axes merged into rows, and a transposed weight.
   ValueId linear(ValueId x, std::int64_t width) {
     Dims shape = type(x).shape;
     const ValueId rows = reshape(*this, x, {type(x).elements() / shape.back(), shape.back()});
-    const ValueId y = add("matmul", {rows, transpose(*this, weight({width, shape.back()}))});
+    const ValueId y = add(Opcode::Matmul, {rows, transpose(*this, weight({width, shape.back()}))});
     shape.back() = width;
-    return reshape(*this, add("add", {y, weight({1, width})}), shape);
+    return reshape(*this, add(Opcode::Add, {y, weight({1, width})}), shape);
   }
 };
 
@@ -63,10 +63,12 @@ inline Network random_network(std::uint64_t seed, int steps) {
     Dims axes{0, 1, 2, 3};
     std::swap(axes[axis], axes[below(4)]);
     const std::vector<std::function<ValueId()>> moves{
-        [&] { return g.add("tanh", {g.norm(g.conv(x, 2 + below(4), 1 + 2 * below(2)))}); },
-        [&] { return g.add("tanh", {g.linear(x, 2 + below(5))}); },
-        [&] { return g.add("add", {x, other}); },
-        [&] { return g.add("mul", {g.add("relu", {x}), g.weight({1, shape[1], 1, 1})}); },
+        [&] { return g.add(Opcode::Tanh, {g.norm(g.conv(x, 2 + below(4), 1 + 2 * below(2)))}); },
+        [&] { return g.add(Opcode::Tanh, {g.linear(x, 2 + below(5))}); },
+        [&] { return g.add(Opcode::Add, {x, other}); },
+        [&] {
+          return g.add(Opcode::Mul, {g.add(Opcode::Relu, {x}), g.weight({1, shape[1], 1, 1})});
+        },
         [&] { return softmax(g, x, axis); },
         [&] { return permute(g, x, axes); },
         [&] {

@@ -4,9 +4,9 @@
 #include <limits>
 #include <numbers>
 
-#include "graph/domain.h"
+#include "graph/analysis/fusion.h"
 #include "graph/key.h"
-#include "graph/reference.h"
+#include "graph/reference/reference.h"
 #include "tests/catch.h"
 #include "tests/graph/networks.h"
 
@@ -15,7 +15,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// The kernels of each run, once the optimised graph has been found to mean the same.
+/// Checks that optimising keeps the graph's results, and returns the kernels that each run calls.
 Names kernels_of(const Graph& graph, const OptimizeOptions& options = {}) {
   const Optimized optimized = optimize(graph, options);
   const Inputs inputs = sample_inputs(graph, 1);
@@ -32,7 +32,7 @@ Names kernels_of(const Graph& graph, const OptimizeOptions& options = {}) {
   Names names;
   for (std::size_t p = 0; p < optimized.pieces.size(); ++p) {
     CHECK(why_not_subgraph(optimized.pieces[p].subgraph).value_or("") == "");
-    if (!optimized.once[p]) names.push_back(op_name(optimized.pieces[p].subgraph));
+    if (!optimized.pieces[p].runs_once) names.push_back(op_name(optimized.pieces[p].subgraph));
   }
   return names;
 }
@@ -50,7 +50,7 @@ Dims flat_positions(const View& view) {
   return positions;
 }
 
-TEST_CASE("two views that compose see what one after the other does") {
+TEST_CASE("a composed view equals the two views applied in turn") {
   std::mt19937_64 random(3);
   const auto draw = [&](std::uint64_t most_stride) {
     View view{.offset = static_cast<std::int64_t>(random() % 3)};
@@ -77,19 +77,22 @@ TEST_CASE("two views that compose see what one after the other does") {
 }
 
 TEST_CASE("every level keeps the meaning of random networks") {
+  int checked = 0;
   for (std::uint64_t seed = 0; seed < 120; ++seed) {
     CAPTURE(seed);
     const Network g = random_network(seed, 9);
-    if (!g.outputs.empty())
-      CHECK_FALSE(kernels_of(g, {.level = static_cast<int>(seed % 4)}).empty());
+    if (g.outputs.empty()) continue;
+    CHECK_FALSE(kernels_of(g, {.level = static_cast<int>(seed % 4)}).empty());
+    ++checked;
   }
+  CHECK(checked > 100);
 }
 
 TEST_CASE("a residual block is two kernels, with channels last between them") {
   Network g;
   const ValueId x = g.input(contiguous({1, 4, 5, 5}));
-  const ValueId inner = g.add("relu", {g.norm(g.conv(x, 6, 3))});
-  g.finish(g.add("relu", {g.add("add", {g.norm(g.conv(inner, 4, 3)), x})}));
+  const ValueId inner = g.add(Opcode::Relu, {g.norm(g.conv(x, 6, 3))});
+  g.finish(g.add(Opcode::Relu, {g.add(Opcode::Add, {g.norm(g.conv(inner, 4, 3)), x})}));
   CHECK(kernels_of(g) == Names{"conv+add+relu", "conv+add+add+relu"});
   CHECK(kernels_of(g, {.level = 0}).size() == 11);
 
@@ -101,11 +104,12 @@ TEST_CASE("a residual block is two kernels, with channels last between them") {
   CHECK(between({.choices = {{"planar:conv:1x6x5x5", true}}}) == Dims{0, 25, 5, 1});
 }
 
-TEST_CASE("an inverted residual block is one kernel at level 3, or where timing says so") {
+TEST_CASE("an inverted residual block is one kernel at level 3, or where a choice says so") {
   Network g;
   const ValueId x = g.input(channels_last({1, 4, 16, 5}));
-  const ValueId wide = g.add("relu", {g.norm(g.conv(x, 12, 1))});
-  const ValueId y = g.add("add", {g.conv(g.add("relu", {g.conv(wide, 12, 3, 12)}), 4, 1), x});
+  const ValueId wide = g.add(Opcode::Relu, {g.norm(g.conv(x, 12, 1))});
+  const ValueId y =
+      g.add(Opcode::Add, {g.conv(g.add(Opcode::Relu, {g.conv(wide, 12, 3, 12)}), 4, 1), x});
   g.output(y, g.type(x).strides);
   CHECK(kernels_of(g).size() == 3);
   CHECK(kernels_of(g, {.level = 3}).size() == 1);
@@ -122,22 +126,23 @@ TEST_CASE("a value that something else reads is not folded away") {
   CHECK(kernels_of(g) == Names{"conv", "sub+mul+add"});
 }
 
-TEST_CASE("GELU is known by its values, across a reshape") {
-  const auto spelled = [](double half) {
+TEST_CASE("GELU is recognised by its values, across a reshape") {
+  const auto kernels_with_factor = [](double half) {
     Network g;
     const ValueId x = g.linear(g.input(contiguous({2, 3, 4})), 5);
     const ValueId curve =
-        g.add("erf", {g.add("div", {x, g.constant(std::numbers::sqrt2_v<float>)})});
-    g.finish(
-        g.add("mul", {g.add("mul", {x, g.add("add", {curve, g.constant(1)})}), g.constant(half)}));
+        g.add(Opcode::Erf, {g.add(Opcode::Div, {x, g.constant(std::numbers::sqrt2_v<float>)})});
+    g.finish(g.add(
+        Opcode::Mul,
+        {g.add(Opcode::Mul, {x, g.add(Opcode::Add, {curve, g.constant(1)})}), g.constant(half)}));
     return kernels_of(g);
   };
-  CHECK(spelled(0.5) == Names{"matmul+add+gelu"});
-  CHECK(spelled(0.5001) != Names{"matmul+add+gelu"});
+  CHECK(kernels_with_factor(0.5) == Names{"matmul+add+gelu"});
+  CHECK(kernels_with_factor(0.5001) != Names{"matmul+add+gelu"});
 }
 
 TEST_CASE("attention is one kernel with no copies, unless its weights are read") {
-  const bool shown = GENERATE(false, true);
+  const bool weights_are_output = GENERATE(false, true);
   const bool grouped = GENERATE(false, true);
   Network g;
   const ValueId x = g.input(contiguous({2, 5, 12}));
@@ -148,17 +153,18 @@ TEST_CASE("attention is one kernel with no copies, unless its weights are read")
   const auto heads = [&] {
     return permute(g, reshape(g, g.linear(x, 12), {2, 5, 3, 4}), {0, 2, 1, 3});
   };
-  const ValueId q = group(g.add("mul", {heads(), g.constant(0.25)}));
+  const ValueId q = group(g.add(Opcode::Mul, {heads(), g.constant(0.25)}));
   const ValueId scores =
-      reshape(g, g.add("matmul", {q, group(transpose(g, heads()))}), {2, 3, 5, 5});
-  const ValueId masked =
-      g.add("add", {g.add("div", {scores, g.constant(2)}), g.input(contiguous({2, 1, 1, 5}))});
+      reshape(g, g.add(Opcode::Matmul, {q, group(transpose(g, heads()))}), {2, 3, 5, 5});
+  const ValueId masked = g.add(Opcode::Add, {g.add(Opcode::Div, {scores, g.constant(2)}),
+                                             g.input(contiguous({2, 1, 1, 5}))});
   const ValueId weights = softmax(g, masked, 3);
-  const ValueId mixed = reshape(g, g.add("matmul", {group(weights), group(heads())}), {2, 3, 5, 4});
+  const ValueId mixed =
+      reshape(g, g.add(Opcode::Matmul, {group(weights), group(heads())}), {2, 3, 5, 4});
   g.finish(g.linear(reshape(g, permute(g, mixed, {0, 2, 1, 3}), {2, 5, 12}), 7));
-  if (shown) g.finish(weights);
+  if (weights_are_output) g.finish(weights);
   const Names kernels = kernels_of(g);
-  if (shown) {
+  if (weights_are_output) {
     CHECK(std::ranges::count(kernels, "attention") == 0);
   } else {
     CHECK(kernels == Names{"matmul+add", "matmul+add", "matmul+add", "attention", "matmul+add"});
@@ -168,15 +174,16 @@ TEST_CASE("attention is one kernel with no copies, unless its weights are read")
 TEST_CASE("level 2 computes a repeated value once, and drops arithmetic that does nothing") {
   Network g;
   const ValueId x = g.input(contiguous({3, 4}));
-  g.finish(g.add("add", {g.add("exp", {g.add("mul", {x, g.constant(1)})}), g.add("exp", {x})}));
+  g.finish(g.add(Opcode::Add, {g.add(Opcode::Exp, {g.add(Opcode::Mul, {x, g.constant(1)})}),
+                               g.add(Opcode::Exp, {x})}));
   CHECK(kernels_of(g, {.level = 1}) == Names{"mul+exp+exp+add"});
   CHECK(kernels_of(g) == Names{"exp+add"});
 }
 
-TEST_CASE("a product over nothing is zeros, and an empty result needs no kernel") {
+TEST_CASE("a matmul of depth 0 gives zeros, and an empty result needs no kernel") {
   Network g;
-  g.finish(g.add("matmul", {g.input(contiguous({3, 0})), g.input(contiguous({0, 4}))}));
-  g.finish(g.add("relu", {g.input(contiguous({0, 4}))}));
+  g.finish(g.add(Opcode::Matmul, {g.input(contiguous({3, 0})), g.input(contiguous({0, 4}))}));
+  g.finish(g.add(Opcode::Relu, {g.input(contiguous({0, 4}))}));
   CHECK(kernels_of(g) == Names{"copy"});
 }
 

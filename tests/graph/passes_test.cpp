@@ -8,9 +8,9 @@
 #include <map>
 #include <numbers>
 
-#include "graph/evaluate.h"
 #include "graph/key.h"
 #include "graph/optimize.h"
+#include "graph/reference/reference.h"
 #include "tests/catch.h"
 #include "tests/graph/networks.h"
 
@@ -68,16 +68,17 @@ struct Example : Network {
     return input(contiguous(shape), role);
   }
 
-  /// Every other tensor has one of the special values.
-  ValueId drawn(const Dims& shape, std::initializer_list<float> special = {kNan, kInf, -kInf, -0.F},
-                Role role = Role::Tensor) {
+  /// A random input. Half of them contain one of the special values.
+  ValueId random_input(const Dims& shape,
+                       std::initializer_list<float> special = {kNan, kInf, -kInf, -0.F},
+                       Role role = Role::Tensor) {
     Floats numbers(contiguous(shape).elements());
     for (float& value : numbers) value = static_cast<float>(random() % 7) - 3;
     if (one_in(2)) numbers[random() % numbers.size()] = one_of(special);
     return given(shape, std::move(numbers), role);
   }
 
-  /// Often with whole rows of `rare`.
+  /// A random mask, in which whole rows are often `rare`.
   ValueId mask(const Dims& shape, float usual, float rare) {
     Floats numbers(contiguous(shape).elements());
     bool whole_row = false;
@@ -88,7 +89,7 @@ struct Example : Network {
     return given(shape, std::move(numbers));
   }
 
-  ValueId with(std::string_view op, ValueId x, double number) {
+  ValueId with(Opcode op, ValueId x, double number) {
     return add(op, {x, constant(static_cast<float>(number))});
   }
   ValueId perhaps_rounded(ValueId x) {
@@ -96,13 +97,17 @@ struct Example : Network {
     return x;
   }
 
-  /// Magnifies a change in the last bit, or in the sign of a zero.
-  ValueId perhaps_jump(ValueId x) {
+  /// Sometimes appends an operator that magnifies a change in the last bit, or in the sign of a
+  /// zero.
+  ValueId perhaps_discontinuous(ValueId x) {
     if (one_in(2)) return x;
-    if (one_in(3)) x = transpose(*this, add("neg", {x}));
+    if (one_in(3)) x = transpose(*this, add(Opcode::Neg, {x}));
     if (one_in(4))
-      return cast(*this, typed(*this, "ge", {x, constant(1)}, DType::Bool), DType::Float32);
-    return add(one_of({"floor", "round", "ceil", "reciprocal", "sign"}), {x});
+      return cast(*this, typed_pointwise(*this, Opcode::Ge, {x, constant(1)}, DType::Bool),
+                  DType::Float32);
+    return add(
+        one_of({Opcode::Floor, Opcode::Round, Opcode::Ceil, Opcode::Reciprocal, Opcode::Sign}),
+        {x});
   }
 
   std::mt19937_64 random;
@@ -112,92 +117,97 @@ struct Example : Network {
 ValueId scaled_layer(Example& g) {
   const bool image = g.one_in(2);
   const Dims along = image ? Dims{1, 3, 1, 1} : Dims{1, 3};
-  const ValueId x = g.drawn(image ? Dims{1, 2, 3, 3} : Dims{9, 2});
-  const ValueId w =
-      g.drawn(image ? Dims{3, 2, 1, 1} : Dims{2, 3}, {0, 7, 7, kInf, 1e-30F}, Role::Constant);
+  const ValueId x = g.random_input(image ? Dims{1, 2, 3, 3} : Dims{9, 2});
+  const ValueId w = g.random_input(image ? Dims{3, 2, 1, 1} : Dims{2, 3}, {0, 7, 7, kInf, 1e-30F},
+                                   Role::Constant);
   const Attributes window{
       {"stride", Dims{1, 1}}, {"dilation", Dims{1, 1}}, {"pad", Dims{0, 0}}, {"groups", Dims{1}}};
-  ValueId y = image ? g.add("conv", {x, w}, window, {contiguous({1, 3, 3, 3})})[0]
-                    : g.add("matmul", {x, w});
+  ValueId y = image ? g.add(Opcode::Conv, {x, w}, window, {contiguous({1, 3, 3, 3})})[0]
+                    : g.add(Opcode::Matmul, {x, w});
   for (int steps = g.one_of({1, 2, 3}); steps > 0; --steps) {
     ValueId operand =
-        g.drawn(along, {0, 6, 0.1F, kInf, -kInf, kNan, 3e38F, 1e-30F}, Role::Constant);
-    if (g.one_in(4)) operand = g.add("reciprocal", {operand});
-    y = g.add(g.one_of({"mul", "mul", "div", "add", "sub"}), {y, operand});
+        g.random_input(along, {0, 6, 0.1F, kInf, -kInf, kNan, 3e38F, 1e-30F}, Role::Constant);
+    if (g.one_in(4)) operand = g.add(Opcode::Reciprocal, {operand});
+    y = g.add(g.one_of({Opcode::Mul, Opcode::Mul, Opcode::Div, Opcode::Add, Opcode::Sub}),
+              {y, operand});
   }
-  return g.perhaps_jump(y);
+  return g.perhaps_discontinuous(y);
 }
 
-ValueId spelled_attention(Example& g) {
+ValueId decomposed_attention(Example& g) {
   const auto perhaps_scaled = [&](ValueId x) {
     if (!g.one_in(3)) return x;
-    const std::string_view op = g.one_of({"mul", "div"});
-    return g.with(op, x, g.one_in(8) ? g.one_of({0.F, -1.F, kInf}) : (op == "mul" ? 0.5 : 2));
+    const Opcode op = g.one_of({Opcode::Mul, Opcode::Div});
+    return g.with(op, x, g.one_in(8) ? g.one_of({0.F, -1.F, kInf}) : (op == Opcode::Mul ? 0.5 : 2));
   };
-  const ValueId q = perhaps_scaled(g.drawn({2, 2, 3, 2}));
-  const ValueId k = perhaps_scaled(g.drawn({2, 2, 4, 2}));
-  ValueId s = g.add("matmul", {q, transpose(g, k)});
+  const ValueId q = perhaps_scaled(g.random_input({2, 2, 3, 2}));
+  const ValueId k = perhaps_scaled(g.random_input({2, 2, 4, 2}));
+  ValueId s = g.add(Opcode::Matmul, {q, transpose(g, k)});
   for (int masks = g.one_of({0, 1, 1, 2, 3}); masks > 0; --masks) {
     s = perhaps_scaled(s);
     const Dims shape{g.one_of({1, 2}), 1, g.one_of({1, 3}), 4};
     const float low = g.one_of({-kInf, -kInf, kLowest / 8, -8192.F, 0.F});
     if (g.one_in(3)) {
-      s = g.add("add", {s, g.mask(shape, 1, low)});
+      s = g.add(Opcode::Add, {s, g.mask(shape, 1, low)});
     } else if (g.one_in(2)) {
-      s = g.add("where", {cast(g, g.mask(shape, 1, 0), DType::Bool), s, g.constant(low)});
+      s = g.add(Opcode::Where, {cast(g, g.mask(shape, 1, 0), DType::Bool), s, g.constant(low)});
     } else if (g.one_in(2)) {
-      s = g.add("where", {g.mask(shape, 0, 1), g.constant(low), s});
+      s = g.add(Opcode::Where, {g.mask(shape, 0, 1), g.constant(low), s});
     } else {
-      s = g.add("masked_fill", {s, g.mask(shape, 0, 1), g.constant(low)});
+      s = g.add(Opcode::MaskedFill, {s, g.mask(shape, 0, 1), g.constant(low)});
     }
   }
   ValueId p = g.perhaps_rounded(softmax(g, perhaps_scaled(s), 3));
-  if (g.one_in(2)) p = g.add("where", {typed(g, "isnan", {p}, DType::Bool), g.constant(0), p});
-  return g.add("matmul", {p, g.drawn({2, 2, 4, 3})});
+  if (g.one_in(2))
+    p = g.add(Opcode::Where,
+              {typed_pointwise(g, Opcode::Isnan, {p}, DType::Bool), g.constant(0), p});
+  return g.add(Opcode::Matmul, {p, g.random_input({2, 2, 4, 3})});
 }
 
-ValueId spelled_activation(Example& g) {
-  const ValueId x = g.drawn({4, 5}, {kNan, kInf, -kInf, -0.F, -1e9F, 1e9F});
+ValueId decomposed_activation(Example& g) {
+  const ValueId x = g.random_input({4, 5}, {kNan, kInf, -kInf, -0.F, -1e9F, 1e9F});
   ValueId gate = 0;
   if (g.one_in(2)) {
-    gate = g.add("sigmoid", {x});
+    gate = g.add(Opcode::Sigmoid, {x});
   } else {
-    const ValueId curve = g.add("erf", {g.with("div", x, std::numbers::sqrt2)});
-    gate = g.with("mul", g.with("add", curve, 1), 0.5);
+    const ValueId curve = g.add(Opcode::Erf, {g.with(Opcode::Div, x, std::numbers::sqrt2)});
+    gate = g.with(Opcode::Mul, g.with(Opcode::Add, curve, 1), 0.5);
   }
-  if (g.one_in(3)) gate = g.with("add", gate, 1e-9);
-  return g.add("mul", {x, g.perhaps_rounded(gate)});
+  if (g.one_in(3)) gate = g.with(Opcode::Add, gate, 1e-9);
+  return g.add(Opcode::Mul, {x, g.perhaps_rounded(gate)});
 }
 
-ValueId spelled_norm(Example& g) {
-  const ValueId x = g.with("mul", g.drawn({8, g.one_of({1, 4})}), 41);
-  ValueId variance = mean(g, g.with("pow", x, 2), {1});
-  if (!g.one_in(3)) variance = g.with("add", variance, 1e-12);
-  const ValueId root = g.perhaps_rounded(g.add("sqrt", {variance}));
-  return g.perhaps_jump(g.add("div", {x, expand(g, root, {8, 1})}));
+ValueId decomposed_norm(Example& g) {
+  const ValueId x = g.with(Opcode::Mul, g.random_input({8, g.one_of({1, 4})}), 41);
+  ValueId variance = mean(g, g.with(Opcode::Pow, x, 2), {1});
+  if (!g.one_in(3)) variance = g.with(Opcode::Add, variance, 1e-12);
+  const ValueId root = g.perhaps_rounded(g.add(Opcode::Sqrt, {variance}));
+  return g.perhaps_discontinuous(g.add(Opcode::Div, {x, expand(g, root, {8, 1})}));
 }
 
-ValueId idle_arithmetic(Example& g) {
-  ValueId y = g.add("neg", {g.drawn({3, 4})});
+ValueId redundant_arithmetic(Example& g) {
+  ValueId y = g.add(Opcode::Neg, {g.random_input({3, 4})});
   for (int steps = 0; steps < 4; ++steps) {
     if (g.one_in(4)) y = transpose(g, y);
     if (g.one_in(2)) {
-      y = g.with(g.one_of({"add", "sub"}), y, g.one_of({0.0, -0.0}));
+      y = g.with(g.one_of({Opcode::Add, Opcode::Sub}), y, g.one_of({0.0, -0.0}));
     } else if (g.one_in(2)) {
-      y = g.with(g.one_of({"mul", "div"}), y, g.one_of({1.0, 1.001}));
+      y = g.with(g.one_of({Opcode::Mul, Opcode::Div}), y, g.one_of({1.0, 1.001}));
     } else {
-      const std::string_view op = g.one_of({"neg", "abs", "relu"});
+      const Opcode op = g.one_of({Opcode::Neg, Opcode::Abs, Opcode::Relu});
       y = g.add(op, {g.perhaps_rounded(g.add(op, {y}))});
     }
   }
-  return g.add("reciprocal", {y});
+  return g.add(Opcode::Reciprocal, {y});
 }
 
 ValueId padded_parts(Example& g) {
-  const auto padding = [&] { return g.add("copy", {g.constant(0)}, {}, {contiguous({2, 3})})[0]; };
-  const ValueId left = concat(g, {g.add("neg", {g.drawn({2, 3})}), padding()}, 1);
-  const ValueId right = concat(g, {padding(), g.drawn({2, 3})}, 1);
-  return g.perhaps_jump(g.add("add", {left, right}));
+  const auto padding = [&] {
+    return g.add(Opcode::Copy, {g.constant(0)}, {}, {contiguous({2, 3})})[0];
+  };
+  const ValueId left = concat(g, {g.add(Opcode::Neg, {g.random_input({2, 3})}), padding()}, 1);
+  const ValueId right = concat(g, {padding(), g.random_input({2, 3})}, 1);
+  return g.perhaps_discontinuous(g.add(Opcode::Add, {left, right}));
 }
 
 bool same_but_for_rounding(float a, float b) {
@@ -205,12 +215,12 @@ bool same_but_for_rounding(float a, float b) {
   return std::abs(a - b) <= 1e-5 * (1 + std::abs(a));
 }
 
-std::size_t count_of(const Graph& graph, std::string_view op) {
+std::size_t count_of(const Graph& graph, Opcode op) {
   return std::ranges::count(graph.nodes, op, &Node::op);
 }
 
 /// Returns how many of the examples had fewer nodes of `op` at level 2, outside constant folding.
-int check_examples(ValueId (*make)(Example&), int count, std::string_view op) {
+int check_examples(ValueId (*make)(Example&), int count, Opcode op) {
   int rewritten = 0;
   for (int seed = 0; seed < count; ++seed) {
     Example g(seed);
@@ -233,21 +243,21 @@ int check_examples(ValueId (*make)(Example&), int count, std::string_view op) {
 }
 
 TEST_CASE("folding factors and terms into a layer changes only rounding") {
-  CHECK(check_examples(scaled_layer, 600, "mul") > 40);
+  CHECK(check_examples(scaled_layer, 600, Opcode::Mul) > 40);
 }
 
 TEST_CASE("recognising attention changes only rounding") {
-  CHECK(check_examples(spelled_attention, 300, "matmul") > 150);
+  CHECK(check_examples(decomposed_attention, 300, Opcode::Matmul) > 150);
 }
 
 TEST_CASE("recognising activations and norms changes only rounding") {
-  CHECK(check_examples(spelled_activation, 100, "mul") > 40);
-  CHECK(check_examples(spelled_norm, 150, "sqrt") > 10);
+  CHECK(check_examples(decomposed_activation, 100, Opcode::Mul) > 40);
+  CHECK(check_examples(decomposed_norm, 150, Opcode::Sqrt) > 10);
 }
 
 TEST_CASE("simplifying changes only rounding") {
-  CHECK(check_examples(idle_arithmetic, 150, "sub") > 10);
-  CHECK(check_examples(padded_parts, 50, "add") > 10);
+  CHECK(check_examples(redundant_arithmetic, 150, Opcode::Sub) > 10);
+  CHECK(check_examples(padded_parts, 50, Opcode::Add) > 10);
 }
 
 TEST_CASE("a mean divides, and has the key under which banks store it") {
@@ -255,7 +265,7 @@ TEST_CASE("a mean divides, and has the key under which banks store it") {
   g.finish(mean(g, g.input(contiguous({3, 41})), {1}));
   Network stored;
   const ValueId total = sum(stored, stored.input(contiguous({3, 41})), {1});
-  stored.finish(stored.add("mul", {total, stored.constant(1.0 / 41)}));
+  stored.finish(stored.add(Opcode::Mul, {total, stored.constant(1.0 / 41)}));
   CHECK(op_name(g) == "sum+div");
   CHECK(make_key(g, 2).text() == make_key(stored, 2).text());
 }
@@ -267,41 +277,43 @@ std::map<std::string, Network> long_graphs(int size) {
   const auto chain = [&](const std::string& name, const auto& step, const auto& last) {
     Network& g = graphs[name];
     const ValueId x = g.input(contiguous({4, 4}));
-    ValueId y = g.add("matmul", {x, x});
+    ValueId y = g.add(Opcode::Matmul, {x, x});
     while (std::ssize(g.nodes) < size) y = step(g, x, y);
     g.finish(last(g, y));
   };
   const auto as_is = [](Network&, ValueId y) { return y; };
   const auto add_bias = [](Network& g, ValueId, ValueId y) {
-    return g.add("add", {y, g.weight({1, 4})});
+    return g.add(Opcode::Add, {y, g.weight({1, 4})});
   };
   chain("biases", add_bias, as_is);
-  chain("masks", add_bias,
-        [](Network& g, ValueId y) { return g.add("matmul", {softmax(g, y, 1), g.inputs[0]}); });
+  chain("masks", add_bias, [](Network& g, ValueId y) {
+    return g.add(Opcode::Matmul, {softmax(g, y, 1), g.inputs[0]});
+  });
   chain(
       "slices",
       [](Network& g, ValueId, ValueId y) {
-        return g.add("add", {y, slice(g, g.nodes[0].outputs[0], 0, std::ssize(g.nodes) % 4, 1)});
+        return g.add(Opcode::Add,
+                     {y, slice(g, g.nodes[0].outputs[0], 0, std::ssize(g.nodes) % 4, 1)});
       },
       as_is);
   chain(
       "layers",
       [](Network& g, ValueId x, ValueId y) {
-        y = g.add("mul", {g.linear(y, 4), g.weight({1, 4})});
-        y = g.add("matmul", {softmax(g, g.add("matmul", {y, x}), 1), x});
-        return g.add("mul", {y, g.add("sigmoid", {y})});
+        y = g.add(Opcode::Mul, {g.linear(y, 4), g.weight({1, 4})});
+        y = g.add(Opcode::Matmul, {softmax(g, g.add(Opcode::Matmul, {y, x}), 1), x});
+        return g.add(Opcode::Mul, {y, g.add(Opcode::Sigmoid, {y})});
       },
       as_is);
 
   Network& g = graphs["parts"];
   const ValueId x = g.input(contiguous({1}));
   const auto padding = [&](std::int64_t n) {
-    return g.add("copy", {g.constant(0)}, {}, {contiguous({n})})[0];
+    return g.add(Opcode::Copy, {g.constant(0)}, {}, {contiguous({n})})[0];
   };
   const std::int64_t parts = size / 6;
   ValueId y = concat(g, {x, padding(parts + 1)}, 0);
   for (std::int64_t i = 1; i <= parts; ++i) {
-    y = g.add("add", {y, concat(g, {padding(i), x, padding(parts + 1 - i)}, 0)});
+    y = g.add(Opcode::Add, {y, concat(g, {padding(i), x, padding(parts + 1 - i)}, 0)});
   }
   g.finish(y);
   return graphs;

@@ -1,4 +1,4 @@
-#include "graph/reference.h"
+#include "graph/reference/reference.h"
 
 #include <cmath>
 #include <cstring>
@@ -37,7 +37,7 @@ struct Case : Graph {
 
   ValueId gradient(ValueId y) { return wave(9, Dims(type(y).shape)); }
 
-  ValueId like(ValueId model, const char* op, const std::vector<ValueId>& operands,
+  ValueId like(ValueId model, Opcode op, const std::vector<ValueId>& operands,
                const Attributes& attributes) {
     return add(op, operands, attributes, {type(model)})[0];
   }
@@ -76,18 +76,20 @@ std::vector<float> floats(const std::vector<std::byte>& bytes) {
 TEST_CASE("pointwise operators agree with PyTorch, at NaN and the infinities too") {
   const std::vector<float> special{NAN, INFINITY, -INFINITY, -7, -3, -0.5, 0, 0.5, 3, 7};
   for (const Operator& row : operators()) {
-    const std::string name(row.name);
-    if (!row.formula || name == "copy") continue;
+    const std::string& name = row.name;
+    if (!row.formula || row.opcode == Opcode::Copy) continue;
     if (!kPyTorch.contains(name)) FAIL("add " << name << " to pytorch_values.py, and run it");
     Case c;
     std::vector<ValueId> operands{c.given({10}, special), c.constant(0.5), c.constant(3)};
     if (name.ends_with("_backward")) operands.insert(operands.begin(), c.constant(2));
     operands.resize(row.arity);
-    const std::vector<double> actual = c.run({c.add(name, operands)})[0].values;
+    const std::vector<double> actual = c.run({c.add(row.opcode, operands)})[0].values;
     for (std::size_t i = 0; i < special.size(); ++i) {
       // PyTorch's own scalar and vector code disagree on these.
-      if (i == 0 && (name == "hardtanh_backward" || name == "hardswish_backward")) continue;
-      if (i == 1 && name == "gelu") continue;
+      if (i == 0 &&
+          (row.opcode == Opcode::HardtanhBackward || row.opcode == Opcode::HardswishBackward))
+        continue;
+      if (i == 1 && row.opcode == Opcode::Gelu) continue;
       const double wanted = kPyTorch.at(name)[i];
       INFO(name << " at " << special[i] << " gives " << actual[i] << ", not " << wanted);
       CHECK((std::isnan(wanted) ? std::isnan(actual[i])
@@ -99,36 +101,37 @@ TEST_CASE("pointwise operators agree with PyTorch, at NaN and the infinities too
 TEST_CASE("heavy operators and their gradients agree with PyTorch") {
   Case c;
   SECTION("matmul") {
-    c.expect("matmul", {c.add("matmul", {c.wave(0, {2, 1, 3, 5}), c.wave(1, {1, 4, 5, 2})})});
+    c.expect("matmul", {c.add(Opcode::Matmul, {c.wave(0, {2, 1, 3, 5}), c.wave(1, {1, 4, 5, 2})})});
   }
   SECTION("convolution") {
     const Attributes a = window({1, 2}, {4, 1}, {2, 1}, {{"groups", Dims{2}}});
     const ValueId x = c.wave(0, {2, 4, 19, 38});
     const ValueId w = c.wave(1, {6, 2, 3, 2});
-    const ValueId y = c.add("conv", {x, w}, a, {contiguous({2, 6, 23, 20})})[0];
+    const ValueId y = c.add(Opcode::Conv, {x, w}, a, {contiguous({2, 6, 23, 20})})[0];
     const ValueId dy = c.gradient(y);
-    c.expect("conv", {y, c.like(x, "conv_input_grad", {dy, w}, a),
-                      c.like(w, "conv_weight_grad", {dy, x}, a)});
+    c.expect("conv", {y, c.like(x, Opcode::ConvInputGrad, {dy, w}, a),
+                      c.like(w, Opcode::ConvWeightGrad, {dy, x}, a)});
   }
   SECTION("pooling") {
     Attributes a = window({2, 2}, {1, 1}, {1, 1}, {{"size", Dims{3, 3}}});
     const ValueId x = c.wave(0, {2, 3, 7, 8});
     const Dims shape{2, 3, 4, 5};
-    const auto y = c.add("max_pool", {x}, a, {contiguous(shape), contiguous(shape, DType::Int64)});
+    const auto y =
+        c.add(Opcode::MaxPool, {x}, a, {contiguous(shape), contiguous(shape, DType::Int64)});
     const ValueId dy = c.gradient(y[0]);
-    c.expect("max_pool", {y[0], y[1], c.like(x, "max_pool_grad", {dy, y[1]}, a)});
+    c.expect("max_pool", {y[0], y[1], c.like(x, Opcode::MaxPoolGrad, {dy, y[1]}, a)});
     for (const int counted : {0, 1}) {
       a["counted"] = Dims(4, counted);
       c.expect("avg_pool" + std::to_string(counted),
-               {c.like(dy, "avg_pool", {x}, a), c.like(x, "avg_pool_grad", {dy}, a)});
+               {c.like(dy, Opcode::AvgPool, {x}, a), c.like(x, Opcode::AvgPoolGrad, {dy}, a)});
     }
   }
   SECTION("embedding") {
     const ValueId table = c.wave(0, {5, 3});
     const ValueId ids = c.integers({7}, 5);
-    const ValueId y = c.add("embedding", {table, ids}, {}, {contiguous({7, 3})})[0];
+    const ValueId y = c.add(Opcode::Embedding, {table, ids}, {}, {contiguous({7, 3})})[0];
     c.expect("embedding",
-             {y, c.like(table, "embedding_grad", {c.gradient(y), ids}, {{"skip", Dims{1}}})});
+             {y, c.like(table, Opcode::EmbeddingGrad, {c.gradient(y), ids}, {{"skip", Dims{1}}})});
   }
   SECTION("attention") {
     const bool causal = GENERATE(true, false);
@@ -137,10 +140,11 @@ TEST_CASE("heavy operators and their gradients agree with PyTorch") {
                    c.constant(0.25)};
     const std::vector types{c.type(in[0]), c.type(in[1]), c.type(in[2])};
     if (!causal) in.push_back(c.wave(3, {2, 1, 1, 5}));
-    const auto y = c.add("attention", in, a, {contiguous({2, 2, 3, 6}), contiguous({2, 2, 3})});
+    const auto y =
+        c.add(Opcode::Attention, in, a, {contiguous({2, 2, 3, 6}), contiguous({2, 2, 3})});
     in.insert(in.begin() + 3, y.begin(), y.end());
     in.insert(in.begin(), c.gradient(y[0]));
-    const auto d = c.add("attention_grad", in, a, types);
+    const auto d = c.add(Opcode::AttentionGrad, in, a, types);
     c.expect(causal ? "attention_causal" : "attention_masked", {y[0], d[0], d[1], d[2]});
   }
 }
@@ -156,7 +160,7 @@ TEST_CASE("composites and their gradients agree with PyTorch") {
   c.expect("log_softmax", {log_soft, log_softmax_backward(c, dy, log_soft, 2)});
 
   const Affine channels{c.wave(1, {1, 4, 1}), c.wave(2, {1, 4, 1})};
-  const RunningStats running{c.wave(3, {1, 4, 1}), c.add("exp", {c.wave(4, {1, 4, 1})})};
+  const RunningStats running{c.wave(3, {1, 4, 1}), c.add(Opcode::Exp, {c.wave(4, {1, 4, 1})})};
   const Normalized batch = batch_norm(c, x, channels, eps);
   const RunningStats next = update_running_stats(c, batch, running, c.constant(0.25));
   auto d = batch_norm_backward(c, dy, x, channels.weight, batch.moments);
@@ -177,8 +181,8 @@ TEST_CASE("composites and their gradients agree with PyTorch") {
                         rms_norm_weight_backward(c, dy, x, axes, rms.rstd)});
 
   for (const int reduction : {0, 1, 2}) {
-    const Targets targets{c.integers({3, 1, 5}, 4), c.add("exp", {*channels.weight}), 2,
-                          static_cast<LossReduction>(reduction)};
+    const LossTargets targets{c.integers({3, 1, 5}, 4), c.add(Opcode::Exp, {*channels.weight}), 2,
+                              static_cast<LossReduction>(reduction)};
     const Loss nll = nll_loss(c, x, targets);
     const ValueId dloss = c.gradient(nll.loss);
     c.expect("nll_loss" + std::to_string(reduction),
@@ -189,19 +193,20 @@ TEST_CASE("composites and their gradients agree with PyTorch") {
 TEST_CASE("a loss skips -inf away from its targets, and is NaN for a target that is no class") {
   Case c;
   const ValueId x = c.given<float>({3, 2}, {-1, -INFINITY, -2, -3, -4, -5});
-  const Targets targets{c.given<std::int64_t>({3, 1}, {0, -100, 2}), {}, -100, LossReduction::None};
+  const LossTargets targets{
+      c.given<std::int64_t>({3, 1}, {0, -100, 2}), {}, -100, LossReduction::None};
   const std::vector<double> loss = c.run({nll_loss(c, x, targets).loss})[0].values;
   CHECK(loss[0] == 1);
   CHECK(loss[1] == 0);
   CHECK(std::isnan(loss[2]));
 }
 
-TEST_CASE("the reference honours strides, and sums nothing to zero") {
+TEST_CASE("the reference honours strides, and an empty sum is zero") {
   Case c;
   const ValueId x = c.given<float>({6}, {1, 2, 3, 4, 5, 6});
   c.values[x].type = {DType::Float32, {2, 2, 2}, {1, 0, 4}};
-  CHECK(c.run({c.add("copy", {x})})[0].values == std::vector<double>{1, 5, 1, 5, 2, 6, 2, 6});
-  const ValueId product = c.add("matmul", {c.wave(0, {2, 0}), c.wave(0, {0, 2})});
+  CHECK(c.run({c.add(Opcode::Copy, {x})})[0].values == std::vector<double>{1, 5, 1, 5, 2, 6, 2, 6});
+  const ValueId product = c.add(Opcode::Matmul, {c.wave(0, {2, 0}), c.wave(0, {0, 2})});
   CHECK(c.run({product})[0].values == std::vector<double>(4, 0));
 }
 
@@ -260,7 +265,7 @@ TEST_CASE("sample inputs repeat for a seed, and keep a variance positive") {
 TEST_CASE("sampled pooling indices lie in their windows") {
   Graph g;
   const Dims shape{1, 2, 3, 3};
-  g.add("max_pool_grad", {g.input(contiguous(shape)), g.input(contiguous(shape, DType::Int64))},
+  g.add(Opcode::MaxPoolGrad, {g.input(contiguous(shape)), g.input(contiguous(shape, DType::Int64))},
         window({2, 2}, {0, 0}, {1, 1}, {{"size", Dims{2, 2}}}), {contiguous({1, 2, 6, 6})});
   Dims indices(18);
   std::memcpy(indices.data(), sample_inputs(g, 3).buffers[1].data(), 18 * sizeof(std::int64_t));
@@ -274,9 +279,10 @@ TEST_CASE("the sampled inputs of attention's gradient come from attention") {
   const std::vector in{g.input(heads), g.input(heads), g.input(heads),
                        g.input(heads), g.input(heads), g.input(contiguous({1, 2, 3})),
                        g.scalar()};
-  g.add("attention_grad", in, causal, {heads, heads, heads});
+  g.add(Opcode::AttentionGrad, in, causal, {heads, heads, heads});
   const Inputs inputs = sample_inputs(g, 5);
-  g.outputs = g.add("attention", {in[1], in[2], in[3], in[6]}, causal, {heads, g.type(in[5])});
+  g.outputs =
+      g.add(Opcode::Attention, {in[1], in[2], in[3], in[6]}, causal, {heads, g.type(in[5])});
   const std::vector<Expected> forward = reference(g, inputs);
   CHECK(relative_error(heads, inputs.buffers[4].data(), forward[0]) < 1e-6);
   CHECK(relative_error(g.type(in[5]), inputs.buffers[5].data(), forward[1]) < 1e-6);

@@ -17,7 +17,8 @@ using search::Failure;
 struct Negation {
   Negation() {
     graph::Subgraph subgraph;
-    subgraph.output(subgraph.add("neg", {subgraph.input(graph::contiguous({1001}))}), {1});
+    subgraph.output(subgraph.add(graph::Opcode::Neg, {subgraph.input(graph::contiguous({1001}))}),
+                    {1});
     bench.select(subgraph, Bench::Purpose::Trials, {});
   }
 

@@ -42,7 +42,8 @@ __kernel void negate(POINTER(x), POINTER(y), POINTER(p), POINTER(scratch), POINT
     return compiler.build({&source, 1}, folder.path()).front();
   };
   graph::Subgraph subgraph;
-  subgraph.output(subgraph.add("neg", {subgraph.input(graph::contiguous({101}))}), {1});
+  subgraph.output(subgraph.add(graph::Opcode::Neg, {subgraph.input(graph::contiguous({101}))}),
+                  {1});
   Bench bench{{{AOE_PROGRAM, kWorkerArgument}}, {.gpu = chip.gpu}, {}};
   bench.select(subgraph, Bench::Purpose::Trials, {});
 

@@ -11,7 +11,8 @@ TEST_CASE("only the newest failed candidates are kept") {
   const TempFolder temp;
   Incident incident{.tiling = "unroll=2", .failure = "crash"};
   incident.subgraph.output(
-      incident.subgraph.add("tanh", {incident.subgraph.input(graph::contiguous({9}))}), {1});
+      incident.subgraph.add(graph::Opcode::Tanh, {incident.subgraph.input(graph::contiguous({9}))}),
+      {1});
   for (std::size_t n = 0; n < kMostIncidents + 5; ++n) {
     incident.source = std::to_string(n);
     keep_incident(temp.path(), incident);

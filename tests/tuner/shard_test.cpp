@@ -17,8 +17,9 @@ std::vector<dump::Task> mixed_tasks(std::mt19937& random) {
     graph::Subgraph subgraph;
     const graph::ValueId x = subgraph.input(graph::contiguous({8 * n + 1, width}));
     const graph::ValueId y =
-        n % 2 == 0 ? subgraph.add("tanh", {x})
-                   : subgraph.add("matmul", {x, subgraph.input(graph::contiguous({width, width}))});
+        n % 2 == 0 ? subgraph.add(graph::Opcode::Tanh, {x})
+                   : subgraph.add(graph::Opcode::Matmul,
+                                  {x, subgraph.input(graph::contiguous({width, width}))});
     subgraph.output(y, {width, 1});
     tasks.push_back({subgraph, 1});
   }

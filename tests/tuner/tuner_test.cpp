@@ -20,8 +20,8 @@ namespace fs = std::filesystem;
 dump::Task row_sums(std::int64_t rows) {
   graph::Subgraph subgraph;
   graph::ValueId value = subgraph.input(graph::contiguous({rows, 300}));
-  for (const char* op : {"tanh", "exp"}) value = subgraph.add(op, {value});
-  subgraph.output(subgraph.add("sum", {value}, {{"axes", graph::Dims{1}}}), {1, 0});
+  for (const auto op : {graph::Opcode::Tanh, graph::Opcode::Exp}) value = subgraph.add(op, {value});
+  subgraph.output(subgraph.add(graph::Opcode::Sum, {value}, {{"axes", graph::Dims{1}}}), {1, 0});
   return {subgraph, 1, {"aten.sum.dim_IntList"}};
 }
 

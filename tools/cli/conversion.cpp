@@ -74,7 +74,7 @@ class Converter {
   }
 
   runtime::Program compiled(const plan::Plan& plan) {
-    for (const plan::Entry& entry : plan.entries) {
+    for (const plan::PlannedKernel& entry : plan.entries) {
       if (conversion_.cache_mode == CacheMode::Force && renewed_.insert(entry.key).second) {
         cache_.forget(entry.source.body);
       }

@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "graph/evaluate.h"
+#include "graph/reference/reference.h"
 #include "tools/cli/flag_values.h"
 
 namespace aoe::cli {
@@ -28,7 +28,7 @@ Array cast_for(const Port& port, const std::vector<Value>& values, graph::DType 
       graph::contiguous({std::ssize(values)}, graph::parse_dtype(port.dtype).value());
   graph::Graph cast;
   const graph::ValueId source = cast.input(graph::contiguous(flat.shape, from));
-  cast.output(cast.add("copy", {source}, {}, {flat})[0], flat.strides);
+  cast.output(cast.add(graph::Opcode::Copy, {source}, {}, {flat})[0], flat.strides);
   const void* address = values.data();
   std::memcpy(array.data.data(), graph::evaluate(cast, {&address, 1})[0].data(), array.data.size());
   return array;

@@ -11,7 +11,7 @@
 #include "compiler/toolchain/deadline.h"
 #include "frontend/ascend/single_op.h"
 #include "frontend/onnx/onnx_file.h"
-#include "graph/reference.h"
+#include "graph/reference/reference.h"
 #include "support/draft_file.h"
 #include "tools/cli/feeds.h"
 #include "tools/cli/flag_values.h"

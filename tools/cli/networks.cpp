@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "compiler/plan/bank_location.h"
-#include "compiler/plan/choices.h"
+#include "compiler/plan/banked_choices.h"
 #include "compiler/plan/selection.h"
 #include "frontend/ascend/single_op.h"
 #include "frontend/onnx/onnx_file.h"

@@ -8,8 +8,7 @@
 
 #include "compiler/cpu/attention/problem.h"
 #include "compiler/cpu/contraction/micro_kernel.h"
-#include "graph/cost.h"
-#include "graph/operators.h"
+#include "graph/analysis/cost.h"
 
 namespace aoe::kernels {
 namespace attention {
@@ -17,7 +16,7 @@ namespace attention {
 Problem::Problem(graph::Subgraph whole)
     : subgraph(std::move(whole)),
       node(*graph::heavy_node(subgraph)),
-      gradient(node.op == "attention_grad"),
+      gradient(node.op == graph::Opcode::AttentionGrad),
       causal(node.ints("causal")[0] != 0),
       q(node.inputs[gradient ? 1 : 0]),
       k(node.inputs[gradient ? 2 : 1]),
@@ -28,12 +27,12 @@ Problem::Problem(graph::Subgraph whole)
       keys(subgraph.type(k).shape[2]),
       key_width(subgraph.type(k).shape[3]),
       value_width(subgraph.type(v).shape[3]) {
-  const graph::AttentionForm form = graph::attention_form(node);
+  const graph::AttentionParams form = graph::attention_params(node);
   softmax = form.softmax;
   if (form.mask) mask = node.inputs[*form.mask];
   if (form.fill) fill = node.inputs[*form.fill];
   const auto foreign = [&](const graph::Node& other) {
-    return other != node && (other.op != "constant" || other.outputs[0] != scale);
+    return other != node && (other.op != graph::Opcode::Constant || other.outputs[0] != scale);
   };
   if (std::ranges::any_of(subgraph.nodes, foreign)) {
     throw std::invalid_argument("attention is not fused with other operators");

@@ -12,7 +12,7 @@ using ir::Expr;
 
 Expr scale_of(const ir::Builder& code, const Problem& problem) {
   for (const graph::Node& node : problem.subgraph.nodes) {
-    if (node.op == "constant") return ir::real(node.real("value"));
+    if (node.op == graph::Opcode::Constant) return ir::real(node.real("value"));
   }
   const Expr argument = code.argument(problem.scale);
   return argument.type() == ir::Type::Float ? argument : ir::element(argument);

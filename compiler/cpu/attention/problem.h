@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "compiler/ir/builder.h"
-#include "graph/attention_form.h"
+#include "graph/analysis/attention.h"
 #include "graph/graph.h"
 
 namespace aoe::kernels::attention {

@@ -14,8 +14,7 @@
 #include "compiler/cpu/contraction/direct.h"
 #include "compiler/cpu/contraction/micro_kernel.h"
 #include "compiler/cpu/contraction/winograd.h"
-#include "graph/cost.h"
-#include "graph/operators.h"
+#include "graph/analysis/cost.h"
 
 namespace aoe::kernels {
 namespace {
@@ -54,8 +53,8 @@ class ContractionGenerator final : public Generator {
         op_(graph::heavy_node(subgraph_)->op) {
     for (const bool swap : {false, true}) {
       if (!target_.winograd || open_ || !winograd_applies(subgraph_)) continue;
-      winograds_.emplace_back(subgraph_, Winograd2, swap && op_ == "conv_weight_grad");
-      winograds_.emplace_back(subgraph_, Winograd4, swap && op_ == "conv_weight_grad");
+      winograds_.emplace_back(subgraph_, Winograd2, swap && op_ == graph::Opcode::ConvWeightGrad);
+      winograds_.emplace_back(subgraph_, Winograd4, swap && op_ == graph::Opcode::ConvWeightGrad);
     }
     knobs_ = make_knobs();
   }
@@ -135,7 +134,7 @@ class ContractionGenerator final : public Generator {
   }
 
  private:
-  [[nodiscard]] std::int64_t relayouts() const { return op_ == "matmul" ? 1 : 4; }
+  [[nodiscard]] std::int64_t relayouts() const { return op_ == graph::Opcode::Matmul ? 1 : 4; }
 
   [[nodiscard]] DirectProblem direct(const Schedule& schedule) const {
     const Arrangement arrangement{
@@ -176,7 +175,7 @@ class ContractionGenerator final : public Generator {
         epilogue_.empty() && !has_open_result(subgraph_) ? 4 * target_.threads : 1;
     const std::vector<std::string> packings{"no", "block", "whole"};
     Padding last_padding = CopiedPadding;
-    if (op_ != "matmul") {
+    if (op_ != graph::Opcode::Matmul) {
       last_padding = Convolution{subgraph_, true}.trimmed() ? TrimmedPadding : VirtualPadding;
     }
     return {{"algorithm",
@@ -235,7 +234,7 @@ class ContractionGenerator final : public Generator {
     std::array<std::int64_t, 3> extents{1, 1, 1};
     if (schedule.winograd()) {
       schedule.relayout = 0;
-      if (op_ != "conv_weight_grad") {
+      if (op_ != graph::Opcode::ConvWeightGrad) {
         schedule.swap = 0;
         schedule.split = 1;
       }
@@ -335,7 +334,7 @@ class ContractionGenerator final : public Generator {
     for (const std::int64_t swap : {0, 1}) {
       for (const std::int64_t pairs : knob(&Schedule::pairs).values)
         add_direct_kinds({.swap = swap, .pairs = pairs}, all);
-      if (winograds_.empty() || (swap != 0 && op_ != "conv_weight_grad")) continue;
+      if (winograds_.empty() || (swap != 0 && op_ != graph::Opcode::ConvWeightGrad)) continue;
       for (const std::int64_t algorithm : {Winograd4, Winograd2}) {
         Schedule kind{.algorithm = algorithm,
                       .swap = swap,
@@ -423,7 +422,7 @@ class ContractionGenerator final : public Generator {
   graph::Subgraph subgraph_;
   Target target_;
   Epilogue epilogue_;
-  std::string op_;
+  graph::Opcode op_;
   std::optional<Pairing> pairing_ = Pairing::of(subgraph_, target_);
   bool narrow_ = std::ranges::any_of(graph::heavy_node(subgraph_)->inputs, [&](graph::ValueId id) {
     return subgraph_.type(id).dtype != graph::DType::Float32;

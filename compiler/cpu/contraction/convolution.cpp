@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "compiler/ir/builder.h"
-#include "graph/operators.h"
 
 namespace aoe::kernels {
 
@@ -18,9 +17,9 @@ Convolution::Convolution(const graph::Subgraph& subgraph, bool trim) {
   dilation = node.ints("dilation");
   pad = node.ints("pad");
   groups = node.ints("groups")[0];
-  if (op != "conv") std::swap(x, y);
-  if (op == "conv_weight_grad") std::swap(x, w);
-  if (!trim || (op == "conv_input_grad" && stride != graph::Dims{1, 1})) return;
+  if (op != graph::Opcode::Conv) std::swap(x, y);
+  if (op == graph::Opcode::ConvWeightGrad) std::swap(x, w);
+  if (!trim || (op == graph::Opcode::ConvInputGrad && stride != graph::Dims{1, 1})) return;
 
   // Each pair of stretches has code of its own.
   constexpr std::size_t kMostParts = 25;
@@ -37,8 +36,8 @@ Convolution::Convolution(const graph::Subgraph& subgraph, bool trim) {
 }
 
 Stretch Convolution::whole(std::size_t d) const {
-  if (op == "conv_weight_grad") return {.count = w[d], .terms = y[d]};
-  return {.count = op == "conv" ? y[d] : x[d], .terms = w[d]};
+  if (op == graph::Opcode::ConvWeightGrad) return {.count = w[d], .terms = y[d]};
+  return {.count = op == graph::Opcode::Conv ? y[d] : x[d], .terms = w[d]};
 }
 
 std::vector<Stretch> Convolution::without_padding(std::size_t d) const {
@@ -47,8 +46,8 @@ std::vector<Stretch> Convolution::without_padding(std::size_t d) const {
   std::int64_t across = stride[d - 2];
   std::int64_t along = dilation[d - 2];
   std::int64_t size = x[d];
-  if (op == "conv_weight_grad") std::swap(across, along);
-  if (op == "conv_input_grad") {
+  if (op == graph::Opcode::ConvWeightGrad) std::swap(across, along);
+  if (op == graph::Opcode::ConvInputGrad) {
     // Counted from the far end, as later taps read earlier pixels.
     size = y[d];
     origin += size - 1;
@@ -118,7 +117,7 @@ std::vector<PixelClass> Convolution::pixel_classes(std::size_t d) const {
 std::pair<std::int64_t, std::int64_t> Convolution::reach(std::size_t d) const {
   std::pair<std::int64_t, std::int64_t> ends{0, 0};
   if (trimmed_.at(d - 2)) return ends;
-  if (op != "conv_input_grad") {
+  if (op != graph::Opcode::ConvInputGrad) {
     return {-pad[d - 2], (y[d] - 1) * stride[d - 2] + (w[d] - 1) * dilation[d - 2] - pad[d - 2]};
   }
   for (const PixelClass& pixels : pixel_classes(d)) {

@@ -51,7 +51,7 @@ class Convolution {
   /// The first and last index that windows read of the image, padding included.
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> reach(std::size_t d) const;
 
-  std::string op;
+  graph::Opcode op = graph::Opcode::Conv;
   graph::Dims x;
   graph::Dims w;
   graph::Dims y;

@@ -7,7 +7,6 @@
 
 #include "compiler/cpu/contraction/convolution.h"
 #include "compiler/cpu/staging.h"
-#include "graph/operators.h"
 
 namespace aoe::kernels {
 namespace {
@@ -171,7 +170,7 @@ std::vector<Contraction> map_input_gradient(const Convolution& conv, const Strid
 
 void stage_convolution_operands(Formulation& formulation, const Convolution& conv,
                                 const Arrangement& arrangement) {
-  const std::size_t image = conv.op == "conv_weight_grad" ? SlotB : SlotA;
+  const std::size_t image = conv.op == graph::Opcode::ConvWeightGrad ? SlotB : SlotA;
   for (std::size_t i = SlotA; i <= SlotB; ++i) {
     Operand& operand = formulation.tensors.at(i);
     Dims shape = operand.type.shape;
@@ -197,8 +196,8 @@ void stage_convolution_operands(Formulation& formulation, const Convolution& con
 
 /// The axis of the result that vectors should run along.
 std::size_t vector_axis(const Node& node, std::size_t rank, bool swap) {
-  if (node.op == "matmul") return rank - (swap ? 2 : 1);
-  if (node.op == "conv_weight_grad") return swap ? 0 : 1;
+  if (node.op == graph::Opcode::Matmul) return rank - (swap ? 2 : 1);
+  if (node.op == graph::Opcode::ConvWeightGrad) return swap ? 0 : 1;
   return swap ? 3 : 1;
 }
 
@@ -286,7 +285,7 @@ Formulation formulate(const graph::Subgraph& subgraph, const Epilogue& epilogue,
   };
   if (!subgraph.open.empty()) {
     result.contractions = {map_open_matmul(subgraph, result, epilogue)};
-  } else if (node.op == "matmul") {
+  } else if (node.op == graph::Opcode::Matmul) {
     widen();
     result.contractions = {map_matmul(result, {result, epilogue})};
   } else {
@@ -295,9 +294,9 @@ Formulation formulate(const graph::Subgraph& subgraph, const Epilogue& epilogue,
     widen();
     const Strides strides{result, epilogue};
     const auto& [first, second, output] = result.tensors;
-    if (node.op == "conv") {
+    if (node.op == graph::Opcode::Conv) {
       result.contractions = map_forward(conv, strides, first.origin);
-    } else if (node.op == "conv_input_grad") {
+    } else if (node.op == graph::Opcode::ConvInputGrad) {
       result.contractions = map_input_gradient(conv, strides, first.origin);
     } else {
       result.contractions = map_weight_gradient(conv, strides, second.origin);

@@ -4,8 +4,7 @@
 
 #include "compiler/cpu/contraction/costs.h"
 #include "compiler/cpu/staging.h"
-#include "graph/operators.h"
-#include "graph/pairs.h"
+#include "graph/analysis/bfloat16_pairs.h"
 
 namespace aoe::kernels {
 
@@ -16,7 +15,7 @@ bool Pairing::Terms::in_place() const {
 
 std::optional<Pairing> Pairing::of(const graph::Subgraph& subgraph, const Target& target) {
   const graph::Node& node = *graph::heavy_node(subgraph);
-  const auto axes = graph::pair_axes(subgraph, node);
+  const auto axes = graph::bfloat16_pair_axes(subgraph, node);
   if (!target.chip.bfloat16_pairs || !axes || node.inputs[0] == node.inputs[1]) return std::nullopt;
   const auto narrow = [&](graph::ValueId id) {
     return subgraph.type(id).dtype == graph::DType::BFloat16;

@@ -9,7 +9,6 @@
 #include "compiler/cpu/contraction/micro_kernel.h"
 #include "compiler/cpu/contraction/winograd_guard.h"
 #include "compiler/family.h"
-#include "graph/operators.h"
 
 namespace aoe::kernels {
 namespace {
@@ -39,7 +38,7 @@ Extent cut(std::int64_t extent, std::int64_t scale, std::int64_t wanted, std::in
 std::array<Tiled, 3> tiled_images(const graph::Subgraph& subgraph, std::int64_t algorithm,
                                   bool swap) {
   const graph::Node& node = *graph::heavy_node(subgraph);
-  const bool weight_gradient = node.op == "conv_weight_grad";
+  const bool weight_gradient = node.op == graph::Opcode::ConvWeightGrad;
   const std::int64_t m = algorithm == Winograd2 ? 2 : 4;
   const WinogradMatrices matrices = winograd_matrices(m);
   const auto tiled = [&](graph::ValueId id, const Matrix& matrix) {
@@ -58,13 +57,13 @@ std::array<Tiled, 3> tiled_images(const graph::Subgraph& subgraph, std::int64_t 
   data.column_dilation = result.column_dilation = dilation[1];
   data.pad_top = node.ints("pad")[0];
   data.pad_left = node.ints("pad")[1];
-  if (node.op == "conv_input_grad") {
+  if (node.op == graph::Opcode::ConvInputGrad) {
     // It is a convolution with the filter turned by half a circle.
     data.pad_top = 2 * dilation[0] - data.pad_top;
     data.pad_left = 2 * dilation[1] - data.pad_left;
     for (std::vector<double>& row : filter.matrix) std::ranges::reverse(row);
   }
-  if (node.op == "conv" || swap) {
+  if (node.op == graph::Opcode::Conv || swap) {
     std::swap(filter.type.shape[0], filter.type.shape[1]);
     std::swap(filter.type.strides[0], filter.type.strides[1]);
   }
@@ -76,9 +75,10 @@ std::array<Tiled, 3> tiled_images(const graph::Subgraph& subgraph, std::int64_t 
 
 bool winograd_applies(const graph::Subgraph& subgraph) {
   const graph::Node& node = *graph::heavy_node(subgraph);
-  if (node.op == "matmul") return false;
+  if (node.op == graph::Opcode::Matmul) return false;
   const Dims& filter =
-      subgraph.type(node.op == "conv_weight_grad" ? node.outputs[0] : node.inputs[1]).shape;
+      subgraph.type(node.op == graph::Opcode::ConvWeightGrad ? node.outputs[0] : node.inputs[1])
+          .shape;
   const Dims& pad = node.ints("pad");
   const Dims& dilation = node.ints("dilation");
   return filter[2] == 3 && filter[3] == 3 && node.ints("groups")[0] == 1 &&
@@ -88,8 +88,8 @@ bool winograd_applies(const graph::Subgraph& subgraph) {
 
 Winograd::Winograd(const graph::Subgraph& subgraph, std::int64_t algorithm, bool swap)
     : tensors_(tiled_images(subgraph, algorithm, swap)),
-      weight_gradient_(graph::heavy_node(subgraph)->op == "conv_weight_grad"),
-      input_gradient_(graph::heavy_node(subgraph)->op == "conv_input_grad"),
+      weight_gradient_(graph::heavy_node(subgraph)->op == graph::Opcode::ConvWeightGrad),
+      input_gradient_(graph::heavy_node(subgraph)->op == graph::Opcode::ConvInputGrad),
       swap_(swap) {
   for (const TensorSlot operand : {SlotA, SlotB}) {
     constant_.at(operand) = subgraph.values[tensors_.at(operand).id].role == graph::Role::Constant;

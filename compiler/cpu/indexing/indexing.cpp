@@ -12,16 +12,16 @@
 #include "compiler/cpu/copy.h"
 #include "compiler/cpu/indexing/scalar.h"
 #include "compiler/cpu/sizes.h"
-#include "graph/cost.h"
-#include "graph/domain.h"
-#include "graph/integers.h"
-#include "graph/operators.h"
+#include "graph/analysis/chain.h"
+#include "graph/analysis/cost.h"
+#include "graph/analysis/fusion.h"
+#include "graph/analysis/integers.h"
 
 namespace aoe::kernels {
 namespace indexing {
 namespace {
 
-using graph::Axis;
+using graph::ChainAxis;
 using graph::Dims;
 using graph::ValueId;
 using ir::Expr;
@@ -30,14 +30,15 @@ using ir::Expr;
 using Position = std::vector<Expr>;
 using Body = std::function<void(const Position&)>;
 
-Position moved(Position position, const Axis& axis, const Expr& count) {
+Position moved(Position position, const ChainAxis& axis, const Expr& count) {
   for (ValueId id = 0; id < position.size(); ++id) {
     position[id] = position[id] + count * (loop_stride(axis, id) + loop_step(axis, id));
   }
   return position;
 }
 
-void walk(ir::Builder& code, const Position& from, std::span<const Axis> axes, const Body& body) {
+void walk(ir::Builder& code, const Position& from, std::span<const ChainAxis> axes,
+          const Body& body) {
   if (axes.empty()) return body(from);
   code.loop("r", loop_extent(axes[0]),
             [&](const Expr& i) { walk(code, moved(from, axes[0], i), axes.subspan(1), body); });
@@ -45,13 +46,13 @@ void walk(ir::Builder& code, const Position& from, std::span<const Axis> axes, c
 
 /// The loops over a heavy operator's result, in its layout. Its own axis is left out unless it is
 /// `take`, whose `x` does not move along it.
-std::vector<Axis> free_axes(const graph::Subgraph& subgraph, const graph::Node& node) {
+std::vector<ChainAxis> free_axes(const graph::Subgraph& subgraph, const graph::Node& node) {
   const std::int64_t axis = node.ints("axis")[0];
   graph::Graph view{.values = subgraph.values, .inputs = node.outputs};
   for (const ValueId id : node.inputs) view.inputs.push_back(id);
   for (const ValueId id : view.inputs) {
     graph::TensorType& type = view.values[id].type;
-    if (node.op == "take" && id != node.inputs[0]) continue;
+    if (node.op == graph::Opcode::Take && id != node.inputs[0]) continue;
     type.shape[axis] = 1;
     type.strides[axis] = 0;
   }
@@ -62,18 +63,20 @@ class Indexing final : public Generator {
  public:
   Indexing(graph::Subgraph subgraph, const Target& target)
       : graph_(std::move(subgraph)), heavy_(graph::heavy_node(graph_)), threads_(target.threads) {
-    if (heavy_ != nullptr && heavy_->op == "take" && heavy_->inputs[0] == heavy_->inputs[1]) {
+    if (heavy_ != nullptr && heavy_->op == graph::Opcode::Take &&
+        heavy_->inputs[0] == heavy_->inputs[1]) {
       // The two uses of one buffer move differently, so the indices get a value of their own.
       graph_.nodes[0].inputs[1] = graph_.values.size();
       graph_.values.push_back(graph_.values[heavy_->inputs[0]]);
     }
-    for (Axis& axis : heavy_ != nullptr ? free_axes(graph_, *heavy_) : graph::merged_axes(graph_)) {
+    for (ChainAxis& axis :
+         heavy_ != nullptr ? free_axes(graph_, *heavy_) : graph::merged_axes(graph_)) {
       (axis.reduced ? reduced_ : outer_).push_back(std::move(axis));
     }
     const Dims none(graph_.values.size());
-    inner_ = outer_.empty() ? Axis{1, false, none, none} : outer_.back();
+    inner_ = outer_.empty() ? ChainAxis{1, false, none, none} : outer_.back();
     if (!outer_.empty()) outer_.pop_back();
-    for (const Axis& axis : outer_) rows_ *= axis.extent;
+    for (const ChainAxis& axis : outer_) rows_ *= axis.extent;
   }
 
   [[nodiscard]] std::vector<search::Knob> knobs() const override {
@@ -101,7 +104,7 @@ class Indexing final : public Generator {
     const std::int64_t pieces = ir::ceil_div(inner_.extent, length);
     Dims grid;
     std::vector<Expr> extents;
-    for (const Axis& axis : outer_) {
+    for (const ChainAxis& axis : outer_) {
       grid.push_back(axis.extent);
       extents.push_back(loop_extent(axis));
     }
@@ -124,7 +127,9 @@ class Indexing final : public Generator {
   }
 
  private:
-  [[nodiscard]] bool takes() const { return heavy_ != nullptr && heavy_->op == "take"; }
+  [[nodiscard]] bool takes() const {
+    return heavy_ != nullptr && heavy_->op == graph::Opcode::Take;
+  }
   /// Whether one index serves the whole innermost loop.
   [[nodiscard]] bool copies_runs() const {
     return takes() && inner_.strides[heavy_->inputs[1]] == 0;
@@ -141,7 +146,7 @@ class Indexing final : public Generator {
       const Position at = moved(first, inner_, j);
       if (heavy_ == nullptr) return emit_chain(code, at);
       if (takes()) return emit_take(code, at, 1);
-      return heavy_->op == "argmax" ? emit_argmax(code, at) : emit_cumsum(code, at);
+      return heavy_->op == graph::Opcode::Argmax ? emit_argmax(code, at) : emit_cumsum(code, at);
     });
   }
 
@@ -217,7 +222,7 @@ class Indexing final : public Generator {
       std::vector<Expr> operands;
       operands.reserve(node.inputs.size());
       for (const ValueId operand : node.inputs) operands.push_back(values.at(operand));
-      if (node.op == "iota" || graph::kind_of(node) == graph::OpKind::Reduction) {
+      if (node.op == graph::Opcode::Iota || graph::kind_of(node) == graph::OpKind::Reduction) {
         values[id] = converted(operands.empty() ? at[id] : operands[0], graph_.type(id).dtype);
       } else {
         values[id] = emit_scalar(code, graph_, node, operands);
@@ -247,20 +252,14 @@ class Indexing final : public Generator {
   graph::Subgraph graph_;
   const graph::Node* heavy_;
   std::int64_t threads_;
-  std::vector<Axis> outer_;
-  Axis inner_;
-  std::vector<Axis> reduced_;
+  std::vector<ChainAxis> outer_;
+  ChainAxis inner_;
+  std::vector<ChainAxis> reduced_;
   std::int64_t rows_ = 1;  ///< The iterations of the outer loops.
 };
 
 }  // namespace
 }  // namespace indexing
-
-bool indexing_takes(const graph::Subgraph& subgraph) {
-  const graph::Node* heavy = graph::heavy_node(subgraph);
-  return heavy != nullptr ? graph::kind_of(*heavy) == graph::OpKind::Indexing
-                          : graph::is_integer_chain(subgraph);
-}
 
 std::unique_ptr<Generator> make_indexing(const graph::Subgraph& subgraph, const Target& target) {
   if (const auto why = graph::why_not_subgraph(subgraph)) throw std::invalid_argument(*why);

@@ -7,7 +7,6 @@
 
 namespace aoe::kernels {
 
-bool indexing_takes(const graph::Subgraph& subgraph);
 std::unique_ptr<Generator> make_indexing(const graph::Subgraph& subgraph, const Target& target);
 
 }  // namespace aoe::kernels

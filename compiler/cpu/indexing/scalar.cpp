@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "compiler/cpu/pointwise.h"
-#include "graph/integers.h"
-#include "graph/operators.h"
+#include "graph/analysis/integers.h"
 
 namespace aoe::kernels::indexing {
 namespace {
@@ -52,7 +51,7 @@ Expr emit_mixed(ir::Builder& code, const Formula& formula, std::span<const Expr>
   const bool integer = graph::is_integer(formula, integers);
   if (kind == Primitive::Operand) return operands[static_cast<std::size_t>(formula.number)];
   if (kind == Primitive::Number) {
-    return integer ? Expr{graph::truncated(formula.number)} : ir::real(formula.number);
+    return integer ? Expr{graph::truncate_to_int64(formula.number)} : ir::real(formula.number);
   }
   std::vector<Expr> in;
   in.reserve(formula.operands.size());
@@ -90,19 +89,21 @@ Expr converted(const Expr& value, DType dtype) {
 Expr emit_scalar(ir::Builder& code, const graph::Graph& graph, const graph::Node& node,
                  std::span<const Expr> operands) {
   const DType dtype = graph.type(node.outputs[0]).dtype;
-  if (node.op == "constant") {
+  if (node.op == graph::Opcode::Constant) {
     const double value = node.real("value");
     const bool whole = !graph::is_float(dtype) || graph::is_integer(value, {});
-    return whole ? Expr{graph::wrapped(graph::truncated(value), dtype)}
+    return whole ? Expr{graph::wrap_to_dtype(graph::truncate_to_int64(value), dtype)}
                  : converted(ir::real(value), dtype);
   }
-  return converted(emit_mixed(code, graph::find_operator(node.op)->formula.value(), operands,
+  return converted(emit_mixed(code, graph::operator_of(node.op).formula.value(), operands,
                               graph::integer_operands(graph, node)),
                    dtype);
 }
 
 Total::Total(ir::Builder& code, const graph::Graph& graph, const graph::Node& node)
-    : code_(&code), dtype_(graph.type(node.outputs[0]).dtype), sums_(node.op != "amax") {
+    : code_(&code),
+      dtype_(graph.type(node.outputs[0]).dtype),
+      sums_(node.op != graph::Opcode::Amax) {
   if (graph::integer_operands(graph, node)[0]) {
     total_ = code.var("total", sums_ ? 0 : std::numeric_limits<std::int64_t>::min());
   } else {

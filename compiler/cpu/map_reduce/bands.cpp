@@ -37,9 +37,10 @@ struct Walk {
 
 std::optional<Spread> as_spread(const Chain& chain, ValueId id) {
   const graph::Node* square = chain.producer(chain.producer(id)->inputs[0]);
-  if (!chain.is_sum(id) || square == nullptr || square->op != "mul") return {};
+  if (!chain.is_sum(id) || square == nullptr || square->op != graph::Opcode::Mul) return {};
   const graph::Node* difference = chain.producer(square->inputs[0]);
-  if (square->inputs[0] != square->inputs[1] || difference == nullptr || difference->op != "sub" ||
+  if (square->inputs[0] != square->inputs[1] || difference == nullptr ||
+      difference->op != graph::Opcode::Sub ||
       (chain.varies[difference->inputs[1]] & axis_set(chain.swept)) != 0) {
     return {};
   }
@@ -116,7 +117,7 @@ class BandEmitter {
 
   [[nodiscard]] bool is_one_tile() const { return choices_.jam == chain_.units(kColumns); }
   [[nodiscard]] ir::Range rows_of(const Expr& part) {
-    const graph::Axis& rows = chain_.axes[kRows];
+    const graph::ChainAxis& rows = chain_.axes[kRows];
     return portion(code_, "rows", part, part_rows_, loop_extent(rows), rows.extent);
   }
   [[nodiscard]] static Expr column(const Point& point) { return point.place({kColumns}); }

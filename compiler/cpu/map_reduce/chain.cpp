@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "compiler/cpu/pointwise.h"
-#include "graph/operators.h"
 
 namespace aoe::kernels::map_reduce {
 namespace {
@@ -29,12 +28,12 @@ std::int64_t cost_of(const Formula& formula) {
 
 std::int64_t cost_of(const graph::Node* node) {
   if (node == nullptr) return 1;
-  if (node->op == "uniform") return kCostly;
-  const auto& formula = graph::find_operator(node->op)->formula;
+  if (node->op == graph::Opcode::Uniform) return kCostly;
+  const auto& formula = graph::operator_of(node->op).formula;
   return formula ? cost_of(*formula) : 1;
 }
 
-AxisSet strided_axes(const Chain& chain, ValueId id, graph::Dims graph::Axis::* steps) {
+AxisSet strided_axes(const Chain& chain, ValueId id, graph::Dims graph::ChainAxis::* steps) {
   AxisSet set = 0;
   for (std::size_t axis = 0; axis < chain.axes.size(); ++axis) {
     if ((chain.axes[axis].*steps)[id] != 0) set |= 1U << axis;
@@ -45,11 +44,11 @@ AxisSet strided_axes(const Chain& chain, ValueId id, graph::Dims graph::Axis::* 
 void find_variation(Chain& chain, AxisSet reduced) {
   chain.varies.assign(chain.graph.values.size(), 0);
   for (const ValueId id : chain.graph.inputs) {
-    chain.varies[id] = strided_axes(chain, id, &graph::Axis::strides);
+    chain.varies[id] = strided_axes(chain, id, &graph::ChainAxis::strides);
   }
   for (const graph::Node& node : chain.graph.nodes) {
     const ValueId id = node.outputs[0];
-    AxisSet set = strided_axes(chain, id, &graph::Axis::steps);
+    AxisSet set = strided_axes(chain, id, &graph::ChainAxis::steps);
     for (const ValueId operand : node.inputs) set |= chain.varies[operand];
     chain.varies[id] = chain.is_reduction(id) ? ((1U << chain.axes.size()) - 1) & ~reduced : set;
   }
@@ -96,7 +95,7 @@ void find_passes(Chain& chain) {
   }
   std::vector<ValueId> outputs;
   for (const ValueId id : graph.outputs) {
-    if ((strided_axes(chain, id, &graph::Axis::strides) & axis_set(chain.swept)) == 0) {
+    if ((strided_axes(chain, id, &graph::ChainAxis::strides) & axis_set(chain.swept)) == 0) {
       chain.held_outputs.push_back(id);
     } else {
       outputs.push_back(id);
@@ -172,7 +171,9 @@ bool Chain::is_reduction(ValueId id) const {
          graph.type(id).shape != graph.type(node->inputs[0]).shape;
 }
 
-bool Chain::is_sum(ValueId reduction) const { return producer(reduction)->op == "sum"; }
+bool Chain::is_sum(ValueId reduction) const {
+  return producer(reduction)->op == graph::Opcode::Sum;
+}
 
 double Chain::identity(ValueId reduction) const {
   return is_sum(reduction) ? 0 : -std::numeric_limits<double>::infinity();

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/domain.h"
+#include "graph/analysis/chain.h"
 #include "graph/graph.h"
 
 namespace aoe::kernels::map_reduce {
@@ -59,7 +59,7 @@ struct Chain {
 
   graph::Subgraph graph;
   std::int64_t lanes;
-  std::vector<graph::Axis> axes;
+  std::vector<graph::ChainAxis> axes;
   /// Both outermost first, and never empty.
   std::vector<std::size_t> held;
   std::vector<std::size_t> swept;

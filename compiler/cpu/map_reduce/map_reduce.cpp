@@ -7,7 +7,8 @@
 #include "compiler/cpu/map_reduce/bands.h"
 #include "compiler/cpu/map_reduce/passes.h"
 #include "compiler/cpu/map_reduce/relayout.h"
-#include "graph/cost.h"
+#include "graph/analysis/cost.h"
+#include "graph/analysis/fusion.h"
 
 namespace aoe::kernels {
 namespace {
@@ -62,7 +63,7 @@ class MapReduce final : public Generator {
       if (subgraph.type(id) != chain_.graph.type(id)) transposed_.push_back(id);
     }
     const graph::Node& first = subgraph.nodes.front();
-    if (transposed_.empty() || subgraph.nodes.size() > 1 || first.op != "copy") return;
+    if (transposed_.empty() || subgraph.nodes.size() > 1 || first.op != graph::Opcode::Copy) return;
     const graph::TensorType& from = subgraph.type(first.inputs[0]);
     const graph::DType to = subgraph.type(first.outputs[0]).dtype;
     only_transposes_ =

@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "compiler/cpu/pointwise.h"
-#include "graph/integers.h"
-#include "graph/operators.h"
+#include "graph/analysis/integers.h"
 
 namespace aoe::kernels::map_reduce {
 
@@ -52,22 +51,22 @@ Expr Point::value(ValueId id) {
   if (!values_.contains(id)) {
     const graph::Node* node = chain_->producer(id);
     // A number stays in sight, as a maximum with it needs no test for NaN.
-    const bool number = node != nullptr && node->op == "constant";
+    const bool number = node != nullptr && node->op == graph::Opcode::Constant;
     define(id, number ? compute(id) : code_->let("v", compute(id)));
   }
   return values_.at(id);
 }
 
 Expr Point::compute(ValueId id) {
-  const graph::Axis& along = chain_->axes.back();
+  const graph::ChainAxis& along = chain_->axes.back();
   const graph::Node* node = chain_->producer(id);
   if (chain_->graph.values[id].role == graph::Role::Scalar) return ir::splat(arguments_->at(id));
   if (node == nullptr) return code_->load(address(id), active_, loop_stride(along, id));
-  if (node->op == "iota") {
+  if (node->op == graph::Opcode::Iota) {
     const Expr first = ir::splat(offset(id, loop_step));
     return along.steps[id] != 0 ? first + ir::iota() : first;
   }
-  if (node->op == "uniform") {
+  if (node->op == graph::Opcode::Uniform) {
     return ir::call(ir::Op::Uniform, ir::Type::Vector,
                     {random_key(node->inputs[0]), offset(id, loop_step), loop_step(along, id)});
   }
@@ -88,7 +87,8 @@ Expr Point::random_key(ValueId seed) {
   if (!keys_.contains(seed)) {
     const graph::Node* node = chain_->producer(seed);
     Expr number = node == nullptr ? ir::element(arguments_->at(seed)) : 0;
-    if (node != nullptr && node->op == "constant") number = graph::truncated(node->real("value"));
+    if (node != nullptr && node->op == graph::Opcode::Constant)
+      number = graph::truncate_to_int64(node->real("value"));
     keys_[seed] = code_->let("key", ir::call(ir::Op::RandomKey, ir::Type::Index, {number}));
   }
   return keys_.at(seed);
@@ -97,7 +97,7 @@ Expr Point::random_key(ValueId seed) {
 void Point::hoist(std::span<const ValueId> targets, AxisSet loops) {
   for (const ValueId id : chain_->invariants(targets, loops)) value(id);
   for (const graph::Node& node : chain_->graph.nodes) {
-    if (node.op == "uniform") random_key(node.inputs[0]);
+    if (node.op == graph::Opcode::Uniform) random_key(node.inputs[0]);
   }
 }
 

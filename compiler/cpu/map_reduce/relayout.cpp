@@ -6,7 +6,7 @@
 
 #include "compiler/cpu/copy.h"
 #include "compiler/cpu/sizes.h"
-#include "graph/domain.h"
+#include "graph/analysis/chain.h"
 
 namespace aoe::kernels::map_reduce {
 namespace {
@@ -45,7 +45,7 @@ std::optional<TensorType> leading_type(const graph::Subgraph& chain) {
 constexpr ValueId kTarget = 0;
 constexpr ValueId kSource = 1;
 
-std::vector<graph::Axis> copy_loops(const Strided& to, const Strided& from) {
+std::vector<graph::ChainAxis> copy_loops(const Strided& to, const Strided& from) {
   const TensorType& type = to.chain.type(to.id);
   graph::Dims shape = type.shape;
   graph::Graph pair;
@@ -89,19 +89,19 @@ graph::Subgraph with_one_layout(graph::Subgraph chain) {
 
 void emit_relayout(ir::Builder& code, const Strided& to, const Strided& from, std::int64_t side,
                    std::int64_t tasks) {
-  const std::vector<graph::Axis> axes = copy_loops(to, from);
-  const auto transposed = [&](const graph::Axis& axis) {
+  const std::vector<graph::ChainAxis> axes = copy_loops(to, from);
+  const auto transposed = [&](const graph::ChainAxis& axis) {
     return axis.strides[kTarget] == 1 || axis.strides[kSource] == 1;
   };
   std::int64_t narrowest = side;
-  for (const graph::Axis& axis : axes) {
+  for (const graph::ChainAxis& axis : axes) {
     if (transposed(axis)) narrowest = std::min(narrowest, axis.extent);
   }
   graph::Dims box;
   graph::Dims grid;
   std::vector<Expr> true_grid;
   std::int64_t boxes = 1;
-  for (const graph::Axis& axis : axes) {
+  for (const graph::ChainAxis& axis : axes) {
     box.push_back(transposed(axis) ? side * (side / narrowest) : 1);
     grid.push_back(ir::ceil_div(axis.extent, box.back()));
     true_grid.push_back(blocks_in(loop_extent(axis), box.back()));

@@ -4,7 +4,6 @@
 
 #include "compiler/cpu/contraction/micro_kernel.h"
 #include "compiler/cpu/copy.h"
-#include "graph/operators.h"
 
 namespace aoe::kernels::separable {
 namespace {

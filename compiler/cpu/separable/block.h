@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "compiler/cpu/window/problem.h"
-#include "graph/separable.h"
+#include "graph/analysis/separable.h"
 #include "target/chip.h"
 
 namespace aoe::kernels::separable {

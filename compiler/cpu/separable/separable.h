@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "compiler/family.h"
-#include "graph/separable.h"
+#include "graph/analysis/separable.h"
 
 namespace aoe::kernels {
 

@@ -79,7 +79,7 @@ void average(ir::Builder& code, const Problem& problem, const Sweep& sweep, cons
 
 void emit_pooling(ir::Builder& code, const Problem& problem, const Tiles& tiles) {
   const Sweep sweep{code, problem, tiles};
-  const auto pool = problem.kind == Kind::MaxPool ? maximum : average;
+  const auto pool = problem.op == graph::Opcode::MaxPool ? maximum : average;
   sweep.stage("pool", [&](const Task& task) {
     sweep.each_strip(task, [&](const Strip& strip) {
       sweep.each_tile(strip, [&](const Tile& tile) { pool(code, problem, sweep, tile); });

@@ -1,29 +1,16 @@
 #include "compiler/cpu/window/problem.h"
 
 #include <algorithm>
-#include <map>
 #include <stdexcept>
 #include <string>
 
-#include "graph/domain.h"
-#include "graph/operators.h"
+#include "graph/analysis/fusion.h"
 #include "graph/shapes.h"
 
 namespace aoe::kernels::window {
 namespace {
 
 using ir::Expr;
-
-Kind kind_named(const std::string& op) {
-  static const std::map<std::string, Kind> kinds{{"max_pool", Kind::MaxPool},
-                                                 {"max_pool_grad", Kind::MaxPoolGrad},
-                                                 {"avg_pool", Kind::AvgPool},
-                                                 {"avg_pool_grad", Kind::AvgPoolGrad},
-                                                 {"conv", Kind::Conv},
-                                                 {"conv_input_grad", Kind::ConvInputGrad},
-                                                 {"conv_weight_grad", Kind::ConvWeightGrad}};
-  return kinds.at(op);
-}
 
 Axis read_axis(const graph::Subgraph& subgraph, const graph::Node& node, std::size_t d) {
   const graph::WindowShapes shapes = graph::window_shapes(subgraph, node).value();
@@ -50,7 +37,7 @@ void check_pooling(const Problem& problem) {
   if (has_empty_window(problem.rows) || has_empty_window(problem.columns)) {
     throw std::invalid_argument("one of its windows holds nothing but padding");
   }
-  if (problem.kind != Kind::MaxPool || !problem.indices) return;
+  if (problem.op != graph::Opcode::MaxPool || !problem.indices) return;
   // Indices, and their distances from a window's corner, are computed in floats.
   constexpr std::int64_t kExactFloats = std::int64_t{1} << 24U;
   const std::int64_t rows = problem.rows.pixels + problem.rows.pad;
@@ -95,13 +82,13 @@ std::int64_t Problem::worthwhile_tasks(std::int64_t wanted) const {
 Problem analyse(const graph::Subgraph& subgraph) {
   const graph::Node& node = *graph::heavy_node(subgraph);
   const auto buffer = [&](graph::ValueId id) { return Buffer{id, subgraph.type(id)}; };
-  Problem problem{.kind = kind_named(node.op),
+  Problem problem{.op = node.op,
                   .rows = read_axis(subgraph, node, 0),
                   .columns = read_axis(subgraph, node, 1),
                   .source = buffer(node.inputs[0]),
                   .target = buffer(subgraph.outputs[0])};
   if (subgraph.nodes.size() > 1 && !graph::takes_epilogue(node)) {
-    throw std::invalid_argument("nothing can follow " + node.op + " in one kernel");
+    throw std::invalid_argument("nothing can follow " + node.name() + " in one kernel");
   }
   if (node.outputs.size() == 2 && subgraph.outputs.size() == 2) {
     problem.target = buffer(node.outputs[0]);
@@ -113,7 +100,7 @@ Problem analyse(const graph::Subgraph& subgraph) {
     }
   }
 
-  if (problem.kind == Kind::ConvWeightGrad) {
+  if (problem.op == graph::Opcode::ConvWeightGrad) {
     problem.filter = problem.target;
     problem.target = problem.source;
     problem.source = buffer(node.inputs[1]);
@@ -121,7 +108,7 @@ Problem analyse(const graph::Subgraph& subgraph) {
     problem.filter = buffer(node.inputs[1]);
     problem.constant_filter = subgraph.values[node.inputs[1]].role == graph::Role::Constant;
   } else {
-    if (problem.kind == Kind::MaxPoolGrad) problem.indices = buffer(node.inputs[1]);
+    if (problem.op == graph::Opcode::MaxPoolGrad) problem.indices = buffer(node.inputs[1]);
     check_pooling(problem);
     if (problem.epilogue.empty()) merge_images(problem);
   }

@@ -13,16 +13,6 @@ namespace aoe::kernels::window {
 inline constexpr std::int64_t kFloatBytes = sizeof(float);
 inline constexpr std::int64_t kLineFloats = 16;  ///< In a cache line.
 
-enum class Kind : std::uint8_t {
-  MaxPool,
-  MaxPoolGrad,
-  AvgPool,
-  AvgPoolGrad,
-  Conv,
-  ConvInputGrad,
-  ConvWeightGrad,
-};
-
 /// Rows or columns, in the terms of the forward operator.
 struct Axis {
   std::int64_t pixels = 0;
@@ -49,7 +39,7 @@ struct Buffer {
 };
 
 struct Problem {
-  Kind kind = Kind::MaxPool;
+  graph::Opcode op = graph::Opcode::MaxPool;
   Axis rows;
   Axis columns;
   /// Each pixel of the target meets a window's worth of the source's. A weight gradient reads both:
@@ -64,7 +54,8 @@ struct Problem {
 
   /// Whether the source holds windows and the target pixels.
   [[nodiscard]] bool backward() const {
-    return kind == Kind::MaxPoolGrad || kind == Kind::AvgPoolGrad || kind == Kind::ConvInputGrad;
+    return op == graph::Opcode::MaxPoolGrad || op == graph::Opcode::AvgPoolGrad ||
+           op == graph::Opcode::ConvInputGrad;
   }
   [[nodiscard]] std::int64_t images() const { return source.type.shape[0]; }
   [[nodiscard]] std::int64_t channels() const { return source.type.shape[1]; }

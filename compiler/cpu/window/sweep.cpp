@@ -37,7 +37,7 @@ void Sweep::each_strip(const Task& task, const std::function<void(const Strip&)>
     band.rows = tiles_.rows.sources_of(code_, strip.tile_rows);
     strip.source = read_band(code_, source, band);
     band.rows = tiles_.rows.targets_of(code_, strip.tile_rows);
-    if (problem_.kind == Kind::ConvWeightGrad) {
+    if (problem_.op == graph::Opcode::ConvWeightGrad) {
       fill(read_band(code_, target, band));
     } else {
       write_band(code_, target, band, fill);
@@ -206,11 +206,13 @@ Sample Sweep::load_columns(const Tile& tile, const Expr& pointer, std::int64_t o
     sample.value = code_.shuffle(sample.value, high, [](std::int64_t lane) { return 2 * lane; });
   }
   sample.value = code_.let("x", sample.value);
-  const auto lane_of = [&](std::int64_t index) { return ir::splat(ir::ceil_div(index, step)); };
-  if (first > 0) sample.live = ir::less_equal(lane_of(first), ir::iota());
+  const auto accuracy_class_of = [&](std::int64_t index) {
+    return ir::splat(ir::ceil_div(index, step));
+  };
+  if (first > 0) sample.live = ir::less_equal(accuracy_class_of(first), ir::iota());
   if (tile.column.constant() &&
       ir::ceil_div(end, step) < std::min(lanes, tiles_.columns.tiles() - tile.column->integer)) {
-    sample.live = ir::both(sample.live, ir::less(ir::iota(), lane_of(end)));
+    sample.live = ir::both(sample.live, ir::less(ir::iota(), accuracy_class_of(end)));
   }
   return sample;
 }

@@ -10,8 +10,8 @@ constexpr std::int64_t kSpareRegisters = 5;
 
 /// The most taps that are written out. A weight gradient needs a register for each.
 std::int64_t most_taps(const Problem& problem, const target::Chip& chip) {
-  if (problem.kind == Kind::ConvWeightGrad) return chip.vector_registers() - kSpareRegisters;
-  return problem.kind == Kind::MaxPool ? 9 : 32;
+  if (problem.op == graph::Opcode::ConvWeightGrad) return chip.vector_registers() - kSpareRegisters;
+  return problem.op == graph::Opcode::MaxPool ? 9 : 32;
 }
 
 }  // namespace
@@ -27,7 +27,7 @@ Tiles::Tiles(const Problem& problem, const Schedule& chosen, const target::Chip&
       strips(ir::ceil_div(problem.channels(), strip_channels)),
       bands_per_image(ir::ceil_div(rows.tiles(), schedule.band)),
       bands(problem.images() * bands_per_image),
-      holds_filter(problem.kind == Kind::ConvWeightGrad ||
+      holds_filter(problem.op == graph::Opcode::ConvWeightGrad ||
                    (problem.filter && rows.unrolled() && columns.unrolled() &&
                     group() + kSpareRegisters <= chip.vector_registers())) {}
 
@@ -42,7 +42,8 @@ Tiles::Interior Tiles::interior() const {
 
 bool suits_columns(const Problem& problem, const target::Chip& chip) {
   const auto has_rows = [](const Buffer& buffer) { return buffer.type.strides[3] == 1; };
-  const bool averages = problem.kind == Kind::AvgPool || problem.kind == Kind::AvgPoolGrad;
+  const bool averages =
+      problem.op == graph::Opcode::AvgPool || problem.op == graph::Opcode::AvgPoolGrad;
   const Tiles tiles{problem, {.along_columns = 1}, chip};
   if (!has_rows(problem.source) || !has_rows(problem.target) || problem.columns.stride > 2 ||
       !tiles.columns.unrolled() || (averages && !problem.columns.counts_every_tap())) {

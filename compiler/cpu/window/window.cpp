@@ -10,7 +10,6 @@
 #include "compiler/cpu/window/depthwise.h"
 #include "compiler/cpu/window/pooling.h"
 #include "compiler/cpu/window/unpooling.h"
-#include "graph/operators.h"
 #include "graph/shapes.h"
 
 namespace aoe::kernels {
@@ -89,7 +88,7 @@ class WindowGenerator final : public Generator {
 
   void emit(ir::Builder& code, const Tiling& tiling) const override {
     const Tiles t = tiles(to_schedule(tiling));
-    if (problem_.kind == Kind::ConvWeightGrad) {
+    if (problem_.op == graph::Opcode::ConvWeightGrad) {
       emit_weight_gradient(code, problem_, t);
     } else if (problem_.filter) {
       emit_depthwise(code, problem_, t);
@@ -143,7 +142,7 @@ class WindowGenerator final : public Generator {
   /// Whether a tile stays in registers, and its code is short enough to compile quickly.
   [[nodiscard]] bool fits(const Tiles& t) const {
     constexpr std::int64_t kMostOperations = 200;
-    const std::int64_t per_tap = problem_.kind == Kind::MaxPool ? 3 : 1;
+    const std::int64_t per_tap = problem_.op == graph::Opcode::MaxPool ? 3 : 1;
     const std::int64_t per_target = problem_.epilogue.lengthy() ? 20 : 2;
     const std::int64_t copies =
         t.schedule.along_columns != 0
@@ -168,7 +167,7 @@ class WindowGenerator final : public Generator {
     const auto fit_side = [&](std::int64_t& side, const Walk& walk) {
       side = walk.step() == 0 ? 1 : std::min(side, walk.tiles());
       // A weight gradient has no partial tiles: a zero there could meet an infinity.
-      while (problem_.kind == Kind::ConvWeightGrad && walk.tiles() % side != 0) --side;
+      while (problem_.op == graph::Opcode::ConvWeightGrad && walk.tiles() % side != 0) --side;
     };
     while (true) {
       fit_side(schedule.rows, finest.rows);
@@ -227,11 +226,11 @@ class WindowGenerator final : public Generator {
   /// Memory is walked in the order in which it lies, as nearly as can be.
   [[nodiscard]] Schedule guess(bool along_columns) const {
     const target::Chip& chip = target_.chip;
-    const bool weights = problem_.kind == Kind::ConvWeightGrad;
+    const bool weights = problem_.op == graph::Opcode::ConvWeightGrad;
     const std::int64_t tasks = wanted_tasks();
 
     std::int64_t most_rows = problem_.rows.stride > 1 ? 1 : 2;
-    if (along_columns) most_rows = problem_.kind == Kind::MaxPool ? 2 : kLongestSide;
+    if (along_columns) most_rows = problem_.op == graph::Opcode::MaxPool ? 2 : kLongestSide;
     Schedule schedule =
         cheapest_tile(along_columns, most_rows, narrow() || !few_taps() ? kLongestSide : 4);
     schedule.prefetch = far() ? kPrefetchSource + kPrefetchTarget : 0;
@@ -251,7 +250,7 @@ class WindowGenerator final : public Generator {
   /// It repays them where the tensors are well beyond the L2 caches.
   [[nodiscard]] bool prefers_pixels() const {
     if (!problem_.filter || !few_taps()) return false;
-    if (problem_.kind == Kind::ConvWeightGrad && problem_.columns.stride == 1 &&
+    if (problem_.op == graph::Opcode::ConvWeightGrad && problem_.columns.stride == 1 &&
         (!far() || half_lines())) {
       return false;
     }
@@ -264,7 +263,7 @@ class WindowGenerator final : public Generator {
   /// One tall column of windows, so that every row is read or written without a gap; or a square,
   /// which takes fewer loads.
   [[nodiscard]] Schedule guess_by_pixels() const {
-    const bool weights = problem_.kind == Kind::ConvWeightGrad;
+    const bool weights = problem_.op == graph::Opcode::ConvWeightGrad;
     const bool square = half_lines() && !weights;
     Schedule schedule = cheapest_tile(false, square ? 2 : kLongestSide, square ? 2 : 1);
     schedule.by_pixels = 1;
@@ -282,7 +281,7 @@ class WindowGenerator final : public Generator {
 
   [[nodiscard]] std::int64_t wanted_tasks() const {
     // Each share of a weight gradient's bands has sums to clear and to combine.
-    const bool few = problem_.kind == Kind::ConvWeightGrad && !far();
+    const bool few = problem_.op == graph::Opcode::ConvWeightGrad && !far();
     return problem_.worthwhile_tasks(target_.threads * (few ? 1 : 4));
   }
 
@@ -290,7 +289,7 @@ class WindowGenerator final : public Generator {
   [[nodiscard]] Schedule dealt(Schedule schedule, std::int64_t tasks) const {
     const Tiles t = tiles(schedule);
     std::int64_t split = tasks;
-    if (problem_.kind == Kind::ConvWeightGrad && schedule.along_columns != 0) {
+    if (problem_.op == graph::Opcode::ConvWeightGrad && schedule.along_columns != 0) {
       // It reads one channel of all its images at a time.
       constexpr std::int64_t kMostImages = 8;
       split = ir::ceil_div(t.bands, kMostImages);
@@ -312,16 +311,15 @@ class WindowGenerator final : public Generator {
 }  // namespace
 }  // namespace window
 
-bool window_takes(const graph::Subgraph& subgraph, const graph::Node& heavy) {
-  if (graph::kind_of(heavy) == graph::OpKind::Window) return true;
-  const std::optional<graph::WindowShapes> shapes = graph::window_shapes(subgraph, heavy);
+bool keeps_channels_apart(const graph::Subgraph& subgraph, const graph::Node& conv) {
+  const std::optional<graph::WindowShapes> shapes = graph::window_shapes(subgraph, conv);
   return shapes && shapes->image[1] > 1 && shapes->filter[1] == 1 &&
          shapes->result[1] == shapes->image[1];
 }
 
 std::unique_ptr<Generator> make_window(const graph::Subgraph& subgraph, const Target& target) {
   window::Problem problem = window::analyse(subgraph);
-  if (problem.kind == window::Kind::MaxPoolGrad) {
+  if (problem.op == graph::Opcode::MaxPoolGrad) {
     return window::make_unpooling(std::move(problem), target);
   }
   return std::make_unique<window::WindowGenerator>(std::move(problem), target);

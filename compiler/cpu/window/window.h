@@ -14,7 +14,8 @@
 
 namespace aoe::kernels {
 
-bool window_takes(const graph::Subgraph& subgraph, const graph::Node& heavy);
+/// Whether a convolution or its gradient is depthwise, with one filter for each channel.
+bool keeps_channels_apart(const graph::Subgraph& subgraph, const graph::Node& conv);
 std::unique_ptr<Generator> make_window(const graph::Subgraph& subgraph, const Target& target);
 
 }  // namespace aoe::kernels

@@ -5,7 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include "graph/operators.h"
 #include "graph/shapes.h"
 
 namespace aoe::kernels::gpu {
@@ -47,9 +46,9 @@ class Formulator {
     groups_ = node_.ints("groups")[0];
     channels_ = shapes_.filter[1];
     filters_ = shapes_.filter[0] / groups_;
-    if (node_.op == "conv") {
+    if (node_.op == graph::Opcode::Conv) {
       conv();
-    } else if (node_.op == "conv_input_grad") {
+    } else if (node_.op == graph::Opcode::ConvInputGrad) {
       input_grad();
     } else {
       weight_grad();

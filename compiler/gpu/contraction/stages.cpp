@@ -7,7 +7,6 @@
 #include "compiler/gpu/contraction/multiply.h"
 #include "compiler/gpu/team.h"
 #include "compiler/gpu/values.h"
-#include "graph/operators.h"
 
 namespace aoe::kernels::gpu {
 namespace {

@@ -6,7 +6,6 @@
 
 #include "compiler/gpu/contraction/stages.h"
 #include "compiler/gpu/generator.h"
-#include "graph/operators.h"
 
 namespace aoe::kernels::gpu {
 namespace {
@@ -90,7 +89,7 @@ class TiledGenerator final : public Generator {
  public:
   TiledGenerator(const graph::Subgraph& subgraph, const Target& target)
       : target_(target), gpu_(gpu_of(target)) {
-    const bool convolution = graph::heavy_node(subgraph)->op != "matmul";
+    const bool convolution = graph::heavy_node(subgraph)->op != graph::Opcode::Matmul;
     for (std::int64_t count = 0; count <= (convolution ? 2 : 0); ++count) {
       variants_.push_back(repacked(subgraph, count));
       if (count == 0 || variants_.back().copies.size() > variants_.end()[-2].copies.size()) {
@@ -220,7 +219,7 @@ class TiledGenerator final : public Generator {
       arrays[copy] = code.scratch("repacked", type.dtype, type.span(), constant);
       graph::Subgraph chain;
       const graph::ValueId from = chain.input(chosen.subgraph.type(original));
-      const graph::ValueId to = chain.add("copy", {from}, {}, {type})[0];
+      const graph::ValueId to = chain.add(graph::Opcode::Copy, {from}, {}, {type})[0];
       chain.output(to, type.strides);
       const GeneratorPointer copier = make_chain(chain, target_);
       const Arguments ends{{from, arrays.at(original)}, {to, arrays.at(copy)}};
@@ -268,8 +267,7 @@ class TiledGenerator final : public Generator {
     for (const auto& [original, copy] : chosen.copies) {
       if (chosen.subgraph.values[original].role == graph::Role::Constant) continue;
       const graph::TensorType& type = chosen.subgraph.type(copy);
-      cycles += streaming_cycles(
-          static_cast<double>(2 * type.span() * graph::element_bytes(type.dtype)), gpu_);
+      cycles += streaming_cycles(static_cast<double>(2 * type.span_bytes()), gpu_);
     }
     return cycles;
   }

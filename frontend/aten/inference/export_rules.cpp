@@ -66,11 +66,11 @@ ValueId linear(ExportBuilder& b) {
   const ValueId right =
       gemm || shared ? graph::transpose(b.graph, b.weight({shape[1], shape[0]}, weight.type.dtype))
                      : b.weight(shape, weight.type.dtype);
-  const ValueId product = b.graph.add("matmul", {b.read(rows), right});
+  const ValueId product = b.graph.add(graph::Opcode::Matmul, {b.read(rows), right});
   if (!biased) return product;
   const ValueId bias = with_rank(b, b.read("self"), 2);
-  return !gemm && by_torchscript(b) ? b.graph.add("add", {bias, product})
-                                    : b.graph.add("add", {product, bias});
+  return !gemm && by_torchscript(b) ? b.graph.add(graph::Opcode::Add, {bias, product})
+                                    : b.graph.add(graph::Opcode::Add, {product, bias});
 }
 
 /// A norm over all axes from the third on, with a weight and a bias along the second.
@@ -107,13 +107,13 @@ ValueId group_norm(ExportBuilder& b) {
   ValueId y = instance_norm(b, graph::reshape(b.graph, b.read("input"), grouped));
   y = graph::reshape(b.graph, y, shape);
   const Dims channels = along_axis(shape[1], 1, shape.size());
-  if (b.find("weight") != nullptr) y = b.graph.add("mul", {y, b.weight(channels)});
-  return b.find("bias") != nullptr ? b.graph.add("add", {y, b.weight(channels)}) : y;
+  if (b.find("weight") != nullptr) y = b.graph.add(graph::Opcode::Mul, {y, b.weight(channels)});
+  return b.find("bias") != nullptr ? b.graph.add(graph::Opcode::Add, {y, b.weight(channels)}) : y;
 }
 
 /// Attention's scale is exported as its square root, computed in float32, on queries and on keys.
 ValueId times_root(ExportBuilder& b, ValueId x, double scale) {
-  return b.graph.add("mul", {x, b.literal(std::sqrt(static_cast<float>(scale)))});
+  return b.graph.add(graph::Opcode::Mul, {x, b.literal(std::sqrt(static_cast<float>(scale)))});
 }
 
 /// The softmax of `scaled_dot_product_attention`, of scores that have the recorded mask added.
@@ -124,7 +124,7 @@ ValueId attention_weights(ExportBuilder& b, ValueId scores) {
   const auto producer =
       std::find_if(g.nodes.rbegin(), g.nodes.rend(),
                    [&](const graph::Node& node) { return node.outputs[0] == scores; });
-  const bool masked = producer != g.nodes.rend() && producer->op == "add";
+  const bool masked = producer != g.nodes.rend() && producer->op == graph::Opcode::Add;
   // A mask that differs from sample to sample is exported as it was recorded.
   if (b.style.mask != ExportStyle::Mask::AsRecorded && shape.size() == 4 &&
       (!masked || shape_of(b, producer->inputs[1]) == Dims{1, 1, shape[2], shape[3]})) {
@@ -132,11 +132,12 @@ ValueId attention_weights(ExportBuilder& b, ValueId scores) {
     const bool input = b.style.mask == ExportStyle::Mask::Input;
     const ValueId mask = g.input(graph::contiguous({shape[0], 1, shape[2], shape[3]}),
                                  input ? graph::Role::Tensor : graph::Role::Constant);
-    scores = g.add("add", {bare, mask});
+    scores = g.add(graph::Opcode::Add, {bare, mask});
   }
   const ValueId weights = graph::softmax(g, scores, std::ssize(shape) - 1);
-  const ValueId hidden = graph::typed(g, "isnan", {weights}, graph::DType::Bool);
-  return g.add("where", {hidden, g.constant(0), weights});
+  const ValueId hidden =
+      graph::typed_pointwise(g, graph::Opcode::Isnan, {weights}, graph::DType::Bool);
+  return g.add(graph::Opcode::Where, {hidden, g.constant(0), weights});
 }
 
 /// Repeats each head of keys or values for the query heads that share it.
@@ -158,15 +159,17 @@ ValueId fused_attention(ExportBuilder& b) {
       b.find("scale") != nullptr ? b.number("scale") : 1 / std::sqrt(static_cast<double>(shape[3]));
   const ValueId q = times_root(b, b.read("query"), scale);
   const ValueId k = graph::transpose(g, repeat_heads(b, b.read("key"), shape[1]));
-  ValueId scores = g.add("matmul", {q, times_root(b, k, scale)});
+  ValueId scores = g.add(graph::Opcode::Matmul, {q, times_root(b, k, scale)});
   for (const char* name : {"attn_mask", "attn_bias"}) {
-    if (b.find(name) != nullptr) scores = g.add("add", {scores, with_rank(b, b.read(name), 4)});
+    if (b.find(name) != nullptr)
+      scores = g.add(graph::Opcode::Add, {scores, with_rank(b, b.read(name), 4)});
   }
   if (b.number("is_causal") != 0) {
-    scores = g.add("add", {scores, b.weight({1, 1, shape[2], shape_of(b, scores)[3]})});
+    scores =
+        g.add(graph::Opcode::Add, {scores, b.weight({1, 1, shape[2], shape_of(b, scores)[3]})});
   }
   const ValueId weights = attention_weights(b, scores);
-  return g.add("matmul", {weights, repeat_heads(b, b.read("value"), shape[1])});
+  return g.add(graph::Opcode::Matmul, {weights, repeat_heads(b, b.read("value"), shape[1])});
 }
 
 ValueId embedding(ExportBuilder& b) {
@@ -191,8 +194,8 @@ ValueId resize(ExportBuilder& b, int taps) {
     for (int tap = 0; tap < taps; ++tap) {
       ValueId term =
           graph::take(g, x, b.weight(table, graph::DType::Int64), static_cast<std::int64_t>(axis));
-      if (taps > 1) term = g.add("mul", {term, b.weight(table)});
-      sum = tap == 0 ? term : g.add("add", {sum, term});
+      if (taps > 1) term = g.add(graph::Opcode::Mul, {term, b.weight(table)});
+      sum = tap == 0 ? term : g.add(graph::Opcode::Add, {sum, term});
     }
     x = sum;
   }
@@ -211,18 +214,22 @@ ValueId resize(ExportBuilder& b, int taps) {
 
 ValueId clamp(ExportBuilder& b) {
   if (b.find("min") == nullptr || b.find("max") == nullptr) return b.lower(b.call());
-  return b.graph.add("hardtanh",
+  return b.graph.add(graph::Opcode::Hardtanh,
                      {b.read("self"), b.literal(b.number("min")), b.literal(b.number("max"))});
 }
 
 ValueId elu(ExportBuilder& b) {
-  const ValueId y = b.graph.add("elu", {b.read("self"), b.literal(b.number("alpha"))});
-  return b.number("scale") == 1 ? y : b.graph.add("mul", {y, b.literal(b.number("scale"))});
+  const ValueId y = b.graph.add(graph::Opcode::Elu, {b.read("self"), b.literal(b.number("alpha"))});
+  return b.number("scale") == 1
+             ? y
+             : b.graph.add(graph::Opcode::Mul, {y, b.literal(b.number("scale"))});
 }
 
 ValueId mish(ExportBuilder& b) {
   const ValueId x = b.read("self");
-  return b.graph.add("mul", {x, b.graph.add("tanh", {b.graph.add("softplus", {x})})});
+  return b.graph.add(
+      graph::Opcode::Mul,
+      {x, b.graph.add(graph::Opcode::Tanh, {b.graph.add(graph::Opcode::Softplus, {x})})});
 }
 
 }  // namespace
@@ -247,7 +254,8 @@ ValueId translate_for_export(ExportBuilder& b) {
   if (op == "clamp") return clamp(b);
   if (op == "elu") return elu(b);
   if (op == "mish") return mish(b);
-  if (op == "_prelu_kernel") return b.graph.add("leaky_relu", {b.read("self"), b.read("weight")});
+  if (op == "_prelu_kernel")
+    return b.graph.add(graph::Opcode::LeakyRelu, {b.read("self"), b.read("weight")});
   return b.lower(b.call());
 }
 

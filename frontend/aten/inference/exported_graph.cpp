@@ -30,9 +30,11 @@ ExportedGraph ExportBuilder::build() && {
       add_opaque(event);
     }
     std::set<std::string> ops;
-    for (std::size_t n = first_node; n < graph.nodes.size(); ++n) ops.insert(graph.nodes[n].op);
-    ops.erase("view");
-    ops.erase("constant");
+    for (std::size_t n = first_node; n < graph.nodes.size(); ++n) {
+      const graph::Node& node = graph.nodes[n];
+      if (node.op != graph::Opcode::Constant && node.op != graph::Opcode::View)
+        ops.insert(node.name());
+    }
     if (!ops.empty()) exported.spellings.emplace(event.call.op, std::move(ops));
   }
   for (const std::size_t output : pass.outputs) {
@@ -41,7 +43,7 @@ ExportedGraph ExportBuilder::build() && {
     const graph::TensorType type =
         graph::contiguous(graph.type(value->second).shape, graph.type(value->second).dtype);
     // The value may be an input, or an output already. The optimiser drops this copy if it can.
-    graph.output(graph.add("copy", {value->second}, {}, {type}).front(), type.strides);
+    graph.output(graph.add(graph::Opcode::Copy, {value->second}, {}, {type}).front(), type.strides);
   }
   exported.graph = std::move(graph);
   return exported;
@@ -144,7 +146,8 @@ graph::ValueId ExportBuilder::splice(const Call& call, const Part& part) {
     ids[scalars[i]] = literal(call.arguments[part.scalars[i]].value.get<Scalar>()->value);
   }
   for (graph::Node node : from.nodes) {
-    if (node.op == "max_pool") node.outputs.resize(1);  // Only the gradient needs the indices.
+    if (node.op == graph::Opcode::MaxPool)
+      node.outputs.resize(1);  // Only the gradient needs the indices.
     for (graph::ValueId& id : node.inputs) id = ids[id];
     std::vector<graph::TensorType> types;
     for (const graph::ValueId id : node.outputs) types.push_back(from.type(id));
@@ -185,7 +188,7 @@ void ExportBuilder::add_opaque(const Event& event) {
     types.push_back((image ? graph::channels_last : graph::contiguous)(shape, dtype));
   }
   if (results.empty()) return;
-  const auto values = graph.add(event.call.op, std::move(operands), {}, std::move(types));
+  const auto values = graph.add_opaque(event.call.op, std::move(operands), std::move(types));
   for (std::size_t i = 0; i < results.size(); ++i) computed_[results[i]] = values[i];
 }
 

@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "graph/operators.h"
 #include "graph/view.h"
 
 namespace aoe::aten {
@@ -79,12 +78,13 @@ class BatchRemover {
   [[nodiscard]] bool keeps_apart(const graph::Node& node, std::size_t operand,
                                  std::size_t axis) const {
     const graph::OpKind kind = graph::kind_of(node);
-    if (node.op == "matmul") return axis + 1 + operand != from_.type(node.inputs[operand]).rank();
+    if (node.op == graph::Opcode::Matmul)
+      return axis + 1 + operand != from_.type(node.inputs[operand]).rank();
     if (kind == graph::OpKind::Reduction) return std::ranges::count(node.ints("axes"), axis) == 0;
     if (kind == graph::OpKind::Indexing) {
       return operand > 0 || std::cmp_not_equal(node.ints("axis")[0], axis);
     }
-    return !graph::is_heavy(kind) || (operand == 0 && axis == 0);
+    return !graph::is_heavy(node) || (operand == 0 && axis == 0);
   }
 
   /// An operand that is the same in every run may still have a part for each sample.
@@ -105,7 +105,7 @@ class BatchRemover {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const std::optional<BatchAxis>& own = axes_[node.inputs[i]];
       if (!own) continue;
-      if (node.op == "view") return add_view(node, *own);
+      if (node.op == graph::Opcode::View) return add_view(node, *own);
       if (!keeps_apart(node, i, own->axis) || own != where.value_or(*own)) return false;
       where = own;
     }
@@ -124,8 +124,9 @@ class BatchRemover {
       types.push_back(new_type(id));
     }
     if (where && !axes_[node.outputs[0]]) return false;
-    const std::vector<graph::ValueId> results =
-        to_.add(node.op, std::move(operands), node.attributes, std::move(types));
+    graph::Node copy = node;
+    copy.inputs = std::move(operands);
+    const std::vector<graph::ValueId> results = to_.add_node(std::move(copy), std::move(types));
     for (std::size_t i = 0; i < results.size(); ++i) renamed_[node.outputs[i]] = results[i];
     return true;
   }

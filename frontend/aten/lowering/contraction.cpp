@@ -13,6 +13,7 @@ namespace {
 
 using graph::Dims;
 using graph::Graph;
+using graph::Opcode;
 using graph::TensorType;
 using graph::ValueId;
 using Name = Builder::Name;
@@ -27,7 +28,7 @@ ValueId multiply(Builder& b, Graph& g, Name left, Name right, std::size_t rank) 
   const TensorType x = b.tensor(left);
   const TensorType y = b.tensor(right);
   require(x.rank() == rank && y.rank() == rank && (rank == 2 || x.shape[0] == y.shape[0]));
-  return g.add("matmul", {b.read(left, x), b.read(right, y)}, with_precision(b));
+  return g.add(Opcode::Matmul, {b.read(left, x), b.read(right, y)}, with_precision(b));
 }
 
 void product(Builder& b, std::size_t rank) {
@@ -44,15 +45,17 @@ void biased_product(Builder& b, Name left, Name right, std::size_t rank) {
   const Dims shape = g.type(y).shape;
   const TensorType bias = padded(b.tensor("self"), rank);
   require(graph::broadcast(bias.shape, shape) == shape);
-  if (!b.equals("alpha", 1)) y = g.add("mul", {y, b.scalar("alpha")});
+  if (!b.equals("alpha", 1)) y = g.add(Opcode::Mul, {y, b.scalar("alpha")});
   // With a beta of 0 the bias is not read, so that its NaNs do not spread.
   if (!b.equals("beta", 0)) {
     ValueId term = b.read("self", bias);
-    if (!b.equals("beta", 1)) term = g.add("mul", {term, b.scalar("beta")}, {}, {g.type(y)})[0];
-    y = g.add("add", {y, term});
+    if (!b.equals("beta", 1))
+      term = g.add(Opcode::Mul, {term, b.scalar("beta")}, {}, {g.type(y)})[0];
+    y = g.add(Opcode::Add, {y, term});
   }
-  const Name gelu = b.on_cuda() ? "gelu_tanh" : "gelu";  // cuBLASLt has only the approximation.
-  if (b.has("use_gelu")) y = g.add(b.flag("use_gelu") ? gelu : "relu", {y});
+  const Opcode gelu =
+      b.on_cuda() ? Opcode::GeluTanh : Opcode::Gelu;  // cuBLASLt has only the approximation.
+  if (b.has("use_gelu")) y = g.add(b.flag("use_gelu") ? gelu : Opcode::Relu, {y});
   b.result(0, laid_out(shape, false), y);
 }
 
@@ -75,7 +78,7 @@ struct Convolution {
   bool flat = false;  ///< It is 1-D.
   bool channels_last = false;
 
-  ValueId add(Graph& g, Name op, ValueId a, ValueId b, const Dims& shape) const {
+  ValueId add(Graph& g, Opcode op, ValueId a, ValueId b, const Dims& shape) const {
     return g.add(op, {a, b}, window, {laid_out(shape, channels_last)}).front();
   }
 
@@ -140,11 +143,11 @@ void convolution(Builder& b) {
   Graph& g = b.part();
   const ValueId x = b.read("input", c.input);
   const ValueId w = b.read("weight", c.weight);
-  ValueId y = c.add(g, c.transposed ? "conv_input_grad" : "conv", x, w, c.output);
+  ValueId y = c.add(g, c.transposed ? Opcode::ConvInputGrad : Opcode::Conv, x, w, c.output);
   if (b.has("bias")) {
     const TensorType bias = b.shaped("bias", {c.output[1]});
     const TensorType along{bias.dtype, {1, c.output[1], 1, 1}, {0, bias.strides[0], 0, 0}};
-    y = g.add("add", {y, b.read("bias", along)});
+    y = g.add(Opcode::Add, {y, b.read("bias", along)});
   }
   c.result(b, 0, y, c.output);
 }
@@ -159,7 +162,8 @@ void convolution_backward(Builder& b) {
     Graph& g = b.part();
     const ValueId dy = b.read("grad_output", gradient);
     const ValueId w = b.read("weight", c.weight);
-    const ValueId dx = c.add(g, c.transposed ? "conv" : "conv_input_grad", dy, w, c.input.shape);
+    const ValueId dx =
+        c.add(g, c.transposed ? Opcode::Conv : Opcode::ConvInputGrad, dy, w, c.input.shape);
     c.result(b, 0, dx, c.input.shape);
   }
   if (mask[1] != 0) {
@@ -167,7 +171,7 @@ void convolution_backward(Builder& b) {
     // In a transposed convolution the input and the gradient swap roles.
     const ValueId dy = c.transposed ? b.read("input", c.input) : b.read("grad_output", gradient);
     const ValueId x = c.transposed ? b.read("grad_output", gradient) : b.read("input", c.input);
-    c.result(b, 1, c.add(g, "conv_weight_grad", dy, x, c.weight.shape), c.weight.shape);
+    c.result(b, 1, c.add(g, Opcode::ConvWeightGrad, dy, x, c.weight.shape), c.weight.shape);
   }
   if (mask[2] != 0) {
     Graph& g = b.part();
@@ -216,7 +220,7 @@ void attention(Builder& b, bool backward) {
                              tokens_outside_heads(k.shape)}
                : std::vector{empty_like(q), tokens_outside_heads(rows)};
   const std::vector<ValueId> results =
-      g.add(backward ? "attention_grad" : "attention", std::move(operands),
+      g.add(backward ? Opcode::AttentionGrad : Opcode::Attention, std::move(operands),
             {{"causal", Dims{b.flag("is_causal") ? 1 : 0}}}, types);
   for (std::size_t i = 0; i < types.size(); ++i) b.result(i, types[i], results[i]);
 }

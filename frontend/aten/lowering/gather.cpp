@@ -7,6 +7,7 @@ namespace {
 
 using graph::Dims;
 using graph::Graph;
+using graph::Opcode;
 using graph::TensorType;
 using graph::ValueId;
 using Name = Builder::Name;
@@ -34,9 +35,9 @@ void look_up(Builder& b, Name table_name, Name ids_name) {
   require(table.rank() == 2, "its table is not a matrix");
   const TensorType rows = laid_out({ids.elements(), table.shape[1]}, false);
   Graph& g = b.part();
-  const ValueId y =
-      g.add("embedding", {b.read(table_name, table), b.read(ids_name, flattened(ids, ids.rank()))},
-            {}, {rows})[0];
+  const ValueId y = g.add(Opcode::Embedding,
+                          {b.read(table_name, table), b.read(ids_name, flattened(ids, ids.rank()))},
+                          {}, {rows})[0];
   Dims shape = ids.shape;
   shape.push_back(table.shape[1]);
   b.result(0, laid_out(shape, false), y, rows.strides);
@@ -60,7 +61,7 @@ void embedding_backward(Builder& b) {
   const ValueId dy = b.read("grad_output", flattened(gradient, ids.rank()));
   const ValueId rows = b.read("indices", flattened(ids, ids.rank()));
   const Dims skip{b.integer("padding_idx")};
-  b.result(0, table, g.add("embedding_grad", {dy, rows}, {{"skip", skip}}, {table})[0]);
+  b.result(0, table, g.add(Opcode::EmbeddingGrad, {dy, rows}, {{"skip", skip}}, {table})[0]);
 }
 
 }  // namespace

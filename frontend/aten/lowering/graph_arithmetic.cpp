@@ -16,6 +16,7 @@ namespace {
 using graph::Dims;
 using graph::DType;
 using graph::Graph;
+using graph::Opcode;
 using graph::TensorType;
 using graph::ValueId;
 using Name = Builder::Name;
@@ -35,10 +36,10 @@ class Elementwise {
     const TensorType type = b.tensor(name, dtype);
     return b.read(name, type.rank() == 0 ? type : padded(type, result.rank()));
   }
-  [[nodiscard]] ValueId apply(Name op, std::vector<ValueId> operands) const {
+  [[nodiscard]] ValueId apply(Opcode op, std::vector<ValueId> operands) const {
     return g.add(op, std::move(operands));
   }
-  void finish(Name op, std::vector<ValueId> operands, DType dtype = DType::Float32) const {
+  void finish(Opcode op, std::vector<ValueId> operands, DType dtype = DType::Float32) const {
     require(result.dtype == dtype,
             fmt::format("its result is {}", graph::dtype_name(result.dtype)));
     b.result(0, result, g.add(op, std::move(operands), {}, {result}).front());
@@ -50,25 +51,26 @@ class Elementwise {
 };
 
 void add_mask_rules(Rules& rules) {
-  for (const char* test : {"eq", "ne", "lt", "le", "gt", "ge"}) {
+  for (const Opcode test :
+       {Opcode::Eq, Opcode::Ne, Opcode::Lt, Opcode::Le, Opcode::Gt, Opcode::Ge}) {
     const auto compare = [test](Builder& b) {
       const Elementwise e(b);
       e.finish(test, {e["self"], e["other"]}, DType::Bool);
     };
-    rules[fmt::format("aten.{}.Scalar", test)] = compare;
-    rules[fmt::format("aten.{}.Tensor", test)] = compare;
+    rules[fmt::format("aten.{}.Scalar", graph::operator_of(test).name)] = compare;
+    rules[fmt::format("aten.{}.Tensor", graph::operator_of(test).name)] = compare;
   }
-  const auto join = [](const char* op) {
+  const auto join = [](Opcode op) {
     return [op](Builder& b) {
       const Elementwise e(b);
       e.finish(op, {e.of("self", DType::Bool), e.of("other", DType::Bool)}, DType::Bool);
     };
   };
-  rules["aten.logical_and.default"] = rules["aten.bitwise_and.Tensor"] = join("minimum");
-  rules["aten.logical_or.default"] = rules["aten.bitwise_or.Tensor"] = join("maximum");
+  rules["aten.logical_and.default"] = rules["aten.bitwise_and.Tensor"] = join(Opcode::Minimum);
+  rules["aten.logical_or.default"] = rules["aten.bitwise_or.Tensor"] = join(Opcode::Maximum);
   rules["aten.logical_not.default"] = rules["aten.bitwise_not.default"] = [](Builder& b) {
     const Elementwise e(b);
-    e.finish("eq", {e.of("self", DType::Bool), e.g.constant(0)}, DType::Bool);
+    e.finish(Opcode::Eq, {e.of("self", DType::Bool), e.g.constant(0)}, DType::Bool);
   };
 }
 
@@ -80,14 +82,15 @@ void seeded_dropout(Builder& b) {
   const ValueId x = b.read("input", type);
   const ValueId seed = graph::slice(g, b.read("seeds", seeds), 0, b.integer("index"), 1);
   const ValueId chance = graph::uniform(g, seed, type.shape);
-  const ValueId kept = graph::typed(g, "ge", {chance, b.scalar("p")}, DType::Bool);
-  b.result(0, type, g.add("mul", {g.add("mul", {x, kept}), b.scalar("scale")}));
+  const ValueId kept = graph::typed_pointwise(g, Opcode::Ge, {chance, b.scalar("p")}, DType::Bool);
+  b.result(0, type, g.add(Opcode::Mul, {g.add(Opcode::Mul, {x, kept}), b.scalar("scale")}));
   b.result(1, graph::contiguous(type.shape, DType::Bool), kept);
 }
 
 void dropout_backward(Builder& b) {
   const Elementwise e(b);
-  e.finish("mul", {e.apply("mul", {e["grad_output"], e.of("mask", DType::Bool)}), e["scale"]});
+  e.finish(Opcode::Mul,
+           {e.apply(Opcode::Mul, {e["grad_output"], e.of("mask", DType::Bool)}), e["scale"]});
 }
 
 /// A row of nothing but -inf gives zeros. Any other row's sum is at least 1.
@@ -96,11 +99,12 @@ void safe_softmax(Builder& b) {
   const Elementwise e(b);
   const ValueId x = e["self"];
   const Dims axes{wrap_axis(b.integer("dim"), e.result.rank())};
-  const ValueId most = e.apply("maximum", {e.g.add("amax", {x}, {{"axes", axes}}),
-                                           e.g.constant(std::numeric_limits<float>::lowest())});
-  const ValueId power = e.apply("exp", {e.apply("sub", {x, most})});
-  const ValueId total = e.apply("maximum", {graph::sum(e.g, power, axes), e.g.constant(1)});
-  e.finish("mul", {power, e.apply("reciprocal", {total})});
+  const ValueId most =
+      e.apply(Opcode::Maximum, {e.g.add(Opcode::Amax, {x}, {{"axes", axes}}),
+                                e.g.constant(std::numeric_limits<float>::lowest())});
+  const ValueId power = e.apply(Opcode::Exp, {e.apply(Opcode::Sub, {x, most})});
+  const ValueId total = e.apply(Opcode::Maximum, {graph::sum(e.g, power, axes), e.g.constant(1)});
+  e.finish(Opcode::Mul, {power, e.apply(Opcode::Reciprocal, {total})});
 }
 
 graph::LossReduction reduction_of(const Builder& b) {
@@ -113,8 +117,8 @@ void squared_error(Builder& b) {
   const TensorType type = b.tensor("self");
   Graph& g = b.part();
   const ValueId error =
-      g.add("sub", {b.read("self", type), b.read("target", b.shaped("target", type.shape))});
-  ValueId loss = g.add("mul", {error, error});
+      g.add(Opcode::Sub, {b.read("self", type), b.read("target", b.shaped("target", type.shape))});
+  ValueId loss = g.add(Opcode::Mul, {error, error});
   Dims axes(type.rank());
   std::iota(axes.begin(), axes.end(), 0);
   require(!axes.empty(), "it reduces a single number");
@@ -127,8 +131,8 @@ void squared_error_backward(Builder& b) {
   const Elementwise e(b);
   const bool mean = reduction_of(b) == graph::LossReduction::Mean;
   const double slope = 2.0 / (mean ? static_cast<double>(b.tensor("self").elements()) : 1);
-  const ValueId error = e.apply("sub", {e["self"], e["target"]});
-  e.finish("mul", {e.apply("mul", {error, e.g.constant(slope)}), e["grad_output"]});
+  const ValueId error = e.apply(Opcode::Sub, {e["self"], e["target"]});
+  e.finish(Opcode::Mul, {e.apply(Opcode::Mul, {error, e.g.constant(slope)}), e["grad_output"]});
 }
 
 }  // namespace
@@ -142,16 +146,17 @@ void add_graph_arithmetic_rules(Rules& rules) {
   rules["aten.mse_loss_backward.default"] = squared_error_backward;
   rules["prims.fma.default"] = [](Builder& b) {
     const Elementwise e(b);
-    e.finish("add", {e.apply("mul", {e["a"], e["b"]}), e["c"]});
+    e.finish(Opcode::Add, {e.apply(Opcode::Mul, {e["a"], e["b"]}), e["c"]});
   };
   rules["aten.rsub.Scalar"] = rules["aten.rsub.Tensor"] = [](Builder& b) {
     const Elementwise e(b);
-    const ValueId x = b.equals("alpha", 1) ? e["self"] : e.apply("mul", {e["self"], e["alpha"]});
-    e.finish("sub", {e["other"], x});
+    const ValueId x =
+        b.equals("alpha", 1) ? e["self"] : e.apply(Opcode::Mul, {e["self"], e["alpha"]});
+    e.finish(Opcode::Sub, {e["other"], x});
   };
   rules["aten.pow.Scalar"] = rules["aten.pow.Tensor_Tensor"] = [](Builder& b) {
     const Elementwise e(b);
-    e.finish("pow", {e["self"], e["exponent"]});
+    e.finish(Opcode::Pow, {e["self"], e["exponent"]});
   };
   rules["aten.sgn.default"] = rules["aten.sign.default"];
 }

@@ -15,6 +15,7 @@ namespace {
 using graph::Dims;
 using graph::DType;
 using graph::Graph;
+using graph::Opcode;
 using graph::TensorType;
 using graph::ValueId;
 using Name = Builder::Name;
@@ -29,7 +30,7 @@ TensorType moved_result(const Builder& b) {
 }
 
 ValueId copied(Graph& g, ValueId x, const TensorType& type) {
-  return g.add("copy", {x}, {}, {type}).front();
+  return g.add(Opcode::Copy, {x}, {}, {type}).front();
 }
 
 /// Converts and broadcasts the argument to the result.

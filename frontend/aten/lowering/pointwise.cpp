@@ -16,13 +16,15 @@ namespace {
 
 using graph::Dims;
 using graph::Graph;
+using graph::Opcode;
 using graph::TensorType;
 using graph::ValueId;
 using Name = Builder::Name;
 
 /// Rows that mean something else in ATen: its tests give booleans, and some take more arguments.
-constexpr std::array<Name, 11> kNotAten{"copy", "eq",    "ne",  "lt",       "le", "gt",
-                                        "ge",   "isnan", "elu", "softplus", "pow"};
+constexpr std::array kNotAten{Opcode::Copy, Opcode::Eq,       Opcode::Ne, Opcode::Lt,
+                              Opcode::Le,   Opcode::Gt,       Opcode::Ge, Opcode::Isnan,
+                              Opcode::Elu,  Opcode::Softplus, Opcode::Pow};
 
 bool among(Name name, std::initializer_list<Name> names) {
   return std::ranges::find(names, name) != names.end();
@@ -56,10 +58,12 @@ class Pointwise {
     return b_.read(name, type.rank() == 0 ? type : padded(type, shape_.size()));
   }
 
-  ValueId apply(Name op, std::vector<ValueId> operands) { return g_.add(op, std::move(operands)); }
+  ValueId apply(Opcode op, std::vector<ValueId> operands) {
+    return g_.add(op, std::move(operands));
+  }
 
   ValueId times(ValueId value, Name factor) {
-    return b_.equals(factor, 1) ? value : apply("mul", {value, b_.scalar(factor)});
+    return b_.equals(factor, 1) ? value : apply(Opcode::Mul, {value, b_.scalar(factor)});
   }
 
   void finish(ValueId value) {
@@ -120,35 +124,35 @@ ValueId from_table(Pointwise& p) {
       operands.push_back(p.operand(name));
     }
   }
-  return p.apply(row, std::move(operands));
+  return p.apply(graph::opcode_named(row), std::move(operands));
 }
 
-ValueId add_combination(Pointwise& p, Name combine) {
+ValueId add_combination(Pointwise& p, Opcode combine) {
   const ValueId self = p.operand("self");
   const ValueId scaled = p.times(p.operand("tensor1"), "value");
-  return p.apply("add", {self, p.apply(combine, {scaled, p.operand("tensor2")})});
+  return p.apply(Opcode::Add, {self, p.apply(combine, {scaled, p.operand("tensor2")})});
 }
 
 ValueId clamp(Pointwise& p) {
   require(p.builder().has("min") || p.builder().has("max"));
   ValueId y = p.operand("self");
-  if (p.builder().has("min")) y = p.apply("clamp_min", {y, p.operand("min")});
-  if (p.builder().has("max")) y = p.apply("clamp_max", {y, p.operand("max")});
+  if (p.builder().has("min")) y = p.apply(Opcode::ClampMin, {y, p.operand("min")});
+  if (p.builder().has("max")) y = p.apply(Opcode::ClampMax, {y, p.operand("max")});
   return y;
 }
 
 ValueId power(Pointwise& p) {
   const ValueId x = p.operand("self");
   const double exponent = p.builder().number("exponent");
-  if (exponent == 2) return p.apply("mul", {x, x});
-  if (exponent == 3) return p.apply("mul", {p.apply("mul", {x, x}), x});
-  if (exponent == -1) return p.apply("reciprocal", {x});
-  if (exponent == 1 && p.builder().in_graph()) return p.apply("copy", {x});
+  if (exponent == 2) return p.apply(Opcode::Mul, {x, x});
+  if (exponent == 3) return p.apply(Opcode::Mul, {p.apply(Opcode::Mul, {x, x}), x});
+  if (exponent == -1) return p.apply(Opcode::Reciprocal, {x});
+  if (exponent == 1 && p.builder().in_graph()) return p.apply(Opcode::Copy, {x});
   if (std::abs(exponent) != 0.5 && p.builder().in_graph()) {
-    return p.apply("pow", {x, p.operand("exponent")});
+    return p.apply(Opcode::Pow, {x, p.operand("exponent")});
   }
   require(std::abs(exponent) == 0.5, "only the exponents 2, 3, -1, 0.5 and -0.5 have kernels");
-  return p.apply(exponent > 0 ? "sqrt" : "rsqrt", {x});
+  return p.apply(exponent > 0 ? Opcode::Sqrt : Opcode::Rsqrt, {x});
 }
 
 void clone(Builder& b, bool converts) {
@@ -160,7 +164,7 @@ void clone(Builder& b, bool converts) {
   const TensorType to = named ? laid_out(from.shape, channels_last) : empty_like(from);
   require(converts || !same_layout(from, to), "it copies without changing the layout");
   Graph& g = b.part();
-  b.result(0, to, g.add("copy", {b.read("self", from)}));
+  b.result(0, to, g.add(Opcode::Copy, {b.read("self", from)}));
 }
 
 /// Autocast's casts.
@@ -180,7 +184,7 @@ void copy(Builder& b) {
   require(from.shape == to.shape, "it broadcasts");
   require(!same_layout(from, to), "it copies without changing the layout");
   Graph& g = b.part();
-  b.update("self", g.add("copy", {b.read("src", from)}), to.strides);
+  b.update("self", g.add(Opcode::Copy, {b.read("src", from)}), to.strides);
   b.declare(0, std::size_t{0});
 }
 
@@ -199,14 +203,14 @@ void add_pointwise_rules(Rules& rules) {
     rules[fmt::format("aten.{}_.{}", name, overload)] = lowering;
   };
   for (const graph::Operator& row : graph::operators()) {
-    if (row.kind != graph::OpKind::Pointwise || std::ranges::count(kNotAten, row.name) > 0)
+    if (row.kind != graph::OpKind::Pointwise || std::ranges::count(kNotAten, row.opcode) > 0)
       continue;
     for (const Name overload : {"default", "Tensor", "Scalar", "self"}) {
       add(row.name, overload, rule(from_table));
     }
   }
-  add("addcmul", "default", rule([](Pointwise& p) { return add_combination(p, "mul"); }));
-  add("addcdiv", "default", rule([](Pointwise& p) { return add_combination(p, "div"); }));
+  add("addcmul", "default", rule([](Pointwise& p) { return add_combination(p, Opcode::Mul); }));
+  add("addcdiv", "default", rule([](Pointwise& p) { return add_combination(p, Opcode::Div); }));
   add("clamp", "default", rule(clamp));
   rules["aten.pow.Tensor_Scalar"] = rule(power);
   rules["aten.pow_.Scalar"] = rule(power);

@@ -10,6 +10,7 @@ namespace {
 using graph::Dims;
 using graph::DType;
 using graph::Graph;
+using graph::Opcode;
 using graph::TensorType;
 using graph::ValueId;
 using Name = Builder::Name;
@@ -27,7 +28,7 @@ struct Pooling {
   }
 
   /// The one part: `op` from those arguments to results of those types.
-  void lower(Builder& b, Name op, const std::vector<std::pair<Name, TensorType>>& arguments,
+  void lower(Builder& b, Opcode op, const std::vector<std::pair<Name, TensorType>>& arguments,
              const std::vector<TensorType>& results) const {
     Graph& g = b.part();
     std::vector<ValueId> operands;
@@ -93,7 +94,7 @@ Pooling adaptive(const Builder& b, const Dims& windows) {
 
 void max_pool(Builder& b) {
   const Pooling p = sliding(b);
-  p.lower(b, "max_pool", {{"self", p.input}},
+  p.lower(b, Opcode::MaxPool, {{"self", p.input}},
           {p.result(p.output), p.result(p.output, DType::Int64)});
 }
 
@@ -101,17 +102,17 @@ void max_pool_backward(Builder& b) {
   const Pooling p = sliding(b);
   const TensorType indices = b.tensor("indices", DType::Int64);
   require(indices.shape == p.output);
-  p.lower(b, "max_pool_grad",
+  p.lower(b, Opcode::MaxPoolGrad,
           {{"grad_output", b.shaped("grad_output", p.output)}, {"indices", indices}},
           {p.result(p.input.shape)});
 }
 
 void average(Builder& b, const Pooling& p) {
-  p.lower(b, "avg_pool", {{"self", p.input}}, {p.result(p.output)});
+  p.lower(b, Opcode::AvgPool, {{"self", p.input}}, {p.result(p.output)});
 }
 
 void average_backward(Builder& b, const Pooling& p) {
-  p.lower(b, "avg_pool_grad", {{"grad_output", b.shaped("grad_output", p.output)}},
+  p.lower(b, Opcode::AvgPoolGrad, {{"grad_output", b.shaped("grad_output", p.output)}},
           {p.result(p.input.shape)});
 }
 

@@ -8,13 +8,13 @@
 
 #include "frontend/aten/lowering/builder.h"
 #include "graph/composites.h"
-#include "graph/operators.h"
 
 namespace aoe::aten {
 namespace {
 
 using graph::DType;
 using graph::Graph;
+using graph::Opcode;
 using graph::ValueId;
 using MaybeDType = std::optional<DType>;
 
@@ -196,8 +196,9 @@ class Retyper {
     for (const ValueId id : node.outputs) {
       results.push_back({computed_dtype(id), from_.type(id).shape, from_.type(id).strides});
     }
-    if (node.op == "view" || node.op == "take") results[0].dtype = to_.type(operands[0]).dtype;
-    if (node.op == "concat" && graph::is_float(results[0].dtype)) {
+    if (node.op == Opcode::View || node.op == Opcode::Take)
+      results[0].dtype = to_.type(operands[0]).dtype;
+    if (node.op == Opcode::Concat && graph::is_float(results[0].dtype)) {
       results[0].dtype = outputs_[0];
       for (ValueId& part : operands) part = graph::cast(to_, part, outputs_[0]);
     }

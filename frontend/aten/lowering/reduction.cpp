@@ -59,13 +59,13 @@ TensorType column(const TensorType& vector) {
   return {vector.dtype, {vector.shape[0], 1}, {vector.strides[0], 0}};
 }
 
-graph::Targets read_targets(Builder& b, const TensorType& scores) {
+graph::LossTargets read_targets(Builder& b, const TensorType& scores) {
   require(!b.on_cuda(), kUncheckedIndex);
   require(scores.rank() == 2, "its scores are not a matrix");
   const TensorType classes = b.tensor("target", graph::DType::Int64);
   const std::int64_t reduction = b.integer("reduction");
   require(classes.shape == Dims{scores.shape[0]} && reduction >= 0 && reduction <= 2);
-  graph::Targets targets{b.read("target", column(classes))};
+  graph::LossTargets targets{b.read("target", column(classes))};
   if (b.has("weight")) {
     targets.weight = b.read("weight", padded(b.shaped("weight", {scores.shape[1]}), 2));
   }
@@ -79,7 +79,7 @@ void nll_loss(Builder& b) {
   const TensorType scores = b.tensor("self");
   Graph& g = b.part();
   const ValueId x = b.read("self", scores);
-  const graph::Targets targets = read_targets(b, scores);
+  const graph::LossTargets targets = read_targets(b, scores);
   require(targets.reduction != graph::LossReduction::None, "it is a gather, not a reduction");
   const graph::Loss loss = graph::nll_loss(g, x, targets);
   b.result(0, {}, loss.loss, {0, 0});
@@ -90,7 +90,7 @@ void nll_loss(Builder& b) {
 void nll_loss_backward(Builder& b) {
   const TensorType scores = b.tensor("self");
   Graph& g = b.part();
-  const graph::Targets targets = read_targets(b, scores);
+  const graph::LossTargets targets = read_targets(b, scores);
   const ValueId dloss =
       b.read("grad_output", targets.reduction == graph::LossReduction::None
                                 ? column(b.shaped("grad_output", {scores.shape[0]}))

@@ -75,12 +75,12 @@ class Attender {
     if (fused) {
       std::vector<ValueId> operands{q_, k, v, scale};
       if (bias) operands.push_back(d_.raised(*bias, 4));
-      y = op_.graph.add("attention", operands, {{"causal", Dims{kernel_causal ? 1 : 0}}},
+      y = op_.graph.add(Opcode::Attention, operands, {{"causal", Dims{kernel_causal ? 1 : 0}}},
                         {graph::contiguous({q[0], q[1], q[2], d_.shape(v)[3]}),
                          graph::contiguous({q[0], q[1], q[2]})})[0];
     } else {
       stages = scores(k, scale, cap, bias);
-      y = op_.graph.add("matmul", {stages.back(), v});
+      y = op_.graph.add(Opcode::Matmul, {stages.back(), v});
     }
     for (const ValueId result : {like_first_input(op_, y), k_, v_}) op_.output(result);
     if (!fused) op_.output(stages[shown]);
@@ -89,19 +89,21 @@ class Attender {
  private:
   /// Scaled, capped, masked, and after the softmax.
   std::vector<ValueId> scores(ValueId k, ValueId scale, double cap, std::optional<ValueId> bias) {
-    const ValueId products = op_.graph.add("matmul", {q_, graph::transpose(op_.graph, k)});
-    const ValueId scaled = d_.map("mul", {products, scale});
+    const ValueId products = op_.graph.add(Opcode::Matmul, {q_, graph::transpose(op_.graph, k)});
+    const ValueId scaled = d_.map(Opcode::Mul, {products, scale});
     ValueId capped = scaled;
     if (cap > 0) {
-      capped = d_.map("mul",
-                      {d_.map("tanh", {d_.map("div", {scaled, d_.number(cap)})}), d_.number(cap)});
+      capped = d_.map(
+          Opcode::Mul,
+          {d_.map(Opcode::Tanh, {d_.map(Opcode::Div, {scaled, d_.number(cap)})}), d_.number(cap)});
     }
-    const ValueId masked = bias ? d_.map("add", {capped, *bias}) : capped;
+    const ValueId masked = bias ? d_.map(Opcode::Add, {capped, *bias}) : capped;
     require(d_.shape(masked) == d_.shape(scaled), "its mask does not broadcast to its scores");
     ValueId weights = graph::softmax(op_.graph, masked, 3);
     if (bias) {
-      const ValueId most = op_.graph.add("amax", {masked}, {{"axes", Dims{3}}});
-      weights = d_.map("where", {d_.map("eq", {most, d_.number(kMasked)}), d_.number(0), weights});
+      const ValueId most = op_.graph.add(Opcode::Amax, {masked}, {{"axes", Dims{3}}});
+      weights = d_.map(Opcode::Where,
+                       {d_.map(Opcode::Eq, {most, d_.number(kMasked)}), d_.number(0), weights});
     }
     return {scaled, capped, masked, weights};
   }
@@ -112,7 +114,7 @@ class Attender {
     const std::int64_t keys = d_.shape(k_)[2];
     std::optional<ValueId> bias;
     const auto allow = [&](ValueId allowed) {
-      bias = d_.map("where", {allowed, bias.value_or(d_.number(0)), d_.number(kMasked)},
+      bias = d_.map(Opcode::Where, {allowed, bias.value_or(d_.number(0)), d_.number(kMasked)},
                     DType::Float32);
     };
     if (op_.has(3)) {
@@ -134,16 +136,18 @@ class Attender {
     ValueId offset = number(past_);
     if (op_.has(6)) {
       const ValueId lengths = d_.along(op_.input(6), 0, 4);
-      allow(d_.map("lt", {key, lengths}, DType::Bool));
-      offset = d_.map("sub", {lengths, number(queries)});
+      allow(d_.map(Opcode::Lt, {key, lengths}, DType::Bool));
+      offset = d_.map(Opcode::Sub, {lengths, number(queries)});
     }
-    const ValueId query = d_.map("add", {row, offset});
+    const ValueId query = d_.map(Opcode::Add, {row, offset});
     const std::int64_t left = op_.integer("left_window_size", -1);
     const std::int64_t right = op_.integer("right_window_size", -1);
     require(left >= -1 && right >= -1, "its window sizes must be -1 or more");
-    if (left >= 0) allow(d_.map("le", {d_.map("sub", {query, key}), number(left)}, DType::Bool));
+    if (left >= 0)
+      allow(d_.map(Opcode::Le, {d_.map(Opcode::Sub, {query, key}), number(left)}, DType::Bool));
     if (causal || right >= 0) {
-      allow(d_.map("le", {d_.map("sub", {key, query}), number(causal ? 0 : right)}, DType::Bool));
+      allow(d_.map(Opcode::Le, {d_.map(Opcode::Sub, {key, query}), number(causal ? 0 : right)},
+                   DType::Bool));
     }
     return bias;
   }
@@ -183,8 +187,9 @@ void rotary_embedding(Op& op) {
   const std::int64_t step = interleaved ? 2 : 1;
   const ValueId a = graph::slice(op.graph, x, 3, 0, width / 2, step);
   const ValueId b = graph::slice(op.graph, x, 3, interleaved ? 1 : width / 2, width / 2, step);
-  std::vector halves{d.map("sub", {d.map("mul", {a, cos}), d.map("mul", {b, sin})}),
-                     d.map("add", {d.map("mul", {a, sin}), d.map("mul", {b, cos})})};
+  std::vector halves{
+      d.map(Opcode::Sub, {d.map(Opcode::Mul, {a, cos}), d.map(Opcode::Mul, {b, sin})}),
+      d.map(Opcode::Add, {d.map(Opcode::Mul, {a, sin}), d.map(Opcode::Mul, {b, cos})})};
   for (ValueId& half : halves) half = with_axes(d, half, {interleaved ? 4 : 3});
   const ValueId turned =
       d.reshape(d.concat(halves, interleaved ? 4 : 3), {shape[0], shape[1], shape[2], width});

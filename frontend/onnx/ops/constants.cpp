@@ -24,7 +24,7 @@ void constant_of_shape(Op& op) {
   const ValueId value = op.has("value") ? constant_of(d, op.tensor("value")) : d.number(0);
   const auto type = graph::contiguous(op.known_integers(0), d.dtype(value));
   d.set_float64_mode(d.is_float64(value));
-  op.output(op.graph.add("copy", {d.reshape(value, {})}, {}, {type}).front());
+  op.output(op.graph.add(Opcode::Copy, {d.reshape(value, {})}, {}, {type}).front());
 }
 
 void shape_of_input(Op& op) {
@@ -71,18 +71,18 @@ void range(Op& op) {
           "it has too many elements: the limit is 2^40");
   const ValueId index =
       d.positions(static_cast<std::int64_t>(std::ceil(std::max(steps, 0.0))), 0, 1);
-  const ValueId moved = d.map("mul", {index, d.reshape(op.input(2), {})}, dtype);
-  op.output(d.map("add", {moved, d.reshape(op.input(0), {})}));
+  const ValueId moved = d.map(Opcode::Mul, {index, d.reshape(op.input(2), {})}, dtype);
+  op.output(d.map(Opcode::Add, {moved, d.reshape(op.input(0), {})}));
 }
 
 /// Compares `k` with how far each place of a matrix lies above the diagonal. The matrix is the last
 /// two axes of `shape`.
-ValueId diagonal_mask(Draft& d, std::string_view comparison, const Dims& shape, ValueId k,
+ValueId diagonal_mask(Draft& d, Opcode comparison, const Dims& shape, ValueId k,
                       bool among_floats) {
   const std::size_t rank = shape.size();
   const auto [row, column] =
       mask_positions(d, shape[rank - 2], shape[rank - 1], rank, among_floats);
-  const ValueId above = d.map("sub", {column, row});
+  const ValueId above = d.map(Opcode::Sub, {column, row});
   return d.map(comparison, {above, k},
                graph::is_float(d.dtype(above)) ? DType::Float32 : DType::Bool);
 }
@@ -94,7 +94,8 @@ void eye_like(Op& op) {
   const ElementType type = op.integer("dtype", element_type_of(d, op.input(0)));
   const DType dtype = supported_dtype(type);
   const ValueId k = d.integers({op.integer("k", 0)}, Dims{});
-  const ValueId ones = diagonal_mask(d, "eq", shape, k, graph::is_float(dtype) && type != kDouble);
+  const ValueId ones =
+      diagonal_mask(d, Opcode::Eq, shape, k, graph::is_float(dtype) && type != kDouble);
   d.set_float64_mode(type == kDouble);
   op.output(d.cast(ones, dtype));
 }
@@ -105,9 +106,9 @@ void trilu(Op& op) {
   require(d.rank(x) >= 2, "its input must have at least 2 axes");
   const ValueId k = op.has(1) ? d.reshape(op.input(1), {}) : d.number(0);
   const bool among_floats = graph::is_float(d.dtype(x)) && !d.is_float64(x);
-  const ValueId kept =
-      diagonal_mask(d, op.flag("upper", true) ? "ge" : "le", d.shape(x), k, among_floats);
-  op.output(d.map("where", {kept, x, d.number(0)}, d.dtype(x)));
+  const ValueId kept = diagonal_mask(d, op.flag("upper", true) ? Opcode::Ge : Opcode::Le,
+                                     d.shape(x), k, among_floats);
+  op.output(d.map(Opcode::Where, {kept, x, d.number(0)}, d.dtype(x)));
 }
 
 /// The shape of its result depends on the values, so they must be known.

@@ -51,7 +51,7 @@ class Convolver {
     if (op_.has(2)) {
       require(d_.shape(op_.float_input(2)) == Dims{channels_},
               "its bias must have one number for each output channel");
-      y = d_.map("add", {y, d_.along(op_.input(2), 1, d_.rank(y))});
+      y = d_.map(Opcode::Add, {y, d_.along(op_.input(2), 1, d_.rank(y))});
     }
     op_.output(rank == 3 ? without_axes(d_, y, {2}) : y);
   }
@@ -94,8 +94,8 @@ class Convolver {
     attributes["groups"] = Dims{groups_};
     const auto type =
         graph::contiguous({d_.shape(x)[0], channels_, plane[0].output, plane[1].output});
-    ValueId y =
-        d_.graph.add(transposed_ ? "conv_input_grad" : "conv", {x, w}, attributes, {type})[0];
+    ValueId y = d_.graph.add(transposed_ ? Opcode::ConvInputGrad : Opcode::Conv, {x, w}, attributes,
+                             {type})[0];
     for (std::size_t i = 0; i < 2; ++i) y = padded(d_, y, 2 + i, lead[i], 0, d_.number(0));
     return y;
   }
@@ -127,7 +127,7 @@ class Convolver {
           d_.reshape(planes, {shape[0] * depth.output, shape[1], shape[3], shape[4]});
       const ValueId filter = d_.select(w, 2, {transposed_ ? depth.size - 1 - i : i});
       const ValueId y = planar(batch, without_axes(d_, filter, {2}));
-      sum = i == 0 ? y : d_.map("add", {sum, y});
+      sum = i == 0 ? y : d_.map(Opcode::Add, {sum, y});
     }
     const Dims flat = d_.shape(sum);
     return graph::permute(d_.graph,

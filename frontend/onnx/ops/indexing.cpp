@@ -72,15 +72,15 @@ ValueId flat_indices(Draft& d, ValueId tuples, const Dims& sizes) {
     known_indices(d, given, sizes[i]);
     if (sizes.size() == 1) return given;
     const ValueId size = d.number(static_cast<double>(sizes[i]));
-    const ValueId wrapped = d.map("add", {given, size}, DType::Int64);
-    const ValueId index =
-        d.map("where", {d.map("lt", {given, d.number(0)}), wrapped, given}, DType::Int64);
-    const ValueId outside =
-        d.map("maximum", {d.map("lt", {index, d.number(0)}), d.map("ge", {index, size})});
-    flat = i == 0 ? index : d.map("add", {d.map("mul", {flat, size}), index});
-    wrong = i == 0 ? outside : d.map("maximum", {wrong, outside});
+    const ValueId wrapped = d.map(Opcode::Add, {given, size}, DType::Int64);
+    const ValueId index = d.map(
+        Opcode::Where, {d.map(Opcode::Lt, {given, d.number(0)}), wrapped, given}, DType::Int64);
+    const ValueId outside = d.map(Opcode::Maximum, {d.map(Opcode::Lt, {index, d.number(0)}),
+                                                    d.map(Opcode::Ge, {index, size})});
+    flat = i == 0 ? index : d.map(Opcode::Add, {d.map(Opcode::Mul, {flat, size}), index});
+    wrong = i == 0 ? outside : d.map(Opcode::Maximum, {wrong, outside});
   }
-  return d.map("where", {wrong, d.number(static_cast<double>(product(sizes))), flat});
+  return d.map(Opcode::Where, {wrong, d.number(static_cast<double>(product(sizes))), flat});
 }
 
 void gather_nd(Op& op) {
@@ -158,17 +158,17 @@ void one_hot(Op& op) {
   const std::int64_t axis = axis_of(op.integer("axis", -1), rank);
   const ValueId indices = with_axes(d, d.cast(op.input(0), DType::Int64), {axis});
   const ValueId position = d.positions(depth, axis, rank);
-  ValueId hot = d.map("eq", {indices, position}, DType::Bool);
+  ValueId hot = d.map(Opcode::Eq, {indices, position}, DType::Bool);
   if (op.opset >= 11) {
-    const ValueId from_end = d.map("sub", {position, d.number(static_cast<double>(depth))});
-    hot = d.map("maximum", {hot, d.map("eq", {indices, from_end}, DType::Bool)});
+    const ValueId from_end = d.map(Opcode::Sub, {position, d.number(static_cast<double>(depth))});
+    hot = d.map(Opcode::Maximum, {hot, d.map(Opcode::Eq, {indices, from_end}, DType::Bool)});
   }
   const ValueId values = d.reshape(op.input(2), {2});
   const auto value = [&](std::int64_t which) {
     return d.reshape(d.select(values, 0, {which}), {});
   };
   d.set_float64_mode(d.is_float64(values));
-  op.output(d.map("where", {hot, value(1), value(0)}, d.dtype(values)));
+  op.output(d.map(Opcode::Where, {hot, value(1), value(0)}, d.dtype(values)));
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ ValueId padded(Draft& d, ValueId x, std::size_t axis, std::int64_t before, std::
   const auto margin = [&](std::int64_t size) {
     Dims shape = d.shape(x);
     shape[axis] = size;
-    return d.graph.add("copy", {value}, {}, {graph::contiguous(shape, d.dtype(x))}).front();
+    return d.graph.add(Opcode::Copy, {value}, {}, {graph::contiguous(shape, d.dtype(x))}).front();
   };
   return d.concat({margin(before), x, margin(after)}, axis);
 }

@@ -45,7 +45,7 @@ void batch_normalization(Op& op) {
   }
   const graph::Normalized batch = graph::batch_norm(op.graph, x, affine, epsilon(op));
   const auto updated = [&](ValueId fresh, ValueId old) {
-    return d.reshape(d.map("lerp", {fresh, old, d.number(momentum)}), {d.elements(old)});
+    return d.reshape(d.map(Opcode::Lerp, {fresh, old, d.number(momentum)}), {d.elements(old)});
   };
   op.output(batch.y);
   op.output(updated(batch.moments.mean, running.mean));
@@ -109,12 +109,12 @@ void mean_variance_normalization(Op& op) {
   std::ranges::sort(axes);
   // The second mean removes the first one's rounding error, which the division would magnify to ±1
   // where all values are equal.
-  const ValueId rough = d.map("sub", {x, graph::mean(op.graph, x, axes)});
-  const ValueId centered = d.map("sub", {rough, graph::mean(op.graph, rough, axes)});
-  const ValueId variance = graph::mean(op.graph, d.map("mul", {centered, centered}), axes);
+  const ValueId rough = d.map(Opcode::Sub, {x, graph::mean(op.graph, x, axes)});
+  const ValueId centered = d.map(Opcode::Sub, {rough, graph::mean(op.graph, rough, axes)});
+  const ValueId variance = graph::mean(op.graph, d.map(Opcode::Mul, {centered, centered}), axes);
   const ValueId deviation =
-      d.map("add", {d.map("sqrt", {variance}), d.number(op.real("epsilon", 1e-9))});
-  op.output(d.map("div", {centered, deviation}));
+      d.map(Opcode::Add, {d.map(Opcode::Sqrt, {variance}), d.number(op.real("epsilon", 1e-9))});
+  op.output(d.map(Opcode::Div, {centered, deviation}));
 }
 
 void lp_normalization(Op& op) {
@@ -123,9 +123,10 @@ void lp_normalization(Op& op) {
   const std::int64_t p = op.integer("p", 2);
   require(p == 1 || p == 2, "its attribute p must be 1 or 2");
   const Dims axes{axis_of(op.integer("axis", -1), d.rank(x))};
-  ValueId norm = graph::sum(op.graph, p == 1 ? d.map("abs", {x}) : d.map("mul", {x, x}), axes);
-  if (p == 2) norm = d.map("sqrt", {norm});
-  op.output(d.map("where", {norm, d.map("div", {x, norm}), d.number(0)}));
+  ValueId norm =
+      graph::sum(op.graph, p == 1 ? d.map(Opcode::Abs, {x}) : d.map(Opcode::Mul, {x, x}), axes);
+  if (p == 2) norm = d.map(Opcode::Sqrt, {norm});
+  op.output(d.map(Opcode::Where, {norm, d.map(Opcode::Div, {x, norm}), d.number(0)}));
 }
 
 /// The mean square over neighbouring channels is an average pooling along them.
@@ -141,11 +142,13 @@ void local_response_normalization(Op& op) {
                                  {"dilation", Dims{1, 1}},
                                  {"pad", Dims{(size - 1) / 2, 0}},
                                  {"counted", Dims{(size - 1) / 2, 0, size / 2, 0}}};
-  const ValueId squares = d.reshape(d.map("mul", {x, x}), image);
-  const ValueId mean = op.graph.add("avg_pool", {squares}, window, {graph::contiguous(image)})[0];
-  const ValueId scaled = d.map("mul", {d.reshape(mean, shape), d.number(op.real("alpha", 1e-4))});
-  const ValueId base = d.map("add", {scaled, d.number(op.real("bias", 1))});
-  op.output(d.map("mul", {x, d.map("pow", {base, d.number(-op.real("beta", 0.75))})}));
+  const ValueId squares = d.reshape(d.map(Opcode::Mul, {x, x}), image);
+  const ValueId mean =
+      op.graph.add(Opcode::AvgPool, {squares}, window, {graph::contiguous(image)})[0];
+  const ValueId scaled =
+      d.map(Opcode::Mul, {d.reshape(mean, shape), d.number(op.real("alpha", 1e-4))});
+  const ValueId base = d.map(Opcode::Add, {scaled, d.number(op.real("bias", 1))});
+  op.output(d.map(Opcode::Mul, {x, d.map(Opcode::Pow, {base, d.number(-op.real("beta", 0.75))})}));
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ std::vector<ValueId> pool_plane(Draft& d, ValueId image, const Slide& rows, cons
   const Dims shape{d.shape(image)[0], d.shape(image)[1], rows.output, columns.output};
   std::vector types{graph::contiguous(shape)};
   if (indices) types.push_back(graph::contiguous(shape, DType::Int64));
-  return d.graph.add(counted ? "avg_pool" : "max_pool", {image}, attributes, types);
+  return d.graph.add(counted ? Opcode::AvgPool : Opcode::MaxPool, {image}, attributes, types);
 }
 
 /// Both poolings can be done one axis after the other.
@@ -67,13 +67,13 @@ void max_pool(Op& op) {
   const auto number = [&](std::int64_t value) { return d.number(static_cast<double>(value)); };
   ValueId place = pool_plane(d, x, window.axes[0], window.axes[1], std::nullopt, true).back();
   if (by_columns) {
-    const ValueId column = d.map("fmod", {place, number(shape[3])});
-    place = d.map(
-        "add", {d.map("mul", {column, number(shape[2])}), d.map("div", {place, number(shape[3])})});
+    const ValueId column = d.map(Opcode::Fmod, {place, number(shape[3])});
+    place = d.map(Opcode::Add, {d.map(Opcode::Mul, {column, number(shape[2])}),
+                                d.map(Opcode::Div, {place, number(shape[3])})});
   }
   const ValueId image =
       d.reshape(d.positions(shape[0] * shape[1], 0, 1), {shape[0], shape[1], 1, 1});
-  op.output(d.map("add", {place, d.map("mul", {image, number(shape[2] * shape[3])})}));
+  op.output(d.map(Opcode::Add, {place, d.map(Opcode::Mul, {image, number(shape[2] * shape[3])})}));
 }
 
 void average_pool(Op& op) {

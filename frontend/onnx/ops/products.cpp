@@ -12,7 +12,7 @@ namespace aoe::onnx {
 namespace {
 
 ValueId matrix_product(Draft& d, ValueId a, ValueId b) {
-  const ValueId y = d.graph.add("matmul", {a, b});
+  const ValueId y = d.graph.add(Opcode::Matmul, {a, b});
   return d.shape(a).back() > 0 ? y : d.filled(d.shape(y), 0, DType::Float32);
 }
 
@@ -50,7 +50,7 @@ void gemm(Op& op) {
   if (op.flag("transA") && d.rank(a) > 1) a = graph::transpose(op.graph, a);
   if (op.flag("transB")) b = graph::transpose(op.graph, b);
   const auto scaled = [&](ValueId x, double by) {
-    return by == 1 ? x : d.map("mul", {x, d.number(by)});
+    return by == 1 ? x : d.map(Opcode::Mul, {x, d.number(by)});
   };
   ValueId y = scaled(matrix_product(d, as_rows(d, a), b), op.real("alpha", 1));
   Dims shape = d.shape(a);
@@ -58,7 +58,7 @@ void gemm(Op& op) {
   y = d.reshape(y, shape);
   const double beta = op.real("beta", 1);
   if (op.has(2) && beta != 0) {
-    y = d.map("add", {y, scaled(op.float_input(2), beta)});
+    y = d.map(Opcode::Add, {y, scaled(op.float_input(2), beta)});
     require(d.shape(y) == shape, "its input C does not broadcast to the product");
   }
   op.output(y);
@@ -208,7 +208,7 @@ class Einsum {
     const ValueId left = matrices(a, rows, inner);
     const ValueId right = matrices(b, inner, columns);
     const ValueId y =
-        inner.empty() ? d_.map("mul", {left, right}) : matrix_product(d_, left, right);
+        inner.empty() ? d_.map(Opcode::Mul, {left, right}) : matrix_product(d_, left, right);
     const std::string letters = batch + rows + columns;
     return {d_.reshape(y, sizes(letters)), letters};
   }

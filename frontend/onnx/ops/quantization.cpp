@@ -38,10 +38,11 @@ void quantize(Op& op) {
   require(precision != kDouble, "its precision is float64, which is not supported");
   const ValueId scale = quantization_parameter(op, 1);
   const DType quotient = precision != 0 ? supported_dtype(precision) : d.dtype(op.float_input(1));
-  ValueId y = d.map("round", {d.map("div", {op.input(0), scale}, quotient)}, DType::Float32);
-  if (op.has(2)) y = d.map("add", {y, quantization_parameter(op, 2)});
+  ValueId y =
+      d.map(Opcode::Round, {d.map(Opcode::Div, {op.input(0), scale}, quotient)}, DType::Float32);
+  if (op.has(2)) y = d.map(Opcode::Add, {y, quantization_parameter(op, 2)});
   const double least = dtype == DType::Int8 ? -128 : 0;
-  op.output(d.cast(d.map("hardtanh", {y, d.number(least), d.number(least + 255)}), dtype));
+  op.output(d.cast(d.map(Opcode::Hardtanh, {y, d.number(least), d.number(least + 255)}), dtype));
 }
 
 void dequantize(Op& op) {
@@ -50,8 +51,8 @@ void dequantize(Op& op) {
   require(named != kDouble && !d.is_float64(op.input(1)), "the type float64 is not supported");
   const DType dtype = named != 0 ? supported_dtype(named) : d.dtype(op.float_input(1));
   ValueId x = op.input(0);
-  if (op.has(2)) x = d.map("sub", {x, quantization_parameter(op, 2)}, DType::Float32);
-  op.output(d.map("mul", {x, quantization_parameter(op, 1)}, dtype));
+  if (op.has(2)) x = d.map(Opcode::Sub, {x, quantization_parameter(op, 2)}, DType::Float32);
+  op.output(d.map(Opcode::Mul, {x, quantization_parameter(op, 1)}, dtype));
 }
 
 }  // namespace

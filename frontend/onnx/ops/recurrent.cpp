@@ -64,8 +64,8 @@ class Recurrence {
     const std::size_t count = names.size();
     if (op_.has("activations")) names = op_.texts("activations");
     require(names.size() >= count, "it lists too few activations");
-    const std::map<std::string, std::string_view> ours{
-        {"Relu", "relu"}, {"Sigmoid", "sigmoid"}, {"Tanh", "tanh"}};
+    const std::map<std::string, Opcode> ours{
+        {"Relu", Opcode::Relu}, {"Sigmoid", Opcode::Sigmoid}, {"Tanh", Opcode::Tanh}};
     for (std::size_t i = 0; i < count; ++i) {
       require(ours.contains(names[i]), fmt::format("its attribute activations holds {}; supported: "
                                                    "Relu, Sigmoid, Tanh",
@@ -87,12 +87,12 @@ class Recurrence {
   }
 
   ValueId linear(ValueId x, ValueId weight) {
-    return op_.graph.add("matmul", {x, graph::transpose(op_.graph, weight)});
+    return op_.graph.add(Opcode::Matmul, {x, graph::transpose(op_.graph, weight)});
   }
 
   ValueId activated(std::size_t which, ValueId x) {
     if (op_.has("clip")) {
-      x = d_.map("hardtanh", {x, d_.number(-op_.real("clip")), d_.number(op_.real("clip"))});
+      x = d_.map(Opcode::Hardtanh, {x, d_.number(-op_.real("clip")), d_.number(op_.real("clip"))});
     }
     return d_.map(activations_[way_ * std::ssize(activations_) / directions_ + which], {x});
   }
@@ -113,7 +113,7 @@ class Recurrence {
     ValueId inputs = linear(d_.reshape(x_, {shape[0] * batch, shape[2]}), weight);
     if (op_.has(3)) {
       const ValueId both = own(op_.float_input(3), "B", {2 * gates_ * hidden_});
-      inputs = d_.map("add", {inputs, gates(both, 0, 0, gates_)});
+      inputs = d_.map(Opcode::Add, {inputs, gates(both, 0, 0, gates_)});
       bias_ = gates(both, 0, gates_, gates_);
     }
     std::vector<ValueId> shown(shape[0]);
@@ -124,10 +124,10 @@ class Recurrence {
       if (op_.has(4)) {
         const ValueId lengths = d_.reshape(op_.input(4), {batch, 1});
         const ValueId live =
-            d_.map("gt", {lengths, d_.number(static_cast<double>(time))}, DType::Bool);
-        shown[time] = d_.map("where", {live, next[0], d_.number(0)}, DType::Float32);
+            d_.map(Opcode::Gt, {lengths, d_.number(static_cast<double>(time))}, DType::Bool);
+        shown[time] = d_.map(Opcode::Where, {live, next[0], d_.number(0)}, DType::Float32);
         for (std::size_t k = 0; k < next.size(); ++k) {
-          next[k] = d_.map("where", {live, next[k], state_[k]}, DType::Float32);
+          next[k] = d_.map(Opcode::Where, {live, next[k], state_[k]}, DType::Float32);
         }
       }
       state_ = std::move(next);
@@ -138,37 +138,39 @@ class Recurrence {
   /// What the state adds to some of the gates.
   ValueId recalled(ValueId h, std::int64_t first, std::int64_t count) {
     const ValueId y = linear(h, gates(recurrent_, 0, first, count));
-    return bias_ ? d_.map("add", {y, gates(*bias_, 0, first, count)}) : y;
+    return bias_ ? d_.map(Opcode::Add, {y, gates(*bias_, 0, first, count)}) : y;
   }
 
   State step(ValueId input) {
     const ValueId h = state_[0];
     if (cell_ == Cell::Gru) return {gru_step(input, h)};
-    const ValueId sums = d_.map("add", {recalled(h, 0, gates_), input});
+    const ValueId sums = d_.map(Opcode::Add, {recalled(h, 0, gates_), input});
     if (cell_ == Cell::Plain) return {activated(0, sums)};
     // The gates are input, output and forget; then comes the candidate.
     const auto gate = [&](std::int64_t index, ValueId seen) {
       const ValueId sum = gates(sums, 1, index);
       if (!op_.has(7)) return activated(0, sum);
       const ValueId peephole = gates(own(op_.float_input(7), "P", {3 * hidden_}), 0, index);
-      return activated(0, d_.map("add", {sum, d_.map("mul", {seen, peephole})}));
+      return activated(0, d_.map(Opcode::Add, {sum, d_.map(Opcode::Mul, {seen, peephole})}));
     };
-    const ValueId kept = d_.map("mul", {gate(2, state_[1]), state_[1]});
+    const ValueId kept = d_.map(Opcode::Mul, {gate(2, state_[1]), state_[1]});
     const ValueId c =
-        d_.map("add", {kept, d_.map("mul", {gate(0, state_[1]), activated(1, gates(sums, 1, 3))})});
-    const std::string_view squash = activations_[way_ * 3 + 2];
-    return {d_.map("mul", {gate(1, c), d_.map(squash, {c})}), c};
+        d_.map(Opcode::Add,
+               {kept, d_.map(Opcode::Mul, {gate(0, state_[1]), activated(1, gates(sums, 1, 3))})});
+    const Opcode squash = activations_[way_ * 3 + 2];
+    return {d_.map(Opcode::Mul, {gate(1, c), d_.map(squash, {c})}), c};
   }
 
   /// The gates are update and reset; then comes the candidate.
   ValueId gru_step(ValueId input, ValueId h) {
     const ValueId memory = recalled(h, 0, reset_after_ ? 3 : 2);
     const auto gate = [&](std::int64_t index) {
-      return activated(0, d_.map("add", {gates(input, 1, index), gates(memory, 1, index)}));
+      return activated(0, d_.map(Opcode::Add, {gates(input, 1, index), gates(memory, 1, index)}));
     };
-    const ValueId past = reset_after_ ? d_.map("mul", {gate(1), gates(memory, 1, 2)})
-                                      : recalled(d_.map("mul", {gate(1), h}), 2, 1);
-    return d_.map("lerp", {activated(1, d_.map("add", {gates(input, 1, 2), past})), h, gate(0)});
+    const ValueId past = reset_after_ ? d_.map(Opcode::Mul, {gate(1), gates(memory, 1, 2)})
+                                      : recalled(d_.map(Opcode::Mul, {gate(1), h}), 2, 1);
+    return d_.map(Opcode::Lerp,
+                  {activated(1, d_.map(Opcode::Add, {gates(input, 1, 2), past})), h, gate(0)});
   }
 
   Op& op_;
@@ -179,7 +181,7 @@ class Recurrence {
   std::string_view direction_;
   std::int64_t directions_;
   bool reset_after_;
-  std::vector<std::string_view> activations_;
+  std::vector<Opcode> activations_;
   ValueId x_ = 0;
   std::int64_t hidden_ = 0;
 

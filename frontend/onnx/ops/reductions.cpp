@@ -18,13 +18,13 @@ constexpr double kEndless = std::numeric_limits<double>::infinity();
 ValueId total(Draft& d, ValueId x, const Dims& axes) { return graph::sum(d.graph, x, axes); }
 
 ValueId largest(Draft& d, ValueId x, const Dims& axes) {
-  return d.graph.add("amax", {x}, {{"axes", axes}});
+  return d.graph.add(Opcode::Amax, {x}, {{"axes", axes}});
 }
 
 /// Turns the order around, and is its own inverse. Negating would fail on the least integer.
 ValueId inverted(Draft& d, ValueId x) {
-  if (graph::is_float(d.dtype(x))) return d.map("neg", {x});
-  return d.map("sub", {d.number(d.dtype(x) == DType::Bool ? 1 : -1), x}, d.dtype(x));
+  if (graph::is_float(d.dtype(x))) return d.map(Opcode::Neg, {x});
+  return d.map(Opcode::Sub, {d.number(d.dtype(x) == DType::Bool ? 1 : -1), x}, d.dtype(x));
 }
 
 ValueId smallest(Draft& d, ValueId x, const Dims& axes) {
@@ -35,7 +35,7 @@ ValueId average(Draft& d, ValueId x, const Dims& axes) {
   if (graph::is_float(d.dtype(x))) return graph::mean(d.graph, x, axes);
   const ValueId sum = total(d, x, axes);
   const std::int64_t terms = d.elements(x) / d.elements(sum);
-  return d.map("div", {sum, d.number(static_cast<double>(terms))});
+  return d.map(Opcode::Div, {sum, d.number(static_cast<double>(terms))});
 }
 
 /// Multiplies one half by the other until one element is left.
@@ -44,7 +44,7 @@ ValueId product_along(Draft& d, ValueId x, const Dims& axes) {
     while (d.shape(x)[axis] > 1) {
       const std::int64_t size = d.shape(x)[axis];
       const std::vector<ValueId> parts = split(d, x, axis, {size / 2, size / 2, size % 2});
-      x = d.concat({d.map("mul", {parts[0], parts[1]}), parts[2]}, axis);
+      x = d.concat({d.map(Opcode::Mul, {parts[0], parts[1]}), parts[2]}, axis);
     }
   }
   return x;
@@ -55,35 +55,37 @@ ValueId integer_log_sum_exp(Draft& d, ValueId x, const Dims& axes) {
   x = d.cast(x, DType::Int64);
   const ValueId most = largest(d, x, axes);
   d.set_float64_mode(d.is_known(x));
-  const ValueId powers = d.map("exp", {d.map("sub", {x, most})}, DType::Float32);
-  const ValueId rest = d.map("log", {total(d, powers, axes)});
-  const ValueId below = d.map("add", {most, d.cast(d.map("floor", {rest}), DType::Int64)});
-  const ValueId above = d.map("add", {most, d.cast(d.map("ceil", {rest}), DType::Int64)});
-  return d.map("where", {d.map("lt", {below, d.number(0)}), above, below});
+  const ValueId powers = d.map(Opcode::Exp, {d.map(Opcode::Sub, {x, most})}, DType::Float32);
+  const ValueId rest = d.map(Opcode::Log, {total(d, powers, axes)});
+  const ValueId below =
+      d.map(Opcode::Add, {most, d.cast(d.map(Opcode::Floor, {rest}), DType::Int64)});
+  const ValueId above =
+      d.map(Opcode::Add, {most, d.cast(d.map(Opcode::Ceil, {rest}), DType::Int64)});
+  return d.map(Opcode::Where, {d.map(Opcode::Lt, {below, d.number(0)}), above, below});
 }
 
 ValueId log_sum_exp(Draft& d, ValueId x, const Dims& axes) {
   if (!graph::is_float(d.dtype(x))) return integer_log_sum_exp(d, x, axes);
   const ValueId most = largest(d, x, axes);
-  const ValueId endless = d.map("eq", {d.map("abs", {most}), d.number(kEndless)});
-  const ValueId shift = d.map("where", {endless, d.number(0), most});
-  const ValueId powers = d.map("exp", {d.map("sub", {x, shift})}, DType::Float32);
-  return d.map("add", {d.map("log", {total(d, powers, axes)}), shift});
+  const ValueId endless = d.map(Opcode::Eq, {d.map(Opcode::Abs, {most}), d.number(kEndless)});
+  const ValueId shift = d.map(Opcode::Where, {endless, d.number(0), most});
+  const ValueId powers = d.map(Opcode::Exp, {d.map(Opcode::Sub, {x, shift})}, DType::Float32);
+  return d.map(Opcode::Add, {d.map(Opcode::Log, {total(d, powers, axes)}), shift});
 }
 
 ValueId sum_of_squares(Draft& d, ValueId x, const Dims& axes) {
-  return total(d, d.map("mul", {x, x}), axes);
+  return total(d, d.map(Opcode::Mul, {x, x}), axes);
 }
 
 ValueId euclidean_norm(Draft& d, ValueId x, const Dims& axes) {
-  if (graph::is_float(d.dtype(x))) return d.map("sqrt", {sum_of_squares(d, x, axes)});
+  if (graph::is_float(d.dtype(x))) return d.map(Opcode::Sqrt, {sum_of_squares(d, x, axes)});
   return integer_sqrt(d, sum_of_squares(d, d.cast(x, DType::Int64), axes));
 }
 
 ValueId log_sum(Draft& d, ValueId x, const Dims& axes) {
   const ValueId sum = total(d, x, axes);
   if (!graph::is_float(d.dtype(x))) d.set_float64_mode(d.is_known(sum));
-  return d.map("log", {sum}, DType::Float32);
+  return d.map(Opcode::Log, {sum}, DType::Float32);
 }
 
 /// What an integer type has in place of an infinity.
@@ -120,7 +122,7 @@ Rule reduction_rule(const Reduction& reduce, double of_nothing, std::int64_t sin
 }
 
 ValueId place_of_largest(Draft& d, ValueId x, std::int64_t axis, bool last) {
-  return d.graph.add("argmax", {x}, {{"axis", Dims{axis}}, {"last", Dims{last ? 1 : 0}}});
+  return d.graph.add(Opcode::Argmax, {x}, {{"axis", Dims{axis}}, {"last", Dims{last ? 1 : 0}}});
 }
 
 void arg_extreme(Op& op, bool least) {
@@ -145,7 +147,8 @@ void cumulative_sum(Op& op) {
     const Dims forward = axis_range(0, size);
     return d.select(value, axis, {forward.rbegin(), forward.rend()});
   };
-  ValueId y = d.cast(op.graph.add("cumsum", {in_order(x)}, {{"axis", Dims{axis}}}), d.dtype(x));
+  ValueId y =
+      d.cast(op.graph.add(Opcode::Cumsum, {in_order(x)}, {{"axis", Dims{axis}}}), d.dtype(x));
   if (exclusive)
     y = padded(d, graph::slice(op.graph, y, axis, 0, size - 1), axis, 1, 0, d.number(0));
   op.output(in_order(y));
@@ -153,18 +156,18 @@ void cumulative_sum(Op& op) {
 
 /// The maximum's own term of 1 is kept out of the sum, so that a result near 0 keeps its digits.
 ValueId exact_log_softmax(Draft& d, ValueId x, std::int64_t axis) {
-  const ValueId shifted = d.map("sub", {x, largest(d, x, {axis})});
-  const ValueId top = d.map("eq", {shifted, d.number(0)});
+  const ValueId shifted = d.map(Opcode::Sub, {x, largest(d, x, {axis})});
+  const ValueId top = d.map(Opcode::Eq, {shifted, d.number(0)});
   const ValueId others =
-      total(d, d.map("where", {top, d.number(0), d.map("exp", {shifted})}), {axis});
-  const ValueId ties = d.map("sub", {total(d, top, {axis}), d.number(1)});
-  return d.map("sub", {shifted, d.map("log1p", {d.map("add", {others, ties})})});
+      total(d, d.map(Opcode::Where, {top, d.number(0), d.map(Opcode::Exp, {shifted})}), {axis});
+  const ValueId ties = d.map(Opcode::Sub, {total(d, top, {axis}), d.number(1)});
+  return d.map(Opcode::Sub, {shifted, d.map(Opcode::Log1p, {d.map(Opcode::Add, {others, ties})})});
 }
 
 ValueId hardmax(Draft& d, ValueId x, std::int64_t axis) {
   const ValueId best = place_of_largest(d, x, axis, false);
   const ValueId position = d.positions(d.shape(x)[axis], axis, d.rank(x));
-  return d.cast(d.map("eq", {position, best}, DType::Bool), DType::Float32);
+  return d.cast(d.map(Opcode::Eq, {position, best}, DType::Bool), DType::Float32);
 }
 
 /// Before opset 13, these work on all axes from `axis` on as one.
@@ -197,7 +200,8 @@ Rule global_pool_rule(const Reduction& reduce) {
 
 void add_reduction_rules(Rules& rules) {
   rules["ReduceL1"] = reduction_rule(
-      [](Draft& d, ValueId x, const Dims& axes) { return total(d, d.map("abs", {x}), axes); }, 0);
+      [](Draft& d, ValueId x, const Dims& axes) { return total(d, d.map(Opcode::Abs, {x}), axes); },
+      0);
   rules["ReduceL2"] = reduction_rule(euclidean_norm, 0);
   rules["ReduceLogSum"] = reduction_rule(log_sum, -kEndless);
   rules["ReduceLogSumExp"] = reduction_rule(log_sum_exp, -kEndless);

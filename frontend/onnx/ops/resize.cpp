@@ -51,7 +51,7 @@ class Resizer {
       const auto last = static_cast<double>(axes_[axis].input - 1);
       for (double& place : places) place = place >= 0 && place <= last ? 1 : 0;
       const ValueId inside = d_.along(d_.floats(places), axis, axes_.size());
-      x = d_.map("where", {inside, x, d_.number(outside_)}, d_.dtype(x));
+      x = d_.map(Opcode::Where, {inside, x, d_.number(outside_)}, d_.dtype(x));
     }
     return x;
   }
@@ -201,13 +201,14 @@ class Resizer {
     }
     const auto term = [&](std::int64_t first, std::int64_t last) {
       const ValueId factors = d_.floats({weights.begin() + first, weights.begin() + last});
-      return d_.map("mul", {d_.select(x, axis, {indices.begin() + first, indices.begin() + last}),
-                            d_.along(factors, axis, axes_.size())});
+      return d_.map(Opcode::Mul,
+                    {d_.select(x, axis, {indices.begin() + first, indices.begin() + last}),
+                     d_.along(factors, axis, axes_.size())});
     };
     if (taps <= kUnrolledTaps) {
       ValueId y = term(0, s.output);
       for (std::int64_t tap = 1; tap < taps; ++tap) {
-        y = d_.map("add", {y, term(tap * s.output, (tap + 1) * s.output)});
+        y = d_.map(Opcode::Add, {y, term(tap * s.output, (tap + 1) * s.output)});
       }
       return y;
     }

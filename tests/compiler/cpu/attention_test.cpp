@@ -2,7 +2,7 @@
 #include <cstring>
 #include <limits>
 
-#include "graph/attention_form.h"
+#include "graph/analysis/attention.h"
 #include "tests/catch.h"
 #include "tests/compiler/cpu/harness.h"
 #include "tests/compiler/subgraphs.h"
@@ -43,8 +43,8 @@ struct Attention {
     std::vector<graph::TensorType> results;
     for (const Dims& shape : gradient ? std::vector{q, k, v} : std::vector{out, norm})
       results.push_back(planar(shape));
-    for (const graph::ValueId id :
-         g.add(gradient ? "attention_grad" : "attention", operands, attributes, results)) {
+    for (const graph::ValueId id : g.add(gradient ? Opcode::AttentionGrad : Opcode::Attention,
+                                         operands, attributes, results)) {
       g.output(id, lay_out(g.type(id).shape).strides);
     }
     return g;

@@ -1,5 +1,5 @@
 // A bucket's kernel is generated for its largest sizes, and run on buffers of the true ones.
-#include "graph/bucket.h"
+#include "graph/analysis/bucket.h"
 
 #include <set>
 
@@ -25,9 +25,9 @@ Graph norm_block(const Dims& shape) {
   Dims width(shape.size(), 1);
   width.back() = shape.back();
   const ValueId chance = graph::uniform(g, g.input({DType::Int64}), shape);
-  const ValueId kept = graph::typed(g, "ge", {chance, g.scalar()}, DType::Bool);
-  const ValueId dropped = g.add("mul", {g.input(planar(shape)), kept});
-  const ValueId x = g.add("add", {dropped, g.input(planar(shape))});
+  const ValueId kept = graph::typed_pointwise(g, Opcode::Ge, {chance, g.scalar()}, DType::Bool);
+  const ValueId dropped = g.add(Opcode::Mul, {g.input(planar(shape)), kept});
+  const ValueId x = g.add(Opcode::Add, {dropped, g.input(planar(shape))});
   const graph::Affine affine{g.input(planar(width)), g.input(planar(width))};
   const auto norm = graph::layer_norm(g, x, {std::ssize(shape) - 1}, affine, g.scalar());
   for (const ValueId id : {norm.y, kept, norm.moments.rstd})
@@ -50,15 +50,15 @@ Graph masked_softmax(std::int64_t tokens, const LayOut& lay_out = planar) {
   const Dims shape{2, 3, tokens, tokens};
   const ValueId scores = g.input(lay_out(shape));
   const ValueId weights =
-      graph::softmax(g, g.add("add", {scores, g.input(planar({2, 1, 1, tokens}))}), 3);
+      graph::softmax(g, g.add(Opcode::Add, {scores, g.input(planar({2, 1, 1, tokens}))}), 3);
   const ValueId chance = graph::uniform(g, g.input({DType::Int64}), shape);
-  g.output(g.add("mul", {weights, chance}), lay_out(shape).strides);
+  g.output(g.add(Opcode::Mul, {weights, chance}), lay_out(shape).strides);
   return g;
 }
 
 Graph copy_between(const TensorType& from, const TensorType& to) {
   Graph g;
-  g.output(g.add("copy", {g.input(from)}, {}, {to})[0], to.strides);
+  g.output(g.add(Opcode::Copy, {g.input(from)}, {}, {to})[0], to.strides);
   return g;
 }
 
@@ -66,9 +66,9 @@ Graph look_up(std::int64_t ids, bool gradient) {
   Graph g;
   const ValueId first = g.input(planar({gradient ? ids : 19, 21}));
   const ValueId second = g.input(graph::contiguous({ids}, DType::Int64));
-  g.outputs =
-      gradient ? g.add("embedding_grad", {first, second}, {{"skip", Dims{2}}}, {planar({19, 21})})
-               : g.add("embedding", {first, second}, {}, {planar({ids, 21})});
+  g.outputs = gradient ? g.add(Opcode::EmbeddingGrad, {first, second}, {{"skip", Dims{2}}},
+                               {planar({19, 21})})
+                       : g.add(Opcode::Embedding, {first, second}, {}, {planar({ids, 21})});
   return g;
 }
 
@@ -160,7 +160,7 @@ TEST_CASE("all sizes of a bucket have one key and one source, which are not the 
     CHECK(keys.size() == 1);
     CHECK(sources.size() == 1);
   }
-  CHECK_FALSE(graph::bucket_of(Conv{{2, 3, 8, 8}, {4, 3, 3, 3}}.subgraph("conv", planar)));
+  CHECK_FALSE(graph::bucket_of(Conv{{2, 3, 8, 8}, {4, 3, 3, 3}}.subgraph(Opcode::Conv, planar)));
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ TEST_CASE("an input gradient is right without the taps that reach only padding")
                   {1, 1},
                   {taps / 5, 1}};
   const LayOut lay_out = [&](Dims shape) { return draw.image(std::move(shape)); };
-  check_drawn(conv.subgraph("conv_input_grad", lay_out, seed % 3), setup_for(seed), draw,
+  check_drawn(conv.subgraph(Opcode::ConvInputGrad, lay_out, seed % 3), setup_for(seed), draw,
               "padding=trimmed");
 }
 
@@ -29,10 +29,10 @@ TEST_CASE("a dilated convolution and its gradients are right without the terms t
   const std::int64_t groups = draw.one_of({1, 1, 2});
   const std::int64_t c = draw.between(2, 20);
   const Dims dilation{draw.between(4, 12), draw.one_of({1, 3, 7})};
-  const std::string& op = kConvOps.at(static_cast<std::size_t>(seed / 2) % kConvOps.size());
+  const Opcode op = kConvOps.at(static_cast<std::size_t>(seed / 2) % kConvOps.size());
   const Conv conv{{draw.between(1, 2), groups * c, draw.between(3, 11), draw.between(1, 9)},
                   {groups * draw.between(1, 20), c, 3, draw.between(1, 3)},
-                  {1, op == "conv_input_grad" ? 1 : draw.between(1, 2)},
+                  {1, op == Opcode::ConvInputGrad ? 1 : draw.between(1, 2)},
                   dilation,
                   dilation};
   const LayOut lay_out = [&](Dims shape) { return draw.image(std::move(shape)); };
@@ -103,8 +103,8 @@ TEST_CASE("convolution and its input gradient are right when padding is not copi
             {1, draw.between(0, 4)},
             {1, draw.between(1, 2)}};
   conv.fit();
-  const Graph subgraph =
-      conv.subgraph(seed % 2 == 0 ? "conv" : "conv_input_grad", interleaved, draw.between(0, 3));
+  const Graph subgraph = conv.subgraph(seed % 2 == 0 ? Opcode::Conv : Opcode::ConvInputGrad,
+                                       interleaved, draw.between(0, 3));
   check_drawn(subgraph, setup_for(seed), draw, "padding=virtual");
 }
 
@@ -139,16 +139,16 @@ TEST_CASE("dilated Winograd convolution and its gradients are right") {
 TEST_CASE("awkward convolutions are right") {
   const LayOut lay_out = GENERATE(LayOut{planar}, LayOut{interleaved});
   SECTION("a strided input gradient, with pixels that no window reaches") {
-    check_default(
-        Conv{{1, 9, 32, 32}, {3, 9, 5, 5}, {3, 3}, {1, 1}}.subgraph("conv_input_grad", lay_out));
+    check_default(Conv{{1, 9, 32, 32}, {3, 9, 5, 5}, {3, 3}, {1, 1}}.subgraph(Opcode::ConvInputGrad,
+                                                                              lay_out));
   }
   SECTION("a weight gradient with odd sizes and few channels") {
     const Conv conv{{2, 2, 100, 99}, {3, 2, 7, 7}, {1, 1}, {3, 3}};
-    check_default(conv.subgraph("conv_weight_grad", lay_out), host_setup(GENERATE(1, 7)));
+    check_default(conv.subgraph(Opcode::ConvWeightGrad, lay_out), host_setup(GENERATE(1, 7)));
   }
   SECTION("padding wider than the kernel, and a dilated 1×1") {
-    check_default(
-        Conv{{1, 3, 5, 5}, {4, 3, 1, 1}, {1, 1}, {3, 3}, {2, 2}}.subgraph("conv", lay_out, 1));
+    check_default(Conv{{1, 3, 5, 5}, {4, 3, 1, 1}, {1, 1}, {3, 3}, {2, 2}}.subgraph(Opcode::Conv,
+                                                                                    lay_out, 1));
   }
 }
 
@@ -160,7 +160,8 @@ TEST_CASE("thin, prime and very deep matmuls are right") {
 }
 
 TEST_CASE("a space has no Winograd tiling where the target rules it out") {
-  const Graph conv = Conv{{2, 64, 28, 28}, {64, 64, 3, 3}, {1, 1}, {1, 1}}.subgraph("conv", planar);
+  const Graph conv =
+      Conv{{2, 64, 28, 28}, {64, 64, 3, 3}, {1, 1}, {1, 1}}.subgraph(Opcode::Conv, planar);
   kernels::Target target = host_setup().target;
   const search::Space with = kernels::make_space(conv, target);
   CHECK(kernels::uses_winograd(with, with.default_tiling()));
@@ -173,7 +174,7 @@ TEST_CASE("a space has no Winograd tiling where the target rules it out") {
 }
 
 TEST_CASE("Winograd's error is within what the manual states") {
-  const std::string op = GENERATE(from_range(kConvOps));
+  const Opcode op = GENERATE(from_range(kConvOps));
   const Graph conv =
       Conv{{4, 128, 28, 28}, {128, 128, 3, 3}, {1, 1}, {1, 1}}.subgraph(op, interleaved);
   const search::Space space = kernels::make_space(conv, host_setup().target);

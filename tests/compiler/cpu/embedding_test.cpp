@@ -20,7 +20,7 @@ Graph embedding(bool gradient, const Dims& table, const graph::TensorType& ids, 
   const graph::ValueId source = g.input(lay_out(gradient ? rows : table));
   graph::Attributes attributes;
   if (gradient) attributes["skip"] = Dims{skip};
-  const char* op = gradient ? "embedding_grad" : "embedding";
+  const Opcode op = gradient ? Opcode::EmbeddingGrad : Opcode::Embedding;
   const graph::ValueId value = g.add(op, {source, g.input(ids)}, attributes, {planar(result)})[0];
   g.output(value, lay_out(result).strides);
   return g;

@@ -15,25 +15,25 @@ namespace {
 using FloatLimits = std::numeric_limits<float>;
 
 struct Function {
-  const char* name;
+  Opcode op;
   double (*exact)(double);
   double most_ulps;
   double flushed_below;  ///< A result this small may be zero.
 };
 
 const std::array kFunctions{
-    Function{"exp", [](double x) { return std::exp(x); }, 2.5, 1.7e-38},
-    Function{"log", [](double x) { return std::log(x); }, 2.5, 0},
-    Function{"erf", [](double x) { return std::erf(x); }, 7, 0},
-    Function{"tanh", [](double x) { return std::tanh(x); }, 6, 0},
-    Function{"sin", [](double x) { return std::sin(x); }, 1, 0},
-    Function{"cos", [](double x) { return std::cos(x); }, 1, 0},
-    Function{"log1p", [](double x) { return std::log1p(x); }, 4.5, 0},
-    Function{"expm1", [](double x) { return std::expm1(x); }, 9, 0},
-    Function{"floor", [](double x) { return std::floor(x); }, 0, 0},
-    Function{"ceil", [](double x) { return std::ceil(x); }, 0, 0},
-    Function{"trunc", [](double x) { return std::trunc(x); }, 0, 0},
-    Function{"round", [](double x) { return std::nearbyint(x); }, 0, 0},
+    Function{Opcode::Exp, [](double x) { return std::exp(x); }, 2.5, 1.7e-38},
+    Function{Opcode::Log, [](double x) { return std::log(x); }, 2.5, 0},
+    Function{Opcode::Erf, [](double x) { return std::erf(x); }, 7, 0},
+    Function{Opcode::Tanh, [](double x) { return std::tanh(x); }, 6, 0},
+    Function{Opcode::Sin, [](double x) { return std::sin(x); }, 1, 0},
+    Function{Opcode::Cos, [](double x) { return std::cos(x); }, 1, 0},
+    Function{Opcode::Log1p, [](double x) { return std::log1p(x); }, 4.5, 0},
+    Function{Opcode::Expm1, [](double x) { return std::expm1(x); }, 9, 0},
+    Function{Opcode::Floor, [](double x) { return std::floor(x); }, 0, 0},
+    Function{Opcode::Ceil, [](double x) { return std::ceil(x); }, 0, 0},
+    Function{Opcode::Trunc, [](double x) { return std::trunc(x); }, 0, 0},
+    Function{Opcode::Round, [](double x) { return std::nearbyint(x); }, 0, 0},
 };
 
 /// Every exponent of both signs, the range where the functions bend, and the special values.
@@ -79,7 +79,7 @@ TEST_CASE("functions of one operand keep to their stated errors") {
   std::vector<std::vector<float>> results(kFunctions.size(), xs);
   std::vector<void*> buffers{xs.data()};
   for (std::size_t f = 0; f < kFunctions.size(); ++f) {
-    g.output(g.add(kFunctions.at(f).name, {x}), {1});
+    g.output(g.add(kFunctions.at(f).op, {x}), {1});
     buffers.push_back(results[f].data());
   }
   const kernels::Target target{target::generic_chip(isa)};
@@ -94,7 +94,8 @@ TEST_CASE("functions of one operand keep to their stated errors") {
       const double error = ulps(function.exact(xs[i]), results[f][i], function.flushed_below);
       if (error > worst.first) worst = {error, xs[i]};
     }
-    INFO(function.name << " of " << worst.second << " on " << target.chip.soc_version);
+    INFO(graph::operator_of(function.op).name << " of " << worst.second << " on "
+                                              << target.chip.soc_version);
     CHECK(worst.first <= function.most_ulps);
   }
 }
@@ -109,7 +110,7 @@ TEST_CASE("pow and fmod follow C for any two floats") {
   const auto count = std::ssize(values);
   graph::Graph g;
   const std::vector operands{g.input(planar({count, 1})), g.input(planar({1, count}))};
-  for (const char* name : {"pow", "fmod"}) g.output(g.add(name, operands), {count, 1});
+  for (const Opcode op : {Opcode::Pow, Opcode::Fmod}) g.output(g.add(op, operands), {count, 1});
   std::vector<float> powers(count * count);
   std::vector<float> rests(count * count);
   const kernels::Target target{target::host_chip()};

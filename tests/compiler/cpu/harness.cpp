@@ -11,10 +11,9 @@
 
 #include "compiler/toolchain/compiler.h"
 #include "compiler/toolchain/process.h"
-#include "graph/bucket.h"
-#include "graph/domain.h"
+#include "graph/analysis/bucket.h"
+#include "graph/analysis/fusion.h"
 #include "graph/key.h"
-#include "graph/operators.h"
 #include "search/moves.h"
 #include "tests/catch.h"
 #include "tests/temp_folder.h"
@@ -153,7 +152,7 @@ std::vector<Bytes> run_kernel(const graph::Subgraph& subgraph, const Setup& setu
   std::vector<Bytes> buffers = inputs.buffers;
   for (const graph::ValueId id : subgraph.outputs) {
     const graph::TensorType& type = subgraph.type(id);
-    buffers.emplace_back(type.span() * graph::element_bytes(type.dtype), kUnwritten);
+    buffers.emplace_back(type.span_bytes(), kUnwritten);
   }
   return run_driver(driver_for(setup, build.library), folder.path(), std::move(buffers),
                     inputs.scalars, sizes);

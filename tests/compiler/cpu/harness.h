@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compiler/kernels.h"
-#include "graph/reference.h"
+#include "graph/reference/reference.h"
 #include "tests/compiler/draw.h"
 
 namespace aoe::test {

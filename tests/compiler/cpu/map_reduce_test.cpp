@@ -3,10 +3,10 @@
 
 #include "compiler/kernels.h"
 #include "compiler/toolchain/compiler.h"
-#include "graph/bucket.h"
+#include "graph/analysis/bucket.h"
 #include "graph/composites.h"
 #include "graph/operators.h"
-#include "graph/reference.h"
+#include "graph/reference/reference.h"
 #include "tests/catch.h"
 #include "tests/compiler/cpu/harness.h"
 
@@ -50,7 +50,7 @@ Graph random_chain(Draw& draw) {
     if (draw.one_in(6)) return g.scalar();
     Dims shape = domain;
     for (auto& size : shape) size = draw.one_in(3) ? 1 : size;
-    if (draw.one_in(8)) return g.add("iota", {}, {{"axis", Dims{0}}}, {contiguous(shape)})[0];
+    if (draw.one_in(8)) return g.add(Opcode::Iota, {}, {{"axis", Dims{0}}}, {contiguous(shape)})[0];
     const DType dtype =
         draw.one_in(5) ? pick<DType>(draw, {DType::Int64, DType::Bool}) : DType::Float32;
     return draw_input(draw, g, shape, dtype);
@@ -60,13 +60,13 @@ Graph random_chain(Draw& draw) {
   for (auto steps = draw.one_of({1, 2, 4, 6}); steps > 0; --steps) {
     ValueId other = draw.one_in(3) ? pick(draw, full) : operand();
     if (!axes.empty() && draw.one_in(2)) {
-      other = draw.one_in(3) ? g.add("amax", {full.back()}, {{"axes", axes}})
+      other = draw.one_in(3) ? g.add(Opcode::Amax, {full.back()}, {{"axes", axes}})
                              : mean(g, full.back(), axes);
       if (draw.one_in(2)) results.push_back(other);
     }
-    const ValueId next =
-        g.add(pick<const char*>(draw, {"add", "mul", "maximum"}), {full.back(), other});
-    full.push_back(draw.one_in(3) ? g.add("tanh", {next}) : next);
+    const ValueId next = g.add(pick<Opcode>(draw, {Opcode::Add, Opcode::Mul, Opcode::Maximum}),
+                               {full.back(), other});
+    full.push_back(draw.one_in(3) ? g.add(Opcode::Tanh, {next}) : next);
     if (draw.one_in(5) || (steps == 1 && (results.empty() || !draw.one_in(4)))) {
       results.push_back(full.back());
     }
@@ -155,7 +155,7 @@ TEST_CASE("softmax and cross-entropy match the reference", "[map_reduce]") {
   const Dims shape{13, draw.one_of({10, 100, 1000}), draw.one_of({1, 21})};
   Graph g;
   const ValueId x = g.input(contiguous(shape));
-  const Targets targets{
+  const LossTargets targets{
       g.input(contiguous({13, 1, shape[2]}, DType::Int64)), {}, 3, LossReduction::None};
   if (seed % 2 == 0) {
     mark_outputs(g, {softmax(g, x, 1)});
@@ -171,7 +171,8 @@ TEST_CASE("layout changes match the reference", "[map_reduce]") {
   const Dims shape{2, draw.one_of({3, 70}), 9, draw.one_of({5, 33})};
   const bool forth = draw.one_in(2);
   Graph g;
-  const ValueId y = g.add("copy", {g.input(forth ? contiguous(shape) : channels_last(shape))});
+  const ValueId y =
+      g.add(Opcode::Copy, {g.input(forth ? contiguous(shape) : channels_last(shape))});
   g.output(y, (forth ? channels_last(shape) : contiguous(shape)).strides);
   check_drawn(g, setup_for(seed), draw);
 }
@@ -181,7 +182,7 @@ TEST_CASE("every pointwise operator matches the reference, at NaN too", "[map_re
   const std::vector in{g.input(contiguous({203})), g.input(contiguous({203})), g.constant(-1),
                        g.constant(2)};
   for (const Operator& row : operators()) {
-    if (row.formula) mark_outputs(g, {g.add(row.name, {in.begin(), in.begin() + row.arity})});
+    if (row.formula) mark_outputs(g, {g.add(row.opcode, {in.begin(), in.begin() + row.arity})});
   }
   Inputs inputs = sample_inputs(g, 1);
   fill(inputs.buffers[0], {NAN, 1, NAN, -2, 0, 3.5, -3.5, 0.25, -0.75, 7});
@@ -191,7 +192,7 @@ TEST_CASE("every pointwise operator matches the reference, at NaN too", "[map_re
 TEST_CASE("a maximum keeps NaN, and a softmax ignores masked scores", "[map_reduce]") {
   Graph g;
   const ValueId x = g.input(contiguous({4, 3}));
-  mark_outputs(g, {g.add("amax", {x}, {{"axes", Dims{1}}}), softmax(g, x, 1)});
+  mark_outputs(g, {g.add(Opcode::Amax, {x}, {{"axes", Dims{1}}}), softmax(g, x, 1)});
   Inputs inputs = sample_inputs(g, 1);
   fill(inputs.buffers[0],
        {1, NAN, 2, -INFINITY, -5, -6, -INFINITY, -INFINITY, -INFINITY, 500, 0, 499});

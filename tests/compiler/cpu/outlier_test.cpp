@@ -5,7 +5,6 @@
 #include <limits>
 
 #include "graph/key.h"
-#include "graph/operators.h"
 #include "tests/catch.h"
 #include "tests/compiler/cpu/harness.h"
 #include "tests/compiler/subgraphs.h"
@@ -33,7 +32,7 @@ void check_outliers(const graph::Subgraph& subgraph, const Setup& setup, Draw& d
   constexpr std::array kOutliers{kNan, -HUGE_VALF, -3.4e38F, 1e20F, -1e8F, 1e6F, 3e4F};
   const float outlier = kOutliers.at(draw.random.below(kOutliers.size()));
   // Of a weight gradient, only the image: a NaN gradient times the padding has no agreed value.
-  const std::size_t which = graph::heavy_node(subgraph)->op == "conv_weight_grad" ? 1 : 0;
+  const std::size_t which = graph::heavy_node(subgraph)->op == Opcode::ConvWeightGrad ? 1 : 0;
   const graph::TensorType& data = subgraph.type(subgraph.inputs[which]);
   const graph::Inputs clean = graph::sample_inputs(subgraph, draw.random.bits());
   graph::Inputs spoiled = clean;
@@ -80,7 +79,7 @@ TEST_CASE("Winograd convolution and its gradients keep an outlier in its recepti
             dilation};
   conv.fit();
   const LayOut lay_out = [&](Dims shape) { return draw.image(std::move(shape)); };
-  const std::string& op = kConvOps.at(static_cast<std::size_t>(seed / 3) % kConvOps.size());
+  const Opcode op = kConvOps.at(static_cast<std::size_t>(seed / 3) % kConvOps.size());
   const graph::Role filter = draw.one_in(2) ? graph::Role::Constant : graph::Role::Tensor;
   check_outliers(conv.subgraph(op, lay_out, draw.between(0, 1), filter), setup_for(seed), draw,
                  "algorithm=winograd");
@@ -101,7 +100,7 @@ TEST_CASE("direct and depthwise convolutions keep an outlier in its receptive fi
             {1, draw.between(1, 2)}};
   conv.fit();
   const LayOut lay_out = [&](Dims shape) { return draw.image(std::move(shape)); };
-  const std::string& op = kConvOps.at(static_cast<std::size_t>(seed / 3) % kConvOps.size());
+  const Opcode op = kConvOps.at(static_cast<std::size_t>(seed / 3) % kConvOps.size());
   check_outliers(conv.subgraph(op, lay_out), setup_for(seed), draw);
 }
 

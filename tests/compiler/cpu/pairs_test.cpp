@@ -1,6 +1,5 @@
 // Where the chip lacks the instruction, these kernels are only compiled.
-#include "graph/bucket.h"
-#include "graph/operators.h"
+#include "graph/analysis/bucket.h"
 #include "tests/catch.h"
 #include "tests/compiler/cpu/harness.h"
 #include "tests/compiler/subgraphs.h"

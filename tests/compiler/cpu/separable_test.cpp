@@ -1,4 +1,4 @@
-#include "graph/separable.h"
+#include "graph/analysis/separable.h"
 
 #include "tests/catch.h"
 #include "tests/compiler/cpu/harness.h"

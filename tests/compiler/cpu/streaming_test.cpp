@@ -16,7 +16,7 @@ Setup setup_that_streams(int seed) {
 
 graph::Subgraph rectifier(std::int64_t elements) {
   graph::Graph g;
-  g.output(g.add("relu", {g.input(planar({elements}))}), {1});
+  g.output(g.add(Opcode::Relu, {g.input(planar({elements}))}), {1});
   return g;
 }
 
@@ -26,8 +26,9 @@ TEST_CASE("streamed results are right in every family that has them") {
   Draw draw{seed};
   const std::int64_t channels = draw.one_of({16, 32, 24});
   const Conv conv{{2, channels, 6, 7}, {channels, draw.one_in(2) ? 1 : channels, 1, 1}};
-  const graph::Subgraph subgraph = draw.one_in(3) ? rectifier(channels * draw.between(20, 99))
-                                                  : conv.subgraph("conv", interleaved, seed % 4);
+  const graph::Subgraph subgraph = draw.one_in(3)
+                                       ? rectifier(channels * draw.between(20, 99))
+                                       : conv.subgraph(Opcode::Conv, interleaved, seed % 4);
   const Setup setup = setup_that_streams(seed);
   const search::Space space = kernels::make_space(subgraph, setup.target);
   check_kernel(subgraph, setup, draw_tiling(space, draw, "stream=yes"),

@@ -5,11 +5,11 @@
 #include <limits>
 
 #include "compiler/toolchain/compiler.h"
+#include "graph/analysis/integers.h"
 #include "graph/composites.h"
 #include "graph/cut.h"
-#include "graph/evaluate.h"
-#include "graph/integers.h"
 #include "graph/operators.h"
+#include "graph/reference/reference.h"
 #include "tests/catch.h"
 #include "tests/compiler/cpu/harness.h"
 
@@ -60,7 +60,9 @@ TEST_CASE("a copy takes any dtype to any other, in any layout", "[typed]") {
   const auto from = static_cast<DType>(seed % kDTypeCount);
   const DType to = seed / kDTypeCount % 2 == 0 ? from : any_dtype(draw);
   Graph g;
-  give(g, draw, typed(g, "copy", {g.input(typed_layout(draw, small_shape(draw), from))}, to));
+  give(
+      g, draw,
+      typed_pointwise(g, Opcode::Copy, {g.input(typed_layout(draw, small_shape(draw), from))}, to));
   check_drawn(g, setup_for(seed), draw);
 }
 
@@ -76,21 +78,23 @@ TEST_CASE("each piece of a random typed graph matches the reference", "[typed]")
     for (auto& size : shape) size = draw.one_in(3) ? 1 : size;
     if (draw.one_in(8)) return uniform(g, g.input({DType::Int64, {}, {}}), shape);
     if (!draw.one_in(8)) return g.input(typed_layout(draw, shape, any_dtype(draw)));
-    return g.add("iota", {}, {{"axis", Dims{0}}}, {graph::contiguous(shape, DType::Int64)})[0];
+    return g.add(Opcode::Iota, {}, {{"axis", Dims{0}}},
+                 {graph::contiguous(shape, DType::Int64)})[0];
   };
-  const std::vector<const char*> names{"add", "mul", "sub", "lt", "ne", "maximum", "where"};
+  const std::vector ops{Opcode::Add, Opcode::Mul,     Opcode::Sub,  Opcode::Lt,
+                        Opcode::Ne,  Opcode::Maximum, Opcode::Where};
   ValueId x = g.input(typed_layout(draw, domain, any_dtype(draw)));
   for (int step = 0; step < 3; ++step) {
-    const char* name = names[draw.random.below(names.size())];
+    const Opcode op = ops[draw.random.below(ops.size())];
     std::vector operands{x, operand()};
-    if (graph::find_operator(name)->arity == 3) operands.push_back(operand());
-    x = typed(g, name, operands, any_dtype(draw));
+    if (graph::operator_of(op).arity == 3) operands.push_back(operand());
+    x = typed_pointwise(g, op, operands, any_dtype(draw));
   }
   if (draw.one_in(2)) {
     Dims shape = domain;
     const std::int64_t axis = draw.between(0, std::ssize(shape) - 1);
     shape[axis] = 1;
-    x = g.add(draw.one_in(2) ? "sum" : "amax", {x}, {{"axes", Dims{axis}}},
+    x = g.add(draw.one_in(2) ? Opcode::Sum : Opcode::Amax, {x}, {{"axes", Dims{axis}}},
               {graph::contiguous(shape, any_dtype(draw))})[0];
   }
   give(g, draw, x);
@@ -105,7 +109,8 @@ TEST_CASE("every pointwise operator is exact at the ends of int64", "[typed]") {
   const std::vector in{g.input(type), g.input(type), g.constant(-0x1p63), g.constant(2)};
   for (const graph::Operator& row : graph::operators()) {
     if (!row.formula || !graph::is_integer(*row.formula, {true, true, true, true})) continue;
-    g.output(typed(g, row.name, {in.begin(), in.begin() + row.arity}, DType::Int64), {1});
+    g.output(typed_pointwise(g, row.opcode, {in.begin(), in.begin() + row.arity}, DType::Int64),
+             {1});
   }
   graph::Inputs inputs = sample_inputs(g, 1);
   repeat(inputs.buffers[0], values);
@@ -124,7 +129,7 @@ TEST_CASE("narrow results round to even, wrap, and keep NaN", "[typed]") {
         cast(g, dtype == DType::Int8 || dtype == DType::Uint8 ? bytes : x, dtype);
     g.output(narrow, {1});
     // A difference shows one wrong rounding, which the tolerance of the values would let pass.
-    g.output(g.add("eq", {narrow, g.input(graph::contiguous({43}, dtype))}), {1});
+    g.output(g.add(Opcode::Eq, {narrow, g.input(graph::contiguous({43}, dtype))}), {1});
   }
   graph::Inputs inputs = sample_inputs(g, 1);
   repeat<float>(inputs.buffers[0],
@@ -147,9 +152,9 @@ TEST_CASE("dropout draws the same numbers in any layout and tiling", "[typed]") 
   Graph g;
   const ValueId x = g.input(draw.image(shape));
   const ValueId random = uniform(g, g.input({DType::Int64, {}, {}}), shape);
-  const ValueId kept = typed(g, "lt", {random, g.constant(0.9)}, DType::Bool);
+  const ValueId kept = typed_pointwise(g, Opcode::Lt, {random, g.constant(0.9)}, DType::Bool);
   g.output(kept, draw.image(shape).strides);
-  g.output(g.add("mul", {g.add("mul", {x, kept}), g.scalar()}), g.type(x).strides);
+  g.output(g.add(Opcode::Mul, {g.add(Opcode::Mul, {x, kept}), g.scalar()}), g.type(x).strides);
   g.output(random, g.type(x).strides);
   check_drawn(g, setup_for(seed), draw);
 }
@@ -163,9 +168,10 @@ TEST_CASE("take, argmax and cumsum match the reference", "[typed]") {
   Graph g;
   const ValueId x = g.input(typed_layout(draw, shape, any_dtype(draw)));
   if (seed % 4 == 0) {
-    give(g, draw, g.add("argmax", {x}, {{"axis", Dims{axis}}, {"last", Dims{draw.between(0, 1)}}}));
+    give(g, draw,
+         g.add(Opcode::Argmax, {x}, {{"axis", Dims{axis}}, {"last", Dims{draw.between(0, 1)}}}));
   } else if (seed % 4 == 1) {
-    give(g, draw, g.add("cumsum", {x}, {{"axis", Dims{axis}}}));
+    give(g, draw, g.add(Opcode::Cumsum, {x}, {{"axis", Dims{axis}}}));
   } else {
     for (auto& size : shape) {
       if (size == 1) size = 3;
@@ -182,7 +188,7 @@ TEST_CASE("take, argmax and cumsum match the reference", "[typed]") {
 TEST_CASE("argmax takes a NaN for the greatest", "[typed]") {
   Graph g;
   const ValueId x = g.input(graph::contiguous({3, 4}));
-  g.output(g.add("argmax", {x}, {{"axis", Dims{1}}, {"last", Dims{GENERATE(0, 1)}}}), {1, 1});
+  g.output(g.add(Opcode::Argmax, {x}, {{"axis", Dims{1}}, {"last", Dims{GENERATE(0, 1)}}}), {1, 1});
   graph::Inputs inputs = sample_inputs(g, 1);
   repeat<float>(inputs.buffers[0], {1, NAN, INFINITY, NAN, NAN, 5, 5, 1, 2, 7, 7, -INFINITY});
   check_with(g, host_setup(), inputs);

@@ -33,21 +33,21 @@ struct Pool {
     return shape;
   }
 
-  [[nodiscard]] Graph subgraph(const std::string& op, const LayOut& lay_out, bool indexed = true,
+  [[nodiscard]] Graph subgraph(Opcode op, const LayOut& lay_out, bool indexed = true,
                                std::int64_t epilogue = 0) const {
     graph::Attributes attributes{
         {"size", size}, {"stride", stride}, {"pad", pad}, {"dilation", dilation}};
-    if (op.starts_with("avg")) {
+    if (op == Opcode::AvgPool || op == Opcode::AvgPoolGrad) {
       attributes["counted"] = count_pad ? Dims{pad[0], pad[1], pad[0], pad[1]} : Dims(4);
     }
-    const bool gradient = op.ends_with("grad");
+    const bool gradient = op == Opcode::MaxPoolGrad || op == Opcode::AvgPoolGrad;
     graph::TensorType indices = lay_out(y());
     indices.dtype = graph::DType::Int64;
     Graph g;
     std::vector operands{g.input(lay_out(gradient ? y() : x))};
     std::vector results{planar(gradient ? x : y())};
-    if (op == "max_pool_grad") operands.push_back(g.input(indices));
-    if (op == "max_pool" && indexed) results.push_back(indices);
+    if (op == Opcode::MaxPoolGrad) operands.push_back(g.input(indices));
+    if (op == Opcode::MaxPool && indexed) results.push_back(indices);
     const std::vector<graph::ValueId> values = g.add(op, operands, attributes, results);
     finish(g, values[0], epilogue, 1, lay_out);
     if (values.size() == 2) g.output(values[1], indices.strides);
@@ -97,7 +97,8 @@ TEST_CASE("max pooling follows PyTorch on ties, infinities and NaN, for any wind
   Draw draw{seed};
   const bool along_columns = draw.one_in(2);
   const Pool pool = draw_pool(draw, along_columns);
-  const Graph g = pool.subgraph("max_pool", draw_layouts(draw, along_columns), !draw.one_in(4));
+  const Graph g =
+      pool.subgraph(Opcode::MaxPool, draw_layouts(draw, along_columns), !draw.one_in(4));
 
   graph::Inputs inputs = graph::sample_inputs(g, 1);
   const std::int64_t lowest_in_8 = draw.one_of({1, 4, 7});
@@ -115,10 +116,11 @@ TEST_CASE("average pooling and the pooling gradients are right for any window an
   const int seed = GENERATE(from_range(seeds(18)));
   CAPTURE(seed);
   Draw draw{seed};
-  const std::string op = std::array{"avg_pool", "avg_pool_grad", "max_pool_grad"}.at(seed / 3 % 3);
+  const Opcode op =
+      std::array{Opcode::AvgPool, Opcode::AvgPoolGrad, Opcode::MaxPoolGrad}.at(seed / 3 % 3);
   const bool along_columns = draw.one_in(2);
   const Pool pool = draw_pool(draw, along_columns);
-  const std::int64_t epilogue = op != "avg_pool" ? 0 : draw.one_of({0, 0, 2});
+  const std::int64_t epilogue = op != Opcode::AvgPool ? 0 : draw.one_of({0, 0, 2});
   const Graph g = pool.subgraph(op, draw_layouts(draw, along_columns), false, epilogue);
   check_kernel(g, setup_for(seed), draw_lanes(g, setup_for(seed), draw, along_columns),
                graph::sample_inputs(g, 1));
@@ -154,8 +156,9 @@ TEST_CASE("channels-last windows are right in the order of pixels", "[window]") 
   const Dims x{draw.between(1, 3), c, draw.between(3, 20), draw.between(3, 12)};
   const Dims stride{draw.between(1, 2), draw.between(1, 2)};
   const Conv conv{x, {c, 1, 3, 3}, stride, {draw.between(0, 1), 1}};
-  const Graph g = seed % 4 == 3 ? Pool{x, {3, 3}, stride, {1, 1}}.subgraph("max_pool", interleaved)
-                                : conv.subgraph(kConvOps.at(seed % 4), interleaved);
+  const Graph g = seed % 4 == 3
+                      ? Pool{x, {3, 3}, stride, {1, 1}}.subgraph(Opcode::MaxPool, interleaved)
+                      : conv.subgraph(kConvOps.at(seed % 4), interleaved);
   const search::Space space = kernels::make_space(g, setup_for(seed).target);
   const search::Tiling tiling = draw_tiling(space, draw, "order=pixels");
   REQUIRE(search::format_tiling(space, tiling).ends_with("order=pixels"));
@@ -164,18 +167,18 @@ TEST_CASE("channels-last windows are right in the order of pixels", "[window]") 
 
 TEST_CASE("the windows of common networks are right with default tilings", "[window]") {
   const LayOut lay_out = GENERATE(LayOut{planar}, LayOut{interleaved});
-  check_default(Pool{{8, 6, 28, 28}, {2, 2}, {2, 2}}.subgraph("max_pool", lay_out));
-  check_default(Pool{{1, 24, 40, 40}, {40, 40}, {40, 40}}.subgraph("avg_pool_grad", lay_out));
+  check_default(Pool{{8, 6, 28, 28}, {2, 2}, {2, 2}}.subgraph(Opcode::MaxPool, lay_out));
+  check_default(Pool{{1, 24, 40, 40}, {40, 40}, {40, 40}}.subgraph(Opcode::AvgPoolGrad, lay_out));
   // Large enough to be prefetched.
   const Conv conv{{2, 96, 70, 70}, {96, 1, 3, 3}, {2, 2}, {1, 1}};
-  for (const std::string& op : kConvOps) check_default(conv.subgraph(op, lay_out));
+  for (const Opcode op : kConvOps) check_default(conv.subgraph(op, lay_out));
 }
 
 TEST_CASE("the gradient of max pooling follows any index in the plane, and reports any other",
           "[window]") {
   const LayOut lay_out = GENERATE(LayOut{planar}, LayOut{interleaved});
   const std::string clear = GENERATE("clear=planes", "clear=rows");
-  const Graph g = Pool{{2, 3, 9, 8}, {3, 3}, {2, 2}, {1, 1}}.subgraph("max_pool_grad", lay_out);
+  const Graph g = Pool{{2, 3, 9, 8}, {3, 3}, {2, 2}, {1, 1}}.subgraph(Opcode::MaxPoolGrad, lay_out);
   const kernels::Target target = host_setup().target;
   const search::Tiling tiling = search::parse_tiling(kernels::make_space(g, target), clear).value();
   graph::Inputs inputs = graph::sample_inputs(g, 1);
@@ -201,11 +204,11 @@ TEST_CASE("the gradient of max pooling follows any index in the plane, and repor
 TEST_CASE("pooling that could not be exact is refused", "[window]") {
   const Pool largest{{1, 1, 4096, 4096}, {2, 2}, {2, 2}};
   const Pool too_large{{1, 1, 4098, 4096}, {2, 2}, {2, 2}};
-  CHECK_FALSE(kernels::unsupported(largest.subgraph("max_pool", planar)));
-  CHECK(kernels::unsupported(too_large.subgraph("max_pool", planar)));
-  CHECK_FALSE(kernels::unsupported(too_large.subgraph("max_pool", planar, false)));
+  CHECK_FALSE(kernels::unsupported(largest.subgraph(Opcode::MaxPool, planar)));
+  CHECK(kernels::unsupported(too_large.subgraph(Opcode::MaxPool, planar)));
+  CHECK_FALSE(kernels::unsupported(too_large.subgraph(Opcode::MaxPool, planar, false)));
   const Pool hollow{{1, 1, 5, 2}, {1, 2}, {1, 1}, {0, 1}, {1, 3}};
-  CHECK(kernels::unsupported(hollow.subgraph("avg_pool", planar)));
+  CHECK(kernels::unsupported(hollow.subgraph(Opcode::AvgPool, planar)));
 }
 
 }  // namespace

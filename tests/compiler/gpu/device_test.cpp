@@ -23,7 +23,7 @@ constexpr std::int64_t kFloatBytes = kFloats * 4;
 
 std::string scaling_source(const kernels::Target& target) {
   graph::Graph g;
-  g.output(g.add("mul", {g.input(planar({kFloats})), g.scalar()}), {1});
+  g.output(g.add(Opcode::Mul, {g.input(planar({kFloats})), g.scalar()}), {1});
   return kernels::generate(g, target, kernels::make_space(g, target).default_tiling()).text();
 }
 

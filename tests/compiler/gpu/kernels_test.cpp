@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "graph/analysis/separable.h"
 #include "graph/operators.h"
-#include "graph/separable.h"
 #include "tests/catch.h"
 #include "tests/compiler/cpu/harness.h"
 #include "tests/compiler/gpu/bench.h"
@@ -107,7 +107,7 @@ TEST_CASE("regrouped lanes store whole vectors, and the emulator sees a pipeline
 TEST_CASE("outputs that may lie in each other's gaps are never copied to be aligned") {
   graph::Graph g;
   const ValueId x = g.input(planar({6, 8}));
-  for (const char* op : {"neg", "abs"}) g.output(g.add(op, {x}), {16, 1});
+  for (const Opcode op : {Opcode::Neg, Opcode::Abs}) g.output(g.add(op, {x}), {16, 1});
   const GpuBench bench = GpuBench::cuda();
   const search::Tiling tiling = tiling_with(g, bench, "vector=4");
   const runtime::Launch launch =
@@ -155,20 +155,22 @@ TEST_CASE("every pointwise operator is right on a GPU, on floats and on integers
       graph::Graph g;
       const graph::TensorType type = graph::contiguous({301}, dtype);
       const std::vector operands{g.input(type), g.input(type), g.input(type), g.input(type)};
-      const std::vector<std::string_view> whole{
-          "add",   "sub",   "mul",  "div",     "neg",     "abs",   "pow", "fmod", "remainder",
-          "floor", "trunc", "sign", "maximum", "minimum", "where", "ne",  "le",   "relu"};
+      const std::vector whole{Opcode::Add,       Opcode::Sub,     Opcode::Mul,   Opcode::Div,
+                              Opcode::Neg,       Opcode::Abs,     Opcode::Pow,   Opcode::Fmod,
+                              Opcode::Remainder, Opcode::Floor,   Opcode::Trunc, Opcode::Sign,
+                              Opcode::Maximum,   Opcode::Minimum, Opcode::Where, Opcode::Ne,
+                              Opcode::Le,        Opcode::Relu};
       for (const graph::Operator& row : graph::operators()) {
-        if (!row.formula || (dtype == DType::Int64 && std::ranges::count(whole, row.name) == 0))
+        if (!row.formula || (dtype == DType::Int64 && std::ranges::count(whole, row.opcode) == 0))
           continue;
         // The operands overlap in turn, so that some stay free of the roots that make them
         // positive.
         const bool positive = row.name.find("sqrt") != std::string_view::npos ||
-                              row.name.starts_with("log") || row.name == "pow";
+                              row.name.starts_with("log") || row.opcode == Opcode::Pow;
         std::vector<ValueId> own(operands.begin(),
                                  operands.begin() + static_cast<std::ptrdiff_t>(row.arity));
         if (positive) own[0] = operands[3];
-        g.output(g.add(row.name, own, {}, {type})[0], type.strides);
+        g.output(g.add(row.opcode, own, {}, {type})[0], type.strides);
       }
       graph::Inputs inputs = graph::sample_inputs(g, 1);
       if (dtype == DType::Float32) {
@@ -184,11 +186,11 @@ TEST_CASE("every pointwise operator is right on a GPU, on floats and on integers
 TEST_CASE("NaN and ties follow PyTorch in a GPU's maxima") {
   const GpuBench bench = GpuBench::cuda();
   graph::Graph argmax;
-  argmax.output(
-      argmax.add("argmax", {argmax.input(planar({2, 4}))}, {{"axis", Dims{1}}, {"last", Dims{0}}}),
-      {1, 1});
-  for (const graph::Subgraph& g :
-       {argmax, pool_of({{1, 1, 1, 8}, {1, 1, 1, 4}, {1, 4}}, "max_pool_indices", planar)}) {
+  argmax.output(argmax.add(Opcode::Argmax, {argmax.input(planar({2, 4}))},
+                           {{"axis", Dims{1}}, {"last", Dims{0}}}),
+                {1, 1});
+  for (const graph::Subgraph& g : {argmax, pool_of({{1, 1, 1, 8}, {1, 1, 1, 4}, {1, 4}},
+                                                   Opcode::MaxPool, planar, false, true)}) {
     graph::Inputs inputs = graph::sample_inputs(g, 1);
     poke<float>(inputs, 0, 0, {1, NAN, 9, NAN, 2, 7, 7, 3});
     for (const char* knobs : {"lanes=1", "lanes=4"})
@@ -244,7 +246,7 @@ TEST_CASE("a separable block runs on a GPU as its convolutions in turn") {
                                    {"pad", Dims{size / 2, size / 2}},
                                    {"dilation", Dims{1, 1}},
                                    {"groups", Dims{size == 3 ? 8 : 1}}};
-    x = g.add("relu", g.add("conv", {x, w}, window, {interleaved({1, 8, 5, 5})}));
+    x = g.add(Opcode::Relu, g.add(Opcode::Conv, {x, w}, window, {interleaved({1, 8, 5, 5})}));
   }
   g.output(x, interleaved({1, 8, 5, 5}).strides);
   REQUIRE(graph::as_separable(g));

@@ -44,13 +44,13 @@ std::vector<graph::Subgraph> model_subgraphs() {
           dense_matmul({4096, 4096, 4096}, DType::BFloat16, 1),
           dense_matmul({4, 768, 2048}, DType::Float32, 3),
           dense_matmul({1000, 3072, 768}, DType::Float16, 2),
-          conv_of(plain, "conv", planar, 2, graph::Role::Constant),
-          conv_of(halving, "conv_input_grad", dense(DType::BFloat16, true)),
-          conv_of(plain, "conv_weight_grad", planar),
-          conv_of(plain, "conv", dense(DType::Float16, true), 1),
-          conv_of(depthwise, "conv", interleaved, 2),
-          conv_of(depthwise, "conv_weight_grad", planar),
-          pool_of(depthwise, "max_pool_indices", planar),
+          conv_of(plain, Opcode::Conv, planar, 2, graph::Role::Constant),
+          conv_of(halving, Opcode::ConvInputGrad, dense(DType::BFloat16, true)),
+          conv_of(plain, Opcode::ConvWeightGrad, planar),
+          conv_of(plain, Opcode::Conv, dense(DType::Float16, true), 1),
+          conv_of(depthwise, Opcode::Conv, interleaved, 2),
+          conv_of(depthwise, Opcode::ConvWeightGrad, planar),
+          pool_of(depthwise, Opcode::MaxPool, planar, false, true),
           norm_of(dense(DType::BFloat16)({8192, 4096}), {1}),
           norm_of(interleaved({32, 64, 56, 56}), {0, 2, 3}),
           attention_of({8, 12, 512, 64}, 512, false, true, false, dense(DType::Float16)),
@@ -143,7 +143,7 @@ TEST_CASE("a GPU's indices have 64 bits where 32 would overflow, and are right")
   // Only the pages that hold the two rows are ever touched.
   constexpr std::int64_t kApart = (std::int64_t{1} << 32) + 4;
   graph::Graph g;
-  g.output(g.add("sum", {g.input({DType::Uint8, {2, 4}, {kApart, 1}})}, {{"axes", Dims{1}}}),
+  g.output(g.add(Opcode::Sum, {g.input({DType::Uint8, {2, 4}, {kApart, 1}})}, {{"axes", Dims{1}}}),
            {1, 1});
   const GpuBench bench = GpuBench::cuda();
   const runtime::DeviceMemory in = bench.device->allocate(kApart + 4);

@@ -10,11 +10,13 @@
 namespace aoe::plan {
 namespace {
 
+using graph::Opcode;
+
 graph::Subgraph matmul(std::int64_t rows, bool relu = false) {
   graph::Graph g;
   const graph::ValueId a = g.input(graph::contiguous({rows, 256}));
-  graph::ValueId value = g.add("matmul", {a, g.input(graph::contiguous({256, 256}))});
-  if (relu) value = g.add("relu", {value});
+  graph::ValueId value = g.add(Opcode::Matmul, {a, g.input(graph::contiguous({256, 256}))});
+  if (relu) value = g.add(Opcode::Relu, {value});
   g.output(value, {256, 1});
   return g;
 }
@@ -38,22 +40,22 @@ struct Fixture {
 };
 
 TEST_CASE_METHOD(Fixture, "a tiling comes from the exact record, a variant or a near shape") {
-  CHECK(select(matmul(256)).source == Source::Default);
+  CHECK(select(matmul(256)).source == TilingOrigin::Default);
   store(matmul(256), "unroll=2");
-  const auto unrolls = [&](const graph::Subgraph& subgraph, Source source) {
+  const auto unrolls = [&](const graph::Subgraph& subgraph, TilingOrigin source) {
     const Selection chosen = select(subgraph);
     CHECK(chosen.source == source);
-    CHECK(chosen.miss.empty() == (source == Source::Exact));
+    CHECK(chosen.miss.empty() == (source == TilingOrigin::Exact));
     return search::format_tiling(kernels::make_space(subgraph, target), chosen.tiling)
                .find("unroll=2") != std::string::npos;
   };
-  CHECK(unrolls(matmul(256), Source::Exact));
-  CHECK(unrolls(matmul(256, true), Source::Variant));
-  CHECK(unrolls(matmul(384), Source::Nearest));
-  CHECK_FALSE(unrolls(matmul(8192), Source::Default));
+  CHECK(unrolls(matmul(256), TilingOrigin::Exact));
+  CHECK(unrolls(matmul(256, true), TilingOrigin::Variant));
+  CHECK(unrolls(matmul(384), TilingOrigin::Nearest));
+  CHECK_FALSE(unrolls(matmul(8192), TilingOrigin::Default));
 }
 
-TEST_CASE_METHOD(Fixture, "a tiling that looks slow is used only where it was measured") {
+TEST_CASE_METHOD(Fixture, "a tiling that is estimated to be slow is used only for its own key") {
   store(matmul(256), "rows=1 vectors=1 column_block=256");
   const auto tiling_of = [&](const graph::Subgraph& subgraph) {
     return search::format_tiling(kernels::make_space(subgraph, target), select(subgraph).tiling);
@@ -62,21 +64,22 @@ TEST_CASE_METHOD(Fixture, "a tiling that looks slow is used only where it was me
   CHECK_THAT(tiling_of(matmul(384)), !mentions(" rows=1 ") && !mentions(" vectors=1 "));
 }
 
-TEST_CASE_METHOD(Fixture, "the harmless knobs of a tiling that looks slow are carried to batch 1") {
+TEST_CASE_METHOD(Fixture,
+                 "the harmless knobs of a slow tiling are carried over to a smaller batch") {
   store(matmul(2048), "rows=1 vectors=1 unroll=2");
   const Selection chosen = select(matmul(256));
-  CHECK(chosen.source == Source::Nearest);
+  CHECK(chosen.source == TilingOrigin::Nearest);
   CHECK_THAT(search::format_tiling(kernels::make_space(matmul(256), target), chosen.tiling),
              mentions("unroll=2") && !mentions(" rows=1 "));
 }
 
 TEST_CASE_METHOD(Fixture, "knobs that were chosen for another orientation are not carried") {
   store(matmul(2048), "swap=yes pack_b=block rows=1 vectors=1 unroll=2");
-  REQUIRE(select(matmul(2048)).source == Source::Exact);
-  CHECK(select(matmul(256)).source == Source::Default);
+  REQUIRE(select(matmul(2048)).source == TilingOrigin::Exact);
+  CHECK(select(matmul(256)).source == TilingOrigin::Default);
 }
 
-TEST_CASE_METHOD(Fixture, "fetching the next block is not carried to other blocks") {
+TEST_CASE_METHOD(Fixture, "block prefetching is not carried over to other block sizes") {
   const search::Space space = kernels::make_space(matmul(256), target);
   const bool by_default =
       search::format_tiling(space, space.default_tiling()).find("prefetch_block=yes") !=
@@ -87,19 +90,23 @@ TEST_CASE_METHOD(Fixture, "fetching the next block is not carried to other block
              mentions("unroll=2") && !mentions(other));
 }
 
-TEST_CASE_METHOD(Fixture, "the fastest lane that won its race is used, whatever its race saved") {
+TEST_CASE_METHOD(Fixture,
+                 "the fastest accuracy class that won its race is used, whatever its margin") {
   const graph::Subgraph subgraph =
-      test::Conv{{2, 64, 28, 28}, {64, 64, 3, 3}, {1, 1}, {1, 1}}.subgraph("conv", test::planar);
+      test::Conv{{2, 64, 28, 28}, {64, 64, 3, 3}, {1, 1}, {1, 1}}.subgraph(Opcode::Conv,
+                                                                           test::planar);
   const search::Space space = kernels::make_space(subgraph, target);
   const search::Tiling& direct = *std::ranges::find_if(
-      space.starts, [&](const search::Tiling& one) { return lane_of(space, one).empty(); });
-  const auto fast = std::ranges::find_if(
-      space.starts, [&](const search::Tiling& one) { return !lane_of(space, one).empty(); });
+      space.starts,
+      [&](const search::Tiling& one) { return accuracy_class_of(space, one).empty(); });
+  const auto fast = std::ranges::find_if(space.starts, [&](const search::Tiling& one) {
+    return !accuracy_class_of(space, one).empty();
+  });
   REQUIRE(fast != space.starts.end());
   bank::Bank bank{folder.path()};
   const auto race = [&](const search::Tiling& tiling, double our_us, double framework_us) {
     bank.store(bank::Verdict{.key = graph::make_key(subgraph, target.threads),
-                             .lane = lane_of(space, tiling),
+                             .lane = accuracy_class_of(space, tiling),
                              .tiling = search::format_tiling(space, tiling),
                              .framework = kFramework,
                              .release = "2.13",
@@ -112,7 +119,7 @@ TEST_CASE_METHOD(Fixture, "the fastest lane that won its race is used, whatever 
   };
   for (const auto& [tiling, us] : {std::pair{direct, 8.0}, {*fast, 3.0}}) {
     bank.store(bank::Record{.key = graph::make_key(subgraph, target.threads),
-                            .lane = lane_of(space, tiling),
+                            .lane = accuracy_class_of(space, tiling),
                             .tiling = search::format_tiling(space, tiling),
                             .tuned_us = us,
                             .default_us = 8,
@@ -143,11 +150,11 @@ TEST_CASE_METHOD(Fixture, "a record of Strassen's algorithm is a miss, and so is
                            .our_us = 3,
                            .calls = 1,
                            .op_calls = 1});
-  CHECK(select(subgraph).source == Source::Default);
-  CHECK(select(matmul(128)).source == Source::Default);
+  CHECK(select(subgraph).source == TilingOrigin::Default);
+  CHECK(select(matmul(128)).source == TilingOrigin::Default);
 
   store(subgraph, "unroll=2");
-  CHECK(select(subgraph).source == Source::Exact);
+  CHECK(select(subgraph).source == TilingOrigin::Exact);
   CHECK_THAT(select_winner(bank::Snapshot{{.folder = folder.path()}}, subgraph, target).miss,
              mentions("not raced"));
 }
@@ -161,7 +168,7 @@ TEST_CASE_METHOD(Fixture, "a record that no longer fits is a miss that says why"
     store(matmul(256), "unroll=2", kernels::kGeneratorVersion + 1);
     CHECK_THAT(select(matmul(256)).miss, mentions("generator version"));
   }
-  CHECK(select(matmul(256)).source == Source::Default);
+  CHECK(select(matmul(256)).source == TilingOrigin::Default);
 }
 
 }  // namespace

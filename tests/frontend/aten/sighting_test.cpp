@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/evaluate.h"
+#include "graph/reference/reference.h"
 #include "tests/catch.h"
 
 namespace aoe::aten {
@@ -53,7 +53,8 @@ TEST_CASE("a sighting leads to the elements that the strides reach") {
 
     graph::Graph graph;
     const graph::ValueId value = look(graph, graph.input(base.type), *sighting);
-    graph.output(graph.add("copy", {value}), graph::contiguous(tensor.type.shape).strides);
+    graph.output(graph.add(graph::Opcode::Copy, {value}),
+                 graph::contiguous(tensor.type.shape).strides);
     const std::vector<const void*> inputs{memory.data()};
     const std::vector<float> expected =
         addresses(tensor.type.shape, tensor.type.strides, tensor.offset);

@@ -1,0 +1,35 @@
+// The attributes and optional operands of `attention` and `attention_grad`.
+//
+// The score of a query and a key is `scale · q·k`. A nonzero element of the fill replaces it, and
+// then the mask is added. With `causal`, a query and a later key do not affect each other at all.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace aoe::graph {
+
+/// The attribute `softmax`: which rows of scores get weights of zero instead of NaN.
+enum class SoftmaxKind : std::uint8_t {
+  ZeroIfMasked,  ///< Rows whose scores are all −∞, as in PyTorch. The default.
+  Plain,         ///< No rows.
+  ZeroIfNan,     ///< Every NaN row, as in `where(isnan(p), 0, p)`.
+};
+
+/// Only the forward operator may have the attributes `softmax` and `fill`.
+struct AttentionParams {
+  bool causal = false;
+  SoftmaxKind softmax = SoftmaxKind::ZeroIfMasked;
+  /// Positions among the operands. k and v follow q. The mask and the fill broadcast to the scores.
+  std::size_t q = 0;
+  std::size_t scale = 0;
+  std::optional<std::size_t> mask;
+  std::optional<std::size_t> fill;  ///< The last operand, if the attribute `fill` is there.
+};
+
+AttentionParams attention_params(const Node& node);
+
+}  // namespace aoe::graph

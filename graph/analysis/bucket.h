@@ -1,0 +1,37 @@
+// Buckets: one subgraph that serves a range of sizes, so that changing shapes need few kernels and
+// few records.
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace aoe::graph {
+
+struct Bucketed {
+  /// The subgraph at the bucket's largest sizes, with its buffers and scalars in the original
+  /// order. All members of a bucket give the same one. Its `open` lists the sizes given at run
+  /// time.
+  Subgraph subgraph;
+  /// The run-time sizes with which the bucket's kernel computes the original subgraph.
+  Dims sizes;
+};
+
+/// An open extent is rounded up to the next power of two. A subgraph does not say which of its
+/// sizes will change, so fixed rules decide what is open:
+///
+///  - in a plain matmul, the rows, or else the depth if it is the outer axis of both operands;
+///  - in a batched matmul, every extent;
+///  - in an embedding and its gradient, the number of ids;
+///  - in a chain, every extent, except the width of a matrix that comes with a vector of that
+///  width;
+///  - each stride that depends on one of those, or that leaves a gap.
+///
+/// Returns nothing for any other operator, for a subgraph that already is a bucket's, or if no open
+/// extent is greater than 1.
+std::optional<Bucketed> bucket_of(const Subgraph& subgraph);
+
+/// Whether subgraphs with this node may have a bucket.
+bool has_buckets(const Node& node);
+
+}  // namespace aoe::graph
