@@ -10,7 +10,8 @@ import onnx
 import pytest
 from command_line import AOE, ROOT, banked, run
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "bank/builtin/README.md"]
 FENCE = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 TRAIN = """
 import torch
@@ -49,8 +50,8 @@ def test_the_readme_s_three_steps():
 def test_converting_and_running():
     onnx.save(onnx.parser.parse_model(MODEL), "m.onnx")
     assert "1 exact" in shell(example("README.md", "atc --model"))
-    assert "ATC run success" in shell(example("docs/conversion.md", "aoe test --model"))
-    code = example("docs/conversion.md", 'aoe.Session("m.om").run')
+    assert "ATC run success" in shell(example("docs/guide/convert.md", "aoe test --model"))
+    code = example("docs/guide/convert.md", 'aoe.Session("m.om").run')
     code = f"array = [-1.0, 2.0, -3.0, 4.0]\n{code}print(logits.tolist())"
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert printed == "[0.0, 2.0, 0.0, 4.0]\n"
@@ -62,13 +63,14 @@ def anchors(page):
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
+    for page in PAGES + OTHER_PAGES:
+        name = page.relative_to(ROOT)
         for path, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", page.read_text()):
             target = page.parent / path if path else page
-            assert target.exists(), f"{page.name}: {path}"
-            assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
-    listed = set(re.findall(r"docs/[\w-]+\.md", PAGES[0].read_text()))
-    assert listed == {f"docs/{page.name}" for page in PAGES[1:]}
+            assert target.exists(), f"{name}: {path}"
+            assert not anchor or anchor in anchors(target), f"{name}: {path}#{anchor}"
+    listed = set(re.findall(r"docs/[\w/-]+\.md", PAGES[0].read_text()))
+    assert listed == {str(page.relative_to(ROOT)) for page in PAGES[1:]}
 
 
 @pytest.mark.parametrize("program", ["aoe", "atc"])
@@ -76,4 +78,5 @@ def test_the_reference_has_every_flag(program):
     usage = run("--help", program=AOE.with_name(program)).stdout
     flags = set(re.findall(r"--[a-z_]+", usage))
     assert len(flags) > 10
-    assert flags <= set(re.findall(r"--[a-z_]+", (ROOT / "docs/reference.md").read_text()))
+    reference = (ROOT / "docs/reference/commands.md").read_text()
+    assert flags <= set(re.findall(r"--[a-z_]+", reference))
