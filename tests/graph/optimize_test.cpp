@@ -30,9 +30,9 @@ Names kernels_of(const Graph& graph, const OptimizeOptions& options = {}) {
     CHECK(optimized.graph.type(optimized.graph.outputs[i]) == graph.type(graph.outputs[i]));
   }
   Names names;
-  for (std::size_t p = 0; p < optimized.pieces.size(); ++p) {
-    CHECK(why_not_subgraph(optimized.pieces[p].subgraph).value_or("") == "");
-    if (!optimized.pieces[p].runs_once) names.push_back(op_name(optimized.pieces[p].subgraph));
+  for (const Piece& piece : optimized.pieces) {
+    CHECK(why_not_subgraph(piece.subgraph).value_or("") == "");
+    if (!piece.runs_once) names.push_back(op_name(piece.subgraph));
   }
   return names;
 }

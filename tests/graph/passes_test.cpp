@@ -138,7 +138,8 @@ ValueId decomposed_attention(Example& g) {
   const auto perhaps_scaled = [&](ValueId x) {
     if (!g.one_in(3)) return x;
     const Opcode op = g.one_of({Opcode::Mul, Opcode::Div});
-    return g.with(op, x, g.one_in(8) ? g.one_of({0.F, -1.F, kInf}) : (op == Opcode::Mul ? 0.5 : 2));
+    const double moderate = op == Opcode::Mul ? 0.5 : 2;
+    return g.with(op, x, g.one_in(8) ? g.one_of({0.F, -1.F, kInf}) : moderate);
   };
   const ValueId q = perhaps_scaled(g.random_input({2, 2, 3, 2}));
   const ValueId k = perhaps_scaled(g.random_input({2, 2, 4, 2}));

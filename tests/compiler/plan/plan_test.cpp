@@ -118,7 +118,7 @@ TEST_CASE("operators that no kernel computes are all named") {
   CHECK_THROWS_WITH(make_plan(g, {}, {}, target), mentions("fourier") && mentions("sort"));
 }
 
-TEST_CASE("buffers that are alive at once never overlap") {
+TEST_CASE("buffers that are alive at once never overlap, and each starts on a cache line") {
   std::mt19937_64 random(1);
   std::vector<Lifetime> buffers(200);
   std::int64_t sum = 0;
@@ -130,6 +130,7 @@ TEST_CASE("buffers that are alive at once never overlap") {
   const std::int64_t total = pack_arena(buffers);
   CHECK(total < sum / 5);
   for (const Lifetime& a : buffers) {
+    CHECK(a.offset % 64 == 0);
     CHECK(a.offset + a.bytes <= total);
     CHECK(std::ranges::count_if(buffers, [&](const Lifetime& b) {
             return a.first <= b.last && b.first <= a.last && a.offset < b.offset + b.bytes &&
