@@ -1,2 +1,3 @@
 aoe_library(bank USES aoe_support
-                 LINKS SQLite::SQLite3 nlohmann_json::nlohmann_json Threads::Threads xxHash::xxhash)
+                 LINKS nlohmann_json::nlohmann_json simdjson::simdjson SQLite::SQLite3
+                       Threads::Threads xxHash::xxhash)

@@ -1,5 +1,6 @@
 #include "bank/bank.h"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <pwd.h>
 #include <unistd.h>
@@ -31,36 +32,30 @@ std::string user_at_host() {
                      host.data());
 }
 
-std::string utc_date(Clock::time_point time) {
-  const std::time_t seconds = Clock::to_time_t(time);
-  std::tm parts{};
-  ::gmtime_r(&seconds, &parts);
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", &parts)};
-}
-
 template <class Stored>
-void stamp(Stored& stored) {
+void fill_in_origin(Stored& stored) {
   const Clock::time_point now = Clock::now();
   if (stored.author.empty()) stored.author = user_at_host();
-  if (stored.date.empty()) stored.date = utc_date(now);
+  if (stored.date.empty())
+    stored.date = fmt::format("{:%FT%TZ}", fmt::gmtime(Clock::to_time_t(now)));
   const auto microseconds =
       std::chrono::duration_cast<std::chrono::microseconds>(now.time_since_epoch());
   stored.id = fmt::format("{:014x}-{:08x}", microseconds.count(), std::random_device{}());
 }
 
-/// Adds `entry`, and marks as replaced those of its key and lane that `loses` picks.
+/// Adds `entry`. Marks as replaced the entries of its key and accuracy class for which
+/// `is_replaced` holds.
 template <class Predicate>
 void commit(const std::filesystem::path& folder, const support::Key& key, const Entry& entry,
-            Predicate loses) {
+            Predicate is_replaced) {
   // Hours of tuning must not be lost because someone removed the folder meanwhile.
   create_bank_files(folder);
   Database database = Database::write(database_file(folder));
   std::vector<Entry> changes{entry};
-  for (Entry& rival : database.current(entry.kind, key)) {
-    if (rival.lane != entry.lane || !loses(rival)) continue;
-    rival.replaced = true;
-    changes.push_back(std::move(rival));
+  for (Entry& stored_entry : database.current(entry.kind, key)) {
+    if (stored_entry.accuracy_class != entry.accuracy_class || !is_replaced(stored_entry)) continue;
+    stored_entry.replaced = true;
+    changes.push_back(std::move(stored_entry));
   }
   database.add(changes);
   database.commit();
@@ -71,7 +66,7 @@ void commit(const std::filesystem::path& folder, const support::Key& key, const 
 Bank::Bank(std::filesystem::path folder) : folder_(std::move(folder)) {
   create_bank_files(folder_);
   const std::filesystem::path file = database_file(folder_);
-  check_writable(folder_);  // SQLite would find out only at the first winner.
+  check_writable(folder_);  // SQLite would report this only when the first record is stored.
   Database::write(file).commit();
   bool complete = true;
   if (const auto database = Database::read(file)) {
@@ -92,7 +87,8 @@ std::vector<Record> Bank::records(const support::Key& key) const {
     try {
       records.push_back(to_record(entry));
     } catch (const std::invalid_argument&) {
-      continue;  // A miss, as in a snapshot. `aoe bank verify` names it.
+      // An unparsable record counts as absent, as in a snapshot. `aoe bank verify` reports it.
+      continue;
     }
   }
   std::ranges::stable_sort(records, {}, &Record::tuned_us);
@@ -100,17 +96,17 @@ std::vector<Record> Bank::records(const support::Key& key) const {
 }
 
 std::string Bank::store(Record record, const std::vector<std::string>& replaces) {
-  stamp(record);
-  commit(folder_, record.key, to_entry(record), [&](const Entry& rival) {
-    return std::ranges::find(replaces, rival.id) != replaces.end();
+  fill_in_origin(record);
+  commit(folder_, record.key, to_entry(record), [&](const Entry& stored_entry) {
+    return std::ranges::find(replaces, stored_entry.id) != replaces.end();
   });
   return std::move(record.id);
 }
 
 void Bank::store(Verdict verdict) {
-  stamp(verdict);
+  fill_in_origin(verdict);
   commit(folder_, verdict.key, to_entry(verdict),
-         [&](const Entry& rival) { return rival.framework == verdict.framework; });
+         [&](const Entry& stored_entry) { return stored_entry.framework == verdict.framework; });
 }
 
 }  // namespace aoe::bank

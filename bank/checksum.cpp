@@ -18,10 +18,11 @@ std::uint32_t hash_fields(std::uint64_t seed, std::initializer_list<std::string_
 std::uint32_t hash_contents(const StoredRow& row) {
   // SQLite stores -0 as 0, and adding 0 does the same.
   return hash_fields(std::bit_cast<std::uint64_t>(row.gain_us_per_call + 0.0),
-                     {row.body, row.lane, row.framework, row.framework_op});
+                     {row.body, row.accuracy_class, row.framework, row.framework_op});
 }
 
-/// The low half is the hash of the contents. The high half covers the rest, and the low half.
+/// The checksum's low 32 bits are the hash of the contents. Its high 32 bits hash the other fields
+/// together with the low bits.
 std::int64_t with_identity(const StoredRow& row, std::uint32_t contents) {
   const std::uint64_t identity =
       hash_fields(static_cast<std::uint64_t>(row.replaced) << 32U | contents,
@@ -34,7 +35,7 @@ std::int64_t with_identity(const StoredRow& row, std::uint32_t contents) {
 std::int64_t checksum_of(const StoredRow& row) { return with_identity(row, hash_contents(row)); }
 
 bool matches_checksum(const StoredRow& row, std::int64_t checksum) {
-  const bool pruned = row.replaced == 1 && row.body.empty() && row.lane.empty() &&
+  const bool pruned = row.replaced == 1 && row.body.empty() && row.accuracy_class.empty() &&
                       row.framework.empty() && row.framework_op.empty() &&
                       row.gain_us_per_call == 0;
   return checksum ==

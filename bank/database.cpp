@@ -21,12 +21,13 @@ using Access = Connection::Access;
 constexpr std::int64_t kApplicationId = 0x414F4542;  // "AOEB"
 constexpr std::int64_t kSchemaVersion = 1;
 constexpr std::size_t kPageBytes = 4096;
-/// Training would rather start without the bank than hang; a tuner has a winner to lose.
-constexpr std::chrono::seconds kReadPatience{15};
-constexpr std::chrono::seconds kWritePatience{60};
+/// A reader gives up sooner: training can start without the bank, but a tuner would lose its
+/// result.
+constexpr std::chrono::seconds kReadTimeout{15};
+constexpr std::chrono::seconds kWriteTimeout{60};
 
-// Rows lie in key order, so a snapshot is one sequential read that needs no sorting. The index is
-// a second copy of every identity: it is how a rescue finds the rows beyond a damaged page.
+// Rows are stored in key order, so a snapshot is one sequential read with no sorting. The index is
+// a second copy of every primary key, through which `rescue` finds the rows beyond a damaged page.
 // Release 0.1 has no checksums. It can still use the bank, and leaves NULL in the rows it writes.
 constexpr std::string_view kSchema = R"(
 CREATE TABLE entries (
@@ -56,7 +57,7 @@ constexpr std::string_view kByIdentity =
 constexpr int kChecksumColumn = 11;
 
 bool has_checksum_column(const Connection& connection) {
-  // By count and not by name, so that a damaged name is an error.
+  // Count the columns instead of looking for the name, so that a corrupted name is an error.
   Statement columns{connection, "PRAGMA table_info(entries)"};
   int count = 0;
   while (columns.step()) ++count;
@@ -83,16 +84,17 @@ std::optional<StoredRow> view_row(const Statement& row) {
        row.real(10)},
       row.text(0),
       row.integer(5)};
-  const bool sound = checksum == Null || (checksum == Integer &&
-                                          matches_checksum(stored, row.integer(kChecksumColumn)));
-  return sound ? std::optional(stored) : std::nullopt;
+  const bool intact = checksum == Null || (checksum == Integer &&
+                                           matches_checksum(stored, row.integer(kChecksumColumn)));
+  return intact ? std::optional(stored) : std::nullopt;
 }
 
 Entry entry_of(const StoredRow& row) {
   using Text = std::string;
-  return {Text(row.kind),      Text(row.family),       Text(row.sizes),     Text(row.variant),
-          Text(row.id),        row.replaced != 0,      Text(row.body),      Text(row.lane),
-          Text(row.framework), Text(row.framework_op), row.gain_us_per_call};
+  return {
+      Text(row.kind),      Text(row.family),       Text(row.sizes),     Text(row.variant),
+      Text(row.id),        row.replaced != 0,      Text(row.body),      Text(row.accuracy_class),
+      Text(row.framework), Text(row.framework_op), row.gain_us_per_call};
 }
 
 /// Throws `Damaged`.
@@ -102,7 +104,7 @@ Entry read_row(const Connection& connection, const Statement& row) {
                                                row.text(4), row.text(1), row.text(2), row.text(3)));
 }
 
-/// A damaged entry is a miss. `aoe bank verify` names it.
+/// Skips damaged entries. `aoe bank verify` reports them.
 template <class Visitor>
 void scan_current(const Connection& connection, std::string_view kind, const Visitor& visit) {
   Statement rows = select(connection, "WHERE kind = ? AND NOT replaced ORDER BY 2, 3, 4, 5");
@@ -119,8 +121,8 @@ class RowWriter {
                                      kColumns)) {}
 
   void save(const Entry& e, bool replaced) {
-    put_.with(e.kind, e.family, e.sizes, e.variant, e.id, replaced, e.body, e.lane, e.framework,
-              e.framework_op, e.gain_us_per_call,
+    put_.with(e.kind, e.family, e.sizes, e.variant, e.id, replaced, e.body, e.accuracy_class,
+              e.framework, e.framework_op, e.gain_us_per_call,
               checksum_of({row_of(e), e.kind, std::int64_t{replaced}}))
         .step();
   }
@@ -150,7 +152,7 @@ bool has_schema(Connection& connection) {
 }
 
 std::optional<Connection> begin_reading(const fs::path& file, Access access) {
-  Connection connection{file, access, kReadPatience};
+  Connection connection{file, access, kReadTimeout};
   connection.execute("BEGIN");
   if (!has_schema(connection)) return std::nullopt;
   return connection;
@@ -161,7 +163,8 @@ void copy_privately(const fs::path& from, const fs::path& to) {
   fs::permissions(to, fs::perms::owner_read | fs::perms::owner_write);
 }
 
-/// Copies a bank with its dead writer's journal. False if a live writer got in between.
+/// Copies a bank together with the journal that a killed writer left. False if another writer
+/// changed them meanwhile.
 bool copy_unfinished(const fs::path& file, const fs::path& copy) {
   const fs::path journal = journal_file(file);
   try {
@@ -175,14 +178,15 @@ bool copy_unfinished(const fs::path& file, const fs::path& copy) {
   }
 }
 
-/// A writer killed as it created its journal leaves it empty, with rights that may shut us out.
+/// A writer that is killed while creating its journal leaves it empty, with permissions that may
+/// block other users.
 void remove_empty_journal(const fs::path& file) {
   std::error_code ignored;
   if (fs::file_size(journal_file(file), ignored) == 0) fs::remove(journal_file(file), ignored);
 }
 
 /// The first page holds only the header and the schema, which are the same in every bank. With a
-/// fresh one, SQLite opens a file that is cut off or whose start is lost.
+/// fresh first page, SQLite opens a file that is cut off or whose start is lost.
 void renew_first_page(const fs::path& file, const fs::path& fresh) {
   std::ofstream{fresh}.close();
   Database::write(fresh).commit();
@@ -208,7 +212,8 @@ void collect_identities(const Connection& connection, std::string_view order,
       identities.insert(std::move(identity));
     }
   } catch (const Damaged&) {
-    return;  // What lies beyond is reached from the other end, or through the other tree.
+    // The rows past the damage are reached from the other end, or through the other B-tree.
+    return;
   }
 }
 
@@ -231,16 +236,16 @@ std::optional<Database> Database::read(const fs::path& file) {
     } catch (const UnfinishedWrite&) {
       if (attempt == kAttempts) throw;
     }
-    // A reader may not undo the write in place, so it does that in a copy, which stays readable
-    // through the open connection after its folder is gone.
-    const ScratchFolder scratch{fs::temp_directory_path()};
+    // A reader may not roll the unfinished write back in place, so it does so in a copy. The open
+    // connection can still read the copy after its folder is removed.
+    const HiddenFolder scratch{fs::temp_directory_path()};
     const fs::path copy = database_file(scratch.path());
     if (copy_unfinished(file, copy)) return open(copy, Access::Write);
   }
 }
 
 Database Database::write(const fs::path& file) {
-  Connection connection{file, Access::Write, kWritePatience};
+  Connection connection{file, Access::Write, kWriteTimeout};
   connection.execute(fmt::format("PRAGMA page_size = {}", kPageBytes));
   // A deferred transaction that upgrades to a write fails at once, ignoring the busy timeout.
   connection.execute("BEGIN IMMEDIATE");
@@ -329,9 +334,9 @@ Changes Database::add(std::span<const Entry> entries) {
     }
     const bool restored = ours.body.empty() && !entry.body.empty();
     const bool replaced = entry.replaced && !ours.replaced;
-    const bool named = ours.body != entry.body && has_author(entry) && !has_author(ours);
-    if (restored || replaced || named) {
-      writer.save(restored || named ? entry : ours, entry.replaced || ours.replaced);
+    const bool gains_author = ours.body != entry.body && has_author(entry) && !has_author(ours);
+    if (restored || replaced || gains_author) {
+      writer.save(restored || gains_author ? entry : ours, entry.replaced || ours.replaced);
     }
     if (restored) {
       ++changes.added;
@@ -354,11 +359,11 @@ void Database::commit() { connection_.execute("COMMIT"); }
 void Database::compact() { connection_.execute("VACUUM"); }
 
 std::vector<Entry> Database::rescue(const fs::path& file) {
-  const ScratchFolder scratch{fs::temp_directory_path()};
+  const HiddenFolder scratch{fs::temp_directory_path()};
   const fs::path copy = database_file(scratch.path());
   copy_privately(file, copy);
   renew_first_page(copy, scratch.path() / "fresh");
-  Connection connection{copy, Access::Read, kReadPatience};
+  Connection connection{copy, Access::Read, kReadTimeout};
   connection.execute("PRAGMA cell_size_check = ON");
 
   std::set<Identity> identities;
@@ -375,7 +380,7 @@ std::vector<Entry> Database::rescue(const fs::path& file) {
         entries.push_back(read_row(connection, find));
       }
     } catch (const Damaged&) {
-      continue;  // It is damaged, or its page is lost.
+      continue;  // The row is damaged, or its page is lost.
     }
   }
   return entries;

@@ -18,7 +18,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kLineFormat = 1;
 constexpr int kMaxDepth = 32;
 
 [[noreturn]] void reject(std::string_view name, std::string_view expected) {
@@ -107,7 +106,7 @@ support::Key key_of(const Row& row) {
 
 Record record_from(const Row& row, const Json& body) {
   return {.key = key_of(row),
-          .lane = text_field(body, "lane"),
+          .accuracy_class = text_field(body, "lane"),
           .op = text_field(body, "op"),
           .description = text_field(body, "description"),
           .tiling = text_field(body, "tiling"),
@@ -124,7 +123,7 @@ Record record_from(const Row& row, const Json& body) {
 
 Verdict verdict_from(const Row& row, const Json& body) {
   return {.key = key_of(row),
-          .lane = text_field(body, "lane"),
+          .accuracy_class = text_field(body, "lane"),
           .tiling = text_field(body, "tiling"),
           .framework = text_field(body, "framework"),
           .release = text_field(body, "release"),
@@ -150,10 +149,10 @@ Entry checked_with(Entry entry, const Json& body) {
   if (entry.body.empty()) {
     if (!entry.replaced) throw std::invalid_argument("\"tiling\" and the times are missing");
   } else if (entry.kind == kRecordKind) {
-    entry.lane = record_from(row_of(entry), body).lane;
+    entry.accuracy_class = record_from(row_of(entry), body).accuracy_class;
   } else if (entry.kind == kVerdictKind) {
     const Verdict verdict = verdict_from(row_of(entry), body);
-    entry.lane = verdict.lane;
+    entry.accuracy_class = verdict.accuracy_class;
     entry.framework = verdict.framework;
     entry.framework_op = verdict.framework_op;
     entry.gain_us_per_call = gain_of(verdict);
@@ -198,7 +197,7 @@ bool split_sizes(std::string_view text, std::vector<std::int64_t>& sizes) {
 
 Entry to_entry(const Record& record) {
   return make_entry(kRecordKind, record.key, record.id,
-                    {{"lane", record.lane},
+                    {{"lane", record.accuracy_class},
                      {"op", record.op},
                      {"description", record.description},
                      {"tiling", record.tiling},
@@ -214,7 +213,7 @@ Entry to_entry(const Record& record) {
 
 Entry to_entry(const Verdict& verdict) {
   return make_entry(kVerdictKind, verdict.key, verdict.id,
-                    {{"lane", verdict.lane},
+                    {{"lane", verdict.accuracy_class},
                      {"tiling", verdict.tiling},
                      {"framework", verdict.framework},
                      {"release", verdict.release},
@@ -271,7 +270,7 @@ std::string to_line(std::string_view soc_version, const Entry& entry) {
   return line + '}';
 }
 
-Line parse_line(std::string_view text) {
+ExportLine parse_line(std::string_view text) {
   Json object = parse_object(text);
   const int format = count_field<int>(object, "format");
   if (format > kLineFormat) {

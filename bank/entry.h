@@ -11,11 +11,13 @@
 
 namespace aoe::bank {
 
+/// The "format" field of an export's lines.
+inline constexpr int kLineFormat = 1;
 inline constexpr std::string_view kRecordKind = "record";
 inline constexpr std::string_view kVerdictKind = "verdict";
 
-/// Kinds and body fields that this release does not know are carried along untouched, so a later
-/// one can add both without locking this one out.
+/// Kinds and body fields that this release does not know are preserved, so that a later release can
+/// add both and still share a bank with this one.
 struct Entry {
   std::string kind;
   std::string family;
@@ -23,11 +25,12 @@ struct Entry {
   std::string variant;
   std::string id;
   bool replaced = false;
-  /// A JSON object. Empty once pruned: the rest stays, so that no merge revives the entry.
+  /// A JSON object. Empty once pruned; the other fields stay, so that a merge cannot make the entry
+  /// current again.
   std::string body;
 
-  // Taken from the body, so that a snapshot need not parse it.
-  std::string lane;
+  // Copies of fields of the body, so that a snapshot need not parse it.
+  std::string accuracy_class;
   std::string framework;
   std::string framework_op;
   double gain_us_per_call = 0;
@@ -38,17 +41,17 @@ struct Entry {
   bool operator==(const Entry&) const = default;
 };
 
-/// What a snapshot keeps of a current record, with its text held elsewhere.
+/// The fields of a current record that a snapshot keeps. It does not own their text.
 struct Row {
   std::string_view family;
   std::string_view sizes;
   std::string_view variant;
   std::string_view id;
-  std::string_view lane;
+  std::string_view accuracy_class;
   std::string_view body;
 };
 
-/// The same of a verdict.
+/// Those fields of a verdict.
 struct VerdictRow : Row {
   std::string_view framework;
   std::string_view framework_op;
@@ -57,13 +60,13 @@ struct VerdictRow : Row {
 
 /// Valid as long as `entry` is.
 inline VerdictRow row_of(const Entry& entry) {
-  return {{entry.family, entry.sizes, entry.variant, entry.id, entry.lane, entry.body},
+  return {{entry.family, entry.sizes, entry.variant, entry.id, entry.accuracy_class, entry.body},
           entry.framework,
           entry.framework_op,
           entry.gain_us_per_call};
 }
 
-/// Its `gain_us_per_call`.
+/// The microseconds that the verdict saves, averaged over all calls of its framework operator.
 double gain_of(const Verdict& verdict);
 
 std::string join_sizes(const std::vector<std::int64_t>& sizes);
@@ -78,21 +81,21 @@ Record to_record(const Row& row);
 Verdict to_verdict(const Row& row);
 inline Record to_record(const Entry& entry) { return to_record(row_of(entry)); }
 inline Verdict to_verdict(const Entry& entry) { return to_verdict(row_of(entry)); }
-/// Checks every field, and takes the copied ones from the body again.
+/// Validates every field, and refreshes the copies of the body's fields.
 Entry checked(Entry entry);
-/// Whether they say the same, however their numbers are spelled, and even if one lacks its author.
+/// Whether two bodies are equal, ignoring how numbers are spelled, and an author that one lacks.
 bool same_body(const Entry& a, const Entry& b);
 bool has_author(const Entry& entry);
-/// The entry with an empty `author`, for handing on.
+/// The entry with an empty `author`, for an anonymous export.
 Entry without_author(Entry entry);
 
-struct Line {
+struct ExportLine {
   std::string soc_version;
   Entry entry;
 };
 
 /// One JSON object, with no line break.
 std::string to_line(std::string_view soc_version, const Entry& entry);
-Line parse_line(std::string_view text);
+ExportLine parse_line(std::string_view text);
 
 }  // namespace aoe::bank

@@ -33,7 +33,7 @@ struct stat status_of(const fs::path& path) {
   return status;
 }
 
-bool is_there(const fs::path& path) {
+bool path_exists(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));
 }
@@ -44,20 +44,20 @@ void make_folders(const fs::path& folder) {
   if (error) fail("create the folder", folder, error.value());
 }
 
-/// Gives `path` the group and the rights of the folder `model`. False if it cannot, as on a file
-/// system that has no rights.
-bool inherit(const fs::path& path, const fs::path& model) {
+/// Gives `path` the group and permissions of the folder `model`. False if that fails, as on a file
+/// system without permissions.
+bool inherit_permissions(const fs::path& path, const fs::path& model) {
   const struct stat wanted = status_of(model);
   const struct stat own = status_of(path);
   mode_t mode = (wanted.st_mode & (S_IRWXG | S_IRWXO)) | S_IRWXU;
   if (own.st_gid != wanted.st_gid && ::chown(path.c_str(), kSameOwner, wanted.st_gid) != 0) {
-    // We are not of that group, and ours was promised no more than everyone else.
+    // We cannot set the folder's group, so give our own group only the rights of "other".
     mode = S_IRWXU | ((mode & S_IRWXO) << 3U) | (mode & S_IRWXO);
   }
   if (!S_ISDIR(own.st_mode)) {
     mode &= ~static_cast<mode_t>(S_IXUSR | S_IXGRP | S_IXOTH);
   } else if ((mode & S_IWGRP) != 0 || (wanted.st_mode & S_ISGID) != 0) {
-    mode |= S_ISGID;  // Or else a journal would take its creator's group.
+    mode |= S_ISGID;  // Without setgid, a journal would get its creator's group.
   }
   return (own.st_mode & ALLPERMS) == mode || ::chmod(path.c_str(), mode) == 0;
 }
@@ -70,7 +70,7 @@ void create_database(const fs::path& file, const fs::path& model) {
     fail("create", file);
   }
   ::close(descriptor);
-  inherit(file, model);
+  inherit_permissions(file, model);
 }
 
 }  // namespace
@@ -81,24 +81,25 @@ fs::path journal_file(const fs::path& database) { return database.string() + "-j
 
 void create_bank_files(const fs::path& folder) {
   const fs::path file = database_file(folder);
-  if (is_there(file)) return;
+  if (path_exists(file)) return;
   const fs::path root = fs::absolute(folder).parent_path();
-  if (!is_there(folder)) {
+  if (!path_exists(folder)) {
     make_folders(root);
-    const ScratchFolder scratch{root};
-    const fs::path draft = scratch.path() / "chip";
-    make_folders(draft);
-    create_database(database_file(draft), root);
-    inherit(draft, root);
-    // A rival's folder is never empty, so this cannot replace it.
-    if (::rename(draft.c_str(), folder.c_str()) == 0) return;
-    if (const int cause = errno; !is_there(folder)) fail("create the folder", folder, cause);
-    if (is_there(file)) return;
+    const HiddenFolder scratch{root};
+    const fs::path staged = scratch.path() / "chip";
+    make_folders(staged);
+    create_database(database_file(staged), root);
+    inherit_permissions(staged, root);
+    // A folder that another process has just created is never empty, so this cannot replace it.
+    if (::rename(staged.c_str(), folder.c_str()) == 0) return;
+    if (const int cause = errno; !path_exists(folder)) fail("create the folder", folder, cause);
+    if (path_exists(file)) return;
   }
-  const ScratchFolder scratch{folder};
+  const HiddenFolder scratch{folder};
   create_database(database_file(scratch.path()), folder);
   if (::link(database_file(scratch.path()).c_str(), file.c_str()) != 0) {
-    create_database(file, folder);  // A rival was first, or the file system has no links.
+    // Another process created the file first, or the file system has no hard links.
+    create_database(file, folder);
   }
 }
 
@@ -118,7 +119,7 @@ std::vector<fs::path> chip_folders(const fs::path& root) {
   if (error) fail("read the folder", root, error.value());
   std::vector<fs::path> folders;
   for (const fs::path& child : children) {
-    if (is_soc_version(child.filename().string()) && is_there(database_file(child))) {
+    if (is_soc_version(child.filename().string()) && path_exists(database_file(child))) {
       folders.push_back(child);
     }
   }
@@ -133,13 +134,13 @@ void share_with_group(const fs::path& root) {
   if (mode != shared && ::chmod(root.c_str(), shared) != 0) fail("change the rights of", root);
   for (const fs::path& folder : chip_folders(root)) {
     for (const fs::path& path : {folder, database_file(folder)}) {
-      if (!inherit(path, root)) fail("change the rights of", path);
+      if (!inherit_permissions(path, root)) fail("change the rights of", path);
     }
   }
 }
 
-ScratchFolder::ScratchFolder(const fs::path& parent) try
-    : folder_(parent, support::TemporaryFolder::Place::UserFolder) {
+HiddenFolder::HiddenFolder(const fs::path& parent) try
+    : folder_(parent, support::TemporaryFolder::Parent::UserFolder) {
 } catch (const std::system_error& error) {
   fail("write in", parent, error.code().value());
 }

@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Why `path` is not a folder on which we have `rights`; empty if it is.
-std::string fault_of(const fs::path& path, int rights) {
+std::string why_unusable(const fs::path& path, int rights) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (status.type() == fs::file_type::not_found) return "does not exist";
@@ -29,21 +29,21 @@ std::string fault_of(const fs::path& path, int rights) {
 
 void check_named_folder(std::string_view variable, const std::string& value, int rights,
                         std::string_view if_unset) {
-  const std::string fault = fault_of(value, rights);
+  const std::string fault = why_unusable(value, rights);
   if (fault.empty()) return;
   throw std::invalid_argument(
       fmt::format("{}={} {}. {}, or unset it to use {}.", variable, value, fault,
                   fault == "does not exist" ? "Create it" : "Fix that", if_unset));
 }
 
-/// Tuning will create what is missing, so the rights that count are on the last part that exists.
+/// Tuning creates the missing folders, so check the permissions of the deepest one that exists.
 void check_creatable(const Location& location, const std::string& value) {
   fs::path existing = location.folder;
   std::error_code ignored;
   while (!fs::exists(fs::symlink_status(existing, ignored)) && existing.has_relative_path()) {
     existing = existing.parent_path();
   }
-  const std::string fault = fault_of(existing, R_OK | W_OK | X_OK);
+  const std::string fault = why_unusable(existing, R_OK | W_OK | X_OK);
   if (fault.empty()) return;
   throw std::invalid_argument(fmt::format(
       "{}={} puts the bank in {}, but {} {}. Fix that, or name another folder in TUNE_BANK_PATH.",
@@ -60,7 +60,8 @@ fs::path builtin_file(const std::string& folder, std::string_view soc_version) {
 
 }  // namespace
 
-Location locate(const Variables& variables, std::string_view soc_version, Purpose purpose) {
+Location locate(const support::Environment& environment, std::string_view soc_version,
+                Purpose purpose) {
   if (!is_soc_version(soc_version)) {
     throw std::invalid_argument(fmt::format(
         "'{}' is not a soc_version. One looks like amd-zen3-avx2: see `aoe info`.", soc_version));
@@ -68,24 +69,25 @@ Location locate(const Variables& variables, std::string_view soc_version, Purpos
   const auto under = [&](const char* rule, const std::string& value, const fs::path& subfolder) {
     Location location{.folder = fs::absolute(value) / subfolder / soc_version,
                       .rule = rule,
-                      .builtin_file = builtin_file(variables.builtin_bank_path, soc_version)};
+                      .builtin_file = builtin_file(environment.builtin_bank_path, soc_version)};
     if (purpose == Purpose::Tuning) check_creatable(location, value);
     return location;
   };
-  if (!variables.tune_bank_path.empty()) {
-    check_named_folder("TUNE_BANK_PATH", variables.tune_bank_path,
+  if (!environment.tune_bank_path.empty()) {
+    check_named_folder("TUNE_BANK_PATH", environment.tune_bank_path,
                        purpose == Purpose::Tuning ? R_OK | W_OK | X_OK : R_OK | X_OK,
                        "the default bank");
-    return under("TUNE_BANK_PATH", variables.tune_bank_path, "");
+    return under("TUNE_BANK_PATH", environment.tune_bank_path, "");
   }
-  if (!variables.ascend_cache_path.empty()) {
-    return under("ASCEND_CACHE_PATH", variables.ascend_cache_path, "aoe_data");
+  if (!environment.ascend_cache_path.empty()) {
+    return under("ASCEND_CACHE_PATH", environment.ascend_cache_path, "aoe_data");
   }
-  if (!variables.home.empty()) {
-    return under("HOME", variables.home, "Ascend/latest/data/aoe/custom/op");
+  if (!environment.home.empty()) {
+    return under("HOME", environment.home, "Ascend/latest/data/aoe/custom/op");
   }
   throw std::invalid_argument(
-      "The bank has no place, as TUNE_BANK_PATH, ASCEND_CACHE_PATH and HOME are all unset. "
+      "There is no folder for the bank, as TUNE_BANK_PATH, ASCEND_CACHE_PATH and HOME are all "
+      "unset. "
       "Set one of them.");
 }
 

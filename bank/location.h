@@ -6,15 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace aoe::bank {
+#include "support/environment.h"
 
-/// The values of the environment variables. Empty means unset.
-struct Variables {
-  std::string tune_bank_path;
-  std::string ascend_cache_path;
-  std::string home;
-  std::string builtin_bank_path;
-};
+namespace aoe::bank {
 
 enum class Purpose : std::uint8_t {
   Reuse,   ///< Needs no write right.
@@ -24,7 +18,7 @@ enum class Purpose : std::uint8_t {
 struct Location {
   /// The custom bank, `<root>/<soc_version>`. Absolute. It may not exist yet.
   std::filesystem::path folder;
-  /// What chose it: "TUNE_BANK_PATH", "ASCEND_CACHE_PATH" or "HOME".
+  /// The variable that chose the folder: "TUNE_BANK_PATH", "ASCEND_CACHE_PATH" or "HOME".
   std::string rule;
   /// This chip's file in the built-in bank. Empty if there is none.
   std::filesystem::path builtin_file;
@@ -32,7 +26,8 @@ struct Location {
 
 /// Applies the rules and checks the rights that `purpose` needs. Creates nothing.
 /// Throws `std::invalid_argument`, naming the variable at fault.
-Location locate(const Variables& variables, std::string_view soc_version, Purpose purpose);
+Location locate(const support::Environment& environment, std::string_view soc_version,
+                Purpose purpose);
 
 /// Whether `name` can be a `soc_version`, and so a folder's name.
 bool is_soc_version(std::string_view name);

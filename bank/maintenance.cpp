@@ -59,16 +59,16 @@ std::int64_t count_without_checksum(const fs::path& folder) {
 }
 
 Salvage salvage(const fs::path& folder) {
-  std::vector<Entry> sound;
+  std::vector<Entry> intact;
   for (Entry& entry : Database::rescue(database_file(folder))) {
     try {
-      sound.push_back(checked(std::move(entry)));
+      intact.push_back(checked(std::move(entry)));
     } catch (const std::invalid_argument&) {
-      continue;  // The damage is inside this one.
+      continue;  // This entry is the damaged one.
     }
   }
-  const ScratchFolder scratch{folder};
-  merge_entries(scratch.path(), sound);
+  const HiddenFolder scratch{folder};
+  merge_entries(scratch.path(), intact);
   const fs::path rebuilt = database_file(scratch.path());
   // It is meant to take the damaged file's place, so the same people must be able to use it.
   fs::permissions(rebuilt, fs::status(database_file(folder)).permissions());
@@ -77,7 +77,7 @@ Salvage salvage(const fs::path& folder) {
     file = folder / fmt::format("salvaged-{}.sqlite", number);
   }
   fs::rename(rebuilt, file);
-  return {.file = file, .entries = sound.size()};
+  return {.file = file, .entries = intact.size()};
 }
 
 }  // namespace aoe::bank

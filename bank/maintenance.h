@@ -12,19 +12,19 @@
 
 namespace aoe::bank {
 
-/// Sorted and checked. None if there is no bank. Needs no write right.
+/// Returns sorted and validated entries, or none if there is no bank. Needs no write permission.
 std::vector<Entry> read_entries(const std::filesystem::path& folder, Database::Scope scope);
 
 /// Adds all of `entries` or none. The result depends on neither order nor repetition.
 Changes merge_entries(const std::filesystem::path& folder, std::span<const Entry> entries);
 
-/// Forgets what replaced entries said, and returns how many there were.
+/// Drops the bodies of replaced entries, and returns how many it dropped.
 std::int64_t prune(const std::filesystem::path& folder);
 
 /// Checks every page and entry, and returns the number of entries. Throws `Damaged`.
 std::size_t verify(const std::filesystem::path& folder);
 
-/// The entries that an older release wrote. `verify` can check only their form.
+/// Counts the entries from a release without checksums. `verify` can check only their syntax.
 std::int64_t count_without_checksum(const std::filesystem::path& folder);
 
 struct Salvage {
@@ -32,7 +32,7 @@ struct Salvage {
   std::size_t entries = 0;
 };
 
-/// Writes the sound entries of a damaged bank into a new file beside it. Overwrites nothing.
+/// Writes the intact entries of a damaged bank into a new file beside it. Overwrites nothing.
 Salvage salvage(const std::filesystem::path& folder);
 
 }  // namespace aoe::bank

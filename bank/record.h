@@ -10,9 +10,10 @@
 
 namespace aoe::bank {
 
-/// A key keeps a best record in each lane, so that a reader who rules out one kind of tiling
-/// still finds the best of the others. Readers name the lanes that they allow.
-using Lanes = std::vector<std::string>;
+/// The accuracy classes that a reader allows. A class groups tilings that round alike: "" for
+/// direct ones, or "winograd". A key keeps a best record in each class, so that a reader that rules
+/// one out still finds the best of the others. The stored formats call a class "lane".
+using AccuracyClasses = std::vector<std::string>;
 
 enum class SearchState : std::uint8_t {
   Interrupted,  ///< To be resumed.
@@ -23,11 +24,12 @@ enum class SearchState : std::uint8_t {
 /// "interrupted", "cut_short" or "finished".
 std::string_view name_of(SearchState state);
 
-/// The winner of one comparison. It never changes once stored: a later record replaces it.
+/// The best tiling that one tuning run found. It never changes once stored: a later record replaces
+/// it.
 struct Record {
   support::Key key;
-  std::string lane;  ///< Empty for direct tilings.
-  std::string op;    ///< For people: "conv".
+  std::string accuracy_class;  ///< Empty for direct tilings.
+  std::string op;              ///< For display: "conv".
   std::string description;
   std::string tiling;  ///< Opaque knob values. Validate them against the space before use.
   double tuned_us = 0;
@@ -38,7 +40,7 @@ struct Record {
   SearchState state = SearchState::Finished;
   std::string author;  ///< If empty when stored: `user@host`.
   std::string date;    ///< If empty when stored: now, as "2026-01-31T12:00:00Z".
-  std::string id;      ///< Given when stored. Later ids sort after earlier ones.
+  std::string id;      ///< Assigned when stored. Later ids sort after earlier ones.
 
   bool operator==(const Record&) const = default;
 };
@@ -46,16 +48,16 @@ struct Record {
 /// One race between a tiling and a framework's own kernel, both through the real call path.
 struct Verdict {
   support::Key key;
-  std::string lane;
+  std::string accuracy_class;
   std::string tiling;
   std::string framework;     ///< "pytorch"
-  std::string release;       ///< The framework's.
+  std::string release;       ///< The framework's version.
   std::string framework_op;  ///< "aten::convolution_backward"
   double framework_us = 0;
   double our_us = 0;
-  std::int64_t calls = 1;     ///< Of this subgraph, in a step.
-  std::int64_t op_calls = 1;  ///< Of `framework_op` with any shape, in that step.
-  bool busy = false;          ///< Other programs had the cores during the race.
+  std::int64_t calls = 1;     ///< Calls of this subgraph in a step.
+  std::int64_t op_calls = 1;  ///< Calls of `framework_op` in that step, at any shape.
+  bool busy = false;          ///< Other programs were using the cores during the race.
   std::string author;         ///< These three are filled in as a record's are.
   std::string date;
   std::string id;

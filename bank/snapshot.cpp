@@ -12,32 +12,32 @@
 #include "bank/database.h"
 #include "bank/files.h"
 #include "bank/json_lines.h"
-#include "bank/shelf.h"
+#include "bank/record_index.h"
 
 namespace aoe::bank {
 namespace {
 
 using VerdictRows = std::span<const VerdictRow>;
 
-/// On a thread of its own, if one can be had.
-constexpr auto kSideBySide = std::launch::async | std::launch::deferred;
+/// Runs on a new thread, or on the calling one if none can be started.
+constexpr auto kInParallel = std::launch::async | std::launch::deferred;
 
-void load_custom(const Location& location, Shelf& shelf) {
+void load_custom(const Location& location, RecordIndex& index) {
   if (location.folder.empty()) return;
   const auto records = Database::read(database_file(location.folder));
   if (!records) return;
-  // The first connection's lock keeps writers out, so the second sees the same moment.
+  // The first connection's lock keeps writers out, so the second sees the same contents.
   const auto verdicts = Database::read(database_file(location.folder));
-  auto other_half = std::async(kSideBySide, [&] {
-    if (verdicts) verdicts->scan_verdicts([&](const VerdictRow& row) { shelf.add_verdict(row); });
+  auto verdict_scan = std::async(kInParallel, [&] {
+    if (verdicts) verdicts->scan_verdicts([&](const VerdictRow& row) { index.add_verdict(row); });
   });
-  records->scan_records([&](const Row& row) { shelf.add_record(row); });
-  other_half.get();
+  records->scan_records([&](const Row& row) { index.add_record(row); });
+  verdict_scan.get();
 }
 
-void load_builtin(const Location& location, Shelf& shelf) {
+void load_builtin(const Location& location, RecordIndex& index) {
   if (location.builtin_file.empty()) return;
-  ChipEntries chips = skim_json_lines(location.builtin_file);
+  ChipEntries chips = index_json_lines(location.builtin_file);
   std::vector<Entry>& entries = chips[location.builtin_file.stem().string()];
   // Joined exports may repeat an entry. Its replaced copy sorts first, and is the one that counts.
   std::ranges::sort(entries, {},
@@ -47,12 +47,12 @@ void load_builtin(const Location& location, Shelf& shelf) {
     const bool repeated = previous != nullptr && previous->identity() == entry.identity();
     previous = &entry;
     if (entry.replaced || repeated) continue;
-    if (entry.kind == kRecordKind) shelf.add_record(row_of(entry));
-    if (entry.kind == kVerdictKind) shelf.add_verdict(row_of(entry));
+    if (entry.kind == kRecordKind) index.add_record(row_of(entry));
+    if (entry.kind == kVerdictKind) index.add_verdict(row_of(entry));
   }
 }
 
-/// A record that cannot be parsed is a miss. `aoe bank verify` names it.
+/// Skips a record that cannot be parsed. `aoe bank verify` reports it.
 void add_match(const Row& row, Match match, std::vector<Match>& matches) {
   try {
     match.record = to_record(row);
@@ -70,13 +70,15 @@ void sort_matches(const support::Key& key, std::vector<Match>& matches) {
   });
 }
 
-/// Of one key's verdicts, the latest of each lane, and of those the one that gains most.
-const VerdictRow* ruling(VerdictRows rows, std::string_view framework, const Lanes& lanes) {
+/// Given one key's verdicts, takes the latest of each accuracy class, and returns the one with the
+/// largest gain.
+const VerdictRow* deciding_verdict(VerdictRows rows, std::string_view framework,
+                                   const AccuracyClasses& accuracy_classes) {
   const VerdictRow* best = nullptr;
-  for (const std::string& lane : lanes) {
+  for (const std::string& accuracy_class : accuracy_classes) {
     const VerdictRow* latest = nullptr;
     for (const VerdictRow& row : rows) {
-      if (row.lane == lane && row.framework == framework) latest = &row;
+      if (row.accuracy_class == accuracy_class && row.framework == framework) latest = &row;
     }
     if (latest == nullptr) continue;
     if (best == nullptr || latest->gain_us_per_call > best->gain_us_per_call) best = latest;
@@ -98,45 +100,45 @@ VerdictRows take_key(VerdictRows& rows) {
 }  // namespace
 
 struct Snapshot::Contents {
-  std::unique_ptr<Shelf> custom;
-  std::unique_ptr<Shelf> builtin;
+  std::unique_ptr<RecordIndex> custom;
+  std::unique_ptr<RecordIndex> builtin;
   std::vector<std::string> warnings;
 
-  [[nodiscard]] std::array<const Shelf*, 2> shelves() const {
+  [[nodiscard]] std::array<const RecordIndex*, 2> indexes() const {
     return {custom.get(), builtin.get()};
   }
 
-  void add_same_sizes(Source source, const support::Key& key, const Lanes& lanes,
-                      std::vector<Match>& matches) const {
-    for (const Shelf* shelf : shelves()) {
-      for (const Row& row : shelf->records_like(key)) {
-        if ((row.variant == key.variant) != (source == Source::Exact)) continue;
-        if (!allows(lanes, row.lane)) continue;
-        add_match(row, {.source = source, .builtin = shelf == builtin.get()}, matches);
+  void add_same_sizes(MatchKind source, const support::Key& key,
+                      const AccuracyClasses& accuracy_classes, std::vector<Match>& matches) const {
+    for (const RecordIndex* index : indexes()) {
+      for (const Row& row : index->records_with_sizes(key)) {
+        if ((row.variant == key.variant) != (source == MatchKind::Exact)) continue;
+        if (!allows(accuracy_classes, row.accuracy_class)) continue;
+        add_match(row, {.source = source, .builtin = index == builtin.get()}, matches);
       }
     }
   }
 };
 
-std::string_view name_of(Source source) {
-  if (source == Source::Exact) return "exact";
-  return source == Source::Variant ? "variant" : "nearest";
+std::string_view name_of(MatchKind source) {
+  if (source == MatchKind::Exact) return "exact";
+  return source == MatchKind::Variant ? "variant" : "nearest";
 }
 
 Snapshot::Snapshot(const Location& location) {
   auto contents = std::make_shared<Contents>();
-  const auto load = [&](void (*fill)(const Location&, Shelf&), std::string& fault) {
+  const auto load = [&](void (*fill)(const Location&, RecordIndex&), std::string& fault) {
     try {
-      auto shelf = std::make_unique<Shelf>();
-      fill(location, *shelf);
-      return shelf;
+      auto index = std::make_unique<RecordIndex>();
+      fill(location, *index);
+      return index;
     } catch (const std::exception& error) {
       fault = error.what();
-      return std::make_unique<Shelf>();
+      return std::make_unique<RecordIndex>();
     }
   };
   std::array<std::string, 2> faults;
-  auto builtin = std::async(kSideBySide, load, load_builtin, std::ref(faults[1]));
+  auto builtin = std::async(kInParallel, load, load_builtin, std::ref(faults[1]));
   contents->custom = load(load_custom, faults[0]);
   contents->builtin = builtin.get();
   for (std::string& fault : faults) {
@@ -153,25 +155,28 @@ std::size_t Snapshot::size() const {
   return contents_ ? contents_->custom->records().size() + contents_->builtin->records().size() : 0;
 }
 
-std::vector<Match> Snapshot::exact(const support::Key& key, const Lanes& lanes) const {
+std::vector<Match> Snapshot::exact(const support::Key& key,
+                                   const AccuracyClasses& accuracy_classes) const {
   std::vector<Match> matches;
-  if (contents_) contents_->add_same_sizes(Source::Exact, key, lanes, matches);
+  if (contents_) contents_->add_same_sizes(MatchKind::Exact, key, accuracy_classes, matches);
   sort_matches(key, matches);
   return matches;
 }
 
-std::vector<Match> Snapshot::lookup(const support::Key& key, const Lanes& lanes,
+std::vector<Match> Snapshot::lookup(const support::Key& key,
+                                    const AccuracyClasses& accuracy_classes,
                                     std::size_t limit) const {
   if (!contents_) return {};
   std::vector<Match> matches;
-  contents_->add_same_sizes(Source::Exact, key, lanes, matches);
-  if (matches.size() < limit) contents_->add_same_sizes(Source::Variant, key, lanes, matches);
+  contents_->add_same_sizes(MatchKind::Exact, key, accuracy_classes, matches);
+  if (matches.size() < limit)
+    contents_->add_same_sizes(MatchKind::Variant, key, accuracy_classes, matches);
   const std::size_t missing = limit - std::min(limit, matches.size());
-  for (const Shelf* shelf : contents_->shelves()) {
-    for (const Shelf::Neighbour& neighbour : shelf->nearest(key, lanes, missing)) {
+  for (const RecordIndex* index : contents_->indexes()) {
+    for (const RecordIndex::Neighbour& neighbour : index->nearest(key, accuracy_classes, missing)) {
       add_match(*neighbour.row,
-                {.source = Source::Nearest,
-                 .builtin = shelf == contents_->builtin.get(),
+                {.source = MatchKind::Nearest,
+                 .builtin = index == contents_->builtin.get(),
                  .distance = neighbour.distance},
                 matches);
     }
@@ -182,12 +187,13 @@ std::vector<Match> Snapshot::lookup(const support::Key& key, const Lanes& lanes,
 }
 
 std::optional<Verdict> Snapshot::verdict(const support::Key& key, std::string_view framework,
-                                         const Lanes& lanes) const {
+                                         const AccuracyClasses& accuracy_classes) const {
   if (!contents_) return std::nullopt;
   const std::string sizes = join_sizes(key.sizes);
   const Row wanted{.family = key.family, .sizes = sizes, .variant = key.variant};
-  for (const Shelf* shelf : contents_->shelves()) {
-    const VerdictRow* row = ruling(shelf->verdicts_of(wanted), framework, lanes);
+  for (const RecordIndex* index : contents_->indexes()) {
+    const VerdictRow* row =
+        deciding_verdict(index->verdicts_of(wanted), framework, accuracy_classes);
     if (row == nullptr) continue;
     try {
       return to_verdict(*row);
@@ -198,18 +204,18 @@ std::optional<Verdict> Snapshot::verdict(const support::Key& key, std::string_vi
   return std::nullopt;
 }
 
-std::map<std::string, double> Snapshot::gain_us_per_call(std::string_view framework,
-                                                         const Lanes& lanes) const {
+std::map<std::string, double> Snapshot::gain_us_per_call(
+    std::string_view framework, const AccuracyClasses& accuracy_classes) const {
   if (!contents_) return {};
   std::map<std::string_view, double> gains;
-  for (const Shelf* shelf : contents_->shelves()) {
-    for (VerdictRows rest = shelf->verdicts(); !rest.empty();) {
-      const VerdictRow* row = ruling(take_key(rest), framework, lanes);
+  for (const RecordIndex* index : contents_->indexes()) {
+    for (VerdictRows rest = index->verdicts(); !rest.empty();) {
+      const VerdictRow* row = deciding_verdict(take_key(rest), framework, accuracy_classes);
       if (row == nullptr || row->gain_us_per_call <= 0) continue;
-      const bool overruled =
-          shelf == contents_->builtin.get() &&
-          ruling(contents_->custom->verdicts_of(*row), framework, lanes) != nullptr;
-      if (!overruled) gains[row->framework_op] += row->gain_us_per_call;
+      const bool has_custom_verdict = index == contents_->builtin.get() &&
+                                      deciding_verdict(contents_->custom->verdicts_of(*row),
+                                                       framework, accuracy_classes) != nullptr;
+      if (!has_custom_verdict) gains[row->framework_op] += row->gain_us_per_call;
     }
   }
   return {gains.begin(), gains.end()};

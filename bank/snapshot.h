@@ -15,50 +15,54 @@
 
 namespace aoe::bank {
 
-enum class Source : std::uint8_t {
+enum class MatchKind : std::uint8_t {
   Exact,
   Variant,  ///< The same family and sizes.
   Nearest,  ///< The same family.
 };
 
 /// "exact", "variant" or "nearest".
-std::string_view name_of(Source source);
+std::string_view name_of(MatchKind source);
 
 struct Match {
   Record record;
-  Source source = Source::Exact;
+  MatchKind source = MatchKind::Exact;
   bool builtin = false;
   /// The sum of |log2| of the sizes' ratios: 1 when one size is doubled.
   double distance = 0;
 };
 
-/// Immutable memory with no file or lock behind it: cheap to copy, safe across threads and forks.
+/// An immutable copy in memory that holds no file or lock. Cheap to copy, and safe across threads
+/// and forks.
 class Snapshot {
  public:
   /// An empty bank.
   Snapshot() = default;
-  /// Creates nothing and needs no write right. A missing bank is an empty one. A bank that cannot
-  /// be read is an empty one too, with a warning: no fault of a bank throws.
+  /// Creates nothing and needs no write permission. A missing bank counts as empty. So does an
+  /// unreadable one, which adds a warning and never throws.
   explicit Snapshot(const Location& location);
 
-  /// What could not be read, each naming the file and what to do.
+  /// One message for each bank that could not be read, naming the file and what to do.
   [[nodiscard]] std::vector<std::string> warnings() const;
   /// The number of current records.
   [[nodiscard]] std::size_t size() const;
 
-  /// The key's own records in `lanes`: custom before built-in, then fastest first.
-  [[nodiscard]] std::vector<Match> exact(const support::Key& key, const Lanes& lanes) const;
+  /// The key's own records in `accuracy_classes`: custom before built-in, then fastest first.
+  [[nodiscard]] std::vector<Match> exact(const support::Key& key,
+                                         const AccuracyClasses& accuracy_classes) const;
   /// Up to `limit` records to try in order: exact ones, other variants, then the nearest sizes.
-  [[nodiscard]] std::vector<Match> lookup(const support::Key& key, const Lanes& lanes,
+  [[nodiscard]] std::vector<Match> lookup(const support::Key& key,
+                                          const AccuracyClasses& accuracy_classes,
                                           std::size_t limit = 8) const;
 
-  /// Of the latest verdict in each of `lanes`, the one most in our favour. Custom before built-in.
+  /// Takes the latest verdict of each accuracy class, and returns the one with the largest gain.
+  /// The custom bank takes precedence over the built-in one.
   [[nodiscard]] std::optional<Verdict> verdict(const support::Key& key, std::string_view framework,
-                                               const Lanes& lanes) const;
+                                               const AccuracyClasses& accuracy_classes) const;
   /// For each framework operator with a won verdict, the microseconds that the wins save, averaged
   /// over all of that operator's calls in a step. Compare it with an override's cost per call.
-  [[nodiscard]] std::map<std::string, double> gain_us_per_call(std::string_view framework,
-                                                               const Lanes& lanes) const;
+  [[nodiscard]] std::map<std::string, double> gain_us_per_call(
+      std::string_view framework, const AccuracyClasses& accuracy_classes) const;
 
  private:
   struct Contents;

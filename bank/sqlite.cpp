@@ -16,12 +16,12 @@ namespace {
 /// the failed attempt, tells the two apart.
 thread_local bool locks_unavailable = false;
 
-int wait_for_lock(void* patience_s, int attempts) {
+int wait_for_lock(void* timeout_s, int attempts) {
   using std::chrono::milliseconds;
   thread_local std::chrono::steady_clock::time_point end;
   locks_unavailable = errno == ENOLCK;
   const auto now = std::chrono::steady_clock::now();
-  if (attempts == 0) end = now + std::chrono::seconds(reinterpret_cast<std::intptr_t>(patience_s));
+  if (attempts == 0) end = now + std::chrono::seconds(reinterpret_cast<std::intptr_t>(timeout_s));
   if (locks_unavailable || now >= end) return 0;
   std::this_thread::sleep_for(milliseconds(std::min(1 + attempts * attempts, 100)));
   return 1;
@@ -34,8 +34,8 @@ Damaged::Damaged(const std::filesystem::path& file, std::string_view reason)
                                         "`aoe bank verify` salvages what it can into a new file.",
                                         file.string(), reason)) {}
 
-Connection::Connection(std::filesystem::path file, Access access, std::chrono::seconds patience)
-    : file_(std::move(file)), patience_(patience), handle_(nullptr, sqlite3_close) {
+Connection::Connection(std::filesystem::path file, Access access, std::chrono::seconds timeout)
+    : file_(std::move(file)), timeout_(timeout), handle_(nullptr, sqlite3_close) {
   const int flags = access == Access::Read ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE;
   sqlite3* handle = nullptr;
   // Absolute, as SQLite takes a name that starts with "file:" for a URI.
@@ -43,9 +43,9 @@ Connection::Connection(std::filesystem::path file, Access access, std::chrono::s
                                      flags | SQLITE_OPEN_NOMUTEX, nullptr);
   handle_.reset(handle);
   check(result);
-  // The patience travels by value, as a connection may be moved.
-  sqlite3_busy_handler(handle, wait_for_lock, reinterpret_cast<void*>(patience.count()));
-  // The file may be someone else's, and nothing in it is to run.
+  // The timeout is passed by value, as the connection may be moved.
+  sqlite3_busy_handler(handle, wait_for_lock, reinterpret_cast<void*>(timeout.count()));
+  // The file may come from someone else, so SQL that is stored in it must never run.
   sqlite3_db_config(handle, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, nullptr);
   sqlite3_db_config(handle, SQLITE_DBCONFIG_ENABLE_VIEW, 0, nullptr);
   sqlite3_db_config(handle, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, nullptr);
@@ -87,7 +87,7 @@ void Connection::check(int result) const {
   switch (result) {
     case SQLITE_CORRUPT:
     case SQLITE_NOTADB:
-    case SQLITE_ERROR:  // Our statements are fixed, so it is the file's tables that are wrong.
+    case SQLITE_ERROR:  // Our statements never change, so the file's schema must be wrong.
       throw Damaged(file_, reason);
     case SQLITE_CANTOPEN:
     case SQLITE_PERM:
@@ -99,7 +99,7 @@ void Connection::check(int result) const {
     case SQLITE_BUSY:
       throw std::runtime_error(
           fmt::format("Another process has held the bank {} for over {} s. Try again when it ends.",
-                      name, patience_.count()));
+                      name, timeout_.count()));
     default:
       throw std::runtime_error(fmt::format(
           "Cannot use the bank {}: {}. What it held before is unharmed.", name, reason));
@@ -121,7 +121,7 @@ bool Statement::step() {
 }
 
 std::string_view Statement::text(int column) const {
-  // As a blob, SQLite hands out its own page, and need not copy the text to terminate it.
+  // Read as a blob: SQLite then points into its page, instead of copying the text to terminate it.
   sqlite3_value* value = sqlite3_column_value(handle_.get(), column);
   const void* data = sqlite3_value_blob(value);
   return {static_cast<const char*>(data), static_cast<std::size_t>(sqlite3_value_bytes(value))};

@@ -26,13 +26,13 @@ class UnfinishedWrite : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Closing it rolls back a transaction that is still open. For one thread.
+/// Closing a connection rolls back its open transaction. Not thread-safe.
 class Connection {
  public:
   enum class Access : std::uint8_t { Read, Write };
 
-  /// Never creates `file`. Waits up to `patience` for each lock.
-  Connection(std::filesystem::path file, Access access, std::chrono::seconds patience);
+  /// Never creates `file`. Waits up to `timeout` for each lock.
+  Connection(std::filesystem::path file, Access access, std::chrono::seconds timeout);
 
   void execute(const std::string& sql);
   /// The first column of the first row.
@@ -46,7 +46,7 @@ class Connection {
   void check(int result) const;
 
   std::filesystem::path file_;
-  std::chrono::seconds patience_;
+  std::chrono::seconds timeout_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> handle_;
 };
 

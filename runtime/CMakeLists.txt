@@ -1,14 +1,15 @@
 aoe_library(runtime USES aoe_target LINKS TBB::tbb Threads::Threads ${CMAKE_DL_LIBS}
                                            nlohmann_json::nlohmann_json xxHash::xxhash)
 target_compile_definitions(aoe_runtime PRIVATE AOE_VERSION="${PROJECT_VERSION}")
+target_include_directories(aoe_runtime SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
 
 # libaoe, which exports the functions of aoe.h and nothing else.
 add_library(aoe_c SHARED $<TARGET_OBJECTS:aoe_runtime>)
 target_link_libraries(aoe_c PRIVATE aoe_target TBB::tbb Threads::Threads ${CMAKE_DL_LIBS}
                                     xxHash::xxhash fmt::fmt)
-# Threads that have run a model call into it as they end, so it is never unloaded.
+# It is never unloaded, as a thread that has run a model calls its destructors when it ends.
 target_link_options(aoe_c PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/aoe.map
-                                  LINKER:-z,nodelete)
+                                  LINKER:-z,nodelete LINKER:--as-needed)
 # clang leaves a sanitizer's functions for the program to define.
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
   target_link_options(aoe_c PRIVATE LINKER:-z,defs)

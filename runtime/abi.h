@@ -37,7 +37,7 @@ struct KernelCall {
   char* shared;
   /// Starts at 0. A task that meets an index out of range skips it and stores 1 here.
   std::int64_t* fault;
-  const std::int64_t* sizes = nullptr;  ///< The extents and strides that a bucket leaves open.
+  const std::int64_t* sizes = nullptr;  ///< A bucket kernel's run-time extents and strides.
 };
 
 using KernelEntry = void (*)(const KernelCall*, std::int64_t stage, std::int64_t task, char* local);

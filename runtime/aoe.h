@@ -37,8 +37,8 @@ typedef struct aoe_tensor {
   aoe_dtype dtype;
   size_t rank;
   const int64_t* shape;
-  size_t bytes; /* Of the memory at `data`. */
-  void* data;   /* The caller's. An input's is only read. */
+  size_t bytes; /* The size of the memory at `data`. */
+  void* data;   /* Owned by the caller. An input's data is only read. */
 } aoe_tensor;
 
 typedef struct aoe_session aoe_session;
@@ -49,13 +49,12 @@ const char* aoe_version(void);
 /* Why this thread's latest failed call failed. It is valid until the thread's next failure. */
 const char* aoe_last_error(void);
 
-/* Reads and verifies the file. Afterwards it may be deleted, or replaced by a rename; one over
- * 64 MiB is mapped, and must not be overwritten in place. With `threads` 0, runs use all usable
- * cores. On failure, `*session` is NULL. A model for a GPU runs on the one that ASCEND_DEVICE_ID
- * names, and its tensors too are in host memory. */
+/* Reads and verifies the file. It is copied into memory, so it may then be deleted or overwritten.
+ * With `threads` 0, runs use all usable cores. On failure, `*session` is NULL. A model for a GPU
+ * runs on the one that ASCEND_DEVICE_ID names, and still takes its tensors in host memory. */
 aoe_status aoe_session_open(const char* path, int threads, aoe_session** session);
 
-/* The same on the device of that number, among those of the model's kind. The CPU's is 0. */
+/* Like aoe_session_open, on that device among those of the model's kind. The CPU is device 0. */
 aoe_status aoe_session_open_on(const char* path, int threads, int device, aoe_session** session);
 
 /* No other call may be using the session. NULL is allowed. */

@@ -1,4 +1,4 @@
-// The functions of aoe.h. They check what C cannot, and let no exception out.
+// The functions of aoe.h. They validate their arguments, and turn exceptions into statuses.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -47,18 +47,18 @@ aoe_status status_of(const Work& work) noexcept {
 }
 
 template <class Pointee>
-Pointee& needed(Pointee* pointer, const char* name) {
+Pointee& non_null(Pointee* pointer, const char* name) {
   if (pointer == nullptr) throw std::invalid_argument(fmt::format("{} is NULL.", name));
   return *pointer;
 }
 
 template <class Item>
 std::span<const Item> array_of(const Item* first, std::size_t count, const char* name) {
-  return {count == 0 ? nullptr : &needed(first, name), count};
+  return {count == 0 ? nullptr : &non_null(first, name), count};
 }
 
 const om::Specialisation& specialisation_at(const aoe_session* session, std::size_t index) {
-  const auto& all = needed(session, "session").contents().specialisations;
+  const auto& all = non_null(session, "session").contents().specialisations;
   if (index < all.size()) return all[index];
   throw std::invalid_argument(
       fmt::format("there is no specialisation {}: the model has {}.", index, all.size()));
@@ -88,7 +88,7 @@ std::string_view dtype_of(const aoe_tensor& tensor) {
 
 std::size_t select_for(const aoe_session* session, std::span<const aoe_tensor> inputs) {
   const std::vector<Port>& ports = specialisation_at(session, 0).inputs;
-  thread_local std::vector<Given> given;
+  thread_local std::vector<InputSpec> given;
   given.clear();
   for (const aoe_tensor& input : inputs) {
     if (input.rank > kMostAxes) {
@@ -102,8 +102,8 @@ std::size_t select_for(const aoe_session* session, std::span<const aoe_tensor> i
   return session->select(given);
 }
 
-/// The buffers of one side of a run, in the model's order.
-struct Side {
+/// A run's input buffers, or its output buffers, in the model's order.
+struct BufferSet {
   std::vector<void*> data;
   std::vector<std::size_t> bytes;
   std::vector<bool> bound;
@@ -136,8 +136,9 @@ struct Side {
     return reinterpret_cast<std::uintptr_t>(data[position]);
   }
 
-  /// Whether one of the first `count` buffers shares memory with that one of `other`.
-  [[nodiscard]] bool overlaps(std::size_t count, const Side& other, std::size_t position) const {
+  /// Whether one of the first `count` buffers overlaps buffer `position` of `other`.
+  [[nodiscard]] bool overlaps(std::size_t count, const BufferSet& other,
+                              std::size_t position) const {
     for (std::size_t i = 0; i < count; ++i) {
       if (std::max(start(i), other.start(position)) <
           std::min(start(i) + bytes[i], other.start(position) + other.bytes[position])) {
@@ -156,8 +157,8 @@ void run_tensors(const aoe_session* session, std::span<const aoe_tensor> inputs,
     throw std::invalid_argument(fmt::format("the model has {} outputs, and {} are given.",
                                             one.outputs.size(), outputs.size()));
   }
-  thread_local Side read;
-  thread_local Side written;
+  thread_local BufferSet read;
+  thread_local BufferSet written;
   read.reset(inputs.size());
   written.reset(outputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -190,15 +191,15 @@ const char* aoe_last_error() { return last_error.c_str(); }
 
 aoe_status aoe_session_open(const char* path, int threads, aoe_session** session) {
   return status_of([&] {
-    needed(session, "session") = nullptr;
-    *session = new aoe_session(&needed(path, "path"), threads);
+    non_null(session, "session") = nullptr;
+    *session = new aoe_session(&non_null(path, "path"), threads);
   });
 }
 
 aoe_status aoe_session_open_on(const char* path, int threads, int device, aoe_session** session) {
   return status_of([&] {
-    needed(session, "session") = nullptr;
-    *session = new aoe_session(&needed(path, "path"), threads, device);
+    non_null(session, "session") = nullptr;
+    *session = new aoe_session(&non_null(path, "path"), threads, device);
   });
 }
 
@@ -219,7 +220,7 @@ size_t aoe_session_specialisation_count(const aoe_session* session) {
 aoe_status aoe_session_input(const aoe_session* session, size_t specialisation, size_t index,
                              aoe_tensor* tensor) {
   return status_of([&] {
-    needed(tensor, "tensor") =
+    non_null(tensor, "tensor") =
         tensor_of(port_at(specialisation_at(session, specialisation).inputs, index, "input"));
   });
 }
@@ -227,7 +228,7 @@ aoe_status aoe_session_input(const aoe_session* session, size_t specialisation, 
 aoe_status aoe_session_output(const aoe_session* session, size_t specialisation, size_t index,
                               aoe_tensor* tensor) {
   return status_of([&] {
-    needed(tensor, "tensor") =
+    non_null(tensor, "tensor") =
         tensor_of(port_at(specialisation_at(session, specialisation).outputs, index, "output"));
   });
 }
@@ -235,7 +236,7 @@ aoe_status aoe_session_output(const aoe_session* session, size_t specialisation,
 aoe_status aoe_session_select(const aoe_session* session, const aoe_tensor* inputs,
                               size_t input_count, size_t* specialisation) {
   return status_of([&] {
-    needed(specialisation, "specialisation") =
+    non_null(specialisation, "specialisation") =
         select_for(session, array_of(inputs, input_count, "inputs"));
   });
 }

@@ -3,7 +3,8 @@
 
 namespace aoe::runtime {
 
-/// As `run_team`. While another thread is using the pool, the caller works alone.
+/// Behaves like `run_team`. If another thread is using the pool, the caller does all the work
+/// itself.
 void run_on_forked_pool(int threads, void (*body)(void* context, int slot), void* context);
 
 }  // namespace aoe::runtime

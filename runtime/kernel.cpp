@@ -19,10 +19,10 @@
 namespace aoe::runtime {
 namespace {
 
-/// The team's scratch, then the list of stages. The shared scratch follows.
+/// The bytes for the threads' scratch and the list of stages. The shared scratch follows them.
 std::int64_t team_bytes(const KernelHeader& header, int threads) {
   return region_bytes(header.local_bytes, threads) +
-         round_up(header.stages * std::int64_t{sizeof(Stage)}, kPageBytes);
+         round_up(header.stages * std::int64_t{sizeof(StageCall)}, kPageBytes);
 }
 
 }  // namespace
@@ -45,8 +45,8 @@ Kernel Kernel::from_image(std::string_view image) {
   if (!file || !file.write(image) || ::fstat(file.number(), &status) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot load a kernel");
   }
-  // The loader answers a path that it has seen with the library that it found then, and descriptor
-  // numbers come round again. So the path spells out the inode, in slashes and dots.
+  // dlopen returns the library that it already has for a path, and descriptor numbers are reused.
+  // So make the path unique, by encoding the inode's bits as "./" and "/".
   std::string path = "/proc/self/fd/";
   for (auto inode = status.st_ino; inode != 0; inode /= 2) path += inode % 2 != 0 ? "./" : "/";
   Kernel kernel;
@@ -79,7 +79,7 @@ std::int64_t Kernel::scratch_bytes(int threads) const {
 Memory Kernel::prepare(void* const* buffers, Threading threading) const {
   threading.threads = std::max(1, threading.threads);
   Memory prepared(header_->prepared_bytes);
-  // What the stages skip may end up in an .om file.
+  // Zero it, as bytes that the stages never write may end up in an .om file.
   std::fill_n(prepared.data(), prepared.bytes(), 0);
   char* scratch = scratch_arena(scratch_bytes(threading.threads));
   std::int64_t fault = 0;
@@ -109,9 +109,9 @@ bool Kernel::run(void* const* buffers, const float* scalars, Threading threading
 void Kernel::run_stages(const KernelCall& call, std::int64_t first, std::int64_t end, char* locals,
                         Threading threading) const {
   auto* stages =
-      reinterpret_cast<Stage*>(locals + region_bytes(header_->local_bytes, threading.threads));
+      reinterpret_cast<StageCall*>(locals + region_bytes(header_->local_bytes, threading.threads));
   for (std::int64_t i = first; i < end; ++i) {
-    std::construct_at(stages + i, Stage{entry_, &call, i, stage_tasks_[i]});
+    std::construct_at(stages + i, StageCall{entry_, &call, i, stage_tasks_[i]});
   }
   run_region({stages + first, stages + end}, header_->local_bytes, locals, threading);
 }

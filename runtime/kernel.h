@@ -21,8 +21,8 @@ class Kernel {
  public:
   /// Throws `std::runtime_error` if the file is not a kernel. It may be deleted once loaded.
   explicit Kernel(const std::filesystem::path& library);
-  /// The same from a library's bytes, which must be whole. It touches no disk, and keeps no file
-  /// open.
+  /// Loads a kernel from a library's bytes, which must be complete. It touches no disk, and keeps
+  /// no file open.
   static Kernel from_image(std::string_view image);
 
   /// The bytes of the file that it was loaded from. Empty after `from_image`.

@@ -15,7 +15,7 @@ Memory::Memory(std::int64_t bytes) : bytes_(bytes) {
   const auto size = static_cast<std::size_t>(round_up(bytes, alignment));
   data_.reset(static_cast<char*>(std::aligned_alloc(static_cast<std::size_t>(alignment), size)));
   if (!data_) throw std::bad_alloc();
-  // Besides sparing the TLB, a huge page maps a packed panel onto the L2's sets evenly.
+  // Besides saving TLB misses, a huge page spreads a packed panel evenly over the L2's sets.
   if (alignment == kHugePage) ::madvise(data_.get(), size, MADV_HUGEPAGE);
 }
 

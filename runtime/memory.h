@@ -6,7 +6,7 @@
 
 namespace aoe::runtime {
 
-/// Its contents start as garbage. Large blocks ask for huge pages.
+/// An uninitialised block. Large blocks ask for huge pages.
 class Memory {
  public:
   Memory() = default;

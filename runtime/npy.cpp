@@ -22,7 +22,7 @@ namespace {
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 struct NpyType {
-  std::string_view code;  ///< Its kind, and then its bytes.
+  std::string_view code;  ///< The kind's letter, then the size in bytes.
   std::string_view name;
 };
 
@@ -68,7 +68,7 @@ std::vector<std::int64_t> shape_in(std::string_view header) {
   return shape;
 }
 
-/// Removes it from `bytes`, which then holds the elements.
+/// Returns the header and removes it from `bytes`, which then holds only the elements.
 std::string_view take_header(std::string_view& bytes) {
   if (bytes.starts_with("PK")) {
     throw std::invalid_argument("it is an .npz archive, and each input needs its own .npy file");
@@ -134,12 +134,13 @@ Array parse_npy(std::string_view bytes) {
 }
 
 Array read_npy(const std::filesystem::path& path) {
-  const auto refusal = [&](const std::string& cause) {
+  const auto error_for = [&](const std::string& cause) {
     return std::invalid_argument(fmt::format("cannot read {}: {}.", path.string(), cause));
   };
   std::ifstream file(path, std::ios::binary);
-  if (!file) throw refusal(std::generic_category().message(errno));
-  // What follows is read only if it may be an array, as the path may be that of an endless device.
+  if (!file) throw error_for(std::generic_category().message(errno));
+  // Read the rest only after the magic matches, as the path may be an endless device such as
+  // /dev/zero.
   std::string start(kNpyMagic.size(), '\0');
   file.read(start.data(), std::ssize(start));
   std::ostringstream bytes;
@@ -148,7 +149,7 @@ Array read_npy(const std::filesystem::path& path) {
   try {
     return parse_npy(bytes.view());
   } catch (const std::invalid_argument& error) {
-    throw refusal(std::string(error.what()) + ". Write it with numpy.save");
+    throw error_for(std::string(error.what()) + ". Write it with numpy.save");
   }
 }
 

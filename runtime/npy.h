@@ -17,13 +17,13 @@ struct Array {
   bool operator==(const Array&) const = default;
 };
 
-/// Takes numbers and booleans in either order of axes and of bytes. Throws
-/// `std::invalid_argument` with the cause alone.
+/// Accepts numbers and booleans, in C or Fortran order and of either endianness. Throws
+/// `std::invalid_argument` with the cause only.
 Array parse_npy(std::string_view bytes);
-/// The same, naming the file.
+/// Like `parse_npy`, but errors name the file.
 Array read_npy(const std::filesystem::path& path);
 
-/// The bytes of its file. NumPy has no bfloat16, so that is widened to float32.
+/// The bytes of the array's .npy file. NumPy has no bfloat16, so that is widened to float32.
 std::string to_npy(const Array& array);
 
 }  // namespace aoe::runtime

@@ -16,7 +16,7 @@ struct ElementType {
 
 /// In the order of the C API's `aoe_dtype`.
 std::span<const ElementType> element_types();
-/// Null if no model has such elements.
+/// Null if models cannot have this element type.
 const ElementType* find_element_type(std::string_view name);
 
 /// Its elements are dense and row-major.
@@ -24,7 +24,7 @@ struct Port {
   std::string name;
   std::string dtype;
   std::vector<std::int64_t> shape;
-  /// The rows of the smallest table that an integer input looks up. 0 if it looks up none.
+  /// If the input is used as indices, the rows of the smallest table that it indexes. Otherwise 0.
   std::int64_t rows = 0;
 
   /// These two need a known dtype, and sizes within the limits.

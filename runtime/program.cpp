@@ -10,7 +10,7 @@
 namespace aoe::runtime {
 namespace {
 
-/// Kernels write only to their outputs, but take all buffers alike.
+/// Kernels write only to their outputs, but take every buffer as a mutable pointer.
 char* writable(const Constant& constant) { return const_cast<char*>(constant.data.get()); }
 
 std::shared_ptr<const char> share(Memory memory) {
@@ -36,7 +36,7 @@ void run_setup_step(Program& program, const Step& step, Threading threading) {
 }
 
 /// What one run takes from the thread's arena, besides the program's own.
-struct Needs {
+struct ScratchNeeds {
   std::int64_t buffers = 0;
   std::int64_t scalars = 0;
   std::int64_t stages = 0;
@@ -44,8 +44,8 @@ struct Needs {
   std::int64_t shared_bytes = 0;
 };
 
-Needs needs_of(const Program& program) {
-  Needs needs;
+ScratchNeeds needs_of(const Program& program) {
+  ScratchNeeds needs;
   std::int64_t shared = 0;
   for (const Step& step : program.steps) {
     const KernelHeader& header = program.kernels[step.kernel].header();
@@ -101,7 +101,7 @@ void prepare(Program& program, Threading threading) {
 bool run(const Program& program, std::span<void* const> inputs, std::span<void* const> outputs,
          std::span<const float> scalars, Threading threading) {
   threading.threads = std::max(1, threading.threads);
-  const Needs needs = needs_of(program);
+  const ScratchNeeds needs = needs_of(program);
   std::int64_t total = 0;
   const auto reserve = [&](std::int64_t count, std::int64_t size) {
     return std::exchange(total, total + round_up(count * size, kPageBytes));
@@ -110,7 +110,7 @@ bool run(const Program& program, std::span<void* const> inputs, std::span<void* 
   const std::int64_t shared_at = reserve(needs.shared_bytes, 1);
   const std::int64_t arena_at = reserve(program.arena_bytes, 1);
   const std::int64_t calls_at = reserve(std::ssize(program.steps), sizeof(KernelCall));
-  const std::int64_t stages_at = reserve(needs.stages, sizeof(Stage));
+  const std::int64_t stages_at = reserve(needs.stages, sizeof(StageCall));
   const std::int64_t buffers_at = reserve(needs.buffers, sizeof(void*));
   const std::int64_t scalars_at = reserve(needs.scalars, sizeof(float));
   char* const memory = scratch_arena(total);
@@ -131,10 +131,10 @@ bool run(const Program& program, std::span<void* const> inputs, std::span<void* 
     return nullptr;
   };
   auto* call = reinterpret_cast<KernelCall*>(memory + calls_at);
-  auto* const stages = reinterpret_cast<Stage*>(memory + stages_at);
+  auto* const stages = reinterpret_cast<StageCall*>(memory + stages_at);
   auto* buffer = reinterpret_cast<void**>(memory + buffers_at);
   auto* scalar = reinterpret_cast<float*>(memory + scalars_at);
-  Stage* stage = stages;
+  StageCall* stage = stages;
   char* shared = memory + shared_at;
   std::int64_t fault = 0;
   for (const Step& step : program.steps) {
@@ -147,7 +147,8 @@ bool run(const Program& program, std::span<void* const> inputs, std::span<void* 
     for (const std::size_t index : step.scalars) *scalar++ = scalars[index];
     for (std::int64_t i = header.preparing_stages; i < header.stages; ++i) {
       const bool waits = !step.alongside || i > header.preparing_stages;
-      std::construct_at(stage++, Stage{kernel.entry(), call, i, kernel.stage_tasks()[i], waits});
+      std::construct_at(stage++,
+                        StageCall{kernel.entry(), call, i, kernel.stage_tasks()[i], waits});
     }
     shared += round_up(header.shared_bytes, kPageBytes);
     ++call;

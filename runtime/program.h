@@ -21,7 +21,7 @@ struct Place {
     Output,
     Constant,
     Arena,
-    Nowhere,  ///< The kernel reads it only while it packs.
+    Nowhere,  ///< No buffer: only the preparing stages read it, and they have run.
   };
   Space space = Nowhere;
   std::size_t index = 0;    ///< Which input, output or constant, or which of the arena's buffers.
@@ -32,11 +32,12 @@ struct Place {
 struct Step {
   std::size_t kernel = 0;
   std::vector<Place> buffers;
-  std::vector<std::size_t> scalars;  ///< Which of the program's.
+  std::vector<std::size_t> scalars;  ///< Indices into the program's scalars.
   /// The constant that holds what the kernel's preparing stages make. A setup step that has one
   /// runs those stages and no others.
   std::optional<std::size_t> packed;
-  /// It may run at the same time as the steps back to the last one without this mark.
+  /// The step may run concurrently with the preceding steps, back to the last one without this
+  /// flag.
   bool alongside = false;
   std::vector<std::int64_t> sizes;  ///< For the kernel of a bucket. An `.om` file has none.
   bool operator==(const Step&) const = default;
@@ -58,7 +59,8 @@ struct Program {
   std::vector<std::string> images;  ///< A program for a device has these in place of `kernels`.
 };
 
-/// The constants that a step reads or fills, and how often each is among those of any step.
+/// `constants_of` lists the constants that a step reads or fills. `constant_uses` counts each
+/// constant's uses over all steps.
 std::vector<std::size_t> constants_of(const Step& step);
 std::vector<std::size_t> constant_uses(const Program& program);
 [[noreturn]] void refuse_constant_index();

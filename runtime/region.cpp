@@ -1,6 +1,6 @@
-// Each thread starts on its own contiguous
-// share of a stage's tasks, and then takes from the others'. The barrier between stages counts
-// finished tasks, not arrived threads, so it holds however few threads turn up, and however late.
+// Work stealing: each thread starts on its own contiguous share of a stage's tasks, and then takes
+// from the other shares. The barrier between stages counts finished tasks and not arrived threads,
+// so it works even if the pool provides fewer threads, or starts them late.
 #include "runtime/region.h"
 
 #include <algorithm>
@@ -14,11 +14,11 @@ namespace aoe::runtime {
 namespace {
 
 /// Two cache lines, as the adjacent-line prefetcher fetches them in pairs.
-constexpr std::int64_t kApart = 128;
+constexpr std::int64_t kFalseSharingBytes = 128;
 
 /// The first unclaimed task of one thread's share. The stage is in the high bits, so a cursor only
 /// ever grows, and needs no reset between stages.
-struct alignas(kApart) Cursor {
+struct alignas(kFalseSharingBytes) Cursor {
   std::atomic<std::int64_t> position{0};
 };
 constexpr std::int64_t kStageStep = std::int64_t{1} << 40U;
@@ -40,16 +40,16 @@ void wait_until(const std::atomic<std::int64_t>& counter, std::int64_t value) {
 }
 
 struct Region {
-  alignas(kApart) std::atomic<std::int64_t> finished{0};
-  alignas(kApart) std::span<const Stage> stages;
+  alignas(kFalseSharingBytes) std::atomic<std::int64_t> finished{0};
+  alignas(kFalseSharingBytes) std::span<const StageCall> stages;
   Cursor* cursors;
   char* locals;
   std::int64_t local_stride;
   int threads;
 
   /// Runs what is left of one share, and returns how many tasks that was.
-  std::int64_t drain(std::int64_t index, int share, char* local) const {
-    const Stage& stage = stages[index];
+  std::int64_t run_share(std::int64_t index, int share, char* local) const {
+    const StageCall& stage = stages[index];
     const auto boundary = [&](int at) { return (stage.tasks * at + threads - 1) / threads; };
     const std::int64_t begin = boundary(share);
     const std::int64_t size = boundary(share + 1) - begin;
@@ -77,7 +77,7 @@ struct Region {
     for (std::int64_t index = 0; index < std::ssize(stages); ++index) {
       if (stages[index].waits) wait_until(finished, due);
       std::int64_t ran = 0;
-      for (int i = 0; i < threads; ++i) ran += drain(index, (slot + i) % threads, local);
+      for (int i = 0; i < threads; ++i) ran += run_share(index, (slot + i) % threads, local);
       if (ran > 0 && index + 1 < std::ssize(stages))
         finished.fetch_add(ran, std::memory_order_release);
       due += stages[index].tasks;
@@ -88,21 +88,23 @@ struct Region {
 }  // namespace
 
 std::int64_t region_bytes(std::int64_t local_bytes, int threads) {
-  return threads * round_up(local_bytes, kPageBytes) + round_up(threads * kApart, kPageBytes);
+  return threads * round_up(local_bytes, kPageBytes) +
+         round_up(threads * kFalseSharingBytes, kPageBytes);
 }
 
-void run_region(std::span<const Stage> stages, std::int64_t local_bytes, char* scratch,
+void run_region(std::span<const StageCall> stages, std::int64_t local_bytes, char* scratch,
                 Threading threading) {
-  if (threading.threads == 1 || std::ranges::all_of(stages, [](const Stage& stage) {
+  if (threading.threads == 1 || std::ranges::all_of(stages, [](const StageCall& stage) {
         return stage.tasks <= 1 && stage.waits;
       })) {
-    for (const Stage& stage : stages) {
+    for (const StageCall& stage : stages) {
       for (std::int64_t task = 0; task < stage.tasks; ++task)
         stage.entry(stage.call, stage.number, task, scratch);
     }
     return;
   }
-  // The team is never cut down to the tasks: libgomp ends the threads that a smaller team lacks.
+  // Always ask for all threads, even for few tasks: libgomp destroys the threads that a smaller
+  // team leaves out.
   const std::int64_t stride = round_up(local_bytes, kPageBytes);
   auto* cursors = reinterpret_cast<Cursor*>(scratch + threading.threads * stride);
   std::uninitialized_value_construct_n(cursors, threading.threads);

@@ -9,12 +9,12 @@
 
 namespace aoe::runtime {
 
-struct Stage {
+struct StageCall {
   KernelEntry entry = nullptr;
   const KernelCall* call = nullptr;
   std::int64_t number = 0;
   std::int64_t tasks = 0;
-  bool waits = true;  ///< For all earlier stages to finish.
+  bool waits = true;  ///< It starts only after all earlier stages have finished.
 };
 
 /// A thread's scratch starts on its own page, where no prefetcher of another core reaches.
@@ -22,7 +22,7 @@ inline constexpr std::int64_t kPageBytes = 4096;
 
 /// The scratch that `run_region` needs, if no task needs more than `local_bytes`. Whole pages.
 std::int64_t region_bytes(std::int64_t local_bytes, int threads);
-void run_region(std::span<const Stage> stages, std::int64_t local_bytes, char* scratch,
+void run_region(std::span<const StageCall> stages, std::int64_t local_bytes, char* scratch,
                 Threading threading);
 
 }  // namespace aoe::runtime

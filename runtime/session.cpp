@@ -11,15 +11,16 @@
 #include <string>
 #include <utility>
 
+#include "runtime/om/compatibility.h"
 #include "runtime/om/container.h"
 #include "runtime/om/file.h"
-#include "runtime/om/fit.h"
 #include "target/cores.h"
 
 namespace aoe::runtime {
 namespace {
 
-/// A fork waits for it, as a child would otherwise inherit it locked by a thread that it lacks.
+/// Held while a program is prepared. A fork waits for it, as the child would otherwise inherit it
+/// locked, with no thread to unlock it.
 std::mutex preparing;
 [[maybe_unused]] const int kPreparingForkHandler = ::pthread_atfork(
     [] { preparing.lock(); }, [] { preparing.unlock(); }, [] { preparing.unlock(); });
@@ -44,7 +45,7 @@ std::size_t position_among(const std::vector<Port>& ports, std::string_view name
 }
 
 template <class Index>
-void refuse_index_beyond_rows(const Port& port, const void* data) {
+void check_indices(const Port& port, const void* data) {
   const std::span indices(static_cast<const Index*>(data),
                           static_cast<std::size_t>(port.elements()));
   const auto wrong = std::ranges::find_if(
@@ -56,12 +57,12 @@ void refuse_index_beyond_rows(const Port& port, const void* data) {
       wrong - indices.begin(), port.name, *wrong, port.rows));
 }
 
-/// A kernel says only that there was one.
+/// A kernel reports only that some index was out of range, so search the inputs for it.
 [[noreturn]] void refuse_index(const std::vector<Port>& ports, std::span<void* const> inputs) {
   for (std::size_t i = 0; i < ports.size(); ++i) {
     if (ports[i].rows == 0) continue;
-    if (ports[i].dtype == "int64") refuse_index_beyond_rows<std::int64_t>(ports[i], inputs[i]);
-    if (ports[i].dtype == "int32") refuse_index_beyond_rows<std::int32_t>(ports[i], inputs[i]);
+    if (ports[i].dtype == "int64") check_indices<std::int64_t>(ports[i], inputs[i]);
+    if (ports[i].dtype == "int32") check_indices<std::int32_t>(ports[i], inputs[i]);
   }
   throw std::invalid_argument(
       "an index that the model computes from its inputs is out of range for the tensor that it "
@@ -76,7 +77,7 @@ Session::Session(std::filesystem::path path, int threads, std::optional<int> dev
       contents_(om::read(path_, threading_.threads)),
       chip_(om::chip_to_run(contents_, path_, device)),
       device_(DeviceWeights::open(chip_)),
-      opener_(::getpid()),
+      opening_process_(::getpid()),
       programs_(contents_.specialisations.size()) {
   if (programs_.size() == 1) program(0);
 }
@@ -89,23 +90,23 @@ std::size_t Session::output_position(std::string_view name) const {
   return position_among(contents_.specialisations.front().outputs, name, "output");
 }
 
-std::size_t Session::select(std::span<const Given> inputs) const {
+std::size_t Session::select(std::span<const InputSpec> inputs) const {
   const std::vector<om::Specialisation>& all = contents_.specialisations;
-  for (const Given& input : inputs) {
+  for (const InputSpec& input : inputs) {
     const Port& port = all.front().inputs[input_position(input.name)];
     if (input.dtype == port.dtype) continue;
     throw std::invalid_argument(fmt::format("the input \"{}\" is {}, and the model takes {}.",
                                             port.name, input.dtype, port.dtype));
   }
   for (const Port& port : all.front().inputs) {
-    const auto count = std::ranges::count(inputs, port.name, &Given::name);
+    const auto count = std::ranges::count(inputs, port.name, &InputSpec::name);
     if (count == 1) continue;
     throw std::invalid_argument(fmt::format("the input \"{}\" ({} {}) is {}.", port.name,
                                             port.dtype, bracketed(port.shape),
                                             count == 0 ? "missing" : "given more than once"));
   }
   const auto found = std::ranges::find_if(all, [&](const om::Specialisation& one) {
-    return std::ranges::all_of(inputs, [&](const Given& input) {
+    return std::ranges::all_of(inputs, [&](const InputSpec& input) {
       return std::ranges::equal(input.shape, one.inputs[input_position(input.name)].shape);
     });
   });
@@ -113,13 +114,13 @@ std::size_t Session::select(std::span<const Given> inputs) const {
   return static_cast<std::size_t>(found - all.begin());
 }
 
-void Session::refuse_shapes(std::span<const Given> inputs) const {
+void Session::refuse_shapes(std::span<const InputSpec> inputs) const {
   constexpr const char* kAdvice =
       "Other shapes need a conversion with --input_shape, --dynamic_batch_size or --dynamic_dims.";
   const std::vector<om::Specialisation>& all = contents_.specialisations;
   std::vector<std::string> given;
   std::vector<std::string> sets(all.size());
-  for (const Given& input : inputs) {
+  for (const InputSpec& input : inputs) {
     std::vector<std::string> taken;
     for (std::size_t i = 0; i < all.size(); ++i) {
       const std::string shape = bracketed(all[i].inputs[input_position(input.name)].shape);
@@ -140,7 +141,7 @@ void Session::refuse_shapes(std::span<const Given> inputs) const {
 }
 
 const Executable& Session::program(std::size_t specialisation) const {
-  Lazy& lazy = programs_.at(specialisation);
+  LazyProgram& lazy = programs_.at(specialisation);
   if (lazy.ready.load(std::memory_order_acquire)) return *lazy.program;
   // An OpenCL driver may fork for its linker, which would wait for `preparing` for ever.
   const std::scoped_lock lock(device_ ? preparing_on_device_ : preparing);
@@ -149,7 +150,7 @@ const Executable& Session::program(std::size_t specialisation) const {
   const om::Specialisation& one = contents_.specialisations[specialisation];
   Program loaded = one.program;
   for (const std::size_t index : one.kernels) {
-    const om::Code& code = contents_.kernels[index];
+    const om::StoredKernel& code = contents_.kernels[index];
     if (device_) {
       loaded.images.emplace_back(om::bytes_of(code.library));
       continue;
@@ -166,7 +167,7 @@ const Executable& Session::program(std::size_t specialisation) const {
 
 void Session::run(std::size_t specialisation, std::span<void* const> inputs,
                   std::span<void* const> outputs) const {
-  if (device_ && ::getpid() != opener_) {
+  if (device_ && ::getpid() != opening_process_) {
     throw std::runtime_error(
         "a device cannot be used after a fork. Start the child afresh, as multiprocessing's "
         "\"spawn\" does, and open the model there.");

@@ -17,19 +17,19 @@
 
 namespace aoe::runtime {
 
-/// What a caller says of one of its inputs.
-struct Given {
+/// The name, dtype and shape of an input that a caller passes.
+struct InputSpec {
   std::string_view name;
   std::string_view dtype;
   std::span<const std::int64_t> shape;
 };
 
-/// Any number of threads may use one at once, and on the CPU so may a forked child. What is wrong
-/// with the file or with the inputs is `std::invalid_argument`.
+/// Any number of threads may use one at once, and on the CPU so may a forked child. A bad file or
+/// input throws `std::invalid_argument`.
 class Session {
  public:
-  /// It runs on `threads` threads, or on all usable cores if that is 0 or more than they are. A
-  /// model for a device runs on the one of that number, which by default is ASCEND_DEVICE_ID.
+  /// Runs on `threads` threads, or on all usable cores if `threads` is 0 or exceeds them. A model
+  /// for a device runs on device number `device`, which defaults to ASCEND_DEVICE_ID.
   explicit Session(std::filesystem::path path, int threads = 0, std::optional<int> device = {});
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -41,31 +41,31 @@ class Session {
   [[nodiscard]] std::size_t input_position(std::string_view name) const;
   [[nodiscard]] std::size_t output_position(std::string_view name) const;
   /// Which specialisation takes these inputs, which may be in any order.
-  [[nodiscard]] std::size_t select(std::span<const Given> inputs) const;
+  [[nodiscard]] std::size_t select(std::span<const InputSpec> inputs) const;
 
-  /// The buffers are in the order of that specialisation's ports, and as large. The first run of
-  /// one of several packs its weights, and a thread's first run takes its working memory. No other
-  /// run on the CPU allocates.
+  /// The buffers must match that specialisation's ports in order and size. If the model has several
+  /// specialisations, each packs its weights on its first run. A thread's first run allocates its
+  /// working memory. No other run on the CPU allocates.
   void run(std::size_t specialisation, std::span<void* const> inputs,
            std::span<void* const> outputs) const;
 
  private:
-  struct Lazy {
+  struct LazyProgram {
     std::atomic<bool> ready{false};
     std::unique_ptr<Executable> program;
   };
 
   const Executable& program(std::size_t specialisation) const;
-  [[noreturn]] void refuse_shapes(std::span<const Given> inputs) const;
+  [[noreturn]] void refuse_shapes(std::span<const InputSpec> inputs) const;
 
   std::filesystem::path path_;
   Threading threading_;
   om::Contents contents_;
   target::Chip chip_;
   std::unique_ptr<DeviceWeights> device_;  ///< Null on the CPU.
-  int opener_;                             ///< The process.
+  int opening_process_;                    ///< Its process id, to detect a fork.
   mutable std::mutex preparing_on_device_;
-  mutable std::vector<Lazy> programs_;
+  mutable std::vector<LazyProgram> programs_;
 };
 
 }  // namespace aoe::runtime

@@ -26,10 +26,10 @@ namespace {
 std::atomic<bool> forked{false};
 // A server that opens its models and then forks has not started TBB, so its children still can.
 std::atomic<bool> tbb_started{false};
-std::atomic<bool> tbb_lost{false};
+std::atomic<bool> tbb_lost_in_fork{false};
 [[maybe_unused]] const int kForkHandler = ::pthread_atfork(nullptr, nullptr, [] {
   forked = true;
-  tbb_lost = tbb_started.load();
+  tbb_lost_in_fork = tbb_started.load();
 });
 
 /// The entry points that both libgomp and libomp export.
@@ -98,7 +98,7 @@ struct TbbArena {
   TbbOnJobCores observer{arena};
 };
 
-int most_tbb_threads() {
+int max_tbb_threads() {
   const int own = tbb::this_task_arena::max_concurrency();
   const int cores = target::job_cores().count();
   if (cores <= tbb::info::default_concurrency()) return own;
@@ -110,8 +110,8 @@ int most_tbb_threads() {
 
 void run_on_tbb(int threads, Team team) {
   if (!tbb_started.load(std::memory_order_relaxed)) tbb_started = true;
-  // Beyond the cores there is nothing to gain, and TBB prints a warning.
-  static const int most = most_tbb_threads();
+  // More threads than cores gain nothing, and make TBB print a warning.
+  static const int most = max_tbb_threads();
   const int size = std::min(threads, most);
   thread_local std::map<int, TbbArena> arenas;
   arenas.try_emplace(size, size).first->second.arena.execute([&] {
@@ -142,7 +142,7 @@ void run_team(Threading threading, void (*body)(void*, int), void* context) {
   if (threading.threads <= 1 ||
       (threading.pool == Pool::OpenMp && forked.load(std::memory_order_relaxed))) {
     body(context, 0);
-  } else if (tbb_lost.load(std::memory_order_relaxed)) {
+  } else if (tbb_lost_in_fork.load(std::memory_order_relaxed)) {
     run_on_forked_pool(threading.threads, body, context);
   } else if (kThreadSanitizer) {
     run_on_new_threads(threading.threads, {body, context});

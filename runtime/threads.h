@@ -18,8 +18,8 @@ struct Threading {
 };
 
 /// Calls `body(context, slot)` with distinct slots below `threading.threads`, and waits for the
-/// calls. There is at least one call, but there may be fewer than asked for, and they may not
-/// overlap: a pool may be busy, nested, or lost in a fork.
+/// calls. There is at least one call, but there may be fewer than asked for, and they may run one
+/// after another: the pool may be busy, nested, or unusable after a fork.
 void run_team(Threading threading, void (*body)(void* context, int slot), void* context);
 
 }  // namespace aoe::runtime

@@ -1,1 +1,1 @@
-aoe_library(search LINKS Eigen3::Eigen)
+aoe_library(search USES aoe_support LINKS Eigen3::Eigen)

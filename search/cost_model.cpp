@@ -12,12 +12,12 @@
 namespace aoe::search {
 namespace {
 
-/// A fit is cubic in its trials, so this bounds the cost of a batch.
+/// A fit's cost is cubic in the number of trials, so this bounds the cost of a batch.
 constexpr std::size_t kMostTrials = 160;
 constexpr std::size_t kFeatureSample = 48;
-constexpr std::size_t kFinalistsPerPick = 12;
+constexpr std::size_t kShortlistPerPick = 12;
 
-// What each kind of coordinate is expected to weigh.
+// The prior weight of each kind of coordinate.
 constexpr double kChoiceWeight = 0.15;
 constexpr double kIdentityWeight = 0.02;
 constexpr double kSizeWeight = 0.7;
@@ -30,18 +30,18 @@ double compress(double value) { return std::isfinite(value) ? std::asinh(value) 
 }  // namespace
 
 CostModel::CostModel(const Space& space, Random& random) : space_(space) {
-  for (std::size_t k = 0; k < space.knobs.size(); ++k) add_views(k);
+  for (std::size_t k = 0; k < space.knobs.size(); ++k) add_knob_encodings(k);
   if (space.features) add_features(random);
 }
 
-void CostModel::add_views(std::size_t k) {
+void CostModel::add_knob_encodings(std::size_t k) {
   const Knob& knob = space_.knobs[k];
   const auto add = [&](Coordinate coordinate, const std::function<double(std::int64_t)>& of) {
-    View view{k, {}};
+    KnobEncoding encoding{k, {}};
     for (const std::int64_t value : knob.values)
-      view.values.push_back(static_cast<float>(of(value)));
-    if (std::ranges::min(view.values) == std::ranges::max(view.values)) return;
-    views_.push_back(std::move(view));
+      encoding.values.push_back(static_cast<float>(of(value)));
+    if (std::ranges::min(encoding.values) == std::ranges::max(encoding.values)) return;
+    encodings_.push_back(std::move(encoding));
     hyperparameters_.coordinates.push_back(coordinate);
   };
   // Even an ordered knob has values that are special, such as those that divide the shape.
@@ -54,7 +54,7 @@ void CostModel::add_views(std::size_t k) {
   const double span = std::max(compress(static_cast<double>(knob.values.back())) - low, 1e-9);
   add({false, kSizeWeight},
       [&](std::int64_t value) { return (compress(static_cast<double>(value)) - low) / span; });
-  // Vectors, cache sets and warps all come in powers of two, for better or worse.
+  // Powers of two behave specially, as vectors, cache sets and warps all have such sizes.
   add({true, kAlignmentWeight}, [](std::int64_t value) {
     return std::popcount(static_cast<std::uint64_t>(value)) <= 1 ? 1.0 : 0.0;
   });
@@ -89,8 +89,9 @@ Points CostModel::encode(const std::vector<Tiling>& tilings) const {
   Points points;
   points.reserve(tilings.size() * hyperparameters_.coordinates.size());
   for (const Tiling& tiling : tilings) {
-    for (const View& view : views_) {
-      points.push_back(view.values[position(space_.knobs[view.knob], tiling[view.knob])]);
+    for (const KnobEncoding& encoding : encodings_) {
+      points.push_back(
+          encoding.values[position(space_.knobs[encoding.knob], tiling[encoding.knob])]);
     }
     if (features_.empty()) continue;
     const std::vector<double> values = space_.features(tiling);
@@ -105,30 +106,31 @@ Points CostModel::encode(const std::vector<Tiling>& tilings) const {
 GaussianProcess CostModel::fit(const History& history) {
   std::vector<Tiling> tilings;
   std::vector<float> speeds;
-  for (const Trial* trial : history.digest(kMostTrials)) {
+  for (const Trial* trial : history.representatives(kMostTrials)) {
     tilings.push_back(trial->tiling);
     speeds.push_back(static_cast<float>(history.speed(trial->outcome)));
   }
-  // The hyperparameters move in step with the share of the evidence that is new.
-  constexpr std::size_t kStepsPerRenewal = 24;
+  // Take gradient steps on the hyperparameters in proportion to the share of trials that are new.
+  constexpr std::size_t kStepsPerFullRefresh = 24;
   constexpr std::size_t kMostSteps = 6;
-  const std::size_t news = history.trials().size() - fitted_trials_;
-  const std::size_t steps = std::min(kMostSteps, kStepsPerRenewal * news / tilings.size());
+  const std::size_t new_trials = history.trials().size() - fitted_trials_;
+  const std::size_t steps =
+      std::min(kMostSteps, kStepsPerFullRefresh * new_trials / tilings.size());
   if (steps > 0) fitted_trials_ = history.trials().size();
   return {encode(tilings), speeds, hyperparameters_, static_cast<int>(steps)};
 }
 
-Screen::Screen(CostModel& model, const History& history)
+BatchSelector::BatchSelector(CostModel& model, const History& history)
     : model_(model), history_(history), process_(model.fit(history)) {}
 
-std::vector<double> Screen::rate(const std::vector<Tiling>& tilings) {
+std::vector<double> BatchSelector::rate(const std::vector<Tiling>& tilings) {
   std::vector<Tiling> fresh;
   for (const Tiling& tiling : tilings) {
     if (!history_.knows(tiling) && ratings_.try_emplace(tiling).second) fresh.push_back(tiling);
   }
-  const std::vector<Belief> beliefs = process_.predict(model_.encode(fresh));
+  const std::vector<Prediction> predictions = process_.predict(model_.encode(fresh));
   for (std::size_t i = 0; i < fresh.size(); ++i) {
-    ratings_[fresh[i]] = expected_improvement(beliefs[i], process_.best_mean());
+    ratings_[fresh[i]] = expected_improvement(predictions[i], process_.best_mean());
   }
   std::vector<double> ratings;
   for (const Tiling& tiling : tilings) {
@@ -138,7 +140,7 @@ std::vector<double> Screen::rate(const std::vector<Tiling>& tilings) {
   return ratings;
 }
 
-std::vector<Tiling> Screen::leaders(std::size_t count) const {
+std::vector<Tiling> BatchSelector::top_rated(std::size_t count) const {
   std::vector<const std::pair<const Tiling, double>*> entries;
   entries.reserve(ratings_.size());
   for (const auto& entry : ratings_) entries.push_back(&entry);
@@ -150,11 +152,12 @@ std::vector<Tiling> Screen::leaders(std::size_t count) const {
   return tilings;
 }
 
-std::vector<Tiling> Screen::pick(std::size_t count) const {
-  return pick_from(leaders(count * kFinalistsPerPick), count);
+std::vector<Tiling> BatchSelector::pick(std::size_t count) const {
+  return pick_from(top_rated(count * kShortlistPerPick), count);
 }
 
-std::vector<Tiling> Screen::pick_from(const std::vector<Tiling>& options, std::size_t count) const {
+std::vector<Tiling> BatchSelector::pick_from(const std::vector<Tiling>& options,
+                                             std::size_t count) const {
   std::vector<Tiling> picked;
   for (const std::size_t index : process_.choose(model_.encode(options), count)) {
     picked.push_back(options[index]);

@@ -1,4 +1,4 @@
-// Predicts the speed of untried tilings from the trials so far, and screens proposals by it.
+// Predicts the speed of untried tilings from the trials so far, to choose which to measure.
 #pragma once
 
 #include <cstddef>
@@ -12,20 +12,20 @@
 
 namespace aoe::search {
 
-/// What lasts of the model between batches: a few hundred bytes, whatever the number of trials.
+/// The state that is kept between batches: a few hundred bytes, whatever the number of trials.
 class CostModel {
  public:
   /// The space must outlive the model.
   CostModel(const Space& space, Random& random);
 
-  /// Regresses `History::speed`, which spends the model's precision on the fast tilings and gives
-  /// a failure a natural value. The history must hold a trial.
+  /// Fits a Gaussian process to `History::speed`. Unlike time, speed resolves the fast tilings
+  /// best, and gives a failure a natural value, 0. The history must hold a trial.
   [[nodiscard]] GaussianProcess fit(const History& history);
   [[nodiscard]] Points encode(const std::vector<Tiling>& tilings) const;
 
  private:
-  /// A coordinate that is a function of one knob: its value for each of the knob's.
-  struct View {
+  /// A coordinate computed from one knob, with an entry for each of the knob's values.
+  struct KnobEncoding {
     std::size_t knob = 0;
     std::vector<float> values;
   };
@@ -36,29 +36,29 @@ class CostModel {
     double span = 1;
   };
 
-  void add_views(std::size_t knob);
+  void add_knob_encodings(std::size_t knob);
   void add_features(Random& random);
 
   const Space& space_;
-  std::vector<View> views_;
+  std::vector<KnobEncoding> encodings_;
   std::vector<Feature> features_;
   Hyperparameters hyperparameters_;
   std::size_t fitted_trials_ = 0;
 };
 
 /// Chooses one batch: rates many proposals, of which few will be measured.
-class Screen {
+class BatchSelector {
  public:
-  Screen(CostModel& model, const History& history);
+  BatchSelector(CostModel& model, const History& history);
 
-  /// Enters the tilings, and returns the gain in speed that measuring each is expected to bring.
-  /// It is 0 for one that was asked or told before.
+  /// Adds the tilings to the candidates, and returns each one's expected improvement in speed. That
+  /// is 0 for a tiling that was asked or told before.
   std::vector<double> rate(const std::vector<Tiling>& tilings);
-  /// The `count` entries with the highest ratings, best first.
-  [[nodiscard]] std::vector<Tiling> leaders(std::size_t count) const;
-  /// Up to `count` entries that are promising and unlike each other.
+  /// The `count` candidates with the highest ratings, best first.
+  [[nodiscard]] std::vector<Tiling> top_rated(std::size_t count) const;
+  /// Up to `count` candidates that are promising and unlike each other.
   [[nodiscard]] std::vector<Tiling> pick(std::size_t count) const;
-  /// The same among other tilings, which must be distinct and untried.
+  /// Like `pick`, among other tilings, which must be distinct and untried.
   [[nodiscard]] std::vector<Tiling> pick_from(const std::vector<Tiling>& options,
                                               std::size_t count) const;
 

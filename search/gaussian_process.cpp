@@ -9,19 +9,20 @@
 namespace aoe::search {
 namespace {
 
-// Single precision doubles the speed, and the noise floor keeps the matrices fit for it.
+// Single precision doubles the speed, and the noise floor keeps the matrices well enough
+// conditioned for it.
 using Matrix = Eigen::MatrixXf;
 using Vector = Eigen::VectorXf;
 using Array = Eigen::ArrayXf;
 using Eigen::Index;
 
-// What is expected before any value is seen.
+// The priors.
 constexpr float kMean = 0.2F;
 constexpr float kMeanVariance = 0.02F;
 constexpr float kSignalVariance = 0.1F;
 constexpr float kNoiseVariance = 0.002F;
 constexpr float kNoiseFloor = 0.0001F;
-// How firmly the hyperparameters are held to those expectations, and how fast they move.
+// How strongly the hyperparameters are pulled toward their priors, and the optimiser's settings.
 constexpr float kOffsetPrecision = 1;
 constexpr float kLargestOffset = 4;
 constexpr float kStepSize = 0.2F;
@@ -36,8 +37,8 @@ Matrix to_matrix(const Points& points, std::size_t width) {
       .transpose();
 }
 
-struct Kernel {
-  explicit Kernel(const Hyperparameters& from) {
+struct MaternKernel {
+  explicit MaternKernel(const Hyperparameters& from) {
     const std::size_t width = from.coordinates.size();
     for (std::size_t c = 0; c < width; ++c) {
       weights.push_back(static_cast<float>(from.coordinates[c].weight) * std::exp(from.offsets[c]));
@@ -49,7 +50,8 @@ struct Kernel {
   }
 
   /// √3 × the distance from a row of `to` to each of the first `count` rows of `from`.
-  [[nodiscard]] Array reach(const Matrix& from, Index count, const Matrix& to, Index row) const {
+  [[nodiscard]] Array scaled_distance(const Matrix& from, Index count, const Matrix& to,
+                                      Index row) const {
     Array sum = Array::Zero(count);
     for (Index c = 0; c < from.cols(); ++c) {
       sum += weights[c] * (from.col(c).head(count).array() - to(row, c)).square().min(caps[c]);
@@ -57,9 +59,9 @@ struct Kernel {
     return kRoot3 * sum.sqrt();
   }
 
-  /// Between a row of `to` and each row of `from`.
+  /// The covariance between a row of `to` and each row of `from`.
   [[nodiscard]] Vector covariance(const Matrix& from, const Matrix& to, Index row) const {
-    const Array r = reach(from, from.rows(), to, row);
+    const Array r = scaled_distance(from, from.rows(), to, row);
     return kMeanVariance + signal * (1 + r) * (-r).exp();
   }
 
@@ -73,10 +75,10 @@ struct Kernel {
 
 /// The known points under one kernel. Only the upper triangles are filled.
 struct Fit {
-  Fit(const Kernel& kernel, const Matrix& points, const Vector& residuals)
+  Fit(const MaternKernel& kernel, const Matrix& points, const Vector& residuals)
       : shape(Matrix::Zero(points.rows(), points.rows())), decay(shape) {
     for (Index i = 0; i < points.rows(); ++i) {
-      const Array r = kernel.reach(points, i + 1, points, i);
+      const Array r = kernel.scaled_distance(points, i + 1, points, i);
       decay.col(i).head(i + 1) = kernel.signal * (-r).exp();
       shape.col(i).head(i + 1) = (1 + r) * decay.col(i).head(i + 1).array();
     }
@@ -92,8 +94,9 @@ struct Fit {
   Vector coefficients;
 };
 
-/// Of the log marginal likelihood, by each offset.
-std::vector<float> likelihood_gradient(const Kernel& kernel, const Matrix& points, const Fit& fit) {
+/// The gradient of the log marginal likelihood with respect to each offset.
+std::vector<float> likelihood_gradient(const MaternKernel& kernel, const Matrix& points,
+                                       const Fit& fit) {
   const Index count = points.rows();
   const Index width = points.cols();
   const Matrix inverse = fit.factor.solve(Matrix::Identity(count, count));
@@ -113,7 +116,7 @@ std::vector<float> likelihood_gradient(const Kernel& kernel, const Matrix& point
 }
 
 /// One step of RMSProp on the log posterior.
-void climb(Hyperparameters& at, const std::vector<float>& likelihood) {
+void ascend(Hyperparameters& at, const std::vector<float>& likelihood) {
   for (std::size_t i = 0; i < at.offsets.size(); ++i) {
     const float gradient = likelihood[i] - kOffsetPrecision * at.offsets[i];
     float& square = at.gradient_squares[i];
@@ -123,24 +126,25 @@ void climb(Hyperparameters& at, const std::vector<float>& likelihood) {
   }
 }
 
-Belief belief_of(float mean, float variance) {
+Prediction prediction_of(float mean, float variance) {
   return {mean, std::sqrt(std::max(variance, 1e-8F))};
 }
 
 }  // namespace
 
-double expected_improvement(const Belief& belief, double target) {
-  const double z = (belief.mean - target) / belief.deviation;
+double expected_improvement(const Prediction& prediction, double target) {
+  const double z = (prediction.mean - target) / prediction.deviation;
   const double density = std::exp(-z * z / 2) * std::numbers::inv_sqrtpi / std::numbers::sqrt2;
   const double mass = std::erfc(-z / std::numbers::sqrt2) / 2;
-  return std::max(0.0, belief.deviation * (z * mass + density));
+  return std::max(0.0, prediction.deviation * (z * mass + density));
 }
 
 struct GaussianProcess::Posterior {
   struct Projection {
     Vector means;
     Vector variances;
-    Matrix explained;  ///< Two columns' product is the covariance that the known points remove.
+    /// The dot product of two columns is the covariance that the known points explain.
+    Matrix explained;
   };
 
   [[nodiscard]] Projection project(const Matrix& others) const {
@@ -152,7 +156,7 @@ struct GaussianProcess::Posterior {
     return {std::move(means), std::move(variances), std::move(cross)};
   }
 
-  Kernel kernel;
+  MaternKernel kernel;
   Matrix points;
   Fit fit;
   double best_mean = 0;
@@ -166,10 +170,10 @@ GaussianProcess::GaussianProcess(const Points& points, const std::vector<float>&
   const Matrix known = to_matrix(points, width);
   const Vector residuals = Eigen::Map<const Array>(values.data(), known.rows()) - kMean;
   for (int step = 0; step < steps; ++step) {
-    const Kernel kernel{hyperparameters};
-    climb(hyperparameters, likelihood_gradient(kernel, known, Fit{kernel, known, residuals}));
+    const MaternKernel kernel{hyperparameters};
+    ascend(hyperparameters, likelihood_gradient(kernel, known, Fit{kernel, known, residuals}));
   }
-  const Kernel kernel{hyperparameters};
+  const MaternKernel kernel{hyperparameters};
   Fit fit{kernel, known, residuals};
   const double best = kMean + (residuals - kernel.noise * fit.coefficients).maxCoeff();
   posterior_ = std::make_unique<Posterior>(Posterior{kernel, known, std::move(fit), best});
@@ -179,20 +183,20 @@ GaussianProcess::~GaussianProcess() = default;
 
 double GaussianProcess::best_mean() const { return posterior_->best_mean; }
 
-std::vector<Belief> GaussianProcess::predict(const Points& points) const {
+std::vector<Prediction> GaussianProcess::predict(const Points& points) const {
   if (points.empty()) return {};
   const auto projection = posterior_->project(to_matrix(points, posterior_->kernel.weights.size()));
-  std::vector<Belief> beliefs;
-  beliefs.reserve(projection.means.size());
+  std::vector<Prediction> predictions;
+  predictions.reserve(projection.means.size());
   for (Index i = 0; i < projection.means.size(); ++i) {
-    beliefs.push_back(belief_of(projection.means[i], projection.variances[i]));
+    predictions.push_back(prediction_of(projection.means[i], projection.variances[i]));
   }
-  return beliefs;
+  return predictions;
 }
 
 std::vector<std::size_t> GaussianProcess::choose(const Points& points, std::size_t count) const {
   if (points.empty()) return {};
-  const Kernel& kernel = posterior_->kernel;
+  const MaternKernel& kernel = posterior_->kernel;
   const Matrix options = to_matrix(points, kernel.weights.size());
   auto [means, variances, explained] = posterior_->project(options);
   std::vector<std::size_t> chosen;
@@ -204,7 +208,7 @@ std::vector<std::size_t> GaussianProcess::choose(const Points& points, std::size
     double most = -1;
     for (Index i = 0; i < options.rows(); ++i) {
       if (taken[i]) continue;
-      const double gain = expected_improvement(belief_of(means[i], variances[i]), target);
+      const double gain = expected_improvement(prediction_of(means[i], variances[i]), target);
       if (gain <= most) continue;
       most = gain;
       best = i;

@@ -8,28 +8,29 @@
 namespace aoe::search {
 
 struct Coordinate {
-  /// A category, whose values are whole numbers that are equal or not. Otherwise a quantity, whose
-  /// range is about 0 to 1.
+  /// A categorical coordinate has whole values, which are only compared for equality. Other
+  /// coordinates range from about 0 to 1.
   bool categorical = false;
-  /// What it is expected to weigh in the squared distance between points.
+  /// Its prior weight in the squared distance between points.
   double weight = 1;
 };
 
-/// The coordinates of one point after another.
+/// A row-major matrix, with a row of coordinates for each point.
 using Points = std::vector<float>;
 
-struct Belief {
+struct Prediction {
   double mean = 0;
   double deviation = 0;
 };
 
-/// The mean of max(0, x − `target`).
-double expected_improvement(const Belief& belief, double target);
+/// The expectation of max(0, x − `target`).
+double expected_improvement(const Prediction& prediction, double target);
 
 /// The part of a process that is kept between fits, so that each needs only a few steps.
 struct Hyperparameters {
   std::vector<Coordinate> coordinates;
-  /// Logarithms of ratios to the expected values: each weight, then the signal, then the noise.
+  /// The log of each hyperparameter's ratio to its prior: each coordinate's weight, then the signal
+  /// variance, then the noise variance.
   std::vector<float> offsets;
   /// Running means of the squared gradients of `offsets`.
   std::vector<float> gradient_squares;
@@ -38,16 +39,17 @@ struct Hyperparameters {
 /// A Matérn process over values from 0 to 1.
 class GaussianProcess {
  public:
-  /// First moves `hyperparameters` by `steps` toward those that explain the values best.
+  /// Fits the process, after updating `hyperparameters` with `steps` steps of gradient ascent.
   GaussianProcess(const Points& points, const std::vector<float>& values,
                   Hyperparameters& hyperparameters, int steps);
   ~GaussianProcess();
 
-  [[nodiscard]] std::vector<Belief> predict(const Points& points) const;
+  [[nodiscard]] std::vector<Prediction> predict(const Points& points) const;
   /// The highest mean at a known point. Unlike the highest value, it is not inflated by noise.
   [[nodiscard]] double best_mean() const;
-  /// Indices of `count` points by expected improvement, where each choice counts as having been
-  /// measured: so they do not all ask the same question.
+  /// Greedily chooses `count` points by expected improvement, and returns their indices. Each
+  /// choice is treated as measured at its predicted mean, so that the points differ from each
+  /// other.
   [[nodiscard]] std::vector<std::size_t> choose(const Points& points, std::size_t count) const;
 
  private:

@@ -16,7 +16,7 @@ std::size_t knobs_apart(const Tiling& a, const Tiling& b) {
 
 }  // namespace
 
-bool History::claim(const Tiling& tiling) { return known_.try_emplace(tiling).second; }
+bool History::mark_asked(const Tiling& tiling) { return known_.try_emplace(tiling).second; }
 
 void History::record(const Tiling& tiling, const Outcome& outcome) {
   if (outcome.ok() && (!std::isfinite(outcome.seconds) || outcome.seconds < 0)) {
@@ -47,15 +47,15 @@ std::vector<Tiling> History::elite(std::size_t count, std::size_t spacing) const
   for (const std::size_t index : ranking_) {
     const Trial& trial = trials_[index];
     if (chosen.size() == count || !trial.outcome.ok()) break;
-    const auto crowds = [&](const Tiling& other) {
+    const auto too_close = [&](const Tiling& other) {
       return knobs_apart(trial.tiling, other) < spacing;
     };
-    if (std::ranges::none_of(chosen, crowds)) chosen.push_back(trial.tiling);
+    if (std::ranges::none_of(chosen, too_close)) chosen.push_back(trial.tiling);
   }
   return chosen;
 }
 
-std::vector<const Trial*> History::digest(std::size_t count) const {
+std::vector<const Trial*> History::representatives(std::size_t count) const {
   std::vector<const Trial*> chosen;
   std::vector<const Trial*> rest;
   for (std::size_t rank = 0; rank < ranking_.size(); ++rank) {

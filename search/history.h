@@ -18,8 +18,8 @@ struct Trial {
 
 class History {
  public:
-  /// Notes that a tiling was asked. False if it was asked or told before.
-  bool claim(const Tiling& tiling);
+  /// Records that a tiling was asked. False if it was asked or told before.
+  bool mark_asked(const Tiling& tiling);
   void record(const Tiling& tiling, const Outcome& outcome);
   [[nodiscard]] bool knows(const Tiling& tiling) const { return known_.contains(tiling); }
 
@@ -36,11 +36,13 @@ class History {
   /// Up to `count` fast tilings, fastest first, no two of which differ in fewer than `spacing`
   /// knobs.
   [[nodiscard]] std::vector<Tiling> elite(std::size_t count, std::size_t spacing) const;
-  /// Up to `count` trials that stand for all: the fastest, the latest, and a spread of the rest.
-  [[nodiscard]] std::vector<const Trial*> digest(std::size_t count) const;
+  /// Up to `count` trials that represent all of them: the fastest, the latest, and a spread of the
+  /// rest.
+  [[nodiscard]] std::vector<const Trial*> representatives(std::size_t count) const;
 
  private:
-  std::map<Tiling, std::optional<std::size_t>> known_;  ///< With the index of its trial, once told.
+  /// Maps each tiling to its trial's index, once told.
+  std::map<Tiling, std::optional<std::size_t>> known_;
   std::vector<Trial> trials_;
   std::vector<std::size_t> ranking_;
 };

@@ -1,4 +1,4 @@
-// Ways to get from tilings to other tilings. Every result is canonical and valid.
+// Sampling, mutating and enumerating tilings. Every tiling returned is canonical and valid.
 #pragma once
 
 #include <cstddef>
@@ -11,12 +11,12 @@
 
 namespace aoe::search {
 
-/// Where one of a knob's values is among them.
+/// The index of `value` in `knob.values`.
 std::size_t position(const Knob& knob, std::int64_t value);
 
-/// One draw from all combinations; nothing if it breaks a constraint.
+/// One uniform sample of all combinations; nothing if it breaks a constraint.
 std::optional<Tiling> draw(const Space& space, Random& random);
-/// The valid ones among several draws: up to `count`.
+/// Up to `count` valid samples, from a bounded number of draws.
 std::vector<Tiling> draw_many(const Space& space, std::size_t count, Random& random);
 
 /// Gives one knob another value, often an adjacent one, and returns that knob. The constraints are
@@ -26,7 +26,7 @@ std::size_t mutate(const Space& space, Tiling& tiling, Random& random);
 std::optional<Tiling> repair(const Space& space, const Tiling& tiling, std::size_t kept,
                              Random& random);
 
-/// What changing a single knob can reach.
+/// The tilings that differ from `centre` in one knob.
 std::vector<Tiling> neighbours(const Space& space, const Tiling& centre);
 
 /// The number of combinations, valid or not. It can exceed any integer.

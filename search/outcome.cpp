@@ -17,7 +17,7 @@ std::string_view to_string(Failure failure) {
     case Failure::OutOfMemory:
       return "out of memory";
   }
-  throw std::logic_error("a failure of no known kind");
+  throw std::logic_error("unknown kind of failure");
 }
 
 }  // namespace aoe::search

@@ -10,29 +10,29 @@
 
 namespace aoe::search {
 
-using ActionTraits = std::array<double, 16>;
-using StateTraits = std::array<double, 6>;
+using ActionFeatures = std::array<double, 16>;
+using StateFeatures = std::array<double, 6>;
 
 struct Decision {
   std::size_t action = 0;
-  /// Of the logarithm of the action's probability, by the policy's weights.
-  ActionTraits gradient{};
+  /// The gradient of the action's log-probability with respect to the policy's weights.
+  ActionFeatures gradient{};
 };
 
 /// Samples one of the actions. An empty experience makes all equally likely.
-Decision decide(const Experience& experience, const std::vector<ActionTraits>& actions,
+Decision decide(const Experience& experience, const std::vector<ActionFeatures>& actions,
                 Random& random);
 
-struct Lesson {
-  StateTraits state{};
-  ActionTraits gradient{};  ///< Of the decision that was made in that state.
-  double reward = 0;        ///< All that followed, discounted.
+struct TrainingSample {
+  StateFeatures state{};
+  ActionFeatures gradient{};  ///< The `Decision::gradient` of the action taken in that state.
+  double reward = 0;          ///< The discounted return.
   double weight = 1;
 };
 
 /// The reward that the baseline expects to follow a state.
-double value_of(const Experience& experience, const StateTraits& state);
+double value_of(const Experience& experience, const StateFeatures& state);
 /// Moves the baseline toward the rewards, and the policy toward the decisions that beat it.
-void learn(Experience& experience, const std::vector<Lesson>& lessons);
+void learn(Experience& experience, const std::vector<TrainingSample>& samples);
 
 }  // namespace aoe::search

@@ -23,7 +23,7 @@ class Random {
   double unit() { return static_cast<double>(bits() >> 11U) * 0x1p-53; }
   bool chance(double probability) { return unit() < probability; }
   /// Like `below`, but favours low numbers: a tournament of two over a ranking.
-  std::size_t low_below(std::size_t limit) {
+  std::size_t tournament(std::size_t limit) {
     const std::size_t first = below(limit);
     const std::size_t second = below(limit);
     return first < second ? first : second;

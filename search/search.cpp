@@ -5,16 +5,17 @@
 #include <utility>
 
 #include "search/moves.h"
+#include "search/strategy_table.h"
 
 namespace aoe::search {
 namespace {
 
 /// Up to this many combinations, the model ranks them all for each batch.
 constexpr double kSmallSpace = 512;
-/// Up to this many, a space ends only once every combination was checked. Beyond it that could
-/// take minutes, and the end comes when neither draws nor neighbours find anything new.
-constexpr double kSweptSpace = 1 << 17;
-constexpr std::size_t kDrawsBeforeSweep = 500;
+/// Up to this many combinations, the search ends only after enumerating them all. Beyond it that
+/// could take minutes, so the search ends when neither draws nor neighbours find anything new.
+constexpr double kEnumerableSpace = 1 << 17;
+constexpr std::size_t kDrawsBeforeEnumeration = 500;
 constexpr std::size_t kDrawsBeforeEnd = 20'000;
 constexpr std::size_t kTrialsBeforeModel = 4;
 
@@ -29,7 +30,7 @@ Search::Search(Space space, const StrategyOptions& options)
 std::vector<Tiling> Search::ask(std::size_t count) {
   std::vector<Tiling> batch;
   const auto take = [&](Tiling tiling) {
-    if (history_.claim(tiling)) batch.push_back(std::move(tiling));
+    if (history_.mark_asked(tiling)) batch.push_back(std::move(tiling));
   };
   while (batch.size() < count && next_start_ < starts_.size()) {
     if (auto start = space_.normalize(std::move(starts_[next_start_++]))) take(*std::move(start));
@@ -46,7 +47,8 @@ std::vector<Tiling> Search::ask(std::size_t count) {
 }
 
 void Search::tell(const Tiling& tiling, const Outcome& outcome) {
-  // A space that repairs might move what was asked once more, away from what was measured.
+  // Do not normalise a tiling that was asked: a repairing `canonical` might change it again, away
+  // from what was measured.
   const auto canonical = history_.knows(tiling) ? tiling : space_.normalize(tiling);
   if (!canonical) return;
   history_.record(*canonical, outcome);
@@ -54,12 +56,13 @@ void Search::tell(const Tiling& tiling, const Outcome& outcome) {
 }
 
 std::optional<Tiling> Search::any_untried() {
-  const bool swept = combinations(space_) <= kSweptSpace;
-  if (!draws_dry_) {
-    if (auto tiling = draw_untried(swept ? kDrawsBeforeSweep : kDrawsBeforeEnd)) return tiling;
-    draws_dry_ = true;
+  const bool enumerable = combinations(space_) <= kEnumerableSpace;
+  if (!draws_exhausted_) {
+    if (auto tiling = draw_untried(enumerable ? kDrawsBeforeEnumeration : kDrawsBeforeEnd))
+      return tiling;
+    draws_exhausted_ = true;
   }
-  return swept ? sweep() : spread();
+  return enumerable ? next_by_enumeration() : next_by_neighbours();
 }
 
 std::optional<Tiling> Search::draw_untried(std::size_t attempts) {
@@ -70,7 +73,7 @@ std::optional<Tiling> Search::draw_untried(std::size_t attempts) {
   return std::nullopt;
 }
 
-std::optional<Tiling> Search::sweep() {
+std::optional<Tiling> Search::next_by_enumeration() {
   while (static_cast<double>(next_combination_) < combinations(space_)) {
     auto tiling = combination(space_, next_combination_++);
     if (tiling && !history_.knows(*tiling)) return tiling;
@@ -78,7 +81,7 @@ std::optional<Tiling> Search::sweep() {
   return std::nullopt;
 }
 
-std::optional<Tiling> Search::spread() {
+std::optional<Tiling> Search::next_by_neighbours() {
   // The default is a centre too, so that there is one before any trial is told.
   for (; next_centre_ <= history_.trials().size(); ++next_centre_) {
     const Tiling& centre =
@@ -90,32 +93,36 @@ std::optional<Tiling> Search::spread() {
   return std::nullopt;
 }
 
-std::vector<Tiling> ScreenedSearch::propose(std::size_t count) {
+std::unique_ptr<Strategy> make_random_search(Space space, const StrategyOptions& options) {
+  return std::make_unique<Search>(std::move(space), options);
+}
+
+std::vector<Tiling> ModelGuidedSearch::propose(std::size_t count) {
   const double size = combinations(space());
   if (size < 2) return {};
-  if (history().trials().size() < kTrialsBeforeModel) return scout(count);
+  if (history().trials().size() < kTrialsBeforeModel) return mutate_starts(count);
   if (!history().any_success()) return {};
 
   if (!model_) model_.emplace(space(), random());
-  Screen screen{*model_, history()};
-  // One fit informs only so many choices; whoever asks for more gets the rest at random.
+  BatchSelector selector{*model_, history()};
+  // One fit of the model can guide only so many choices; the rest of a larger batch is random.
   constexpr std::size_t kLargestBatch = 256;
   count = std::min(count, kLargestBatch);
-  if (size > kSmallSpace) return explore(screen, count);
+  if (size > kSmallSpace) return explore(selector, count);
 
   std::vector<Tiling> all;
   for (std::size_t number = 0; static_cast<double>(number) < size; ++number) {
     if (auto tiling = combination(space(), number)) all.push_back(*std::move(tiling));
   }
-  screen.rate(all);
-  return screen.pick(count);
+  selector.rate(all);
+  return selector.pick(count);
 }
 
-/// Starts are usually good, so half of the first trials stay near them. The rest go anywhere.
-std::vector<Tiling> ScreenedSearch::scout(std::size_t count) {
+/// Starts are usually good, so half of the first trials stay near them. The rest are random.
+std::vector<Tiling> ModelGuidedSearch::mutate_starts(std::size_t count) {
   std::vector<Tiling> near;
   for (std::size_t i = 0; i < std::min(count / 2, kTrialsBeforeModel); ++i) {
-    Tiling tiling = space().starts[random().low_below(space().starts.size())];
+    Tiling tiling = space().starts[random().tournament(space().starts.size())];
     mutate(space(), tiling, random());
     const std::size_t changed = mutate(space(), tiling, random());
     if (auto valid = repair(space(), tiling, changed, random())) near.push_back(*std::move(valid));

@@ -1,7 +1,8 @@
 // What all strategies share. To read this folder, start with strategy.h and this file:
 //
+//   strategy_table           lists the strategies
 //   genetic, reinforcement   propose many tilings for each trial, by `moves` and a `policy`
-//   cost_model               screens them, with a `gaussian_process` fitted to the `history`
+//   cost_model               selects among them, with a `gaussian_process` fitted to the `history`
 #pragma once
 
 #include <cstddef>
@@ -15,8 +16,9 @@
 
 namespace aoe::search {
 
-/// Keeps the contract of `Strategy`: starts first, nothing twice, and an end. Whatever `propose`
-/// leaves of a batch is filled at random, so on its own this is random search.
+/// Implements the contract of `Strategy`: the starts come first, no tiling comes twice, and the
+/// search ends when the space is exhausted. Whatever `propose` leaves of a batch is filled at
+/// random, so this class alone is random search.
 class Search : public Strategy {
  public:
   Search(Space space, const StrategyOptions& options);
@@ -39,8 +41,8 @@ class Search : public Strategy {
 
   std::optional<Tiling> any_untried();
   std::optional<Tiling> draw_untried(std::size_t attempts);
-  std::optional<Tiling> sweep();
-  std::optional<Tiling> spread();
+  std::optional<Tiling> next_by_enumeration();
+  std::optional<Tiling> next_by_neighbours();
 
   Space space_;
   History history_;
@@ -49,20 +51,20 @@ class Search : public Strategy {
   std::size_t next_start_ = 0;
   std::size_t next_combination_ = 0;
   std::size_t next_centre_ = 0;
-  bool draws_dry_ = false;
+  bool draws_exhausted_ = false;
 };
 
 /// A search whose proposals pass through the cost model.
-class ScreenedSearch : public Search {
+class ModelGuidedSearch : public Search {
  public:
   using Search::Search;
 
  private:
-  /// Enters proposals in the screen, and picks `count`. At least one trial has succeeded.
-  virtual std::vector<Tiling> explore(Screen& screen, std::size_t count) = 0;
+  /// Has the selector rate proposals, and picks `count` of them. At least one trial has succeeded.
+  virtual std::vector<Tiling> explore(BatchSelector& selector, std::size_t count) = 0;
 
   std::vector<Tiling> propose(std::size_t count) final;
-  std::vector<Tiling> scout(std::size_t count);
+  std::vector<Tiling> mutate_starts(std::size_t count);
 
   std::optional<CostModel> model_;
 };

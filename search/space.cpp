@@ -3,10 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 #include <utility>
+
+#include "support/text.h"
 
 namespace aoe::search {
 namespace {
@@ -22,40 +23,37 @@ std::optional<std::int64_t> parse_value(const Knob& knob, std::string_view text)
     if (label == knob.labels.end()) return std::nullopt;
     return label - knob.labels.begin();
   }
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
-  return value;
+  return support::parse_integer<std::int64_t>(text);
 }
 
-struct Reading {
+struct ParsedTiling {
   Tiling tiling;
   bool well_formed = true;
 };
 
 /// The default, overwritten by each readable "name=value" of the text.
-Reading read_over_default(const Space& space, std::string_view text) {
-  Reading reading{space.default_tiling()};
+ParsedTiling read_over_default(const Space& space, std::string_view text) {
+  ParsedTiling parsed{space.default_tiling()};
   while (!text.empty()) {
     const std::string_view word = text.substr(0, text.find(' '));
     text.remove_prefix(std::min(text.size(), word.size() + 1));
     if (word.empty()) continue;
     const std::size_t equals = word.find('=');
     if (equals == std::string_view::npos) {
-      reading.well_formed = false;
+      parsed.well_formed = false;
       continue;
     }
     for (std::size_t k = 0; k < space.knobs.size(); ++k) {
       if (space.knobs[k].name != word.substr(0, equals)) continue;
       const auto value = parse_value(space.knobs[k], word.substr(equals + 1));
-      reading.well_formed = reading.well_formed && value.has_value();
-      reading.tiling[k] = value.value_or(reading.tiling[k]);
+      parsed.well_formed = parsed.well_formed && value.has_value();
+      parsed.tiling[k] = value.value_or(parsed.tiling[k]);
     }
   }
-  return reading;
+  return parsed;
 }
 
-/// Sizes differ by their ratio, as 4 is further from 8 than 60 is from 64.
+/// Sizes are compared by ratio: 4 is further from 8 than 60 is from 64.
 double distance(const Knob& knob, std::int64_t a, std::int64_t b) {
   // A choice, such as the algorithm, outweighs any plausible change of sizes.
   constexpr double kOtherChoice = 4;
@@ -128,9 +126,9 @@ std::string format_tiling(const Space& space, const Tiling& tiling) {
 }
 
 std::optional<Tiling> parse_tiling(const Space& space, std::string_view text) {
-  Reading reading = read_over_default(space, text);
-  if (!reading.well_formed) return std::nullopt;
-  return space.normalize(std::move(reading.tiling));
+  ParsedTiling parsed = read_over_default(space, text);
+  if (!parsed.well_formed) return std::nullopt;
+  return space.normalize(std::move(parsed.tiling));
 }
 
 Tiling refit_tiling(const Space& space, std::string_view text) {

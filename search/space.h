@@ -30,7 +30,8 @@ struct Space {
   /// Maps tilings that mean the same, such as those that differ in a knob that their algorithm
   /// ignores, to one of them. It is applied before `valid`, and may repair. Empty: the identity.
   std::function<Tiling(Tiling)> canonical;
-  /// Numbers that help to predict a valid tiling's time, as many for each. May be empty.
+  /// Numbers that help to predict a valid tiling's time, the same number for each tiling. May be
+  /// empty.
   std::function<std::vector<double>(const Tiling&)> features;
 
   [[nodiscard]] const Tiling& default_tiling() const { return starts.front(); }

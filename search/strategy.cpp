@@ -1,37 +1,23 @@
 #include "search/strategy.h"
 
-#include <stdexcept>
+#include <map>
 #include <utility>
 
-#include "search/genetic.h"
-#include "search/reinforcement.h"
-#include "search/search.h"
+#include "search/strategy_table.h"
 
 namespace aoe::search {
 
-std::string_view to_string(StrategyKind kind) {
-  switch (kind) {
-    case StrategyKind::GA:
-      return "GA";
-    case StrategyKind::RL:
-      return "RL";
-    case StrategyKind::Random:
-      return "random";
-  }
-  throw std::logic_error("a strategy of no known kind");
+std::vector<std::string_view> strategy_names() {
+#define AOE_STRATEGY_NAME(name, factory) name,
+  return {AOE_STRATEGIES(AOE_STRATEGY_NAME)};
 }
 
-std::unique_ptr<Strategy> make_strategy(StrategyKind kind, Space space,
+std::unique_ptr<Strategy> make_strategy(std::string_view name, Space space,
                                         const StrategyOptions& options) {
-  switch (kind) {
-    case StrategyKind::GA:
-      return std::make_unique<GeneticSearch>(std::move(space), options);
-    case StrategyKind::RL:
-      return std::make_unique<ReinforcementSearch>(std::move(space), options);
-    case StrategyKind::Random:
-      return std::make_unique<Search>(std::move(space), options);
-  }
-  throw std::logic_error("a strategy of no known kind");
+#define AOE_STRATEGY_ROW(name, factory) {name, factory},
+  static const std::map<std::string_view, decltype(&make_random_search)> factories{
+      AOE_STRATEGIES(AOE_STRATEGY_ROW)};
+  return factories.at(name)(std::move(space), options);
 }
 
 }  // namespace aoe::search

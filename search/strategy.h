@@ -24,37 +24,37 @@ class Strategy {
   virtual void tell(const Tiling& tiling, const Outcome& outcome) = 0;
 };
 
-enum class StrategyKind : std::uint8_t { GA, RL, Random };
+/// The names in strategy_table.h: "GA", "RL" and "random".
+std::vector<std::string_view> strategy_names();
 
-/// "GA", "RL" or "random".
-std::string_view to_string(StrategyKind kind);
-
-/// What RL has learned, in terms that hold in any space. It starts empty. Searches that share one
-/// all read and train it, so they must run on one thread.
+/// RL's learned weights, which apply to any space. They start empty. Searches that share them all
+/// train them, so they must run on one thread.
 struct Experience {
   std::vector<double> policy_weights;
   std::vector<double> value_weights;
 };
 
-/// What RL may learn from. Anything but `All` serves to show what each part adds.
+/// Which parts of RL are active. Values other than `All` are for ablation studies.
 enum class Learning : std::uint8_t {
   All,
-  Policy,  ///< The cost model rewards the policy, but does not screen what it proposes.
-  Model,   ///< The policy stays as it is, and the cost model screens.
+  Policy,  ///< The cost model rewards the policy, but does not select among its proposals.
+  Model,   ///< The policy is not trained, and the cost model selects.
   None,
 };
 
 struct StrategyOptions {
   std::uint64_t seed = 0;
-  /// Tried early, in this order: winners of like subgraphs, say. Invalid ones are dropped.
+  /// Tried early, in this order: the best tilings of similar subgraphs, for example. Invalid ones
+  /// are dropped.
   std::vector<Tiling> extra_starts;
-  /// RL only. Null: the search learns for itself alone.
+  /// RL only. If null, the search starts untrained and shares nothing.
   std::shared_ptr<Experience> experience;
   Learning learning = Learning::All;
 };
 
-/// Cheap: a strategy does no work before its first `ask` or `tell`.
-std::unique_ptr<Strategy> make_strategy(StrategyKind kind, Space space,
+/// `name` is one of `strategy_names`. This is cheap: a strategy does no work before its first `ask`
+/// or `tell`.
+std::unique_ptr<Strategy> make_strategy(std::string_view name, Space space,
                                         const StrategyOptions& options);
 
 }  // namespace aoe::search

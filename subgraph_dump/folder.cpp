@@ -89,7 +89,7 @@ void replace_files(const fs::path& folder,
   std::vector<fs::path> added;
   try {
     fs::create_directories(folder);
-    const support::TemporaryFolder staging(folder, support::TemporaryFolder::Place::UserFolder);
+    const support::TemporaryFolder staging(folder, support::TemporaryFolder::Parent::UserFolder);
     for (const auto& [name, text] : texts) {
       std::ofstream out(staging.path() / name, std::ios::binary);
       out << text;

@@ -1,4 +1,5 @@
-aoe_library(support LINKS Boost::headers nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+aoe_library(support LINKS Boost::headers nlohmann_json::nlohmann_json xxHash::xxhash
+                          ${CMAKE_DL_LIBS})
 
 # The C library has iconv, but a prefix such as conda's brings a header that needs its own.
 find_library(ICONV_LIBRARY iconv)

@@ -1,4 +1,4 @@
-// An open file that closes itself.
+// Owns a file descriptor, and closes it.
 #pragma once
 
 #include <unistd.h>
@@ -23,9 +23,11 @@ class Descriptor {
   }
 
   [[nodiscard]] int number() const { return number_; }
+  /// Gives up ownership.
+  [[nodiscard]] int release() { return std::exchange(number_, -1); }
   explicit operator bool() const { return number_ >= 0; }
 
-  /// If it cannot write them all, `errno` says why.
+  /// Writes all of `bytes`. On failure returns false, and `errno` says why.
   [[nodiscard]] bool write(std::string_view bytes) const {
     while (!bytes.empty()) {
       const ssize_t written = ::write(number_, bytes.data(), bytes.size());

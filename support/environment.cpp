@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
-#include <charconv>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <cmath>
 #include <cstdlib>
 #include <stdexcept>
 
 #include "support/installation.h"
+#include "support/text.h"
 
 namespace aoe::support {
 namespace {
@@ -17,8 +17,8 @@ namespace {
 using Lookup = std::function<std::string(const char*)>;
 
 constexpr int kDefaultCompilers = 8;
-constexpr int kMostCompilers = 32;
-constexpr int kMostDevices = 4096;
+constexpr int kMaxCompilers = 32;
+constexpr int kMaxDevices = 4096;
 
 [[noreturn]] void reject(const char* name, const std::string& value, const std::string& accepted) {
   throw std::invalid_argument(
@@ -28,8 +28,7 @@ constexpr int kMostDevices = 4096;
 std::optional<bool> read_flag(const Lookup& lookup, const char* name) {
   const std::string value = lookup(name);
   if (value.empty()) return std::nullopt;
-  std::string lower = value;
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string lower = boost::to_lower_copy(value, std::locale::classic());
   if (lower == "true" || lower == "1") return true;
   if (lower == "false" || lower == "0") return false;
   reject(name, value, "True or False");
@@ -39,12 +38,8 @@ std::optional<int> read_integer(const Lookup& lookup, const char* name, int leas
                                 const std::string& accepted) {
   const std::string value = lookup(name);
   if (value.empty()) return std::nullopt;
-  int number = 0;
-  const char* last = value.data() + value.size();
-  const auto [end, error] = std::from_chars(value.data(), last, number);
-  if (error != std::errc{} || end != last || number < least || number > most) {
-    reject(name, value, accepted);
-  }
+  const std::optional<int> number = parse_integer<int>(value);
+  if (!number || *number < least || *number > most) reject(name, value, accepted);
   return number;
 }
 
@@ -66,10 +61,10 @@ Environment read_environment(const Lookup& lookup) {
   environment.search_path = lookup("PATH");
   environment.graph_kernel_flags = lookup("MS_GRAPH_KERNEL_FLAGS");
   environment.parallel_compiler =
-      read_integer(lookup, "TE_PARALLEL_COMPILER", 1, kMostCompilers,
-                   fmt::format("an integer from 1 to {}", kMostCompilers));
+      read_integer(lookup, "TE_PARALLEL_COMPILER", 1, kMaxCompilers,
+                   fmt::format("an integer from 1 to {}", kMaxCompilers));
   environment.device_id =
-      read_integer(lookup, "ASCEND_DEVICE_ID", 0, kMostDevices, "a device's number, from 0")
+      read_integer(lookup, "ASCEND_DEVICE_ID", 0, kMaxDevices, "a device's number, from 0")
           .value_or(0);
   environment.repeat_tune = read_flag(lookup, "REPEAT_TUNE").value_or(false);
   environment.winograd = read_flag(lookup, "AOE_WINOGRAD").value_or(true);
@@ -77,11 +72,13 @@ Environment read_environment(const Lookup& lookup) {
   return environment;
 }
 
+std::string read_variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? value : "";
+}
+
 Environment read_environment() {
-  Environment environment = read_environment([](const char* name) {
-    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-    return std::string(value != nullptr ? value : "");
-  });
+  Environment environment = read_environment(read_variable);
   if (environment.builtin_bank_path.empty()) {
     environment.builtin_bank_path = find_shipped("share/aoe/bank");
   }

@@ -8,7 +8,7 @@
 
 namespace aoe::support {
 
-/// A path is empty where its variable is unset or empty. Paths are checked by those who use them.
+/// A path is empty where its variable is unset or empty. Paths are not checked here.
 struct Environment {
   std::filesystem::path tune_bank_path;     ///< TUNE_BANK_PATH
   std::filesystem::path ascend_cache_path;  ///< ASCEND_CACHE_PATH
@@ -26,9 +26,12 @@ struct Environment {
   bool color = true;                        ///< Unless NO_COLOR is set, or TERM is "dumb".
 };
 
+/// The value of one variable, or "" if it is unset. For other programs' variables, such as Slurm's.
+std::string read_variable(const char* name);
+
 /// Throws `std::invalid_argument` on a bad value, naming the variable and what it accepts.
 Environment read_environment();
-/// The same, from `lookup`, which gives "" for an unset variable.
+/// Like `read_environment()`, but asks `lookup`, which returns "" for an unset variable.
 Environment read_environment(const std::function<std::string(const char*)>& lookup);
 
 /// How many compilers run at once: TE_PARALLEL_COMPILER, capped by one device's share of the cores.

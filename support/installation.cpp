@@ -22,7 +22,7 @@ std::filesystem::path own_binary() {
 }  // namespace
 
 std::filesystem::path find_shipped(const std::filesystem::path& relative) {
-  // As far as from lib/python3.N/site-packages/aoe to the prefix.
+  // Enough to get from lib/python3.N/site-packages/aoe up to the installation's prefix.
   constexpr int kFolders = 5;
   std::filesystem::path folder = own_binary();
   for (int level = 0; level < kFolders && folder.has_relative_path(); ++level) {

@@ -5,8 +5,8 @@
 
 namespace aoe::support {
 
-/// `relative`, under the nearest folder that has it, from this program's or library's own folder
-/// upwards. Empty if there is none. Data is under `share/aoe`, in a build folder too.
+/// Looks for `relative` in this program's or library's own folder, and then in its parents. Empty
+/// if it is not found. Data files are under `share/aoe`, in a build folder too.
 std::filesystem::path find_shipped(const std::filesystem::path& relative);
 
 }  // namespace aoe::support

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <cmath>
 
 namespace aoe::support {
@@ -19,12 +18,6 @@ std::vector<float> log_sizes(std::span<const std::int64_t> sizes) {
     logs.push_back(size > 0 ? std::log2(static_cast<float>(size)) : -1);
   }
   return logs;
-}
-
-float size_distance(std::span<const float> a, std::span<const float> b) {
-  float total = 0;
-  for (std::size_t i = 0; i < std::min(a.size(), b.size()); ++i) total += std::abs(a[i] - b[i]);
-  return total;
 }
 
 }  // namespace aoe::support

@@ -1,6 +1,8 @@
 // The name under which a tuning problem is stored and looked up.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -25,6 +27,10 @@ struct Key {
 std::vector<float> log_sizes(std::span<const std::int64_t> sizes);
 
 /// How many doublings lie between two keys of one family, given their `log_sizes`.
-float size_distance(std::span<const float> a, std::span<const float> b);
+inline float size_distance(std::span<const float> a, std::span<const float> b) {
+  float total = 0;
+  for (std::size_t i = 0; i < std::min(a.size(), b.size()); ++i) total += std::abs(a[i] - b[i]);
+  return total;
+}
 
 }  // namespace aoe::support

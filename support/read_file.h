@@ -1,4 +1,4 @@
-// The bytes of a file that AOE wrote itself.
+// Reading a whole file as bytes. For a file that a user supplies, see text_file.h.
 #pragma once
 
 #include <filesystem>
@@ -9,7 +9,7 @@
 
 namespace aoe::support {
 
-/// Empty if it cannot be read.
+/// Empty if the file cannot be read.
 inline std::string read_file(const std::filesystem::path& path) {
   std::ostringstream content;
   content << std::ifstream(path, std::ios::binary).rdbuf();

@@ -20,14 +20,15 @@ namespace fs = std::filesystem;
 constexpr const char* kMarkerName = ".aoe-lock";
 using HostName = std::array<char, 256>;
 
-/// A marker holds this, as a network file system may not show one host the locks of another.
+/// The marker file holds the host's name, as a network file system may not show one host the locks
+/// of another.
 HostName host_name() {
   HostName name{};
   ::gethostname(name.data(), name.size() - 1);
   return name;
 }
 
-/// Removes all but the marker first, so that a kill in between leaves a folder that is recognised.
+/// Removes everything but the marker, so that after a kill the folder is still recognised as ours.
 void remove_contents(const fs::path& folder) {
   std::error_code error;
   for (fs::directory_iterator it(folder, error), end; it != end; it.increment(error)) {
@@ -35,7 +36,8 @@ void remove_contents(const fs::path& folder) {
   }
 }
 
-/// Closes the marker before it is removed, as NFS keeps an open file and so its folder.
+/// Closes the marker before removing it: NFS keeps an open file, and so its folder could not be
+/// removed.
 void remove_folder(const fs::path& folder, int marker) {
   remove_contents(folder);
   if (marker >= 0) ::close(marker);
@@ -51,7 +53,7 @@ void remove_if_abandoned(const fs::path& folder) {
   }
   const int marker = ::open((folder / kMarkerName).c_str(), O_RDWR | O_NOFOLLOW | O_CLOEXEC);
   if (marker < 0) return;
-  // The owner writes the name only once it has the lock, so a new folder is never taken for dead.
+  // The owner writes the name only once it has the lock, so a new folder never looks abandoned.
   HostName host{};
   if (::pread(marker, host.data(), host.size(), 0) == std::ssize(host) && host == host_name() &&
       ::flock(marker, LOCK_EX | LOCK_NB) == 0) {
@@ -63,12 +65,12 @@ void remove_if_abandoned(const fs::path& folder) {
 
 }  // namespace
 
-TemporaryFolder::TemporaryFolder(const fs::path& parent, Place place) {
+TemporaryFolder::TemporaryFolder(const fs::path& parent, Parent kind) {
   // TMPDIR can be large, and a process makes many folders there, so it is listed only once.
   static std::atomic<bool> tmpdir_listed{false};
-  if (place == Place::UserFolder || !tmpdir_listed.exchange(true)) remove_abandoned_folders(parent);
+  if (kind == Parent::UserFolder || !tmpdir_listed.exchange(true)) remove_abandoned_folders(parent);
 
-  std::string name = (parent / (place == Place::Tmpdir ? "aoe-XXXXXX" : ".aoe-XXXXXX")).string();
+  std::string name = (parent / (kind == Parent::Tmpdir ? "aoe-XXXXXX" : ".aoe-XXXXXX")).string();
   if (::mkdtemp(name.data()) == nullptr) throw std::system_error(errno, std::generic_category());
   path_ = name;
   marker_ = ::open((path_ / kMarkerName).c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);

@@ -1,4 +1,4 @@
-// A private folder that does not stay for good, even if its process is killed.
+// A private temporary folder that is cleaned up even if its process is killed.
 #pragma once
 
 #include <cstdint>
@@ -6,17 +6,17 @@
 
 namespace aoe::support {
 
-/// Removed with all that it holds. It holds a locked marker file, by which a later process can
-/// tell that a folder is AOE's and that its owner has died.
+/// The destructor removes the folder and its contents. The folder holds a locked marker file, by
+/// which a later process can tell that it is AOE's and that its owner has died.
 class TemporaryFolder {
  public:
-  enum class Place : std::uint8_t {
+  enum class Parent : std::uint8_t {
     Tmpdir,      ///< Named `aoe-XXXXXX`.
     UserFolder,  ///< Named `.aoe-XXXXXX`.
   };
 
   /// First removes abandoned folders from `parent`. Throws `std::system_error`.
-  TemporaryFolder(const std::filesystem::path& parent, Place place);
+  TemporaryFolder(const std::filesystem::path& parent, Parent kind);
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();

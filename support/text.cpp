@@ -68,9 +68,9 @@ std::string escape_controls(std::string_view text) { return escape_except(text, 
 
 std::string escape_line(std::string_view text) { return escape_except(text, ""); }
 
-std::string safe_file_name(std::string_view name, std::size_t most_bytes) {
+std::string safe_file_name(std::string_view name, std::size_t max_bytes) {
   std::string safe;
-  while (!name.empty() && safe.size() < most_bytes) {
+  while (!name.empty() && safe.size() < max_bytes) {
     const auto [bytes, code] = take_character(name);
     const bool suitable = code && !is_control(*code) &&
                           (*code > 0x7F || *code == '-' || *code == '.' ||

@@ -5,14 +5,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
-#include <cstdlib>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <fstream>
 #include <set>
 #include <sstream>
 #include <string_view>
 #include <vector>
 
+#include "support/environment.h"
 #include "support/read_file.h"
 
 namespace aoe::target {
@@ -21,13 +21,10 @@ namespace {
 constexpr const char* kJobCoresVariable = "AOE_JOB_CORES";
 
 std::string lower_case_variable(const char* name) {
-  const char* found = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  std::string value = found != nullptr ? found : "";
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return value;
+  return boost::to_lower_copy(support::read_variable(name), std::locale::classic());
 }
 
-/// The starts of the file names of the OpenMP libraries that the environment asks to bind threads.
+/// The file name prefixes of the OpenMP libraries that the environment tells to bind their threads.
 std::vector<std::string_view> binding_libraries() {
   const std::string bind = lower_case_variable("OMP_PROC_BIND");
   if (bind != "false" &&
@@ -43,7 +40,8 @@ std::vector<std::string_view> binding_libraries() {
   return {"libomp", "libiomp"};
 }
 
-/// The paths of those that the process has loaded. Wheels bring copies under names of their own.
+/// The paths of the `binding_libraries` that a process has loaded. Matched by prefix, as wheels
+/// bundle renamed copies.
 std::set<std::string> binding_libraries_in(int process) {
   const std::vector<std::string_view> names = binding_libraries();
   std::set<std::string> paths;
@@ -70,7 +68,7 @@ int parent_of(int process) {
 
 struct OpenMpPlaces {
   std::vector<CoreSet> places;
-  int cores = 0;  ///< In the mask that OpenMP started with.
+  int cores = 0;  ///< The number of cores in the mask that OpenMP started with.
 };
 
 OpenMpPlaces places_of(const std::string& path) {
@@ -102,7 +100,8 @@ CoreSet before_own_binding(const CoreSet& now) {
     const auto [places, cores] = places_of(library);
     if (std::ranges::count(places, now) == 0) continue;
     for (const CoreSet& place : places) before.add(place);
-    // Places that were listed by hand may leave cores out, and OpenMP tells only how many.
+    // A hand-written OMP_PLACES may omit cores, and OpenMP reports only the total. If adding the
+    // parent's mask gives that total, it is the original mask.
     CoreSet with_parents = CoreSet::of_thread(::getppid());
     with_parents.add(before);
     if (with_parents.count() == cores) before = with_parents;
@@ -110,8 +109,9 @@ CoreSet before_own_binding(const CoreSet& now) {
   return before;
 }
 
-/// If `inherited` came from an ancestor that OpenMP had bound, the mask that the ancestor had
-/// before. Linux keeps no record of that: unless it left word, its own parent's mask stands in.
+/// If `inherited` came from an ancestor that OpenMP had bound, returns that ancestor's original
+/// mask. Linux keeps no record of it, so use AOE_JOB_CORES if the ancestor set that, and otherwise
+/// the mask of the ancestor's parent.
 CoreSet before_inherited_binding(CoreSet inherited) {
   bool bound = false;
   int ancestor = ::getppid();
@@ -153,8 +153,8 @@ bool CoreSet::operator==(const CoreSet& other) const {
 CoreSet job_cores() {
   const CoreSet now = CoreSet::of_thread();
   if (binding_libraries().empty()) return now;
-  // Finding out takes milliseconds, and the answer changes only with the mask.
-  thread_local std::optional<std::pair<CoreSet, CoreSet>> known;
+  // Cached, as this takes milliseconds and the answer changes only with the mask.
+  static thread_local std::optional<std::pair<CoreSet, CoreSet>> known;
   if (!known || known->first != now) {
     known.emplace(now, before_inherited_binding(before_own_binding(now)));
   }

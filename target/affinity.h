@@ -15,14 +15,15 @@ class CoreSet {
  public:
   static constexpr int kCapacity = 16 * CPU_SETSIZE;
 
-  /// Of the thread with that id, or for 0 of the calling one. Empty if it cannot be read.
+  /// The mask of the thread with that id, or of the calling thread for 0. Empty if it cannot be
+  /// read.
   static CoreSet of_thread(int id = 0);
 
   void add(int core);
   void add(const CoreSet& other);
   [[nodiscard]] bool contains(int core) const;
   [[nodiscard]] int count() const;
-  /// Makes it the calling thread's mask. It is one system call, so it is safe after `vfork`.
+  /// Sets the calling thread's mask. This is one system call, so it is safe after `vfork`.
   void apply() const;
   bool operator==(const CoreSet& other) const;
 
@@ -31,8 +32,8 @@ class CoreSet {
 };
 
 /// The calling thread's mask. Under OMP_PROC_BIND, OMP_PLACES, GOMP_CPU_AFFINITY or KMP_AFFINITY,
-/// loading OpenMP narrows that to one place, and child processes inherit it: then it is the mask
-/// from before.
+/// loading OpenMP narrows that to one place, and child processes inherit it: in that case this
+/// returns the mask from before OpenMP's binding.
 CoreSet job_cores();
 
 /// The name and value of a variable that tells child processes what `job_cores` is here. Nothing

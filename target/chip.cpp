@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <filesystem>
 #include <fstream>
 #include <stdexcept>
 
@@ -50,30 +49,11 @@ std::string host_design() {
 }
 #endif
 
-/// Leaves the typical size wherever the system does not say.
-void read_caches(Chip& chip) {
-  for (int index = 0;; ++index) {
-    const std::filesystem::path folder =
-        fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}", index);
-    int level = 0;
-    std::string type;
-    std::int64_t kib = 0;
-    if (!(std::ifstream(folder / "level") >> level)) return;
-    std::ifstream(folder / "type") >> type;
-    std::ifstream(folder / "size") >> kib;
-    if (type == "Instruction" || kib <= 0) continue;
-    if (level == 1) chip.l1_bytes = kib * kKiB;
-    if (level == 2) chip.l2_bytes = kib * kKiB;
-    if (level == 3) chip.l3_bytes = kib * kKiB;
-  }
-}
-
 Chip detect_chip() {
   for (const Isa isa : {Isa::Avx512, Isa::Avx2, Isa::Neon}) {
     if (!host_runs(isa)) continue;
     Chip chip = generic_chip(isa);
     chip.soc_version = fmt::format("{}-{}", host_design(), isa_name(isa));
-    read_caches(chip);
     read_extensions(chip);
     return chip;
   }
@@ -89,7 +69,7 @@ const char* isa_name(Isa isa) {
   return isa == Isa::Avx2 ? "avx2" : "neon";
 }
 
-const Chip& host_chip() {
+const Chip& host_chip_without_caches() {
   static const Chip chip = detect_chip();
   return chip;
 }
@@ -103,7 +83,7 @@ Chip generic_chip(Isa isa) {
 
 bool host_runs([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
-  // These also ask whether the operating system saves the registers.
+  // These built-ins also check that the operating system saves the vector registers.
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");

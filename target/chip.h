@@ -15,14 +15,15 @@ struct Chip {
   std::string soc_version;
   Isa isa = Isa::Avx2;
   std::int64_t l1_bytes = 0;  ///< Data cache of one core.
-  std::int64_t l2_bytes = 0;  ///< Of one core.
+  std::int64_t l2_bytes = 0;  ///< L2 cache of one core.
   std::int64_t l3_bytes = 0;
-  /// Makes it a GPU, of which only `soc_version` and `l2_bytes`, its whole L2, mean anything above.
+  /// Set for a GPU. Of the fields above, only `soc_version` and `l2_bytes` (the whole L2) then
+  /// apply.
   std::optional<Gpu> gpu;
-  /// It has `vdpbf16ps`, at the rate of a float32 multiply-add. Intel's is at half that, and no
-  /// gain.
+  /// The chip runs `vdpbf16ps` at the rate of a float32 multiply-add. False on Intel, where it runs
+  /// at half that rate and gains nothing.
   bool bfloat16_pairs = false;
-  bool amx = false;  ///< No kernel uses it, but PyTorch's do.
+  bool amx = false;  ///< AOE's kernels do not use AMX, but PyTorch's do.
 
   [[nodiscard]] std::optional<GpuApi> api() const {
     return gpu ? std::optional(gpu->api) : std::nullopt;
@@ -40,6 +41,9 @@ const char* isa_name(Isa isa);
 
 /// Throws `std::invalid_argument` on a CPU with none of the instruction sets.
 const Chip& host_chip();
+/// The host's name and instruction set, with `generic_chip`'s cache sizes. That is enough to run
+/// compiled kernels, and it spares loading the topology, which is slow on a large machine.
+const Chip& host_chip_without_caches();
 /// A typical chip with that instruction set.
 Chip generic_chip(Isa isa);
 /// Whether this machine can run code built for `isa`.

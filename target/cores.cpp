@@ -5,15 +5,16 @@
 #include <fstream>
 #include <string>
 
+#include "support/environment.h"
+#include "support/text.h"
 #include "target/affinity.h"
-#include "target/slurm.h"
 
 namespace aoe::target {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// No limit reads "max" in v2 and -1 in v1.
+/// The CPU quota of one cgroup. An unlimited one reads "max" in v2 and -1 in v1.
 std::optional<double> quota_in(const fs::path& folder) {
   double quota = 0;
   double period = 0;
@@ -25,6 +26,16 @@ std::optional<double> quota_in(const fs::path& folder) {
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
   return quota / period;
+}
+
+/// The cores that Slurm gave this task. Not every site enforces that with a mask or a cgroup. The
+/// variables are Slurm's and not the user's, so an invalid value counts as unset.
+std::optional<int> slurm_cores() {
+  for (const char* name : {"SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"}) {
+    const auto cores = support::parse_integer<int>(support::read_variable(name));
+    if (cores > 0) return cores;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -41,7 +52,8 @@ std::optional<double> cgroup_quota(const fs::path& root) {
       continue;
     }
     const fs::path mount = root / "sys/fs/cgroup" / controllers;
-    // A container may see its own group mounted as the root, which the walk up reaches too.
+    // A container may see its own group mounted as the root, which this walk through the parents
+    // reaches too.
     for (fs::path folder = fs::path(group).relative_path();; folder = folder.parent_path()) {
       if (const auto quota = quota_in(mount / folder)) {
         tightest = std::min(*quota, tightest.value_or(*quota));

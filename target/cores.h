@@ -6,8 +6,8 @@
 
 namespace aoe::target {
 
-/// Those that the job's affinity mask, the cgroup quota and a Slurm allocation all allow; at
-/// least 1.
+/// The number of cores that the job's affinity mask, its cgroup quota and its Slurm allocation all
+/// allow. At least 1.
 int usable_cores();
 
 /// The tightest CPU quota on this process's cgroup and its ancestors, in cores, under cgroup v1 or

@@ -22,11 +22,11 @@ constexpr std::optional<GpuApi> api_named(std::string_view name) {
   return std::nullopt;
 }
 
-/// In CUDA's words: OpenCL calls a block a work-group, and shared memory local memory. Where OpenCL
-/// does not tell a limit, it has the value that is typical of a GPU.
+/// The fields use CUDA's terms: OpenCL calls a block a work-group, and shared memory local memory.
+/// A limit that OpenCL does not report has a value typical of a GPU.
 struct Gpu {
   GpuApi api = GpuApi::Cuda;
-  std::string name;            ///< As its maker writes it.
+  std::string name;            ///< As the driver reports it.
   int compute_capability = 0;  ///< 90 for sm_90, and 0 through OpenCL.
   bool is_cpu = false;         ///< An OpenCL driver that runs kernels on the host's cores.
   std::int64_t warp_size = 32;
@@ -39,7 +39,7 @@ struct Gpu {
   std::int64_t shared_bytes_per_multiprocessor = 0;
   std::int64_t memory_bytes = 0;
   int index = 0;    ///< Its number among this machine's `devices` of that API.
-  int devices = 0;  ///< 0 if it is known only by its name, and is not at hand.
+  int devices = 0;  ///< 0 if it is known only by its name, and is not installed here.
 };
 
 }  // namespace aoe::target

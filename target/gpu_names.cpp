@@ -34,7 +34,7 @@ std::string soc_version_of(const Gpu& gpu) {
   std::string name = "nvidia-";
   bool numbered = false;
   for (const std::string& word : words) {
-    // After the model's number, only these tell of another chip.
+    // After the model number, only these words denote a different chip.
     const bool other_chip = word == "ti" || word == "super" || word == "laptop" || word == "mig";
     if (word != "nvidia" && (!numbered || other_chip)) name += word + "-";
     numbered = numbered || word.find_first_of("0123456789") != std::string::npos;

@@ -1,4 +1,4 @@
-// The `soc_version` of a GPU, and the GPUs that are known by that name alone.
+// The `soc_version` of a GPU, and built-in descriptions of a few GPUs.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,8 @@ namespace aoe::target {
 /// "nvidia-h100-sm90" whatever the board or its memory, or "opencl-" and the device's name.
 std::string soc_version_of(const Gpu& gpu);
 
-/// "nvidia-a100-sm80" or "nvidia-h100-sm90", to generate and compile for where none is at hand.
+/// Describes "nvidia-a100-sm80" or "nvidia-h100-sm90", to compile for them on a machine that has
+/// neither.
 std::optional<Chip> known_gpu(std::string_view soc_version);
 
 }  // namespace aoe::target

@@ -1,4 +1,4 @@
-// Names of CPU designs, from the numbers by which they identify themselves.
+// Names of CPU microarchitectures, from their CPUID or MIDR numbers.
 #pragma once
 
 #include <cstdint>

@@ -20,6 +20,8 @@
 namespace aoe::bank {
 namespace {
 
+using support::Key;
+
 template <class Work>
 double median_us(std::size_t runs, Work work) {
   std::vector<double> times;
@@ -67,7 +69,7 @@ Verdict verdict_for(const Record& record) {
 }
 
 void measure_builtin(std::size_t count) {
-  const ScratchFolder scratch{std::filesystem::temp_directory_path()};
+  const HiddenFolder scratch{std::filesystem::temp_directory_path()};
   const Location location{.builtin_file = scratch.path() / "chip.jsonl"};
   std::mt19937 random{1};
   std::ofstream file{location.builtin_file};
@@ -83,8 +85,8 @@ void measure_builtin(std::size_t count) {
 }
 
 void measure(std::size_t count, const char* keep_in) {
-  const ScratchFolder scratch{std::filesystem::temp_directory_path()};
-  const Lanes lanes{""};
+  const HiddenFolder scratch{std::filesystem::temp_directory_path()};
+  const AccuracyClasses accuracy_classes{""};
   std::mt19937 random{1};
   std::vector<Key> keys;
   std::vector<Entry> entries;
@@ -103,13 +105,14 @@ void measure(std::size_t count, const char* keep_in) {
     if (!found) throw std::logic_error("the bank lost an entry");
   };
   const double open_us = median_us(5, [&](std::size_t) {
-    require(!Snapshot{location}.gain_us_per_call("pytorch", lanes).empty());
+    require(!Snapshot{location}.gain_us_per_call("pytorch", accuracy_classes).empty());
   });
   const Snapshot snapshot{location};
-  const double exact_us =
-      median_us(1000, [&](std::size_t n) { require(!snapshot.exact(keys[n], lanes).empty()); });
-  const double nearest_us = median_us(
-      100, [&](std::size_t) { require(!snapshot.lookup(random_key(random), lanes).empty()); });
+  const double exact_us = median_us(
+      1000, [&](std::size_t n) { require(!snapshot.exact(keys[n], accuracy_classes).empty()); });
+  const double nearest_us = median_us(100, [&](std::size_t) {
+    require(!snapshot.lookup(random_key(random), accuracy_classes).empty());
+  });
   Bank bank{location.folder};
   const double store_us = median_us(20, [&](std::size_t n) { bank.store(record_for(keys[n])); });
   fmt::print("{:>8} {:>12.1f} {:>9.1f} {:>11.2f} {:>9.2f} {:>8.2f}\n", count, open_us / 1e3,

@@ -1,4 +1,4 @@
-// The compile pool's child for devices, so that a compiler's crash or hang costs one kernel:
+// Compiles a device's kernel in a child process, so that a crash or hang loses only that kernel:
 //
 //   compile-image GPU|OpenCL DEVICE                   prints the compiler's name
 //   compile-image GPU|OpenCL DEVICE -o IMAGE SOURCE   compiles
@@ -19,10 +19,10 @@ namespace {
 using aoe::target::GpuApi;
 
 void compile(GpuApi api, int device, const std::string& image, const std::string& source) {
-  const aoe::runtime::Compiled compiled =
+  const aoe::runtime::CompiledImage compiled =
       aoe::runtime::compile_image(aoe::support::read_file(source));
   if (api == GpuApi::OpenCl) {
-    // Its driver compiles as it loads, and most drivers keep the result for the next process.
+    // An OpenCL driver compiles as it loads, and most drivers keep the result for the next process.
     const aoe::runtime::DeviceKernel loaded(aoe::runtime::open_device(api, device), compiled.image);
   } else {
     fmt::print(stderr, "{} registers, {} bytes spilled\n", compiled.registers,

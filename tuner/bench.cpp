@@ -24,8 +24,8 @@ std::string request(const char* verb, const Surroundings& surroundings, json fie
   return fields.dump();
 }
 
-search::Failure failure_for(const toolchain::Ending& ending) {
-  using Cause = toolchain::Ending::Cause;
+search::Failure failure_for(const toolchain::ProcessResult& ending) {
+  using Cause = toolchain::ProcessResult::Cause;
   if (ending.cause == Cause::Deadline) return search::Failure::Timeout;
   return ending.cause == Cause::Memory ? search::Failure::OutOfMemory : search::Failure::Crash;
 }
@@ -101,7 +101,7 @@ Measurement Bench::receive(double limit_s, const Deadline& deadline) {
   const json reply = json::parse(line.value_or(""), nullptr, false);
   Measurement result;
   if (!reply.is_object()) {
-    const toolchain::Ending ending = worker_->finish(deadline.within(0));
+    const toolchain::ProcessResult ending = worker_->finish(deadline.within(0));
     worker_.reset();
     result.cancelled = deadline.passed();
     if (!result.cancelled) result.failure = failure_for(ending);

@@ -5,6 +5,7 @@
 
 #include "compiler/plan/selection.h"
 #include "compiler/toolchain/kernel_cache.h"
+#include "support/digest.h"
 #include "tuner/comparison.h"
 
 namespace aoe::tuner {
@@ -18,10 +19,10 @@ Candidates::Candidates(const graph::Subgraph& subgraph, kernels::Target target,
 
 Candidate& Candidates::enter(const search::Tiling& tiling) {
   kernels::Source source = kernels::generate(*subgraph_, target_, tiling);
-  const auto [entry, is_new] = by_digest_.try_emplace(toolchain::digest(source.body));
+  const auto [entry, is_new] = by_digest_.try_emplace(support::digest(source.body));
   Candidate& candidate = entry->second;
   if (is_new) {
-    candidate.lane = plan::accuracy_class_of(*space_, tiling);
+    candidate.accuracy_class = plan::accuracy_class_of(*space_, tiling);
     candidate.source = std::move(source.body);
     candidate.tolerance = source.tolerance;
     waiting_.push_back(&candidate);

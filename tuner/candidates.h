@@ -17,7 +17,7 @@ namespace aoe::tuner {
 /// One distinct source.
 struct Candidate {
   std::vector<search::Tiling> tilings;  ///< All that generate it. The first is its name.
-  std::string lane;
+  std::string accuracy_class;
   std::string source;             ///< Until it is compiled.
   std::filesystem::path library;  ///< While it may still win.
   std::string compiler_output;

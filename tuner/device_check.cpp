@@ -87,8 +87,8 @@ DeviceCheck::Replacement DeviceCheck::find_replacement(Worker& worker,
                                           graph::describe(entry.subgraph), target_.chip.soc_version,
                                           entry.source.tiling, fault);
   // A strategy proposes the default and the family's other first guesses before random tilings.
-  const auto strategy = search::make_strategy(search::StrategyKind::Random,
-                                              kernels::make_space(entry.subgraph, target_), {});
+  const auto strategy =
+      search::make_strategy("random", kernels::make_space(entry.subgraph, target_), {});
   std::set<std::string> tried{entry.source.body};
   for (search::Tiling& tiling : strategy->ask(kMostTilings)) {
     kernels::Source source = kernels::generate(entry.subgraph, target_, tiling);

@@ -12,13 +12,13 @@ namespace {
 using Indices = std::vector<std::size_t>;
 
 /// Fastest first.
-std::map<std::string, Indices> by_lane(std::span<const Finalist> finalists) {
+std::map<std::string, Indices> by_accuracy_class(std::span<const Finalist> finalists) {
   Indices order(finalists.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](std::size_t i) { return median(finalists[i].samples); });
-  std::map<std::string, Indices> lanes;
-  for (const std::size_t i : order) lanes[finalists[i].lane].push_back(i);
-  return lanes;
+  std::map<std::string, Indices> accuracy_classes;
+  for (const std::size_t i : order) accuracy_classes[finalists[i].accuracy_class].push_back(i);
+  return accuracy_classes;
 }
 
 /// The fastest of the highest rank.
@@ -37,14 +37,14 @@ std::size_t winner_of(std::span<const Finalist> finalists, const Indices& among,
   return champion;
 }
 
-/// Those that the rounds so far have not told from the fastest of their lane, or of all.
+/// Those that the rounds so far have not told from the fastest of their accuracy class, or of all.
 Indices undecided(std::span<const Finalist> finalists, double contention) {
   const auto clearly = [&](std::size_t fast, std::size_t slow) {
     return beats(finalists[fast].samples, finalists[slow].samples, contention);
   };
   Indices open;
   Indices leaders;
-  for (const auto& [lane, order] : by_lane(finalists)) {
+  for (const auto& [accuracy_class, order] : by_accuracy_class(finalists)) {
     const std::size_t before = open.size();
     for (const std::size_t i : order) {
       if (!clearly(order.front(), i)) open.push_back(i);
@@ -95,27 +95,30 @@ std::vector<std::size_t> decide(std::span<const Finalist> finalists, double cont
   const auto time = [&](std::size_t i) { return median(finalists[i].samples); };
   Indices winners;
   Indices contenders;
-  for (const auto& [lane, order] : by_lane(finalists)) {
+  for (const auto& [accuracy_class, order] : by_accuracy_class(finalists)) {
     winners.push_back(winner_of(finalists, order, contention));
     contenders.push_back(champion_of(finalists, order));
   }
   std::ranges::sort(winners, {}, time);
 
-  // Another lane takes over only as a challenger would: by beating the champion of all.
+  // Another accuracy class takes over only as a challenger would: by beating the champion of all.
   const Finalist& champion = finalists[champion_of(finalists, contenders)];
   const std::size_t overall = *std::ranges::find_if(winners, [&](std::size_t i) {
-    return finalists[i].lane == champion.lane ||
+    return finalists[i].accuracy_class == champion.accuracy_class ||
            beats(finalists[i].samples, champion.samples, contention);
   });
   Indices kept{overall};
   for (const std::size_t i : winners) {
-    // Lookup takes the least stored time, so a lane that only looked faster must stay out.
+    // Lookup takes the least stored time, so an accuracy class that only looked faster must stay
+    // out.
     if (i == overall || time(i) < time(overall)) continue;
-    // Only the direct lane is ever needed as a second best; another's record is just kept current.
+    // Only the direct accuracy class is ever needed as a second best; another's record is just kept
+    // current.
     const bool has_record = std::ranges::any_of(finalists, [&](const Finalist& other) {
-      return other.lane == finalists[i].lane && other.rank == Finalist::Rank::Incumbent;
+      return other.accuracy_class == finalists[i].accuracy_class &&
+             other.rank == Finalist::Rank::Incumbent;
     });
-    if (finalists[i].lane.empty() || has_record) kept.push_back(i);
+    if (finalists[i].accuracy_class.empty() || has_record) kept.push_back(i);
   }
   return kept;
 }

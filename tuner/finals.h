@@ -16,7 +16,7 @@ struct Finalist {
   enum class Rank : std::uint8_t { Challenger, Default, Incumbent };
 
   std::filesystem::path library;
-  std::string lane;
+  std::string accuracy_class;
   Rank rank = Rank::Challenger;
   std::vector<double> samples;  ///< Its time in each round that it ran.
 };
@@ -25,7 +25,8 @@ struct Finalist {
 Measurement run_finals(Bench& bench, std::vector<Finalist>& finalists, double best_s,
                        const toolchain::Deadline& deadline);
 
-/// The overall winner's index, then those of the other lanes' winners that are worth keeping.
+/// The overall winner's index, then those of the other accuracy classes' winners that are worth
+/// keeping.
 std::vector<std::size_t> decide(std::span<const Finalist> finalists, double contention);
 
 }  // namespace aoe::tuner

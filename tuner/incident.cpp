@@ -15,7 +15,8 @@
 #include "graph/analysis/cost.h"
 #include "graph/key.h"
 #include "graph/serialize.h"
-#include "support/typed_text.h"
+#include "support/digest.h"
+#include "support/text_file.h"
 
 namespace aoe::tuner {
 namespace {
@@ -66,7 +67,7 @@ fs::path keep_incident(const fs::path& root, const Incident& incident) {
   if (fs::create_directories(root.parent_path(), error)) {
     fs::permissions(root.parent_path(), fs::perms::owner_all, error);
   }
-  fs::path folder = root / toolchain::digest(incident.source).substr(0, kIncidentNameLength);
+  fs::path folder = root / support::digest(incident.source).substr(0, kIncidentNameLength);
   fs::create_directories(folder, error);
   const auto save = [&](const char* name, const std::string& text) {
     return static_cast<bool>(std::ofstream(folder / name) << text << std::flush);
@@ -85,14 +86,14 @@ fs::path keep_incident(const fs::path& root, const Incident& incident) {
 Incident read_incident(const fs::path& folder) {
   const fs::path file = folder / "candidate.json";
   try {
-    const auto fields = nlohmann::json::parse(support::read_typed_json(file));
+    const auto fields = support::read_json_file(file);
     if (fields.at("version") != kIncidentVersion) {
       throw std::invalid_argument(file.string() + " is from a newer release of AOE.");
     }
     const bool openmp = fields.at("openmp").get<bool>();
     return {.subgraph = graph::from_json(fields.at("subgraph").dump()),
             .tiling = fields.at("tiling").get<std::string>(),
-            .source = support::read_typed_text(folder / "kernel.c"),
+            .source = support::read_text_file(folder / "kernel.c"),
             .soc_version = fields.at("soc_version").get<std::string>(),
             .threading = {openmp ? runtime::Pool::OpenMp : runtime::Pool::Tbb,
                           std::clamp(fields.at("threads").get<int>(), 1, 4096)},

@@ -16,12 +16,12 @@ namespace {
 /// A smaller improvement is as likely noise, and does not count against a stall.
 constexpr double kGain = 0.99;
 
-search::StrategyKind strategy_for(TuneMode mode, const graph::Subgraph& subgraph) {
+std::string_view strategy_for(TuneMode mode, const graph::Subgraph& subgraph) {
   const graph::Node* heavy = graph::heavy_node(subgraph);
   const bool tiled = heavy != nullptr && graph::kind_of(*heavy) != graph::OpKind::Embedding &&
                      graph::kind_of(*heavy) != graph::OpKind::Indexing;
   const bool genetic = mode == TuneMode::Both ? tiled : mode != TuneMode::RL;
-  return genetic ? search::StrategyKind::GA : search::StrategyKind::RL;
+  return genetic ? "GA" : "RL";
 }
 
 }  // namespace
@@ -73,7 +73,7 @@ void Job::skip_if_tuned() {
   report_.tiling = holder.record.tiling;
   report_.before_us = report_.tuned_us = holder.record.tuned_us;
   if (holder.record.default_us > 0) report_.default_us = holder.record.default_us;
-  const auto verdict = verdict_in(holder.record.lane);
+  const auto verdict = verdict_in(holder.record.accuracy_class);
   holder.raced = verdict && verdict->tiling == holder.record.tiling;
   if (!holder.raced) return;
   report_verdict(*verdict);
@@ -88,17 +88,19 @@ Standing Job::standing() const {
 
 void Job::open() {
   if (!space_) space_ = kernels::make_space(task_.subgraph, workshop_.target);
-  const bank::Lanes lanes = plan::allowed_accuracy_classes(workshop_.target, key_);
+  const bank::AccuracyClasses accuracy_classes =
+      plan::allowed_accuracy_classes(workshop_.target, key_);
   search::StrategyOptions options{.experience = workshop_.experience};
   if (searching_) holders_.clear();
   if (searching_ && banking()) {
     // The custom bank is read afresh, as a colleague may have stored a winner since the run began.
     for (bank::Record& record : workshop_.bank->records(key_)) {
-      if (std::ranges::find(lanes, record.lane) != lanes.end()) adopt(std::move(record));
+      if (std::ranges::find(accuracy_classes, record.accuracy_class) != accuracy_classes.end())
+        adopt(std::move(record));
     }
-    for (bank::Match& match : workshop_.snapshot.lookup(key_, lanes, 4)) {
+    for (bank::Match& match : workshop_.snapshot.lookup(key_, accuracy_classes, 4)) {
       options.extra_starts.push_back(search::refit_tiling(*space_, match.record.tiling));
-      if (match.builtin && match.source == bank::Source::Exact) adopt(std::move(match.record));
+      if (match.builtin && match.source == bank::MatchKind::Exact) adopt(std::move(match.record));
     }
     for (const Holder& holder : holders_) {
       earlier_trials_ = std::max(earlier_trials_, holder.record.trials);
@@ -107,7 +109,7 @@ void Job::open() {
   }
   // A search that goes on from an earlier one must not retrace its steps.
   options.seed = workshop_.options.seed + static_cast<std::uint64_t>(earlier_trials_);
-  const search::StrategyKind kind = strategy_for(workshop_.options.mode, task_.subgraph);
+  const std::string_view kind = strategy_for(workshop_.options.mode, task_.subgraph);
   candidates_.emplace(task_.subgraph, workshop_.target, *space_,
                       search::make_strategy(kind, *space_, options));
   if (searching_ && banking()) report_.strategy = kind;
@@ -118,7 +120,7 @@ void Job::enter_references() {
   if (searching_) default_ = &candidates_->enter(space_->default_tiling());
   for (Holder& holder : holders_) holder.candidate = &candidates_->enter(holder.tiling);
   if (!holders_.empty()) incumbent_ = holders_.front().candidate;
-  if (!searching_ || !banking() || default_->lane.empty()) return;
+  if (!searching_ || !banking() || default_->accuracy_class.empty()) return;
 
   // Whoever rules Winograd out must find a record no worse than the default that they would get.
   kernels::Target direct = workshop_.target;
@@ -275,29 +277,31 @@ void Job::review() {
     discovery_ = search::format_tiling(*space_, best.tiling());
   }
 
-  std::map<std::string, double> lane_best_s;
+  std::map<std::string, double> class_best_s;
   std::map<std::string, double> record_s;
   std::map<std::string, int> places;
   for (const Candidate* candidate : ranking) {
-    lane_best_s.try_emplace(candidate->lane, candidate->seconds());
-    if (holds(*candidate)) record_s.try_emplace(candidate->lane, candidate->seconds());
+    class_best_s.try_emplace(candidate->accuracy_class, candidate->seconds());
+    if (holds(*candidate)) record_s.try_emplace(candidate->accuracy_class, candidate->seconds());
   }
   for (Candidate* candidate : ranking) {
     if (candidate == default_ || holds(*candidate) || candidate->library.empty()) continue;
-    const std::string& lane = candidate->lane;
-    const double behind = candidate->seconds() / lane_best_s[lane];
+    const std::string& accuracy_class = candidate->accuracy_class;
+    const double behind = candidate->seconds() / class_best_s[accuracy_class];
     if (behind > kOutOfReach) {
       std::error_code ignored;
       std::filesystem::remove(std::exchange(candidate->library, {}), ignored);
     }
     if (behind > kTooCloseToCall * kTooCloseToCall) continue;
-    const bool leading = lane == best.lane;
-    const double gain = record_s.contains(lane) ? 1 - candidate->seconds() / record_s[lane] : 1;
-    // A lane that trails is worth a final only for a clear gain, and only if it is the direct one.
-    if (leading ? gain < 1 - kTooCloseToCall : gain < 0.05 || !lane.empty()) continue;
+    const bool leading = accuracy_class == best.accuracy_class;
+    const double gain =
+        record_s.contains(accuracy_class) ? 1 - candidate->seconds() / record_s[accuracy_class] : 1;
+    // An accuracy class that trails is worth a final only for a clear gain, and only if it is the
+    // direct one.
+    if (leading ? gain < 1 - kTooCloseToCall : gain < 0.05 || !accuracy_class.empty()) continue;
     // One that lost a final gets another if its times as a whole still speak for it.
     if (candidate->refereed && (!leading || gain < kTooCloseToCall - 1)) continue;
-    if (++places[lane] > (leading ? 3 : 1)) continue;
+    if (++places[accuracy_class] > (leading ? 3 : 1)) continue;
     challengers_.push_back(candidate);
     // A small gain that has been seen only once or twice can wait for the last finals.
     const bool urgent = leading && (gain > 0.1 || candidate->readings.size() >= 3);

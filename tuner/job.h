@@ -103,7 +103,7 @@ class Job {
   void store_verdict(Holder& holder, const RaceResult& result, const RaceResult::Entrant& entrant);
   [[nodiscard]] std::optional<double> lead_of_like_shape() const;
   void report_verdict(const bank::Verdict& verdict);
-  [[nodiscard]] std::optional<bank::Verdict> verdict_in(const std::string& lane) const;
+  [[nodiscard]] std::optional<bank::Verdict> verdict_in(const std::string& accuracy_class) const;
 
   const dump::Task& task_;
   Workshop& workshop_;
@@ -123,9 +123,9 @@ class Job {
   std::string discovery_;
   std::string last_error_;
 
-  /// Once there have been finals: one for each lane, the overall winner first.
+  /// Once there have been finals: one for each accuracy class, the overall winner first.
   std::vector<Holder> holders_;
-  /// Those stored in this run, by lane.
+  /// Those stored in this run, by accuracy class.
   std::map<std::string, bank::Verdict> verdicts_;
   /// Records that the next one stored replaces.
   std::vector<std::string> outdone_ids_;

@@ -28,23 +28,24 @@ bool outweighs(const bank::Verdict& earlier, const bank::Verdict& later) {
 
 }  // namespace
 
-std::optional<bank::Verdict> Job::verdict_in(const std::string& lane) const {
-  const auto stored = verdicts_.find(lane);
+std::optional<bank::Verdict> Job::verdict_in(const std::string& accuracy_class) const {
+  const auto stored = verdicts_.find(accuracy_class);
   if (stored != verdicts_.end()) return stored->second;
-  return workshop_.snapshot.verdict(key_, plan::kFramework, {lane});
+  return workshop_.snapshot.verdict(key_, plan::kFramework, {accuracy_class});
 }
 
 std::optional<double> Job::lead_of_like_shape() const {
   // In doublings of a size. Further off, other costs decide a race.
   constexpr double kFurthest = 3;
   const bank::Snapshot& snapshot = workshop_.snapshot;
-  const bank::Lanes lanes = plan::allowed_accuracy_classes(workshop_.target, key_);
-  for (const bank::Match& match : snapshot.lookup(key_, lanes, 4)) {
+  const bank::AccuracyClasses accuracy_classes =
+      plan::allowed_accuracy_classes(workshop_.target, key_);
+  for (const bank::Match& match : snapshot.lookup(key_, accuracy_classes, 4)) {
     if (match.distance > kFurthest) break;
-    const auto verdict = snapshot.verdict(match.record.key, plan::kFramework, lanes);
+    const auto verdict = snapshot.verdict(match.record.key, plan::kFramework, accuracy_classes);
     if (!verdict || verdict->our_us <= 0) continue;
     // With a verdict of its own, the subgraph has had its first gain.
-    if (match.source == bank::Source::Exact) break;
+    if (match.source == bank::MatchKind::Exact) break;
     return verdict->framework_us / verdict->our_us;
   }
   return std::nullopt;
@@ -126,7 +127,7 @@ void Job::store_verdict(Holder& holder, const RaceResult& result,
   // A lead within the noise is banked as a tie, and a tie stays with the framework.
   const bank::Verdict verdict{
       .key = key_,
-      .lane = holder.candidate->lane,
+      .accuracy_class = holder.candidate->accuracy_class,
       .tiling = holder.record.tiling,
       .framework = plan::kFramework,
       .release = result.release,
@@ -136,7 +137,8 @@ void Job::store_verdict(Holder& holder, const RaceResult& result,
       .calls = whole_calls(task_.calls),
       .op_calls = whole_calls(std::max(task_.calls, task_.origin->op_calls)),
       .busy = ran && result.busy};
-  const std::optional<bank::Verdict> earlier = banking() ? verdict_in(verdict.lane) : std::nullopt;
+  const std::optional<bank::Verdict> earlier =
+      banking() ? verdict_in(verdict.accuracy_class) : std::nullopt;
   const bool overruled = earlier && outweighs(*earlier, verdict);
   if (&holder == &holders_.front()) {
     report_verdict(overruled ? *earlier : verdict);
@@ -145,7 +147,7 @@ void Job::store_verdict(Holder& holder, const RaceResult& result,
   if (!banking() || overruled) return;
   if (report_.status == Status::Skipped && ran) publish(*holder.candidate);
   workshop_.bank->store(verdict);
-  verdicts_[verdict.lane] = verdict;
+  verdicts_[verdict.accuracy_class] = verdict;
 }
 
 }  // namespace aoe::tuner

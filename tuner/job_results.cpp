@@ -52,7 +52,7 @@ bool Job::hold_finals(const Deadline& deadline) {
   std::erase_if(field, [](const Candidate* one) { return !one->ok(); });
   // One moment does not give the default back a place that it lost at several.
   const auto outclasses_default = [&](const Holder& holder) {
-    return default_->ok() && holder.candidate->lane == default_->lane &&
+    return default_->ok() && holder.candidate->accuracy_class == default_->accuracy_class &&
            1.02 * holder.candidate->seconds() < default_->seconds();
   };
   if (decided_ && std::ranges::any_of(holders_, outclasses_default)) std::erase(field, default_);
@@ -60,7 +60,8 @@ bool Job::hold_finals(const Deadline& deadline) {
 
   std::vector<Finalist> finalists;
   for (const Candidate* candidate : field) {
-    Finalist& finalist = finalists.emplace_back(Finalist{candidate->library, candidate->lane});
+    Finalist& finalist =
+        finalists.emplace_back(Finalist{candidate->library, candidate->accuracy_class});
     if (candidate == default_) finalist.rank = Finalist::Rank::Default;
     if (holds(*candidate)) finalist.rank = Finalist::Rank::Incumbent;
   }
@@ -173,14 +174,15 @@ std::filesystem::path Job::keep_failed(const Candidate& candidate) const {
 void Job::store_records() {
   const Charge charge(workshop_.spent.bank_s);
   for (Holder& holder : holders_) {
-    // The search went where the winner is. A run without that lane has the other one to resume.
+    // The search went where the winner is. A run without that accuracy class has the other one to
+    // resume.
     const bool won = &holder == &holders_.front();
     const bool is_new = holder.record.id.empty();
-    const bank::SearchState lane_state =
+    const bank::SearchState class_state =
         is_new ? bank::SearchState::Interrupted : holder.record.state;
     outdone_ids_.push_back(holder.record.id);
     holder.record = {.key = key_,
-                     .lane = holder.candidate->lane,
+                     .accuracy_class = holder.candidate->accuracy_class,
                      .op = report_.op,
                      .description = report_.description,
                      .tiling = holder.record.tiling,
@@ -189,7 +191,7 @@ void Job::store_records() {
                      .generator_version = kernels::kGeneratorVersion,
                      .compiler = workshop_.compiler.identity(),
                      .trials = earlier_trials_ + report_.trials,
-                     .state = won ? search_state() : lane_state};
+                     .state = won ? search_state() : class_state};
     publish(*holder.candidate);
     holder.record.id = workshop_.bank->store(holder.record, outdone_ids_);
   }

@@ -10,7 +10,7 @@
 
 #include "frontend/aten/lower.h"
 #include "graph/key.h"
-#include "support/typed_text.h"
+#include "support/text_file.h"
 
 namespace aoe::tuner {
 namespace {
@@ -54,7 +54,7 @@ OpFilter read_op_filter(const std::filesystem::path& file) {
   };
   json root;
   try {
-    root = json::parse(support::read_typed_json(file));
+    root = support::read_json_file(file);
   } catch (const std::invalid_argument& error) {
     throw refuse_with(error.what());
   }

@@ -17,7 +17,7 @@ struct OpFilter {
   std::vector<std::string> types;
 };
 
-/// Takes UTF-8 or UTF-16, with or without a byte order mark. Throws `std::invalid_argument`.
+/// Takes UTF-8, or UTF-16 with a byte order mark. Throws `std::invalid_argument`.
 OpFilter read_op_filter(const std::filesystem::path& file);
 /// What `read_op_filter` reads.
 std::string to_json(const OpFilter& filter);

@@ -74,7 +74,7 @@ Report precompile(const dump::Workload& workload, const Options& options,
     report.subgraphs.push_back(describe(*task, target, selection));
     wanted.push_back({&task->subgraph, std::move(selection)});
   }
-  const std::vector<toolchain::Loaded> loaded =
+  const std::vector<toolchain::LoadedKernel> loaded =
       plan::load_kernels(wanted, target, cache, compiler, deadline);
   std::size_t compiled = 0;
   std::size_t ready = 0;

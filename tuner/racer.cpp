@@ -37,7 +37,7 @@ RaceResult parse_result(const json& reply, std::size_t entrants) {
 }
 
 /// The last line of a traceback says what went wrong.
-std::string describe_briefly(toolchain::Ending ending) {
+std::string describe_briefly(toolchain::ProcessResult ending) {
   ending.errors.erase(0, ending.errors.rfind('\n') + 1);
   return ending.describe();
 }

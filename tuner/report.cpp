@@ -56,7 +56,7 @@ Json subgraph_json(const SubgraphReport& subgraph) {
   object["bytes"] = subgraph.bytes;
   object["status"] = name_of(subgraph.status);
   object["reason"] = text(support::without_folders(subgraph.reason));
-  object["strategy"] = text(subgraph.strategy ? search::to_string(*subgraph.strategy) : "");
+  object["strategy"] = text(subgraph.strategy.value_or(""));
   object["trials"] = subgraph.trials;
   object["failures"] = subgraph.failures;
   object["stop"] = text(subgraph.stop ? name_of(*subgraph.stop) : "");

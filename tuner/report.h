@@ -37,7 +37,7 @@ struct SubgraphReport {
   Status status = Status::Unreached;
   std::string reason;  ///< Why it is unreached or failed.
 
-  std::optional<search::StrategyKind> strategy;
+  std::optional<std::string_view> strategy;
   std::int64_t trials = 0;                       ///< In this run.
   std::map<std::string, std::int64_t> failures;  ///< Trials that failed, by kind.
   std::optional<Stop> stop;

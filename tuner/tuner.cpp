@@ -191,14 +191,15 @@ class Run {
 
   /// One of each family and sizes, as its record then serves the other variants.
   [[nodiscard]] std::vector<Job*> contractions_without_records() const {
-    const bank::Lanes lanes = plan::allowed_accuracy_classes(workshop_.target);
+    const bank::AccuracyClasses accuracy_classes = plan::allowed_accuracy_classes(workshop_.target);
     std::set<std::pair<std::string, graph::Dims>> seen;
     std::vector<Job*> found;
     for (Job* job : survey_order_) {
       const graph::Node* heavy = graph::heavy_node(job->task().subgraph);
       if (heavy == nullptr || graph::kind_of(*heavy) != graph::OpKind::Contraction) continue;
-      const std::vector<bank::Match> best = workshop_.snapshot.lookup(job->key(), lanes, 1);
-      if (!best.empty() && best.front().source != bank::Source::Nearest) continue;
+      const std::vector<bank::Match> best =
+          workshop_.snapshot.lookup(job->key(), accuracy_classes, 1);
+      if (!best.empty() && best.front().source != bank::MatchKind::Nearest) continue;
       if (seen.emplace(job->key().family, job->key().sizes).second) found.push_back(job);
     }
     return found;

@@ -16,9 +16,7 @@ namespace aoe::plan {
 /// Throws like `bank::locate`.
 inline bank::Location locate_bank(const support::Environment& environment, bank::Purpose purpose,
                                   const target::Chip& chip = target::host_chip()) {
-  return bank::locate({environment.tune_bank_path.string(), environment.ascend_cache_path.string(),
-                       environment.home.string(), environment.builtin_bank_path.string()},
-                      chip.soc_version, purpose);
+  return bank::locate(environment, chip.soc_version, purpose);
 }
 
 /// Reads the bank for a running model, which a broken bank must not stop. Problems are appended to

@@ -7,11 +7,12 @@
 #include "compiler/toolchain/kernel_cache.h"
 #include "graph/key.h"
 #include "graph/serialize.h"
+#include "support/digest.h"
 
 namespace aoe::plan {
 
 support::Key graph_key(const graph::Graph& graph, int level, int threads) {
-  return {"graph." + toolchain::digest(graph::to_json(graph::with_means_as_products(graph))),
+  return {"graph." + support::digest(graph::to_json(graph::with_means_as_products(graph))),
           {std::ssize(graph.nodes)},
           fmt::format("level{}.t{}", level, threads)};
 }

@@ -71,11 +71,11 @@ bool matches_reference(const std::filesystem::path& library, const KernelRequest
   return true;
 }
 
-std::vector<toolchain::Loaded> load_batch(std::span<const KernelRequest> requests,
-                                          const kernels::Target& target,
-                                          const toolchain::KernelCache& cache,
-                                          const toolchain::Compiler& compiler,
-                                          const toolchain::Deadline& deadline) {
+std::vector<toolchain::LoadedKernel> load_batch(std::span<const KernelRequest> requests,
+                                                const kernels::Target& target,
+                                                const toolchain::KernelCache& cache,
+                                                const toolchain::Compiler& compiler,
+                                                const toolchain::Deadline& deadline) {
   std::vector<std::string> sources;
   for (const auto& [subgraph, selection, source] : requests) {
     sources.push_back(source != nullptr
@@ -94,15 +94,15 @@ std::vector<toolchain::Loaded> load_batch(std::span<const KernelRequest> request
 
 }  // namespace
 
-std::vector<toolchain::Loaded> load_kernels(std::span<const KernelRequest> requests,
-                                            const kernels::Target& target,
-                                            const toolchain::KernelCache& cache,
-                                            const toolchain::Compiler& compiler,
-                                            const toolchain::Deadline& deadline) {
+std::vector<toolchain::LoadedKernel> load_kernels(std::span<const KernelRequest> requests,
+                                                  const kernels::Target& target,
+                                                  const toolchain::KernelCache& cache,
+                                                  const toolchain::Compiler& compiler,
+                                                  const toolchain::Deadline& deadline) {
   // Only compiling checks the deadline, but generating and fetching thousands of kernels also takes
   // seconds. Load them in batches, and check the deadline between batches.
   constexpr std::size_t kBatch = 256;
-  std::vector<toolchain::Loaded> loaded;
+  std::vector<toolchain::LoadedKernel> loaded;
   while (loaded.size() < requests.size() && (loaded.empty() || !deadline.passed())) {
     const auto batch =
         requests.subspan(loaded.size(), std::min(kBatch, requests.size() - loaded.size()));

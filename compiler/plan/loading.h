@@ -18,10 +18,10 @@ struct KernelRequest {
 /// Like `KernelCache::load_all`. The tuner checked only the code of its own compiler. So if another
 /// compiler builds a record's kernel, the kernel is compared with the reference before it is
 /// cached, unless its device is not available.
-std::vector<toolchain::Loaded> load_kernels(std::span<const KernelRequest> requests,
-                                            const kernels::Target& target,
-                                            const toolchain::KernelCache& cache,
-                                            const toolchain::Compiler& compiler,
-                                            const toolchain::Deadline& deadline = {});
+std::vector<toolchain::LoadedKernel> load_kernels(std::span<const KernelRequest> requests,
+                                                  const kernels::Target& target,
+                                                  const toolchain::KernelCache& cache,
+                                                  const toolchain::Compiler& compiler,
+                                                  const toolchain::Deadline& deadline = {});
 
 }  // namespace aoe::plan

@@ -46,11 +46,11 @@ runtime::Port port_for(const std::string& name, const graph::TensorType& type) {
   return {name, std::string(graph::dtype_name(type.dtype)), type.shape};
 }
 
-om::Code code_for(const Plan& plan, const runtime::Program& program, std::size_t kernel) {
+om::StoredKernel code_for(const Plan& plan, const runtime::Program& program, std::size_t kernel) {
   const PlannedKernel& entry = plan.entries[kernel];
   const auto image = std::make_shared<const std::string>(
       program.images.empty() ? program.kernels[kernel].image() : program.images[kernel]);
-  om::Code code{{std::ssize(*image), {image, image->data()}}, entry.source.prepared_bytes};
+  om::StoredKernel code{{std::ssize(*image), {image, image->data()}}, entry.source.prepared_bytes};
   const std::vector<graph::ValueId> ids = graph::buffer_values(entry.subgraph);
   for (std::size_t i = 0; i < ids.size(); ++i) {
     const graph::Value& value = entry.subgraph.values[ids[i]];
@@ -69,7 +69,7 @@ om::Code code_for(const Plan& plan, const runtime::Program& program, std::size_t
 /// Maps the bytes of a library to its positions in `Contents::kernels`.
 using KernelIndex = std::unordered_multimap<std::string_view, std::size_t>;
 
-std::size_t add_code(om::Contents& contents, KernelIndex& index, om::Code code) {
+std::size_t add_code(om::Contents& contents, KernelIndex& index, om::StoredKernel code) {
   for (auto [same, end] = index.equal_range(om::bytes_of(code.library)); same != end; ++same) {
     if (contents.kernels[same->second].buffers == code.buffers) return same->second;
   }
@@ -81,7 +81,7 @@ std::size_t add_code(om::Contents& contents, KernelIndex& index, om::Code code) 
 void move_program(runtime::Program program, const Plan& plan, om::Contents& contents,
                   om::Specialisation& specialisation) {
   KernelIndex known;
-  for (const om::Code& code : contents.kernels)
+  for (const om::StoredKernel& code : contents.kernels)
     known.emplace(om::bytes_of(code.library), known.size());
   std::map<std::size_t, std::size_t> renumbered;
   std::set<std::size_t> needed;

@@ -106,7 +106,8 @@ runtime::Program load(const Plan& plan, const kernels::Target& target,
     requests.push_back({&entry.subgraph, entry.selection, &entry.source});
   runtime::Program program = plan.program;
   std::size_t index = 0;
-  for (toolchain::Loaded& loaded : load_kernels(requests, target, cache, compiler, deadline)) {
+  for (toolchain::LoadedKernel& loaded :
+       load_kernels(requests, target, cache, compiler, deadline)) {
     const graph::Subgraph& subgraph = plan.entries[index++].subgraph;
     if (!loaded.ok()) {
       throw std::runtime_error(fmt::format("cannot build the kernel for {}: {}",

@@ -21,7 +21,7 @@ constexpr const char* kUntuned = "it has not been tuned";
 /// Explains how a record of another key differs from this key.
 std::string explain_difference(const bank::Match& match, const support::Key& key) {
   if (match.distance > kMaxNeighbourDistance) return kUntuned;
-  if (match.source == bank::Source::Nearest)
+  if (match.source == bank::MatchKind::Nearest)
     return "it was tuned at other sizes: " + match.record.description;
   return fmt::format("it differs in {}: it was tuned as {}, and is used as {}",
                      graph::differing_fields(match.record.key.variant, key.variant),
@@ -35,14 +35,16 @@ kernels::Target target_for(const target::Chip& chip, int threads,
   return {chip, chip.gpu ? 1 : threads, environment.winograd};
 }
 
-bank::Lanes allowed_accuracy_classes(const kernels::Target& target) {
-  bank::Lanes classes{""};
+bank::AccuracyClasses allowed_accuracy_classes(const kernels::Target& target) {
+  bank::AccuracyClasses classes{""};
   if (target.winograd) classes.emplace_back(kWinogradClass);
   return classes;
 }
 
-bank::Lanes allowed_accuracy_classes(const kernels::Target& target, const support::Key& key) {
-  return key.family.starts_with("matmul.") ? bank::Lanes{""} : allowed_accuracy_classes(target);
+bank::AccuracyClasses allowed_accuracy_classes(const kernels::Target& target,
+                                               const support::Key& key) {
+  return key.family.starts_with("matmul.") ? bank::AccuracyClasses{""}
+                                           : allowed_accuracy_classes(target);
 }
 
 std::string accuracy_class_of(const search::Space& space, const search::Tiling& tiling) {
@@ -80,13 +82,13 @@ Selection select_tiling(const bank::Snapshot& snapshot, const graph::Subgraph& s
     if (record.generator_version != kernels::kGeneratorVersion) {
       explain(fmt::format("the record is from generator version {}, and this is {}",
                           record.generator_version, kernels::kGeneratorVersion));
-    } else if (match.source == bank::Source::Exact) {
+    } else if (match.source == bank::MatchKind::Exact) {
       if (auto tiling = kernels::read_tiling(subgraph, target, record.tiling)) {
         return {std::move(*tiling), TilingOrigin::Exact, std::move(record), {}};
       }
       explain(fmt::format("the record's tiling is not in its space: {}", record.tiling));
     } else if (match.distance <= kMaxNeighbourDistance) {
-      const bool variant = match.source == bank::Source::Variant;
+      const bool variant = match.source == bank::MatchKind::Variant;
       explain(explain_difference(match, key));
       auto tiling = kernels::carry_tiling(subgraph, target, space(),
                                           search::refit_tiling(space(), record.tiling));
@@ -113,16 +115,17 @@ Selection select_winner(const bank::Snapshot& snapshot, const graph::Subgraph& s
   const std::vector<bank::Match> best =
       snapshot.lookup(key, allowed_accuracy_classes(target, key), 1);
   if (best.empty()) return {.miss = kUntuned};
-  if (best.front().source != bank::Source::Exact)
+  if (best.front().source != bank::MatchKind::Exact)
     return {.miss = explain_difference(best.front(), key)};
   Selection selection = select_tiling(snapshot, subgraph, target);
   if (selection.source != TilingOrigin::Exact) return selection;
   if (!verdict) return {.miss = "it was tuned, but not raced against PyTorch"};
-  if (!selection.record || selection.record->lane == verdict->lane) return selection;
+  if (!selection.record || selection.record->accuracy_class == verdict->accuracy_class)
+    return selection;
   // The records of the two accuracy classes were timed side by side, so their ranking is reliable.
   // Their races may have run minutes apart, with PyTorch several times slower in one of them, so a
   // race only decides whether a class may be used.
-  const auto own = snapshot.verdict(key, kFramework, {selection.record->lane});
+  const auto own = snapshot.verdict(key, kFramework, {selection.record->accuracy_class});
   if (own && own->won()) return selection;
   selection.tiling =
       kernels::read_tiling(subgraph, target, verdict->tiling).value_or(selection.tiling);

@@ -21,11 +21,12 @@ kernels::Target target_for(const target::Chip& chip, int threads,
                            const support::Environment& environment);
 
 /// The accuracy classes of the bank that `target` may use.
-bank::Lanes allowed_accuracy_classes(const kernels::Target& target);
+bank::AccuracyClasses allowed_accuracy_classes(const kernels::Target& target);
 /// The accuracy classes that may serve this key. A bank may hold matmul records for Strassen's
 /// algorithm in the Winograd class. Strassen mixes the samples of a batch, so those records and
 /// their races are ignored.
-bank::Lanes allowed_accuracy_classes(const kernels::Target& target, const support::Key& key);
+bank::AccuracyClasses allowed_accuracy_classes(const kernels::Target& target,
+                                               const support::Key& key);
 /// The accuracy class in which a tiling is stored.
 std::string accuracy_class_of(const search::Space& space, const search::Tiling& tiling);
 

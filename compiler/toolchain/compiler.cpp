@@ -40,8 +40,8 @@ Words flags_for(target::Isa isa, bool gcc) {
       "-shared -fPIC -nostdlib -pipe -ffp-contract=fast -fno-math-errno -ffreestanding "
       "-fno-strict-aliasing -fno-stack-protector -fno-asynchronous-unwind-tables -Wl,-z,defs";
   // The generators unroll and step pointers themselves, so most of gcc's passes would only double
-  // the compile time. It fuses multiply-adds only among its expensive optimisations, and left
-  // alone it unfuses those that accumulate. Coalescing variables early makes it shuffle and spill
+  // the compile time. gcc fuses multiply-adds only with -fexpensive-optimizations, and by default
+  // it avoids fusing those that accumulate. Coalescing variables early makes it shuffle and spill
   // the sums of an unrolled tile.
   flags += gcc ? " -O1 -fexpensive-optimizations --param=avoid-fma-max-bits=0 -fno-ivopts"
                  " -fno-tree-pta -fno-tree-dse -fno-dse -fno-tree-dominator-opts -fno-tree-reassoc"
@@ -81,7 +81,7 @@ std::string empty_kernel(const std::optional<target::Gpu>& gpu) {
                      gpu->api == target::GpuApi::Cuda ? "__global__" : "__kernel");
 }
 
-/// A full TMPDIR is no fault of the compiler or of the source.
+/// Throws if the errors show that TMPDIR is full, so that neither compiler nor source is blamed.
 void refuse_if_out_of_space(const std::string& errors) {
   for (const auto& [cause, words] : {std::pair{ENOSPC, "No space left on device"},
                                      {EDQUOT, "Disk quota exceeded"},
@@ -91,8 +91,8 @@ void refuse_if_out_of_space(const std::string& errors) {
   }
 }
 
-/// The lines that a short command prints, and how it ends.
-std::pair<Words, Ending> ask_compiler(const Command& command) {
+/// Runs a short command, and returns its output lines and how it ended.
+std::pair<Words, ProcessResult> query_compiler(const Command& command) {
   Process process(command);
   const Deadline deadline = Deadline{}.within(kCompileLimitS / 4);
   Words lines;
@@ -130,8 +130,8 @@ void Compiler::probe_image_compiler(const target::Gpu& gpu) const {
         "{}, which builds kernels for devices, is missing. Install AOE again.", kProgram));
   }
   command_ = {program.string(), target::target_name(gpu.api), std::to_string(gpu.index)};
-  const auto [lines, ending] = ask_compiler({command_});
-  if (ending.cause == Ending::Cause::Exit && ending.code == 2) {
+  const auto [lines, ending] = query_compiler({command_});
+  if (ending.cause == ProcessResult::Cause::Exit && ending.code == 2) {
     throw std::invalid_argument(ending.errors);
   }
   if (!ending.succeeded() || lines.empty()) reject("does not work: it " + ending.describe());
@@ -148,7 +148,7 @@ void Compiler::probe_cc() const {
   Command ask{command};
   ask.arguments.insert(ask.arguments.end(), {"-dM", "-E", "-x", "c", "/dev/null"});
   try {
-    const auto [definitions, ending] = ask_compiler(ask);
+    const auto [definitions, ending] = query_compiler(ask);
     if (!ending.succeeded()) reject("does not work: it " + ending.describe());
     identity_ = identify(definitions);
   } catch (const std::system_error& error) {
@@ -188,18 +188,18 @@ void Compiler::check() const {
 Build Compiler::build_one(const std::string& source, const fs::path& folder,
                           const Deadline& deadline) const {
   if (deadline.passed()) return {.cancelled = true};
-  // The loader knows a library by its path, so none is used twice.
+  // dlopen identifies a library by its path, so a path is never reused.
   static std::atomic<std::int64_t> serial{0};
   const fs::path input = folder / fmt::format("kernel{}.c", serial++);
   const fs::path library = fs::path(input).replace_extension(gpu_ ? ".image" : ".so");
   if (!(std::ofstream(input) << source << std::flush)) refuse_scratch(errno);
-  // A compiler that is killed leaves its temporary files, so they go where ours are. Its
+  // A compiler that is killed leaves its temporary files, so they go into our scratch folder. Its
   // messages are read below, so they must be in English.
   Command command{command_, {{"TMPDIR", folder.string()}, {"LC_ALL", "C"}}};
   command.arguments.insert(command.arguments.end(), {"-o", library.string(), input.string()});
   Build result;
   try {
-    const Ending ending = Process(command).finish(deadline.within(kCompileLimitS));
+    const ProcessResult ending = Process(command).finish(deadline.within(kCompileLimitS));
     result.output = ending.errors;
     if (ending.succeeded() && fs::exists(library)) {
       result.library = library;

@@ -15,20 +15,20 @@
 
 namespace aoe::toolchain {
 
-/// What became of one source.
+/// The result of compiling one source.
 struct Build {
-  std::filesystem::path library;  ///< Or a device's image. Empty if it was not built.
+  std::filesystem::path library;  ///< A shared library, or a device's image. Empty on failure.
   std::string error;
-  bool cancelled = false;  ///< The caller's deadline passed, which is no fault of the source.
+  bool cancelled = false;  ///< The caller's deadline passed, so the source is not at fault.
   std::string output;      ///< The compiler's warnings and errors.
 };
 
-/// Nothing is run until it is needed. Safe to share among threads.
+/// Starts no process until one is needed. Thread-safe.
 class Compiler {
  public:
   /// `environment.compiler` is a program, or a program and its first arguments.
   Compiler(const support::Environment& environment, target::Isa isa);
-  /// For a device it is NVRTC or the OpenCL driver, inside the program `compile-image`.
+  /// For a device, the compiler is NVRTC or the OpenCL driver, inside the program `compile-image`.
   Compiler(const support::Environment& environment, const target::Chip& chip);
 
   /// "gcc 12.2.0", "nvrtc 13.0" or "opencl". The first call costs one child process.
@@ -40,7 +40,7 @@ class Compiler {
   void check() const;
 
   /// Compiles the sources into `folder`, several at a time, each under a time limit. A failure
-  /// costs that source alone, unless `check` fails too or `folder` is full.
+  /// affects only that source. This throws only if `check` fails too or `folder` is full.
   [[nodiscard]] std::vector<Build> build(std::span<const std::string> sources,
                                          const std::filesystem::path& folder,
                                          const Deadline& deadline = {}) const;
@@ -66,8 +66,8 @@ class Compiler {
   mutable bool checked_ = false;
 };
 
-/// Compiles one source with CC and loads it, leaving no file behind and the cache alone.
-/// Throws `std::runtime_error` with the compiler's message if it does not compile.
+/// Compiles one source with CC and loads it, leaving no file behind and bypassing the cache. Throws
+/// `std::runtime_error` with the compiler's message if it does not compile.
 runtime::Kernel compile_kernel(const std::string& source,
                                target::Isa isa = target::host_chip().isa);
 

@@ -1,4 +1,4 @@
-// When to stop waiting.
+// A deadline that can also be cancelled.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@ inline double now_s() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-/// The default never passes.
+/// A default-constructed deadline never passes.
 struct Deadline {
   double at_s = std::numeric_limits<double>::infinity();
   /// Once set, as by a signal handler, the deadline has passed.

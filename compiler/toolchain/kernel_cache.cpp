@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -16,26 +15,29 @@
 #include "compiler/toolchain/scratch_folder.h"
 #include "runtime/device/compile.h"
 #include "support/descriptor.h"
+#include "support/digest.h"
 #include "support/read_file.h"
 
 namespace aoe::toolchain {
 namespace {
 
 namespace fs = std::filesystem;
+using support::digest;
 
-/// Goes up when an entry's format or the compiler flags change.
+/// Incremented when an entry's format or the compiler flags change.
 constexpr int kCacheVersion = 1;
 constexpr std::size_t kDigestSize = 32;
-/// Entries are spread over folders by two hexadecimal digits. Each folder keeps to its share of the
-/// bound, so that no publication has to list the whole cache.
+/// Entries are sharded into folders by two hexadecimal digits. Each folder keeps to its share of
+/// the size limit, so that storing an entry never lists the whole cache.
 constexpr std::int64_t kShards = 256;
 
-/// An entry ends in this. The loader ignores it, but would itself crash on a cut-off library.
-std::string seal(const fs::path& entry, std::string_view library) {
+/// The checksum that is appended to an entry. dlopen ignores it; we need it because dlopen crashes
+/// on a truncated library.
+std::string checksum_trailer(const fs::path& entry, std::string_view library) {
   return digest(entry.filename().string() + digest(library));
 }
 
-void evict(const fs::path& newest, std::int64_t most_bytes) {
+void evict(const fs::path& newest, std::int64_t max_bytes) {
   std::error_code error;
   std::multimap<fs::file_time_type, fs::path, std::greater<>> by_use;
   for (fs::directory_iterator it(newest.parent_path(), error), end; it != end;
@@ -46,26 +48,21 @@ void evict(const fs::path& newest, std::int64_t most_bytes) {
   for (const auto& [used, path] : by_use) {
     const std::uintmax_t bytes = fs::file_size(path, error);
     if (!error) total += static_cast<std::int64_t>(bytes);
-    if (total > most_bytes && path != newest) fs::remove(path, error);
+    if (total > max_bytes && path != newest) fs::remove(path, error);
   }
 }
 
 }  // namespace
 
-std::string digest(std::string_view content) {
-  const XXH128_hash_t hash = XXH3_128bits(content.data(), content.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
-
 KernelCache::KernelCache(const support::Environment& environment, target::Isa isa,
-                         std::int64_t most_bytes)
-    : KernelCache(environment, target::generic_chip(isa), most_bytes) {}
+                         std::int64_t max_bytes)
+    : KernelCache(environment, target::generic_chip(isa), max_bytes) {}
 
 KernelCache::KernelCache(const support::Environment& environment, const target::Chip& chip,
-                         std::int64_t most_bytes)
+                         std::int64_t max_bytes)
     : isa_(chip.isa),
       image_kind_(chip.gpu ? runtime::image_kind(chip.gpu->api) : ""),
-      most_bytes_(most_bytes) {
+      max_bytes_(max_bytes) {
   if (!environment.cache_home.empty()) folder_ = environment.cache_home / "aoe";
 }
 
@@ -75,28 +72,28 @@ fs::path KernelCache::entry_for(std::string_view source) const {
   return folder_ / name.substr(0, 2) / (name + (image_kind_.empty() ? ".so" : ".image"));
 }
 
-Loaded KernelCache::open_file(const fs::path& file, std::string content) const {
+LoadedKernel KernelCache::open_file(const fs::path& file, std::string content) const {
   if (image_kind_.empty()) return {.kernel = runtime::Kernel(file)};
   return {.image = std::move(content)};
 }
 
-Loaded KernelCache::fetch(std::string_view source) const {
+LoadedKernel KernelCache::fetch(std::string_view source) const {
   if (folder_.empty()) return {};
   const fs::path entry = entry_for(source);
   std::string content = support::read_file(entry);
   if (content.size() < kDigestSize ||
-      !content.ends_with(seal(entry, {content.data(), content.size() - kDigestSize}))) {
+      !content.ends_with(checksum_trailer(entry, {content.data(), content.size() - kDigestSize}))) {
     return {};
   }
   content.resize(content.size() - kDigestSize);
   std::error_code ignored;
   fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
   try {
-    Loaded found = open_file(entry, std::move(content));
+    LoadedKernel found = open_file(entry, std::move(content));
     found.cached = true;
     return found;
   } catch (const std::runtime_error&) {
-    return {};  // Evicted just now.
+    return {};  // Another process has just evicted it.
   }
 }
 
@@ -107,20 +104,20 @@ std::error_code KernelCache::publish(std::string_view source, const fs::path& li
   }
   const fs::path entry = entry_for(source);
   std::error_code error;
-  // What is in here gets run, so only its owner may put it there.
+  // The cache holds code that gets run, so only its owner may write to it.
   if (fs::create_directories(folder_, error)) fs::permissions(folder_, fs::perms::owner_all, error);
   fs::create_directories(entry.parent_path(), error);
   if (error) return error;
 
-  std::string draft = entry.string() + ".XXXXXX";
-  const support::Descriptor file(::mkostemp(draft.data(), O_CLOEXEC));
-  if (!file || !file.write(content + seal(entry, content)) ||
-      ::rename(draft.c_str(), entry.c_str()) != 0) {
+  std::string temporary = entry.string() + ".XXXXXX";
+  const support::Descriptor file(::mkostemp(temporary.data(), O_CLOEXEC));
+  if (!file || !file.write(content + checksum_trailer(entry, content)) ||
+      ::rename(temporary.c_str(), entry.c_str()) != 0) {
     const std::error_code cause(errno, std::generic_category());
-    if (file) fs::remove(draft, error);
+    if (file) fs::remove(temporary, error);
     return cause;
   }
-  evict(entry, most_bytes_ / kShards);
+  evict(entry, max_bytes_ / kShards);
   return {};
 }
 
@@ -129,11 +126,11 @@ void KernelCache::forget(std::string_view source) const {
   if (!folder_.empty()) fs::remove(entry_for(source), ignored);
 }
 
-std::vector<Loaded> KernelCache::load_all(std::span<const std::string> sources,
-                                          const Compiler& compiler, const Deadline& deadline,
-                                          const Inspection& inspect) const {
+std::vector<LoadedKernel> KernelCache::load_all(std::span<const std::string> sources,
+                                                const Compiler& compiler, const Deadline& deadline,
+                                                const Validator& validate) const {
   if (compiler.isa() != isa_) throw std::logic_error("a cache and its compiler differ in ISA");
-  std::vector<Loaded> loaded(sources.size());
+  std::vector<LoadedKernel> loaded(sources.size());
   std::map<std::string_view, std::vector<std::size_t>> wanted_at;
   std::vector<std::string> missing;
   for (std::size_t i = 0; i < sources.size(); ++i) {
@@ -147,11 +144,11 @@ std::vector<Loaded> KernelCache::load_all(std::span<const std::string> sources,
   const ScratchFolder scratch;
   const std::vector<Build> builds = compiler.build(missing, scratch.path(), deadline);
   for (std::size_t i = 0; i < missing.size(); ++i) {
-    Loaded result{.error =
-                      builds[i].cancelled ? "there was no time to compile it" : builds[i].error};
+    LoadedKernel result{.error = builds[i].cancelled ? "there was no time to compile it"
+                                                     : builds[i].error};
     if (!builds[i].library.empty()) {
       try {
-        if (inspect) result.error = inspect(wanted_at[missing[i]].front(), builds[i].library);
+        if (validate) result.error = validate(wanted_at[missing[i]].front(), builds[i].library);
         if (result.error.empty()) {
           const std::error_code unpublished = publish(missing[i], builds[i].library);
           if (!unpublished) result = fetch(missing[i]);

@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,6 +14,7 @@
 #include <array>
 #include <boost/version.hpp>
 #include <cerrno>
+#include <climits>
 #include <cmath>
 #include <csignal>
 #include <cstring>
@@ -23,6 +23,7 @@
 #include <system_error>
 #include <utility>
 
+#include "support/descriptor.h"
 #include "target/affinity.h"
 
 #define BOOST_PROCESS_USE_STD_FS
@@ -31,93 +32,93 @@
 #if BOOST_VERSION >= 108800
 #include <boost/process/v1/args.hpp>
 #include <boost/process/v1/child.hpp>
+#include <boost/process/v1/env.hpp>
+#include <boost/process/v1/environment.hpp>
+#include <boost/process/v1/error.hpp>
 #include <boost/process/v1/exe.hpp>
+#include <boost/process/v1/extend.hpp>
+#include <boost/process/v1/io.hpp>
+#include <boost/process/v1/pipe.hpp>
 #include <boost/process/v1/posix.hpp>
+#include <boost/process/v1/search_path.hpp>
 namespace bp = boost::process::v1;
 #else
 #include <boost/process/args.hpp>
 #include <boost/process/child.hpp>
+#include <boost/process/env.hpp>
+#include <boost/process/environment.hpp>
+#include <boost/process/error.hpp>
 #include <boost/process/exe.hpp>
+#include <boost/process/extend.hpp>
+#include <boost/process/io.hpp>
+#include <boost/process/pipe.hpp>
 #include <boost/process/posix.hpp>
+#include <boost/process/search_path.hpp>
 namespace bp = boost::process;
 #endif
 
 namespace aoe::toolchain {
 namespace {
 
-/// How often a wait looks at the child itself. The end of its output cannot be relied on, as a
-/// grandchild may hold that open.
-constexpr int kWatchMs = 40;
+/// How often a wait checks whether the child has exited. End-of-file on its output is not enough,
+/// as a grandchild may hold the pipe open.
+constexpr int kCheckChildMs = 40;
 
 int wait_ms(const Deadline& deadline) {
-  return static_cast<int>(std::min<double>(kWatchMs, std::ceil(deadline.left_s() * 1e3)));
+  return static_cast<int>(std::min<double>(kCheckChildMs, std::ceil(deadline.left_s() * 1e3)));
 }
 
-/// Keeps a descriptor off 0, 1 and 2, which are free in a process started with them closed.
-int above_standard(int descriptor) {
-  if (descriptor < 0 || descriptor > STDERR_FILENO) return descriptor;
-  const int moved = ::fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  ::close(descriptor);
-  return moved;
+/// Takes the result of a call that opens a descriptor, and moves it off 0, 1 and 2, which are free
+/// in a process that was started with them closed.
+support::Descriptor above_standard(int descriptor) {
+  support::Descriptor owned(descriptor);
+  if (owned && descriptor <= STDERR_FILENO) {
+    owned = support::Descriptor(::fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  }
+  if (!owned) throw std::system_error(errno, std::generic_category());
+  return owned;
 }
 
-/// Runs between vfork and exec, so it makes system calls only.
-struct ChildSetup : bp::detail::handler {
-  int channel = -1;
-  int errors = -1;
-  char** variables = nullptr;
+/// Boost's default pipe lacks close-on-exec, and would leak into other threads' children.
+bp::pipe private_pipe() {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());
+  support::Descriptor sink(ends[1]);
+  support::Descriptor source = above_standard(ends[0]);
+  sink = above_standard(sink.release());
+  return bp::pipe(source.release(), sink.release());
+}
+
+bool is_ready(int descriptor, short event, int timeout_ms) {
+  pollfd wanted{descriptor, event, 0};
+  return ::poll(&wanted, 1, timeout_ms) > 0;
+}
+
+struct ChildSetup : bp::extend::handler {
   target::CoreSet cores = target::job_cores();
 
-  template <class Executor>
-  void on_setup(Executor& executor) const {
-    executor.env = variables;
-  }
-
+  /// Runs between vfork and exec, so it makes system calls only.
   template <class Executor>
   void on_exec_setup(Executor& /*executor*/) const {
     ::setpgid(0, 0);
     cores.apply();
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    // A scheduler signals every process of a job, and the parent needs this one to save its work.
+    // A job scheduler sends SIGTERM to every process, and the parent needs its child to save its
+    // work.
     ::signal(SIGTERM, SIG_IGN);
     const rlimit no_core{0, 0};
     ::setrlimit(RLIMIT_CORE, &no_core);
-    ::dup2(channel, STDIN_FILENO);
-    ::dup2(channel, STDOUT_FILENO);
-    ::dup2(errors, STDERR_FILENO);
 #ifdef SYS_close_range
     ::syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
 #endif
   }
+
+  /// Boost only polls a child whose exec failed, and so may leave a zombie.
+  template <class Executor>
+  void on_error(Executor& executor, const std::error_code& /*error*/) const {
+    if (executor.pid > 0) ::waitpid(executor.pid, nullptr, 0);
+  }
 };
-
-std::vector<std::string> child_environment(const Command& command) {
-  std::vector<std::string> entries;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string name(*entry, std::strcspn(*entry, "="));
-    if (!command.variables.contains(name)) entries.emplace_back(*entry);
-  }
-  for (const auto& [name, value] : command.variables) {
-    entries.push_back(fmt::format("{}={}", name, value));
-  }
-  return entries;
-}
-
-int spawn(const Command& command, int channel, int errors) {
-  std::vector<std::string> entries = child_environment(command);
-  std::vector<char*> variables(entries.size() + 1, nullptr);
-  std::ranges::transform(entries, variables.begin(), [](std::string& e) { return e.data(); });
-  ChildSetup setup;
-  setup.channel = channel;
-  setup.errors = errors;
-  setup.variables = variables.data();
-  // A fork would copy a training process's page tables, and make it fault on every page again.
-  bp::child child(bp::exe = command.arguments.front(),
-                  bp::args = std::vector(command.arguments.begin() + 1, command.arguments.end()),
-                  setup, bp::posix::use_vfork);
-  child.detach();  // Boost's own timed waits replace the SIGCHLD handler, which is not ours.
-  return child.id();
-}
 
 std::int64_t resident_bytes(int pid) {
   std::int64_t size = 0;
@@ -126,7 +127,7 @@ std::int64_t resident_bytes(int pid) {
   return resident * ::sysconf(_SC_PAGESIZE);
 }
 
-/// A compiler puts the cause first, and Python puts it last.
+/// Keeps the start and the end of a long text: a compiler prints the cause first, and Python last.
 std::string read_errors(int file) {
   constexpr off_t kPart = 1000;
   const auto read_at = [&](off_t offset, off_t count) {
@@ -145,7 +146,7 @@ std::string read_errors(int file) {
 
 }  // namespace
 
-std::string Ending::describe() const {
+std::string ProcessResult::describe() const {
   std::string text = fmt::format("exited with status {}", code);
   if (cause == Cause::Signal) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc's buffer is per thread.
@@ -156,44 +157,50 @@ std::string Ending::describe() const {
   return errors.empty() ? text : text + ": " + errors;
 }
 
-Process::Process(const Command& command) {
-  // Unlike a pipe, a socket can be written without the risk of SIGPIPE. Errors go to a file, which
-  // never fills up and blocks the child.
-  std::array<int, 2> ends{-1, -1};
-  ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
-  channel_ = above_standard(ends[0]);
-  const int far_end = above_standard(ends[1]);
-  errors_ = above_standard(::memfd_create("aoe-stderr", MFD_CLOEXEC));
-  try {
-    if (channel_ < 0 || far_end < 0 || errors_ < 0) {
-      throw std::system_error(errno, std::generic_category());
-    }
-    pid_ = spawn(command, far_end, errors_);
-  } catch (const std::system_error& error) {
-    for (const int descriptor : {channel_, far_end, errors_}) ::close(descriptor);
-    throw std::system_error(error.code(), "cannot start " + command.arguments.front());
-  }
-  ::close(far_end);
+struct Process::Streams {
+  bp::pipe input = private_pipe();
+  /// We keep the child's end of `input` open too, so that a write never raises SIGPIPE.
+  support::Descriptor input_reader =
+      above_standard(::fcntl(input.native_source(), F_DUPFD_CLOEXEC, 0));
+  bp::pipe output = private_pipe();
+  /// A file in memory and not a pipe, so that it never fills up and blocks the child.
+  support::Descriptor errors = above_standard(::memfd_create("aoe-stderr", MFD_CLOEXEC));
+};
+
+Process::Process(const Command& command) try : streams_(std::make_unique<Streams>()) {
+  bp::environment variables = boost::this_process::environment();
+  for (const auto& [name, value] : command.variables) variables[name] = value;
+  std::error_code error;
+  // A fork would copy a training process's page tables, and make it fault on every page again.
+  bp::child child(bp::exe = command.arguments.front(),
+                  bp::args = std::vector(command.arguments.begin() + 1, command.arguments.end()),
+                  variables, (bp::std_in < streams_->input), (bp::std_out > streams_->output),
+                  bp::posix::fd.bind(STDERR_FILENO, streams_->errors.number()), ChildSetup{},
+                  bp::posix::use_vfork, error);
+  if (error) throw std::system_error(error);
+  child.detach();  // Boost's timed waits would replace the host program's SIGCHLD handler.
+  pid_ = child.id();
+} catch (const std::system_error& error) {
+  throw std::system_error(error.code(), "cannot start " + command.arguments.front());
 }
 
 Process::~Process() {
-  if (!ending_) reap(Ending::Cause::Deadline);
-  ::close(channel_);
-  ::close(errors_);
+  if (!result_) reap(ProcessResult::Cause::Deadline);
 }
 
 void Process::write_line(std::string_view line, const Deadline& deadline) {
   const std::string text = std::string(line) + '\n';
-  for (std::string_view rest = text; !rest.empty() && !ending_;) {
-    const ssize_t sent = ::send(channel_, rest.data(), rest.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (sent >= 0) {
-      rest.remove_prefix(static_cast<std::size_t>(sent));
-      continue;
+  for (std::string_view rest = text; !rest.empty() && !result_;) {
+    if (is_ready(streams_->input.native_sink(), POLLOUT, wait_ms(deadline))) {
+      // A pipe that is ready takes PIPE_BUF bytes without blocking.
+      const auto size = static_cast<int>(std::min<std::size_t>(rest.size(), PIPE_BUF));
+      rest.remove_prefix(static_cast<std::size_t>(streams_->input.write(
+          rest.data(), size)));  // NOLINT(bugprone-suspicious-stringview-data-usage)
+    } else if (deadline.passed()) {
+      return;
+    } else if (!receive(0)) {  // The child may be blocked on its own output.
+      check_child();
     }
-    if ((errno != EAGAIN && errno != EINTR) || deadline.passed()) return;
-    pollfd writable{channel_, POLLOUT, 0};
-    ::poll(&writable, 1, wait_ms(deadline));
-    watch();
   }
 }
 
@@ -205,49 +212,49 @@ std::optional<std::string> Process::read_line(const Deadline& deadline) {
       return line;
     }
     if (last_try) return std::nullopt;
-    const bool was_over = ended();
-    const bool got_some = receive(was_over ? 0 : wait_ms(deadline));
-    if (!got_some) watch();
-    last_try = (was_over && !got_some) || (deadline.passed() && was_over == ended());
+    const bool had_ended = ended();
+    const bool got_some = receive(had_ended ? 0 : wait_ms(deadline));
+    if (!got_some) check_child();
+    last_try = (had_ended && !got_some) || (deadline.passed() && had_ended == ended());
   }
 }
 
-Ending Process::finish(const Deadline& deadline) {
+ProcessResult Process::finish(const Deadline& deadline) {
   while (read_line(deadline) && !deadline.passed()) {
   }
-  if (!ending_) reap(Ending::Cause::Deadline);
-  return ending_.value_or(Ending{});
+  if (!result_) reap(ProcessResult::Cause::Deadline);
+  return result_.value_or(ProcessResult{});
 }
 
 bool Process::receive(int wait_ms) {
-  if (channel_closed_) {
-    if (wait_ms > 0) ::usleep(200);  // The child is on its way out.
+  if (output_closed_) {
+    if (wait_ms > 0) ::usleep(200);  // The child has closed its output, so it is about to exit.
     return false;
   }
-  pollfd readable{channel_, POLLIN, 0};
-  if (::poll(&readable, 1, wait_ms) <= 0) return false;
-  std::array<char, 16384> block{};
-  const ssize_t count = ::recv(channel_, block.data(), block.size(), MSG_DONTWAIT);
-  if (count > 0) received_.append(block.data(), static_cast<std::size_t>(count));
-  channel_closed_ = count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
+  if (!is_ready(streams_->output.native_source(), POLLIN, wait_ms)) return false;
+  std::array<char, 65536> block{};
+  const int count = streams_->output.read(block.data(), block.size());
+  received_.append(block.data(), static_cast<std::size_t>(count));
+  output_closed_ = count == 0;
   return count > 0;
 }
 
-void Process::watch() {
-  if (ending_) return;
+void Process::check_child() {
+  if (result_) return;
   // The child is left a zombie, so that no other process can have its id when its group is killed.
   siginfo_t info{};
   if (::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT) != 0) {
-    // A host that ignores SIGCHLD loses its children's statuses. Callers check their results.
-    ending_ = Ending{.errors = read_errors(errors_)};
+    // A host program that ignores SIGCHLD loses its children's exit statuses. Callers still check
+    // what the child produced.
+    result_ = ProcessResult{.errors = read_errors(streams_->errors.number())};
   } else if (info.si_pid != 0) {
     reap(std::nullopt);
   } else if (memory_limit_bytes_ > 0 && resident_bytes(pid_) > memory_limit_bytes_) {
-    reap(Ending::Cause::Memory);
+    reap(ProcessResult::Cause::Memory);
   }
 }
 
-void Process::reap(std::optional<Ending::Cause> killed_for) {
+void Process::reap(std::optional<ProcessResult::Cause> killed_for) {
   // Where vfork is a fork, as under emulators and sanitizers, the child may have no group yet.
   ::kill(pid_, SIGKILL);
   ::kill(-pid_, SIGKILL);
@@ -255,26 +262,19 @@ void Process::reap(std::optional<Ending::Cause> killed_for) {
   while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
   }
   const bool signalled = WIFSIGNALED(status);
-  ending_ = Ending{killed_for.value_or(signalled ? Ending::Cause::Signal : Ending::Cause::Exit),
-                   signalled ? WTERMSIG(status) : WEXITSTATUS(status), read_errors(errors_)};
+  result_ = ProcessResult{
+      killed_for.value_or(signalled ? ProcessResult::Cause::Signal : ProcessResult::Cause::Exit),
+      signalled ? WTERMSIG(status) : WEXITSTATUS(status), read_errors(streams_->errors.number())};
 }
 
 std::optional<std::filesystem::path> find_program(const std::string& name,
                                                   const std::string& search_path) {
-  const auto runnable = [](const std::filesystem::path& path) {
-    std::error_code ignored;
-    return std::filesystem::is_regular_file(path, ignored) && ::access(path.c_str(), X_OK) == 0;
-  };
-  if (name.find('/') != std::string::npos) {
-    if (runnable(name)) return std::filesystem::absolute(name);
-    return std::nullopt;
-  }
-  std::istringstream folders(search_path.empty() ? "/usr/local/bin:/usr/bin:/bin" : search_path);
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    const std::filesystem::path path = std::filesystem::path(folder) / name;
-    if (runnable(path)) return std::filesystem::absolute(path);
-  }
-  return std::nullopt;
+  std::vector<std::filesystem::path> folders;
+  std::istringstream listed(search_path.empty() ? "/usr/local/bin:/usr/bin:/bin" : search_path);
+  for (std::string folder; std::getline(listed, folder, ':');) folders.emplace_back(folder);
+  if (name.find('/') != std::string::npos) folders.assign(1, "");
+  const std::filesystem::path found = bp::search_path(name, folders);
+  return found.empty() ? std::nullopt : std::optional(std::filesystem::absolute(found));
 }
 
 }  // namespace aoe::toolchain

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,7 +22,7 @@ struct Command {
 };
 
 /// How a child ended.
-struct Ending {
+struct ProcessResult {
   enum class Cause : std::uint8_t { Exit, Signal, Deadline, Memory };
   Cause cause = Cause::Exit;
   int code = 0;        ///< The exit status or the signal.
@@ -32,8 +33,8 @@ struct Ending {
   [[nodiscard]] std::string describe() const;
 };
 
-/// The child leads its own process group, all of which is killed when this object goes. It is also
-/// killed when the thread that started it ends.
+/// The child leads its own process group, which the destructor kills. The child is also killed when
+/// the thread that started it ends.
 class Process {
  public:
   /// Throws `std::system_error` if the program cannot be started.
@@ -42,7 +43,7 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process();
 
-  /// The child is killed if its resident memory passes this while we wait for it.
+  /// The child is killed if its resident memory exceeds `bytes` while we wait for it.
   void limit_memory(std::int64_t bytes) { memory_limit_bytes_ = bytes; }
   /// A failure to write shows in the next read.
   void write_line(std::string_view line, const Deadline& deadline);
@@ -50,22 +51,25 @@ class Process {
   /// a deadline that has already passed makes this a poll.
   std::optional<std::string> read_line(const Deadline& deadline);
   [[nodiscard]] int id() const { return pid_; }
-  [[nodiscard]] bool ended() const { return ending_.has_value(); }
+  [[nodiscard]] bool ended() const { return result_.has_value(); }
   /// Waits for the child to end, and kills it at the deadline.
-  Ending finish(const Deadline& deadline);
+  ProcessResult finish(const Deadline& deadline);
 
  private:
+  struct Streams;
+
+  /// Reads what the child has written into `received_`. False if there was nothing.
   bool receive(int wait_ms);
-  void watch();
-  void reap(std::optional<Ending::Cause> killed_for);
+  /// Reaps the child if it has ended or is over its memory limit.
+  void check_child();
+  void reap(std::optional<ProcessResult::Cause> killed_for);
 
   int pid_ = -1;
-  int channel_ = -1;
-  int errors_ = -1;
-  bool channel_closed_ = false;
+  std::unique_ptr<Streams> streams_;
+  bool output_closed_ = false;
   std::int64_t memory_limit_bytes_ = 0;
   std::string received_;
-  std::optional<Ending> ending_;
+  std::optional<ProcessResult> result_;
 };
 
 /// The executable that `name` means, in the manner of a shell with that PATH. Links are kept.

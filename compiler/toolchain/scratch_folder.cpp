@@ -8,7 +8,7 @@
 namespace aoe::toolchain {
 
 ScratchFolder::ScratchFolder() try
-    : folder_(scratch_parent(), support::TemporaryFolder::Place::Tmpdir) {
+    : folder_(scratch_parent(), support::TemporaryFolder::Parent::Tmpdir) {
 } catch (const std::system_error& error) {
   refuse_scratch(error.code().value());
 }

@@ -7,7 +7,7 @@
 
 namespace aoe::toolchain {
 
-/// Made under TMPDIR, and removed with all that it holds: after SIGKILL, by a later run.
+/// A folder under TMPDIR that is removed by the destructor, or after SIGKILL by a later run.
 class ScratchFolder {
  public:
   /// Throws `std::invalid_argument` if TMPDIR cannot be written.

@@ -12,7 +12,7 @@
 
 #include "frontend/ascend/operators.h"
 #include "frontend/onnx/op.h"
-#include "support/typed_text.h"
+#include "support/text_file.h"
 
 namespace aoe::ascend {
 namespace {
@@ -184,7 +184,7 @@ std::vector<SingleOp> read_entries(const json& root) {
 
 std::vector<SingleOp> read_single_ops(const std::filesystem::path& path) {
   try {
-    const auto root = nlohmann::json::parse(support::read_typed_json(path));
+    const auto root = support::read_json_file(path);
     return within(path.string(), [&] { return read_entries(root); });
   } catch (const std::invalid_argument& cause) {
     throw std::invalid_argument(fmt::format("{}.", cause.what()));

@@ -67,7 +67,7 @@ std::vector<Compiled> compile_parts(const std::vector<Request>& requests, int th
         search::format_tiling(kernels::make_space(subgraph, target), selection.tiling);
     chosen.emplace_back(std::move(part), std::move(tiling), plan::name_of(selection.source));
   }
-  const std::vector<toolchain::Loaded> loaded =
+  const std::vector<toolchain::LoadedKernel> loaded =
       toolchain::KernelCache{environment, target.chip.isa}.load_all(
           sources, toolchain::Compiler{environment, target.chip.isa});
   std::vector<Compiled> compiled;

@@ -7,6 +7,7 @@
 
 #include "compiler/toolchain/kernel_cache.h"
 #include "python/bindings/tensors.h"
+#include "support/digest.h"
 
 namespace aoe::python {
 
@@ -20,7 +21,7 @@ runtime::DeviceKernel resident_kernel(const target::Chip& chip, const std::strin
   static auto* const by_device = new std::map<int, Residents>;
   Residents& residents = (*by_device)[chip.gpu.value().index];
   if (!residents.device) residents.device = runtime::open_device(chip);
-  return residents.kernels.try_emplace(toolchain::digest(image), residents.device, image)
+  return residents.kernels.try_emplace(support::digest(image), residents.device, image)
       .first->second;
 }
 

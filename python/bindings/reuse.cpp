@@ -53,7 +53,8 @@ std::vector<std::string> Reuse::operators() const {
   return names;
 }
 
-toolchain::Loaded Reuse::load(const plan::KernelRequest& wanted, const kernels::Target& target) {
+toolchain::LoadedKernel Reuse::load(const plan::KernelRequest& wanted,
+                                    const kernels::Target& target) {
   if (compiler_fault_.empty()) {
     try {
       auto loaded = plan::load_kernels({&wanted, 1}, target, cache_, compiler_).front();
@@ -95,7 +96,7 @@ Choice Reuse::choose(const graph::Subgraph& subgraph, int threads) {
     const plan::Selection selection = force_ ? plan::select_tiling(snapshot_, subgraph, wanted)
                                              : plan::select_winner(snapshot_, subgraph, wanted);
     if (!force_ && !selection.miss.empty()) return {{}, choice.key, selection.miss};
-    toolchain::Loaded loaded = load({&subgraph, selection}, wanted);
+    toolchain::LoadedKernel loaded = load({&subgraph, selection}, wanted);
     choice.kernel = loaded.kernel ? AnyKernel{std::move(*loaded.kernel)}
                                   : AnyKernel{resident_kernel(chip_, loaded.image)};
     choice.note = plan::name_of(selection.source);

@@ -41,8 +41,8 @@ class Reuse {
  private:
   std::optional<Choice> choose_bucket(const graph::Subgraph& subgraph, int threads);
   [[nodiscard]] kernels::Target target(int threads) const;
-  [[nodiscard]] toolchain::Loaded load(const plan::KernelRequest& wanted,
-                                       const kernels::Target& target);
+  [[nodiscard]] toolchain::LoadedKernel load(const plan::KernelRequest& wanted,
+                                             const kernels::Target& target);
   void warn(const std::string& message);
 
   bool force_;

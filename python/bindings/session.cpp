@@ -60,7 +60,7 @@ void run_session(const runtime::Session& session, std::size_t specialisation,
 
 std::size_t select_specialisation(const runtime::Session& session,
                                   const std::vector<PortTuple>& inputs) {
-  std::vector<runtime::Given> given;
+  std::vector<runtime::InputSpec> given;
   given.reserve(inputs.size());
   for (const auto& [name, dtype, shape] : inputs) given.push_back({name, dtype, shape});
   return session.select(given);

@@ -19,7 +19,7 @@
 namespace aoe::runtime {
 namespace {
 
-/// The library path, the toolkit, and the wheels that pip put beside AOE for PyTorch.
+/// Where to look for NVRTC: the library path, the toolkit, and PyTorch's wheels beside AOE.
 std::vector<std::filesystem::path> nvrtc_folders() {
   std::vector<std::filesystem::path> folders{"", "/usr/local/cuda/lib64"};
   std::error_code error;
@@ -33,7 +33,8 @@ std::vector<std::filesystem::path> nvrtc_folders() {
   return folders;
 }
 
-/// The newest first, but none that is newer than the driver, which could not load its code.
+/// NVRTC's file names, newest first, but none that is newer than the driver, which could not load
+/// its code.
 std::vector<std::string> nvrtc_names() {
   constexpr int kNewest = 13;
   constexpr int kOldest = 12;
@@ -76,7 +77,7 @@ const Nvrtc& nvrtc() {
 }
 
 /// The largest number that the log has just before `unit`.
-std::int64_t most_before(std::string_view log, std::string_view unit) {
+std::int64_t max_number_before(std::string_view log, std::string_view unit) {
   std::int64_t most = 0;
   for (std::size_t end = log.find(unit, 1); end != std::string_view::npos;
        end = log.find(unit, end + 1)) {
@@ -89,7 +90,7 @@ std::int64_t most_before(std::string_view log, std::string_view unit) {
 
 }  // namespace
 
-Compiled compile_image(std::string_view source) {
+CompiledImage compile_image(std::string_view source) {
   const Image read = read_image(source);
   const std::string code{read.code};
   if (read.launch.api == target::GpuApi::OpenCl) return {launch_text(read.launch) + code};
@@ -108,7 +109,7 @@ Compiled compile_image(std::string_view source) {
   if (status != 0) throw std::runtime_error("NVRTC failed to compile a kernel: " + log);
   return {launch_text(read.launch) +
               compiler.fetch(program, compiler.nvrtcGetCUBINSize, compiler.nvrtcGetCUBIN),
-          most_before(log, " registers"), most_before(log, " bytes stack frame")};
+          max_number_before(log, " registers"), max_number_before(log, " bytes stack frame")};
 }
 
 std::string image_compiler(target::GpuApi api) {

@@ -31,7 +31,7 @@ struct CudaDriver {
     throw std::runtime_error(fmt::format("CUDA failed to {}: {}", doing, error_name(status)));
   }
 
-  /// The number of devices.
+  /// Initialises the driver, and returns the number of devices.
   [[nodiscard]] int start() const {
     const int status = cuInit(0);
     if (status == cuda::kNoDevice) return 0;
@@ -87,7 +87,7 @@ CudaAddress cuda_address(DevicePointer pointer) {
   return reinterpret_cast<CudaAddress>(pointer.base) + static_cast<CudaAddress>(pointer.offset);
 }
 
-/// Memory, modules and events each keep it alive.
+/// A device's primary context. Memory, modules and events each keep it alive.
 class CudaContext : public std::enable_shared_from_this<CudaContext> {
  public:
   CudaContext(int index, const std::string& library) : driver(library) {
@@ -99,7 +99,7 @@ class CudaContext : public std::enable_shared_from_this<CudaContext> {
   CudaContext& operator=(const CudaContext&) = delete;
   ~CudaContext() { driver.cuDevicePrimaryCtxRelease_v2(device); }
 
-  /// Calls the driver with this context current, and leaves the thread's own as it was.
+  /// Calls the driver with this context current, and then restores the thread's previous context.
   template <typename Function, typename... Arguments>
   int attempt(Function* CudaDriver::* function, Arguments... arguments) const {
     if (const int status = driver.cuCtxPushCurrent_v2(handle_); status != 0) return status;
@@ -137,7 +137,7 @@ class CudaModule final : public Module {
       void*& function = functions_.emplace_back();
       context_->call("find a kernel's stage", &CudaDriver::cuModuleGetFunction, &function, module,
                      stage.name.c_str());
-      // More than 48 KB must be asked for.
+      // A kernel must opt in to more than 48 KB of shared memory.
       context_->call("reserve shared memory", &CudaDriver::cuFuncSetAttribute, function,
                      cuda::kMostDynamicShared, static_cast<int>(stage.block_bytes));
     }

@@ -43,13 +43,13 @@ std::shared_ptr<Device> open_device(target::GpuApi api, int index, const std::st
                                      : open_opencl_device(index, library);
 }
 
-target::Chip find_chip(std::optional<target::GpuApi> api, int index) {
+target::Chip identify_chip(std::optional<target::GpuApi> api, int index) {
   if (api) {
     const std::vector<target::Chip> chips = list_devices(*api);
     check_device_index(*api, index, chips.size());
     return chips[static_cast<std::size_t>(index)];
   }
-  if (index == 0) return target::host_chip();
+  if (index == 0) return target::host_chip_without_caches();
   throw std::invalid_argument(fmt::format(
       "there is no CPU device {}. Give --device or ASCEND_DEVICE_ID 0, as the CPU is one device.",
       index));

@@ -5,7 +5,7 @@
 //   compile.h         source → image, which needs no device
 //   device_kernel.h   image + device → launches
 //   device_program.h  a whole model on a device
-//   cuda.cpp, opencl.cpp   the two implementations, on our own declarations in `*_api.h`
+//   cuda.cpp, opencl.cpp   the two implementations, behind `drivers.h`
 #pragma once
 
 #include <cstddef>
@@ -24,7 +24,7 @@
 
 namespace aoe::runtime {
 
-/// A place in a device's memory. For CUDA, `base` is any device address, such as a PyTorch
+/// An address in a device's memory. For CUDA, `base` is any device address, such as a PyTorch
 /// tensor's; for OpenCL it is a `cl_mem`.
 struct DevicePointer {
   void* base = nullptr;
@@ -33,7 +33,8 @@ struct DevicePointer {
   DevicePointer operator+(std::int64_t bytes) const { return {base, offset + bytes}; }
 };
 
-/// Copies share it, and the last one frees it. It may outlive its `Device`.
+/// An allocation on a device. Copies share it, and the last one frees it. It may outlive its
+/// `Device`.
 struct DeviceMemory {
   std::shared_ptr<void> base;
   std::int64_t bytes = 0;
@@ -69,7 +70,7 @@ class Device {
 
   [[nodiscard]] virtual const target::Chip& chip() const = 0;
 
-  /// Aligned for any kernel. Its contents start as garbage.
+  /// The memory is aligned for any kernel, and uninitialised.
   virtual DeviceMemory allocate(std::int64_t bytes) = 0;
   /// These two wait for the stream.
   virtual void upload(DevicePointer to, const void* from, std::int64_t bytes, Stream stream) = 0;
@@ -84,7 +85,7 @@ class Device {
   /// The device's own time, between two events, for the work that `enqueue` puts on the stream.
   virtual double time_us(const std::function<void()>& enqueue, Stream stream) = 0;
   /// Enqueues a write of twice the L2's size. Just before `time_us` it also keeps the device busy
-  /// while the host enqueues, so that the host's share of a launch is not timed.
+  /// while the host enqueues, so that the host's launch overhead is not timed.
   void flush_l2(Stream stream);
 
  private:
@@ -95,12 +96,18 @@ class Device {
 /// The devices, in the order of their numbers. `library` replaces the driver's usual name.
 /// Throws `std::invalid_argument` if the driver is missing or does not start, saying what to do.
 std::vector<target::Chip> list_devices(target::GpuApi api, const std::string& library = "");
-/// Throws likewise, and if there is no such device.
+/// Throws like `list_devices`, and if there is no such device.
 std::shared_ptr<Device> open_device(target::GpuApi api, int index, const std::string& library = "");
 
-/// That device's description, or without an API the CPU's. Throws like `open_device`.
-target::Chip find_chip(std::optional<target::GpuApi> api, int index);
-/// Null if the chip is a CPU, or is not at hand.
+/// Describes that device, or the CPU if `api` is empty, but does not read the CPU's cache sizes.
+/// Throws like `open_device`.
+target::Chip identify_chip(std::optional<target::GpuApi> api, int index);
+/// Like `identify_chip`, with the CPU's cache sizes. Inline, so that libaoe does not link hwloc.
+inline target::Chip find_chip(std::optional<target::GpuApi> api, int index) {
+  const target::Chip chip = identify_chip(api, index);
+  return api ? chip : target::host_chip();
+}
+/// Null if the chip is a CPU, or is not installed here.
 std::shared_ptr<Device> open_device(const target::Chip& chip);
 
 }  // namespace aoe::runtime

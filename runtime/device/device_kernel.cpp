@@ -87,7 +87,7 @@ void DeviceKernel::enqueue_stages(const DeviceCall& call, bool preparing, bool o
   std::vector<DevicePointer> pointers(call.buffers.begin(), call.buffers.end());
   for (std::size_t i = 0; i < pointers.size(); ++i) {
     if (!misaligned(call.buffers[i], launch_, i)) continue;
-    // An output is copied in too, as it may have gaps.
+    // An output is copied in too, as the kernel may not write all of its bytes.
     pointers[i] = take(launch_.buffers[i].bytes);
     device_->copy(pointers[i], call.buffers[i], launch_.buffers[i].bytes, call.stream);
   }

@@ -10,13 +10,13 @@
 
 namespace aoe::runtime {
 
-/// Memory for `DeviceCall::fault`, on the default stream. It starts lowered.
+/// Memory for `DeviceCall::fault`, on the default stream. It starts as 0.
 class FaultFlag {
  public:
   explicit FaultFlag(std::shared_ptr<Device> device);
 
   [[nodiscard]] DevicePointer pointer() const { return memory_.pointer(); }
-  /// Waits for the stream, says whether a kernel raised it, and lowers it.
+  /// Waits for the stream, returns whether a kernel set the flag, and clears it.
   [[nodiscard]] bool take() const;
 
  private:
@@ -29,7 +29,7 @@ struct DeviceCall {
   /// alignment that the launch names is copied through the scratch.
   std::span<const DevicePointer> buffers;
   std::span<const float> scalars;
-  /// `DeviceKernel::scratch_bytes` of it, aligned to `kDeviceAlignment`.
+  /// At least `DeviceKernel::scratch_bytes`, aligned to `kDeviceAlignment`.
   DevicePointer scratch;
   /// An int64, which the caller zeroes and reads. It becomes 1 on an index out of range.
   DevicePointer fault;
@@ -48,10 +48,10 @@ class DeviceKernel {
 
   [[nodiscard]] const Launch& launch() const { return launch_; }
 
-  /// It follows from the call's `buffers` and `prepared`.
+  /// The scratch that a call needs, which depends on its `buffers` and `prepared`.
   [[nodiscard]] std::int64_t scratch_bytes(const DeviceCall& call) const;
   /// Enqueues the stages that fill `call.prepared`. They read only constant inputs, and any other
-  /// buffer may be null. Afterwards so may a buffer that only they read.
+  /// buffer may be null. In later calls, a buffer that only these stages read may be null.
   void prepare(const DeviceCall& call) const;
   void enqueue(const DeviceCall& call) const;
 

@@ -28,7 +28,7 @@ DeviceProgram::DeviceProgram(const Program& program, DeviceWeights& weights)
   std::int64_t scratch_bytes = 0;
   for (const Step& step : program.steps) {
     place_constants(program, step, weights);
-    const Bound& bound = steps_.emplace_back(bind(step));
+    const BoundStep& bound = steps_.emplace_back(bind(step));
     scratch_bytes = std::max(scratch_bytes, bound.kernel->scratch_bytes(call_of(bound, {})));
   }
   scratch_ = device_->allocate(scratch_bytes);
@@ -38,7 +38,7 @@ void DeviceProgram::set_up(const Program& program, DeviceWeights& weights) {
   std::vector<std::size_t> uses = constant_uses(program);
   for (const Step& step : program.setup) {
     place_constants(program, step, weights);
-    const Bound bound = bind(step);
+    const BoundStep bound = bind(step);
     const DeviceMemory scratch = device_->allocate(bound.kernel->scratch_bytes(call_of(bound, {})));
     if (step.packed) {
       bound.kernel->prepare(call_of(bound, scratch));
@@ -62,7 +62,7 @@ void DeviceProgram::place_constants(const Program& program, const Step& step,
   }
 }
 
-/// Each reaches as far as the steps touch it.
+/// Allocates the inputs or the outputs, each as large as the furthest byte that a step accesses.
 std::vector<DeviceMemory> DeviceProgram::allocate_ports(const Program& program,
                                                         Place::Space space) const {
   std::vector<DeviceMemory> ports;
@@ -79,7 +79,7 @@ std::vector<DeviceMemory> DeviceProgram::allocate_ports(const Program& program,
   return ports;
 }
 
-DeviceProgram::Bound DeviceProgram::bind(const Step& step) const {
+DeviceProgram::BoundStep DeviceProgram::bind(const Step& step) const {
   const auto pointer = [&](const Place& place) -> DevicePointer {
     switch (place.space) {
       case Place::Input:
@@ -95,13 +95,13 @@ DeviceProgram::Bound DeviceProgram::bind(const Step& step) const {
     }
     return {};
   };
-  Bound bound{&kernels_[step.kernel]};
+  BoundStep bound{&kernels_[step.kernel]};
   for (const Place& place : step.buffers) bound.buffers.push_back(pointer(place));
   if (step.packed) bound.prepared = constants_[*step.packed].pointer();
   return bound;
 }
 
-DeviceCall DeviceProgram::call_of(const Bound& step, const DeviceMemory& scratch) const {
+DeviceCall DeviceProgram::call_of(const BoundStep& step, const DeviceMemory& scratch) const {
   return {.buffers = step.buffers,
           .scratch = scratch.pointer(),
           .fault = fault_.pointer(),
@@ -114,7 +114,7 @@ bool DeviceProgram::run(std::span<void* const> inputs, std::span<void* const> ou
     if (inputs_[i].bytes == 0) continue;
     device_->upload(inputs_[i].pointer(), inputs[i], inputs_[i].bytes, {});
   }
-  for (const Bound& step : steps_) step.kernel->enqueue(call_of(step, scratch_));
+  for (const BoundStep& step : steps_) step.kernel->enqueue(call_of(step, scratch_));
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     if (outputs_[i].bytes == 0) continue;
     device_->download(outputs[i], outputs_[i].pointer(), outputs_[i].bytes, {});

@@ -13,8 +13,8 @@
 
 namespace aoe::runtime {
 
-/// A device, and the weights that are on it, so that programs with the same ones share them. A
-/// weight is known by its host address, where it must stay for as long as this is used.
+/// The weights uploaded to a device, so that programs can share them. A weight is identified by its
+/// host address, so it must not move while this object is in use.
 class DeviceWeights {
  public:
   explicit DeviceWeights(std::shared_ptr<Device> device) : device_(std::move(device)) {}
@@ -22,7 +22,7 @@ class DeviceWeights {
   static std::unique_ptr<DeviceWeights> open(const target::Chip& chip);
 
   [[nodiscard]] const std::shared_ptr<Device>& device() const { return device_; }
-  /// Not for several threads at once.
+  /// Uploads a weight, unless it is already on the device. Not thread-safe.
   DeviceMemory upload(const Constant& weight);
 
  private:
@@ -30,7 +30,7 @@ class DeviceWeights {
   std::map<std::pair<const char*, std::int64_t>, std::weak_ptr<void>> uploaded_;
 };
 
-/// Runs take turns, as they share one arena.
+/// Concurrent runs are serialised, as they share one arena.
 class DeviceProgram final : public Executable {
  public:
   /// Loads the program's `images`, and runs its setup. Throws like `DeviceKernel` and `prepare`.
@@ -41,7 +41,7 @@ class DeviceProgram final : public Executable {
 
  private:
   /// A step, with its places turned into pointers.
-  struct Bound {
+  struct BoundStep {
     const DeviceKernel* kernel = nullptr;
     std::vector<DevicePointer> buffers;
     DevicePointer prepared;
@@ -51,8 +51,8 @@ class DeviceProgram final : public Executable {
   void place_constants(const Program& program, const Step& step, DeviceWeights& weights);
   [[nodiscard]] std::vector<DeviceMemory> allocate_ports(const Program& program,
                                                          Place::Space space) const;
-  [[nodiscard]] Bound bind(const Step& step) const;
-  [[nodiscard]] DeviceCall call_of(const Bound& step, const DeviceMemory& scratch) const;
+  [[nodiscard]] BoundStep bind(const Step& step) const;
+  [[nodiscard]] DeviceCall call_of(const BoundStep& step, const DeviceMemory& scratch) const;
 
   std::shared_ptr<Device> device_;
   FaultFlag fault_;
@@ -62,7 +62,7 @@ class DeviceProgram final : public Executable {
   std::vector<DeviceMemory> outputs_;
   DeviceMemory arena_;
   DeviceMemory scratch_;
-  std::vector<Bound> steps_;
+  std::vector<BoundStep> steps_;
   mutable std::mutex running_;
 };
 

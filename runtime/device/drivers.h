@@ -1,4 +1,4 @@
-// What each driver gives `device.cpp`.
+// The functions of cuda.cpp and opencl.cpp that device.cpp dispatches to.
 #pragma once
 
 #include <memory>

@@ -18,7 +18,7 @@ namespace {
 std::istringstream next_comment(std::string_view& rest) {
   const std::size_t end = rest.find('\n');
   if (!rest.starts_with("//") || end == std::string_view::npos) {
-    refuse_image("its launch is missing or cut short");
+    refuse_image("its launch header is missing or truncated");
   }
   std::istringstream line{std::string{rest.substr(2, end - 2)}};
   line.imbue(std::locale::classic());

@@ -24,13 +24,14 @@
 namespace aoe::runtime {
 
 inline constexpr int kLaunchVersion = 1;
-/// Of scratch, and the most that a buffer ever needs.
+/// The alignment of scratch, which is also the largest that any buffer needs.
 inline constexpr std::int64_t kDeviceAlignment = 16;
 
 struct Launch {
   struct Buffer {
     std::int64_t bytes = 0;
-    std::int64_t alignment = 1;  ///< Above its element's if the kernel moves vectors of it.
+    /// More than the element's size if the kernel uses vector accesses.
+    std::int64_t alignment = 1;
     bool written = false;
     bool operator==(const Buffer&) const = default;
   };
@@ -54,7 +55,7 @@ struct Launch {
   bool operator==(const Launch&) const = default;
 };
 
-/// The comment lines.
+/// The comment lines that a kernel's source and image start with.
 std::string launch_text(const Launch& launch);
 
 struct Image {

@@ -1,47 +1,62 @@
 // A device through OpenCL 1.2.
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+#include <CL/cl_ext.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <mutex>
 #include <stdexcept>
+#include <type_traits>
 #include <utility>
 
 #include "runtime/device/drivers.h"
-#include "runtime/device/opencl_api.h"
 #include "runtime/device/shared_library.h"
 #include "target/gpu_names.h"
 
 namespace aoe::runtime {
 namespace {
 
-void check_opencl(int status, std::string_view doing) {
-  if (status == 0) return;
+/// Shares one OpenCL object, such as a `cl_kernel`, and releases it in the end.
+template <typename Handle>
+using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+void check_opencl(cl_int status, std::string_view doing) {
+  if (status == CL_SUCCESS) return;
   std::string_view name = "error";
-#define AOE_NAME_STATUS(ours, theirs, value) \
-  if (status == opencl::ours) name = #theirs;
-  AOE_OPENCL_CONSTANTS(AOE_NAME_STATUS)
+#define AOE_NAME_STATUS(code) \
+  if (status == (code)) name = #code
+  AOE_NAME_STATUS(CL_DEVICE_NOT_FOUND);
+  AOE_NAME_STATUS(CL_MEM_OBJECT_ALLOCATION_FAILURE);
+  AOE_NAME_STATUS(CL_OUT_OF_RESOURCES);
+  AOE_NAME_STATUS(CL_OUT_OF_HOST_MEMORY);
+  AOE_NAME_STATUS(CL_INVALID_VALUE);
+  AOE_NAME_STATUS(CL_INVALID_WORK_GROUP_SIZE);
+  AOE_NAME_STATUS(CL_INVALID_BUFFER_SIZE);
 #undef AOE_NAME_STATUS
   throw std::runtime_error(fmt::format("OpenCL failed to {}: {} ({})", doing, name, status));
 }
 
 /// Calls one of the functions that return a handle, and take the status last.
-template <typename Create, typename... Arguments>
-std::shared_ptr<void> create_opencl(std::string_view doing, int (*release)(void*), Create* create,
-                                    Arguments... arguments) {
-  int status = 0;
-  void* handle = create(arguments..., &status);
+template <typename Handle, typename Create, typename... Arguments>
+Owned<Handle> create_opencl(std::string_view doing, cl_int (*release)(Handle), Create* create,
+                            Arguments... arguments) {
+  cl_int status = CL_SUCCESS;
+  Handle handle = create(arguments..., &status);
   check_opencl(status, doing);
   return {handle, release};
 }
+
+cl_mem buffer_of(DevicePointer pointer) { return static_cast<cl_mem>(pointer.base); }
 
 /// Calls one of the functions that are asked for a text's size, and then for the text.
 template <typename Ask, typename... Arguments>
 std::string opencl_text(Ask* ask, Arguments... arguments) {
   std::size_t size = 0;
-  check_opencl(ask(arguments..., 0, nullptr, &size), "give a text");
+  check_opencl(ask(arguments..., 0, nullptr, &size), "return a string");
   std::string text(size, '\0');
-  check_opencl(ask(arguments..., size, text.data(), nullptr), "give a text");
+  check_opencl(ask(arguments..., size, text.data(), nullptr), "return a string");
   std::erase(text, '\0');
   return text;
 }
@@ -53,22 +68,23 @@ struct OpenClDriver {
                 "run on the CPU.") {}
 
   /// GPUs come first, so that device 0 is the one that a user would mean.
-  [[nodiscard]] std::vector<void*> devices() const {
+  [[nodiscard]] std::vector<cl_device_id> devices() const {
     constexpr unsigned kMost = 64;
-    std::array<void*, kMost> platforms{};
+    std::array<cl_platform_id, kMost> platforms{};
     unsigned count = 0;
     const int status = clGetPlatformIDs(kMost, platforms.data(), &count);
-    if (status == opencl::kPlatformNotFound) return {};
+    if (status == CL_PLATFORM_NOT_FOUND_KHR) return {};
     check_opencl(status, "list its platforms");
-    std::vector<void*> all;
-    for (const int type : {opencl::kGpu, opencl::kAccelerator, opencl::kCpu}) {
-      for (void* platform : std::span{platforms}.first(std::min(count, kMost))) {
-        std::array<void*, kMost> ids{};
+    std::vector<cl_device_id> all;
+    for (const cl_device_type type :
+         {CL_DEVICE_TYPE_GPU, CL_DEVICE_TYPE_ACCELERATOR, CL_DEVICE_TYPE_CPU}) {
+      for (cl_platform_id platform : std::span{platforms}.first(std::min(count, kMost))) {
+        std::array<cl_device_id, kMost> ids{};
         unsigned found = 0;
         const int listed = clGetDeviceIDs(platform, type, kMost, ids.data(), &found);
-        if (listed == opencl::kDeviceNotFound) continue;
+        if (listed == CL_DEVICE_NOT_FOUND) continue;
         check_opencl(listed, "list its devices");
-        for (void* id : std::span{ids}.first(std::min(found, kMost))) {
+        for (cl_device_id id : std::span{ids}.first(std::min(found, kMost))) {
           if (std::ranges::count(all, id) == 0) all.push_back(id);
         }
       }
@@ -77,44 +93,75 @@ struct OpenClDriver {
   }
 
   template <typename Number>
-  std::int64_t number(void* device, int which) const {
+  std::int64_t device_info(cl_device_id device, cl_device_info which) const {
     Number value{};
     check_opencl(clGetDeviceInfo(device, which, sizeof value, &value, nullptr),
                  "describe a device");
     return static_cast<std::int64_t>(value);
   }
 
-  [[nodiscard]] target::Chip describe(const std::vector<void*>& all, int index) const {
-    void* device = all.at(static_cast<std::size_t>(index));
-    target::Gpu gpu{.api = target::GpuApi::OpenCl,
-                    .name = opencl_text(clGetDeviceInfo, device, opencl::kName),
-                    .is_cpu = (number<std::uint64_t>(device, opencl::kType) & opencl::kCpu) != 0,
-                    .multiprocessors = number<unsigned>(device, opencl::kComputeUnits),
-                    .shared_bytes_per_block = number<std::uint64_t>(device, opencl::kLocalBytes),
-                    .memory_bytes = number<std::uint64_t>(device, opencl::kGlobalBytes),
-                    .index = index,
-                    .devices = static_cast<int>(all.size())};
-    gpu.threads_per_block =
-        std::min(gpu.threads_per_block, number<std::size_t>(device, opencl::kWorkGroupSize));
+  [[nodiscard]] target::Chip describe(const std::vector<cl_device_id>& all, int index) const {
+    cl_device_id device = all.at(static_cast<std::size_t>(index));
+    target::Gpu gpu{
+        .api = target::GpuApi::OpenCl,
+        .name = opencl_text(clGetDeviceInfo, device, CL_DEVICE_NAME),
+        .is_cpu = (device_info<std::uint64_t>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0,
+        .multiprocessors = device_info<unsigned>(device, CL_DEVICE_MAX_COMPUTE_UNITS),
+        .shared_bytes_per_block = device_info<std::uint64_t>(device, CL_DEVICE_LOCAL_MEM_SIZE),
+        .memory_bytes = device_info<std::uint64_t>(device, CL_DEVICE_GLOBAL_MEM_SIZE),
+        .index = index,
+        .devices = static_cast<int>(all.size())};
+    gpu.threads_per_block = std::min(
+        gpu.threads_per_block, device_info<std::size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE));
     gpu.shared_bytes_per_multiprocessor = gpu.shared_bytes_per_block;
     return {.soc_version = target::soc_version_of(gpu),
-            .l2_bytes = number<std::uint64_t>(device, opencl::kCacheBytes),
+            .l2_bytes = device_info<std::uint64_t>(device, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE),
             .gpu = gpu};
   }
 
   SharedLibrary library;
-  AOE_OPENCL_FUNCTIONS(AOE_LIBRARY_FUNCTION)  // NOLINT(readability-identifier-naming)
+  // NOLINTBEGIN(bugprone-macro-parentheses, readability-identifier-naming)
+#define AOE_OPENCL(name) decltype(::name)* name = library.find<decltype(::name)>(#name)
+  AOE_OPENCL(clGetPlatformIDs);
+  AOE_OPENCL(clGetDeviceIDs);
+  AOE_OPENCL(clGetDeviceInfo);
+  AOE_OPENCL(clCreateContext);
+  AOE_OPENCL(clReleaseContext);
+  AOE_OPENCL(clCreateCommandQueue);
+  AOE_OPENCL(clReleaseCommandQueue);
+  AOE_OPENCL(clCreateBuffer);
+  AOE_OPENCL(clReleaseMemObject);
+  AOE_OPENCL(clEnqueueWriteBuffer);
+  AOE_OPENCL(clEnqueueReadBuffer);
+  AOE_OPENCL(clEnqueueCopyBuffer);
+  AOE_OPENCL(clEnqueueFillBuffer);
+  AOE_OPENCL(clCreateProgramWithSource);
+  AOE_OPENCL(clBuildProgram);
+  AOE_OPENCL(clGetProgramBuildInfo);
+  AOE_OPENCL(clReleaseProgram);
+  AOE_OPENCL(clCreateKernel);
+  AOE_OPENCL(clSetKernelArg);
+  AOE_OPENCL(clReleaseKernel);
+  AOE_OPENCL(clEnqueueNDRangeKernel);
+  AOE_OPENCL(clEnqueueMarkerWithWaitList);
+  AOE_OPENCL(clGetEventProfilingInfo);
+  AOE_OPENCL(clReleaseEvent);
+  AOE_OPENCL(clFinish);
+#undef AOE_OPENCL
+  // NOLINTEND(bugprone-macro-parentheses, readability-identifier-naming)
 };
 
-/// OpenCL's objects keep alive those that they were made from.
+/// A device, its context and its default queue. OpenCL counts references, so objects made from them
+/// may outlive this.
 struct OpenClQueue {
   OpenClDriver driver;
-  void* device = nullptr;
-  std::shared_ptr<void> context;
-  std::shared_ptr<void> own_queue;
+  cl_device_id device = nullptr;
+  Owned<cl_context> context;
+  Owned<cl_command_queue> own_queue;
 
-  void* operator()(Stream stream) const {
-    return stream.handle != nullptr ? stream.handle : own_queue.get();
+  cl_command_queue operator()(Stream stream) const {
+    return stream.handle != nullptr ? static_cast<cl_command_queue>(stream.handle)
+                                    : own_queue.get();
   }
 };
 
@@ -125,13 +172,13 @@ class OpenClModule final : public Module {
     const OpenClDriver& cl = queue_.driver;
     const char* text = image.code.data();  // NOLINT(bugprone-suspicious-stringview-data-usage)
     const std::size_t size = image.code.size();
-    const std::shared_ptr<void> program =
+    const Owned<cl_program> program =
         create_opencl("read a kernel", cl.clReleaseProgram, cl.clCreateProgramWithSource,
                       queue_.context.get(), 1U, &text, &size);
     if (cl.clBuildProgram(program.get(), 1, &queue_.device, "-w", nullptr, nullptr) != 0) {
-      throw std::runtime_error(
-          "OpenCL failed to compile a kernel: " +
-          opencl_text(cl.clGetProgramBuildInfo, program.get(), queue_.device, opencl::kBuildLog));
+      throw std::runtime_error("OpenCL failed to compile a kernel: " +
+                               opencl_text(cl.clGetProgramBuildInfo, program.get(), queue_.device,
+                                           CL_PROGRAM_BUILD_LOG));
     }
     for (const Launch::Stage& stage : stages_) {
       kernels_.push_back(create_opencl("find a kernel's stage", cl.clReleaseKernel,
@@ -141,9 +188,9 @@ class OpenClModule final : public Module {
 
   void enqueue(std::size_t index, std::span<const DevicePointer> pointers,
                std::span<const float> scalars, Stream stream) override {
-    // A kernel holds its arguments from when they are set until it is enqueued.
+    // Arguments are state of the kernel object, so setting them and enqueuing must not interleave.
     const std::scoped_lock lock{mutex_};
-    void* kernel = kernels_[index].get();
+    cl_kernel kernel = kernels_[index].get();
     unsigned position = 0;
     const auto pass = [&](const auto& value) {
       check_opencl(queue_.driver.clSetKernelArg(kernel, position++, sizeof value,
@@ -165,28 +212,28 @@ class OpenClModule final : public Module {
  private:
   OpenClQueue queue_;
   std::vector<Launch::Stage> stages_;
-  std::vector<std::shared_ptr<void>> kernels_;
+  std::vector<Owned<cl_kernel>> kernels_;
   std::mutex mutex_;
 };
 
 class OpenClDevice final : public Device {
  public:
   OpenClDevice(int index, const std::string& library) : queue_{OpenClDriver{library}} {
-    const std::vector<void*> all = cl().devices();
+    const std::vector<cl_device_id> all = cl().devices();
     chip_ = cl().describe(all, index);
     queue_.device = all[static_cast<std::size_t>(index)];
     queue_.context = create_opencl("open a device", cl().clReleaseContext, cl().clCreateContext,
                                    nullptr, 1U, &queue_.device, nullptr, nullptr);
     queue_.own_queue =
         create_opencl("open a queue", cl().clReleaseCommandQueue, cl().clCreateCommandQueue,
-                      queue_.context.get(), queue_.device, opencl::kProfiling);
+                      queue_.context.get(), queue_.device, CL_QUEUE_PROFILING_ENABLE);
   }
 
   [[nodiscard]] const target::Chip& chip() const override { return chip_; }
 
   DeviceMemory allocate(std::int64_t bytes) override {
     return {create_opencl(fmt::format("allocate {} bytes", bytes), cl().clReleaseMemObject,
-                          cl().clCreateBuffer, queue_.context.get(), opencl::kReadWrite,
+                          cl().clCreateBuffer, queue_.context.get(), CL_MEM_READ_WRITE,
                           std::max<std::int64_t>(bytes, 1), nullptr),
             bytes};
   }
@@ -194,29 +241,29 @@ class OpenClDevice final : public Device {
   // OpenCL refuses to move 0 bytes.
   void upload(DevicePointer to, const void* from, std::int64_t bytes, Stream stream) override {
     if (bytes > 0) {
-      submit("copy to the device", cl().clEnqueueWriteBuffer, stream, to.base, 1U, to.offset, bytes,
-             from);
+      submit("copy to the device", cl().clEnqueueWriteBuffer, stream, buffer_of(to), CL_TRUE,
+             to.offset, bytes, from);
     }
     wait(stream);
   }
   void download(void* to, DevicePointer from, std::int64_t bytes, Stream stream) override {
     if (bytes > 0) {
-      submit("copy from the device", cl().clEnqueueReadBuffer, stream, from.base, 1U, from.offset,
-             bytes, to);
+      submit("copy from the device", cl().clEnqueueReadBuffer, stream, buffer_of(from), CL_TRUE,
+             from.offset, bytes, to);
     }
     wait(stream);
   }
   void copy(DevicePointer to, DevicePointer from, std::int64_t bytes, Stream stream) override {
     if (bytes == 0) return;
-    submit("copy within the device", cl().clEnqueueCopyBuffer, stream, from.base, to.base,
-           from.offset, to.offset, bytes);
+    submit("copy within the device", cl().clEnqueueCopyBuffer, stream, buffer_of(from),
+           buffer_of(to), from.offset, to.offset, bytes);
   }
   void fill(DevicePointer to, std::byte value, std::int64_t bytes, Stream stream) override {
     if (bytes == 0) return;
     std::array<std::byte, 16> pattern{};
     pattern.fill(value);
     const std::size_t width = (to.offset | bytes) % std::ssize(pattern) == 0 ? pattern.size() : 1;
-    submit("fill memory", cl().clEnqueueFillBuffer, stream, to.base, pattern.data(), width,
+    submit("fill memory", cl().clEnqueueFillBuffer, stream, buffer_of(to), pattern.data(), width,
            to.offset, bytes);
   }
   void wait(Stream stream) override {
@@ -228,11 +275,11 @@ class OpenClDevice final : public Device {
   }
 
   double time_us(const std::function<void()>& enqueue, Stream stream) override {
-    const std::shared_ptr<void> start = mark(stream);
+    const Owned<cl_event> start = mark(stream);
     enqueue();
-    const std::shared_ptr<void> end = mark(stream);
+    const Owned<cl_event> end = mark(stream);
     wait(stream);
-    return 1e-3 * static_cast<double>(reached_ns(end.get()) - reached_ns(start.get()));
+    return 1e-3 * static_cast<double>(completion_ns(end.get()) - completion_ns(start.get()));
   }
 
  private:
@@ -243,17 +290,18 @@ class OpenClDevice final : public Device {
     check_opencl(enqueue(queue_(stream), arguments..., 0, nullptr, nullptr), doing);
   }
 
-  [[nodiscard]] std::shared_ptr<void> mark(Stream stream) const {
-    void* event = nullptr;
+  [[nodiscard]] Owned<cl_event> mark(Stream stream) const {
+    cl_event event = nullptr;
     check_opencl(cl().clEnqueueMarkerWithWaitList(queue_(stream), 0, nullptr, &event),
                  "record an event");
     return {event, cl().clReleaseEvent};
   }
 
-  std::int64_t reached_ns(void* event) const {
+  std::int64_t completion_ns(cl_event event) const {
     std::int64_t ns = 0;
-    check_opencl(cl().clGetEventProfilingInfo(event, opencl::kCommandEnd, sizeof ns, &ns, nullptr),
-                 "read its clock");
+    check_opencl(
+        cl().clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof ns, &ns, nullptr),
+        "read its clock");
     return ns;
   }
 
@@ -265,7 +313,7 @@ class OpenClDevice final : public Device {
 
 std::vector<target::Chip> list_opencl_devices(const std::string& library) {
   const OpenClDriver driver{library};
-  const std::vector<void*> all = driver.devices();
+  const std::vector<cl_device_id> all = driver.devices();
   std::vector<target::Chip> chips(all.size());
   int index = 0;
   for (target::Chip& chip : chips) chip = driver.describe(all, index++);

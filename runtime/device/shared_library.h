@@ -6,7 +6,7 @@
 
 namespace aoe::runtime {
 
-/// It is never unloaded: drivers keep threads and exit handlers of their own.
+/// The library is never unloaded: drivers keep threads and exit handlers of their own.
 class SharedLibrary {
  public:
   /// Opens the first of `names` that loads. Throws `std::invalid_argument` if none does.

@@ -11,8 +11,8 @@
 namespace aoe::runtime::om {
 namespace {
 
-void require(bool holds, const char* otherwise) {
-  if (!holds) throw std::invalid_argument(otherwise);
+void require(bool condition, const char* cause) {
+  if (!condition) throw std::invalid_argument(cause);
 }
 
 void check_ports(const std::vector<Port>& ports, const std::vector<Port>& of_first) {
@@ -26,8 +26,9 @@ void check_ports(const std::vector<Port>& ports, const std::vector<Port>& of_fir
           "its specialisations differ in their inputs or outputs");
 }
 
-/// A device's program takes the sizes of its copies from the launches.
-void check_launch(const Code& code, target::GpuApi api) {
+/// Checks a device kernel's launch against the table, as a device program sizes its copies by the
+/// launch.
+void check_launch(const StoredKernel& code, target::GpuApi api) {
   Launch launch;
   try {
     launch = read_image(bytes_of(code.library)).launch;
@@ -43,15 +44,17 @@ void check_launch(const Code& code, target::GpuApi api) {
           "a kernel is not the one that its table describes");
 }
 
-/// Follows a program's steps in their order.
+/// Checks a program's steps in order, tracking which constants have been computed.
 class StepChecker {
  public:
-  StepChecker(const Contents& contents, const Specialisation& one)
-      : kernels_(contents.kernels), one_(one), constants_(one.program.constants) {}
+  StepChecker(const Contents& contents, const Specialisation& specialisation)
+      : kernels_(contents.kernels),
+        specialisation_(specialisation),
+        constants_(specialisation.program.constants) {}
 
-  void follow(const Step& step, bool setup) {
-    require(step.kernel < one_.kernels.size(), "a step names no kernel");
-    const Code& code = kernels_[one_.kernels[step.kernel]];
+  void check_step(const Step& step, bool setup) {
+    require(step.kernel < specialisation_.kernels.size(), "a step names no kernel");
+    const StoredKernel& code = kernels_[specialisation_.kernels[step.kernel]];
     require(step.buffers.size() == code.buffers.size() && step.scalars.empty(),
             "a step does not fit its kernel");
     const bool packing = setup && step.packed;
@@ -72,16 +75,17 @@ class StepChecker {
  private:
   void check_buffer(const Place& place, const BufferUse& use, bool setup) {
     require(use.alignment > 0 && place.offset % use.alignment == 0, "a buffer is not aligned");
-    require(place.offset + use.bytes <= room_at(place, use, setup),
+    require(place.offset + use.bytes <= bytes_available(place, use, setup),
             "a buffer lies outside its memory");
   }
 
-  std::int64_t room_at(const Place& place, const BufferUse& use, bool setup) {
+  std::int64_t bytes_available(const Place& place, const BufferUse& use, bool setup) {
     if (place.space == Place::Constant) return constant_bytes(place.index, use.written, setup);
     if (place.space == Place::Nowhere) return 0;
-    require(!setup, "a setup step uses what only a run has");
-    if (place.space == Place::Arena) return one_.program.arena_bytes;
-    const std::vector<Port>& ports = place.space == Place::Input ? one_.inputs : one_.outputs;
+    require(!setup, "a setup step uses an input, an output or the arena");
+    if (place.space == Place::Arena) return specialisation_.program.arena_bytes;
+    const std::vector<Port>& ports =
+        place.space == Place::Input ? specialisation_.inputs : specialisation_.outputs;
     require(place.index < ports.size(), "a step names no input or output");
     require(place.space == Place::Output || !use.written, "a step writes to an input");
     return ports[place.index].bytes();
@@ -99,8 +103,8 @@ class StepChecker {
     return constant.bytes;
   }
 
-  const std::vector<Code>& kernels_;
-  const Specialisation& one_;
+  const std::vector<StoredKernel>& kernels_;
+  const Specialisation& specialisation_;
   const std::vector<Constant>& constants_;
   std::set<std::size_t> computed_;
 };
@@ -109,7 +113,7 @@ class StepChecker {
 
 void check(const Contents& contents) {
   require(!contents.specialisations.empty(), "it holds no program");
-  for (const Code& code : contents.kernels) {
+  for (const StoredKernel& code : contents.kernels) {
     if (contents.api) check_launch(code, *contents.api);
   }
   const Specialisation& first = contents.specialisations.front();
@@ -117,15 +121,15 @@ void check(const Contents& contents) {
   for (const Port& input : first.inputs) {
     require(names.insert(input.name).second, "two inputs have one name");
   }
-  for (const Specialisation& one : contents.specialisations) {
-    check_ports(one.inputs, first.inputs);
-    check_ports(one.outputs, first.outputs);
-    for (const std::size_t kernel : one.kernels) {
+  for (const Specialisation& specialisation : contents.specialisations) {
+    check_ports(specialisation.inputs, first.inputs);
+    check_ports(specialisation.outputs, first.outputs);
+    for (const std::size_t kernel : specialisation.kernels) {
       require(kernel < contents.kernels.size(), "a program names no kernel");
     }
-    StepChecker checker(contents, one);
-    for (const Step& step : one.program.setup) checker.follow(step, true);
-    for (const Step& step : one.program.steps) checker.follow(step, false);
+    StepChecker checker(contents, specialisation);
+    for (const Step& step : specialisation.program.setup) checker.check_step(step, true);
+    for (const Step& step : specialisation.program.steps) checker.check_step(step, false);
   }
 }
 

@@ -5,8 +5,8 @@
 
 namespace aoe::runtime::om {
 
-/// Throws `std::invalid_argument`, with the cause alone, unless every index names something and
-/// every buffer of every step lies within memory that the step may use in that way.
+/// Throws `std::invalid_argument`, with the cause only, unless every index is in range and every
+/// buffer of every step lies within memory that the step may use in that way.
 void check(const Contents& contents);
 
 }  // namespace aoe::runtime::om

@@ -42,7 +42,7 @@ std::int64_t blobs_start(const Header& header) {
 /// Hashes what it writes, a piece at a time.
 class PieceWriter {
  public:
-  explicit PieceWriter(support::DraftFile& file) : file_(file) {}
+  explicit PieceWriter(support::AtomicFile& file) : file_(file) {}
 
   /// Zeros fill the gap before `offset`.
   void write_at(std::int64_t offset, std::string_view bytes) {
@@ -73,13 +73,13 @@ class PieceWriter {
     piece_.clear();
   }
 
-  support::DraftFile& file_;
+  support::AtomicFile& file_;
   std::string piece_;
   std::vector<std::uint64_t> hashes_;
   std::int64_t size_ = 0;
 };
 
-[[noreturn]] void refuse_foreign(const fs::path& path, std::string_view start) {
+[[noreturn]] void refuse_other_format(const fs::path& path, std::string_view start) {
   const char* kind = "not an .om file";
   if (start.empty()) kind = "empty";
   if (start.starts_with("IMOD")) kind = "a model for an Ascend chip, which AOE does not run";
@@ -97,7 +97,7 @@ Header read_header(const support::Descriptor& file, const fs::path& path) {
   if (const int cause = read_at(file, {bytes.data(), present}, 0)) refuse_unreadable(path, cause);
 
   const auto header = std::bit_cast<Header>(bytes);
-  if (header.magic != kMagic) refuse_foreign(path, {bytes.data(), present});
+  if (header.magic != kMagic) refuse_other_format(path, {bytes.data(), present});
   if (present < bytes.size()) refuse_damaged(path, "it is cut off within its header");
   if (header.version > kVersion) {
     throw std::invalid_argument(
@@ -125,7 +125,7 @@ std::int64_t BlobLayout::add(const Constant& blob) {
   for (auto [same, end] = offsets_by_hash_.equal_range(hash); same != end; ++same) {
     if (bytes_of(by_offset_.at(same->second)) == bytes_of(blob)) return same->second;
   }
-  // Packed weights were tuned on pages of their own.
+  // Large blobs start on a page, as packed weights did when their kernels were tuned.
   const std::int64_t offset =
       round_up(bytes_, blob.bytes >= 16 * kPageBytes ? kPageBytes : kScratchAlignment);
   by_offset_.emplace(offset, blob);
@@ -134,7 +134,7 @@ std::int64_t BlobLayout::add(const Constant& blob) {
   return offset;
 }
 
-void write_container(support::DraftFile& file, std::string_view table, const BlobLayout& blobs) {
+void write_container(support::AtomicFile& file, std::string_view table, const BlobLayout& blobs) {
   Header header{.table_bytes = std::ssize(table)};
   const std::int64_t start = blobs_start(header);
   header.file_bytes = start + blobs.bytes() + kChecksumBytes;
@@ -156,12 +156,12 @@ Container read_container(const fs::path& path, int threads) {
   if (!file) refuse_unreadable(path, errno);
   const Header header = read_header(file, path);
 
-  auto image = std::make_shared<const Image>(file, path, header.file_bytes, threads);
-  const std::string_view bytes = image->bytes();
+  auto source = std::make_shared<const FileBytes>(file, path, header.file_bytes, threads);
+  const std::string_view bytes = source->bytes();
   if (std::memcmp(bytes.data(), &header, sizeof header) != 0) {
     refuse_damaged(path, "it changed while it was read");
   }
-  return {std::move(image),
+  return {std::move(source),
           bytes.substr(kHeaderBytes, static_cast<std::size_t>(header.table_bytes)),
           bytes.substr(static_cast<std::size_t>(blobs_start(header)))};
 }

@@ -1,4 +1,4 @@
-// The outside of an .om file: a header, a table, blobs, and a checksum of them all.
+// The layout of an .om file: a header, a table, blobs, and a checksum of them all.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +7,9 @@
 #include <memory>
 #include <string_view>
 
-#include "runtime/om/image.h"
+#include "runtime/om/file_bytes.h"
 #include "runtime/program.h"
-#include "support/draft_file.h"
+#include "support/atomic_file.h"
 
 namespace aoe::runtime::om {
 
@@ -20,7 +20,7 @@ inline std::string_view bytes_of(const Constant& blob) {
 /// Lays out the blobs of a new file. Equal ones are stored once.
 class BlobLayout {
  public:
-  /// Its offset from the first blob.
+  /// Returns the blob's offset from the first blob.
   std::int64_t add(const Constant& blob);
   [[nodiscard]] const std::map<std::int64_t, Constant>& by_offset() const { return by_offset_; }
   [[nodiscard]] std::int64_t bytes() const { return bytes_; }
@@ -31,16 +31,16 @@ class BlobLayout {
   std::int64_t bytes_ = 0;
 };
 
-void write_container(support::DraftFile& file, std::string_view table, const BlobLayout& blobs);
+void write_container(support::AtomicFile& file, std::string_view table, const BlobLayout& blobs);
 
 struct Container {
-  std::shared_ptr<const Image> image;
+  std::shared_ptr<const FileBytes> source;
   std::string_view table;
   std::string_view blobs;
 };
 
-/// Reads and verifies it on up to `threads` threads. Throws `std::invalid_argument`, naming the
-/// file and the cause, if it is missing, damaged, of a later version or not an .om file at all.
+/// Reads and verifies the file on up to `threads` threads. Throws `std::invalid_argument`, naming
+/// the file and the cause, if it is missing, damaged, of a later version or not an .om file at all.
 Container read_container(const std::filesystem::path& path, int threads);
 
 }  // namespace aoe::runtime::om

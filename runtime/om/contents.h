@@ -1,11 +1,11 @@
 // What an .om file holds. docs/formats.md describes its bytes. To read this folder:
 //
-//   file        contents to and from a file, through the others
-//   container   the header, and where the blobs lie
-//   image       the bytes in memory, and their checksum
-//   table       the JSON that describes everything but the blobs
-//   check       that a program stays within its memory
-//   fit         that this machine runs its code
+//   file           reads and writes `Contents`, using the files below
+//   container      the header, and the positions of the blobs
+//   file_bytes     the file in memory, and its checksum
+//   table          the JSON that describes everything but the blobs
+//   check          verifies that a program stays within its memory
+//   compatibility  verifies that this machine can run the code
 #pragma once
 
 #include <cstddef>
@@ -15,14 +15,14 @@
 #include <string>
 #include <vector>
 
-#include "runtime/om/image.h"
+#include "runtime/om/file_bytes.h"
 #include "runtime/port.h"
 #include "runtime/program.h"
 #include "target/chip.h"
 
 namespace aoe::runtime::om {
 
-/// Goes up when a reader of the earlier version would run a file wrongly.
+/// Incremented when a reader of the earlier version would run a file wrongly.
 inline constexpr std::uint64_t kVersion = 1;
 
 /// What a kernel does with one of its buffers.
@@ -36,19 +36,19 @@ struct BufferUse {
 };
 
 /// A kernel that is not loaded yet.
-struct Code {
+struct StoredKernel {
   Constant library;
   std::int64_t prepared_bytes = 0;
   std::vector<BufferUse> buffers;
 };
 
-/// A distinct subgraph that every run computes. Only people read this.
+/// A distinct subgraph that every run computes. It is for display only.
 struct SubgraphNote {
   std::string key;
   std::string op;
   std::string description;
   std::string tiling;
-  std::string source;  ///< Of the tiling: "exact", "variant", "nearest" or "default".
+  std::string source;  ///< Where the tiling came from: "exact", "variant", "nearest" or "default".
   std::int64_t calls = 0;
 };
 
@@ -57,7 +57,8 @@ struct Specialisation {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<SubgraphNote> subgraphs;
-  /// It has no scalars. Its kernels are not loaded, and are these of `Contents::kernels`.
+  /// The program has no scalars, and its kernels are not loaded: `kernels` below gives their
+  /// indices in `Contents::kernels`.
   Program program;
   std::vector<std::size_t> kernels;
 };
@@ -69,13 +70,13 @@ struct Contents {
   target::Isa isa = target::Isa::Avx2;
   bool bfloat16_pairs = false;  ///< Whether a kernel needs `Chip::bfloat16_pairs`.
   std::optional<target::GpuApi>
-      api;          ///< Makes the kernels images for a device, and `isa` meaningless.
-  int threads = 1;  ///< That the tilings were chosen for.
+      api;          ///< If set, the kernels are images for a device, and `isa` does not apply.
+  int threads = 1;  ///< The thread count that the tilings were chosen for.
   int opt_level = 2;
-  std::vector<Code> kernels;
+  std::vector<StoredKernel> kernels;
   /// At least one. They agree in the names and dtypes of their inputs and outputs.
   std::vector<Specialisation> specialisations;
-  std::shared_ptr<const Image> image;  ///< Of the file, if it was read from one.
+  std::shared_ptr<const FileBytes> source;  ///< The file's bytes, if this was read from a file.
 };
 
 }  // namespace aoe::runtime::om

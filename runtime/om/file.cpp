@@ -9,7 +9,7 @@
 
 namespace aoe::runtime::om {
 
-void write(support::DraftFile& file, const Contents& contents) {
+void write(support::AtomicFile& file, const Contents& contents) {
   try {
     check(contents);
   } catch (const std::invalid_argument& error) {
@@ -25,7 +25,7 @@ Contents read(const std::filesystem::path& path, int threads) {
   try {
     Contents contents = decode_table(container);
     check(contents);
-    contents.image = container.image;
+    contents.source = container.source;
     return contents;
   } catch (const std::invalid_argument& error) {
     refuse_damaged(path, error.what());

@@ -4,12 +4,12 @@
 #include <filesystem>
 
 #include "runtime/om/contents.h"
-#include "support/draft_file.h"
+#include "support/atomic_file.h"
 
 namespace aoe::runtime::om {
 
-/// The caller publishes the file. Throws `std::logic_error` if `read` would refuse it.
-void write(support::DraftFile& file, const Contents& contents);
+/// The caller commits the file. Throws `std::logic_error` if `read` would refuse it.
+void write(support::AtomicFile& file, const Contents& contents);
 
 /// Loads no code, so it reads a file for any chip. Throws `std::invalid_argument`, naming the file
 /// and the cause.

@@ -20,8 +20,9 @@ constexpr auto kIsaNames = std::to_array<std::string_view>({"avx2", "avx512", "n
 constexpr auto kSpaceNames =
     std::to_array<std::string_view>({"input", "output", "constant", "arena", "nowhere"});
 
-/// Ties a library to what the table says of it, which is all that `check` has to go by.
-std::string seal_of(const Code& code) {
+/// A hash of a library together with its description in the table, since `check` trusts that
+/// description.
+std::string seal_of(const StoredKernel& code) {
   std::string claims = std::to_string(code.prepared_bytes);
   for (const BufferUse& use : code.buffers) {
     claims += fmt::format(" {},{},{:d},{:d},{:d}", use.bytes, use.alignment, use.written,
@@ -66,7 +67,7 @@ Json encode_step(const Step& step) {
   return json;
 }
 
-Json encode_code(const Code& code, BlobLayout& blobs) {
+Json encode_kernel(const StoredKernel& code, BlobLayout& blobs) {
   return {{"library", encode_blob(code.library, blobs)},
           {"seal", seal_of(code)},
           {"prepared_bytes", code.prepared_bytes},
@@ -75,7 +76,7 @@ Json encode_code(const Code& code, BlobLayout& blobs) {
            })}};
 }
 
-Json encode_heading(const Contents& contents) {
+Json encode_metadata(const Contents& contents) {
   return {{"producer", contents.producer},
           {"model", contents.model},
           {"soc_version", contents.soc_version},
@@ -86,11 +87,11 @@ Json encode_heading(const Contents& contents) {
           {"opt_level", contents.opt_level}};
 }
 
-Json encode_outline(const Specialisation& one) {
-  return {{"inputs", list_of(one.inputs, encode_port)},
-          {"outputs", list_of(one.outputs, encode_port)},
-          {"subgraphs", list_of(one.subgraphs, encode_note)},
-          {"arena_bytes", one.program.arena_bytes}};
+Json encode_summary(const Specialisation& specialisation) {
+  return {{"inputs", list_of(specialisation.inputs, encode_port)},
+          {"outputs", list_of(specialisation.outputs, encode_port)},
+          {"subgraphs", list_of(specialisation.subgraphs, encode_note)},
+          {"arena_bytes", specialisation.program.arena_bytes}};
 }
 
 /// A name that is not UTF-8 gets replacement characters.
@@ -98,15 +99,15 @@ std::string text_of(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-/// The library would turn a fraction or a negative number into some integer without a word.
-std::int64_t whole(const Json& json, std::int64_t most = kLargestNumber) {
+/// nlohmann::json would silently convert a fraction or a negative number.
+std::int64_t whole_number(const Json& json, std::int64_t most = kLargestNumber) {
   if (json.is_number_unsigned() && json.get<std::uint64_t>() <= static_cast<std::uint64_t>(most)) {
     return json.get<std::int64_t>();
   }
   throw std::invalid_argument("its table has a number that is out of range");
 }
 
-std::size_t position(const Json& json) { return static_cast<std::size_t>(whole(json)); }
+std::size_t position(const Json& json) { return static_cast<std::size_t>(whole_number(json)); }
 
 template <class Decode>
 auto each_of(const Json& json, const Decode& decode) {
@@ -124,23 +125,23 @@ Enum named(std::span<const std::string_view> names, const Json& json) {
 
 Port decode_port(const Json& json) {
   return {json.at("name"), json.at("dtype"),
-          each_of(json.at("shape"), [](const Json& size) { return whole(size); }),
-          json.contains("rows") ? whole(json["rows"]) : 0};
+          each_of(json.at("shape"), [](const Json& size) { return whole_number(size); }),
+          json.contains("rows") ? whole_number(json["rows"]) : 0};
 }
 
 SubgraphNote decode_note(const Json& json) {
   return {json.at("key"),    json.at("op"),     json.at("description"),
-          json.at("tiling"), json.at("source"), whole(json.at("calls"))};
+          json.at("tiling"), json.at("source"), whole_number(json.at("calls"))};
 }
 
 Constant decode_blob(const Json& json, const Container& container) {
-  Constant blob{whole(json.at("bytes"))};
+  Constant blob{whole_number(json.at("bytes"))};
   if (!json.contains("offset")) return blob;
-  const std::int64_t offset = whole(json["offset"]);
+  const std::int64_t offset = whole_number(json["offset"]);
   if (offset % kScratchAlignment != 0 || offset + blob.bytes > std::ssize(container.blobs)) {
     throw std::invalid_argument("a blob is not where its table says");
   }
-  blob.data = {container.image, container.blobs.data() + offset};
+  blob.data = {container.source, container.blobs.data() + offset};
   return blob;
 }
 
@@ -148,18 +149,20 @@ Step decode_step(const Json& json) {
   Step step{.kernel = position(json.at("kernel")),
             .buffers = each_of(json.at("buffers"), [](const Json& place) {
               return Place{named<Place::Space>(kSpaceNames, place.at(0)), position(place.at(1)),
-                           whole(place.at(2))};
+                           whole_number(place.at(2))};
             })};
   if (json.contains("packed")) step.packed = position(json["packed"]);
   step.alongside = json.value("alongside", false);
   return step;
 }
 
-Code decode_code(const Json& json, const Container& container) {
-  Code code{decode_blob(json.at("library"), container), whole(json.at("prepared_bytes")),
-            each_of(json.at("buffers"), [](const Json& use) {
-              return BufferUse{whole(use.at(0)), whole(use.at(1)), use.at(2), use.at(3), use.at(4)};
-            })};
+StoredKernel decode_kernel(const Json& json, const Container& container) {
+  StoredKernel code{decode_blob(json.at("library"), container),
+                    whole_number(json.at("prepared_bytes")),
+                    each_of(json.at("buffers"), [](const Json& use) {
+                      return BufferUse{whole_number(use.at(0)), whole_number(use.at(1)), use.at(2),
+                                       use.at(3), use.at(4)};
+                    })};
   if (!code.library.data || json.at("seal").get_ref<const std::string&>() != seal_of(code)) {
     throw std::invalid_argument("a kernel is not the one that its table describes");
   }
@@ -172,28 +175,30 @@ Specialisation decode_specialisation(const Json& json, const Container& containe
           .subgraphs = each_of(json.at("subgraphs"), decode_note),
           .program = {.constants =
                           each_of(json.at("constants"),
-                                  [&](const Json& one) { return decode_blob(one, container); }),
+                                  [&](const Json& item) { return decode_blob(item, container); }),
                       .setup = each_of(json.at("setup"), decode_step),
                       .steps = each_of(json.at("steps"), decode_step),
-                      .arena_bytes = whole(json.at("arena_bytes"))},
+                      .arena_bytes = whole_number(json.at("arena_bytes"))},
           .kernels = each_of(json.at("kernels"), position)};
 }
 
 }  // namespace
 
 std::string encode_table(const Contents& contents, BlobLayout& blobs) {
-  Json json = encode_heading(contents);
-  json["kernels"] =
-      list_of(contents.kernels, [&](const Code& code) { return encode_code(code, blobs); });
-  json["specialisations"] = list_of(contents.specialisations, [&](const Specialisation& one) {
-    Json entry = encode_outline(one);
-    entry["kernels"] = one.kernels;
-    entry["constants"] = list_of(one.program.constants,
-                                 [&](const Constant& blob) { return encode_blob(blob, blobs); });
-    entry["setup"] = list_of(one.program.setup, encode_step);
-    entry["steps"] = list_of(one.program.steps, encode_step);
-    return entry;
-  });
+  Json json = encode_metadata(contents);
+  json["kernels"] = list_of(contents.kernels,
+                            [&](const StoredKernel& code) { return encode_kernel(code, blobs); });
+  json["specialisations"] =
+      list_of(contents.specialisations, [&](const Specialisation& specialisation) {
+        Json entry = encode_summary(specialisation);
+        entry["kernels"] = specialisation.kernels;
+        entry["constants"] = list_of(specialisation.program.constants, [&](const Constant& blob) {
+          return encode_blob(blob, blobs);
+        });
+        entry["setup"] = list_of(specialisation.program.setup, encode_step);
+        entry["steps"] = list_of(specialisation.program.steps, encode_step);
+        return entry;
+      });
   return text_of(json, -1);
 }
 
@@ -209,12 +214,12 @@ Contents decode_table(const Container& container) {
             .isa = api ? target::Isa{} : named<target::Isa>(kIsaNames, json.at("isa")),
             .bfloat16_pairs = json.value("bfloat16_pairs", false),
             .api = api,
-            .threads = static_cast<int>(whole(json.at("threads"), kLargestInt)),
-            .opt_level = static_cast<int>(whole(json.at("opt_level"), kLargestInt)),
+            .threads = static_cast<int>(whole_number(json.at("threads"), kLargestInt)),
+            .opt_level = static_cast<int>(whole_number(json.at("opt_level"), kLargestInt)),
             .kernels = each_of(json.at("kernels"),
-                               [&](const Json& one) { return decode_code(one, container); }),
-            .specialisations = each_of(json.at("specialisations"), [&](const Json& one) {
-              return decode_specialisation(one, container);
+                               [&](const Json& item) { return decode_kernel(item, container); }),
+            .specialisations = each_of(json.at("specialisations"), [&](const Json& item) {
+              return decode_specialisation(item, container);
             })};
   } catch (const Json::exception&) {
     throw std::invalid_argument("its table is malformed");
@@ -222,13 +227,13 @@ Contents decode_table(const Container& container) {
 }
 
 std::string describe(const Contents& contents) {
-  Json json = encode_heading(contents);
+  Json json = encode_metadata(contents);
   json["version"] = kVersion;
   json["kernels"] = contents.kernels.size();
-  json["specialisations"] = list_of(contents.specialisations, encode_outline);
+  json["specialisations"] = list_of(contents.specialisations, encode_summary);
   std::set<std::pair<const char*, std::int64_t>> stored;
-  for (const Specialisation& one : contents.specialisations) {
-    for (const Constant& blob : one.program.constants) {
+  for (const Specialisation& specialisation : contents.specialisations) {
+    for (const Constant& blob : specialisation.program.constants) {
       if (blob.data) stored.emplace(blob.data.get(), blob.bytes);
     }
   }

@@ -8,14 +8,15 @@
 
 namespace aoe::runtime::om {
 
-/// Adds to `blobs` those that it refers to.
+/// Returns the table, and adds the blobs that it refers to to `blobs`.
 std::string encode_table(const Contents& contents, BlobLayout& blobs);
 
-/// Its blobs share the container's memory. Throws `std::invalid_argument` with the cause alone.
-/// Every number is in a range where sums cannot overflow; `check` sees whether they fit together.
+/// The result's blobs point into the container's memory. Throws `std::invalid_argument` with the
+/// cause only. Every number is small enough that sums cannot overflow; `check` tests that they are
+/// consistent.
 Contents decode_table(const Container& container);
 
-/// What a person wants to know of it, as indented JSON: the table without the memory plan.
+/// A summary for users, as indented JSON: the table without the memory plan.
 std::string describe(const Contents& contents);
 
 }  // namespace aoe::runtime::om

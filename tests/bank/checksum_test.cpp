@@ -21,8 +21,8 @@ TEST_CASE("every flipped bit of an entry is found") {
 
   // The table is the second page, and its index the third. Each has one cell, at its end.
   constexpr std::size_t kPage = 4096;
-  const std::string sound = bytes_of(file);
-  const auto byte_at = [&](std::size_t at) { return static_cast<unsigned char>(sound.at(at)); };
+  const std::string intact = read_file(file);
+  const auto byte_at = [&](std::size_t at) { return static_cast<unsigned char>(intact.at(at)); };
   std::fstream stream{file, std::ios::binary | std::ios::in | std::ios::out};
   const auto put = [&](std::size_t at, unsigned byte) {
     stream.seekp(static_cast<std::streamoff>(at)).put(static_cast<char>(byte)).flush();
@@ -40,7 +40,7 @@ TEST_CASE("every flipped bit of an entry is found") {
   }
 }
 
-TEST_CASE("a damaged entry is a miss, is not merged, and is left out of a salvage") {
+TEST_CASE("a damaged entry is not found, is not merged, and is left out of a salvage") {
   const TempFolder temp;
   fill(temp.path(), 3);
   run_sql(database_file(temp.path()),

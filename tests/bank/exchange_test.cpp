@@ -4,7 +4,6 @@
 #include <random>
 
 #include "bank/json_lines.h"
-#include "bank/skim.h"
 #include "tests/bank/samples.h"
 
 namespace aoe::bank {
@@ -25,7 +24,7 @@ std::string edited(std::string text, const std::string& from, const std::string&
 ChipEntries parsed(const std::string& text) { return parse_json_lines(text, "in.jsonl"); }
 
 /// Tunes, merges and prunes at random among `banks`.
-void live_a_while(std::vector<Bank>& banks, std::mt19937& random) {
+void use_at_random(std::vector<Bank>& banks, std::mt19937& random) {
   for (int step = 0; step < 40; ++step) {
     Bank& bank = banks[random() % banks.size()];
     const support::Key key = sized({static_cast<std::int64_t>(random() % 3)});
@@ -35,9 +34,9 @@ void live_a_while(std::vector<Bank>& banks, std::mt19937& random) {
     } else if (action < 3) {
       merge_entries(bank.folder(), all_entries(banks[random() % banks.size()].folder()));
     } else {
-      Strings met;
-      for (const Record& record : bank.records(key)) met.push_back(record.id);
-      bank.store(record_of(key, std::to_string(step)), met);
+      Strings compared;
+      for (const Record& record : bank.records(key)) compared.push_back(record.id);
+      bank.store(record_of(key, std::to_string(step)), compared);
     }
   }
 }
@@ -48,7 +47,7 @@ TEST_CASE("a merge depends on neither order nor repetition") {
   const TempFolder temp;
   std::mt19937 random{GENERATE(1U, 2U)};
   std::vector banks{Bank{temp.path() / "a"}, Bank{temp.path() / "b"}, Bank{temp.path() / "c"}};
-  live_a_while(banks, random);
+  use_at_random(banks, random);
 
   std::array<std::size_t, 3> order{0, 1, 2};
   Strings results;
@@ -63,7 +62,7 @@ TEST_CASE("a merge depends on neither order nor repetition") {
   CHECK(parsed(results.front()).at("chip") == all_entries(temp.path() / "0"));
 }
 
-TEST_CASE("banks that disagree keep both tilings, and a pruned loser stays beaten") {
+TEST_CASE("banks that disagree keep both tilings, and a merge does not revive a pruned record") {
   const TempFolder temp;
   Bank here{temp.path() / "here"};
   Bank there{temp.path() / "there"};
@@ -82,45 +81,50 @@ TEST_CASE("banks that disagree keep both tilings, and a pruned loser stays beate
   CHECK(tilings(there.records(kKey)) == Strings{"ours"});
 }
 
-TEST_CASE("the first formats still open") {
+TEST_CASE("a bank and an export of version 1 still open") {
   const fs::path folder = kFixtures / "chip";
   const Snapshot snapshot = snapshot_of(folder);
   CHECK(tilings(snapshot.exact(kKey, kDirect)) == Strings{"mr=6,nr=2"});
   CHECK(snapshot.verdict(kKey, "pytorch", kDirect).value().framework_us == 12.5);
-  CHECK(parsed(bytes_of(kFixtures / "chip.jsonl")).at("chip") == all_entries(folder));
+  CHECK(parsed(read_file(kFixtures / "chip.jsonl")).at("chip") == all_entries(folder));
   const TempFolder temp;
   fs::copy(folder, temp.path());
   Bank{temp.path()}.store(record_of(kKey, "new"));
   CHECK(verify(temp.path()) == 5);
 }
 
-TEST_CASE("skimming a line gives what parsing it does, or nothing") {
-  const std::string record = to_line("chip", to_entry([] {
-                                       Record named = record_of(kKey, "lane:1, id", 10, "winograd");
-                                       named.id = "r";
-                                       return named;
-                                     }()));
-  Verdict raced = verdict_of(kKey, 1.25e-3);
-  raced.id = "v";
-  const std::string verdict = to_line("chip", to_entry(raced));
-  for (const std::string& line : {record, verdict}) {
-    Entry skimmed = skim_line(line).value().entry;
-    const Entry full = parse_line(line).entry;
-    skimmed.body = full.body;
-    CHECK(skimmed == full);
-    CHECK_FALSE(skim_line(edited(line, "false", "true")));
-    CHECK_FALSE(skim_line(edited(line, "64,", "64.0, ")));
-    CHECK_FALSE(skim_line(edited(line, R"("kind":)", R"("kind": )")));
-    CHECK_FALSE(skim_line(edited(line, R"("kind")", R"("x":{"id":"inner"},"kind")")));
-    CHECK_FALSE(skim_line(edited(line, R"("kind")", R"("x\"id":"inner","kind")")));
-    CHECK_FALSE(skim_line(line.substr(0, line.size() - 5)));
+TEST_CASE("the built-in bank's reader agrees with the full parser, however a line is spelled") {
+  Record record = record_of(kKey, "tiling", 10, "winograd");
+  Verdict verdict = verdict_of(kKey, 1.25e-3);
+  record.id = verdict.id = "id";
+  const TempFolder temp;
+  const auto indexed = [&](const std::string& line) {
+    write_file(temp.path() / "chip.jsonl", line);
+    return index_json_lines(temp.path() / "chip.jsonl").at("chip").at(0);
+  };
+  for (const Entry& entry : {to_entry(record), to_entry(verdict)}) {
+    const std::string line = to_line("chip", entry);
+    CHECK(indexed(line).body == line);  // The full parser would have dropped the identity.
+    for (const std::string& spelled :
+         {line, edited(line, R"("replaced":false)", R"("replaced":true)"),
+          edited(line, "64,", "64.0, "),
+          edited(line, R"("kind")", R"("x":{"id":"inner"},"y\"id":"inner","kind")")}) {
+      Entry fast = indexed(spelled);
+      const Entry full = parse_line(spelled).entry;
+      fast.body = full.body;
+      CHECK(fast == full);
+    }
+    CHECK_THROWS_WITH(indexed(line.substr(0, line.size() - 5)), mentions("not valid JSON"));
+    CHECK_THROWS_WITH(indexed(edited(line, R"("format":1)", R"("format":2)")), mentions("newer"));
   }
-  CHECK(to_record(skim_line(record).value().entry) == to_record(parse_line(record).entry));
-  CHECK_FALSE(skim_line(edited(verdict, R"("calls":2)", R"("calls":2.5)")));
+  CHECK(to_record(indexed(to_line("chip", to_entry(record)))) == record);
+  CHECK_THROWS_WITH(
+      indexed(edited(to_line("chip", to_entry(verdict)), R"("calls":2)", R"("calls":2.5)")),
+      mentions("whole number"));
 }
 
 TEST_CASE("a bad import names the line and the cause") {
-  const std::string text = bytes_of(kFixtures / "chip.jsonl");
+  const std::string text = read_file(kFixtures / "chip.jsonl");
   const auto with = [&](const std::string& from, const std::string& to) {
     parsed(edited(text, from, to));
   };
@@ -133,9 +137,9 @@ TEST_CASE("a bad import names the line and the cause") {
   CHECK_THROWS_WITH(parsed(std::string(100'000, '[')), mentions("nested"));
 }
 
-TEST_CASE("an edited entry is refused, and takes the rest of its import with it") {
+TEST_CASE("an edited entry is refused, and nothing else of its import is stored") {
   const TempFolder temp;
-  const std::string text = bytes_of(kFixtures / "chip.jsonl");
+  const std::string text = read_file(kFixtures / "chip.jsonl");
   merge_entries(temp.path(), parsed(text).at("chip"));
   CHECK(merge_entries(temp.path(), parsed(edited(text, "20.0", "20")).at("chip")).known == 4);
   const std::string changed = edited(edited(text, R"("id":")", R"("id":"new)"), "mr=6", "mr=7");
@@ -143,10 +147,10 @@ TEST_CASE("an edited entry is refused, and takes the rest of its import with it"
   CHECK(exported(temp.path()) == text);
 }
 
-TEST_CASE("a later release's kinds and fields are carried along") {
+TEST_CASE("a later release's kinds and fields are preserved") {
   const TempFolder temp;
   const std::string text =
-      edited(edited(bytes_of(kFixtures / "chip.jsonl"), "\"verdict\"", "\"wisdom\""), "\"lane\"",
+      edited(edited(read_file(kFixtures / "chip.jsonl"), "\"verdict\"", "\"wisdom\""), "\"lane\"",
              R"("joules":3,"lane")");
   merge_entries(temp.path(), parsed(text).at("chip"));
   CHECK(exported(temp.path()) == text);

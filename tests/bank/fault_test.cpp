@@ -60,8 +60,8 @@ void expect_records(const fs::path& folder, std::size_t at_least) {
   expect(snapshot.size() >= at_least, "records are missing");
 }
 
-/// Only root can; any other user stays who they are.
-void become(uid_t user) {
+/// Changes the user if we are root. Otherwise does nothing.
+void switch_user(uid_t user) {
   if (::geteuid() != 0) return;
   expect(::setgroups(user == kOutsider ? 0 : 1, &kTeam) == 0 && ::setgid(user) == 0 &&
              ::setuid(user) == 0,
@@ -100,14 +100,14 @@ TEST_CASE("a damaged, foreign or newer bank is named and left as it is") {
     run_sql(file, "PRAGMA user_version = 2");
     cause = "newer release";
   }
-  const std::string before = bytes_of(file);
+  const std::string before = read_file(file);
   const Snapshot snapshot = snapshot_of(temp.path());
   CHECK(snapshot.size() == 0);
   CHECK_THAT(snapshot.warnings().at(0), mentions(file.string()) && mentions(cause));
   CHECK_THROWS_WITH(Bank{temp.path()}.records(kKey), mentions(cause));
   CHECK_THROWS_WITH(verify(temp.path()), mentions(cause));
   CHECK_THROWS_WITH(prune(temp.path()), mentions(cause));
-  CHECK((bytes_of(file) == before));
+  CHECK((read_file(file) == before));
 }
 
 TEST_CASE("salvage loses only what the damage touched") {
@@ -115,7 +115,7 @@ TEST_CASE("salvage loses only what the damage touched") {
   const fs::path file = database_file(temp.path());
   constexpr std::size_t kPage = 4096;
   fill(temp.path(), 500);
-  std::string bytes = bytes_of(file);
+  std::string bytes = read_file(file);
   std::size_t at_least = 500;
   SECTION("the header") { bytes.replace(0, kPage, kPage, 'x'); }
   SECTION("two pages, far apart") {
@@ -131,7 +131,7 @@ TEST_CASE("salvage loses only what the damage touched") {
   SECTION("one body") {
     run_sql(file, "UPDATE entries SET body = '{' WHERE id = 'id7'");
     CHECK(snapshot_of(temp.path()).exact(sized({7, 1, 1}), kDirect).empty());
-    bytes = bytes_of(file);
+    bytes = read_file(file);
     at_least = 499;
   }
   write_file(file, bytes);
@@ -139,12 +139,12 @@ TEST_CASE("salvage loses only what the damage touched") {
   const Salvage saved = salvage(temp.path());
   CHECK(saved.entries >= at_least);
   CHECK(salvage(temp.path()).file != saved.file);
-  CHECK((bytes_of(file) == bytes));
+  CHECK((read_file(file) == bytes));
   fs::rename(saved.file, file);
   CHECK(verify(temp.path()) == saved.entries);
 }
 
-TEST_CASE("a write that finds no room fails, and the bank keeps what it had") {
+TEST_CASE("a write to a full disk fails, and the bank keeps what it had") {
   const TempFolder temp;
   fill(temp.path(), 10);
   const rlim_t room = fs::file_size(database_file(temp.path())) + 8192;
@@ -181,7 +181,7 @@ TEST_CASE("16 writers and 16 readers, as 3 users, create and fill one bank at on
   children.reserve(32);
   for (unsigned n = 0; n < 32; ++n) {
     children.push_back(spawn([&] {
-      become(kFirstUser + n % 3);
+      switch_user(kFirstUser + n % 3);
       ::umask(n % 4 == 0 ? 022 : 077);
       for (int round = 0; round < 3; ++round) {
         if (n % 2 == 0) Bank{folder}.store(record_of(kKey, "tiling"));
@@ -204,7 +204,7 @@ TEST_CASE("200 kills among 16 writers and 16 readers lose no acknowledged record
   std::int64_t lives = 0;
   const auto start = [&](std::size_t place) {
     return spawn([&, life = lives++] {
-      become(place % 8 == 1 ? kOutsider : kFirstUser + place % 3);
+      switch_user(place % 8 == 1 ? kOutsider : kFirstUser + place % 3);
       ::umask(place % 4 == 0 ? 022 : 077);
       for (Receipt receipt{life, 0};; ++receipt[1]) {
         if (place % 2 == 0) {
@@ -218,7 +218,7 @@ TEST_CASE("200 kills among 16 writers and 16 readers lose no acknowledged record
     });
   };
   // Any error, such as a lock's, would have ended the child with a status of its own.
-  const auto dies_by_our_hand = [](pid_t child) {
+  const auto runs_until_killed = [](pid_t child) {
     int status = 0;
     return ::kill(child, SIGKILL) == 0 && ::waitpid(child, &status, 0) == child &&
            WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
@@ -229,12 +229,12 @@ TEST_CASE("200 kills among 16 writers and 16 readers lose no acknowledged record
   std::size_t victim = 0;
   for (int kills = 0; kills < 200; ++kills) {
     std::this_thread::sleep_for(std::chrono::microseconds{random() % 10'000});
-    // The youngest is the likeliest to be in mid-write.
+    // The most recently started child is the likeliest to be in mid-write, so mostly kill that one.
     if (random() % 3 == 0) victim = random() % children.size();
-    CHECK(dies_by_our_hand(children[victim]));
+    CHECK(runs_until_killed(children[victim]));
     children[victim] = start(victim);
   }
-  for (const pid_t child : children) CHECK(dies_by_our_hand(child));
+  for (const pid_t child : children) CHECK(runs_until_killed(child));
   ::close(receipts[1]);
 
   const Snapshot snapshot = snapshot_of(folder);
@@ -257,7 +257,7 @@ TEST_CASE("a reader without the write right sees every record after each kill") 
     std::array<int, 2> pipe{};
     REQUIRE(::pipe(pipe.data()) == 0);
     const pid_t writer = spawn([&] {
-      become(kFirstUser + round % 3);
+      switch_user(kFirstUser + round % 3);
       ::umask(077);
       Bank bank{folder};
       for (std::int64_t n = 0; ::write(pipe[1], ".", 1) == 1; ++n) {
@@ -267,15 +267,20 @@ TEST_CASE("a reader without the write right sees every record after each kill") 
     ::close(pipe[1]);
     char mark = 0;
     REQUIRE(::read(pipe[0], &mark, 1) == 1);  // Each later mark acknowledges a record.
+    if (round == 0) {                         // However slow the disk, there is a record to lose.
+      REQUIRE(::read(pipe[0], &mark, 1) == 1);
+    }
     std::this_thread::sleep_for(std::chrono::microseconds{random() % 4000});
     ::kill(writer, SIGKILL);
     REQUIRE_FALSE(succeeded(writer));
-    for (std::int64_t n = 0; ::read(pipe[0], &mark, 1) == 1; ++n) {
+    std::int64_t n = 0;
+    if (round == 0) acknowledged.push_back(sized({round, n++}));
+    for (; ::read(pipe[0], &mark, 1) == 1; ++n) {
       acknowledged.push_back(sized({round, n}));
     }
     ::close(pipe[0]);
     REQUIRE(succeeded(spawn([&] {
-      become(kOutsider);
+      switch_user(kOutsider);
       expect_records(folder, acknowledged.size());
     })));
   }
@@ -284,38 +289,38 @@ TEST_CASE("a reader without the write right sees every record after each kill") 
   for (const support::Key& key : acknowledged) REQUIRE(snapshot.exact(key, kDirect).size() == 1);
 }
 
-TEST_CASE("a reader sees past a dead writer, and a colleague undoes its write") {
+TEST_CASE("a reader ignores a killed writer's changes, and the next writer rolls them back") {
   const TempFolder temp;
   const fs::path folder = team_folder(temp);
   fill(folder, 500);
   REQUIRE(succeeded(spawn([&] {
-    become(kFirstUser);
+    switch_user(kFirstUser);
     ::umask(077);
     die_in_mid_write(folder);
   })));
   const fs::path journal = journal_file(database_file(folder));
   REQUIRE(fs::exists(journal));
   CHECK(succeeded(spawn([&] {
-    become(kOutsider);
+    switch_user(kOutsider);
     expect_records(folder, 500);
   })));
   CHECK(fs::exists(journal));
   CHECK(succeeded(spawn([&] {
-    become(kFirstUser + 1);
+    switch_user(kFirstUser + 1);
     Bank{folder}.store(record_of(kKey, "after"));
   })));
   CHECK_FALSE(fs::exists(journal));
   CHECK(snapshot_of(folder).size() == 501);
 }
 
-TEST_CASE("an empty journal that is not ours does not lock us out") {
+TEST_CASE("another user's empty journal does not block writing") {
   const TempFolder temp;
   const fs::path folder = team_folder(temp);
   fill(folder, 1);
   write_file(journal_file(database_file(folder)), "");
   fs::permissions(journal_file(database_file(folder)), fs::perms::none);
   CHECK(succeeded(spawn([&] {
-    become(kFirstUser);
+    switch_user(kFirstUser);
     Bank{folder}.store(record_of(kKey, "tiling"));
   })));
 }
@@ -324,10 +329,10 @@ TEST_CASE("without the write right, reuse works and tuning is refused") {
   const TempFolder temp;
   const fs::path folder = team_folder(temp);
   fill(folder, 3);
-  const Variables variables{.tune_bank_path = folder.parent_path()};
+  const support::Environment variables{.tune_bank_path = folder.parent_path()};
   for (const fs::path& path : {folder, folder.parent_path()}) ::chmod(path.c_str(), 0555);
   CHECK(succeeded(spawn([&] {
-    become(kOutsider);
+    switch_user(kOutsider);
     expect_records(locate(variables, "chip", Purpose::Reuse).folder, 3);
     expect_error([&] { locate(variables, "chip", Purpose::Tuning); }, "TUNE_BANK_PATH");
     expect_error([&] { const Bank bank{folder}; }, "Cannot write");

@@ -13,7 +13,7 @@ TEST_CASE("the first variable that is set chooses the folder, and nothing is cre
   const TempFolder temp;
   const std::string root = temp.path();
   const auto purpose = GENERATE(Purpose::Reuse, Purpose::Tuning);
-  Variables variables{.home = root + "/home"};
+  support::Environment variables{.home = root + "/home"};
   CHECK(locate(variables, "chip", purpose).folder ==
         root + "/home/Ascend/latest/data/aoe/custom/op/chip");
   variables.ascend_cache_path = root + "/cache";
@@ -32,7 +32,7 @@ TEST_CASE("a bad variable is named, with no fall-through") {
   const TempFolder temp;
   const std::string root = temp.path();
   write_file(root + "/file", "");
-  const auto tuning = [](const Variables& variables) {
+  const auto tuning = [](const support::Environment& variables) {
     locate(variables, "chip", Purpose::Tuning);
   };
   CHECK_THROWS_WITH(tuning({.tune_bank_path = root + "/no", .home = root}),
@@ -40,7 +40,7 @@ TEST_CASE("a bad variable is named, with no fall-through") {
   CHECK_THROWS_WITH(tuning({.tune_bank_path = root + "/file"}), mentions("is not a folder"));
   CHECK_THROWS_WITH(tuning({.ascend_cache_path = root + "/file/below"}),
                     mentions("ASCEND_CACHE_PATH="));
-  CHECK_THROWS_WITH(tuning({.home = root, .builtin_bank_path = root + "/no"}),
+  CHECK_THROWS_WITH(tuning({.builtin_bank_path = root + "/no", .home = root}),
                     mentions("AOE_BUILTIN_BANK_PATH="));
   CHECK_THROWS_AS(tuning({}), std::invalid_argument);
   CHECK_THROWS_WITH(locate({.home = root}, "../up", Purpose::Reuse), mentions("soc_version"));
@@ -64,7 +64,7 @@ TEST_CASE("a record comes back as it was stored, with its author, date and id") 
   CHECK_THROWS_WITH(bank.store(record), mentions("tuned_us"));
 }
 
-TEST_CASE("a winner replaces only the records of its lane that it met") {
+TEST_CASE("a record replaces only those of its accuracy class that it was compared with") {
   const TempFolder temp;
   Bank bank{temp.path() / "chip"};
   const std::string first = bank.store(record_of(kKey, "first", 5));
@@ -86,7 +86,8 @@ TEST_CASE("lookup goes exact, variant, nearest, and custom before built-in") {
   Bank shipped{temp.path() / "shipped"};
   shipped.store(record_of(kKey, "built-in", 1), {shipped.store(record_of(kKey, "outdated", 1))});
   shipped.store(record_of(sized({64, 64, 96}), "built-in near"));
-  const Variables variables{.tune_bank_path = temp.path(), .builtin_bank_path = temp.path()};
+  const support::Environment variables{.tune_bank_path = temp.path(),
+                                       .builtin_bank_path = temp.path()};
   CHECK(locate(variables, "chip", Purpose::Reuse).builtin_file.empty());
   {
     std::ofstream out{temp.path() / "chip.jsonl"};
@@ -149,7 +150,7 @@ TEST_CASE("the nearest records are those that a full search finds") {
   }
 }
 
-TEST_CASE("the latest verdict rules, and wins add up by operator") {
+TEST_CASE("the latest verdict counts, and gains are summed by operator") {
   const TempFolder temp;
   Bank bank{temp.path() / "chip"};
   bank.store(verdict_of(kKey, 10));

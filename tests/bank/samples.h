@@ -14,26 +14,28 @@
 #include "bank/files.h"
 #include "bank/maintenance.h"
 #include "bank/snapshot.h"
+#include "support/read_file.h"
 #include "tests/catch.h"
 #include "tests/temp_folder.h"
 
 namespace aoe::bank {
 
 namespace fs = std::filesystem;
+using support::read_file;
 using Strings = std::vector<std::string>;
 
 inline const support::Key kKey{.family = "matmul.f32", .sizes = {64, 64, 64}, .variant = "t2"};
-inline const Lanes kDirect{""};
-inline const Lanes kBoth{"", "winograd"};
+inline const AccuracyClasses kDirect{""};
+inline const AccuracyClasses kBoth{"", "winograd"};
 
 inline support::Key sized(std::vector<std::int64_t> sizes, std::string variant = kKey.variant) {
   return {.family = kKey.family, .sizes = std::move(sizes), .variant = std::move(variant)};
 }
 
 inline Record record_of(support::Key key, std::string tiling, double tuned_us = 10,
-                        std::string lane = "") {
+                        std::string accuracy_class = "") {
   return {.key = std::move(key),
-          .lane = std::move(lane),
+          .accuracy_class = std::move(accuracy_class),
           .op = "matmul",
           .description = "a matmul",
           .tiling = std::move(tiling),
@@ -44,9 +46,9 @@ inline Record record_of(support::Key key, std::string tiling, double tuned_us = 
           .trials = 5};
 }
 
-inline Verdict verdict_of(support::Key key, double our_us, std::string lane = "") {
+inline Verdict verdict_of(support::Key key, double our_us, std::string accuracy_class = "") {
   return {.key = std::move(key),
-          .lane = std::move(lane),
+          .accuracy_class = std::move(accuracy_class),
           .tiling = "raced",
           .framework = "pytorch",
           .release = "2.13",
@@ -86,12 +88,6 @@ inline void fill(const fs::path& folder, int count) {
     entries.push_back(to_entry(record));
   }
   merge_entries(folder, entries);
-}
-
-inline std::string bytes_of(const fs::path& file) {
-  std::ostringstream bytes;
-  bytes << std::ifstream{file, std::ios::binary}.rdbuf();
-  return bytes.str();
 }
 
 inline void write_file(const fs::path& file, const std::string& bytes) {

@@ -42,7 +42,7 @@ std::string compile_for_host(const std::string& code) {
                                     "-fsanitize-trap=all", "-include",
                                     std::string{AOE_SOURCE_DIR} + "/tests/mock_cuda/shim.h",
                                     AOE_MOCK_CUDA, "-o", path + ".so", path + ".cpp"}};
-  const toolchain::Ending ending = toolchain::Process{command}.finish({});
+  const toolchain::ProcessResult ending = toolchain::Process{command}.finish({});
   if (!ending.succeeded()) throw std::runtime_error("clang++ " + ending.describe());
   return support::read_file(path + ".so");
 }

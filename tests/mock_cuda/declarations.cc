@@ -1,8 +1,7 @@
-// Compiles only if our declarations agree with those of the headers that are installed.
+// Compiles only if our declarations of CUDA and NVRTC agree with the toolkit's headers.
 #include <type_traits>
 
 #include "runtime/device/cuda_api.h"
-#include "runtime/device/opencl_api.h"
 
 /// A `void*` may stand for any pointer. Others must point to as many bytes.
 template <typename Ours, typename Theirs>
@@ -28,15 +27,8 @@ constexpr bool alike(R (*)(Ours...), S (*)(Theirs...)) {
 #define FUNCTION(result, name, ...) static_assert(alike((result(*)(__VA_ARGS__)) nullptr, &name));
 #define CONSTANT(ours, theirs, value) static_assert(theirs == (value));
 
-#define CL_TARGET_OPENCL_VERSION 120
-#include <CL/cl_ext.h>
-AOE_OPENCL_FUNCTIONS(FUNCTION)
-AOE_OPENCL_CONSTANTS(CONSTANT)
-
-#if __has_include(<cuda.h>) && __has_include(<nvrtc.h>)
 #include <cuda.h>
 #include <nvrtc.h>
 AOE_CUDA_FUNCTIONS(FUNCTION)
 AOE_NVRTC_FUNCTIONS(FUNCTION)
 AOE_CUDA_CONSTANTS(CONSTANT)
-#endif

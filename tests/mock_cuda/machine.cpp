@@ -1,8 +1,8 @@
 // Runs a grid on the host, with a fiber for each thread, and the PTX that AOE uses by the layouts
 // that the PTX manual gives.
 //
-// It takes the least kind order that a GPU may: a warp runs alone as far as the next barrier, and
-// an asynchronous copy spoils its target at once, but lands only when it is waited for.
+// It uses the worst schedule that a GPU may: a warp runs alone as far as the next barrier, and an
+// asynchronous copy poisons its target at once, but completes only when it is waited for.
 #include <ucontext.h>
 
 #include <algorithm>

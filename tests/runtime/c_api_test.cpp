@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "runtime/aoe.h"
-#include "target/chip.h"
 #include "tests/catch.h"
 #include "tests/runtime/om_fixture.h"
 
@@ -21,8 +20,9 @@ TEST_CASE("the C API refuses a file or an argument with a status and a message")
   CHECK(invalid_because(aoe_session_open("m.om", 0, nullptr), "session is NULL"));
   CHECK(invalid_because(aoe_session_open("m.om", -1, &session), "threads"));
   CHECK(invalid_because(aoe_session_run(nullptr, nullptr, 0, nullptr, 0), "session is NULL"));
+  session = reinterpret_cast<aoe_session*>(&session);  // A failure must reset it.
   CHECK(invalid_because(aoe_session_open("/no/m.om", 0, &session), "/no/m.om: No such file"));
-  CHECK(session == nullptr);
+  REQUIRE(session == nullptr);
   CHECK(aoe_session_input_count(session) == 0);
   aoe_session_close(session);
   std::string elsewhere = "unread";
@@ -30,8 +30,7 @@ TEST_CASE("the C API refuses a file or an argument with a status and a message")
   CHECK(elsewhere.empty());
 }
 
-TEST_CASE("the C API runs tensors by name or position, and checks each") {
-  if (!aoe::target::host_runs(aoe::target::Isa::Avx2)) return;
+TEST_CASE("the C API runs tensors by name or position, and checks each", kRunsFixture) {
   aoe_session* session = nullptr;
   REQUIRE(aoe_session_open(om_fixture("batched.om").c_str(), 0, &session) == AOE_OK);
   FixtureRun data(24);

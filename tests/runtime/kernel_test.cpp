@@ -121,7 +121,7 @@ TEST_CASE("a forked child runs kernels") {
   CHECK(status == 0);
 }
 
-TEST_CASE("what is not a kernel is refused") {
+TEST_CASE("a file that is not a kernel is refused") {
   const TempFolder folder;
   std::ofstream(folder.path() / "text.so") << "not a library";
   CHECK_THROWS_WITH(Kernel(folder.path() / "text.so"), mentions("cannot load"));

@@ -7,6 +7,14 @@
 #include <filesystem>
 #include <vector>
 
+/// The tag of a test that runs the fixtures' x86 code. Elsewhere it is hidden, and so not counted
+/// as passed.
+#if defined(__x86_64__)
+inline constexpr const char* kRunsFixture = "";
+#else
+inline constexpr const char* kRunsFixture = "[.]";
+#endif
+
 /// "packed.om" takes a batch of 24. "batched.om" takes 1 or 24, and packs its weights when it runs.
 inline std::filesystem::path om_fixture(const char* name) {
   return std::filesystem::path(AOE_SOURCE_DIR) / "tests/runtime/version_1" / name;

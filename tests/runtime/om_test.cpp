@@ -4,7 +4,6 @@
 #include <fstream>
 #include <functional>
 #include <random>
-#include <sstream>
 #include <stdexcept>
 #include <string>
 
@@ -12,6 +11,7 @@
 #include "runtime/om/container.h"
 #include "runtime/om/file.h"
 #include "runtime/session.h"
+#include "support/read_file.h"
 #include "tests/catch.h"
 #include "tests/runtime/om_fixture.h"
 #include "tests/temp_folder.h"
@@ -22,12 +22,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kTableStart = 32;
-
-std::string bytes_in(const fs::path& path) {
-  std::ostringstream bytes;
-  bytes << std::ifstream(path, std::ios::binary).rdbuf();
-  return bytes.str();
-}
 
 std::string resealed(std::string file) {
   const std::uint64_t sum = om::checksum(std::string_view(file).substr(0, file.size() - 8));
@@ -43,7 +37,7 @@ fs::path saved(const TempFolder& folder, const std::string& bytes) {
 }
 
 /// Empty if it is accepted.
-std::string refusal_by(const std::function<void()>& work) {
+std::string error_from(const std::function<void()>& work) {
   try {
     work();
     return "";
@@ -87,12 +81,13 @@ TEST_CASE("a file for another instruction set is refused before its code is load
   om::Contents contents = om::read(om_fixture("packed.om"));
   contents.isa = target::host_runs(target::Isa::Neon) ? target::Isa::Avx512 : target::Isa::Neon;
   contents.soc_version = "another-chip";
-  for (om::Code& code : contents.kernels) code.library.bytes = 1;  // Loading would fail otherwise.
+  for (om::StoredKernel& code : contents.kernels)
+    code.library.bytes = 1;  // Loading would fail otherwise.
   const TempFolder folder;
-  support::DraftFile draft(folder.path() / "m.om");
-  om::write(draft, contents);
-  draft.publish();
-  CHECK(mentions(refusal_by([&] { const Session session(folder.path() / "m.om"); }),
+  support::AtomicFile output(folder.path() / "m.om");
+  om::write(output, contents);
+  output.commit();
+  CHECK(mentions(error_from([&] { const Session session(folder.path() / "m.om"); }),
                  "converted for another-chip, whose instruction set"));
 }
 
@@ -105,14 +100,14 @@ TEST_CASE("a file of many pieces stores equal blobs once, and has each piece che
   }
   const TempFolder folder;
   {
-    support::DraftFile draft(folder.path() / "m.om");
-    om::write(draft, contents);
+    support::AtomicFile output(folder.path() / "m.om");
+    om::write(output, contents);
     CHECK_FALSE(fs::exists(folder.path() / "m.om"));
-    draft.publish();
-    support::DraftFile(folder.path() / "m.om").append("abandoned");
+    output.commit();
+    support::AtomicFile(folder.path() / "m.om").append("abandoned");
   }
   CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 1);
-  const std::string file = bytes_in(folder.path() / "m.om");
+  const std::string file = support::read_file(folder.path() / "m.om");
   CHECK(file.size() < 6U << 20U);
   const om::Contents again = om::read(folder.path() / "m.om", 3);
   CHECK((om::bytes_of(again.specialisations[0].program.constants.back()) ==
@@ -120,79 +115,80 @@ TEST_CASE("a file of many pieces stores equal blobs once, and has each piece che
   for (std::size_t at = 1U << 20U; at < file.size(); at += 2U << 20U) {
     std::string changed = file;
     changed[at] = 'x';
-    CHECK(mentions(refusal_by([&] { om::read(saved(folder, changed), 3); }), "checksum"));
+    CHECK(mentions(error_from([&] { om::read(saved(folder, changed), 3); }), "checksum"));
   }
 }
 
-TEST_CASE("an open model does not change when its large file is overwritten") {
-  if (!target::host_runs(target::Isa::Avx2)) return;
+TEST_CASE("an open model does not change when its large file is overwritten", kRunsFixture) {
   om::Contents contents = om::read(om_fixture("packed.om"));
   const auto blob = std::make_shared<std::string>(65 << 20, 'w');
   contents.specialisations[0].program.constants.push_back(
       {std::ssize(*blob), {blob, blob->data()}});
   const TempFolder folder;
   const fs::path path = folder.path() / "m.om";
-  support::DraftFile draft(path);
-  om::write(draft, contents);
-  draft.publish();
+  support::AtomicFile output(path);
+  om::write(output, contents);
+  output.commit();
   const Session session(path);
 
   std::ofstream(path) << "another file";
-  CHECK(refusal_by([&] { run_on_zeros(session); }).empty());
+  CHECK(error_from([&] { run_on_zeros(session); }).empty());
   CHECK((om::bytes_of(session.contents().specialisations[0].program.constants.back()) == *blob));
 }
 
-TEST_CASE("what is not a whole .om file is named for what it is") {
+TEST_CASE("a foreign, truncated or corrupted file is refused with the cause") {
   const TempFolder folder;
-  const std::string file = bytes_in(om_fixture("packed.om"));
-  const auto refusal = [&](const std::string& bytes) {
-    return refusal_by([&] { om::read(saved(folder, bytes)); });
+  const std::string file = support::read_file(om_fixture("packed.om"));
+  const auto error_for = [&](const std::string& bytes) {
+    return error_from([&] { om::read(saved(folder, bytes)); });
   };
-  CHECK(mentions(refusal(""), "is empty"));
-  CHECK(mentions(refusal("IMOD and so on"), "Ascend"));
-  CHECK(mentions(refusal(file.substr(0, 20)), "cut off"));
-  CHECK(mentions(refusal(file.substr(0, file.size() - 1)), "cut off"));
-  CHECK(mentions(refusal(file + '\n'), "its header says"));
-  CHECK(mentions(refusal(resealed(std::string(file).replace(8, 1, "\2"))), "format version 2"));
-  CHECK(mentions(refusal_by([&] { om::read(folder.path()); }), "directory"));
+  CHECK(mentions(error_for(""), "is empty"));
+  CHECK(mentions(error_for("IMOD and so on"), "Ascend"));
+  CHECK(mentions(error_for(file.substr(0, 20)), "cut off"));
+  CHECK(mentions(error_for(file.substr(0, file.size() - 1)), "cut off"));
+  CHECK(mentions(error_for(file + '\n'), "its header says"));
+  CHECK(mentions(error_for(resealed(std::string(file).replace(8, 1, "\2"))), "format version 2"));
+  CHECK(mentions(error_from([&] { om::read(folder.path()); }), "directory"));
 
   std::mt19937_64 random(1);
   for (int round = 0; round < 200; ++round) {
     std::string changed = file;
     const std::size_t at = random() % (round % 2 == 0 ? kTableStart : file.size());
     changed[at] = static_cast<char>(changed[at] ^ (1U << (random() % 8)));
-    REQUIRE_FALSE(refusal(changed).empty());
+    REQUIRE_FALSE(error_for(changed).empty());
   }
 }
 
 TEST_CASE("a program that leaves its memory is refused") {
   const om::Contents sound = om::read(om_fixture("batched.om"));
-  const auto refusal = [&](void (*change)(Program&)) {
+  const auto error_for = [&](void (*change)(Program&)) {
     om::Contents contents = sound;
     change(contents.specialisations[1].program);
-    return refusal_by([&] { om::check(contents); });
+    return error_from([&] { om::check(contents); });
   };
-  CHECK(refusal([](Program&) {}).empty());
-  CHECK(mentions(refusal([](Program& p) { p.arena_bytes /= 2; }), "outside its memory"));
-  CHECK(mentions(refusal([](Program& p) { p.steps.back().buffers.back().offset = 4; }), "outside"));
-  CHECK(mentions(refusal([](Program& p) { p.steps.back().buffers.back().offset = 1; }), "aligned"));
-  CHECK(mentions(refusal([](Program& p) { p.steps.back().buffers.back() = {}; }), "outside"));
+  CHECK(error_for([](Program&) {}).empty());
+  CHECK(mentions(error_for([](Program& p) { p.arena_bytes /= 2; }), "outside its memory"));
   CHECK(
-      mentions(refusal([](Program& p) { p.steps[0].buffers.back() = {Place::Input}; }), "writes"));
-  CHECK(mentions(refusal([](Program& p) { p.steps[0].buffers.pop_back(); }), "does not fit"));
-  CHECK(mentions(refusal([](Program& p) { p.steps[0].kernel = 99; }), "no kernel"));
-  CHECK(mentions(refusal([](Program& p) { p.steps.back().packed.reset(); }), "lacks its packed"));
-  CHECK(mentions(refusal([](Program& p) { p.setup.clear(); }), "no value"));
-  CHECK(mentions(refusal([](Program& p) { p.setup = p.steps; }), "only a run has"));
+      mentions(error_for([](Program& p) { p.steps.back().buffers.back().offset = 4; }), "outside"));
+  CHECK(
+      mentions(error_for([](Program& p) { p.steps.back().buffers.back().offset = 1; }), "aligned"));
+  CHECK(mentions(error_for([](Program& p) { p.steps.back().buffers.back() = {}; }), "outside"));
+  CHECK(mentions(error_for([](Program& p) { p.steps[0].buffers.back() = {Place::Input}; }),
+                 "writes"));
+  CHECK(mentions(error_for([](Program& p) { p.steps[0].buffers.pop_back(); }), "does not fit"));
+  CHECK(mentions(error_for([](Program& p) { p.steps[0].kernel = 99; }), "no kernel"));
+  CHECK(mentions(error_for([](Program& p) { p.steps.back().packed.reset(); }), "lacks its packed"));
+  CHECK(mentions(error_for([](Program& p) { p.setup.clear(); }), "no value"));
+  CHECK(mentions(error_for([](Program& p) { p.setup = p.steps; }), "a setup step uses"));
 }
 
-TEST_CASE("a changed table under a right checksum is refused, or runs within its memory") {
-  if (!target::host_runs(target::Isa::Avx2)) return;
+TEST_CASE("a changed table with a valid checksum is refused, or runs within its memory",
+          kRunsFixture) {
   const TempFolder folder;
   std::mt19937_64 random(2);
   std::array<int, 2> outcomes{};
   for (const char* name : {"packed.om", "batched.om"}) {
-    const std::string file = bytes_in(om_fixture(name));
+    const std::string file = support::read_file(om_fixture(name));
     const std::size_t table_end = file.find('\0', kTableStart);
     for (int round = 0; round < 500; ++round) {
       std::string changed = file;
@@ -207,7 +203,7 @@ TEST_CASE("a changed table under a right checksum is refused, or runs within its
         }
       }
       const auto open_and_run = [&] { run_on_zeros(Session(saved(folder, resealed(changed)), 1)); };
-      ++outcomes[refusal_by(open_and_run).empty() ? 0 : 1];
+      ++outcomes[error_from(open_and_run).empty() ? 0 : 1];
     }
   }
   CHECK(outcomes[0] > 50);

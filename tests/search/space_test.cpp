@@ -2,7 +2,7 @@
 
 #include "search/moves.h"
 #include "tests/catch.h"
-#include "tests/search/problems.h"
+#include "tests/search/objectives.h"
 
 using namespace aoe::search;
 
@@ -54,7 +54,7 @@ TEST_CASE("refitting keeps what it can") {
 }
 
 TEST_CASE("text round-trips, and refitting and repair always end in the space") {
-  const Space space = kernel_like_problem(0).space;
+  const Space space = kernel_like_objective(0).space;
   Random random{1};
   int repaired = 0;
   for (Tiling tiling : draw_many(space, 300, random)) {

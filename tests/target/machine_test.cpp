@@ -1,65 +1,18 @@
 #include <fstream>
-#include <map>
 
-#include "support/environment.h"
 #include "target/chip.h"
 #include "target/cores.h"
 #include "target/microarchitecture.h"
+#include "target/topology.h"
 #include "tests/catch.h"
 #include "tests/temp_folder.h"
 
 namespace aoe::target {
 namespace {
 
-support::Environment environment_of(std::map<std::string, std::string> variables) {
-  return support::read_environment([&](const char* name) { return variables[name]; });
-}
-
 void write_file(const std::filesystem::path& path, const std::string& text) {
   std::filesystem::create_directories(path.parent_path());
   std::ofstream(path) << text;
-}
-
-TEST_CASE("empty variables count as unset") {
-  const support::Environment environment = environment_of({});
-  CHECK(environment.compiler == "cc");
-  CHECK_FALSE(environment.repeat_tune);
-  CHECK(environment.winograd);
-  CHECK(environment.cache_home.empty());
-}
-
-TEST_CASE("flags take any letter case, and 1 or 0") {
-  for (const char* yes : {"True", "TRUE", "true", "1"}) {
-    CHECK(environment_of({{"REPEAT_TUNE", yes}}).repeat_tune);
-  }
-  for (const char* no : {"False", "fAlSe", "0"}) {
-    CHECK_FALSE(environment_of({{"AOE_WINOGRAD", no}}).winograd);
-  }
-}
-
-TEST_CASE("a bad value names its variable and what it accepts") {
-  CHECK_THROWS_WITH(environment_of({{"REPEAT_TUNE", "yes"}}),
-                    mentions("REPEAT_TUNE=yes") && mentions("True or False"));
-  for (const char* bad : {"0", "33", "-1", "2.5", "4x", "99999999999999"}) {
-    CHECK_THROWS_WITH(environment_of({{"TE_PARALLEL_COMPILER", bad}}), mentions("1 to 32"));
-  }
-  CHECK_THROWS_AS(environment_of({{"ASCEND_DEVICE_ID", "-1"}}), std::invalid_argument);
-}
-
-TEST_CASE("the cache is under XDG_CACHE_HOME only if that is absolute") {
-  CHECK(environment_of({{"HOME", "/h"}, {"XDG_CACHE_HOME", "/c"}}).cache_home == "/c");
-  CHECK(environment_of({{"HOME", "/h"}, {"XDG_CACHE_HOME", "c"}}).cache_home == "/h/.cache");
-}
-
-TEST_CASE("compile jobs are capped at four fifths of the cores") {
-  const support::Environment many = environment_of({{"TE_PARALLEL_COMPILER", "32"}});
-  CHECK(support::compile_jobs(many, 1) == 1);
-  CHECK(support::compile_jobs(many, 2) == 2);
-  CHECK(support::compile_jobs(many, 4) == 3);
-  CHECK(support::compile_jobs(many, 64) == 32);
-  CHECK(support::compile_jobs(many, 64, 8) == 6);
-  CHECK(support::compile_jobs(many, 2, 8) == 1);
-  CHECK(support::compile_jobs(environment_of({}), 64) == 8);
 }
 
 TEST_CASE("the tightest cgroup quota counts") {
@@ -93,12 +46,45 @@ TEST_CASE("chips are named by design, or else by their numbers") {
   CHECK(arm_design(0x510f8000) == "aarch64-51-800");
 }
 
-TEST_CASE("this chip can be a folder's name") {
+TEST_CASE("cache sizes come from the topology, and a level that it lacks keeps its size") {
+  const Chip typical = generic_chip(Isa::Avx2);
+  const Chip server = with_cache_sizes(typical,
+                                       "pack:2 l3:2(size=3145728) l2:4(size=1310720) "
+                                       "l1d:1(size=49152) l1i:1(size=4096) core:1 pu:2");
+  CHECK(server.l1_bytes == 49152);
+  CHECK(server.l2_bytes == 1310720);
+  CHECK(server.l3_bytes == 3145728);
+  const Chip small = with_cache_sizes(typical, "l2:1(size=2097152) core:4 pu:1");
+  CHECK(small.l1_bytes == typical.l1_bytes);
+  CHECK(small.l2_bytes == 2097152);
+  CHECK(small.l3_bytes == typical.l3_bytes);
+}
+
+TEST_CASE("the host's cache sizes are those that Linux reports for CPU 0") {
+  Chip expected = host_chip_without_caches();
+  for (const char* index : {"0", "1", "2", "3"}) {
+    const std::string folder = std::string("/sys/devices/system/cpu/cpu0/cache/index") + index;
+    int level = 0;
+    std::string type;
+    std::int64_t kib = 0;
+    std::ifstream(folder + "/level") >> level;
+    std::ifstream(folder + "/type") >> type;
+    std::ifstream(folder + "/size") >> kib;
+    if (type == "Instruction" || kib == 0) continue;
+    if (level == 1) expected.l1_bytes = kib << 10;
+    if (level == 2) expected.l2_bytes = kib << 10;
+    if (level == 3) expected.l3_bytes = kib << 10;
+  }
+  CHECK(host_chip().l1_bytes == expected.l1_bytes);
+  CHECK(host_chip().l2_bytes == expected.l2_bytes);
+  CHECK(host_chip().l3_bytes == expected.l3_bytes);
+}
+
+TEST_CASE("the host's soc_version is usable as a folder's name") {
   const Chip& chip = host_chip();
   CHECK(chip.soc_version.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") ==
         std::string::npos);
   CHECK(host_runs(chip.isa));
-  CHECK(chip.l1_bytes < chip.l2_bytes);
 }
 
 }  // namespace

@@ -32,8 +32,8 @@ int wins(double ratio, double held_up, double contention, std::size_t rounds) {
   return count;
 }
 
-Finalist finalist(double time, Rank rank, const std::string& lane = "") {
-  return {{}, lane, rank, std::vector(8, time)};
+Finalist finalist(double time, Rank rank, const std::string& accuracy_class = "") {
+  return {{}, accuracy_class, rank, std::vector(8, time)};
 }
 
 TEST_CASE("a real gain wins, and noise does not") {

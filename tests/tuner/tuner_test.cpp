@@ -90,7 +90,7 @@ case $n in )" + cases + "\nesac\nexec cc \"$@\"");
 TEST_CASE_METHOD(Run, "a tuned subgraph is banked, skipped, and searched on by REPEAT_TUNE") {
   const SubgraphReport first = run();
   CHECK(first.status == Status::Added);
-  CHECK(first.strategy == search::StrategyKind::RL);
+  CHECK(first.strategy == "RL");
   CHECK(first.trials == 2);
   REQUIRE(records().size() == 1);
   CHECK(records()[0].tiling == first.tiling);
@@ -109,7 +109,7 @@ TEST_CASE_METHOD(Run, "a tuned subgraph is banked, skipped, and searched on by R
   environment.compiler = compiler;
   environment.repeat_tune = true;
   const SubgraphReport third = run();
-  CHECK(third.strategy == search::StrategyKind::GA);
+  CHECK(third.strategy == "GA");
   CHECK(third.status == (third.tiling == first.tiling ? Status::Kept : Status::Updated));
   REQUIRE(records().size() == 1);
   CHECK(records()[0].trials == 4);

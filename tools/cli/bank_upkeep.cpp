@@ -10,8 +10,8 @@
 #include "bank/json_lines.h"
 #include "bank/location.h"
 #include "bank/maintenance.h"
-#include "support/draft_file.h"
-#include "support/typed_text.h"
+#include "support/atomic_file.h"
+#include "support/text_file.h"
 #include "tools/cli/bank_command.h"
 #include "tools/cli/outputs.h"
 
@@ -24,7 +24,7 @@ using Scope = bank::Database::Scope;
 std::string read_export(const fs::path& file) {
   constexpr std::size_t kMostExportBytes = std::size_t{1} << 30U;  // About two million entries.
   try {
-    return support::read_typed_text(file, kMostExportBytes);
+    return support::read_text_file(file, kMostExportBytes);
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(fmt::format(
         "Cannot import {}. Import takes an export, and `aoe bank merge` a bank's folder.",
@@ -105,9 +105,9 @@ int export_bank(const fs::path& folder, const fs::path& file, bool with_authors)
           fmt::format("Cannot write {}: its folder does not exist.", file.string()));
     }
     check_replaceable(file, file.string());
-    support::DraftFile draft(file);  // An earlier export survives a failure of this one.
+    support::AtomicFile draft(file);  // An earlier export survives a failure of this one.
     draft.append(text);
-    draft.publish();
+    draft.commit();
   }
   print_error("Exported {} entries from {}\n", entries.size(), folder.string());
   return 0;

@@ -26,7 +26,7 @@ Json to_json(const bank::Record& record) {
   return {{"key", record.key.text()},
           {"op", record.op},
           {"description", record.description},
-          {"lane", record.lane},
+          {"lane", record.accuracy_class},
           {"tiling", record.tiling},
           {"default_us", record.default_us},
           {"tuned_us", record.tuned_us},
@@ -40,7 +40,7 @@ Json to_json(const bank::Record& record) {
 }
 
 Json to_json(const bank::Verdict& verdict) {
-  return {{"lane", verdict.lane},
+  return {{"lane", verdict.accuracy_class},
           {"tiling", verdict.tiling},
           {"framework", verdict.framework},
           {"release", verdict.release},
@@ -110,9 +110,9 @@ std::string whole_key(const std::vector<bank::Entry>& entries, const std::string
 }
 
 std::string heading(const bank::Entry& entry, const std::string& date, const std::string& author) {
-  return fmt::format("{} {}{}{}, {}{}{}", entry.replaced ? "Replaced" : "Current", entry.lane,
-                     entry.lane.empty() ? "" : " ", entry.kind, date, author.empty() ? "" : " by ",
-                     author);
+  return fmt::format("{} {}{}{}, {}{}{}", entry.replaced ? "Replaced" : "Current",
+                     entry.accuracy_class, entry.accuracy_class.empty() ? "" : " ", entry.kind,
+                     date, author.empty() ? "" : " by ", author);
 }
 
 void print_record(const bank::Entry& entry) {

@@ -128,7 +128,7 @@ std::vector<om::SubgraphNote> distinct_subgraphs(const std::vector<om::Contents>
 
 void write_om(const std::filesystem::path& output, const om::Contents& contents) {
   throw_if_interrupted();
-  support::DraftFile draft(output);
+  support::AtomicFile draft(output);
   {
     const Watchdog watchdog([&] {
       draft.discard();
@@ -138,7 +138,7 @@ void write_om(const std::filesystem::path& output, const om::Contents& contents)
     om::write(draft, contents);
   }
   throw_if_interrupted();
-  draft.publish();
+  draft.commit();
 }
 
 }  // namespace

@@ -77,7 +77,7 @@ Feed read_feed(const runtime::Session& session, const std::string& files) {
     positions.push_back(named ? session.input_position(entry.substr(0, equals)) : positions.size());
     feed.inputs[positions.back()] = runtime::read_npy(named ? entry.substr(equals + 1) : entry);
   }
-  std::vector<runtime::Given> given;
+  std::vector<runtime::InputSpec> given;
   given.reserve(positions.size());
   for (const std::size_t at : positions) {
     given.push_back({ports[at].name, feed.inputs[at].dtype, feed.inputs[at].shape});

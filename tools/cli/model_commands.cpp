@@ -12,7 +12,7 @@
 #include "frontend/ascend/single_op.h"
 #include "frontend/onnx/onnx_file.h"
 #include "graph/reference/reference.h"
-#include "support/draft_file.h"
+#include "support/atomic_file.h"
 #include "tools/cli/feeds.h"
 #include "tools/cli/flag_values.h"
 #include "tools/cli/outputs.h"
@@ -182,9 +182,9 @@ int run_model(const SessionFlags& flags) {
   }
   for (std::size_t i = 0; i < files.size(); ++i) {
     const runtime::Array& array = feeds[0].outputs[i];
-    support::DraftFile draft(files[i]);
+    support::AtomicFile draft(files[i]);
     draft.append(to_npy(array));
-    draft.publish();
+    draft.commit();
     const std::string& name = all[0].outputs[i].name;
     print("Wrote {}: {}{}\n", files[i].string(), runtime::bracketed(array.shape),
           files[i].stem() == name ? "" : fmt::format(", the output \"{}\"", name));

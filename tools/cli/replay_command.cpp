@@ -1,6 +1,7 @@
 #include "tools/cli/replay_command.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <boost/algorithm/string/predicate.hpp>
@@ -16,24 +17,23 @@ namespace aoe::cli {
 namespace {
 
 using search::Learning;
-using search::StrategyKind;
 
 /// Tuning compiles a batch in parallel, so a strategy must propose several before it learns.
 constexpr std::size_t kBatch = 4;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
-StrategyKind parse_mode(const std::string& mode) {
-  for (const auto kind : {StrategyKind::GA, StrategyKind::RL, StrategyKind::Random}) {
-    if (boost::iequals(mode, search::to_string(kind))) return kind;
+std::string_view parse_mode(const std::string& mode) {
+  for (const auto kind : search::strategy_names()) {
+    if (boost::iequals(mode, kind)) return kind;
   }
-  throw std::invalid_argument(fmt::format(
-      "--auto_tune_mode is \"{}\", but a replay runs one strategy: GA, RL or random.", mode));
+  throw std::invalid_argument(
+      fmt::format("--auto_tune_mode is \"{}\", but a replay runs one strategy, out of: {}.", mode,
+                  fmt::join(search::strategy_names(), ", ")));
 }
 
-Learning parse_learning(const std::string& learning, StrategyKind kind) {
+Learning parse_learning(const std::string& learning, std::string_view kind) {
   if (learning == "all") return Learning::All;
-  if (kind != StrategyKind::RL)
-    throw std::invalid_argument("--learning needs --auto_tune_mode RL.");
+  if (kind != "RL") throw std::invalid_argument("--learning needs --auto_tune_mode RL.");
   if (learning == "policy") return Learning::Policy;
   if (learning == "model") return Learning::Model;
   if (learning == "none") return Learning::None;
@@ -69,7 +69,7 @@ Replay replay(search::Strategy& strategy, const RecordedSpace& recorded, std::si
 }  // namespace
 
 int run_replay(const ReplayOptions& options) {
-  const StrategyKind kind = parse_mode(options.mode);
+  const std::string_view kind = parse_mode(options.mode);
   const Learning learning = parse_learning(options.learning, kind);
   const RecordedSpace recorded = read_recorded_space(options.file);
   const search::Space space{
@@ -85,7 +85,7 @@ int run_replay(const ReplayOptions& options) {
     optimum_ms = std::min(optimum_ms, ms.value_or(kNever));
   }
   const bool found = result.best_ms != kNever;
-  nlohmann::ordered_json report{{"strategy", search::to_string(kind)},
+  nlohmann::ordered_json report{{"strategy", kind},
                                 {"trials", result.times_ms.size()},
                                 {"best_ms", nullptr},
                                 {"optimum_ms", optimum_ms},

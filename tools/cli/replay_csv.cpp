@@ -15,7 +15,7 @@
 #include <system_error>
 #include <utility>
 
-#include "support/typed_text.h"
+#include "support/text_file.h"
 
 namespace aoe::cli {
 namespace {
@@ -165,7 +165,7 @@ RecordedSpace to_space(const Table& table) {
 
 RecordedSpace read_recorded_space(const std::filesystem::path& file) {
   constexpr std::size_t kMostCsvBytes = std::size_t{1} << 30U;
-  const std::string text = support::read_typed_text(file, kMostCsvBytes);
+  const std::string text = support::read_text_file(file, kMostCsvBytes);
   try {
     return to_space(read_table(text));
   } catch (const std::invalid_argument& error) {

@@ -13,7 +13,7 @@
 
 #include "bank/files.h"
 #include "compiler/plan/bank_location.h"
-#include "support/typed_text.h"
+#include "support/text_file.h"
 #include "tools/cli/bank_command.h"
 #include "tools/cli/outputs.h"
 
@@ -61,7 +61,7 @@ exec {aoe} collect {folder}
 
 int shards_of_job(const fs::path& folder) {
   try {
-    const auto note = nlohmann::json::parse(support::read_typed_json(folder / kJobNote));
+    const auto note = support::read_json_file(folder / kJobNote);
     if (note.at("version") != kJobVersion) throw std::invalid_argument("it is a newer release's");
     return note.at("shards").get<int>();
   } catch (const std::exception& error) {

@@ -116,7 +116,7 @@ Arguments copy_input(const SubmitFlags& flags, const TuneRequest& request, const
 
 struct Submission {
   std::string id;
-  toolchain::Ending ending;
+  toolchain::ProcessResult ending;
 };
 
 /// Slurm takes a log's whole path for a pattern, the working directory included.
@@ -147,7 +147,7 @@ Submission sbatch(const fs::path& program, const fs::path& script, const char* l
     if (id.find_first_not_of("0123456789") != std::string::npos) id.clear();
   }
   print("Submitted {} as job {}\n", what, id);
-  const toolchain::Ending ending = process.finish({});
+  const toolchain::ProcessResult ending = process.finish({});
   if (!ending.errors.empty()) print_error(ending.errors + '\n');
   return {id, ending};
 }

@@ -35,7 +35,7 @@ void run(std::vector<std::string> arguments) {
   if (!program) FAIL(arguments[0] << " is not installed; tools/test installs it");
   arguments[0] = program->string();
   constexpr double kLimitS = 120;
-  const toolchain::Ending ending =
+  const toolchain::ProcessResult ending =
       toolchain::Process{{std::move(arguments)}}.finish(toolchain::Deadline{}.within(kLimitS));
   if (!ending.succeeded()) FAIL(*program << " " << ending.describe());
 }

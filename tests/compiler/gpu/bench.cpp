@@ -72,7 +72,7 @@ void run_program(std::vector<std::string> arguments) {
       toolchain::find_program(arguments[0], support::read_environment().search_path);
   if (!program) FAIL(arguments[0] << " is not installed; tools/test installs it");
   arguments[0] = program->string();
-  const toolchain::Ending ending = toolchain::Process{{std::move(arguments)}}.finish({});
+  const toolchain::ProcessResult ending = toolchain::Process{{std::move(arguments)}}.finish({});
   if (!ending.succeeded()) FAIL(*program << " " << ending.describe());
 }
 

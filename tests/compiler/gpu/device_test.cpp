@@ -184,12 +184,12 @@ TEST_CASE("each status that the CUDA driver gives is checked") {
   mock::driver() = {};
 }
 
-TEST_CASE("our declarations of the drivers agree with their makers' headers") {
+// Hidden, and so not counted as passed, where there is no toolkit to compare with.
+TEST_CASE("our declarations of CUDA and NVRTC agree with the toolkit's headers",
+          std::filesystem::exists("/usr/local/cuda/include/cuda.h") ? "" : "[.]") {
   run_program({"clang++", "-std=c++20", "-fsyntax-only", "-I", AOE_SOURCE_DIR,
                "-idirafter/usr/local/cuda/include",
                std::string{AOE_SOURCE_DIR} + "/tests/mock_cuda/declarations.cc"});
-  if (!std::filesystem::exists("/usr/local/cuda/include/cuda.h"))
-    WARN("there is no CUDA toolkit to compare with");
 }
 
 }  // namespace

@@ -167,7 +167,7 @@ TEST_CASE("NVRTC compiles each GPU space for sm_80 and sm_90, and no default spi
     kernels::Target target = known_target((seed % all.size() + round) % 2 == 0);
     target.tf32 = seed % all.size() == 6 || round % 4 >= 2;
     const kernels::Source source = default_source(g, target);
-    const runtime::Compiled compiled = runtime::compile_image(source.text());
+    const runtime::CompiledImage compiled = runtime::compile_image(source.text());
     INFO(source.header << compiled.registers << " registers on " << target.chip.soc_version);
     CHECK(compiled.registers > 0);
     CHECK(compiled.spilled_bytes == 0);

@@ -106,7 +106,7 @@ TEST_CASE_METHOD(Fixture,
   bank::Bank bank{folder.path()};
   const auto race = [&](const search::Tiling& tiling, double our_us, double framework_us) {
     bank.store(bank::Verdict{.key = graph::make_key(subgraph, target.threads),
-                             .lane = accuracy_class_of(space, tiling),
+                             .accuracy_class = accuracy_class_of(space, tiling),
                              .tiling = search::format_tiling(space, tiling),
                              .framework = kFramework,
                              .release = "2.13",
@@ -119,7 +119,7 @@ TEST_CASE_METHOD(Fixture,
   };
   for (const auto& [tiling, us] : {std::pair{direct, 8.0}, {*fast, 3.0}}) {
     bank.store(bank::Record{.key = graph::make_key(subgraph, target.threads),
-                            .lane = accuracy_class_of(space, tiling),
+                            .accuracy_class = accuracy_class_of(space, tiling),
                             .tiling = search::format_tiling(space, tiling),
                             .tuned_us = us,
                             .default_us = 8,
@@ -136,12 +136,12 @@ TEST_CASE_METHOD(Fixture, "a record of Strassen's algorithm is a miss, and so is
   const std::string tiling = "algorithm=strassen pack_a=whole pack_b=whole";
   bank::Bank bank{folder.path()};
   bank.store(bank::Record{.key = key,
-                          .lane = "winograd",
+                          .accuracy_class = "winograd",
                           .tiling = tiling,
                           .tuned_us = 0.001,
                           .generator_version = kernels::kGeneratorVersion});
   bank.store(bank::Verdict{.key = key,
-                           .lane = "winograd",
+                           .accuracy_class = "winograd",
                            .tiling = tiling,
                            .framework = kFramework,
                            .release = "2.13",

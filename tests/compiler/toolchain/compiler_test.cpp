@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A kernel that is told from others by its header's `local_bytes`.
+/// A kernel that is identified by its header's `local_bytes`.
 std::string source(int mark) {
   return fmt::format("const long aoe_kernel[6] = {{1, 0, 0, {}}}; void aoe_run(void) {{}}", mark);
 }
@@ -49,7 +49,7 @@ runtime::Kernel load(const KernelCache& cache, const std::string& text, const Co
   return cache.load_all({&text, 1}, with).front().kernel.value();
 }
 
-TEST_CASE_METHOD(Setup, "a source that does not compile costs only itself") {
+TEST_CASE_METHOD(Setup, "a source that does not compile does not affect the others") {
   const std::vector<std::string> sources{source(1), "#error on purpose", source(3)};
   const std::vector<Build> builds = compiler().build(sources, folder.path());
   CHECK(runtime::Kernel(builds[0].library).header().local_bytes == 1);
@@ -58,7 +58,7 @@ TEST_CASE_METHOD(Setup, "a source that does not compile costs only itself") {
   CHECK(runtime::Kernel(builds[2].library).header().local_bytes == 3);
 }
 
-TEST_CASE_METHOD(Setup, "a kernel never comes to need libc") {
+TEST_CASE_METHOD(Setup, "the compiler adds no libc call, and an explicit one is an error") {
   CHECK_NOTHROW(compile_kernel(R"(const long aoe_kernel[6] = {1};
     void aoe_run(float* restrict a, float* restrict b, float* restrict c, long n) {
       for (long i = 0; i < n; ++i) a[i] = 0;
@@ -113,12 +113,12 @@ TEST_CASE_METHOD(Setup, "a damaged entry is compiled again") {
   }
 }
 
-TEST_CASE_METHOD(Setup, "a cache that cannot be written only costs time") {
+TEST_CASE_METHOD(Setup, "kernels load even if the cache cannot be written") {
   std::ofstream(folder.path() / "aoe") << "a file in the way";
   CHECK(load(KernelCache(environment, isa), source(4), compiler()).header().local_bytes == 4);
 }
 
-TEST_CASE_METHOD(Setup, "the cache keeps to its bound") {
+TEST_CASE_METHOD(Setup, "the cache stays within its size limit") {
   const fs::path library = compiler().build(std::vector{source(1)}, folder.path()).at(0).library;
   const auto entry_bytes = static_cast<std::int64_t>(fs::file_size(library)) + 32;
   const KernelCache cache(environment, isa, 300 * entry_bytes);

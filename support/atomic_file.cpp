@@ -1,4 +1,4 @@
-#include "support/draft_file.h"
+#include "support/atomic_file.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -9,9 +9,9 @@
 
 namespace aoe::support {
 
-DraftFile::DraftFile(std::filesystem::path path) : path_(std::move(path)) {
+AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   const std::filesystem::path folder = std::filesystem::absolute(path_).parent_path();
-  // A file without a name gets one only through /proc.
+  // An O_TMPFILE file can be given a name only through /proc.
   if (::access("/proc/self/fd", X_OK) == 0) {
     file_ = Descriptor(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
   }
@@ -20,11 +20,11 @@ DraftFile::DraftFile(std::filesystem::path path) : path_(std::move(path)) {
   if (!file_) fail();
 }
 
-void DraftFile::append(std::string_view bytes) {
+void AtomicFile::append(std::string_view bytes) {
   if (!file_.write(bytes)) fail();
 }
 
-void DraftFile::publish() {
+void AtomicFile::commit() {
   if (::fsync(file_.number()) != 0 && errno != EINVAL) fail();
   const bool named = hidden_.has_value();
   const std::filesystem::path hidden = hidden_path();
@@ -36,19 +36,19 @@ void DraftFile::publish() {
   hidden_.reset();
 }
 
-std::filesystem::path DraftFile::hidden_path() {
+std::filesystem::path AtomicFile::hidden_path() {
   try {
     if (!hidden_) {
       hidden_.emplace(std::filesystem::absolute(path_).parent_path(),
-                      support::TemporaryFolder::Place::UserFolder);
+                      support::TemporaryFolder::Parent::UserFolder);
     }
-    return hidden_->path() / "draft";
+    return hidden_->path() / "partial";
   } catch (const std::system_error& error) {
     fail(error.code().value());
   }
 }
 
-void DraftFile::fail(int cause) const {
+void AtomicFile::fail(int cause) const {
   throw std::runtime_error(
       fmt::format("cannot write {}: {}.", path_.string(), std::generic_category().message(cause)));
 }

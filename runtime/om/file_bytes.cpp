@@ -1,4 +1,4 @@
-#include "runtime/om/image.h"
+#include "runtime/om/file_bytes.h"
 
 #include <fmt/format.h>
 #include <xxhash.h>
@@ -19,8 +19,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Each piece is hashed right after it is read, while the cache has it. The threads are not the
-/// pool's, so that a process which only opens a model and forks leaves its children a pool.
+/// Each piece is hashed right after it is read, while the cache has it. It uses plain threads and
+/// not TBB: a process that opens a model and then forks must not have started TBB, or its children
+/// could not use it.
 std::uint64_t read_and_hash(const support::Descriptor& file, std::span<char> bytes,
                             const fs::path& path, int threads) {
   constexpr int kMostReaders = 8;
@@ -57,8 +58,8 @@ std::uint64_t read_and_hash(const support::Descriptor& file, std::span<char> byt
 
 }  // namespace
 
-Image::Image(const support::Descriptor& file, const fs::path& path, std::int64_t file_bytes,
-             int threads)
+FileBytes::FileBytes(const support::Descriptor& file, const fs::path& path, std::int64_t file_bytes,
+                     int threads)
     : memory_(file_bytes) {
   const std::size_t size = bytes().size();
   std::array<char, kChecksumBytes> stored{};

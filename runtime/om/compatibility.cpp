@@ -1,4 +1,4 @@
-#include "runtime/om/fit.h"
+#include "runtime/om/compatibility.h"
 
 #include <fmt/format.h>
 
@@ -10,7 +10,8 @@
 namespace aoe::runtime::om {
 namespace {
 
-/// What CUDA allows a kernel follows from the compute capability. OpenCL has no such classes.
+/// CUDA devices of one compute capability run the same kernels. OpenCL has no such classes, so the
+/// device's name must match.
 bool device_runs(const target::Chip& chip, const target::Gpu& gpu, const std::string& soc_version) {
   return gpu.api == target::GpuApi::Cuda
              ? soc_version.ends_with(fmt::format("-sm{}", gpu.compute_capability))
@@ -26,15 +27,14 @@ target::Chip chip_to_run(const Contents& contents, const std::filesystem::path& 
   if (!device) device = contents.api ? support::read_environment().device_id : 0;
   target::Chip chip;
   try {
-    chip = find_chip(contents.api, *device);
+    chip = identify_chip(contents.api, *device);
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(fmt::format("{}, and {}", made, error.what()));
   }
   if (chip.gpu && !device_runs(chip, *chip.gpu, contents.soc_version)) {
     throw std::invalid_argument(
         fmt::format("{0}, and {1} device {2} is {3}. Choose another with ASCEND_DEVICE_ID, or "
-                    "convert the model "
-                    "again with --soc_version {3}.",
+                    "convert the model again with --soc_version {3}.",
                     made, target::target_name(contents.api), *device, chip.soc_version));
   }
   if (!chip.gpu &&

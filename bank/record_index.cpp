@@ -1,9 +1,9 @@
-#include "bank/shelf.h"
+#include "bank/record_index.h"
 
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cmath>
+#include <iterator>
 #include <new>
 #include <string>
 #include <tuple>
@@ -11,10 +11,6 @@
 
 namespace aoe::bank {
 namespace {
-
-float log_size(std::int64_t size) {
-  return size > 0 ? std::log2(static_cast<float>(size)) : -1;  // 0 is as far from 1 as 2 is.
-}
 
 /// `std::ranges::equal_range`, which clang 14 cannot compile with libstdc++ 12.
 template <class Rows, class Value, class Projection>
@@ -24,7 +20,8 @@ std::span<const typename Rows::value_type> equal_rows(const Rows& rows, const Va
           std::ranges::upper_bound(rows, value, {}, part)};
 }
 
-/// With small pages, faults take a third of the time to load a large bank.
+/// An allocator of huge pages. With small pages, faults take a third of the time to load a large
+/// bank.
 class HugePages final : public std::pmr::memory_resource {
   void* do_allocate(std::size_t bytes, std::size_t) override {
     void* block =
@@ -39,8 +36,8 @@ class HugePages final : public std::pmr::memory_resource {
   bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
 };
 
-std::string_view keep(std::pmr::memory_resource& memory, std::string_view text,
-                      std::string_view previous = {}) {
+std::string_view copy_to(std::pmr::memory_resource& memory, std::string_view text,
+                         std::string_view previous = {}) {
   if (text == previous) return previous;
   if (text.empty()) return {};
   auto* copy = static_cast<char*>(memory.allocate(text.size(), 1));
@@ -48,54 +45,55 @@ std::string_view keep(std::pmr::memory_resource& memory, std::string_view text,
   return {copy, text.size()};
 }
 
-Row keep(std::pmr::memory_resource& memory, const Row& row, const Row& previous) {
-  return {.family = keep(memory, row.family, previous.family),
-          .sizes = keep(memory, row.sizes, previous.sizes),
-          .variant = keep(memory, row.variant, previous.variant),
-          .id = keep(memory, row.id),
-          .lane = keep(memory, row.lane, previous.lane),
-          .body = keep(memory, row.body)};
+Row copy_to(std::pmr::memory_resource& memory, const Row& row, const Row& previous) {
+  return {.family = copy_to(memory, row.family, previous.family),
+          .sizes = copy_to(memory, row.sizes, previous.sizes),
+          .variant = copy_to(memory, row.variant, previous.variant),
+          .id = copy_to(memory, row.id),
+          .accuracy_class = copy_to(memory, row.accuracy_class, previous.accuracy_class),
+          .body = copy_to(memory, row.body)};
 }
 
 }  // namespace
 
-std::pmr::memory_resource* Shelf::huge_pages() {
-  // Never destroyed, as a snapshot in a static may outlive any other.
+std::pmr::memory_resource* RecordIndex::huge_pages() {
+  // Never destroyed, as a static snapshot may be destroyed after every other static object.
   static auto* const resource = new HugePages;
   return resource;
 }
 
-void Shelf::add_record(const Row& row) {
+void RecordIndex::add_record(const Row& row) {
   if (!split_sizes(row.sizes, parsed_sizes_)) return;
-  records_.push_back(keep(record_text_, row, records_.empty() ? Row{} : records_.back()));
-  for (const std::int64_t size : parsed_sizes_) logs_.push_back(log_size(size));
+  records_.push_back(copy_to(record_text_, row, records_.empty() ? Row{} : records_.back()));
+  std::ranges::copy(support::log_sizes(parsed_sizes_), std::back_inserter(logs_));
   log_starts_.push_back(logs_.size());
 }
 
-void Shelf::add_verdict(const VerdictRow& row) {
+void RecordIndex::add_verdict(const VerdictRow& row) {
   const VerdictRow previous = verdicts_.empty() ? VerdictRow{} : verdicts_.back();
-  verdicts_.push_back(
-      {keep(verdict_text_, row, previous), keep(verdict_text_, row.framework, previous.framework),
-       keep(verdict_text_, row.framework_op, previous.framework_op), row.gain_us_per_call});
+  verdicts_.push_back({copy_to(verdict_text_, row, previous),
+                       copy_to(verdict_text_, row.framework, previous.framework),
+                       copy_to(verdict_text_, row.framework_op, previous.framework_op),
+                       row.gain_us_per_call});
 }
 
-std::span<const Row> Shelf::records_like(const support::Key& key) const {
+std::span<const Row> RecordIndex::records_with_sizes(const support::Key& key) const {
   const std::string sizes = join_sizes(key.sizes);
   const auto shape = [](const Row& row) { return std::pair{row.family, row.sizes}; };
   return equal_rows(records_, shape({.family = key.family, .sizes = sizes}), shape);
 }
 
-std::span<const VerdictRow> Shelf::verdicts_of(const Row& key) const {
+std::span<const VerdictRow> RecordIndex::verdicts_of(const Row& key) const {
   const auto key_of = [](const Row& row) { return std::tuple{row.family, row.sizes, row.variant}; };
   return equal_rows(verdicts_, key_of(key), key_of);
 }
 
-std::vector<Shelf::Neighbour> Shelf::nearest(const support::Key& key, const Lanes& lanes,
-                                             std::size_t limit) const {
+std::vector<RecordIndex::Neighbour> RecordIndex::nearest(const support::Key& key,
+                                                         const AccuracyClasses& accuracy_classes,
+                                                         std::size_t limit) const {
   if (limit == 0) return {};
   const std::string sizes = join_sizes(key.sizes);
-  std::vector<float> wanted(key.sizes.size());
-  std::ranges::transform(key.sizes, wanted.begin(), log_size);
+  const std::vector<float> wanted = support::log_sizes(key.sizes);
   const auto order = [](const Neighbour& n) { return std::pair{n.distance, n.variant_distance}; };
 
   std::vector<Neighbour> best;
@@ -103,11 +101,9 @@ std::vector<Shelf::Neighbour> Shelf::nearest(const support::Key& key, const Lane
     const auto index = static_cast<std::size_t>(&row - records_.data());
     const std::size_t start = log_starts_[index];
     if (log_starts_[index + 1] - start != wanted.size()) continue;
-    float distance = 0;
-    for (std::size_t i = 0; i < wanted.size(); ++i)
-      distance += std::abs(logs_[start + i] - wanted[i]);
+    const float distance = support::size_distance({logs_.data() + start, wanted.size()}, wanted);
     if (best.size() == limit && distance > best.back().distance) continue;
-    if (row.sizes == sizes || !allows(lanes, row.lane)) continue;
+    if (row.sizes == sizes || !allows(accuracy_classes, row.accuracy_class)) continue;
     const Neighbour found{.distance = distance,
                           .variant_distance = variant_distance(row.variant, key.variant),
                           .row = &row};
@@ -117,8 +113,8 @@ std::vector<Shelf::Neighbour> Shelf::nearest(const support::Key& key, const Lane
   return best;
 }
 
-bool allows(const Lanes& lanes, std::string_view lane) {
-  return std::ranges::find(lanes, lane) != lanes.end();
+bool allows(const AccuracyClasses& accuracy_classes, std::string_view accuracy_class) {
+  return std::ranges::find(accuracy_classes, accuracy_class) != accuracy_classes.end();
 }
 
 std::size_t variant_distance(std::string_view a, std::string_view b) {

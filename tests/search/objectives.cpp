@@ -1,4 +1,4 @@
-#include "tests/search/problems.h"
+#include "tests/search/objectives.h"
 
 #include <algorithm>
 #include <array>
@@ -64,7 +64,7 @@ Space kernel_like_space() {
 
 }  // namespace
 
-Problem kernel_like_problem(std::uint64_t shape) {
+Objective kernel_like_objective(std::uint64_t shape) {
   Random random{shape};
   std::array<double, 24> luck{};
   for (double& value : luck) value = random.unit();
@@ -96,38 +96,38 @@ Problem kernel_like_problem(std::uint64_t shape) {
   return {kernel_like_space(), measure};
 }
 
-Problem bowl_problem(std::size_t knobs, std::int64_t values) {
-  Problem problem;
+Objective bowl_objective(std::size_t knobs, std::int64_t values) {
+  Objective objective;
   std::vector<std::int64_t> range(values);
   std::iota(range.begin(), range.end(), 1);
   for (std::size_t k = 0; k < knobs; ++k) {
-    problem.space.knobs.push_back({"k" + std::to_string(k), range});
+    objective.space.knobs.push_back({"k" + std::to_string(k), range});
   }
-  problem.space.starts = {Tiling(knobs, 1)};
-  problem.measure = [middle = (values + 1) / 2](const Tiling& tiling) {
+  objective.space.starts = {Tiling(knobs, 1)};
+  objective.measure = [middle = (values + 1) / 2](const Tiling& tiling) {
     std::int64_t distance = 0;
     for (const std::int64_t value : tiling) distance += std::abs(value - middle);
     return Outcome::timed(1 + 0.2 * static_cast<double>(distance));
   };
-  return problem;
+  return objective;
 }
 
-std::vector<Tiling> run(Strategy& strategy, const Problem& problem, std::size_t trials,
+std::vector<Tiling> run(Strategy& strategy, const Objective& objective, std::size_t trials,
                         std::size_t batch) {
   std::vector<Tiling> asked;
   while (asked.size() < trials) {
     const std::vector<Tiling> tilings = strategy.ask(std::min(batch, trials - asked.size()));
     if (tilings.empty()) break;
-    for (const Tiling& tiling : tilings) strategy.tell(tiling, problem.measure(tiling));
+    for (const Tiling& tiling : tilings) strategy.tell(tiling, objective.measure(tiling));
     asked.insert(asked.end(), tilings.begin(), tilings.end());
   }
   return asked;
 }
 
-double best_seconds(const Problem& problem, const std::vector<Tiling>& tilings) {
+double best_seconds(const Objective& objective, const std::vector<Tiling>& tilings) {
   double best = std::numeric_limits<double>::infinity();
   for (const Tiling& tiling : tilings) {
-    const Outcome outcome = problem.measure(tiling);
+    const Outcome outcome = objective.measure(tiling);
     if (outcome.ok()) best = std::min(best, outcome.seconds);
   }
   return best;

@@ -12,7 +12,7 @@
 
 namespace aoe::bank {
 
-class Shelf {
+class RecordIndex {
  public:
   struct Neighbour {
     float distance = 0;
@@ -20,19 +20,20 @@ class Shelf {
     const Row* row = nullptr;
   };
 
-  /// Rows must come in order of identity. Their text is copied. One thread may add records while
-  /// another adds verdicts.
+  /// Rows must be added sorted by `Entry::identity`. Their text is copied. One thread may add
+  /// records while another adds verdicts.
   void add_record(const Row& row);
   void add_verdict(const VerdictRow& row);
 
   [[nodiscard]] std::span<const Row> records() const { return records_; }
   [[nodiscard]] std::span<const VerdictRow> verdicts() const { return verdicts_; }
-  /// Those with the key's family and sizes, in any variant.
-  [[nodiscard]] std::span<const Row> records_like(const support::Key& key) const;
-  /// Those of exactly this key, oldest first.
+  /// The records with the key's family and sizes, in any variant.
+  [[nodiscard]] std::span<const Row> records_with_sizes(const support::Key& key) const;
+  /// The verdicts of exactly this key, oldest first.
   [[nodiscard]] std::span<const VerdictRow> verdicts_of(const Row& key) const;
   /// The `limit` nearest records of the key's family that have other sizes, nearest first.
-  [[nodiscard]] std::vector<Neighbour> nearest(const support::Key& key, const Lanes& lanes,
+  [[nodiscard]] std::vector<Neighbour> nearest(const support::Key& key,
+                                               const AccuracyClasses& accuracy_classes,
                                                std::size_t limit) const;
 
  private:
@@ -42,16 +43,16 @@ class Shelf {
   std::pmr::monotonic_buffer_resource verdict_text_{huge_pages()};
   std::pmr::vector<Row> records_{huge_pages()};
   std::pmr::vector<VerdictRow> verdicts_{huge_pages()};
-  /// The logarithms of record i's sizes start at `log_starts_[i]`. They lie apart from the rows,
-  /// so that a search for the nearest reads nothing else.
+  /// The logarithms of record i's sizes start at `log_starts_[i]`. They are stored apart from the
+  /// rows, so that `nearest` scans contiguous memory.
   std::vector<float> logs_;
   std::vector<std::size_t> log_starts_{0};
   std::vector<std::int64_t> parsed_sizes_;
 };
 
-bool allows(const Lanes& lanes, std::string_view lane);
+bool allows(const AccuracyClasses& accuracy_classes, std::string_view accuracy_class);
 
-/// How much of two variants lies between their common start and their common end.
+/// The number of characters left in both variants once their common prefix and suffix are removed.
 std::size_t variant_distance(std::string_view a, std::string_view b);
 
 }  // namespace aoe::bank
