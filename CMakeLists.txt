@@ -41,6 +41,8 @@ add_subdirectory(compiler)
 add_subdirectory(compiler/toolchain)
 add_subdirectory(compiler/plan)
 add_subdirectory(tuner)
+add_subdirectory(converter)
+add_subdirectory(python/launcher)
 add_subdirectory(python)
 add_subdirectory(tools)
 
@@ -49,7 +51,7 @@ aoe_share(examples/cluster cluster)
 aoe_share(python/site site)
 
 # These mostly parse, print and wait for other processes, and -O1 compiles a quarter faster.
-foreach(target aoe_aten aoe_cli aoe_subgraph_dump aoe_tuner)
+foreach(target aoe_aten aoe_cli aoe_converter aoe_launcher aoe_subgraph_dump aoe_tuner)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 

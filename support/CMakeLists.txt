@@ -1,4 +1,4 @@
-aoe_library(support LINKS Boost::headers nlohmann_json::nlohmann_json xxHash::xxhash
+aoe_library(support LINKS Boost::headers nlohmann_json::nlohmann_json Threads::Threads xxHash::xxhash
                           ${CMAKE_DL_LIBS})
 
 # The C library has iconv, but a prefix such as conda's brings a header that needs its own.

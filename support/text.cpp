@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <boost/nowide/utf/utf.hpp>
 #include <cctype>
 #include <filesystem>
@@ -97,6 +98,24 @@ std::string without_folders(std::string_view text) {
     }
   }
   return shortened;
+}
+
+std::string shell_word(std::string_view text) {
+  const auto harmless = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("_-./,:=+@").find(c) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, harmless)) return std::string(text);
+  std::string word = "'";
+  for (const char c : text) {
+    // sbatch reads a script line by line, even inside quotes, and would take a "#PBS" after a line
+    // break for an option.
+    if (c == '\n' || c == '\r') {
+      word += c == '\n' ? R"('$'\n'')" : R"('$'\r'')";
+    } else {
+      word += c == '\'' ? R"('\'')" : std::string(1, c);
+    }
+  }
+  return word + '\'';
 }
 
 }  // namespace aoe::support

@@ -20,6 +20,9 @@ std::string escape_line(std::string_view text);
 /// Letters of any script stay. Controls, and ASCII punctuation other than `-` and `.`, become `_`.
 std::string safe_file_name(std::string_view name, std::size_t max_bytes);
 
+/// Quotes `text` as one word of bash, on one line.
+std::string shell_word(std::string_view text);
+
 /// Shortens each absolute path of this machine in `text` to its last component.
 std::string without_folders(std::string_view text);
 

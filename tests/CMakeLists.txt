@@ -32,10 +32,7 @@ function(aoe_add_tests_by_file name)
     set_tests_properties(${name}.${stem} PROPERTIES
       ENVIRONMENT AOE_BUILTIN_BANK_PATH=${CMAKE_CURRENT_BINARY_DIR}
       FAIL_REGULAR_EXPRESSION "No tests ran")
-    if(name STREQUAL "tuner")
-      # These keep to budgets and time kernels on two threads.
-      set_tests_properties(${name}.${stem} PROPERTIES PROCESSORS 2)
-    elseif(name STREQUAL "cpu")
+    if(name STREQUAL "cpu")
       # The longest start first.
       set_tests_properties(${name}.${stem} PROPERTIES COST 10)
     endif()

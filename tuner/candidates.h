@@ -1,66 +1,71 @@
-// The kernels that one subgraph's search has proposed, and what became of them.
+// A job's search: the candidates that its strategy has proposed, and their outcomes.
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
 #include <map>
 #include <memory>
-#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "compiler/kernels.h"
 #include "search/strategy.h"
+#include "tuner/problem.h"
 
 namespace aoe::tuner {
 
-/// One distinct source.
-struct Candidate {
-  std::vector<search::Tiling> tilings;  ///< All that generate it. The first is its name.
-  std::string accuracy_class;
-  std::string source;             ///< Until it is compiled.
-  std::filesystem::path library;  ///< While it may still win.
-  std::string compiler_output;
-  double tolerance = 0;  ///< Its source's.
-  std::optional<search::Outcome> outcome;
-  std::vector<double> readings;  ///< Its times at different moments. `outcome` has their median.
-  bool refereed = false;         ///< It has been in a final.
-
-  [[nodiscard]] const search::Tiling& tiling() const { return tilings.front(); }
-  [[nodiscard]] bool ok() const { return outcome && outcome->ok(); }
-  [[nodiscard]] double seconds() const { return outcome.value().seconds; }
-};
-
-/// Stands between a strategy and the bench, so that no source is measured twice. Candidates keep
-/// their addresses.
+/// Tilings that generate the same source share one candidate, so no source is measured twice.
+/// A candidate never moves in memory.
+///
+/// A machine's speed drifts by more than good tilings differ. So candidates' times are stored on a
+/// reference scale, which is the machine's speed during the job's first finals.
 class Candidates {
  public:
-  Candidates(const graph::Subgraph& subgraph, kernels::Target target, const search::Space& space,
-             std::unique_ptr<search::Strategy> strategy);
+  explicit Candidates(Problem& problem) : problem_(&problem) {}
 
-  /// The tiling's candidate. A new one waits to be measured.
-  Candidate& enter(const search::Tiling& tiling);
-  /// Asks the strategy until `count` are waiting. False if it has nothing new to offer.
-  bool fill(std::size_t count);
-  /// In order of entry.
+  /// Must come before `add`.
+  void start(std::unique_ptr<search::Strategy> strategy) { strategy_ = std::move(strategy); }
+  [[nodiscard]] bool started() const { return strategy_ != nullptr; }
+
+  /// Returns the tiling's candidate. A new one joins those that wait to be measured.
+  Candidate& add(const search::Tiling& tiling);
+  Candidate& add_default() { return *(default_ = &add(problem_->space().default_tiling())); }
+  /// Adds candidates until `count` are waiting: first from new `hints`, which are tilings of other
+  /// problems, and then from the strategy. Returns false if none is waiting even then.
+  bool propose(std::size_t count, const std::vector<std::string>& hints);
+  /// In the order in which they were added.
   [[nodiscard]] const std::vector<Candidate*>& waiting() const { return waiting_; }
-  /// In place of any earlier outcome.
-  void record(Candidate& candidate, const search::Outcome& outcome);
-  /// Beside its earlier times.
+
+  /// Replaces any earlier outcome.
+  void set_outcome(Candidate& candidate, const search::Outcome& outcome);
+  /// Adds to its earlier times.
   void add_reading(Candidate& candidate, double seconds);
 
   /// Those that passed their trial, fastest first.
-  [[nodiscard]] std::vector<Candidate*> ranking();
+  [[nodiscard]] const std::vector<Candidate*>& ranking() const { return ranking_; }
+  /// Null before `add_default`.
+  [[nodiscard]] Candidate* default_candidate() const { return default_; }
+  /// The fastest, if it gains enough on the default to be a hint for similar problems.
+  [[nodiscard]] const Candidate* hint() const;
+
+  /// What one second of the reference scale took when the machine was last calibrated.
+  [[nodiscard]] double drift() const { return drift_; }
+  void set_drift(double drift) { drift_ = drift; }
+  /// The fastest candidate's time at the machine's present speed, or 0 if none has passed.
+  [[nodiscard]] double best_s() const {
+    return ranking_.empty() ? 0 : ranking_.front()->seconds() * drift_;
+  }
 
  private:
-  void tell(const Candidate& candidate);
+  void outcome_changed(Candidate& candidate);
 
-  const graph::Subgraph* subgraph_;
-  kernels::Target target_;
-  const search::Space* space_;
+  Problem* problem_;
   std::unique_ptr<search::Strategy> strategy_;
   std::map<std::string, Candidate> by_digest_;
   std::vector<Candidate*> waiting_;
+  std::vector<Candidate*> ranking_;
+  Candidate* default_ = nullptr;
+  std::set<std::string> hints_taken_;
+  double drift_ = 1;
 };
 
 }  // namespace aoe::tuner

@@ -1,126 +1,177 @@
 #include "tuner/finals.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
-#include <numeric>
+#include <utility>
 
-#include "tuner/comparison.h"
+#include "tuner/measure/statistics.h"
 
 namespace aoe::tuner {
 namespace {
 
-using Indices = std::vector<std::size_t>;
-
-/// Fastest first.
-std::map<std::string, Indices> by_accuracy_class(std::span<const Finalist> finalists) {
-  Indices order(finalists.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return median(finalists[i].samples); });
-  std::map<std::string, Indices> accuracy_classes;
-  for (const std::size_t i : order) accuracy_classes[finalists[i].accuracy_class].push_back(i);
-  return accuracy_classes;
-}
-
-/// The fastest of the highest rank.
-std::size_t champion_of(std::span<const Finalist> finalists, const Indices& among) {
-  return std::ranges::max(among, {}, [&](std::size_t i) {
-    return std::pair(finalists[i].rank, -median(finalists[i].samples));
-  });
-}
-
-std::size_t winner_of(std::span<const Finalist> finalists, const Indices& among,
-                      double contention) {
-  const std::size_t champion = champion_of(finalists, among);
-  for (const std::size_t i : among) {
-    if (beats(finalists[i].samples, finalists[champion].samples, contention)) return i;
-  }
-  return champion;
-}
-
-/// Those that the rounds so far have not told from the fastest of their accuracy class, or of all.
-Indices undecided(std::span<const Finalist> finalists, double contention) {
-  const auto clearly = [&](std::size_t fast, std::size_t slow) {
-    return beats(finalists[fast].samples, finalists[slow].samples, contention);
-  };
-  Indices open;
-  Indices leaders;
-  for (const auto& [accuracy_class, order] : by_accuracy_class(finalists)) {
-    const std::size_t before = open.size();
-    for (const std::size_t i : order) {
-      if (!clearly(order.front(), i)) open.push_back(i);
-    }
-    if (open.size() == before + 1) open.pop_back();
-    leaders.push_back(order.front());
-  }
-  for (const std::size_t a : leaders) {
-    for (const std::size_t b : leaders) {
-      const bool close = a != b && !clearly(a, b) && !clearly(b, a);
-      if (close && std::ranges::find(open, a) == open.end()) open.push_back(a);
-    }
-  }
-  return open;
-}
+/// Times that differ by less than this factor may differ by noise alone.
+constexpr double kNoise = 1.02;
 
 }  // namespace
 
-Measurement run_finals(Bench& bench, std::vector<Finalist>& finalists, double best_s,
-                       const toolchain::Deadline& deadline) {
-  const auto run = [&](const Indices& who, int rounds, double seconds_each) {
-    std::vector<std::filesystem::path> libraries;
-    for (const std::size_t i : who) libraries.push_back(finalists[i].library);
-    const double seconds = seconds_each * static_cast<double>(who.size());
-    Measurement result = bench.compare(libraries, best_s, rounds, seconds, deadline);
-    for (std::size_t k = 0; k < result.rounds.size(); ++k) {
-      std::ranges::copy(result.rounds[k], std::back_inserter(finalists[who[k]].samples));
-    }
-    return result;
-  };
-  Indices all(finalists.size());
-  std::iota(all.begin(), all.end(), 0);
-  Measurement heats = run(all, 3, 0.003);
-  // Rounds this short may have met a passing disturbance, and not a neighbour.
-  if (heats.ok() && heats.contention > kBusyContention) {
-    const Measurement again = run(all, 2, 0.006);
-    if (again.ok()) heats.contention = std::min(heats.contention, again.contention);
+void Finals::review(double trials_s) {
+  constexpr double kTooSlow = 1.3;
+  trials_s_ += trials_s;
+  challengers_.clear();
+  challenger_gain_ = 0;
+  const std::vector<Candidate*>& ranking = candidates_->ranking();
+
+  // Each is by accuracy class.
+  std::map<std::string, double> best_s;
+  std::map<std::string, double> winner_s;
+  std::map<std::string, int> places;
+  for (const Candidate* one : ranking) {
+    best_s.try_emplace(one->accuracy_class, one->seconds());
+    if (records_->is_winner(*one)) winner_s.try_emplace(one->accuracy_class, one->seconds());
   }
-  const Indices open = heats.ok() ? undecided(finalists, heats.contention) : Indices{};
-  if (open.empty()) return heats;
-  Measurement decider = run(open, 5, 0.006);
-  decider.contention = (decider.contention + heats.contention) / 2;
-  // Out of time, the first rounds still prove what they prove.
-  return decider.cancelled ? heats : decider;
+  for (Candidate* one : ranking) {
+    if (one == candidates_->default_candidate() || records_->is_winner(*one)) continue;
+    if (one->artifact.empty()) continue;
+    const std::string& its_class = one->accuracy_class;
+    const double slowdown = one->seconds() / best_s[its_class];
+    if (slowdown > kTooSlow) {
+      std::error_code ignored;
+      std::filesystem::remove_all(std::exchange(one->artifact, {}), ignored);
+    }
+    if (slowdown > kNoise * kNoise) continue;
+    const bool leading = its_class == ranking.front()->accuracy_class;
+    const double gain = winner_s.contains(its_class) ? 1 - one->seconds() / winner_s[its_class] : 1;
+    // Of the slower classes, only the direct one is worth finals, and only for a clear gain.
+    if (leading ? gain < 1 - kNoise : gain < 0.05 || !its_class.empty()) continue;
+    // One that lost earlier finals enters again only if its median time still beats the winner's.
+    if (one->was_finalist && (!leading || gain < kNoise - 1)) continue;
+    if (++places[its_class] > (leading ? 3 : 1)) continue;
+    challengers_.push_back(one);
+    // A small gain that has been seen only once or twice can wait for the last finals.
+    const bool urgent = leading && (gain > 0.1 || one->readings.size() >= 3);
+    challenger_gain_ = std::max(challenger_gain_, urgent ? gain : 0.01);
+  }
 }
 
-std::vector<std::size_t> decide(std::span<const Finalist> finalists, double contention) {
-  const auto time = [&](std::size_t i) { return median(finalists[i].samples); };
-  Indices winners;
-  Indices contenders;
-  for (const auto& [accuracy_class, order] : by_accuracy_class(finalists)) {
-    winners.push_back(winner_of(finalists, order, contention));
-    contenders.push_back(champion_of(finalists, order));
-  }
-  std::ranges::sort(winners, {}, time);
+bool Finals::due() const {
+  // This limits finals to about an eighth of a search's time.
+  return !times_ || (challenger_gain_ > 0.03 && trials_s_ > 8 * cost_s());
+}
 
-  // Another accuracy class takes over only as a challenger would: by beating the champion of all.
-  const Finalist& champion = finalists[champion_of(finalists, contenders)];
-  const std::size_t overall = *std::ranges::find_if(winners, [&](std::size_t i) {
-    return finalists[i].accuracy_class == champion.accuracy_class ||
-           beats(finalists[i].samples, champion.samples, contention);
-  });
-  Indices kept{overall};
-  for (const std::size_t i : winners) {
-    // Lookup takes the least stored time, so an accuracy class that only looked faster must stay
-    // out.
-    if (i == overall || time(i) < time(overall)) continue;
-    // Only the direct accuracy class is ever needed as a second best; another's record is just kept
-    // current.
-    const bool has_record = std::ranges::any_of(finalists, [&](const Finalist& other) {
-      return other.accuracy_class == finalists[i].accuracy_class &&
-             other.rank == Finalist::Rank::Incumbent;
-    });
-    if (finalists[i].accuracy_class.empty() || has_record) kept.push_back(i);
+double Finals::cost_s() const {
+  const double setup_s = static_cast<double>(problem_->info().bytes) / 1e9;
+  const auto count = static_cast<double>(challengers_.size() + records_->winners().size());
+  return setup_s + (count + 0.5) * (0.01 + 8 * candidates_->best_s());
+}
+
+/// Empty if the default or a winner has not had its trial yet.
+std::vector<Candidate*> Finals::entrants() const {
+  Candidate* const default_one = candidates_->default_candidate();
+  std::vector<Candidate*> all{default_one};
+  for (const Winner& winner : records_->winners()) {
+    if (std::ranges::count(all, winner.candidate) == 0) all.push_back(winner.candidate);
   }
-  return kept;
+  if (std::ranges::any_of(all, [](const Candidate* one) { return !one->outcome; })) return {};
+  std::erase_if(all, [](const Candidate* one) { return !one->ok(); });
+  // Once the default has lost over several readings, one lucky comparison must not bring it back.
+  const auto beats_default = [&](const Winner& winner) {
+    return default_one->ok() && winner.candidate->accuracy_class == default_one->accuracy_class &&
+           kNoise * winner.candidate->seconds() < default_one->seconds();
+  };
+  if (times_ && std::ranges::any_of(records_->winners(), beats_default)) {
+    std::erase(all, default_one);
+  }
+  all.insert(all.end(), challengers_.begin(), challengers_.end());
+  return all;
+}
+
+Measurement Finals::run(const support::Deadline& deadline) {
+  const ScopedTimer timer(*context_, context_->spent.finals_s);
+  const std::vector<Candidate*> all = entrants();
+  if (all.empty()) return {.cancelled = true};
+  std::vector<Finalist> finalists;
+  for (const Candidate* one : all) {
+    Finalist& finalist = finalists.emplace_back(Finalist{one->accuracy_class});
+    if (one == candidates_->default_candidate()) finalist.rank = Finalist::Rank::Default;
+    if (records_->is_winner(*one)) finalist.rank = Finalist::Rank::Incumbent;
+  }
+  problem_->begin_setup(Problem::Purpose::Comparison, deadline);
+  Measurement result =
+      time_finalists(finalists, [&](const Indices& chosen, int rounds, double seconds) {
+        std::vector<const Candidate*> timed;
+        for (const std::size_t i : chosen) timed.push_back(all[i]);
+        return problem_->compare(timed, {rounds, seconds, candidates_->best_s()}, deadline);
+      });
+  if (!result.ok()) return result;
+
+  context_->observer.log(Level::Debug,
+                         fmt::format("{}: finals of {}, with contention {:.2f}",
+                                     problem_->info().description, all.size(), result.contention));
+  if (result.contention > kBusyContention && ++context_->busy_finals > 2) {
+    context_->warn_once("busy",
+                        "other programs are using these cores, so only large gains are accepted. "
+                        "For the rest, tune again on a quiet machine with REPEAT_TUNE=True.");
+  }
+  apply(all, finalists, result.contention);
+  review(0);
+  challenger_gain_ = trials_s_ = 0;
+  return result;
+}
+
+void Finals::apply(const std::vector<Candidate*>& entrants, const std::vector<Finalist>& finalists,
+                   double contention) {
+  std::map<const Candidate*, double> us;
+  for (std::size_t i = 0; i < entrants.size(); ++i) {
+    us[entrants[i]] = median(finalists[i].samples) * 1e6;
+  }
+  const std::vector<Winner>& earlier = records_->winners();
+  // Only the last winner can carry the reference scale over. A challenger is here because its time
+  // looked good, so that time is biased.
+  const Candidate* const anchor = times_ ? earlier.front().candidate : nullptr;
+  const double drift = anchor != nullptr ? us.at(anchor) * 1e-6 / anchor->seconds() : 1;
+  candidates_->set_drift(drift);
+
+  std::vector<Winner> winners;
+  for (const std::size_t i : choose_winners(finalists, contention)) {
+    const auto kept = std::ranges::find(earlier, entrants[i], &Winner::candidate);
+    Winner& winner = winners.emplace_back(
+        kept != earlier.end() ? *kept : Winner{{}, entrants[i]->tiling(), entrants[i]});
+    winner.record.accuracy_class = entrants[i]->accuracy_class;
+    winner.record.tiling = search::format_tiling(problem_->space(), winner.tiling);
+    winner.record.tuned_us = us.at(entrants[i]);
+  }
+
+  FinalTimes times{.tuned_us = winners.front().record.tuned_us};
+  const Candidate* const default_one = candidates_->default_candidate();
+  if (default_one->ok()) {
+    times.default_us =
+        us.contains(default_one) ? us.at(default_one) : default_one->seconds() * drift * 1e6;
+  }
+  const Candidate* const incumbent = records_->incumbent();
+  const bool had_incumbent = incumbent != nullptr && incumbent->ok() && incumbent != default_one;
+  if (!had_incumbent && times.default_us) {
+    times.before_us = *times.default_us;
+  } else if (had_incumbent && us.contains(incumbent)) {
+    times.before_us = us.at(incumbent);
+  } else {
+    // It was not timed in these finals, so its ratio to the last winner is carried over.
+    times.before_us =
+        times_ ? times_->before_us / times_->tuned_us * us.at(anchor) : times.tuned_us;
+  }
+
+  for (Candidate* one : entrants) {
+    one->was_finalist = true;
+    const double seconds = us.at(one) * 1e-6 / drift;
+    if (times_) {
+      candidates_->add_reading(*one, seconds);
+    } else {
+      candidates_->set_outcome(*one, search::Outcome::timed(seconds));
+    }
+  }
+  records_->set_winners(std::move(winners));
+  times_ = times;
 }
 
 }  // namespace aoe::tuner

@@ -1,32 +1,57 @@
-// The interleaved comparison that decides what goes into the bank.
+// A job's finals: the interleaved comparison that decides which candidates the bank gets.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <span>
-#include <string>
+#include <optional>
 #include <vector>
 
-#include "tuner/bench.h"
+#include "tuner/candidates.h"
+#include "tuner/context.h"
+#include "tuner/measure/finalists.h"
+#include "tuner/records.h"
 
 namespace aoe::tuner {
 
-struct Finalist {
-  /// A higher rank keeps its place unless it is beaten beyond the noise.
-  enum class Rank : std::uint8_t { Challenger, Default, Incumbent };
-
-  std::filesystem::path library;
-  std::string accuracy_class;
-  Rank rank = Rank::Challenger;
-  std::vector<double> samples;  ///< Its time in each round that it ran.
+/// From the latest finals.
+struct FinalTimes {
+  std::optional<double> default_us;  ///< Empty if the default failed.
+  double before_us = 0;              ///< Of the incumbent, or of the default if there was none.
+  double tuned_us = 0;
 };
 
-/// Fills in the samples. All run a few rounds, and only close calls go on.
-Measurement run_finals(Bench& bench, std::vector<Finalist>& finalists, double best_s,
-                       const toolchain::Deadline& deadline);
+class Finals {
+ public:
+  Finals(Problem& problem, TuneContext& context, Candidates& candidates, Records& records)
+      : problem_(&problem), context_(&context), candidates_(&candidates), records_(&records) {}
 
-/// The overall winner's index, then those of the other accuracy classes' winners that are worth
-/// keeping.
-std::vector<std::size_t> decide(std::span<const Finalist> finalists, double contention);
+  /// Picks the candidates that may beat a winner, and deletes the artifacts of those that are too
+  /// slow ever to do so. It follows each batch of trials, which took `trials_s` of the budget.
+  void review(double trials_s);
+  void drop_challengers() { challenger_gain_ = 0; }
+
+  /// Whether there is anything to decide.
+  [[nodiscard]] bool needed() const { return !times_ || challenger_gain_ > 0; }
+  /// Whether it is worth interrupting the search for that.
+  [[nodiscard]] bool due() const;
+  [[nodiscard]] double cost_s() const;
+
+  /// If the result is `ok`, the records have their new winners.
+  Measurement run(const support::Deadline& deadline);
+  /// Empty until finals have been held.
+  [[nodiscard]] const std::optional<FinalTimes>& times() const { return times_; }
+
+ private:
+  [[nodiscard]] std::vector<Candidate*> entrants() const;
+  void apply(const std::vector<Candidate*>& entrants, const std::vector<Finalist>& finalists,
+             double contention);
+
+  Problem* problem_;
+  TuneContext* context_;
+  Candidates* candidates_;
+  Records* records_;
+  std::vector<Candidate*> challengers_;
+  double challenger_gain_ = 0;  ///< The share of the winner's time that the best challenger saves.
+  double trials_s_ = 0;         ///< Spent on trials since the latest finals.
+  std::optional<FinalTimes> times_;
+};
 
 }  // namespace aoe::tuner

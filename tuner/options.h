@@ -1,75 +1,61 @@
-// What the user asks of a tuning run, and how the run talks back.
+// What the user asks of the tuning loop, and how the loop reports its progress.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
 
-#include "compiler/toolchain/process.h"
-#include "runtime/threads.h"
-#include "target/chip.h"
-#include "tuner/op_filter.h"
-#include "tuner/shard.h"
+#include "support/deadline.h"
+#include "support/signals.h"
 
 namespace aoe::tuner {
 
+/// The limit on a run that has no time budget.
+inline constexpr double kLongestRunS = 600;
+
 enum class TuneMode : std::uint8_t {
-  Both,  ///< GA for subgraphs with a contraction or window, and RL for the rest.
+  Both,  ///< Each problem's own choice of GA or RL.
   GA,
   RL,
-  NoTune,  ///< Time the defaults, and leave the bank alone.
+  NoTune,  ///< Time the defaults, and neither read nor write records.
 };
 
-/// Set from a signal handler.
-struct Interruption {
-  std::atomic<bool> stop{false};     ///< End the search, and take a moment to keep what it found.
-  std::atomic<bool> abandon{false};  ///< Do not take that moment.
-};
-
-struct Options {
+struct LoopOptions {
   TuneMode mode = TuneMode::Both;
-  /// Without it, the run goes on until gains stop, and for at most ten minutes.
+  /// Without it, the run goes on until its gains stop, for at most `kLongestRunS`.
   std::optional<double> time_budget_s;
-  double started_s = toolchain::now_s();  ///< When the budget began to run.
-  std::optional<std::int64_t> max_trials;
+  std::optional<std::int64_t> max_trials;  ///< For each problem.
   std::uint64_t seed = 0;
-  target::Chip chip = target::host_chip();  ///< The CPU, or a device that is at hand.
-  std::optional<int> threads;
-  /// The pool that will run the kernels.
-  runtime::Pool pool = runtime::Pool::OpenMp;
-  std::optional<std::int64_t> max_device_bytes;
-  std::optional<OpFilter> filter;
-  std::optional<Shard> shard;
-  /// Give a share of the budget to the subgraphs that converting the dump's model will need.
-  bool include_inference = false;
-  /// The run is such a share. It skips whatever has a record, and what it cuts short is left for
-  /// the next run to resume.
+  /// The run is a small part of another's budget. It skips every problem that has a record, and a
+  /// search that it cuts short is stored as interrupted, so that the next run resumes it.
   bool provisional = false;
-  bool report_sources = false;  ///< Put the winners' source in the report.
+  const support::Interruption* interruption = nullptr;
+  support::Clock clock = support::now_s;
+  double started_s = clock();  ///< When the budget began to run.
 
-  toolchain::Command worker;     ///< A program that calls `serve_measurements`.
-  std::filesystem::path python;  ///< For the race. Empty if there is none.
-  const Interruption* interruption = nullptr;
+  /// The moment `seconds` after the start. An interruption cancels it.
+  [[nodiscard]] support::Deadline deadline(double seconds) const {
+    return {started_s + seconds, interruption != nullptr ? &interruption->stop : nullptr, clock};
+  }
+  [[nodiscard]] bool interrupted() const { return interruption != nullptr && interruption->stop; }
 };
 
 enum class Level : std::uint8_t { Debug, Info, Warning };
 
-struct Progress {
+struct RunProgress {
   double elapsed_s = 0;
-  double left_s = 0;        ///< At most.
-  std::size_t reached = 0;  ///< Of `subgraphs`, those measured so far.
-  std::size_t subgraphs = 0;
+  double left_s = 0;         ///< An upper bound.
+  std::size_t reached = 0;   ///< The problems that have been measured so far.
+  std::size_t problems = 0;  ///< Those that the run has to search.
   std::int64_t trials = 0;
   std::string activity;
 };
 
 struct Observer {
   std::function<void(Level, const std::string&)> log = [](Level, const std::string&) {};
-  std::function<void(const Progress&)> progress = [](const Progress&) {};
+  std::function<void(const RunProgress&)> progress = [](const RunProgress&) {};
 };
 
 }  // namespace aoe::tuner

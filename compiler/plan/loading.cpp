@@ -75,7 +75,7 @@ std::vector<toolchain::LoadedKernel> load_batch(std::span<const KernelRequest> r
                                                 const kernels::Target& target,
                                                 const toolchain::KernelCache& cache,
                                                 const toolchain::Compiler& compiler,
-                                                const toolchain::Deadline& deadline) {
+                                                const support::Deadline& deadline) {
   std::vector<std::string> sources;
   for (const auto& [subgraph, selection, source] : requests) {
     sources.push_back(source != nullptr
@@ -98,7 +98,7 @@ std::vector<toolchain::LoadedKernel> load_kernels(std::span<const KernelRequest>
                                                   const kernels::Target& target,
                                                   const toolchain::KernelCache& cache,
                                                   const toolchain::Compiler& compiler,
-                                                  const toolchain::Deadline& deadline) {
+                                                  const support::Deadline& deadline) {
   // Only compiling checks the deadline, but generating and fetching thousands of kernels also takes
   // seconds. Load them in batches, and check the deadline between batches.
   constexpr std::size_t kBatch = 256;

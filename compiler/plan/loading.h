@@ -22,6 +22,6 @@ std::vector<toolchain::LoadedKernel> load_kernels(std::span<const KernelRequest>
                                                   const kernels::Target& target,
                                                   const toolchain::KernelCache& cache,
                                                   const toolchain::Compiler& compiler,
-                                                  const toolchain::Deadline& deadline = {});
+                                                  const support::Deadline& deadline = {});
 
 }  // namespace aoe::plan

@@ -27,14 +27,14 @@ graph::Dims buffer_sizes(const graph::Graph& graph, const graph::Piece& piece) {
   return bytes;
 }
 
-void check_deadline(const toolchain::Deadline& deadline) {
+void check_deadline(const support::Deadline& deadline) {
   if (deadline.passed()) throw std::runtime_error("there was no time to plan the graph.");
 }
 
 }  // namespace
 
 graph::Optimized optimize_until(const graph::Graph& graph, graph::OptimizeOptions options,
-                                const toolchain::Deadline& deadline) {
+                                const support::Deadline& deadline) {
   check_deadline(deadline);
   options.trace = [&, trace = options.trace](std::string_view pass, const graph::Graph& result) {
     if (trace) trace(pass, result);
@@ -45,7 +45,7 @@ graph::Optimized optimize_until(const graph::Graph& graph, graph::OptimizeOption
 
 Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
                const bank::Snapshot& snapshot, const kernels::Target& target,
-               std::span<const PlannedKernel> known, const toolchain::Deadline& deadline) {
+               std::span<const PlannedKernel> known, const support::Deadline& deadline) {
   const graph::Optimized optimized = optimize_until(
       graph, with_banked_choices(graph, options, snapshot, target.threads), deadline);
   Plan plan;
@@ -99,7 +99,7 @@ Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
 
 runtime::Program load(const Plan& plan, const kernels::Target& target,
                       const toolchain::KernelCache& cache, const toolchain::Compiler& compiler,
-                      const toolchain::Deadline& deadline) {
+                      const support::Deadline& deadline) {
   std::vector<KernelRequest> requests;
   requests.reserve(plan.entries.size());
   for (const PlannedKernel& entry : plan.entries)

@@ -38,7 +38,7 @@ struct Plan {
 /// Like `graph::optimize`, but throws `std::runtime_error` between two passes once the deadline has
 /// passed.
 graph::Optimized optimize_until(const graph::Graph& graph, graph::OptimizeOptions options,
-                                const toolchain::Deadline& deadline);
+                                const support::Deadline& deadline);
 
 /// Optimises the graph with the choices that the bank holds for it, gives each subgraph its tiling
 /// and source, and plans the memory. Kernels in `known`, which come from earlier plans with the
@@ -46,12 +46,12 @@ graph::Optimized optimize_until(const graph::Graph& graph, graph::OptimizeOption
 /// are some that no kernel computes, and `std::runtime_error` once the deadline has passed.
 Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
                const bank::Snapshot& snapshot, const kernels::Target& target,
-               std::span<const PlannedKernel> known = {}, const toolchain::Deadline& deadline = {});
+               std::span<const PlannedKernel> known = {}, const support::Deadline& deadline = {});
 
 /// The plan's program with its compiled kernels, or with their images for a device. Throws like
 /// `KernelCache::load_all`, and throws `std::runtime_error` if a kernel does not compile.
 runtime::Program load(const Plan& plan, const kernels::Target& target,
                       const toolchain::KernelCache& cache, const toolchain::Compiler& compiler,
-                      const toolchain::Deadline& deadline = {});
+                      const support::Deadline& deadline = {});
 
 }  // namespace aoe::plan

@@ -94,7 +94,7 @@ void refuse_if_out_of_space(const std::string& errors) {
 /// Runs a short command, and returns its output lines and how it ended.
 std::pair<Words, ProcessResult> query_compiler(const Command& command) {
   Process process(command);
-  const Deadline deadline = Deadline{}.within(kCompileLimitS / 4);
+  const support::Deadline deadline = support::Deadline{}.within(kCompileLimitS / 4);
   Words lines;
   while (auto line = process.read_line(deadline)) lines.push_back(*line);
   return {lines, process.finish(deadline)};
@@ -186,7 +186,7 @@ void Compiler::check() const {
 }
 
 Build Compiler::build_one(const std::string& source, const fs::path& folder,
-                          const Deadline& deadline) const {
+                          const support::Deadline& deadline) const {
   if (deadline.passed()) return {.cancelled = true};
   // dlopen identifies a library by its path, so a path is never reused.
   static std::atomic<std::int64_t> serial{0};
@@ -217,7 +217,7 @@ Build Compiler::build_one(const std::string& source, const fs::path& folder,
 }
 
 std::vector<Build> Compiler::build(std::span<const std::string> sources, const fs::path& folder,
-                                   const Deadline& deadline) const {
+                                   const support::Deadline& deadline) const {
   if (sources.empty()) return {};
   (void)identity();
   // Longest first, so that the compilers finish together.

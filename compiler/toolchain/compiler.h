@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "compiler/toolchain/deadline.h"
 #include "runtime/kernel.h"
+#include "support/deadline.h"
 #include "support/environment.h"
 #include "target/chip.h"
 
@@ -43,14 +43,14 @@ class Compiler {
   /// affects only that source. This throws only if `check` fails too or `folder` is full.
   [[nodiscard]] std::vector<Build> build(std::span<const std::string> sources,
                                          const std::filesystem::path& folder,
-                                         const Deadline& deadline = {}) const;
+                                         const support::Deadline& deadline = {}) const;
 
   [[nodiscard]] target::Isa isa() const { return isa_; }
   [[nodiscard]] int jobs() const { return jobs_; }
 
  private:
   [[nodiscard]] Build build_one(const std::string& source, const std::filesystem::path& folder,
-                                const Deadline& deadline) const;
+                                const support::Deadline& deadline) const;
   void probe_cc() const;
   void probe_image_compiler(const target::Gpu& gpu) const;
   [[noreturn]] void reject(const std::string& reason) const;

@@ -127,7 +127,8 @@ void KernelCache::forget(std::string_view source) const {
 }
 
 std::vector<LoadedKernel> KernelCache::load_all(std::span<const std::string> sources,
-                                                const Compiler& compiler, const Deadline& deadline,
+                                                const Compiler& compiler,
+                                                const support::Deadline& deadline,
                                                 const Validator& validate) const {
   if (compiler.isa() != isa_) throw std::logic_error("a cache and its compiler differ in ISA");
   std::vector<LoadedKernel> loaded(sources.size());

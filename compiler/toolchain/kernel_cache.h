@@ -60,7 +60,7 @@ class KernelCache {
   /// otherwise this throws like `Compiler::check`.
   [[nodiscard]] std::vector<LoadedKernel> load_all(std::span<const std::string> sources,
                                                    const Compiler& compiler,
-                                                   const Deadline& deadline = {},
+                                                   const support::Deadline& deadline = {},
                                                    const Validator& validate = {}) const;
 
   /// Empty if the environment names no place for it.

@@ -64,7 +64,7 @@ namespace {
 /// as a grandchild may hold the pipe open.
 constexpr int kCheckChildMs = 40;
 
-int wait_ms(const Deadline& deadline) {
+int wait_ms(const support::Deadline& deadline) {
   return static_cast<int>(std::min<double>(kCheckChildMs, std::ceil(deadline.left_s() * 1e3)));
 }
 
@@ -188,7 +188,7 @@ Process::~Process() {
   if (!result_) reap(ProcessResult::Cause::Deadline);
 }
 
-void Process::write_line(std::string_view line, const Deadline& deadline) {
+void Process::write_line(std::string_view line, const support::Deadline& deadline) {
   const std::string text = std::string(line) + '\n';
   for (std::string_view rest = text; !rest.empty() && !result_;) {
     if (is_ready(streams_->input.native_sink(), POLLOUT, wait_ms(deadline))) {
@@ -204,7 +204,7 @@ void Process::write_line(std::string_view line, const Deadline& deadline) {
   }
 }
 
-std::optional<std::string> Process::read_line(const Deadline& deadline) {
+std::optional<std::string> Process::read_line(const support::Deadline& deadline) {
   for (bool last_try = false;;) {
     if (const std::size_t end = received_.find('\n'); end != std::string::npos) {
       std::string line = received_.substr(0, end);
@@ -219,7 +219,7 @@ std::optional<std::string> Process::read_line(const Deadline& deadline) {
   }
 }
 
-ProcessResult Process::finish(const Deadline& deadline) {
+ProcessResult Process::finish(const support::Deadline& deadline) {
   while (read_line(deadline) && !deadline.passed()) {
   }
   if (!result_) reap(ProcessResult::Cause::Deadline);

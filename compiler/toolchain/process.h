@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "compiler/toolchain/deadline.h"
+#include "support/deadline.h"
 
 namespace aoe::toolchain {
 
@@ -46,14 +46,14 @@ class Process {
   /// The child is killed if its resident memory exceeds `bytes` while we wait for it.
   void limit_memory(std::int64_t bytes) { memory_limit_bytes_ = bytes; }
   /// A failure to write shows in the next read.
-  void write_line(std::string_view line, const Deadline& deadline);
+  void write_line(std::string_view line, const support::Deadline& deadline);
   /// The next line of its standard output. Nothing if it ended, or if the deadline passed first;
   /// a deadline that has already passed makes this a poll.
-  std::optional<std::string> read_line(const Deadline& deadline);
+  std::optional<std::string> read_line(const support::Deadline& deadline);
   [[nodiscard]] int id() const { return pid_; }
   [[nodiscard]] bool ended() const { return result_.has_value(); }
   /// Waits for the child to end, and kills it at the deadline.
-  ProcessResult finish(const Deadline& deadline);
+  ProcessResult finish(const support::Deadline& deadline);
 
  private:
   struct Streams;

@@ -1,4 +1,4 @@
-"""Between PyTorch's calls and their description as JSON, which `docs/formats.md` defines."""
+"""Between PyTorch's calls and their description as JSON (`docs/reference/formats.md`)."""
 
 import functools
 import math

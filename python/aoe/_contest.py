@@ -2,12 +2,10 @@
 
 import contextlib
 import json
-import math
 import statistics
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -77,11 +75,6 @@ class _Runner:
                 calls.append(trial.microseconds())
         self.turns_us.append(statistics.median(calls))
 
-    def median_and_noise(self) -> tuple[float, float]:
-        median = statistics.median(self.turns_us)
-        deviation = 1.48 * statistics.median(abs(us - median) for us in self.turns_us)
-        return median, 1.25 * deviation / math.sqrt(len(self.turns_us)) / median
-
 
 def _disagreement(actual: list[torch.Tensor], expected: list[torch.Tensor], tf32: bool) -> str:
     tolerance = _TOLERANCES[2 if any(tensor.itemsize == 2 for tensor in expected) else 4]
@@ -133,22 +126,8 @@ def race(request: Json, gpu: int | None = None) -> Json:
         for runner in runners if done % 2 else runners[::-1]:
             runner.take_turn(trial)
 
-    theirs, their_noise = pytorch.median_and_noise()
-
-    def verdict(runner: _Runner) -> dict[str, Any]:
-        if runner.error:
-            return {"error": runner.error}
-        us, noise = runner.median_and_noise()
-        return {
-            "us": us,
-            "noise": noise,
-            "wins": us * (1 + math.hypot(noise, their_noise)) < theirs,
-        }
-
     return {
         "framework": RELEASE,
-        "framework_us": theirs,
-        "framework_noise": their_noise,
-        "rounds": len(pytorch.turns_us),
-        "kernels": [verdict(runner) for runner in ours],
+        "framework_us": pytorch.turns_us,
+        "kernels": [{"error": one.error} if one.error else {"us": one.turns_us} for one in ours],
     }

@@ -12,7 +12,7 @@ _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 @dataclasses.dataclass(frozen=True)
 class Context:
-    """`docs/graph-mode.md` says what each does."""
+    """`docs/reference/python.md` says what each does."""
 
     auto_tune_mode: str = "NO_TUNE"
     time_budget: float | None = None

@@ -4,7 +4,7 @@ With the number of a CUDA device it takes calls on CUDA, and without one calls o
 It reads one JSON object a line from stdin, answers each with one line on stdout, and ends when
 stdin does. Nothing else reaches stdout. Once PyTorch is loaded, which takes seconds, it writes
 
-    {"protocol": 1, "framework": "2.13.0+cpu"}      or {"protocol": 1, "error": "why"}, and exits
+    {"protocol": 2, "framework": "2.13.0+cpu"}      or {"protocol": 2, "error": "why"}, and exits
 
 A request:
 
@@ -17,13 +17,11 @@ A request:
 Its reply:
 
     {"framework": "2.13.0+cpu",
-     "framework_us": 81.5,    the median of a call
-     "framework_noise": 0.01, the standard error of that median, as a share of it
-     "rounds": 25,
-     "kernels": [{"us": 40.2, "noise": 0.01, "wins": true}]}
+     "framework_us": [81.5, 80.9, 82.0],      the time of a call, in each round
+     "kernels": [{"us": [40.2, 40.6, 39.9]}]}
 
 Each kernel is timed in turn with PyTorch, through the path that `aoe.enable()` uses: the override,
-the allocation of results and PyTorch's threads. `wins` says that it was faster beyond the noise.
+the allocation of results and PyTorch's threads. The tuner decides who has won.
 A kernel that does not load, or whose results or strides are not PyTorch's, has {"error": "why"} in
 its place. A request that cannot be served is answered {"error": "why"}, and the worker goes on,
 unless a crash has left its GPU unusable: then it exits without a reply.
@@ -49,16 +47,16 @@ def main() -> int:
     try:
         from aoe import _contest, _cuda
     except (ImportError, OSError) as error:
-        reply({"protocol": 1, "error": f"{sys.executable} cannot import PyTorch: {error}"})
+        reply({"protocol": 2, "error": f"{sys.executable} cannot import PyTorch: {error}"})
         return 1
     gpu = int(sys.argv[1]) if len(sys.argv) > 1 else None
     try:
         if gpu is not None:
             _cuda.start(gpu)
     except (AssertionError, AttributeError, RuntimeError) as error:  # By how PyTorch was built.
-        reply({"protocol": 1, "error": f"its PyTorch cannot use GPU {gpu}: {_first_line(error)}"})
+        reply({"protocol": 2, "error": f"its PyTorch cannot use GPU {gpu}: {_first_line(error)}"})
         return 1
-    reply({"protocol": 1, "framework": _contest.RELEASE})
+    reply({"protocol": 2, "framework": _contest.RELEASE})
     for line in sys.stdin:
         try:
             answer = _contest.race(json.loads(line), gpu)

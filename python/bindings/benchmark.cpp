@@ -131,9 +131,9 @@ class Peak {
 
   double flops_per_s() {
     const Bound bound{kernel_, {sink_.data()}, {}, threads_};
-    const double start = toolchain::now_s();
+    const double start = support::now_s();
     bound.run();
-    return threads_ * kernels::kPeakFlopsPerTask / (toolchain::now_s() - start);
+    return threads_ * kernels::kPeakFlopsPerTask / (support::now_s() - start);
   }
 
  private:

@@ -1,4 +1,4 @@
-// What an .om file holds. docs/formats.md describes its bytes. To read this folder:
+// What an .om file holds. docs/reference/formats.md describes its bytes. To read this folder:
 //
 //   file           reads and writes `Contents`, using the files below
 //   container      the header, and the positions of the blobs

@@ -158,4 +158,4 @@ def test_an_autocast_dump_can_be_raced_and_has_the_keys_of_reuse(graphs):
     assert {key.split(".")[0] for key in keys if ".bf16" in key} >= {"conv", "matmul", "copy"}
     for task in tasks:
         request = {"call": json.loads(task["call"]), "part": task["part"], "threads": 1}
-        assert _contest.race(request | {"seconds": 0})["framework_us"] > 0
+        assert min(_contest.race(request | {"seconds": 0})["framework_us"]) > 0

@@ -1,4 +1,4 @@
-"""ONNX's backend node tests, for every operator that docs/onnx.md lists."""
+"""ONNX's backend node tests, for every operator that docs/reference/onnx.md lists."""
 
 import collections
 import json
@@ -16,7 +16,7 @@ import test_single_op
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "reference" / "onnx.md").read_text()
 CLAIMED = set(re.findall(r"`(\w+)`", MANUAL.split("## Operators")[1].split("\n\n")[1]))
 NEEDS_CONSTANT = re.compile(r'its input "([^"]+)" must be a constant')
 # The limits that the manual states. Any other refusal is a failure.

@@ -66,13 +66,13 @@ def test_the_worker_answers_every_line(graphs, tmp_path, monkeypatch):
         check=True,
     )
     greeting, garbled, refused, alone, race = map(json.loads, done.stdout.splitlines())
-    assert greeting == {"protocol": 1, "framework": torch.__version__}
+    assert greeting == {"protocol": 2, "framework": torch.__version__}
     assert "JSON" in garbled["error"]
     assert "has no kernel" in refused["error"]
-    assert alone["framework_us"] > 0
+    assert min(alone["framework_us"]) > 0
     assert alone["kernels"] == []
     right, wrong, absent = race["kernels"]
-    assert right["us"] > 0
+    assert len(right["us"]) == len(race["framework_us"]) >= 3
     assert "differs from PyTorch's" in wrong["error"]
     assert "absent" in absent["error"]
 

@@ -4,23 +4,25 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <utility>
 
 #include "compiler/plan/bank_location.h"
 #include "compiler/plan/selection.h"
+#include "converter/chips.h"
+#include "converter/conversion.h"
 #include "runtime/om/file.h"
 #include "runtime/om/table.h"
+#include "support/output_file.h"
+#include "support/signals.h"
+#include "support/watchdog.h"
 #include "target/cores.h"
-#include "tools/cli/conversion.h"
+#include "tools/cli/console.h"
 #include "tools/cli/flag_values.h"
-#include "tools/cli/outputs.h"
-#include "tools/cli/signals.h"
-#include "tools/cli/summary.h"
+#include "tools/cli/print.h"
 #include "tools/cli/tune_flags.h"
-#include "tools/cli/watchdog.h"
-#include "tuner/tuner.h"
+#include "tuner/problems/tune_workload.h"
+#include "tuner/report/summary.h"
 
 namespace aoe::cli {
 namespace {
@@ -28,7 +30,7 @@ namespace {
 using runtime::om::SubgraphNote;
 
 constexpr const char* kAtcSuccess = "ATC run success.\n";
-/// Beyond any machine, and far from where a product of sizes overflows.
+/// More than any machine has, yet small enough that no product with a size overflows.
 constexpr int kMostThreads = 4096;
 
 /// `--op_bank_path` stands in for a TUNE_BANK_PATH that is not set.
@@ -51,24 +53,14 @@ bank::Location bank_for(const AtcFlags& flags, support::Environment& environment
   }
 }
 
-std::string for_shell(const std::string& word) {
-  const auto plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("_-+=.,:/@").find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, plain)) return word;
-  std::string text = "'";
-  for (const char c : word) text += c == '\'' ? R"('\'')" : std::string(1, c);
-  return text + "'";
-}
-
 std::string tuning_command(const AtcFlags& flags, const target::Chip& chip,
                            const support::Environment& environment) {
   using Named = std::pair<const char*, const TuneFlags::Flag*>;
-  const ModelFlags& model = flags.shared.model;
+  const converter::ModelFlags& model = flags.shared.model;
   std::string command = "aoe";
   if (flags.op_bank_path) {
-    command = fmt::format("TUNE_BANK_PATH={} aoe", for_shell(environment.tune_bank_path));
+    command = fmt::format("TUNE_BANK_PATH={} aoe",
+                          support::shell_word(environment.tune_bank_path.string()));
   }
   for (const auto& [name, flag] : {Named{"--model", &model.model},
                                    {"--singleop", &model.singleop},
@@ -78,32 +70,11 @@ std::string tuning_command(const AtcFlags& flags, const target::Chip& chip,
                                    {"--dynamic_dims", &model.dynamic_dims},
                                    {"--graph_kernel_flags", &flags.shared.graph_kernel_flags},
                                    {"--threads", &flags.shared.threads}}) {
-    if (*flag) command += fmt::format(" {}={}", name, for_shell(**flag));
+    if (*flag) command += fmt::format(" {}={}", name, support::shell_word(**flag));
   }
   if (chip.gpu) command += fmt::format(" --device_target={}", target::target_name(chip.api()));
   if (chip.gpu && chip.gpu->index > 0) command += fmt::format(" --device={}", chip.gpu->index);
   return command;
-}
-
-std::string conversion_report(const AtcFlags& flags, const Conversion& conversion,
-                              const std::vector<SubgraphNote>& subgraphs) {
-  nlohmann::json rows = nlohmann::json::array();
-  for (const SubgraphNote& note : subgraphs) {
-    rows.push_back({{"key", note.key},
-                    {"op", note.op},
-                    {"description", note.description},
-                    {"calls", note.calls},
-                    {"source", note.source},
-                    {"tiling", note.tiling}});
-  }
-  const nlohmann::json report{{"version", 1},
-                              {"soc_version", conversion.target.chip.soc_version},
-                              {"bank", conversion.bank.folder.filename().string()},
-                              {"threads", conversion.target.threads},
-                              {"opt_level", conversion.graph_flags.opt_level},
-                              {"seconds", toolchain::now_s() - flags.shared.started_s},
-                              {"subgraphs", rows}};
-  return report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
 }
 
 int describe_om(const AtcFlags& flags) {
@@ -121,25 +92,27 @@ int describe_om(const AtcFlags& flags) {
   if (std::filesystem::equivalent(*flags.json, *flags.om, ignored)) {
     throw std::invalid_argument("--json names the .om file itself. Give it another name.");
   }
-  check_writable(*flags.json, "--json " + *flags.json);
-  write_file(*flags.json, text);
+  support::check_writable(*flags.json, "--json " + *flags.json);
+  support::write_text(*flags.json, text);
   print(kAtcSuccess);
   return 0;
 }
 
 /// Returns the thread count that it tuned for.
-int tune_first(const std::vector<Network>& networks, const TuneRequest& request,
-               const Conversion& conversion, const support::Environment& environment,
+int tune_first(const std::vector<converter::Network>& networks, const TuneRequest& request,
+               const converter::Conversion& conversion, const support::Environment& environment,
                Console& console) {
-  if (request.search_graphs) search_networks(networks, request, environment, console.observer());
-  std::optional<Watchdog> watchdog(std::in_place);
-  const dump::Workload workload = workload_of(networks, request, environment);
+  const int opt_level = request.graph_flags.opt_level;
+  if (request.search_graphs)
+    search_networks(networks, opt_level, request.options, environment, console.observer());
+  std::optional<support::Watchdog> watchdog(std::in_place);
+  const dump::Workload workload = workload_of(networks, opt_level, request.options, environment);
   if (workload.tasks.empty()) return conversion.target.threads;
-  const tuner::Report report = tuner::tune(workload, request.options, environment,
-                                           console.observer(), [&] { watchdog.reset(); });
+  const tuner::Report report = tuner::tune_workload(workload, request.options, environment,
+                                                    console.observer(), [&] { watchdog.reset(); });
   console.clear_bar();
   print(summarize(report));
-  throw_if_interrupted();
+  support::throw_if_interrupted();
   if (const auto failed = report.count(tuner::Status::Failed); failed > 0) {
     throw std::runtime_error(fmt::format(
         "{} subgraphs failed, so nothing was written; \"Not tuned\" says why.", failed));
@@ -160,7 +133,7 @@ void check_conversion_flags(const AtcFlags& flags, bool tuning) {
   }
   for (const std::string& file : flags.shared.reports) {
     if (!file.ends_with(".json")) reject("--report", file, "a file name that ends in .json");
-    check_writable(file, "--report " + file);
+    support::check_writable(file, "--report " + file);
   }
 }
 
@@ -176,13 +149,15 @@ int run_atc(const AtcFlags& flags) {
     throw std::invalid_argument(
         "--model or --singleop is required: atc --model m.onnx --output m. See atc --help.");
   }
-  catch_signals();
+  support::catch_signals();
   support::Environment environment = support::read_environment();
   TuneFlags shared = flags.shared;
   if (flags.soc_version) imply_target(*flags.soc_version, shared.device);
   TuneRequest request = interpret(shared, environment);
   const target::Chip chip =
-      flags.soc_version ? chip_named(*flags.soc_version, request.device) : request.device.chip();
+      flags.soc_version
+          ? converter::chip_named(*flags.soc_version, request.device.api, request.device.index)
+          : request.device.chip();
   // A portable CPU of this machine's instruction set is tuned, and banked, as this machine.
   if (chip.gpu) request.options.chip = chip;
   const bool tuning =
@@ -191,18 +166,18 @@ int run_atc(const AtcFlags& flags) {
     reject("--threads", flags.shared.threads.value_or(""), fmt::format("at most {}", kMostThreads));
   }
   Console console(request.log_level, request.progress_bar, environment.color, "atc");
-  Conversion conversion{
+  converter::Conversion conversion{
       .target = plan::target_for(chip, request.options.threads.value_or(target::usable_cores()),
                                  environment),
       .bank = bank_for(flags, environment, tuning ? bank::Purpose::Tuning : bank::Purpose::Reuse,
                        request.options.chip, console),
       .graph_flags = request.graph_flags,
-      .cache_mode = choice<CacheMode>("--op_compiler_cache_mode", flags.cache_mode,
-                                      "enable, disable or force",
-                                      {{"enable", CacheMode::Enable},
-                                       {"disable", CacheMode::Disable},
-                                       {"force", CacheMode::Force}})
-                        .value_or(CacheMode::Enable),
+      .cache_mode = choice<converter::CacheMode>("--op_compiler_cache_mode", flags.cache_mode,
+                                                 "enable, disable or force",
+                                                 {{"enable", converter::CacheMode::Enable},
+                                                  {"disable", converter::CacheMode::Disable},
+                                                  {"force", converter::CacheMode::Force}})
+                        .value_or(converter::CacheMode::Enable),
       .worker = request.options.worker};
   check_conversion_flags(flags, tuning);
   const bool native = chip.gpu ? chip.gpu->devices > 0 : chip.isa == target::host_chip().isa;
@@ -215,22 +190,25 @@ int run_atc(const AtcFlags& flags) {
   if (!native && !chip.gpu)
     conversion.bank = {.folder = conversion.bank.folder.parent_path() / chip.soc_version};
 
-  const std::vector<Network> networks = [&] {
-    const Watchdog watchdog;
+  const std::vector<converter::Network> networks = [&] {
+    const support::Watchdog watchdog;
     return read_networks(flags.shared.model);
   }();
   if (tuning) {
     conversion.target.threads = tune_first(networks, request, conversion, environment, console);
   }
-  const std::vector<SubgraphNote> subgraphs = convert(networks, conversion, environment, console);
-  print(count_sources(subgraphs) + '\n');
+  const std::vector<SubgraphNote> subgraphs =
+      convert(networks, conversion, environment, console.observer(),
+              [](const std::string& line) { print(line + '\n'); });
+  print(converter::count_sources(subgraphs) + '\n');
   if (native &&
       std::ranges::count(subgraphs, "exact", &SubgraphNote::source) < std::ssize(subgraphs)) {
     print(fmt::format("To tune the rest, run this and then convert again:\n  {}\n",
                       tuning_command(flags, chip, environment)));
   }
   for (const std::string& file : flags.shared.reports) {
-    write_file(file, conversion_report(flags, conversion, subgraphs));
+    support::write_text(
+        file, conversion_report(conversion, subgraphs, support::now_s() - flags.shared.started_s));
   }
   print(kAtcSuccess);
   return 0;

@@ -5,19 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "bank/browse.h"
+
 namespace aoe::cli {
 
-/// An empty filter passes everything.
-struct BankListOptions {
-  std::string key;     ///< Part of the key.
-  std::string op;      ///< The operator, or one of those fused into it.
-  std::string author;  ///< `user` or `user@host`.
-  std::string state;
-  bool all = false;  ///< Every current record, and not only each key's fastest.
-  bool as_json = false;
-};
-
-int list_bank(const std::filesystem::path& folder, const BankListOptions& options);
+int list_bank(const std::filesystem::path& folder, const bank::RecordFilter& filter, bool as_json);
 /// `key` may be any part of a key that no other has.
 int show_bank_key(const std::filesystem::path& folder, const std::string& key, bool as_json);
 

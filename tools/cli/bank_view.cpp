@@ -2,21 +2,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 #include <nlohmann/json.hpp>
-#include <set>
-#include <stdexcept>
 #include <utility>
 
-#include "bank/maintenance.h"
 #include "tools/cli/bank_command.h"
-#include "tools/cli/outputs.h"
+#include "tools/cli/print.h"
 
 namespace aoe::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Scope = bank::Database::Scope;
 
 void print_json(const Json& value) {
   print(value.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
@@ -56,31 +51,6 @@ Json to_json(const bank::Verdict& verdict) {
           {"id", verdict.id}};
 }
 
-bool passes(const bank::Record& record, const BankListOptions& filter) {
-  return record.key.text().find(filter.key) != std::string::npos &&
-         (filter.op.empty() ||
-          ('+' + record.op + '+').find('+' + filter.op + '+') != std::string::npos) &&
-         (filter.author.empty() || (record.author + '@').starts_with(filter.author + '@')) &&
-         (filter.state.empty() || name_of(record.state) == filter.state);
-}
-
-std::vector<bank::Record> listed_records(const std::filesystem::path& folder,
-                                         const BankListOptions& options) {
-  std::map<std::string, std::vector<bank::Record>> by_key;
-  for (const bank::Entry& entry : bank::read_entries(folder, Scope::Current)) {
-    if (entry.kind == bank::kRecordKind) by_key[entry.key_text()].push_back(to_record(entry));
-  }
-  std::vector<bank::Record> listed;
-  for (auto& [key, records] : by_key) {
-    std::ranges::stable_sort(records, {}, &bank::Record::tuned_us);
-    if (!options.all) records.resize(1);
-    for (bank::Record& record : records) {
-      if (passes(record, options)) listed.push_back(std::move(record));
-    }
-  }
-  return listed;
-}
-
 void print_table(const std::vector<bank::Record>& records) {
   std::size_t width = 2;
   for (const bank::Record& record : records) width = std::max(width, record.op.size());
@@ -90,23 +60,6 @@ void print_table(const std::vector<bank::Record>& records) {
     print("{:<{}}  {:>11.1f}  {:>11.1f}  {:>6}  {:<11}  {}\n", record.op, width, record.default_us,
           record.tuned_us, record.trials, name_of(record.state), record.key.text());
   }
-}
-
-std::string whole_key(const std::vector<bank::Entry>& entries, const std::string& part,
-                      const std::filesystem::path& folder) {
-  std::set<std::string> keys;
-  for (const bank::Entry& entry : entries) {
-    std::string key = entry.key_text();
-    if (key == part) return key;
-    if (key.find(part) != std::string::npos) keys.insert(std::move(key));
-  }
-  if (keys.size() == 1) return *keys.begin();
-  if (keys.empty()) {
-    throw std::invalid_argument(fmt::format(
-        "The bank {} has no key with '{}'. See `aoe bank list`.", folder.string(), part));
-  }
-  throw std::invalid_argument(fmt::format(
-      "'{}' is part of {} keys. Choose one from `aoe bank list --key`.", part, keys.size()));
 }
 
 std::string heading(const bank::Entry& entry, const std::string& date, const std::string& author) {
@@ -136,9 +89,9 @@ void print_verdict(const bank::Entry& entry) {
 
 }  // namespace
 
-int list_bank(const std::filesystem::path& folder, const BankListOptions& options) {
-  const std::vector<bank::Record> records = listed_records(folder, options);
-  if (options.as_json) {
+int list_bank(const std::filesystem::path& folder, const bank::RecordFilter& filter, bool as_json) {
+  const std::vector<bank::Record> records = bank::list_records(folder, filter);
+  if (as_json) {
     Json array = Json::array();
     for (const bank::Record& record : records) array.push_back(to_json(record));
     print_json(array);
@@ -151,13 +104,7 @@ int list_bank(const std::filesystem::path& folder, const BankListOptions& option
 }
 
 int show_bank_key(const std::filesystem::path& folder, const std::string& key, bool as_json) {
-  std::vector<bank::Entry> entries = bank::read_entries(folder, Scope::All);
-  const std::string whole = whole_key(entries, key, folder);
-  std::erase_if(entries, [&](const auto& e) { return e.body.empty() || e.key_text() != whole; });
-  // Current ones first, and each group newest first.
-  std::ranges::reverse(entries);
-  std::ranges::stable_sort(entries, {}, [](const auto& e) { return std::tie(e.replaced, e.kind); });
-
+  const auto [whole, entries] = bank::history_of(folder, key);
   if (!as_json) {
     print("{}\n", whole);
     for (const bank::Entry& entry : entries) {

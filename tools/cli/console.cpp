@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <utility>
 
-#include "tools/cli/outputs.h"
+#include "tools/cli/print.h"
 
 namespace aoe::cli {
 namespace {
@@ -21,8 +21,8 @@ std::size_t terminal_columns() {
   return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-/// In a narrow window the bar shrinks and then goes, and the parts that do not fit go whole.
-std::string progress_line(const tuner::Progress& progress, std::size_t room) {
+/// In a narrow window the bar shrinks or is left out, and so is each part that does not fit.
+std::string progress_line(const tuner::RunProgress& progress, std::size_t room) {
   const double done = progress.elapsed_s / (progress.elapsed_s + progress.left_s + 1e-9);
   const long left_s = std::lround(progress.left_s);
   std::string line = fmt::format("{:3.0f}%", done * 100);
@@ -33,7 +33,7 @@ std::string progress_line(const tuner::Progress& progress, std::size_t room) {
   }
   for (const std::string& part :
        {fmt::format("  up to {}:{:02} left", left_s / 60, left_s % 60),
-        fmt::format("  {}/{} subgraphs", progress.reached, progress.subgraphs),
+        fmt::format("  {}/{} subgraphs", progress.reached, progress.problems),
         fmt::format("  {} trials", progress.trials)}) {
     if (line.size() + part.size() > room) return line.substr(0, room);
     line += part;
@@ -63,7 +63,7 @@ void Console::log(tuner::Level level, const std::string& message) {
   print_error(message + '\n');
 }
 
-void Console::show(const tuner::Progress& progress) {
+void Console::show(const tuner::RunProgress& progress) {
   if (!progress_bar_ || progress.elapsed_s < next_update_s_) return;
   next_update_s_ = progress.elapsed_s + (terminal_ ? 0.1 : 5);
   if (!terminal_) {
@@ -78,7 +78,7 @@ void Console::show(const tuner::Progress& progress) {
 
 tuner::Observer Console::observer() {
   return {[this](tuner::Level level, const std::string& message) { log(level, message); },
-          [this](const tuner::Progress& progress) { show(progress); }};
+          [this](const tuner::RunProgress& progress) { show(progress); }};
 }
 
 void Console::clear_bar() {

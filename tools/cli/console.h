@@ -19,7 +19,7 @@ class Console {
   ~Console() { clear_bar(); }
 
   void log(tuner::Level level, const std::string& message);
-  void show(const tuner::Progress& progress);
+  void show(const tuner::RunProgress& progress);
   void clear_bar();
   /// It calls `log` and `show`.
   tuner::Observer observer();

@@ -12,6 +12,8 @@
 #include <string>
 #include <string_view>
 
+#include "support/text.h"
+
 namespace aoe::cli {
 
 using Flag = std::optional<std::string>;
@@ -22,7 +24,7 @@ using Flag = std::optional<std::string>;
 }
 
 /// In lower case, without spaces.
-inline std::string folded(std::string_view text) {
+inline std::string normalised(std::string_view text) {
   std::string result;
   for (const unsigned char c : text) {
     if (c != ' ') result += static_cast<char>(std::tolower(c));
@@ -34,7 +36,7 @@ template <class Value>
 std::optional<Value> choice(const char* name, const Flag& flag, const char* accepted,
                             const std::map<std::string, Value>& values) {
   if (!flag) return std::nullopt;
-  const auto found = values.find(folded(*flag));
+  const auto found = values.find(normalised(*flag));
   if (found == values.end()) reject(name, *flag, accepted);
   return found->second;
 }
@@ -42,10 +44,8 @@ std::optional<Value> choice(const char* name, const Flag& flag, const char* acce
 template <class Integer>
 std::optional<Integer> integer(const char* name, const Flag& flag, Integer least) {
   if (!flag) return std::nullopt;
-  Integer value = 0;
-  const char* last = flag->data() + flag->size();
-  const auto [end, error] = std::from_chars(flag->data(), last, value);
-  if (error != std::errc{} || end != last || value < least) {
+  const std::optional<Integer> value = support::parse_integer<Integer>(*flag);
+  if (!value || *value < least) {
     reject(name, *flag, fmt::format("an integer of at least {}", least));
   }
   return value;
@@ -55,7 +55,7 @@ std::optional<Integer> integer(const char* name, const Flag& flag, Integer least
 inline std::optional<double> quantity(const char* name, const Flag& flag, const char* accepted,
                                       const std::map<std::string, double>& units) {
   if (!flag) return std::nullopt;
-  const std::string text = folded(*flag);
+  const std::string text = normalised(*flag);
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   const auto unit = units.find(end);

@@ -1,7 +1,6 @@
 #include "tools/cli/info_command.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -9,13 +8,15 @@
 #include <string>
 #include <vector>
 
+#include "bank/browse.h"
 #include "bank/files.h"
 #include "bank/snapshot.h"
 #include "compiler/plan/bank_location.h"
 #include "compiler/toolchain/kernel_cache.h"
+#include "converter/chips.h"
 #include "target/cores.h"
-#include "tools/cli/outputs.h"
-#include "tuner/neighbours.h"
+#include "tools/cli/print.h"
+#include "tuner/measure/contention.h"
 
 namespace aoe::cli {
 namespace {
@@ -31,7 +32,7 @@ std::size_t examine_bank(const support::Environment& environment, const target::
   } catch (const std::invalid_argument& error) {
     warnings.push_back(fmt::format("tuning would be refused: {}", error.what()));
   }
-  if (std::string elsewhere = other_chips_note(location); !elsewhere.empty()) {
+  if (std::string elsewhere = bank::other_chips_note(location); !elsewhere.empty()) {
     warnings.push_back(std::move(elsewhere));
   }
   return snapshot.size();
@@ -43,7 +44,7 @@ nlohmann::ordered_json list_all_devices() {
   all.push_back(
       {{"device_target", "CPU"}, {"device", 0}, {"soc_version", target::host_chip().soc_version}});
   for (const target::GpuApi api : {target::GpuApi::Cuda, target::GpuApi::OpenCl}) {
-    for (const target::Chip& chip : devices_at_hand(api)) {
+    for (const target::Chip& chip : converter::available_devices(api)) {
       const target::Gpu gpu = chip.gpu.value_or(target::Gpu{});
       all.push_back({{"device_target", target::target_name(api)},
                      {"device", gpu.index},
@@ -56,21 +57,6 @@ nlohmann::ordered_json list_all_devices() {
 }
 
 }  // namespace
-
-std::string other_chips_note(const bank::Location& location) {
-  std::vector<std::string> chips;
-  try {
-    for (const auto& folder : bank::chip_folders(location.folder.parent_path())) {
-      if (folder == location.folder) return "";
-      chips.push_back(folder.filename().string());
-    }
-  } catch (const std::invalid_argument&) {
-    return "";  // There is no bank yet.
-  }
-  if (chips.empty()) return "";
-  return fmt::format("the bank's records differ in soc_version: they are for {}, and this is {}.",
-                     fmt::join(chips, ", "), location.folder.filename().string());
-}
 
 int run_info(const support::Environment& environment, const DeviceFlags& device, bool as_json) {
   const nlohmann::ordered_json all = list_all_devices();

@@ -16,6 +16,7 @@
 #include "compiler/plan/bank_location.h"
 #include "compiler/toolchain/scratch_folder.h"
 #include "support/environment.h"
+#include "support/signals.h"
 #include "target/affinity.h"
 #include "tools/cli/atc_command.h"
 #include "tools/cli/bank_command.h"
@@ -23,15 +24,13 @@
 #include "tools/cli/info_command.h"
 #include "tools/cli/launch_command.h"
 #include "tools/cli/model_commands.h"
-#include "tools/cli/outputs.h"
-#include "tools/cli/refusals.h"
+#include "tools/cli/print.h"
 #include "tools/cli/replay_command.h"
 #include "tools/cli/reproduce_command.h"
-#include "tools/cli/signals.h"
-#include "tools/cli/slurm_job.h"
 #include "tools/cli/submit_command.h"
 #include "tools/cli/tune_command.h"
-#include "tuner/worker.h"
+#include "tools/cli/unknown_flags.h"
+#include "tuner/measure/worker.h"
 
 namespace aoe::cli {
 namespace {
@@ -85,7 +84,8 @@ void add_bank(CLI::App& app, Action& action) {
     std::string operand;
     std::vector<std::string> sources;
     bool with_authors = false;
-    BankListOptions list;
+    bank::RecordFilter list;
+    bool as_json = false;
     DeviceFlags device;
   };
   using Folder = const std::filesystem::path&;
@@ -108,21 +108,21 @@ void add_bank(CLI::App& app, Action& action) {
     });
   };
 
-  CLI::App* list = add("list", "List each key's best record", Reuse,
-                       [flags](Folder folder) { return list_bank(folder, flags->list); });
+  CLI::App* list = add("list", "List each key's best record", Reuse, [flags](Folder folder) {
+    return list_bank(folder, flags->list, flags->as_json);
+  });
   list->add_option("--key", flags->list.key, "Only keys that contain this");
   list->add_option("--op", flags->list.op, "Only this operator");
   list->add_option("--author", flags->list.author, "Only this user's, or user@host's");
   list->add_option("--state", flags->list.state, "Only searches that ended so")
       ->check(CLI::IsMember({"finished", "cut_short", "interrupted"}));
   list->add_flag("--all", flags->list.all, "Also the other current records of each key");
-  list->add_flag("--json", flags->list.as_json, "Print a JSON array");
+  list->add_flag("--json", flags->as_json, "Print a JSON array");
   CLI::App* show =
-      add("show", "Show a key's records, verdicts and history", Reuse, [flags](Folder folder) {
-        return show_bank_key(folder, flags->operand, flags->list.as_json);
-      });
+      add("show", "Show a key's records, verdicts and history", Reuse,
+          [flags](Folder folder) { return show_bank_key(folder, flags->operand, flags->as_json); });
   show->add_option("key", flags->operand, "A key, or a part that only one key has")->required();
-  show->add_flag("--json", flags->list.as_json, "Print one JSON object");
+  show->add_flag("--json", flags->as_json, "Print one JSON object");
   CLI::App* save = add("export", "Write the bank as JSON Lines", Reuse, [flags](Folder folder) {
     return export_bank(folder, flags->operand, flags->with_authors);
   });
@@ -169,7 +169,7 @@ void add_replay(CLI::App& app, Action& action) {
 
 void add_models(CLI::App& app, TuneFlags& flags) {
   const auto add = text_flags(app);
-  ModelFlags& model = flags.model;
+  converter::ModelFlags& model = flags.model;
   add("--model", model.model, "FILE", "An ONNX model");
   add("--framework", model.framework, "5", "ONNX, the default");
   add("--input_shape", model.input_shape, "SHAPES", R"(Such as "image:1,3,224,224;mask:1,128")",
@@ -317,10 +317,10 @@ void add_examples(CLI::App& command, const std::string& typed) {
   }
 }
 
-/// Takes what follows `--` off the arguments of a command that hands it on, as it is.
-Words take_handed_on(int& argc, char** argv) {
-  const Words handing_on{"dump", "exec", "submit"};
-  if (argc < 2 || std::ranges::count(handing_on, argv[1]) == 0) return {};
+/// Removes and returns the arguments after `--`, for the commands that pass them on unparsed.
+Words take_passed_on(int& argc, char** argv) {
+  const Words passing_on{"dump", "exec", "submit"};
+  if (argc < 2 || std::ranges::count(passing_on, argv[1]) == 0) return {};
   char** const end = argv + argc;
   char** const mark = std::find(argv, end, std::string_view("--"));
   argc = static_cast<int>(mark - argv);
@@ -338,7 +338,8 @@ std::vector<std::string> known_words(const CLI::App& app) {
   return words;
 }
 
-/// Last first, as CLI11 wants them. It would give `--flag=` the next argument for its value.
+/// In reverse order, as CLI11 wants them. `--flag=` becomes the flag and an empty value, because
+/// CLI11 would take the next argument as its value.
 std::vector<std::string> arguments_of(int argc, char** argv) {
   std::vector<std::string> arguments;
   for (int i = argc - 1; i > 0; --i) {
@@ -401,9 +402,9 @@ int parse_for_aoe(int argc, char** argv) {
   add_sessions(app, action);
   add_info(app, action);
   add_bank(app, action);
-  const Words handed_on = take_handed_on(argc, argv);
-  add_launchers(app, action, argv[0], handed_on);
-  add_slurm(app, action, argv[0], handed_on);
+  const Words passed_on = take_passed_on(argc, argv);
+  add_launchers(app, action, argv[0], passed_on);
+  add_slurm(app, action, argv[0], passed_on);
   add_reproduce(app, action);
   add_replay(app, action);
   add_examples(app, "aoe");
@@ -446,7 +447,7 @@ int parse_for_atc(int argc, char** argv) {
   return run_atc(flags);
 }
 
-/// Either program is also its own measuring worker.
+/// Each of the two programs also serves as its own measuring worker.
 int exit_status_of(const char* program, int (*parse)(int, char**), int argc, char** argv) {
   const auto failure = [&](const char* message, int status) {
     print_error(fmt::format("{}: {}\n", program, message));
@@ -461,10 +462,10 @@ int exit_status_of(const char* program, int (*parse)(int, char**), int argc, cha
     target::job_cores().apply();
     support::remove_abandoned_folders(toolchain::scratch_parent());
     const int status = parse(argc, argv);
-    if (status != kInterruptedStatus) check_printed();
+    if (status != support::kInterruptedStatus) check_printed();
     return status;
-  } catch (const Interrupted& error) {
-    return failure(error.what(), kInterruptedStatus);
+  } catch (const support::Interrupted& error) {
+    return failure(error.what(), support::kInterruptedStatus);
   } catch (const std::invalid_argument& error) {
     return failure(error.what(), kBadUsage);
   } catch (const std::bad_alloc&) {

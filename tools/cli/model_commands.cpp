@@ -8,22 +8,22 @@
 #include <set>
 #include <stdexcept>
 
-#include "compiler/toolchain/deadline.h"
-#include "frontend/ascend/single_op.h"
-#include "frontend/onnx/onnx_file.h"
-#include "graph/reference/reference.h"
+#include "converter/golden.h"
 #include "support/atomic_file.h"
-#include "tools/cli/feeds.h"
+#include "support/deadline.h"
+#include "support/output_file.h"
 #include "tools/cli/flag_values.h"
-#include "tools/cli/outputs.h"
+#include "tools/cli/print.h"
 
 namespace aoe::cli {
 namespace {
 
 namespace fs = std::filesystem;
+using converter::Feed;
+using converter::shapes_in_words;
 using runtime::Port;
 using runtime::Session;
-using toolchain::now_s;
+using support::now_s;
 
 Session open_session(const SessionFlags& flags) {
   if (flags.model.value_or("").empty()) {
@@ -34,25 +34,8 @@ Session open_session(const SessionFlags& flags) {
 }
 
 std::vector<Feed> feeds_for(const Session& session, const SessionFlags& flags) {
-  return make_feeds(session, flags.input,
-                    integer<std::uint64_t>("--seed", flags.seed, 0).value_or(0));
-}
-
-/// Sorted. Without `loop`, as many runs as a second holds.
-std::vector<double> time_runs(const Session& session, Feed& feed, std::optional<int> loop) {
-  constexpr int kMostRuns = 10'000;
-  const std::vector<void*> inputs = buffers_of(feed.inputs);
-  const std::vector<void*> outputs = buffers_of(feed.outputs);
-  session.run(feed.specialisation, inputs, outputs);  // It starts the threads and takes memory.
-  std::vector<double> times_ms;
-  const double end_s = now_s() + 1;
-  do {  // NOLINT(cppcoreguidelines-avoid-do-while)
-    const double start_s = now_s();
-    session.run(feed.specialisation, inputs, outputs);
-    times_ms.push_back((now_s() - start_s) * 1e3);
-  } while (std::ssize(times_ms) < loop.value_or(kMostRuns) && (loop || now_s() < end_s));
-  std::ranges::sort(times_ms);
-  return times_ms;
+  return converter::make_feeds(session, flags.input,
+                               integer<std::uint64_t>("--seed", flags.seed, 0).value_or(0));
 }
 
 std::string time_summary(const std::vector<double>& sorted_ms) {
@@ -81,69 +64,23 @@ std::vector<fs::path> output_files(const fs::path& folder, const std::vector<Por
     }
     used.insert(name);
     files.push_back(folder / (name + ".npy"));
-    check_replaceable(files.back(), "--output " + folder.string());
+    support::check_replaceable(files.back(), "--output " + folder.string());
   }
   return files;
-}
-
-graph::Model golden_model(const fs::path& golden, const runtime::om::Contents& contents,
-                          const std::vector<Port>& inputs) {
-  if (golden.extension() == ".json") {
-    for (ascend::SingleOp& op : ascend::read_single_ops(golden)) {
-      if (op.name == contents.model) return std::move(op.model);
-    }
-    throw std::invalid_argument(
-        fmt::format("--golden {} has no operator {}.", golden.string(), contents.model));
-  }
-  const onnx::OnnxFile file(golden);
-  std::map<std::string, graph::Dims> shapes;
-  for (const Port& port : inputs) shapes[port.name] = port.shape;
-  return file.read(shapes);
-}
-
-/// The address of each of the model's inputs, or nothing if its ports are not these.
-std::optional<std::vector<const void*>> golden_inputs(const graph::Model& model,
-                                                      const runtime::om::Specialisation& one,
-                                                      const Feed& feed) {
-  const graph::Graph& graph = model.graph;
-  const auto fits = [&](const Port& port, graph::ValueId id) {
-    return port.shape == graph.type(id).shape && port.dtype == dtype_name(graph.type(id).dtype);
-  };
-  if (!std::ranges::equal(one.outputs, graph.outputs, fits)) return std::nullopt;
-  std::vector<const void*> addresses;
-  for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
-    addresses.push_back(model.weights[i].get());
-    if (graph.values[graph.inputs[i]].role == graph::Role::Constant) continue;
-    const auto port = std::ranges::find(one.inputs, model.input_names[i], &Port::name);
-    if (port == one.inputs.end() || !fits(*port, graph.inputs[i])) return std::nullopt;
-    addresses.back() = feed.inputs[port - one.inputs.begin()].data.data();
-  }
-  return addresses;
 }
 
 /// Prints a line for each output, and returns how many are past the threshold.
 int compare_feed(const Session& session, Feed& feed, const fs::path& golden,
                  std::optional<double> threshold) {
   constexpr double kDefaultThreshold = 1e-4;
-  const runtime::om::Contents& contents = session.contents();
-  const runtime::om::Specialisation& one = contents.specialisations[feed.specialisation];
-  const graph::Model model = golden_model(golden, contents, one.inputs);
-  const auto inputs = golden_inputs(model, one, feed);
-  if (!inputs) {
-    throw std::invalid_argument(
-        fmt::format("--golden {} has other inputs or outputs than the .om file, which was "
-                    "converted from {}.",
-                    golden.string(), contents.model));
-  }
-  session.run(feed.specialisation, buffers_of(feed.inputs), buffers_of(feed.outputs));
-  const std::vector<graph::Expected> expected = graph::reference(model.graph, *inputs);
+  const auto errors = converter::compare_with_golden(session, feed, golden);
+  const auto& one = session.contents().specialisations[feed.specialisation];
   print("{}\n", shapes_in_words(one.inputs));
   int failed = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
+  for (std::size_t i = 0; i < errors.size(); ++i) {
     const Port& port = one.outputs[i];
-    const double error = graph::relative_error(model.graph.type(model.graph.outputs[i]),
-                                               feed.outputs[i].data.data(), expected[i]);
-    const double most = threshold.value_or(std::max(kDefaultThreshold, expected[i].tolerance));
+    const double error = errors[i].relative_error;
+    const double most = threshold.value_or(std::max(kDefaultThreshold, errors[i].tolerance));
     failed += int{!(error <= most)};
     print("  {} {} {}: {}, {} the threshold of {:.1e}\n", port.name, port.dtype,
           runtime::bracketed(port.shape),
@@ -182,9 +119,9 @@ int run_model(const SessionFlags& flags) {
   }
   for (std::size_t i = 0; i < files.size(); ++i) {
     const runtime::Array& array = feeds[0].outputs[i];
-    support::AtomicFile draft(files[i]);
-    draft.append(to_npy(array));
-    draft.commit();
+    support::AtomicFile file(files[i]);
+    file.append(to_npy(array));
+    file.commit();
     const std::string& name = all[0].outputs[i].name;
     print("Wrote {}: {}{}\n", files[i].string(), runtime::bracketed(array.shape),
           files[i].stem() == name ? "" : fmt::format(", the output \"{}\"", name));

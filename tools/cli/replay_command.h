@@ -1,4 +1,4 @@
-// `aoe replay`: runs a strategy over a recorded space, where trials cost nothing and have no noise.
+// `aoe replay`: runs a strategy over a recorded space.
 #pragma once
 
 #include <cstddef>

@@ -7,21 +7,21 @@
 
 #include "graph/key.h"
 #include "tools/cli/devices.h"
-#include "tools/cli/outputs.h"
-#include "tuner/incident.h"
-#include "tuner/worker.h"
+#include "tools/cli/print.h"
+#include "tuner/measure/worker.h"
+#include "tuner/problems/failed_candidate.h"
 
 namespace aoe::cli {
 namespace {
 
 int list_failed(const std::filesystem::path& root) {
-  const auto folders = tuner::list_incidents(root);
+  const auto folders = tuner::list_failed_candidates(root);
   if (folders.empty()) print_error("No failed candidate is kept in {}\n", root.string());
   for (const std::filesystem::path& folder : folders) {
     try {
-      const tuner::Incident incident = tuner::read_incident(folder);
-      print("{}  {}: {}\n", folder.string(), graph::describe(incident.subgraph),
-            incident.failure.substr(0, incident.failure.find(':')));
+      const tuner::FailedCandidate failed = tuner::read_failed_candidate(folder);
+      print("{}  {}: {}\n", folder.string(), graph::describe(failed.subgraph),
+            failed.failure.substr(0, failed.failure.find(':')));
     } catch (const std::invalid_argument& error) {
       print_error("aoe: warning: {}\n", error.what());
     }
@@ -33,19 +33,19 @@ int list_failed(const std::filesystem::path& root) {
 
 int run_reproduce(const std::filesystem::path& folder, const std::optional<std::string>& device) {
   const support::Environment environment = support::read_environment();
-  if (folder.empty()) return list_failed(tuner::incidents_folder(environment));
+  if (folder.empty()) return list_failed(tuner::failed_candidates_folder(environment));
 
-  const tuner::Incident incident = tuner::read_incident(folder);
+  const tuner::FailedCandidate failed = tuner::read_failed_candidate(folder);
   const target::Chip chip =
-      choose_device({target::target_name(incident.api), device}, environment).chip();
-  if (incident.soc_version != chip.soc_version) {
+      choose_device({target::target_name(failed.api), device}, environment).chip();
+  if (failed.soc_version != chip.soc_version) {
     print_error("aoe: warning: the source was generated for {}, and this chip is {}.\n",
-                incident.soc_version, chip.soc_version);
+                failed.soc_version, chip.soc_version);
   }
   print("subgraph  {}\ntiling    {}\nthen      {} (built by {})\n",
-        graph::describe(incident.subgraph), incident.tiling, incident.failure, incident.compiler);
+        graph::describe(failed.subgraph), failed.tiling, failed.failure, failed.compiler);
   const tuner::Measurement now =
-      tuner::reproduce(incident, chip, {{"/proc/self/exe", tuner::kWorkerArgument}}, environment);
+      tuner::reproduce(failed, chip, {{"/proc/self/exe", tuner::kWorkerArgument}}, environment);
   if (now.failure) {
     print(fmt::format("now       {}: {}\n", search::to_string(*now.failure), now.error));
     return 1;

@@ -1,6 +1,7 @@
-// `aoe submit`: tunes a dump as a Slurm job array, which a dependent job then merges.
+// `aoe submit` tunes a dump as a Slurm job array, and `aoe collect` merges what its tasks found.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,7 +12,7 @@ namespace aoe::cli {
 
 struct SubmitFlags {
   TuneFlags tuning;
-  /// The tuning flags that were given, by name, to be handed on to each task.
+  /// The tuning flags that were given, by name, to be passed on to each task.
   std::vector<std::pair<std::string, std::string>> typed;
   int shards = 0;
   std::string job_path;
@@ -19,7 +20,8 @@ struct SubmitFlags {
   std::vector<std::string> sbatch_options;
 };
 
-/// Returns the exit status.
+// Both return the exit status.
 int run_submit(const SubmitFlags& flags);
+int run_collect(const std::filesystem::path& folder);
 
 }  // namespace aoe::cli

@@ -1,26 +1,25 @@
 #include "tools/cli/tune_command.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <ctime>
 #include <limits>
 #include <optional>
 #include <stdexcept>
 
 #include "compiler/plan/bank_location.h"
 #include "compiler/plan/selection.h"
+#include "converter/conversion.h"
+#include "support/output_file.h"
+#include "support/signals.h"
+#include "support/watchdog.h"
 #include "tools/cli/console.h"
-#include "tools/cli/conversion.h"
-#include "tools/cli/outputs.h"
-#include "tools/cli/signals.h"
-#include "tools/cli/summary.h"
+#include "tools/cli/print.h"
 #include "tools/cli/tune_flags.h"
-#include "tools/cli/watchdog.h"
-#include "tuner/precompile.h"
-#include "tuner/tuner.h"
+#include "tuner/problems/precompile.h"
+#include "tuner/problems/select_tasks.h"
+#include "tuner/problems/tune_workload.h"
+#include "tuner/report/summary.h"
 
 namespace aoe::cli {
 namespace {
@@ -32,35 +31,33 @@ void check_report(const fs::path& file) {
     throw std::invalid_argument(fmt::format(
         "--report takes a file name that ends in .json or .html, not \"{}\".", file.string()));
   }
-  check_writable(file, "--report " + file.string());
+  support::check_writable(file, "--report " + file.string());
 }
 
 fs::path result_file(const support::Environment& environment) {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  std::array<char, 32> stamp{};
-  std::strftime(stamp.data(), stamp.size(), "%Y%m%d%H%M%S", ::localtime_r(&now, &local));
   fs::path file =
-      environment.work_path / fmt::format("aoe_result_opat_{}_{}.json", stamp.data(), ::getpid());
-  check_writable(file, environment.work_path.empty()
-                           ? "the working directory (use --report or ASCEND_WORK_PATH instead)"
-                           : "ASCEND_WORK_PATH=" + environment.work_path.string());
+      environment.work_path / fmt::format("aoe_result_opat_{}.json", support::unique_suffix());
+  support::check_writable(file,
+                          environment.work_path.empty()
+                              ? "the working directory (use --report or ASCEND_WORK_PATH instead)"
+                              : "ASCEND_WORK_PATH=" + environment.work_path.string());
   return file;
 }
 
 int exit_status(const tuner::Report& report) {
-  if (report.interrupted) return kInterruptedStatus;
+  if (report.interrupted) return support::kInterruptedStatus;
   if (report.count(tuner::Status::Failed) > 0) return 1;
-  return report.problems.empty() ? 0 : 2;
+  return report.input_errors.empty() ? 0 : 2;
 }
 
 void write_reports(const tuner::Report& report, const TuneFlags& flags, const fs::path& result) {
   print(summarize(report));
   for (const std::string& file : flags.reports) {
-    write_file(file, file.ends_with(".html") ? tuner::to_html(report) : tuner::to_json(report));
+    support::write_text(file,
+                        file.ends_with(".html") ? tuner::to_html(report) : tuner::to_json(report));
   }
   if (!result.empty()) {
-    write_file(result, tuner::to_ascend_json(report));
+    support::write_text(result, tuner::to_ascend_json(report));
     print(fmt::format("Result: {}\n", result.string()));
   }
 }
@@ -71,13 +68,13 @@ int finish_run(const tuner::Report& report, const TuneFlags& flags) {
     print_error("aoe: interrupted. The bank has what was found, and the same command resumes.\n");
   } else {
     print(fmt::format("[Aoe]Aoe process finished,cost time {:.0f}s.\n",
-                      toolchain::now_s() - flags.started_s));
+                      support::now_s() - flags.started_s));
   }
   return exit_status(report);
 }
 
 /// When to give up on reading and optimising the input.
-double preparation_deadline_s(const tuner::Options& options) {
+double preparation_deadline_s(const tuner::WorkloadOptions& options) {
   // Under any budget, there is time to list the subgraphs of a small input.
   constexpr double kLeastS = 0.5;
   if (!options.time_budget_s) return std::numeric_limits<double>::infinity();
@@ -87,7 +84,7 @@ double preparation_deadline_s(const tuner::Options& options) {
 /// The report of a run that ends before it knows its subgraphs.
 tuner::Report report_without_subgraphs(const TuneRequest& request, const target::Chip& chip,
                                        const support::Environment& environment) {
-  const bool interrupted = interruption().stop;
+  const bool interrupted = support::interruption().stop;
   const char* reason =
       interrupted
           ? "the run was interrupted while it was being read"
@@ -95,7 +92,7 @@ tuner::Report report_without_subgraphs(const TuneRequest& request, const target:
   return {.name = request.input.string(),
           .soc_version = chip.soc_version,
           .bank = plan::locate_bank(environment, bank::Purpose::Reuse, chip).folder,
-          .seconds = toolchain::now_s() - request.options.started_s,
+          .seconds = support::now_s() - request.options.started_s,
           .interrupted = interrupted,
           .untuned = {{request.input.filename().string(), reason, 1}}};
 }
@@ -103,7 +100,7 @@ tuner::Report report_without_subgraphs(const TuneRequest& request, const target:
 }  // namespace
 
 int run_tune(const TuneFlags& flags) {
-  catch_signals();
+  support::catch_signals();
   const support::Environment environment = support::read_environment();
   TuneRequest request = interpret(flags, environment);
   for (const std::string& file : flags.reports) check_report(file);
@@ -118,7 +115,7 @@ int run_tune(const TuneFlags& flags) {
   const bool converting = flags.model.given() && (flags.model.output || flags.precompile_only ||
                                                   request.graph_flags.dump_as_text);
   target::Chip& chip = request.options.chip;
-  std::optional<Watchdog> watchdog;
+  std::optional<support::Watchdog> watchdog;
   const auto start_watchdog = [&] {
     const auto give_up = [&, chip] {
       const tuner::Report report = report_without_subgraphs(request, chip, environment);
@@ -130,37 +127,44 @@ int run_tune(const TuneFlags& flags) {
                                          : preparation_deadline_s(request.options));
   };
   start_watchdog();
-  const std::vector<Network> networks = read_networks(flags.model);
+  const std::vector<converter::Network> networks = read_networks(flags.model);
   dump::Workload workload;
   if (flags.model.given()) {
+    const int opt_level = request.graph_flags.opt_level;
     watchdog.reset();
     chip = request.device.chip();
-    if (request.search_graphs) search_networks(networks, request, environment, console.observer());
+    if (request.search_graphs)
+      search_networks(networks, opt_level, request.options, environment, console.observer());
     start_watchdog();
-    workload = workload_of(networks, request, environment);
+    workload = workload_of(networks, opt_level, request.options, environment);
   } else {
     workload = dump::read_workload(request.input, request.consumer,
                                    request.device.has_target && !request.device.api);
-    chip = chip_for_dump(request.device, workload);
+    if (!request.device.has_target) request.device.api = tuner::dumped_device(workload);
+    tuner::retarget(workload, request.device.api);
+    chip = request.device.chip();
     if (request.for_inference) workload = dump::inference_workload(workload);
   }
 
   const auto stop_watchdog = [&] { watchdog.reset(); };
-  tuner::Report report = (flags.precompile_only ? tuner::precompile : tuner::tune)(
+  tuner::Report report = (flags.precompile_only ? tuner::precompile : tuner::tune_workload)(
       workload, request.options, environment, console.observer(), stop_watchdog);
   report.name = request.input.string();
   console.clear_bar();
 
   write_reports(report, flags, result);
-  for (const std::string& problem : report.problems) print_error("aoe: {}\n", problem);
+  for (const std::string& error : report.input_errors) print_error("aoe: {}\n", error);
   if (const auto failed = report.count(tuner::Status::Failed); failed > 0) {
     print_error("aoe: {} subgraphs failed; \"Not tuned\" says why.\n", failed);
   }
   if (converting && exit_status(report) == 0) {
-    const Conversion conversion{plan::target_for(chip, report.threads, environment),
-                                plan::locate_bank(environment, bank::Purpose::Reuse, chip),
-                                request.graph_flags, CacheMode::Enable, request.options.worker};
-    print(count_sources(convert(networks, conversion, environment, console)) + '\n');
+    const converter::Conversion conversion{
+        plan::target_for(chip, report.threads, environment),
+        plan::locate_bank(environment, bank::Purpose::Reuse, chip), request.graph_flags,
+        converter::CacheMode::Enable, request.options.worker};
+    const auto print_line = [](const std::string& line) { print(line + '\n'); };
+    print_line(converter::count_sources(
+        convert(networks, conversion, environment, console.observer(), print_line)));
   }
   return finish_run(report, flags);
 }

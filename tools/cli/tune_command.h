@@ -5,13 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "compiler/toolchain/deadline.h"
+#include "converter/model_flags.h"
+#include "support/deadline.h"
 #include "tools/cli/devices.h"
-#include "tools/cli/model_flags.h"
 
 namespace aoe::cli {
 
-/// The flags as they were typed. `run_tune` checks them, so that each error can say what would do.
+/// The flags as they were typed. `run_tune` checks them, so that each error can say what is
+/// accepted.
 struct TuneFlags {
   using Flag = std::optional<std::string>;
   Flag dump_path, consumer, job_type, auto_tune_mode, time_budget, max_trials, seed, threads,
@@ -19,11 +20,11 @@ struct TuneFlags {
   std::vector<std::string> reports;
   bool precompile_only = false;
   DeviceFlags device;
-  ModelFlags model;
+  converter::ModelFlags model;
   Flag graph_kernel_flags;
 
   std::string program;  ///< The path by which `aoe` was called.
-  double started_s = toolchain::now_s();
+  double started_s = support::now_s();
 };
 
 /// Returns the exit status.

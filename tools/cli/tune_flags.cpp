@@ -8,10 +8,10 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "converter/networks.h"
+#include "support/signals.h"
 #include "tools/cli/flag_values.h"
-#include "tools/cli/networks.h"
-#include "tools/cli/signals.h"
-#include "tuner/worker.h"
+#include "tuner/measure/worker.h"
 
 namespace aoe::cli {
 namespace {
@@ -30,7 +30,7 @@ std::optional<std::int64_t> memory_bytes(const Flag& flag) {
 }
 
 fs::path input_of(const TuneFlags& flags, std::optional<aten::Mode> consumer) {
-  const ModelFlags& model = flags.model;
+  const converter::ModelFlags& model = flags.model;
   check_model_flags(model);
   if (!model.given() && flags.dump_path.value_or("").empty()) {
     throw std::invalid_argument(fmt::format(
@@ -98,7 +98,7 @@ TuneRequest interpret(const TuneFlags& flags, const support::Environment& enviro
   request.consumer = choice<aten::Mode>(
       "--for", flags.consumer, "eager, graph or inference",
       {{"eager", aten::Mode::Eager}, {"graph", aten::Mode::Graph}, {"inference", inference_cut}});
-  request.for_inference = flags.dump_path && folded(flags.consumer.value_or("")) == "inference";
+  request.for_inference = flags.dump_path && normalised(flags.consumer.value_or("")) == "inference";
   request.progress_bar = choice<bool>("--progress_bar", flags.progress_bar, "on or off",
                                       {{"on", true}, {"off", false}})
                              .value_or(true);
@@ -111,7 +111,7 @@ TuneRequest interpret(const TuneFlags& flags, const support::Environment& enviro
                                     {"null", std::nullopt}})
           .value_or(Level::Info);
 
-  tuner::Options& options = request.options;
+  tuner::WorkloadOptions& options = request.options;
   options.mode = choice<TuneMode>("--auto_tune_mode", flags.auto_tune_mode,
                                   R"("RL,GA", "GA,RL", GA, RL or NO_TUNE)",
                                   {{"rl,ga", TuneMode::Both},
@@ -133,10 +133,10 @@ TuneRequest interpret(const TuneFlags& flags, const support::Environment& enviro
   options.report_sources = std::ranges::any_of(
       flags.reports, [](const std::string& file) { return file.ends_with(".html"); });
   options.python = find_python(flags, environment);
-  // Unlike the file's own path, this still names the same build if that is replaced in mid-run.
+  // Unlike the program's path, this still names the running build if the file is replaced mid-run.
   options.worker = {{"/proc/self/exe", tuner::kWorkerArgument}};
 
-  options.interruption = &interruption();
+  options.interruption = &support::interruption();
 
   request.graph_flags = plan::graph_kernel_flags(flags.graph_kernel_flags.value_or(""),
                                                  "--graph_kernel_flags", environment);

@@ -8,7 +8,7 @@
 #include "compiler/plan/graph_kernel_flags.h"
 #include "support/environment.h"
 #include "tools/cli/tune_command.h"
-#include "tuner/options.h"
+#include "tuner/problems/workload_options.h"
 
 namespace aoe::cli {
 
@@ -19,7 +19,7 @@ struct TuneRequest {
   std::optional<aten::Mode> consumer;
   bool for_inference = false;  ///< `--for inference`, of a dump.
   DeviceChoice device;
-  tuner::Options options;  ///< Its chip is still the CPU, as a dump may have a say in that.
+  tuner::WorkloadOptions options;  ///< Its chip is set later, as it may depend on the dump.
   std::optional<tuner::Level> log_level;
   bool progress_bar = true;
 };

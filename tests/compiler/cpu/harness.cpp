@@ -36,7 +36,7 @@ void run(std::vector<std::string> arguments) {
   arguments[0] = program->string();
   constexpr double kLimitS = 120;
   const toolchain::ProcessResult ending =
-      toolchain::Process{{std::move(arguments)}}.finish(toolchain::Deadline{}.within(kLimitS));
+      toolchain::Process{{std::move(arguments)}}.finish(support::Deadline{}.within(kLimitS));
   if (!ending.succeeded()) FAIL(*program << " " << ending.describe());
 }
 

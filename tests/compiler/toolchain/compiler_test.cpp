@@ -87,7 +87,8 @@ TEST_CASE_METHOD(Setup, "a hanging compiler is cancelled at the deadline") {
   const Compiler hanging = compiler(script(R"([ "$1" = -dM ] && exec cc "$@"; sleep 600)"));
   (void)hanging.identity();
   const std::vector sources(5, source(1));
-  for (const Build& build : hanging.build(sources, folder.path(), Deadline{}.within(0.05))) {
+  for (const Build& build :
+       hanging.build(sources, folder.path(), support::Deadline{}.within(0.05))) {
     CHECK(build.cancelled);
   }
 }

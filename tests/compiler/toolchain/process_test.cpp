@@ -14,7 +14,7 @@ namespace aoe::toolchain {
 namespace {
 
 Command shell(const std::string& script) { return {{"/bin/sh", "-c", script}}; }
-Deadline long_deadline() { return Deadline{}.within(60); }
+support::Deadline long_deadline() { return support::Deadline{}.within(60); }
 
 TEST_CASE("arguments and variables arrive as they are") {
   const std::string odd = "a b 'c' \"d\" $HOME; ë";
@@ -27,7 +27,7 @@ TEST_CASE("arguments and variables arrive as they are") {
 
 TEST_CASE("lines are written to a child and read back") {
   Process process({{"/bin/cat"}});
-  CHECK_FALSE(process.read_line(Deadline{}.within(0)));
+  CHECK_FALSE(process.read_line(support::Deadline{}.within(0)));
   for (const std::string& line : {std::string("one"), std::string(500000, 'x')}) {
     process.write_line(line, long_deadline());
     CHECK(process.read_line(long_deadline()) == line);
@@ -41,9 +41,9 @@ TEST_CASE("the result says how the child ended") {
   const ProcessResult crash = Process(shell("kill -SEGV $$")).finish(long_deadline());
   CHECK(crash.cause == ProcessResult::Cause::Signal);
   CHECK(crash.code == SIGSEGV);
-  CHECK(Process(shell("sleep 600")).finish(Deadline{}.within(0.05)).cause ==
+  CHECK(Process(shell("sleep 600")).finish(support::Deadline{}.within(0.05)).cause ==
         ProcessResult::Cause::Deadline);
-  CHECK(Process(shell("yes")).finish(Deadline{}.within(0.05)).cause ==
+  CHECK(Process(shell("yes")).finish(support::Deadline{}.within(0.05)).cause ==
         ProcessResult::Cause::Deadline);
 
   Process greedy(shell("sleep 600"));
@@ -64,7 +64,8 @@ TEST_CASE("a grandchild is killed along with its parent") {
     const std::string status = support::read_file(stat);
     return !status.empty() && status.find(") Z") == std::string::npos;
   };
-  for (const Deadline deadline = Deadline{}.within(10); alive() && !deadline.passed();)
+  for (const support::Deadline deadline = support::Deadline{}.within(10);
+       alive() && !deadline.passed();)
     ::usleep(1000);
   CHECK_FALSE(alive());
 }

@@ -1,0 +1,37 @@
+// Runs a converted model on the user's .npy files or on random inputs, for `aoe run` and `aoe
+// test`.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/npy.h"
+#include "runtime/session.h"
+
+namespace aoe::converter {
+
+/// The buffers for runs of one specialisation, in the model's order.
+struct Feed {
+  std::size_t specialisation = 0;
+  std::vector<runtime::Array> inputs;
+  std::vector<runtime::Array> outputs;
+};
+
+/// With `files`, such as "a.npy,b.npy" or "mask=b.npy,ids=a.npy", the one feed that they make.
+/// Without, a random one for each specialisation: floats are normal, indices are in range, and a
+/// mask or any other integer is 1 but for the last quarter of its last axis, as after padding.
+std::vector<Feed> make_feeds(const runtime::Session& session,
+                             const std::optional<std::string>& files, std::uint64_t seed);
+
+std::vector<void*> buffers_of(std::vector<runtime::Array>& arrays);
+
+/// The milliseconds of each run, sorted. Without `loop`, it runs for about a second.
+std::vector<double> time_runs(const runtime::Session& session, Feed& feed, std::optional<int> loop);
+
+/// "x [1,3,224,224], mask [1,128]"
+std::string shapes_in_words(const std::vector<runtime::Port>& ports);
+
+}  // namespace aoe::converter

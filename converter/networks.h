@@ -1,0 +1,39 @@
+// Reading the models that `--model` or `--singleop` names.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "converter/model_flags.h"
+#include "graph/model.h"
+#include "subgraph_dump/workload.h"
+#include "support/environment.h"
+#include "tuner/problems/workload_options.h"
+
+namespace aoe::converter {
+
+/// What one .om file is made from.
+struct Network {
+  std::string name;  ///< Safe as a file name.
+  std::vector<graph::Model> specialisations;
+  std::filesystem::path output;  ///< Empty without `--output`.
+};
+
+/// Throws `std::invalid_argument` on a flag that does not go with the others.
+void check_model_flags(const ModelFlags& flags);
+
+/// Also finds out whether the outputs can be written. Throws `std::invalid_argument`.
+std::vector<Network> read_networks(const ModelFlags& flags);
+
+/// `--job_type 1`: times choices of fusion and layout in them, and banks the best.
+void search_networks(const std::vector<Network>& networks, int opt_level,
+                     const tuner::WorkloadOptions& options, const support::Environment& environment,
+                     const tuner::Observer& observer);
+
+/// The subgraphs to tune in them, under the bank's choices of fusion and layout.
+dump::Workload workload_of(const std::vector<Network>& networks, int opt_level,
+                           const tuner::WorkloadOptions& options,
+                           const support::Environment& environment);
+
+}  // namespace aoe::converter

@@ -1,0 +1,77 @@
+#include "tuner/calibration.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "tuner/measure/statistics.h"
+
+namespace aoe::tuner {
+namespace {
+
+/// Which tiling is fastest changes a little with the host's other load. So the leaders are timed
+/// again now and then, those with the fewest readings first.
+std::vector<Trial> leaders_to_time_again(const Candidates& candidates, const Candidate& anchor) {
+  constexpr std::size_t kLeaders = 6;
+  constexpr std::size_t kAtOnce = 2;
+  std::vector<Candidate*> leaders = candidates.ranking();
+  leaders.resize(std::min(leaders.size(), kLeaders));
+  const double near_s = 1.1 * leaders.front()->seconds();
+  std::ranges::stable_sort(leaders, {}, [](const Candidate* one) { return one->readings.size(); });
+  std::vector<Trial> again;
+  for (Candidate* leader : leaders) {
+    if (leader == &anchor || leader->artifact.empty()) continue;
+    if (leader->seconds() < near_s && again.size() < kAtOnce) again.push_back({leader});
+  }
+  return again;
+}
+
+}  // namespace
+
+void calibrate(std::span<Trial> batch, const Candidate& anchor, Problem& problem,
+               Candidates& candidates, const support::Deadline& deadline) {
+  const auto time_with_anchor = [&](const std::vector<Trial*>& trials, int rounds,
+                                    double seconds_each) {
+    std::vector<const Candidate*> all{&anchor};
+    for (const Trial* trial : trials) all.push_back(trial->candidate);
+    const Measurement timed = problem.compare(
+        all, {rounds, seconds_each * static_cast<double>(all.size()), candidates.best_s()},
+        deadline);
+    if (!timed.ok()) return false;
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      trials[i]->measurement.seconds =
+          anchor.seconds() * time_ratio(timed.rounds[i + 1], timed.rounds.front());
+    }
+    candidates.set_drift(lower_quartile(timed.rounds.front()) / anchor.seconds());
+    return true;
+  };
+
+  // A trial that is slower than the best by this factor is not worth timing again.
+  constexpr double kClearlySlower = 1.5;
+  const double earlier_drift = candidates.drift();
+  const double best_s = candidates.ranking().front()->seconds();
+  std::vector<Trial*> fast;
+  std::vector<Trial*> slow;
+  for (Trial& trial : batch) {
+    if (!trial.measurement.ok()) continue;
+    trial.measurement.seconds /= earlier_drift;
+    (trial.measurement.seconds > kClearlySlower * best_s ? slow : fast).push_back(&trial);
+  }
+  if (fast.empty() && slow.empty()) return;
+  std::vector<Trial> leaders = leaders_to_time_again(candidates, anchor);
+  std::vector<Trial*> first_pass = fast;
+  for (Trial& trial : leaders) first_pass.push_back(&trial);
+  if (time_with_anchor(first_pass, 2, 0.003)) {
+    for (const auto& [leader, timed] : leaders) candidates.add_reading(*leader, timed.seconds);
+  }
+
+  // Time a new best again, as the minimum of many noisy times is biased low. Also time those that
+  // looked slow only because the machine had slowed down.
+  std::erase_if(fast, [&](const Trial* one) { return one->measurement.seconds >= best_s; });
+  for (Trial* trial : slow) {
+    trial->measurement.seconds *= earlier_drift / candidates.drift();
+    if (trial->measurement.seconds < kClearlySlower * best_s) fast.push_back(trial);
+  }
+  if (!fast.empty()) time_with_anchor(fast, 3, 0.008);
+}
+
+}  // namespace aoe::tuner

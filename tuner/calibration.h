@@ -1,0 +1,20 @@
+// Makes times that were measured at different moments comparable.
+#pragma once
+
+#include <span>
+
+#include "tuner/candidates.h"
+
+namespace aoe::tuner {
+
+struct Trial {
+  Candidate* candidate = nullptr;
+  Measurement measurement;
+};
+
+/// Converts the times of a batch to the candidates' reference scale, and updates their drift.
+/// The batch's fast candidates are timed in turn with `anchor`, whose reference time is known.
+void calibrate(std::span<Trial> batch, const Candidate& anchor, Problem& problem,
+               Candidates& candidates, const support::Deadline& deadline);
+
+}  // namespace aoe::tuner

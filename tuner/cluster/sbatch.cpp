@@ -1,0 +1,96 @@
+#include "tuner/cluster/sbatch.h"
+
+#include <fmt/format.h>
+
+#include <boost/algorithm/string/replace.hpp>
+#include <fstream>
+#include <stdexcept>
+
+#include "compiler/toolchain/process.h"
+#include "support/text.h"
+
+namespace aoe::tuner {
+namespace {
+
+namespace fs = std::filesystem;
+using Arguments = std::vector<std::string>;
+
+struct Submission {
+  std::string id;
+  bool succeeded = false;
+};
+
+Submission run_sbatch(const fs::path& sbatch, const fs::path& script, const char* log_pattern,
+                      const Arguments& options, const char* what, const SbatchOutput& output) {
+  const std::string folder = script.parent_path().string();
+  // Slurm expands % anywhere in a log's path, including the working directory.
+  Arguments arguments{
+      sbatch.string(), "--parsable", "--chdir=" + folder,
+      fmt::format("--output={}/{}", boost::replace_all_copy(folder, "%", "%%"), log_pattern)};
+  arguments.insert(arguments.end(), options.begin(), options.end());
+  arguments.push_back(script.string());
+  toolchain::Process process({arguments});
+  std::string id;
+  // A site's submit filter may print other lines first.
+  while (id.empty()) {
+    const std::optional<std::string> line = process.read_line({});
+    if (!line) {
+      throw std::runtime_error(
+          fmt::format("{} was not submitted: sbatch {}", what, process.finish({}).describe()));
+    }
+    id = line->substr(0, line->find(';'));
+    if (id.find_first_not_of("0123456789") != std::string::npos) id.clear();
+  }
+  output.line(fmt::format("Submitted {} as job {}", what, id));
+  const toolchain::ProcessResult result = process.finish({});
+  if (!result.errors.empty()) output.errors(result.errors);
+  return {id, result.succeeded()};
+}
+
+}  // namespace
+
+void check_sbatch_options(const Arguments& options) {
+  for (const std::string& option : options) {
+    if (option.starts_with("--array") || option.starts_with("-a") || option.starts_with("--wrap")) {
+      throw std::invalid_argument(fmt::format(
+          "sbatch's {} cannot be given: aoe submit makes the array, and --shards is its size.",
+          option));
+    }
+  }
+}
+
+bool submit_job(const fs::path& sbatch, const SlurmJob& job, const Arguments& options,
+                const SbatchOutput& output) {
+  Arguments array_options = options;
+  const bool wait = std::erase(array_options, "--wait") + std::erase(array_options, "-W") > 0;
+  const Submission array = run_sbatch(sbatch, job.folder / kTuneScriptName, "shard-%a.log",
+                                      array_options, "the tuning array", output);
+  // Later options override earlier ones. With `afterany`, a lost task does not block the merge.
+  Arguments merge_options = options;
+  merge_options.insert(merge_options.end(),
+                       {"--dependency=afterany:" + array.id, "--job-name=aoe-merge", "--nodes=1",
+                        "--ntasks=1", "--cpus-per-task=1"});
+  Submission merge;
+  try {
+    merge = run_sbatch(sbatch, job.folder / kMergeScriptName, "merge.log", merge_options,
+                       "the merge", output);
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(fmt::format("{}\nOnce job {} has ended, run: aoe collect {}",
+                                         error.what(), array.id,
+                                         support::shell_word(job.folder.string())));
+  }
+  const fs::path log = job.folder / "merge.log";
+  if (!wait) {
+    output.line(log.string() + " will say how it went.");
+    return merge.succeeded;
+  }
+  std::ifstream lines(log);
+  if (!lines && !merge.succeeded) {
+    throw std::runtime_error(fmt::format("job {} failed, and left no log. Can the nodes reach {}?",
+                                         merge.id, job.folder.string()));
+  }
+  for (std::string line; std::getline(lines, line);) output.line(line);
+  return merge.succeeded;
+}
+
+}  // namespace aoe::tuner

@@ -1,0 +1,49 @@
+// The folder that `aoe submit` prepares for a Slurm array, and what the array's tasks leave in it.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "subgraph_dump/workload.h"
+#include "support/environment.h"
+#include "tuner/problems/workload_options.h"
+
+namespace aoe::tuner {
+
+// The batch scripts in the job's folder.
+inline constexpr const char* kTuneScriptName = "tune.sh";
+inline constexpr const char* kMergeScriptName = "merge.sh";
+
+struct SlurmRequest {
+  std::filesystem::path dump;
+  std::filesystem::path folder;   ///< Empty: a new one in the working directory.
+  std::filesystem::path program;  ///< The `aoe` that the nodes run.
+  int shards = 1;
+  /// The flags for each task, other than the dump, the shard, the filter and the Python.
+  std::vector<std::string> arguments;
+};
+
+struct SlurmJob {
+  std::filesystem::path folder;  ///< Absolute.
+  std::size_t subgraphs = 0;
+  int shards = 1;  ///< At most one for each subgraph.
+  int threads = 1;
+};
+
+/// Fills a new folder with the scripts and with copies of all that the tasks read. A task may start
+/// hours later, and must split the same input as the others.
+SlurmJob prepare_job(const SlurmRequest& request, const dump::Workload& workload,
+                     const WorkloadOptions& options, const support::Environment& environment);
+
+struct ShardResults {
+  int shards = 0;
+  std::vector<std::string> banks;   ///< The folders to merge.
+  std::vector<std::string> faults;  ///< A sentence for each shard that did not finish.
+};
+
+/// Throws `std::invalid_argument` if `prepare_job` did not make the folder.
+ShardResults read_shards(const std::filesystem::path& folder);
+
+}  // namespace aoe::tuner

@@ -1,0 +1,296 @@
+#include "tuner/loop.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace aoe::tuner {
+namespace {
+
+/// The survey's share of the budget. After it, an unreached problem competes by priority.
+constexpr double kSurveyShare = 0.7;
+/// The time to end the workers and write the report, and the time for each row of that.
+constexpr double kExitS = 0.08;
+constexpr double kReportRowS = 30e-6;
+/// Under a shorter budget, the framework would not load in time to race.
+constexpr double kLeastBudgetToRaceS = 1.5;
+/// This many problems are looked up in the bank however short the budget is.
+constexpr std::size_t kAlwaysLookedUp = 256;
+/// The time for storing what was found, after an interruption.
+constexpr double kGraceS = 2;
+
+/// A bug in a problem's generator fails that job, and not the run.
+template <class Step>
+void catch_bugs(Job& job, const Step& step) {
+  try {
+    step();
+  } catch (const std::invalid_argument&) {
+    throw;
+  } catch (const std::logic_error& error) {
+    job.give_up(Status::Failed, fmt::format("internal error: {}", error.what()));
+  }
+}
+
+/// A first batch also pays for the reference, the finals and the race, which each take many calls.
+double least_batch_s(const Job& job) {
+  const SearchProgress progress = job.progress();
+  return 2 * progress.trial_cost_s + (job.reached() ? 0 : 15 * progress.best_s);
+}
+
+double step_share_s(const Job& job) {
+  const SearchProgress progress = job.progress();
+  return progress.calls * progress.best_s;
+}
+
+}  // namespace
+
+Loop::Loop(std::span<Problem* const> problems, TuneContext& context, LoopHooks hooks)
+    : context_(&context),
+      options_(&context.options),
+      hooks_(std::move(hooks)),
+      budget_s_(options_->time_budget_s.value_or(kLongestRunS / kOverrun) - kExitS -
+                kReportRowS * static_cast<double>(problems.size())),
+      end_(options_->deadline(budget_s_)),
+      cutoff_(options_->deadline(budget_s_ * kOverrun)) {
+  for (Problem* problem : problems) {
+    // Looking up thousands of problems takes seconds. Once time is up, the rest are only listed.
+    const bool late = jobs_.size() >= kAlwaysLookedUp && cutoff_.passed();
+    survey_order_.push_back(&jobs_.emplace_back(*problem, context, !context.repeat && !late));
+  }
+  std::ranges::stable_sort(survey_order_, std::greater{},
+                           [](const Job* job) { return first_gain_s(job->progress()); });
+  to_search_ = static_cast<std::size_t>(std::ranges::count_if(jobs_, &Job::searching));
+}
+
+void Loop::run() {
+  const bool racing = std::ranges::any_of(jobs_, [](const Job& job) {
+    return job.needs_race() || (job.searching() && job.info().framework_call);
+  });
+  if (to_search_ == 0 && !racing) return notify_of_first_records();
+
+  if (racing && hooks_.start_racer && budget_s_ > kLeastBudgetToRaceS) {
+    context_->racer = hooks_.start_racer();
+  }
+  open_bank();
+  build_while_racer_loads();
+  survey();
+  search();
+  close();
+}
+
+void Loop::run_briefly(const std::function<bool(const Problem&)>& urgent, double usual_s,
+                       bool with_search) {
+  if (to_search_ > 0 && !end_.passed()) {
+    open_bank();
+    for (Job* job : survey_order_) {
+      if (urgent(job->problem())) run_batch_if_affordable(*job);
+    }
+    end_.at_s = std::min(end_.at_s, options_->started_s + usual_s);
+    for (Job* job : survey_order_) {
+      if (!job->reached()) run_batch_if_affordable(*job);
+    }
+    if (with_search) search();
+  }
+  close();
+}
+
+void Loop::leave_untuned(const std::string& reason) {
+  for (Job& job : jobs_) {
+    if (job.searching()) job.give_up(Status::Unreached, reason);
+  }
+}
+
+void Loop::open_bank() {
+  if (to_search_ > 0 && hooks_.before_trials) {
+    const ScopedTimer timer(*context_, context_->spent.compile_s);
+    hooks_.before_trials(cutoff_);
+  }
+  if (context_->tuning()) context_->bank.emplace(context_->bank_folder);
+}
+
+/// Loading PyTorch occupies a core for seconds, which would spoil timings. So we compile meanwhile.
+void Loop::build_while_racer_loads() {
+  Racer* const racer = context_->racer.get();
+  if (racer == nullptr) return;
+  const Deadline wait = end_.within(std::min(30.0, budget_s_ / 3));
+  for (Job* job : survey_order_) {
+    if (racer->ready(end_.within(0)) || !racer->unusable().empty() || wait.passed()) break;
+    if (!job->searching()) continue;
+    show("compiling", *job);
+    catch_bugs(*job, [&] { job->build(batch_size(*job), {}, cutoff_); });
+  }
+  const ScopedTimer timer(*context_, context_->spent.race_s);
+  racer->ready(to_search_ > 0 ? wait : end_);
+}
+
+void Loop::survey() {
+  const Deadline survey_end = options_->deadline(budget_s_ * kSurveyShare);
+  for (Job* job : survey_order_) {
+    if (job->searching()) {
+      if (!survey_end.passed()) run_batch_if_affordable(*job);
+    } else if (job->needs_race() && !search_end().passed()) {
+      race_if_ready(*job, end_.within(0));
+    }
+  }
+}
+
+void Loop::search() {
+  for (;;) {
+    notify_of_first_records();
+    const double left_s = search_end().left_s();
+    Job* next = nullptr;
+    double highest = -1;
+    for (Job& job : jobs_) {
+      if (!job.searching() || least_batch_s(job) >= left_s) continue;
+      if (const double worth = priority(job.progress()); worth > highest) {
+        highest = worth;
+        next = &job;
+      }
+    }
+    if (next == nullptr) return;
+    run_batch(*next);
+  }
+}
+
+void Loop::close() {
+  Deadline deadline = cutoff_;
+  if (options_->interrupted()) {
+    deadline = {options_->clock() + kGraceS, &options_->interruption->abandon, options_->clock};
+  }
+  std::vector<Job*> order;
+  for (Job& job : jobs_) order.push_back(&job);
+  std::ranges::stable_sort(order, std::greater{},
+                           [](const Job* job) { return step_share_s(*job); });
+  for (Job* job : order) {
+    job->stop(options_->interrupted() ? Stop::Interrupted : Stop::Budget);
+    if (job->reached()) show("finals", *job);
+    job->commit(deadline);
+    if (!cutoff_.passed()) race_if_ready(*job, cutoff_.within(120));
+  }
+  // Doubtful verdicts are raced again only if the racer is running anyway, because a run that has
+  // nothing else to do must end at once.
+  for (Job* job : order) {
+    if (!job->verdict_in_doubt() || !job->info().framework_call || end_.passed()) continue;
+    if (!context_->racer || !context_->racer->ready(end_.within(0))) break;
+    show("racing", *job);
+    catch_bugs(*job, [&] { job->race(true, cutoff_); });
+  }
+  warn_of_missing_verdicts();
+}
+
+void Loop::run_batch(Job& job) {
+  show("tuning", job);
+  catch_bugs(job, [&] {
+    // The reference is computed while the batch compiles. Nothing is timed until both are done.
+    job.problem().begin_setup(Problem::Purpose::Trials, cutoff_);
+    job.build(batch_size(job), hints_for(job), cutoff_);
+    if (job.searching()) job.measure(search_end(), cutoff_);
+  });
+  if (job.searching() && job.reached()) {
+    if (!context_->tuning()) job.stop(Stop::MaxTrials);
+    if (const auto why = reason_to_stop(job.progress(), step_s(), options_->max_trials)) {
+      job.stop(*why);
+    }
+  }
+  if (options_->interrupted() || (job.searching() && !job.commit_is_due())) return;
+  job.commit(cutoff_);
+  // The framework's time is needed early, for priorities. After that, only the last winner is
+  // raced.
+  if (!job.searching() || !job.progress().framework_s) race_if_ready(job, end_.within(0));
+}
+
+void Loop::run_batch_if_affordable(Job& job) {
+  if (job.searching() && least_batch_s(job) < search_end().left_s()) run_batch(job);
+}
+
+void Loop::race_if_ready(Job& job, const Deadline& wait) {
+  if (!job.needs_race() || !context_->racer || !context_->racer->ready(wait)) return;
+  show("racing", job);
+  catch_bugs(job, [&] { job.race(false, cutoff_); });
+}
+
+void Loop::notify_of_first_records() {
+  const auto lacks_record = [](const Job& job) { return job.searching() && !job.reached(); };
+  if (!hooks_.after_first_records || options_->interrupted()) return;
+  if (std::ranges::any_of(jobs_, lacks_record)) return;
+  std::exchange(hooks_.after_first_records, {})(search_end().left_s());
+}
+
+void Loop::warn_of_missing_verdicts() const {
+  const auto missing = std::ranges::count_if(jobs_, &Job::needs_race);
+  if (missing == 0 || options_->interrupted()) return;
+  const std::string unusable = context_->racer ? context_->racer->unusable() : "";
+  context_->observer.log(
+      Level::Warning,
+      fmt::format(
+          "{} subgraphs were not raced against PyTorch, as {}. Eager mode uses a kernel only "
+          "once it has won. Run aoe again {}to race them; their tuning is kept.",
+          missing, unusable.empty() ? "the time budget ran out" : unusable,
+          unusable.empty() ? "" : "with --python naming one that imports torch and aoe, "));
+}
+
+/// Enough to keep every compiler busy, and few enough for the strategy to learn between batches.
+std::size_t Loop::batch_size(const Job& job) const {
+  const double compilers = context_->compile_jobs;
+  if (!job.reached()) return static_cast<std::size_t>(std::max(compilers, 2.0));
+  const double affordable = search_end().left_s() / job.progress().trial_cost_s;
+  return static_cast<std::size_t>(std::clamp(affordable, 1.0, std::max(2 * compilers, 6.0)));
+}
+
+/// The best tilings so far of the two most similar problems.
+std::vector<std::string> Loop::hints_for(const Job& job) const {
+  constexpr float kOtherVariantDistance = 0.5;
+  const support::Key& key = job.info().key;
+  const std::vector<float> sizes = support::log_sizes(key.sizes);
+  std::multimap<float, const Job*> nearest;
+  for (const Job& other : jobs_) {
+    const support::Key& theirs = other.info().key;
+    if (&other == &job || other.hint() == nullptr || theirs.family != key.family) continue;
+    nearest.emplace(support::size_distance(sizes, support::log_sizes(theirs.sizes)) +
+                        (theirs.variant == key.variant ? 0 : kOtherVariantDistance),
+                    &other);
+  }
+  std::vector<std::string> hints;
+  for (auto it = nearest.begin(); it != nearest.end() && hints.size() < 2; ++it) {
+    const Job& other = *it->second;
+    hints.push_back(search::format_tiling(other.problem().space(), other.hint()->tiling()));
+  }
+  return hints;
+}
+
+double Loop::step_s() const {
+  double total = 0;
+  for (const Job& job : jobs_) total += step_share_s(job);
+  return total;
+}
+
+support::Deadline Loop::search_end() const {
+  Deadline end = end_;
+  for (const Job& job : jobs_) end.at_s -= job.closing_cost_s();
+  return end;
+}
+
+void Loop::show(const char* activity, const Job& current) const {
+  RunProgress progress{.elapsed_s = options_->clock() - options_->started_s,
+                       .left_s = end_.left_s(),
+                       .problems = to_search_,
+                       .activity = fmt::format("{} {}", activity, current.info().description)};
+  for (const Job& job : jobs_) {
+    progress.reached += static_cast<std::size_t>(job.reached());
+    progress.trials += job.progress().trials;
+  }
+  context_->observer.progress(progress);
+}
+
+bool Loop::skipped_any() const { return std::ranges::any_of(jobs_, &Job::skipped); }
+
+std::vector<JobReport> Loop::reports() const {
+  std::vector<JobReport> all;
+  for (const Job& job : jobs_) all.push_back(job.report());
+  std::ranges::stable_sort(all, std::greater{}, &JobReport::step_us);
+  return all;
+}
+
+}  // namespace aoe::tuner

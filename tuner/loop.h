@@ -1,0 +1,91 @@
+// The tuning loop: it shares a time budget among problems, and stores their winners in the bank.
+//
+// A run has three phases:
+//  1. The survey gives each problem a few trials, a record and a verdict, starting with those that
+//     have most to gain.
+//  2. The search hands out batches of trials by priority (budget.h).
+//  3. The close holds the last finals and races, in time that the other phases have set aside.
+//
+// To read on: problem.h is what the loop tunes, and job.h is the state of one problem's search.
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tuner/job.h"
+
+namespace aoe::tuner {
+
+/// Work that is under way when the budget ends may overrun it by this factor. Users are promised
+/// 1.1.
+inline constexpr double kOverrun = 1.05;
+
+/// Each is optional.
+struct LoopHooks {
+  /// Called once, if a problem will need a race.
+  std::function<std::unique_ptr<Racer>()> start_racer;
+  /// Called once, if a problem will need trials, before the bank is opened. It may throw.
+  std::function<void(const support::Deadline&)> before_trials;
+  /// Called once every problem has a record, with the seconds that the search has left.
+  std::function<void(double left_s)> after_first_records;
+};
+
+class Loop {
+ public:
+  /// Looks the problems up in the bank. They should come costliest first.
+  Loop(std::span<Problem* const> problems, TuneContext& context, LoopHooks hooks = {});
+
+  /// Winners are stored as soon as they are found. A problem's failure is in its report.
+  void run();
+  /// A short run without races. The problems that `urgent` selects get a first record, and may take
+  /// the whole budget. The other first records, and the search if any, end after `usual_s`.
+  void run_briefly(const std::function<bool(const Problem&)>& urgent, double usual_s,
+                   bool with_search);
+  /// In place of a run: marks every problem that has no record as unreached.
+  void leave_untuned(const std::string& reason);
+
+  /// The number of problems that needed trials when the run began.
+  [[nodiscard]] std::size_t to_search() const { return to_search_; }
+  [[nodiscard]] bool skipped_any() const;
+  /// Those that take most of a step's time come first.
+  [[nodiscard]] std::vector<JobReport> reports() const;
+
+ private:
+  using Deadline = support::Deadline;
+
+  void open_bank();
+  void build_while_racer_loads();
+  void survey();
+  void search();
+  void close();
+
+  void run_batch(Job& job);
+  void run_batch_if_affordable(Job& job);
+  void race_if_ready(Job& job, const Deadline& wait);
+  void notify_of_first_records();
+  void warn_of_missing_verdicts() const;
+  void show(const char* activity, const Job& current) const;
+
+  [[nodiscard]] std::size_t batch_size(const Job& job) const;
+  [[nodiscard]] std::vector<std::string> hints_for(const Job& job) const;
+  [[nodiscard]] double step_s() const;
+  /// The run's end, less the time that the close needs.
+  [[nodiscard]] Deadline search_end() const;
+
+  TuneContext* context_;
+  const LoopOptions* options_;
+  LoopHooks hooks_;
+  double budget_s_;
+  Deadline end_;     ///< When the run should be over.
+  Deadline cutoff_;  ///< When whatever is still running is killed.
+  std::deque<Job> jobs_;
+  std::vector<Job*> survey_order_;
+  std::size_t to_search_ = 0;
+};
+
+}  // namespace aoe::tuner

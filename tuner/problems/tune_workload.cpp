@@ -1,0 +1,168 @@
+// Once every subgraph of a training step has a record, a plain run pauses for a smaller run on the
+// subgraphs that converting the model will need.
+#include "tuner/problems/tune_workload.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <deque>
+#include <set>
+#include <utility>
+
+#include "compiler/plan/bank_location.h"
+#include "tuner/loop.h"
+#include "tuner/problems/select_tasks.h"
+#include "tuner/problems/subgraph_problem.h"
+#include "tuner/race/pytorch_racer.h"
+
+namespace aoe::tuner {
+namespace {
+
+/// The share of a plain run's budget that goes to the converted model's subgraphs.
+constexpr double kInferenceShare = 0.15;
+/// The limit on that share while a convolution or matmul among them has no record of its sizes.
+constexpr double kLargestInferenceShare = 0.35;
+
+/// The problems of one workload, with all that the loop needs to tune them.
+struct WorkloadRun {
+  WorkloadRun(const dump::Workload& workload, const TaskSelection& selection,
+              const bank::Location& location, const WorkloadOptions& options,
+              const support::Environment& environment, const Observer& observer)
+      : tools(workload, selection.target, options, environment, observer),
+        context{.options = options,
+                .observer = observer,
+                .snapshot = bank::Snapshot(location),
+                .bank_folder = location.folder,
+                .repeat = environment.repeat_tune,
+                .compile_jobs = tools.compiler.jobs(),
+                .framework_release = workload.framework} {
+    for (const dump::Task* task : selection.tasks) {
+      problems.push_back(&subgraphs.emplace_back(*task, tools));
+    }
+    hooks.start_racer = [this] {
+      return make_pytorch_racer(tools.options.python, tools.target.chip, tools.target.threads);
+    };
+    hooks.before_trials = [this](const support::Deadline& deadline) { tools.prepare(deadline); };
+  }
+
+  SubgraphTools tools;
+  TuneContext context;
+  std::deque<SubgraphProblem> subgraphs;
+  std::vector<Problem*> problems;
+  LoopHooks hooks;
+};
+
+/// Only for the costliest, as a source has tens of kilobytes and takes milliseconds to generate.
+void add_sources(std::vector<JobReport>& rows, std::deque<SubgraphProblem>& subgraphs) {
+  constexpr std::size_t kMostSources = 100;
+  for (JobReport& row : std::span(rows).first(std::min(kMostSources, rows.size()))) {
+    if (row.tiling.empty()) continue;
+    SubgraphProblem& problem = *std::ranges::find(
+        subgraphs, row.key, [](const SubgraphProblem& one) { return one.info().key.text(); });
+    row.source =
+        problem.source_of(search::parse_tiling(problem.space(), row.tiling).value()).text();
+  }
+}
+
+/// Selects contractions for whose sizes the bank has no record. It selects only one of each family
+/// and sizes, because that one's record then serves the other variants.
+auto first_contraction_of_its_sizes(const bank::Snapshot& snapshot) {
+  return [&snapshot,
+          seen = std::set<std::pair<std::string, graph::Dims>>{}](const Problem& problem) mutable {
+    const graph::Node* heavy =
+        graph::heavy_node(static_cast<const SubgraphProblem&>(problem).subgraph());
+    if (heavy == nullptr || graph::kind_of(*heavy) != graph::OpKind::Contraction) return false;
+    const ProblemInfo& info = problem.info();
+    const std::vector<bank::Match> best = snapshot.lookup(info.key, info.accuracy_classes, 1);
+    if (!best.empty() && best.front().source != bank::MatchKind::Nearest) return false;
+    return seen.emplace(info.key.family, info.key.sizes).second;
+  };
+}
+
+/// Spends a plain run's share on the converted model, and ends within `left_s`. It has its own
+/// worker, as a converted model has other threads than training. Empty if there is no such model.
+std::optional<InferenceReport> tune_inference_share(const dump::Workload& training,
+                                                    bool training_searched, double left_s,
+                                                    const bank::Location& location,
+                                                    const WorkloadOptions& whole,
+                                                    const support::Environment& environment,
+                                                    const Observer& observer) {
+  const double budget_s = whole.time_budget_s.value_or(kLongestRunS);
+  WorkloadOptions options = whole;
+  options.started_s = whole.clock();
+  options.time_budget_s = std::min(kLargestInferenceShare * budget_s, left_s) / kOverrun;
+  options.pool = runtime::Pool::Tbb;
+  options.provisional = true;
+  const support::Deadline end = options.deadline(*options.time_budget_s);
+  const dump::Workload workload = dump::inference_workload(training, [&] { return end.passed(); });
+  TaskSelection selection;
+  try {
+    selection = select_tasks(workload, options, environment, {});
+  } catch (const std::invalid_argument&) {
+    return std::nullopt;  // There is no forward pass, or the filter names no part of it.
+  }
+  const Observer relay{observer.log, [&](RunProgress progress) {
+                         progress.left_s = left_s - progress.elapsed_s;
+                         progress.elapsed_s += options.started_s - whole.started_s;
+                         progress.activity += ", for inference";
+                         observer.progress(progress);
+                       }};
+  WorkloadRun run(workload, selection, location, options, environment, relay);
+  Loop loop(run.problems, run.context, run.hooks);
+  // Repeating a finished run must end at once, even if its share did not reach every subgraph.
+  if (!training_searched && loop.skipped_any()) {
+    loop.leave_untuned("an earlier run has spent the share for inference");
+  } else {
+    // Without a budget, a search would delay the end of the run by minutes.
+    loop.run_briefly(first_contraction_of_its_sizes(run.context.snapshot),
+                     kInferenceShare * budget_s, whole.time_budget_s.has_value());
+  }
+  return InferenceReport{selection.target.threads, whole.clock() - options.started_s,
+                         loop.reports()};
+}
+
+}  // namespace
+
+Report tune_workload(const dump::Workload& workload, const WorkloadOptions& options,
+                     const support::Environment& environment, const Observer& observer,
+                     const std::function<void()>& before_work) {
+  const bank::Location location =
+      plan::locate_bank(environment, bank::Purpose::Tuning, options.chip);
+  const TaskSelection selection = select_tasks(workload, options, environment, observer);
+  if (before_work) before_work();
+  WorkloadRun run(workload, selection, location, options, environment, observer);
+  for (const std::string& warning : run.context.snapshot.warnings()) {
+    observer.log(Level::Warning, warning);
+  }
+  const int compile_jobs = run.context.compile_jobs;
+  if (environment.parallel_compiler > compile_jobs) {
+    observer.log(Level::Warning, fmt::format("TE_PARALLEL_COMPILER={} is capped at {}, which is "
+                                             "0.8 of the usable cores over the number of devices.",
+                                             *environment.parallel_compiler, compile_jobs));
+  }
+
+  Report report = report_on(workload, selection, location);
+  bool searches = false;
+  if (options.include_inference && options.mode != TuneMode::NoTune) {
+    run.hooks.after_first_records = [&](double left_s) {
+      report.inference = tune_inference_share(workload, searches, left_s, location, options,
+                                              environment, observer);
+    };
+  }
+  Loop loop(run.problems, run.context, run.hooks);
+  searches = loop.to_search() > 0;
+  loop.run();
+
+  report.not_raced = workload.not_raced;
+  report.compile_jobs = compile_jobs;
+  report.seconds = options.clock() - options.started_s;
+  report.interrupted = options.interrupted();
+  report.spent = run.context.spent;
+  report.subgraphs = loop.reports();
+  if (options.report_sources) add_sources(report.subgraphs, run.subgraphs);
+  if (report.trials() > 0) report.compiler = run.tools.compiler.identity();
+  if (run.tools.peak_flops_per_s > 0) report.peak_gflops = run.tools.peak_flops_per_s / 1e9;
+  return report;
+}
+
+}  // namespace aoe::tuner

@@ -1,0 +1,54 @@
+// What a tuning run did, and the report files.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "subgraph_dump/workload.h"
+#include "tuner/report/job_report.h"
+
+namespace aoe::tuner {
+
+/// The part of a plain run that went to the subgraphs of the dump's model once it is converted.
+struct InferenceReport {
+  int threads = 1;
+  double seconds = 0;
+  std::vector<JobReport> subgraphs;  ///< Costliest first.
+};
+
+struct Report {
+  std::string name;  ///< Of what was tuned.
+  std::string soc_version;
+  std::filesystem::path bank;
+  std::string compiler;
+  std::string framework;
+  std::string not_raced;  ///< Why no kernel could be raced against the framework's, if so.
+  aten::Mode mode = aten::Mode::Eager;
+  bool for_inference = false;  ///< `subgraphs` are those of the dump's model once it is converted.
+  int threads = 1;
+  int compile_jobs = 1;
+  double seconds = 0;
+  bool interrupted = false;
+  std::optional<double> peak_gflops;
+  TimeSpent spent;
+  std::vector<JobReport> subgraphs;  ///< Costliest first.
+  std::vector<dump::Untunable> untuned;
+  std::vector<std::string> input_errors;  ///< One for each file that could not be used.
+  /// Of the fields above, only `seconds` includes this part.
+  std::optional<InferenceReport> inference;
+
+  [[nodiscard]] std::int64_t count(Status status) const;
+  [[nodiscard]] std::int64_t trials() const;
+};
+
+/// The text of `--report F.json`.
+std::string to_json(const Report& report);
+/// The text of `--report F.html`: one page, which needs no network.
+std::string to_html(const Report& report);
+/// The text of `aoe_result_opat_*.json`, in the shape that Ascend's tools write.
+std::string to_ascend_json(const Report& report);
+
+}  // namespace aoe::tuner

@@ -1,0 +1,156 @@
+#include "tuner/report/summary.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+namespace aoe::tuner {
+namespace {
+
+constexpr std::size_t kMostRows = 100;
+
+std::string cell(const std::optional<double>& value) {
+  if (!value) return "-";
+  return fmt::format("{:.{}f}", *value, int{*value < 1000} + int{*value < 10});
+}
+
+std::string table(const Report& report) {
+  std::vector<const JobReport*> rows;
+  std::size_t width = 8;
+  double step_us = 0;
+  std::size_t timed = 0;
+  for (const JobReport& row : report.subgraphs) {
+    if (!row.tuned_us) continue;
+    step_us += row.step_us();
+    if (++timed > kMostRows) continue;
+    rows.push_back(&row);
+    width = std::max(width, row.description.size());
+  }
+  if (rows.empty()) return "";
+
+  const auto line = [&](const std::string& subgraph, const std::string& calls,
+                        const std::string& framework, const auto&... cells) {
+    // A model has no framework to race.
+    return fmt::format("{:<{}} {:>5}", subgraph, width, calls) +
+           (report.framework.empty() ? "" : fmt::format(" {:>11}", framework)) +
+           fmt::format(fmt::runtime(" {:>11} {:>9} {:>8} {:>6}  {}\n"), cells...);
+  };
+  std::string text = line("subgraph", "calls", "PyTorch us", "default us", "tuned us", "GFLOP/s",
+                          "share", "status");
+  for (const JobReport* row : rows) {
+    const bool lost = row->race && !row->race->won;
+    text += line(row->description, fmt::format("{:g}", row->calls),
+                 row->race ? cell(row->race->framework_us) : "-", cell(row->default_us),
+                 cell(row->tuned_us), cell(row->flops / *row->tuned_us / 1e3),
+                 fmt::format("{:.1f}%", 100 * row->step_us() / step_us),
+                 fmt::format("{}{}", name_of(row->status), lost ? ", PyTorch wins" : ""));
+  }
+  if (timed > kMostRows)
+    text += fmt::format("and {} more, which --report lists\n", timed - kMostRows);
+  return text + '\n';
+}
+
+std::string not_tuned(const Report& report) {
+  std::map<std::pair<Status, std::string>, std::vector<const JobReport*>> by_reason;
+  for (const JobReport& row : report.subgraphs) {
+    if (!row.reason.empty()) by_reason[{row.status, row.reason}].push_back(&row);
+  }
+  std::string text;
+  for (const auto& [why, rows] : by_reason) {
+    const std::string others = rows.size() > 1 ? fmt::format(" and {} more", rows.size() - 1) : "";
+    text += fmt::format("  {}{}: {}, as {}\n", rows.front()->description, others,
+                        name_of(why.first), why.second);
+  }
+  for (const dump::Untunable& op : report.untuned) {
+    text += fmt::format("  {} ({:g} call{}): {}\n", op.op, op.calls, op.calls == 1 ? "" : "s",
+                        op.reason);
+  }
+  return text.empty() ? "" : "Not tuned:\n" + text + '\n';
+}
+
+/// What `atc` will find of the dump's model. The table and the totals do not include this.
+std::string conversion_note(const Report& report) {
+  if (report.for_inference) {
+    return fmt::format(
+        "These are what atc will make of the forward pass, at the dump's batch and at batch 1, for "
+        "--threads {}.\n",
+        report.threads);
+  }
+  if (!report.inference || report.inference->subgraphs.empty()) return "";
+  const std::vector<JobReport>& rows = report.inference->subgraphs;
+  const auto recorded =
+      std::ranges::count_if(rows, [](const JobReport& row) { return row.tuned_us.has_value(); });
+  return fmt::format(
+      "For atc, {} of the forward pass's {} subgraphs have a record ({:.1f} s of this run). --for "
+      "inference tunes them fully.\n",
+      recorded, rows.size(), report.inference->seconds);
+}
+
+std::string totals(const Report& report) {
+  std::string text = fmt::format("{} subgraphs", report.subgraphs.size());
+  const char* separator = ": ";
+  for (const Status status : {Status::Added, Status::Updated, Status::Kept, Status::Skipped,
+                              Status::Unreached, Status::Failed}) {
+    if (report.count(status) == 0) continue;
+    text += fmt::format("{}{} {}", separator, report.count(status), name_of(status));
+    separator = ", ";
+  }
+  text += fmt::format(". {} trials in {:.1f} s.\n", report.trials(), report.seconds);
+
+  std::int64_t cut_short = 0;
+  std::int64_t raced = 0;
+  std::int64_t won = 0;
+  std::int64_t doubted = 0;
+  double framework_us = 0;
+  double our_us = 0;
+  for (const JobReport& row : report.subgraphs) {
+    cut_short += static_cast<int>(row.status == Status::Skipped && row.cut_short);
+    if (!row.race) continue;
+    ++raced;
+    won += static_cast<int>(row.race->won);
+    doubted += static_cast<int>(row.race->in_doubt);
+    framework_us += row.calls * row.race->framework_us;
+    our_us += row.step_us();
+  }
+  if (report.count(Status::Skipped) > 0) {
+    text += fmt::format(
+        "The bank already holds the skipped ones; {} of them had been cut short by a budget. "
+        "REPEAT_TUNE=True searches on.\n",
+        cut_short);
+  }
+  if (raced > 0) {
+    text += fmt::format(
+        "AOE beats PyTorch on {} of {} raced. Timed one by one, they add up to {:.2f} ms a step on "
+        "PyTorch and {:.2f} ms with the bank ({:.2f}x).\n",
+        won, raced, framework_us / 1e3, our_us / 1e3, framework_us / our_us);
+  }
+  if (!report.not_raced.empty()) {
+    text += fmt::format("Nothing was raced, as {}. aoe.enable() does not use these records.\n",
+                        report.not_raced);
+  }
+  if (doubted > 0) {
+    text += fmt::format(
+        "{} of those races were held on a busy machine, or against another PyTorch release. "
+        "REPEAT_TUNE=True with --max_trials 1 holds them again.\n",
+        doubted);
+  }
+  if (report.mode == aten::Mode::Graph && !report.framework.empty()) {
+    text += "aoe.enable() runs single operators: for it, tune with --for eager.\n";
+  }
+  if (!report.input_errors.empty()) {
+    text += fmt::format(
+        "{} of the dump's files could not be used, and only the rest is counted here.\n",
+        report.input_errors.size());
+  }
+  return text + conversion_note(report) + fmt::format("Bank: {}\n", report.bank.string());
+}
+
+}  // namespace
+
+std::string summarize(const Report& report) {
+  return table(report) + not_tuned(report) + totals(report);
+}
+
+}  // namespace aoe::tuner
