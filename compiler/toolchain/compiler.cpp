@@ -190,8 +190,12 @@ Build Compiler::build_one(const std::string& source, const fs::path& folder,
   if (deadline.passed()) return {.cancelled = true};
   // dlopen identifies a library by its path, so a path is never reused.
   static std::atomic<std::int64_t> serial{0};
-  const fs::path input = folder / fmt::format("kernel{}.c", serial++);
-  const fs::path library = fs::path(input).replace_extension(gpu_ ? ".image" : ".so");
+  const fs::path work = folder / fmt::format("kernel{}", serial++);
+  const fs::path library = fs::path(work).replace_extension(gpu_ ? ".image" : ".so");
+  // A library contains its source file's name. With one name, equal sources give equal bytes.
+  const fs::path input = work / "kernel.c";
+  std::error_code ignored;
+  fs::create_directory(work, ignored);
   if (!(std::ofstream(input) << source << std::flush)) refuse_scratch(errno);
   // A compiler that is killed leaves its temporary files, so they go into our scratch folder. Its
   // messages are read below, so they must be in English.
@@ -211,8 +215,7 @@ Build Compiler::build_one(const std::string& source, const fs::path& folder,
   } catch (const std::system_error& error) {
     result.error = error.what();
   }
-  std::error_code ignored;
-  fs::remove(input, ignored);
+  fs::remove_all(work, ignored);
   return result;
 }
 

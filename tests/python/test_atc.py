@@ -96,8 +96,9 @@ def test_specialisations_share_their_weights():
 
 
 def test_the_same_conversion_gives_the_same_bytes(single_om):
-    call("atc", *FIXED, MALLOC_PERTURB_="90")
-    assert Path("m.om").read_bytes() == single_om.read_bytes()
+    for cache_mode in ("enable", "force"):
+        call("atc", *FIXED, "--op_compiler_cache_mode", cache_mode, MALLOC_PERTURB_="90")
+        assert Path("m.om").read_bytes() == single_om.read_bytes(), cache_mode
 
 
 def test_cache_modes_and_precompiling(tmp_path):
