@@ -53,10 +53,10 @@ double estimate_s(const graph::Subgraph& subgraph, const kernels::Target& target
          static_cast<double>(graph::buffer_bytes(subgraph)) / bytes_per_s;
 }
 
-SubgraphTools::SubgraphTools(const dump::Workload& workload, const kernels::Target& its_target,
+SubgraphTools::SubgraphTools(const dump::Workload& workload, kernels::Target its_target,
                              const WorkloadOptions& its_options,
                              const support::Environment& environment, const Observer& its_observer)
-    : target(its_target),
+    : target(std::move(its_target)),
       options(its_options),
       observer(its_observer),
       compiler(environment, target.chip),

@@ -20,7 +20,7 @@ double estimate_s(const graph::Subgraph& subgraph, const kernels::Target& target
 
 /// What the subgraphs of one run share.
 struct SubgraphTools {
-  SubgraphTools(const dump::Workload& workload, const kernels::Target& its_target,
+  SubgraphTools(const dump::Workload& workload, kernels::Target its_target,
                 const WorkloadOptions& its_options, const support::Environment& environment,
                 const Observer& its_observer);
 
