@@ -1,1 +1,1 @@
-aoe_library(subgraph_dump USES aoe_aten LINKS nlohmann_json::nlohmann_json xxHash::xxhash)
+aoe_library(subgraph_dump USES aoe_aten nlohmann_json::nlohmann_json LINKS xxHash::xxhash)

@@ -24,20 +24,21 @@ constexpr std::string_view kPrefix = "aoe-rank";
 
 std::string manifest_name(int rank) { return fmt::format("{}{}-manifest.json", kPrefix, rank); }
 
-/// The same for calls that differ only in run-time scalars.
-std::string operator_name(aten::Call call, int rank) {
+/// The name of a call's operator file. Calls that differ only in run-time scalars share one.
+std::string operator_file_name(aten::Call call, int rank) {
   for (aten::Scalar* scalar : aten::scalars_of(call)) {
-    if (!aten::shapes_kernel(call.op, scalar->value)) scalar->value = -1;
+    if (!aten::selects_kernel(call.op, scalar->value)) scalar->value = -1;
   }
-  const std::string identity = to_json(call);
+  const std::string identity = to_text(call);
   std::string op = call.op.substr(call.op.starts_with("aten.") ? 5 : 0, 80);
   std::ranges::replace_if(op, [](unsigned char c) { return !std::isalnum(c) && c != '.'; }, '_');
   return fmt::format("{}{}-{}-{:016x}.json", kPrefix, rank, op,
                      XXH3_64bits(identity.data(), identity.size()));
 }
 
-/// The rank in a name that this file makes.
-std::optional<int> owner(std::string_view name) {
+/// Returns the rank that a dump file belongs to, or nothing if AOE did not write a file of that
+/// name.
+std::optional<int> rank_of_file(std::string_view name) {
   if (!name.starts_with(kPrefix) || !name.ends_with(".json")) return std::nullopt;
   int rank = 0;
   const std::string_view rest = name.substr(kPrefix.size());
@@ -96,7 +97,7 @@ void replace_files(const fs::path& folder,
       out.close();
       if (!out) throw std::system_error(errno, std::generic_category());
     }
-    // New names go first: only they can need more room, and they can be taken back.
+    // Move the new files first: only they can need more disk space, and they can be removed again.
     std::vector<std::string> replacing;
     for (const auto& [name, text] : texts) {
       if (name == texts.back().first || fs::exists(folder / name)) {
@@ -114,7 +115,7 @@ void replace_files(const fs::path& folder,
   }
 }
 
-aten::Event join(const Manifest::Entry& entry, const aten::Call* call) {
+aten::Event resolve(const Manifest::Entry& entry, const aten::Call* call) {
   aten::Event event{{}, entry.places, entry.phase};
   if (call == nullptr) return event;
   event.call = *call;
@@ -127,14 +128,14 @@ aten::Event join(const Manifest::Entry& entry, const aten::Call* call) {
   return event;
 }
 
-aten::Recording join(const Manifest& manifest,
-                     const std::map<std::string, OperatorFile>& operators) {
+aten::Recording resolve(const Manifest& manifest,
+                        const std::map<std::string, OperatorFile>& operators) {
   aten::Recording recording{manifest.context};
-  for (const Manifest::Trace& trace : manifest.steps) {
+  for (const Manifest::Step& trace : manifest.steps) {
     aten::Step& step = recording.steps.emplace_back(aten::Step{trace.storages, {}, trace.graphs});
     for (const Manifest::Entry& entry : trace.entries) {
       const auto file = operators.find(manifest.files[entry.file]);
-      step.events.push_back(join(entry, file == operators.end() ? nullptr : &file->second.call));
+      step.events.push_back(resolve(entry, file == operators.end() ? nullptr : &file->second.call));
     }
   }
   return recording;
@@ -142,8 +143,8 @@ aten::Recording join(const Manifest& manifest,
 
 Dump read_files(const fs::path& folder, const std::vector<std::string>& names) {
   Dump dump;
-  const auto complain = [&](const std::string& name, std::string_view complaint) {
-    dump.problems.push_back(fmt::format("{} {}.", (folder / name).string(), complaint));
+  const auto add_error = [&](const std::string& name, std::string_view cause) {
+    dump.input_errors.push_back(fmt::format("{} {}.", (folder / name).string(), cause));
   };
   std::map<std::string, OperatorFile> operators;
   std::map<std::string, Manifest> manifests;
@@ -156,17 +157,17 @@ Dump read_files(const fs::path& folder, const std::vector<std::string>& names) {
         operators.emplace(name, std::get<OperatorFile>(std::move(file)));
       }
     } catch (const std::invalid_argument& error) {
-      complain(name, error.what());
+      add_error(name, error.what());
     }
   }
   for (const auto& [name, manifest] : manifests) {
     for (const std::string& file : manifest.files) {
-      if (!std::ranges::binary_search(names, file)) complain(file, "is missing. Dump again");
+      if (!std::ranges::binary_search(names, file)) add_error(file, "is missing. Dump again");
     }
     try {
-      dump.recordings.push_back(join(manifest, operators));
+      dump.recordings.push_back(resolve(manifest, operators));
     } catch (const std::invalid_argument& error) {
-      complain(name, error.what());
+      add_error(name, error.what());
     }
   }
   for (auto& [name, file] : operators) dump.operators.push_back(std::move(file));
@@ -179,10 +180,10 @@ Dump read_dump(const fs::path& folder) { return read_files(folder, json_files(fo
 
 std::optional<aten::Recording> read_recording(const fs::path& folder, int rank) {
   std::vector<std::string> names = json_files(folder);
-  std::erase_if(names, [&](const std::string& name) { return owner(name) != rank; });
+  std::erase_if(names, [&](const std::string& name) { return rank_of_file(name) != rank; });
   if (names.empty()) return std::nullopt;
   Dump dump = read_files(folder, names);
-  if (!dump.problems.empty()) throw std::invalid_argument(dump.problems.front());
+  if (!dump.input_errors.empty()) throw std::invalid_argument(dump.input_errors.front());
   if (dump.recordings.empty()) {
     throw std::invalid_argument((folder / manifest_name(rank)).string() + " is missing.");
   }
@@ -196,7 +197,7 @@ void write_recording(const fs::path& folder, const aten::Recording& recording,
   std::vector<OperatorFile> operators;
   std::map<std::string, std::size_t> indices;
   const auto count = [&](const aten::Call& call) {
-    const auto [named, added] = indices.emplace(operator_name(call, rank), indices.size());
+    const auto [named, added] = indices.emplace(operator_file_name(call, rank), indices.size());
     if (added) {
       manifest.files.push_back(named->first);
       operators.push_back({recording.context, call, 0, std::ssize(recording.steps)});
@@ -205,9 +206,9 @@ void write_recording(const fs::path& folder, const aten::Recording& recording,
     return named->second;
   };
   for (const aten::Step& step : recording.steps) {
-    Manifest::Trace& trace =
-        manifest.steps.emplace_back(Manifest::Trace{step.storages, {}, step.graphs});
-    for (const aten::Traced& traced : step.graphs) {
+    Manifest::Step& trace =
+        manifest.steps.emplace_back(Manifest::Step{step.storages, {}, step.graphs});
+    for (const aten::TracedGraph& traced : step.graphs) {
       for (const aten::Event& event : traced.events) count(event.call);
     }
     for (aten::Event event : step.events) {
@@ -224,9 +225,10 @@ void write_recording(const fs::path& folder, const aten::Recording& recording,
   replace_files(folder, texts);
 
   for (const std::string& name : json_files(folder)) {
-    const std::optional<int> of = owner(name);
-    const bool outdated = of == rank && !indices.contains(name) && name != manifest_name(rank);
-    if (outdated || (of && of != rank && ranks && *of >= *ranks)) fs::remove(folder / name);
+    const std::optional<int> owner = rank_of_file(name);
+    const bool outdated = owner == rank && !indices.contains(name) && name != manifest_name(rank);
+    if (outdated || (owner && owner != rank && ranks && *owner >= *ranks))
+      fs::remove(folder / name);
   }
 }
 

@@ -13,18 +13,20 @@ namespace aoe::dump {
 
 struct Dump {
   std::vector<OperatorFile> operators;
-  std::vector<aten::Recording> recordings;  ///< Of the ranks whose manifest was usable.
-  std::vector<std::string> problems;        ///< One for each file that was not.
+  std::vector<aten::Recording> recordings;  ///< One for each rank whose manifest is usable.
+  std::vector<std::string> input_errors;    ///< A message for each file that is not usable.
 };
 
 /// Reads every `.json` file. Throws `std::invalid_argument` if the folder cannot be listed.
 Dump read_dump(const std::filesystem::path& folder);
 
-/// What `rank` recorded there, if anything. Throws `std::invalid_argument` if it is damaged.
+/// Reads what `rank` recorded in the folder, if anything. Throws `std::invalid_argument` if that is
+/// damaged.
 std::optional<aten::Recording> read_recording(const std::filesystem::path& folder, int rank);
 
-/// Replaces the rank's earlier files, and removes those of ranks from `ranks` on. Other files stay.
-/// Throws `std::runtime_error` if a file cannot be written, and the earlier dump is then as it was.
+/// Replaces the rank's earlier files, and removes the files of ranks numbered `ranks` or higher.
+/// Other files stay. Throws `std::runtime_error` if a file cannot be written, and then leaves the
+/// earlier dump unchanged.
 void write_recording(const std::filesystem::path& folder, const aten::Recording& recording,
                      std::optional<int> ranks);
 

@@ -76,7 +76,7 @@ Json write(const std::vector<aten::Place>& places) {
   return json;
 }
 
-Json write(const aten::Traced& traced) {
+Json write(const aten::TracedGraph& traced) {
   Json json{{"opt_level", traced.level}};
   json["sizing"] = kSizings.at(static_cast<std::size_t>(traced.sizing));
   json["products"] = kProducts.at(static_cast<std::size_t>(traced.products));
@@ -108,12 +108,12 @@ Json write(const Manifest::Entry& entry) {
   return json;
 }
 
-Json write(const Manifest::Trace& trace) {
+Json write(const Manifest::Step& step) {
   Json json{{"storages", Json::array()}, {"calls", Json::array()}};
-  for (const auto& [bytes, parameter, kept] : trace.storages) {
+  for (const auto& [bytes, parameter, kept] : step.storages) {
     json["storages"].push_back({{"bytes", bytes}, {"parameter", parameter}, {"kept", kept}});
   }
-  for (const Manifest::Entry& entry : trace.entries) json["calls"].push_back(write(entry));
+  for (const Manifest::Entry& entry : step.entries) json["calls"].push_back(write(entry));
   return json;
 }
 
@@ -128,7 +128,8 @@ void add_header(Json& json, std::string_view format, const aten::Context& contex
   if (!context.soc_version.empty()) json["soc_version"] = context.soc_version;
 }
 
-/// Indents down to `depth`, and keeps anything deeper on one line: a line for each tensor or call.
+/// Indents the first `depth` levels, and prints anything deeper on one line, so that each tensor or
+/// call has its own line.
 void print(const Json& json, int depth, const std::string& indent, std::string& out) {
   if (depth == 0 || !json.is_structured() || json.empty()) {
     out += json.dump();
@@ -152,8 +153,8 @@ std::string print(const Json& json, int depth) {
   return out + "\n";
 }
 
-void expect(bool holds, std::string_view complaint) {
-  if (!holds) throw std::invalid_argument(fmt::format("is damaged: {}", complaint));
+void expect(bool holds, std::string_view cause) {
+  if (!holds) throw std::invalid_argument(fmt::format("is damaged: {}", cause));
 }
 
 const Json& list(Json&& json) = delete;
@@ -176,7 +177,7 @@ std::size_t read_index(const Json& json, std::string_view what, std::size_t coun
   return static_cast<std::size_t>(read_int(json, what, 0, static_cast<std::int64_t>(count) - 1));
 }
 
-/// Names from a dump reach terminals and reports, so they hold no control characters.
+/// Names from a dump are shown in terminals and reports, so they must have no control characters.
 std::string read_name(const Json& json) {
   auto name = json.get<std::string>();
   expect(name.size() <= 256 && std::ranges::none_of(name, [](unsigned char c) { return c < ' '; }),
@@ -272,11 +273,12 @@ graph::Dims read_strides(const Json& json) {
   return strides;
 }
 
-aten::Traced read_traced(const Json& json) {
-  aten::Traced traced{.level = static_cast<int>(read_int(json.at("opt_level"), "opt_level", 0, 3))};
+aten::TracedGraph read_traced(const Json& json) {
+  aten::TracedGraph traced{.level =
+                               static_cast<int>(read_int(json.at("opt_level"), "opt_level", 0, 3))};
   if (json.contains("sizing")) traced.sizing = read_enum<aten::Sizing>(json["sizing"], kSizings);
   if (json.contains("products"))
-    traced.products = read_enum<aten::Products>(json["products"], kProducts);
+    traced.products = read_enum<aten::ProductPrecision>(json["products"], kProducts);
   for (const Json& input : list(json.at("inputs"))) {
     traced.inputs.push_back({read_index(input.at("storage"), "a storage", kMaxCount),
                              read_tensor(input.at("tensor")), read_strides(input.at("strides")),
@@ -298,22 +300,22 @@ aten::Traced read_traced(const Json& json) {
   return traced;
 }
 
-Manifest::Trace read_trace(const Json& json, std::size_t files) {
-  Manifest::Trace trace;
+Manifest::Step read_step(const Json& json, std::size_t files) {
+  Manifest::Step step;
   for (const Json& storage : list(json.at("storages"))) {
-    trace.storages.push_back({read_int(storage.at("bytes"), "a storage's size", 0, kMaxElements),
-                              storage.at("parameter").get<bool>(), storage.at("kept").get<bool>()});
+    step.storages.push_back({read_int(storage.at("bytes"), "a storage's size", 0, kMaxElements),
+                             storage.at("parameter").get<bool>(), storage.at("kept").get<bool>()});
   }
   for (const Json& call : list(json.at("calls"))) {
     Manifest::Entry entry{.file = read_index(call.at("operator"), "a call's operator", files),
                           .phase = read_enum<aten::Phase>(call.at("phase"), kPhases)};
-    entry.places = read_places(call.at("tensors"), trace.storages.size());
+    entry.places = read_places(call.at("tensors"), step.storages.size());
     if (call.contains("scalars")) {
       for (const Json& scalar : list(call["scalars"])) entry.scalars.push_back(read_scalar(scalar));
     }
-    trace.entries.push_back(std::move(entry));
+    step.entries.push_back(std::move(entry));
   }
-  return trace;
+  return step;
 }
 
 std::variant<OperatorFile, Manifest> read_file(const Json& json) {
@@ -336,7 +338,7 @@ std::variant<OperatorFile, Manifest> read_file(const Json& json) {
   Manifest manifest{read_context(json)};
   for (const Json& name : list(json.at("operators"))) manifest.files.push_back(read_name(name));
   for (const Json& step : list(json.at("steps"))) {
-    manifest.steps.push_back(read_trace(step, manifest.files.size()));
+    manifest.steps.push_back(read_step(step, manifest.files.size()));
   }
   if (!json.contains("graphs")) return manifest;
   for (const Json& graph : list(json["graphs"])) {
@@ -361,11 +363,13 @@ auto parse(std::string_view text, Reader reader) {
 
 }  // namespace
 
-std::string to_json(const aten::Call& call) { return write(call).dump(); }
+nlohmann::json to_json(const aten::Call& call) { return write(call); }
 
-aten::Call call_from_json(std::string_view text) { return parse(text, read_call); }
+std::string to_text(const aten::Call& call) { return write(call).dump(); }
 
-aten::Traced traced_from_json(std::string_view text) { return parse(text, read_traced); }
+aten::Call parse_call(std::string_view text) { return parse(text, read_call); }
+
+aten::TracedGraph parse_traced_graph(std::string_view text) { return parse(text, read_traced); }
 
 std::string to_text(const OperatorFile& file) {
   Json json = write(file.call);
@@ -378,11 +382,11 @@ std::string to_text(const OperatorFile& file) {
 std::string to_text(const Manifest& manifest) {
   Json json{{"operators", manifest.files}, {"steps", Json::array()}};
   add_header(json, kManifestFormat, manifest.context);
-  for (const Manifest::Trace& trace : manifest.steps) {
-    for (const aten::Traced& traced : trace.graphs) {
+  for (const Manifest::Step& step : manifest.steps) {
+    for (const aten::TracedGraph& traced : step.graphs) {
       json["graphs"].emplace_back(write(traced))["step"] = json["steps"].size();
     }
-    json["steps"].push_back(write(trace));
+    json["steps"].push_back(write(step));
   }
   return print(json, 4);
 }

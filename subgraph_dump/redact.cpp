@@ -9,21 +9,22 @@
 #include <string>
 #include <string_view>
 
-#include "frontend/aten/lower.h"
+#include "frontend/aten/single_call/lower.h"
 
 namespace aoe::dump {
 namespace {
 
-/// The words by which PyTorch's operators choose a formula.
+/// The strings with which PyTorch's operators select a mode.
 constexpr auto kModeWords = std::to_array<std::string_view>(
     {"none", "tanh", "floor", "trunc", "sum", "prod", "mean", "amax", "amin", "add", "multiply",
      "same", "valid", "constant", "reflect", "replicate", "circular", "left", "right"});
 /// Integer arguments that are values, and not sizes, axes or positions.
 constexpr auto kIntegerValues =
     std::to_array<std::string_view>({"low", "high", "from", "to", "seed"});
-/// Those that have kernels of their own.
+/// The exponents that have kernels of their own.
 constexpr std::array kExponents{2.0, 3.0, -1.0, 0.5, -0.5};
-/// What models write out in GELU and in masks. A converted model's kernels have them built in.
+/// Constants that models spell out in GELU and in masks. A converted model's kernels have them
+/// built in.
 constexpr std::array kFormulaConstants{0.044715,
                                        1.702,
                                        std::numbers::sqrt2,
@@ -33,7 +34,8 @@ constexpr std::array kFormulaConstants{0.044715,
 
 bool is_close(double a, double b) { return std::abs(a - b) <= 1e-7 * std::abs(b); }
 
-/// Such as 6 or 0.01, which a person wrote and no tensor computed.
+/// Whether the number has one significant digit, like 6 or 0.01. A person wrote such a number; it
+/// was not computed from data.
 bool has_one_digit(double number) {
   const double unit = std::pow(10, std::floor(std::log10(std::abs(number))));
   return is_close(std::round(number / unit) * unit, number);
@@ -41,7 +43,7 @@ bool has_one_digit(double number) {
 
 class Redactor {
  public:
-  /// Notes the sizes that attention may be scaled by.
+  /// Collects attention's head sizes, from which its scale is derived.
   void note_head_size(const aten::Call& call) {
     const std::string op = aten::base_name(call.op);
     if (op != "bmm" && op != "baddbmm" && !op.starts_with("_scaled_dot_product")) return;
@@ -65,7 +67,7 @@ class Redactor {
     if (auto* list = std::get_if<aten::List>(&value.data)) {
       for (aten::Value& item : *list) redact(op, name, item);
     } else if (auto* scalar = std::get_if<aten::Scalar>(&value.data)) {
-      if (!selects_kernel(op, name, scalar->value)) *scalar = placeholder(op, name, *scalar);
+      if (!must_keep(op, name, scalar->value)) *scalar = placeholder(op, name, *scalar);
     } else if (auto* text = std::get_if<std::string>(&value.data)) {
       if (custom || !is_pytorch_word(name, *text)) text->clear();
     } else if (auto* integer = std::get_if<std::int64_t>(&value.data)) {
@@ -78,8 +80,7 @@ class Redactor {
            name.ends_with("dtype") || std::ranges::count(kModeWords, text) > 0;
   }
 
-  [[nodiscard]] bool selects_kernel(const std::string& op, std::string_view name,
-                                    double number) const {
+  [[nodiscard]] bool must_keep(const std::string& op, std::string_view name, double number) const {
     if (number == 0 || number == 1 || std::isinf(number)) return true;
     if (name == "exponent") return std::ranges::count(kExponents, number) > 0;
     const std::string base = aten::base_name(op);
@@ -96,7 +97,7 @@ class Redactor {
            });
   }
 
-  /// It is lowered as the real number would be, and PyTorch accepts it in a race.
+  /// Returns a number that is lowered like the real one, and that PyTorch accepts in a race.
   static aten::Scalar placeholder(const std::string& op, std::string_view name,
                                   const aten::Scalar& real) {
     if (std::abs(real.value) > std::numeric_limits<float>::max()) return {1e300};
@@ -116,7 +117,7 @@ class Redactor {
 aten::Step redacted(aten::Step step) {
   const auto for_each_call = [&](const auto& visit) {
     for (aten::Event& event : step.events) visit(event.call);
-    for (aten::Traced& traced : step.graphs) {
+    for (aten::TracedGraph& traced : step.graphs) {
       for (aten::Event& event : traced.events) visit(event.call);
     }
   };

@@ -1,12 +1,12 @@
-// Taking out of a recorded step every argument that could be the user's data.
+// Removes from a recorded step every argument that could be the user's data.
 #pragma once
 
 #include "frontend/aten/recording.h"
 
 namespace aoe::dump {
 
-/// Keeps the numbers and words that select a kernel, in training or in a converted model. Any other
-/// number becomes a placeholder that is valid in its place, and any other text becomes empty.
+/// Keeps the numbers and strings that select a kernel, in training or in a converted model. Any
+/// other number is replaced by a valid placeholder, and any other string becomes empty.
 aten::Step redacted(aten::Step step);
 
 }  // namespace aoe::dump

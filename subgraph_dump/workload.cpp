@@ -8,8 +8,8 @@
 #include <set>
 #include <stdexcept>
 
-#include "frontend/aten/inference/predict.h"
-#include "frontend/aten/phases.h"
+#include "frontend/aten/export_prediction/predict.h"
+#include "frontend/aten/traced_graph/recorded_step.h"
 #include "graph/analysis/bucket.h"
 #include "graph/key.h"
 #include "subgraph_dump/folder.h"
@@ -47,19 +47,19 @@ Dump read_usable(const fs::path& folder) {
   }
   Dump dump = read_dump(folder);
   if (!dump.operators.empty()) return dump;
-  if (dump.problems.empty()) refuse_without_files(folder);
+  if (dump.input_errors.empty()) refuse_without_files(folder);
   constexpr std::size_t kMostShown = 5;
-  const std::size_t bad = dump.problems.size();
-  dump.problems.resize(std::min(bad, kMostShown));
-  if (bad > kMostShown) dump.problems.push_back(fmt::format("and {} more.", bad - kMostShown));
+  const std::size_t bad = dump.input_errors.size();
+  dump.input_errors.resize(std::min(bad, kMostShown));
+  if (bad > kMostShown) dump.input_errors.push_back(fmt::format("and {} more.", bad - kMostShown));
   throw std::invalid_argument(fmt::format("the dump folder {} holds no usable operator file:\n  {}",
-                                          folder.string(), fmt::join(dump.problems, "\n  ")));
+                                          folder.string(), fmt::join(dump.input_errors, "\n  ")));
 }
 
-/// Gathers distinct subgraphs.
-class Collector {
+/// Adds tasks to a workload, and merges those that have the same key.
+class TaskCollector {
  public:
-  explicit Collector(Workload& workload) : workload_(workload) {
+  explicit TaskCollector(Workload& workload) : workload_(workload) {
     for (const Task& task : workload.tasks) {
       tasks_.emplace(graph::make_key(task.subgraph, workload.threads).text(), tasks_.size());
     }
@@ -82,7 +82,8 @@ class Collector {
   std::map<std::string, std::size_t> tasks_;
 };
 
-void refuse(Workload& workload, const std::string& op, const std::string& reason, double calls) {
+void add_untunable(Workload& workload, const std::string& op, const std::string& reason,
+                   double calls) {
   auto& known = workload.untunable;
   auto entry = std::ranges::find_if(
       known, [&](const Untunable& other) { return other.op == op && other.reason == reason; });
@@ -90,14 +91,14 @@ void refuse(Workload& workload, const std::string& op, const std::string& reason
   entry->calls += calls;
 }
 
-/// Fusion loses track of which call a node came from. A task is credited with each operator that
-/// it could hold whole, so that `--tune_ops_file` can name those.
-void credit_operators(const decltype(aten::Region::spellings)& spellings, Workload& workload) {
+/// Fusion loses track of which call a node came from. So a task lists every ATen operator whose
+/// nodes it all contains, which lets `--tune_ops_file` select it by those names.
+void attribute_operators(const aten::LoweredOperators& lowered, Workload& workload) {
   for (Task& task : workload.tasks) {
     std::set<std::string> held;
     for (const graph::Node& node : task.subgraph.nodes) held.insert(node.name());
-    for (const auto& [op, spelling] : spellings) {
-      if (std::ranges::includes(held, spelling) && std::ranges::count(task.ops, op) == 0) {
+    for (const auto& [op, nodes] : lowered) {
+      if (std::ranges::includes(held, nodes) && std::ranges::count(task.ops, op) == 0) {
         task.ops.push_back(op);
       }
     }
@@ -109,23 +110,24 @@ void add_fused(const aten::Step& step, const aten::ChangingCalls& changing, doub
   const auto plan = [&](const aten::Region& region) {
     const graph::Optimized optimized = graph::optimize(region.graph, region.options);
     add_tasks(workload, optimized, share);
-    credit_operators(region.spellings, workload);
+    attribute_operators(region.lowered_operators, workload);
     std::vector<graph::TensorType> outputs;
     for (const graph::ValueId id : optimized.graph.outputs) {
       outputs.push_back(optimized.graph.type(id));
     }
     return outputs;
   };
-  const auto note_refusals = [&](const aten::Traced& traced, const aten::Schedule& schedule) {
-    for (const auto& [event, reason] : schedule.refusals) {
+  const auto note_refusals = [&](const aten::TracedGraph& traced,
+                                 const aten::Partition& partition) {
+    for (const auto& [event, reason] : partition.refusals) {
       const std::string& op = traced.events[event].call.op;
-      if (!op.empty()) refuse(workload, op, reason, share);
+      if (!op.empty()) add_untunable(workload, op, reason, share);
     }
   };
   try {
-    aten::schedule_step(step, changing, plan, note_refusals);
+    aten::partition_step(step, changing, plan, note_refusals);
   } catch (const std::exception& error) {
-    workload.problems.push_back(
+    workload.input_errors.push_back(
         fmt::format("a step's calls do not fit together, so some are left out: {}", error.what()));
   }
 }
@@ -144,8 +146,8 @@ std::int64_t parameter_bytes(const Dump& dump) {
   return static_cast<std::int64_t>(std::min(most, 0x1p62));
 }
 
-/// Without its tasks.
-Workload outline_of(const Dump& dump, std::optional<aten::Mode> mode, bool cpu_calls) {
+/// Returns the dump's workload with everything but its tasks.
+Workload empty_workload(const Dump& dump, std::optional<aten::Mode> mode, bool cpu_calls) {
   // A rank that only coordinates the others may have used no GPU.
   const auto on_cuda = std::ranges::find_if(
       dump.operators, [](const OperatorFile& file) { return file.context.device == aten::kCuda; });
@@ -153,7 +155,7 @@ Workload outline_of(const Dump& dump, std::optional<aten::Mode> mode, bool cpu_c
       (on_cuda != dump.operators.end() ? *on_cuda : dump.operators.front()).context;
   Workload workload{mode.value_or(context.mode), context.threads, context.device, context.framework,
                     parameter_bytes(dump)};
-  workload.problems = dump.problems;
+  workload.input_errors = dump.input_errors;
   if (cpu_calls) workload.device = aten::kCpu;
   if (workload.device == context.device) workload.soc_version = context.soc_version;
   if (workload.device != aten::kCuda) return workload;
@@ -167,31 +169,32 @@ Workload outline_of(const Dump& dump, std::optional<aten::Mode> mode, bool cpu_c
   return workload;
 }
 
-bool belongs(const aten::Call& call, const Workload& workload) {
+bool runs_on_device(const aten::Call& call, const Workload& workload) {
   return (aten::device_of(call) == aten::kCuda) == (workload.device == aten::kCuda);
 }
 
 std::variant<aten::Lowering, aten::Refusal> lower_for(const Workload& workload,
                                                       const aten::Call& call) {
-  if (belongs(call, workload)) return aten::lower_recorded(call);
+  if (runs_on_device(call, workload)) return aten::lower_recorded(call);
   return aten::Refusal{workload.device == aten::kCuda
                            ? "it runs on the CPU, which --device_target CPU tunes"
                            : "it runs on cuda, not the CPU"};
 }
 
-/// The exports are alternatives, so what several of them have counts once.
+/// Only one of the predicted exports will be converted, so a subgraph that several have counts
+/// once.
 void add_export(const aten::PredictedExport& predicted, Workload& workload) {
   const graph::Optimized optimized = graph::optimize(predicted.exported.graph);
   Workload model{.threads = workload.threads};
   add_tasks(model, optimized);
-  credit_operators(predicted.exported.spellings, model);
+  attribute_operators(predicted.exported.lowered_operators, model);
   for (const graph::Piece& piece : optimized.pieces) {
     if (!piece.opaque) continue;
-    refuse(model, piece.subgraph.nodes.back().name(),
-           "a dump does not show how it is exported; aoe --model tunes that", 1);
+    add_untunable(model, piece.subgraph.nodes.back().name(),
+                  "a dump does not show how it is exported; aoe --model tunes that", 1);
   }
   if (workload.tasks.empty()) workload.untunable = std::move(model.untunable);
-  Collector collector(workload);
+  TaskCollector collector(workload);
   for (const Task& own : model.tasks) {
     Task& task = collector.add(own.subgraph, 0, {own.ops.begin(), own.ops.end()});
     task.calls = std::max(task.calls, own.calls);
@@ -203,7 +206,7 @@ void add_export(const aten::PredictedExport& predicted, Workload& workload) {
 
 Workload read_workload(const fs::path& folder, std::optional<aten::Mode> mode, bool cpu_calls) {
   Dump dump = read_usable(folder);
-  Workload workload = outline_of(dump, mode, cpu_calls);
+  Workload workload = empty_workload(dump, mode, cpu_calls);
 
   std::map<int, std::int64_t> steps_of_rank;
   for (const OperatorFile& file : dump.operators) steps_of_rank[file.context.rank] = file.steps;
@@ -211,7 +214,7 @@ Workload read_workload(const fs::path& folder, std::optional<aten::Mode> mode, b
   for (const auto& [rank, count] : steps_of_rank) steps += static_cast<double>(count);
   std::map<std::string, double> op_calls;
   for (const OperatorFile& file : dump.operators) {
-    if (!belongs(file.call, workload)) continue;
+    if (!runs_on_device(file.call, workload)) continue;
     op_calls[aten::base_name(file.call.op)] += static_cast<double>(file.calls) / steps;
   }
 
@@ -223,22 +226,22 @@ Workload read_workload(const fs::path& folder, std::optional<aten::Mode> mode, b
       for (const aten::Step& step : recording.steps) add_fused(step, changing, 1 / steps, workload);
     }
   }
-  if (workload.mode == aten::Mode::Graph && workload.problems.empty()) {
+  if (workload.mode == aten::Mode::Graph && workload.input_errors.empty()) {
     for (const auto& [rank, count] : steps_of_rank) {
       if (fused_ranks.contains(rank)) continue;
-      workload.problems.push_back(fmt::format(
+      workload.input_errors.push_back(fmt::format(
           "{} lacks the manifest of rank {}, so that rank's operators are not fused. Dump again.",
           folder.string(), rank));
     }
   }
-  // A rank whose manifest is lost has no dataflow, so its calls stay apart in either mode.
-  Collector collector(workload);
+  // A rank whose manifest is lost has no dataflow, so its calls are not fused in either mode.
+  TaskCollector collector(workload);
   for (const OperatorFile& file : dump.operators) {
     if (fused_ranks.contains(file.context.rank)) continue;
     const double calls = static_cast<double>(file.calls) / steps;
     const auto lowered = lower_for(workload, file.call);
     if (const auto* refusal = std::get_if<aten::Refusal>(&lowered)) {
-      refuse(workload, file.call.op, refusal->reason, calls);
+      add_untunable(workload, file.call.op, refusal->reason, calls);
       continue;
     }
     const std::vector<aten::Part>& parts = std::get<aten::Lowering>(lowered).parts;
@@ -248,7 +251,7 @@ Workload read_workload(const fs::path& folder, std::optional<aten::Mode> mode, b
       Task& task = collector.add(bucketed ? bucketed->subgraph : exact, calls, {file.call.op});
       if (task.origin || workload.mode == aten::Mode::Graph) continue;
       const std::string op = aten::base_name(file.call.op);
-      task.origin = Origin{op, op_calls[op], to_json(file.call), part};
+      task.origin = Origin{op, op_calls[op], file.call, part};
     }
   }
   workload.recordings = std::move(dump.recordings);
@@ -260,7 +263,7 @@ Workload inference_workload(const Workload& training, const std::function<bool()
                     .threads = training.threads,
                     .device = training.device,
                     .parameter_bytes = training.parameter_bytes,
-                    .problems = training.problems,
+                    .input_errors = training.input_errors,
                     .soc_version = training.soc_version,
                     .for_inference = true};
   try {
@@ -269,7 +272,7 @@ Workload inference_workload(const Workload& training, const std::function<bool()
       return !stop || !stop();
     });
   } catch (const std::logic_error& error) {
-    workload.problems.push_back(fmt::format(
+    workload.input_errors.push_back(fmt::format(
         "a forward pass's calls do not fit together, so some are left out: {}", error.what()));
   }
   return workload;
@@ -277,7 +280,7 @@ Workload inference_workload(const Workload& training, const std::function<bool()
 
 void add_tasks(Workload& workload, const graph::Optimized& optimized, double calls) {
   const graph::Graph& graph = optimized.graph;
-  Collector collector(workload);
+  TaskCollector collector(workload);
   for (const graph::Piece& piece : optimized.pieces) {
     if (piece.opaque || piece.runs_once) continue;
     std::set<std::string> ops;

@@ -65,6 +65,15 @@ std::size_t leading_folder_length(std::string_view text) {
 
 }  // namespace
 
+bool is_utf8(std::string_view text) {
+  while (!text.empty()) {
+    if (!take_character(text).code) return false;
+  }
+  return true;
+}
+
+bool is_printable(std::string_view text) { return escape_line(text) == text; }
+
 std::string escape_controls(std::string_view text) { return escape_except(text, "\n\t"); }
 
 std::string escape_line(std::string_view text) { return escape_except(text, ""); }

@@ -9,6 +9,10 @@
 
 namespace aoe::support {
 
+bool is_utf8(std::string_view text);
+/// Whether `escape_line` would leave `text` unchanged.
+bool is_printable(std::string_view text);
+
 /// Writes control characters (C0, DEL and C1) and bidirectional controls as `\u001b`, and bytes
 /// that are not UTF-8 as `\x9b`. Line feeds and tabs stay. Valid JSON keeps its meaning.
 std::string escape_controls(std::string_view text);

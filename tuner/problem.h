@@ -10,6 +10,7 @@
 
 #include "bank/record.h"
 #include "compiler/toolchain/compiler.h"
+#include "frontend/aten/call.h"
 #include "search/outcome.h"
 #include "search/space.h"
 #include "support/deadline.h"
@@ -22,7 +23,8 @@ namespace aoe::tuner {
 struct FrameworkCall {
   std::string op;       ///< The operator that eager mode overrides, such as "add".
   double op_calls = 0;  ///< Calls of `op` in one step, with any arguments.
-  std::string request;  ///< The call, in the form that the race worker reads.
+  aten::Call call;
+  std::size_t part = 0;  ///< The part of `call` that the kernel computes.
 };
 
 /// The facts about a problem that cost nothing to find.

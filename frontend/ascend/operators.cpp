@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "frontend/onnx/op.h"
+#include "frontend/onnx/node_context.h"
 #include "frontend/onnx/prepare.h"
 #include "graph/composites.h"
 #include "graph/view.h"
@@ -13,29 +13,42 @@
 namespace aoe::ascend {
 namespace {
 
-using namespace onnx;
+using frontend::axis_range;
+using frontend::require;
+using frontend::wrap_axis;
+using graph::Dims;
+using graph::DType;
+using graph::Opcode;
+using graph::ValueId;
+using onnx::AttributeDefs;
+using onnx::AttributeRefs;
+using onnx::ModelBuilder;
+using onnx::NodeContext;
+using onnx::NodeDef;
+using onnx::TensorOrSequence;
 
-using AscendRule = std::function<void(Op&, const AscendCall&)>;
+using AscendRule = std::function<void(NodeContext&, const AscendCall&)>;
 
-constexpr std::string_view kPlain = "NCHW";
+constexpr std::string_view kNchw = "NCHW";
 
-ValueId as_onnx(Op& op, const std::string& name, const std::vector<ValueId>& inputs,
+/// Applies the rule of an ONNX operator, and returns its first output.
+ValueId as_onnx(NodeContext& op, const std::string& name, const std::vector<ValueId>& inputs,
                 const AttributeDefs& attributes = {}) {
   const NodeDef node{{}, {}, std::vector<std::string>(inputs.size(), "input"), {"output"}};
   AttributeRefs refs;
   for (const auto& [key, attribute] : attributes) refs[key] = &attribute;
-  std::vector<std::optional<Binding>> bindings;
-  bindings.reserve(inputs.size());
-  for (const ValueId id : inputs) bindings.emplace_back(Binding{id});
-  Op inner(op.draft, node, kNewestOpset, std::move(refs), std::move(bindings));
-  rules().at(name).convert(inner);
+  std::vector<std::optional<TensorOrSequence>> arguments;
+  arguments.reserve(inputs.size());
+  for (const ValueId id : inputs) arguments.emplace_back(TensorOrSequence{id});
+  NodeContext inner(op.builder, node, onnx::kNewestOpset, std::move(refs), std::move(arguments));
+  onnx::rules().at(name).convert(inner);
   return inner.finish().front().id;
 }
 
-/// The order of an image's or a filter's axes.
+/// Returns the format of an image or a filter, which is the order of its axes.
 std::string_view image_format(const TensorDesc& desc) {
   require(desc.type.rank() == 4 &&
-              (desc.format == kPlain || desc.format == "NHWC" || desc.format == "HWCN"),
+              (desc.format == kNchw || desc.format == "NHWC" || desc.format == "HWCN"),
           "its images and filters must have 4 axes, and the format NCHW, NHWC or HWCN");
   return desc.format;
 }
@@ -46,19 +59,20 @@ Dims reordered(const Dims& values, std::string_view from, std::string_view to) {
   return result;
 }
 
-ValueId plain_image(Op& op, const AscendCall& call, std::size_t index) {
+ValueId nchw_input(NodeContext& op, const AscendCall& call, std::size_t index) {
   const ValueId x = op.float_input(index);
   return graph::permute(op.graph, x,
-                        reordered({0, 1, 2, 3}, image_format(call.inputs[index]), kPlain));
+                        reordered({0, 1, 2, 3}, image_format(call.inputs[index]), kNchw));
 }
 
-void output_image(Op& op, const AscendCall& call, ValueId y) {
+void output_image(NodeContext& op, const AscendCall& call, ValueId y) {
   op.output(
-      graph::permute(op.graph, y, reordered({0, 1, 2, 3}, kPlain, image_format(call.outputs[0]))));
+      graph::permute(op.graph, y, reordered({0, 1, 2, 3}, kNchw, image_format(call.outputs[0]))));
 }
 
-/// The height and width of a list that has an entry for each axis of the image.
-Dims spatial(Op& op, Op::Name name, const TensorDesc& image, std::optional<Dims> fallback = {}) {
+/// Reads an attribute that has an entry for each axis of the image, and returns those of H and W.
+Dims spatial(NodeContext& op, NodeContext::Name name, const TensorDesc& image,
+             std::optional<Dims> fallback = {}) {
   const Dims given = op.integers(name, std::move(fallback));
   require(given.size() == 4 && reordered(given, image_format(image), "NC") == Dims{1, 1},
           fmt::format("its attribute {} must hold 4 integers in the order {}, with 1 for N and C",
@@ -66,20 +80,20 @@ Dims spatial(Op& op, Op::Name name, const TensorDesc& image, std::optional<Dims>
   return reordered(given, image.format, "HW");
 }
 
-/// From Ascend's top, bottom, left, right.
-Dims onnx_pads(Op& op) {
+/// Reorders Ascend's pads (top, bottom, left, right) for ONNX.
+Dims onnx_pads(NodeContext& op) {
   const Dims pads = op.integers("pads", Dims(4, 0));
   require(pads.size() == 4, "its attribute pads must hold 4 integers: top, bottom, left, right");
   return {pads[0], pads[2], pads[1], pads[3]};
 }
 
-AttributeDefs sliding_attributes(Op& op, const TensorDesc& image) {
+AttributeDefs sliding_attributes(NodeContext& op, const TensorDesc& image) {
   require(!op.has("data_format") || op.text("data_format") == image.format,
           "its attribute data_format differs from the format of its input");
   return {{"strides", {spatial(op, "strides", image)}}, {"pads", {onnx_pads(op)}}};
 }
 
-AttributeDefs conv_attributes(Op& op, const TensorDesc& image) {
+AttributeDefs onnx_conv_attributes(NodeContext& op, const TensorDesc& image) {
   require(op.integer("offset_x", 0) == 0, "its attribute offset_x must be 0");
   AttributeDefs attributes = sliding_attributes(op, image);
   attributes["dilations"] = {spatial(op, "dilations", image, Dims(4, 1))};
@@ -87,29 +101,30 @@ AttributeDefs conv_attributes(Op& op, const TensorDesc& image) {
   return attributes;
 }
 
-void conv_2d(Op& op, const AscendCall& call) {
-  std::vector inputs{plain_image(op, call, 0), plain_image(op, call, 1)};
+void conv_2d(NodeContext& op, const AscendCall& call) {
+  std::vector inputs{nchw_input(op, call, 0), nchw_input(op, call, 1)};
   if (op.has(2)) inputs.push_back(op.input(2));
-  output_image(op, call, as_onnx(op, "Conv", inputs, conv_attributes(op, call.inputs[0])));
+  output_image(op, call, as_onnx(op, "Conv", inputs, onnx_conv_attributes(op, call.inputs[0])));
 }
 
-/// The gradient of operand `wanted` of a convolution, whose shape is that of the output.
-/// `other` is the input that holds the other operand; the last one holds the result's gradient.
+/// The rule for the gradient of a convolution's operand `wanted`: 0 for the image, 1 for the
+/// filter. Input `other` holds the other operand, and input `last` holds the result's gradient.
 AscendRule conv_gradient(std::size_t wanted, std::size_t other, std::size_t last) {
-  return [=](Op& op, const AscendCall& call) {
+  return [=](NodeContext& op, const AscendCall& call) {
     const TensorDesc& result = call.outputs[0];
     const char* const size = wanted == 0 ? "input_size" : "filter_size";
     if (last == 2) op.has(wanted);
     require(op.integers(size, result.type.shape) == result.type.shape,
             fmt::format("its attribute {} differs from the shape of its output", size));
-    const ValueId given = plain_image(op, call, other);
-    const ValueId dy = plain_image(op, call, last);
-    const Dims shape = reordered(result.type.shape, image_format(result), kPlain);
-    // The forward operator checks the shapes, and has the attributes. It is never computed.
+    const ValueId given = nchw_input(op, call, other);
+    const ValueId dy = nchw_input(op, call, last);
+    const Dims shape = reordered(result.type.shape, image_format(result), kNchw);
+    // Build the forward convolution to check the shapes and get the attributes. It is never
+    // computed.
     std::vector operands{given, given};
-    operands[wanted] = op.draft.filled(shape, 0, DType::Float32);
-    const ValueId y = as_onnx(op, "Conv", operands, conv_attributes(op, call.inputs[last]));
-    require(op.draft.shape(y) == op.draft.shape(dy),
+    operands[wanted] = op.builder.filled(shape, 0, DType::Float32);
+    const ValueId y = as_onnx(op, "Conv", operands, onnx_conv_attributes(op, call.inputs[last]));
+    require(op.builder.shape(y) == op.builder.shape(dy),
             "its out_backprop does not have the shape of the convolution's result");
     const auto forward = std::ranges::find(op.graph.nodes, Opcode::Conv, &graph::Node::op);
     const Opcode opcode = wanted == 0 ? Opcode::ConvInputGrad : Opcode::ConvWeightGrad;
@@ -119,8 +134,8 @@ AscendRule conv_gradient(std::size_t wanted, std::size_t other, std::size_t last
   };
 }
 
-void pool_2d(Op& op, const AscendCall& call, bool average) {
-  const ValueId x = plain_image(op, call, 0);
+void pool_2d(NodeContext& op, const AscendCall& call, bool average) {
+  const ValueId x = nchw_input(op, call, 0);
   AttributeDefs attributes = sliding_attributes(op, call.inputs[0]);
   attributes["kernel_shape"] = {spatial(op, "ksize", call.inputs[0])};
   attributes["ceil_mode"] = {op.integer("ceil_mode", 0)};
@@ -136,55 +151,57 @@ void pool_2d(Op& op, const AscendCall& call, bool average) {
                                          : as_onnx(op, name, {x}, attributes));
 }
 
-ValueId ascend_product(Op& op, Op::Name flip_left, Op::Name flip_right) {
-  const auto operand = [&](std::size_t index, Op::Name flip) {
+ValueId ascend_product(NodeContext& op, NodeContext::Name transpose_left,
+                       NodeContext::Name transpose_right) {
+  const auto operand = [&](std::size_t index, NodeContext::Name transposed) {
     const ValueId x = op.float_input(index);
-    require(op.draft.rank(x) >= 2, "it multiplies matrices");
-    return op.flag(flip) ? graph::transpose(op.graph, x) : x;
+    require(op.builder.rank(x) >= 2, "it multiplies matrices");
+    return op.flag(transposed) ? graph::transpose(op.graph, x) : x;
   };
-  return as_onnx(op, "MatMul", {operand(0, flip_left), operand(1, flip_right)});
+  return as_onnx(op, "MatMul", {operand(0, transpose_left), operand(1, transpose_right)});
 }
 
-AscendRule biased_product(Op::Name flip_left, Op::Name flip_right) {
-  return [=](Op& op, const AscendCall&) {
+AscendRule biased_product(NodeContext::Name transpose_left, NodeContext::Name transpose_right) {
+  return [=](NodeContext& op, const AscendCall&) {
     require(op.integer("offset_x", 0) == 0, "its attribute offset_x must be 0");
-    const ValueId y = ascend_product(op, flip_left, flip_right);
-    op.output(op.has(2) ? op.draft.map(Opcode::Add, {y, op.input(2)}) : y);
+    const ValueId y = ascend_product(op, transpose_left, transpose_right);
+    op.output(op.has(2) ? op.builder.map(Opcode::Add, {y, op.input(2)}) : y);
   };
 }
 
-void ascend_gemm(Op& op, const AscendCall&) {
-  Draft& d = op.draft;
+void ascend_gemm(NodeContext& op, const AscendCall&) {
+  ModelBuilder& b = op.builder;
   const auto scaled = [&](ValueId x, std::size_t factor) {
-    require(d.elements(op.input(factor)) == 1, "its alpha and beta must be single numbers");
-    return d.map(Opcode::Mul, {x, d.reshape(op.input(factor), {})}, DType::Float32);
+    require(b.elements(op.input(factor)) == 1, "its alpha and beta must be single numbers");
+    return b.map(Opcode::Mul, {x, b.reshape(op.input(factor), {})}, DType::Float32);
   };
-  op.output(d.map(Opcode::Add, {scaled(ascend_product(op, "transpose_a", "transpose_b"), 3),
+  op.output(b.map(Opcode::Add, {scaled(ascend_product(op, "transpose_a", "transpose_b"), 3),
                                 scaled(op.input(2), 4)}));
 }
 
-void ascend_layer_norm(Op& op, const AscendCall&) {
-  Draft& d = op.draft;
+void ascend_layer_norm(NodeContext& op, const AscendCall&) {
+  ModelBuilder& b = op.builder;
   const ValueId x = op.float_input(0);
-  const std::size_t rank = d.rank(x);
-  const Dims axes = axis_range(axis_of(op.integer("begin_norm_axis", 0), rank), rank);
-  // The shapes of gamma and beta say the same.
+  const std::size_t rank = b.rank(x);
+  const Dims axes = axis_range(wrap_axis(op.integer("begin_norm_axis", 0), rank), rank);
+  // Ignore this attribute, which the shapes of gamma and beta imply.
   op.has("begin_params_axis");
-  const graph::Affine affine{d.raised(op.float_input(1), rank), d.raised(op.float_input(2), rank)};
+  const graph::Affine affine{b.with_rank(op.float_input(1), rank),
+                             b.with_rank(op.float_input(2), rank)};
   const auto norm =
-      graph::layer_norm(op.graph, x, axes, affine, d.number(op.real("epsilon", 1e-7)));
+      graph::layer_norm(op.graph, x, axes, affine, b.number(op.real("epsilon", 1e-7)));
   for (const ValueId result : {norm.y, norm.moments.mean, norm.variance}) op.output(result);
 }
 
-void bn_infer(Op& op, const AscendCall& call) {
-  const std::vector inputs{plain_image(op, call, 0), op.input(1), op.input(2), op.input(3),
+void bn_infer(NodeContext& op, const AscendCall& call) {
+  const std::vector inputs{nchw_input(op, call, 0), op.input(1), op.input(2), op.input(3),
                            op.input(4)};
   output_image(op, call,
                as_onnx(op, "BatchNormalization", inputs, {{"epsilon", {op.real("epsilon")}}}));
 }
 
 AscendRule along_one_axis(const std::string& name) {
-  return [=](Op& op, const AscendCall&) {
+  return [=](NodeContext& op, const AscendCall&) {
     const Dims axes = op.integers("axes", Dims{-1});
     require(axes.size() == 1, "its attribute axes must hold one axis");
     op.output(as_onnx(op, name, {op.input(0)}, {{"axis", {axes[0]}}}));
@@ -192,19 +209,19 @@ AscendRule along_one_axis(const std::string& name) {
 }
 
 AscendRule along_axes(const std::string& name) {
-  return [=](Op& op, const AscendCall&) {
-    const ValueId axes = op.draft.integers(op.integers("axes"));
+  return [=](NodeContext& op, const AscendCall&) {
+    const ValueId axes = op.builder.integers(op.integers("axes"));
     op.output(as_onnx(op, name, {op.input(0), axes}, {{"keepdims", {op.integer("keep_dims", 0)}}}));
   };
 }
 
 AscendRule ascend_pointwise(Opcode opcode, std::size_t arity,
                             const std::vector<double>& numbers = {}) {
-  return [=](Op& op, const AscendCall&) {
+  return [=](NodeContext& op, const AscendCall&) {
     std::vector<ValueId> operands;
     for (std::size_t i = 0; i < arity; ++i) operands.push_back(op.input(i));
-    for (const double number : numbers) operands.push_back(op.draft.number(number));
-    op.output(op.draft.map(opcode, std::move(operands)));
+    for (const double number : numbers) operands.push_back(op.builder.number(number));
+    op.output(op.builder.map(opcode, std::move(operands)));
   };
 }
 
@@ -215,8 +232,8 @@ std::map<std::string, AscendRule> make_ascend_rules() {
       {"Conv2DBackpropInputD", conv_gradient(0, 0, 1)},
       {"Conv2DBackpropFilter", conv_gradient(1, 0, 2)},
       {"Conv2DBackpropFilterD", conv_gradient(1, 0, 1)},
-      {"MaxPoolV3", [](Op& op, const AscendCall& call) { pool_2d(op, call, false); }},
-      {"AvgPoolV2", [](Op& op, const AscendCall& call) { pool_2d(op, call, true); }},
+      {"MaxPoolV3", [](NodeContext& op, const AscendCall& call) { pool_2d(op, call, false); }},
+      {"AvgPoolV2", [](NodeContext& op, const AscendCall& call) { pool_2d(op, call, true); }},
       {"MatMul", biased_product("transpose_x1", "transpose_x2")},
       {"MatMulV2", biased_product("transpose_x1", "transpose_x2")},
       {"BatchMatMul", biased_product("adj_x1", "adj_x2")},
@@ -230,7 +247,7 @@ std::map<std::string, AscendRule> make_ascend_rules() {
       {"ReduceMeanD", along_axes("ReduceMean")},
       {"ReduceSumD", along_axes("ReduceSum")},
       {"Relu6", ascend_pointwise(Opcode::Hardtanh, 1, {0, 6})}};
-  for (const auto& [theirs, ours] :
+  for (const auto& [name, opcode] :
        std::map<std::string, Opcode>{{"Abs", Opcode::Abs},
                                      {"Erf", Opcode::Erf},
                                      {"Exp", Opcode::Exp},
@@ -243,9 +260,9 @@ std::map<std::string, AscendRule> make_ascend_rules() {
                                      {"Sigmoid", Opcode::Sigmoid},
                                      {"Sqrt", Opcode::Sqrt},
                                      {"Tanh", Opcode::Tanh}}) {
-    all[theirs] = ascend_pointwise(ours, 1);
+    all[name] = ascend_pointwise(opcode, 1);
   }
-  for (const auto& [theirs, ours] : std::map<std::string, Opcode>{{"Add", Opcode::Add},
+  for (const auto& [name, opcode] : std::map<std::string, Opcode>{{"Add", Opcode::Add},
                                                                   {"AddV2", Opcode::Add},
                                                                   {"Maximum", Opcode::Maximum},
                                                                   {"Minimum", Opcode::Minimum},
@@ -253,17 +270,17 @@ std::map<std::string, AscendRule> make_ascend_rules() {
                                                                   {"Pow", Opcode::Pow},
                                                                   {"RealDiv", Opcode::Div},
                                                                   {"Sub", Opcode::Sub}}) {
-    all[theirs] = ascend_pointwise(ours, 2);
+    all[name] = ascend_pointwise(opcode, 2);
   }
-  all["LeakyRelu"] = [](Op& op, const AscendCall& call) {
+  all["LeakyRelu"] = [](NodeContext& op, const AscendCall& call) {
     ascend_pointwise(Opcode::LeakyRelu, 1, {op.real("negative_slope", 0)})(op, call);
   };
-  all["Cast"] = [](Op& op, const AscendCall& call) {
-    // The output's type says the same.
+  all["Cast"] = [](NodeContext& op, const AscendCall& call) {
+    // Ignore this attribute, which the output's type implies.
     op.has("dst_type");
-    op.output(op.draft.cast(op.input(0), call.outputs[0].type.dtype));
+    op.output(op.builder.cast(op.input(0), call.outputs[0].type.dtype));
   };
-  all["TransposeD"] = [](Op& op, const AscendCall&) {
+  all["TransposeD"] = [](NodeContext& op, const AscendCall&) {
     op.output(graph::permute(op.graph, op.input(0), op.integers("perm")));
   };
   return all;
@@ -284,15 +301,16 @@ const AscendRule& ascend_rule(const std::string& name) {
 graph::Model ascend_model(const AscendCall& call) {
   const AscendRule& rule = ascend_rule(call.op);
   require(!call.outputs.empty(), "its output_desc is empty");
-  Draft draft;
+  ModelBuilder builder;
   NodeDef node;
-  std::vector<std::optional<Binding>> inputs;
+  std::vector<std::optional<TensorOrSequence>> inputs;
   for (const TensorDesc& desc : call.inputs) {
     node.inputs.push_back(fmt::format("x{}", inputs.size()));
     inputs.emplace_back();
     if (desc.format.empty()) continue;
-    const ValueId x = draft.input(node.inputs.back(), desc.type);
-    inputs.back() = Binding{graph::is_float(desc.type.dtype) ? draft.cast(x, DType::Float32) : x};
+    const ValueId x = builder.input(node.inputs.back(), desc.type);
+    inputs.back() =
+        TensorOrSequence{graph::is_float(desc.type.dtype) ? builder.cast(x, DType::Float32) : x};
   }
   while (node.outputs.size() < call.outputs.size()) {
     node.outputs.push_back(fmt::format("y{}", node.outputs.size()));
@@ -300,22 +318,22 @@ graph::Model ascend_model(const AscendCall& call) {
   AttributeRefs attributes;
   for (const auto& [name, attribute] : call.attributes) attributes[name] = &attribute;
 
-  Op op(draft, node, 0, std::move(attributes), std::move(inputs));
+  NodeContext op(builder, node, 0, std::move(attributes), std::move(inputs));
   rule(op, call);
-  const std::vector<Binding> results = op.finish();
+  const std::vector<TensorOrSequence> results = op.finish();
   for (std::size_t i = 0; i < call.outputs.size(); ++i) {
     const graph::TensorType& wanted = call.outputs[i].type;
     ValueId y = results[i].id;
-    if (wanted.elements() == 1 && draft.elements(y) == 1) y = draft.reshape(y, wanted.shape);
-    if (graph::is_float(wanted.dtype) && graph::is_float(draft.dtype(y)))
-      y = draft.cast(y, wanted.dtype);
-    require(draft.shape(y) == wanted.shape && draft.dtype(y) == wanted.dtype,
+    if (wanted.elements() == 1 && builder.elements(y) == 1) y = builder.reshape(y, wanted.shape);
+    if (graph::is_float(wanted.dtype) && graph::is_float(builder.dtype(y)))
+      y = builder.cast(y, wanted.dtype);
+    require(builder.shape(y) == wanted.shape && builder.dtype(y) == wanted.dtype,
             fmt::format("output_desc[{}] says {} {}, but the operator gives {} {}", i,
                         graph::dtype_name(wanted.dtype), graph::shape_text(wanted.shape),
-                        graph::dtype_name(draft.dtype(y)), graph::shape_text(draft.shape(y))));
-    draft.output(node.outputs[i], y);
+                        graph::dtype_name(builder.dtype(y)), graph::shape_text(builder.shape(y))));
+    builder.output(node.outputs[i], y);
   }
-  return draft.finish();
+  return builder.finish();
 }
 
 }  // namespace aoe::ascend

@@ -1,4 +1,4 @@
-// Operators by Ascend's names, in terms of the rules for ONNX's.
+// Builds the model for one Ascend operator, mostly with the rules of the ONNX front end.
 #pragma once
 
 #include <string>
@@ -21,7 +21,8 @@ struct AscendCall {
   onnx::AttributeDefs attributes;
 };
 
-/// Its inputs are named x0, x1, ... and its outputs y0, y1, ... Throws `std::invalid_argument`.
+/// The model's inputs are named x0, x1, ... and its outputs y0, y1, ... Throws
+/// `std::invalid_argument` if the call is not supported.
 graph::Model ascend_model(const AscendCall& call);
 
 }  // namespace aoe::ascend

@@ -11,20 +11,25 @@
 #include <stdexcept>
 
 #include "frontend/ascend/operators.h"
-#include "frontend/onnx/op.h"
+#include "frontend/decompositions/axes.h"
+#include "support/text.h"
 #include "support/text_file.h"
 
 namespace aoe::ascend {
 namespace {
 
-using namespace onnx;
-
+using frontend::require;
+using graph::Dims;
+using graph::DType;
 using nlohmann::json;
+using onnx::AttributeDef;
+using onnx::quote;
 
 constexpr std::size_t kMaxNameBytes = 128;
 
+/// Calls `read`, and puts `place` before the message of any error that it throws.
 template <class Read>
-auto within(const std::string& place, const Read& read) {
+auto with_context(const std::string& place, const Read& read) {
   try {
     return read();
   } catch (const std::invalid_argument& cause) {
@@ -46,7 +51,7 @@ const json& field_of(const json& object, const std::string& name) {
   return object[name];
 }
 
-/// Without the spaces around it.
+/// Reads a string field, and trims the spaces around it.
 std::string text_field(const json& object, const std::string& name) {
   require(field_of(object, name).is_string(), fmt::format("its \"{}\" must be a string", name));
   std::string text = object[name].get<std::string>();
@@ -54,12 +59,12 @@ std::string text_field(const json& object, const std::string& name) {
   return text.erase(0, text.find_first_not_of(" \t"));
 }
 
-std::string in_capitals(std::string text) {
+std::string to_upper(std::string text) {
   for (char& c : text) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
   return text;
 }
 
-std::int64_t whole_number(const json& value, std::string_view what) {
+std::int64_t read_integer(const json& value, std::string_view what) {
   const double number = value.is_number() ? value.get<double>() : NAN;
   require(
       number == std::trunc(number) && std::abs(number) <= 0x1p53,
@@ -67,10 +72,10 @@ std::int64_t whole_number(const json& value, std::string_view what) {
   return static_cast<std::int64_t>(number);
 }
 
-Dims whole_numbers(const json& list, std::string_view what) {
+Dims read_integers(const json& list, std::string_view what) {
   require(list.is_array(), fmt::format("its {} must be a list of integers", what));
   Dims values;
-  for (const json& value : list) values.push_back(whole_number(value, what));
+  for (const json& value : list) values.push_back(read_integer(value, what));
   return values;
 }
 
@@ -82,7 +87,7 @@ DType ascend_dtype(const std::string& given) {
       {"BFLOAT16", DType::BFloat16}, {"BF16", DType::BFloat16},   {"INT64", DType::Int64},
       {"INT32", DType::Int32},       {"INT8", DType::Int8},       {"UINT8", DType::Uint8},
       {"BOOL", DType::Bool}};
-  const std::string name = in_capitals(given);
+  const std::string name = to_upper(given);
   const auto found = types.find(name.starts_with("DT_") ? name.substr(3) : name);
   require(found != types.end(),
           fmt::format("its type is {}; supported: float32, float16, bfloat16, int64, int32, int8, "
@@ -95,22 +100,21 @@ TensorDesc read_desc(const json& desc) {
   allow_fields(desc,
                {"format", "shape", "type", "name", "origin_format", "origin_shape", "shape_range"});
   const std::string type = text_field(desc, "type");
-  const std::string format =
-      desc.contains("format") ? in_capitals(text_field(desc, "format")) : "ND";
-  if (format == "RESERVED" || in_capitals(type) == "UNDEFINED") return {};
+  const std::string format = desc.contains("format") ? to_upper(text_field(desc, "format")) : "ND";
+  if (format == "RESERVED" || to_upper(type) == "UNDEFINED") return {};
   const std::set<std::string_view> formats{"ND", "NCHW", "NHWC", "HWCN", "NCDHW", "NDHWC"};
   require(formats.contains(format), fmt::format("its format is {}; supported: {}. For a blocked "
                                                 "layout, give the original format and shape",
                                                 quote(format), fmt::join(formats, ", ")));
-  const Dims shape = whole_numbers(field_of(desc, "shape"), "shape");
+  const Dims shape = read_integers(field_of(desc, "shape"), "shape");
   require(std::ranges::all_of(shape, [](std::int64_t size) { return size >= 0; }),
           "its shape has an open size. Write an entry for each shape that you need");
   return {format, graph::contiguous(shape, ascend_dtype(type))};
 }
 
 AttributeDef attribute_value(const std::string& type, const json& value) {
-  if (type == "INT") return {whole_number(value, "value")};
-  if (type == "LIST_INT") return {whole_numbers(value, "value")};
+  if (type == "INT") return {read_integer(value, "value")};
+  if (type == "LIST_INT") return {read_integers(value, "value")};
   require(type == "BOOL" || type == "FLOAT" || type == "STRING" || type == "DATA_TYPE",
           "its type must be bool, int, float, string, list_int or data_type");
   if (type == "BOOL" && value.is_boolean()) return {std::int64_t{value.get<bool>() ? 1 : 0}};
@@ -123,7 +127,7 @@ void for_each_in(const json& entry, const std::string& name,
                  const std::function<void(const json&)>& read) {
   require(field_of(entry, name).is_array(), fmt::format("its \"{}\" must be a list", name));
   for (std::size_t i = 0; i < entry[name].size(); ++i) {
-    within(fmt::format("{}[{}]", name, i), [&] { read(entry[name][i]); });
+    with_context(fmt::format("{}[{}]", name, i), [&] { read(entry[name][i]); });
   }
 }
 
@@ -139,7 +143,7 @@ AscendCall read_call(const json& entry) {
     allow_fields(attr, {"name", "type", "value"});
     const std::string name = text_field(attr, "name");
     const AttributeDef value =
-        attribute_value(in_capitals(text_field(attr, "type")), field_of(attr, "value"));
+        attribute_value(to_upper(text_field(attr, "type")), field_of(attr, "value"));
     require(call.attributes.emplace(name, value).second, quote(name) + " is given twice");
   });
   return call;
@@ -155,7 +159,7 @@ std::string entry_name(const json& entry, const AscendCall& call, std::size_t in
     }
     return name.substr(0, kMaxNameBytes);
   }
-  require(is_printable(name) && name.size() <= kMaxNameBytes && !name.starts_with('.') &&
+  require(support::is_printable(name) && name.size() <= kMaxNameBytes && !name.starts_with('.') &&
               name.find_first_of("/\\") == std::string::npos,
           fmt::format("its name {} becomes a file's name, so it must have at most {} bytes, no "
                       "slash and no leading dot",
@@ -170,8 +174,8 @@ std::vector<SingleOp> read_entries(const json& root) {
   std::set<std::string> names;
   for (const json& entry : root) {
     const std::string place = fmt::format("entry {}", ops.size());
-    const AscendCall call = within(place, [&] { return read_call(entry); });
-    within(fmt::format("{} ({})", place, quote(call.op)), [&] {
+    const AscendCall call = with_context(place, [&] { return read_call(entry); });
+    with_context(fmt::format("{} ({})", place, quote(call.op)), [&] {
       ops.push_back({entry_name(entry, call, ops.size()), ascend_model(call)});
       require(names.insert(ops.back().name).second,
               "an earlier entry has the name " + quote(ops.back().name));
@@ -185,7 +189,7 @@ std::vector<SingleOp> read_entries(const json& root) {
 std::vector<SingleOp> read_single_ops(const std::filesystem::path& path) {
   try {
     const auto root = support::read_json_file(path);
-    return within(path.string(), [&] { return read_entries(root); });
+    return with_context(path.string(), [&] { return read_entries(root); });
   } catch (const std::invalid_argument& cause) {
     throw std::invalid_argument(fmt::format("{}.", cause.what()));
   }

@@ -1,4 +1,4 @@
-// Reading a `--singleop` file: operators by Ascend's names.
+// Reads a `--singleop` file, which lists operators by Ascend's names.
 #pragma once
 
 #include <filesystem>
@@ -10,7 +10,7 @@
 namespace aoe::ascend {
 
 struct SingleOp {
-  std::string name;  ///< As given, or made from the operator and its shapes. Safe as a file name.
+  std::string name;  ///< Given, or made from the operator and shapes. Safe as a file name.
   graph::Model model;
 };
 

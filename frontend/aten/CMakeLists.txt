@@ -1,1 +1,1 @@
-aoe_library(aten USES aoe_graph)
+aoe_library(aten USES aoe_decompositions)

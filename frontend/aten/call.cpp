@@ -41,6 +41,15 @@ graph::TensorType plain_type(const Tensor& tensor, std::string_view device) {
   return type;
 }
 
+const Value* find_argument(const Call& call, std::string_view name) {
+  const auto found = std::ranges::find(call.arguments, name, &Argument::name);
+  return found == call.arguments.end() ? nullptr : &found->value;
+}
+
+bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
 std::vector<const Tensor*> tensors_of(const Call& call) { return collect_all<const Tensor>(call); }
 
 std::string_view device_of(const Call& call) {
@@ -50,7 +59,7 @@ std::string_view device_of(const Call& call) {
 
 std::vector<Scalar*> scalars_of(Call& call) { return collect_all<Scalar>(call); }
 
-bool shapes_kernel(std::string_view op, double scalar) {
+bool selects_kernel(std::string_view op, double scalar) {
   return scalar == 0 || scalar == 1 || op.starts_with("aten.pow") ||
          op.starts_with("aten.leaky_relu_backward");
 }
@@ -60,10 +69,7 @@ std::string describe(const Call& call) {
   for (const Argument& argument : call.arguments) collect(argument.value, tensors);
   std::vector<std::string> shapes;
   shapes.reserve(tensors.size());
-  for (const Tensor* tensor : tensors) {
-    shapes.push_back(tensor->shape.empty() ? "scalar"
-                                           : fmt::format("{}", fmt::join(tensor->shape, "x")));
-  }
+  for (const Tensor* tensor : tensors) shapes.push_back(graph::shape_text(tensor->shape));
   return fmt::format("{}({})", call.op, fmt::join(shapes, ", "));
 }
 

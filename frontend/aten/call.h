@@ -1,7 +1,8 @@
-// One call of a framework's operator, as plain data.
+// One call of a PyTorch (ATen) operator, as plain data.
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -17,7 +18,8 @@ struct Tensor {
   graph::Dims shape;
   graph::Dims strides;
   std::string device = "cpu";
-  /// What keeps it from being plain strided memory, such as "sparse_coo" or a subclass's name.
+  /// Empty for plain strided memory. Otherwise says what the tensor is instead, such as
+  /// "sparse_coo" or the name of a subclass.
   std::string special;
   bool operator==(const Tensor&) const = default;
 };
@@ -25,8 +27,8 @@ struct Tensor {
 inline constexpr std::string_view kCpu = "cpu";
 inline constexpr std::string_view kCuda = "cuda";
 
-/// Throws `std::invalid_argument`, with the reason, unless kernels on `device` can read such a
-/// tensor.
+/// Converts the tensor to a graph's type. Throws `std::invalid_argument`, with the reason, if
+/// kernels on `device` cannot read it.
 graph::TensorType plain_type(const Tensor& tensor, std::string_view device = kCpu);
 
 /// A number that may change from call to call, such as a learning rate.
@@ -39,7 +41,7 @@ struct Scalar {
 struct Value;
 using List = std::vector<Value>;
 
-/// An argument or a result. A dtype, a device or a memory format is its name.
+/// An argument or a result. Dtypes, devices and memory formats are stored as their names.
 struct Value {
   std::variant<std::monostate, bool, std::int64_t, Scalar, std::string, Tensor, List> data;
 
@@ -58,25 +60,30 @@ struct Argument {
 };
 
 struct Call {
-  std::string op;                   ///< With its overload: "aten.addmm.default".
-  std::vector<Argument> arguments;  ///< All of the schema's, in its order.
+  std::string op;                   ///< Includes the overload: "aten.addmm.default".
+  std::vector<Argument> arguments;  ///< Every argument of the schema, in order.
   List results;                     ///< Empty before the call is made.
   bool tf32 = false;                ///< PyTorch allowed it to round float32 operands to TF32.
   bool operator==(const Call&) const = default;
 };
 
+/// Returns null if the call has no such argument.
+const Value* find_argument(const Call& call, std::string_view name);
+/// Tests the name of an operator, an argument or a dtype.
+bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names);
+
 /// The tensors of the arguments, then of the results, lists included.
 std::vector<const Tensor*> tensors_of(const Call& call);
-/// `kCuda` if any of its tensors is there, and else `kCpu`.
+/// Returns `kCuda` if any of the call's tensors is on CUDA, and otherwise `kCpu`.
 std::string_view device_of(const Call& call);
 /// The scalars of the arguments, then of the results, lists included.
 std::vector<Scalar*> scalars_of(Call& call);
 
-/// Whether calls that differ in this scalar's value may need different kernels. Those that differ
-/// only in other scalars are one operator.
-bool shapes_kernel(std::string_view op, double scalar);
+/// Whether this value of a scalar argument may select a different kernel. Any other value is passed
+/// to the kernel at run time, so calls that differ only in such values share their kernels.
+bool selects_kernel(std::string_view op, double scalar);
 
-/// A short line for people: "aten.mm.default(64x784, 784x10)".
+/// Describes the call for messages: "aten.mm.default(64x784, 784x10)".
 std::string describe(const Call& call);
 
 }  // namespace aoe::aten

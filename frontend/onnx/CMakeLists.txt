@@ -1,4 +1,4 @@
-# The readers of models: a library of its own, so that the Python module does not link protobuf.
+# A library of its own, so that the Python module does not link protobuf.
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)
   find_package(Protobuf REQUIRED)
@@ -19,7 +19,7 @@ add_missing_field(FunctionProto "optional string overload = 13")
 add_missing_field(FunctionProto "repeated AttributeProto attribute_proto = 11")
 file(CONFIGURE OUTPUT onnx_schema.proto CONTENT "@schema@" @ONLY)
 
-# Generated now, so that the linter finds the header without a build.
+# Generated at configure time, so that the linter finds the header without a build.
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/onnx_schema)
 get_target_property(protoc protobuf::protoc LOCATION)
 if(${generated}.proto IS_NEWER_THAN ${generated}.pb.cc OR ${protoc} IS_NEWER_THAN ${generated}.pb.cc)
@@ -27,8 +27,8 @@ if(${generated}.proto IS_NEWER_THAN ${generated}.pb.cc OR ${protoc} IS_NEWER_THA
                   WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} COMMAND_ERROR_IS_FATAL ANY)
 endif()
 
-aoe_library(onnx USES aoe_graph LINKS protobuf::libprotobuf-lite)
+aoe_library(onnx USES aoe_decompositions LINKS protobuf::libprotobuf-lite)
 target_sources(aoe_onnx PRIVATE ${generated}.pb.cc)
 target_include_directories(aoe_onnx SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-# Parsing is copying weights, which the protobuf library does.
+# The generated code need not be optimised: parsing time goes to copying weights, inside protobuf.
 set_source_files_properties(${generated}.pb.cc PROPERTIES COMPILE_OPTIONS "-O0;-w")

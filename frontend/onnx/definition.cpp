@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
+
+#include "support/text.h"
 
 namespace aoe::onnx {
 namespace {
@@ -16,39 +17,9 @@ constexpr auto kTypeNames = std::to_array<std::string_view>(
      "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",      "int4",      "float4e2m1",
      "float8e8m0",     "uint2",      "int2",           "float6e2m3", "float6e3m2"});
 
-constexpr std::size_t kMaxShownBytes = 200;
-
-/// The bytes of the UTF-8 character that `text` begins with, or 0.
-std::size_t character_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
-  const auto length = static_cast<std::size_t>(std::countl_one(byte(0)));
-  if (length == 0) return 1;
-  if (length == 1 || length > std::min<std::size_t>(4, text.size())) return 0;
-  std::uint32_t point = byte(0) & (0x7FU >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    if (std::countl_one(byte(i)) != 1) return 0;
-    point = point << 6U | (byte(i) & 0x3FU);
-  }
-  constexpr std::array<std::uint32_t, 3> kLeast{0x80, 0x800, 0x10000};
-  const bool surrogate = point >= 0xD800 && point < 0xE000;
-  return point >= kLeast.at(length - 2) && point <= 0x10FFFF && !surrogate ? length : 0;
-}
-
-/// The same, but 0 for a control character.
-std::size_t printable_length(std::string_view text) {
-  const bool control =
-      text < " " || text.starts_with('\x7F') || (text >= "\xC2\x80" && text < "\xC2\xA0");
-  return control ? 0 : character_length(text);
-}
-
 std::string shown(std::string_view text) {
-  std::string safe;
-  while (!text.empty() && safe.size() < kMaxShownBytes) {
-    const std::size_t length = printable_length(text);
-    safe += length > 0 ? text.substr(0, length) : "?";
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return text.empty() ? safe : safe + "...";
+  constexpr std::size_t kMaxBytes = 200;
+  return support::escape_line(text.substr(0, kMaxBytes)) + (text.size() > kMaxBytes ? "..." : "");
 }
 
 }  // namespace
@@ -62,16 +33,6 @@ ElementType element_type(DType dtype) {
 std::string type_name(ElementType type) {
   if (type < 0 || type >= std::ssize(kTypeNames)) return fmt::format("type {}", type);
   return std::string(kTypeNames.at(type));
-}
-
-bool is_utf8(std::string_view text) {
-  while (!text.empty() && character_length(text) > 0) text.remove_prefix(character_length(text));
-  return text.empty();
-}
-
-bool is_printable(std::string_view text) {
-  while (!text.empty() && printable_length(text) > 0) text.remove_prefix(printable_length(text));
-  return text.empty();
 }
 
 std::string quote(std::string_view text) { return '"' + shown(text) + '"'; }

@@ -1,4 +1,4 @@
-// An ONNX model as plain data: what the file says, before any of it is understood.
+// An ONNX model as plain data: the contents of the file, not yet checked or interpreted.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ using ElementType = std::int64_t;
 inline constexpr ElementType kFloat = 1;
 inline constexpr ElementType kDouble = 11;
 
-/// Nothing for a type that kernels lack, as they do doubles.
+/// Returns nothing for a type that kernels do not support, such as float64.
 std::optional<DType> dtype_of(ElementType type);
 ElementType element_type(DType dtype);
 std::string type_name(ElementType type);
@@ -32,7 +32,7 @@ struct TensorDef {
   std::string name;
   ElementType type = 0;
   Dims shape;
-  /// Row-major and aligned. Null for a type that we lack, other than float64.
+  /// Row-major and aligned. Null for an unsupported type, except float64.
   std::shared_ptr<const char> data;
 };
 
@@ -51,7 +51,7 @@ struct AttributeDef {
   std::variant<std::monostate, std::int64_t, double, std::string, Dims, std::vector<double>,
                std::vector<std::string>, TensorDef, std::shared_ptr<GraphDef>>
       value;
-  std::string reference;  ///< In a function: the caller's attribute that gives the value.
+  std::string reference;  ///< Inside a function: the caller's attribute that gives the value.
 };
 using AttributeDefs = std::map<std::string, AttributeDef, std::less<>>;
 
@@ -61,7 +61,7 @@ using OperatorId = std::tuple<std::string, std::string, std::string>;
 struct NodeDef {
   OperatorId op;
   std::string name;
-  /// An empty name stands for one that is left out.
+  /// In `inputs` and `outputs`, an empty name marks an optional one that is left out.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   AttributeDefs attributes;
@@ -83,17 +83,14 @@ struct FunctionDef {
 struct ModelDef {
   GraphDef graph;
   std::map<OperatorId, FunctionDef> functions;
-  std::int64_t opset = 0;  ///< Of ONNX's own domain.
+  std::int64_t opset = 0;  ///< The version of ONNX's own domain.
 };
 
-bool is_utf8(std::string_view text);
-/// Whether it is UTF-8 without control characters.
-bool is_printable(std::string_view text);
-/// In quotes, and safe to print whatever the file holds.
+/// Quotes text from the file, and makes it safe to print.
 std::string quote(std::string_view text);
 /// "Conv", or "com.microsoft.Attention".
 std::string operator_name(const OperatorId& op);
-/// By its name, or else by its first output's.
+/// The node's name in quotes, or its first output's name if it has none.
 std::string node_name(const NodeDef& node);
 
 }  // namespace aoe::onnx

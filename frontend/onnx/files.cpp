@@ -37,7 +37,8 @@ MappedFile map_file(const fs::path& path) {
   return {{static_cast<const char*>(memory), [=](const char*) { ::munmap(memory, bytes); }}, bytes};
 }
 
-// In a model hub's cache, the model and its data are both links into one other folder.
+// Also allow the folder of the model's real path: in a model hub's cache, the model and its data
+// are both symbolic links into that folder.
 ExternalFiles::ExternalFiles(const fs::path& model)
     : folder_(fs::canonical(fs::absolute(model).parent_path())),
       allowed_{folder_, fs::canonical(model).parent_path()} {}

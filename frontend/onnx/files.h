@@ -15,7 +15,8 @@ struct MappedFile {
   std::int64_t bytes = 0;
 };
 
-/// Throws `std::invalid_argument` with the cause alone, unless it is a regular file.
+/// Throws `std::invalid_argument` unless the path is a readable regular file. The message does not
+/// repeat the path.
 MappedFile map_file(const std::filesystem::path& path);
 
 /// Maps each file once, however many tensors lie in it.

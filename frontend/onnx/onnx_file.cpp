@@ -6,10 +6,11 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "frontend/onnx/op.h"
+#include "frontend/onnx/node_context.h"
 #include "frontend/onnx/parse.h"
 #include "frontend/onnx/prepare.h"
 #include "frontend/onnx/translate.h"
+#include "support/text.h"
 
 namespace aoe::onnx {
 namespace {
@@ -19,7 +20,7 @@ void check_interface(const GraphDef& graph) {
     for (const ValueDef& value : *values) {
       const std::string name = (values == &graph.inputs ? "input " : "output ") + quote(value.name);
       require(!value.name.empty(), name + " has no name");
-      require(is_utf8(value.name), name + " has a damaged name: it is not UTF-8");
+      require(support::is_utf8(value.name), name + " has a damaged name: it is not UTF-8");
       if (value.type == 0 && values == &graph.outputs) continue;
       require(value.type != 0, name + " is not a tensor, and only tensors are supported");
       require(dtype_of(value.type).has_value(),
@@ -30,32 +31,33 @@ void check_interface(const GraphDef& graph) {
   }
 }
 
-/// "1,3,<height>,<width>"
+/// Writes a shape with placeholders for its open sizes: "1,3,<height>,<width>".
 std::string shape_pattern(const ValueDef& input, const std::optional<Dims>& shape) {
   if (!shape) return "<sizes>";
   std::vector<std::string> sizes;
   for (const std::int64_t size : *shape) {
     const std::string& symbol = input.symbols[sizes.size()];
-    const bool named = !symbol.empty() && is_printable(symbol);
+    const bool named = !symbol.empty() && support::is_printable(symbol);
     sizes.push_back(size >= 0 ? std::to_string(size) : "<" + (named ? symbol : "size") + ">");
   }
   return fmt::format("{}", fmt::join(sizes, ","));
 }
 
-/// Settles the inputs' shapes. A size that is given holds wherever its name appears.
+/// Resolves the inputs' shapes. A size that is given for a symbol applies to every use of that
+/// symbol.
 class ShapeSolver {
  public:
   ShapeSolver(const std::vector<ValueDef>& inputs, const std::map<std::string, Dims>& given)
       : inputs_(inputs), given_(given) {
-    for (const auto& [name, shape] : given) learn(find(name), shape);
+    for (const auto& [name, shape] : given) bind_symbols(find(name), shape);
   }
 
   [[nodiscard]] std::vector<Dims> solve() const {
     std::vector<Dims> shapes;
     std::vector<std::string> open;
-    std::vector<std::string> to_type;
+    std::vector<std::string> suggestion;
     for (const ValueDef& input : inputs_) {
-      std::optional<Dims> shape = settled(input);
+      std::optional<Dims> shape = resolve(input);
       if (shape && std::ranges::count(*shape, -1) == 0) {
         shapes.push_back(*shape);
         if (!given_.contains(input.name)) continue;
@@ -63,11 +65,11 @@ class ShapeSolver {
         open.push_back(fmt::format("{} ({})", quote(input.name), shape_pattern(input, shape)));
         if (shape && shape->front() < 0) shape->front() = 1;
       }
-      to_type.push_back(input.name + ":" + shape_pattern(input, shape));
+      suggestion.push_back(input.name + ":" + shape_pattern(input, shape));
     }
     require(open.empty(), fmt::format("sizes are left open in input {}. Give them, as in "
                                       "--input_shape \"{}\"",
-                                      fmt::join(open, ", "), fmt::join(to_type, ";")));
+                                      fmt::join(open, ", "), fmt::join(suggestion, ";")));
     return shapes;
   }
 
@@ -83,7 +85,7 @@ class ShapeSolver {
                     names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "))));
   }
 
-  void learn(const ValueDef& input, const Dims& shape) {
+  void bind_symbols(const ValueDef& input, const Dims& shape) {
     const auto fits = [](std::int64_t size, std::int64_t declared) {
       return size >= -1 && (size == -1 || declared == -1 || size == declared);
     };
@@ -102,7 +104,7 @@ class ShapeSolver {
     }
   }
 
-  [[nodiscard]] std::optional<Dims> settled(const ValueDef& input) const {
+  [[nodiscard]] std::optional<Dims> resolve(const ValueDef& input) const {
     const auto given = given_.find(input.name);
     std::optional<Dims> shape = given != given_.end() ? given->second : input.shape;
     if (!shape || !input.shape) return shape;

@@ -1,4 +1,4 @@
-// Reading an ONNX model. Protobuf stays behind this header.
+// The entry point of the ONNX front end: reads a file into a `graph::Model`.
 #pragma once
 
 #include <filesystem>
@@ -11,7 +11,7 @@
 
 namespace aoe::onnx {
 
-/// An input that the user gives, as the model declares it.
+/// A model input that is not a weight, as the file declares it.
 struct DeclaredInput {
   std::string name;
   graph::Dims shape;  ///< -1 where the size is left open.
@@ -24,9 +24,9 @@ class OnnxFile {
   explicit OnnxFile(const std::filesystem::path& path);
 
   [[nodiscard]] std::vector<DeclaredInput> inputs() const;
-  /// The model for these input shapes. An input whose sizes are all declared may be left out.
-  /// Models of one file share their weights' memory, and may outlive it. Throws
-  /// `std::invalid_argument` on a shape that is open or does not fit, or a node that is refused.
+  /// Builds the model for these input shapes. An input whose sizes are all declared may be left
+  /// out. The models of one file share the memory of their weights, and may outlive this object.
+  /// Throws `std::invalid_argument` if a shape is open or does not fit, or if a node is refused.
   [[nodiscard]] graph::Model read(const std::map<std::string, graph::Dims>& shapes = {}) const;
 
  private:

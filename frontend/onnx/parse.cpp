@@ -20,7 +20,7 @@ static_assert(std::endian::native == std::endian::little, "ONNX stores little-en
 
 template <class To, class Values>
 std::shared_ptr<const char> stored_as(const Values& values) {
-  // One more, so that an empty tensor has an address too.
+  // Allocate one extra element, so that an empty tensor has an address too.
   auto stored = std::make_shared<std::vector<To>>(values.size() + 1);
   std::ranges::transform(values, stored->begin(), [](auto x) { return static_cast<To>(x); });
   return {stored, reinterpret_cast<const char*>(stored->data())};
@@ -53,7 +53,7 @@ void expect_size(std::int64_t found, std::int64_t wanted, std::string_view unit)
       fmt::format("it holds {} {}, but its shape needs {}", found, unit, wanted));
 }
 
-ValueDef plain_value(const pb::ValueInfoProto& proto) {
+ValueDef value_def(const pb::ValueInfoProto& proto) {
   const pb::TypeProto::Tensor& tensor = proto.type().tensor_type();
   ValueDef value{proto.name(), tensor.elem_type()};
   if (!tensor.has_shape()) return value;
@@ -66,10 +66,11 @@ ValueDef plain_value(const pb::ValueInfoProto& proto) {
   return value;
 }
 
-/// Takes the weights out of the messages, so that they are never in memory twice.
-class Unpacker {
+/// Converts protobuf messages to plain data. It moves the weights out of the messages, so that they
+/// are never in memory twice.
+class ProtoReader {
  public:
-  explicit Unpacker(const std::filesystem::path& path) : external_(path) {}
+  explicit ProtoReader(const std::filesystem::path& path) : external_(path) {}
 
   ModelDef model(pb::ModelProto& proto) {
     ModelDef model{graph(*proto.mutable_graph()), {}, own_opset(proto.opset_import(), 0)};
@@ -94,9 +95,8 @@ class Unpacker {
       throw std::invalid_argument("it has sparse initializers, which are not supported");
     }
     GraphDef graph;
-    for (const pb::ValueInfoProto& each : proto.input()) graph.inputs.push_back(plain_value(each));
-    for (const pb::ValueInfoProto& each : proto.output())
-      graph.outputs.push_back(plain_value(each));
+    for (const pb::ValueInfoProto& each : proto.input()) graph.inputs.push_back(value_def(each));
+    for (const pb::ValueInfoProto& each : proto.output()) graph.outputs.push_back(value_def(each));
     for (pb::TensorProto& each : *proto.mutable_initializer()) {
       graph.initializers.push_back(tensor(each));
     }
@@ -153,7 +153,7 @@ class Unpacker {
     try {
       const std::int64_t count = graph::contiguous(tensor.shape).elements();
       if (proto.data_location() != pb::TensorProto::EXTERNAL && !proto.has_raw_data()) {
-        tensor.data = listed(proto, dtype, count);
+        tensor.data = typed_field(proto, dtype, count);
         return tensor;
       }
       const std::int64_t width = dtype ? graph::element_bytes(*dtype) : 8;
@@ -171,8 +171,8 @@ class Unpacker {
     return tensor;
   }
 
-  static std::shared_ptr<const char> listed(const pb::TensorProto& proto,
-                                            std::optional<DType> dtype, std::int64_t count) {
+  static std::shared_ptr<const char> typed_field(const pb::TensorProto& proto,
+                                                 std::optional<DType> dtype, std::int64_t count) {
     const auto checked = [&](const auto& values) -> decltype(auto) {
       expect_size(values.size(), count, "numbers");
       return values;
@@ -227,7 +227,8 @@ void read_message(const std::filesystem::path& path, pb::ModelProto& proto) {
     throw std::invalid_argument(
         "it is over protobuf's limit of 2 GiB. Save the model with external data");
   }
-  // The operator sets follow the graph, so a file that ends between two fields lacks them.
+  // The opset imports come after the graph, so a file that is cut off between two fields lacks
+  // them.
   if (!proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !proto.has_graph() ||
       proto.opset_import_size() == 0) {
     throw std::invalid_argument(
@@ -241,7 +242,7 @@ void read_message(const std::filesystem::path& path, pb::ModelProto& proto) {
 ModelDef parse_model(const std::filesystem::path& path) {
   pb::ModelProto proto;
   read_message(path, proto);
-  return Unpacker(path).model(proto);
+  return ProtoReader(path).model(proto);
 }
 
 }  // namespace aoe::onnx

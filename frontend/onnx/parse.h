@@ -1,4 +1,4 @@
-// From an ONNX file to plain data. Only this file's source sees protobuf.
+// Parses an ONNX file into plain data. Only parse.cpp includes protobuf.
 #pragma once
 
 #include <filesystem>
@@ -7,7 +7,7 @@
 
 namespace aoe::onnx {
 
-/// Throws `std::invalid_argument` with the cause alone.
+/// Throws `std::invalid_argument`. The message does not repeat the path.
 ModelDef parse_model(const std::filesystem::path& path);
 
 }  // namespace aoe::onnx

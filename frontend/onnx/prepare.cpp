@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <unordered_map>
 
-#include "frontend/onnx/op.h"
+#include "frontend/onnx/node_context.h"
 
 namespace aoe::onnx {
 namespace {
@@ -24,20 +24,21 @@ std::vector<GraphDef*> branches(const NodeDef& node) {
   return found;
 }
 
-/// Sorts one graph by a depth-first search from its outputs. It keeps a stack of its own, as a
-/// chain of nodes may be longer than the call stack allows.
-class Sorter {
+/// Sorts one graph by a depth-first search from its outputs. It does not recurse, because a long
+/// chain of nodes would overflow the call stack.
+class TopologicalSorter {
  public:
-  explicit Sorter(GraphDef& graph) : graph_(graph), states_(graph.nodes.size(), State::Unseen) {
+  explicit TopologicalSorter(GraphDef& graph)
+      : graph_(graph), states_(graph.nodes.size(), State::Unseen) {
     // Before IR version 4, every initializer is listed as an input too.
-    for (const TensorDef& tensor : graph.initializers) define(tensor.name, kGiven);
-    std::erase_if(graph.inputs, [&](const ValueDef& in) { return makers_.contains(in.name); });
-    for (const ValueDef& input : graph.inputs) define(input.name, kGiven);
+    for (const TensorDef& tensor : graph.initializers) define(tensor.name, kNoProducer);
+    std::erase_if(graph.inputs, [&](const ValueDef& in) { return producers_.contains(in.name); });
+    for (const ValueDef& input : graph.inputs) define(input.name, kNoProducer);
     for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
       for (const std::string& name : graph.nodes[i].outputs) define(name, i);
       reads_.push_back(graph.nodes[i].inputs);
       for (GraphDef* branch : branches(graph.nodes[i])) {
-        const std::set<std::string> outer = Sorter(*branch).sort();
+        const std::set<std::string> outer = TopologicalSorter(*branch).sort();
         reads_.back().insert(reads_.back().end(), outer.begin(), outer.end());
       }
     }
@@ -60,22 +61,22 @@ class Sorter {
 
  private:
   enum class State : std::uint8_t { Unseen, Open, Done };
-  static constexpr std::size_t kGiven = SIZE_MAX;
+  static constexpr std::size_t kNoProducer = SIZE_MAX;
 
-  void define(const std::string& name, std::size_t maker) {
-    if (!name.empty() && !makers_.emplace(name, maker).second) {
+  void define(const std::string& name, std::size_t producer) {
+    if (!name.empty() && !producers_.emplace(name, producer).second) {
       throw std::invalid_argument(fmt::format("the value {} is defined twice", quote(name)));
     }
   }
 
-  std::size_t maker_of(const std::string& name) {
-    if (const auto found = makers_.find(name); found != makers_.end()) return found->second;
+  std::size_t producer_of(const std::string& name) {
+    if (const auto found = producers_.find(name); found != producers_.end()) return found->second;
     if (!name.empty()) undefined_.insert(name);
-    return kGiven;
+    return kNoProducer;
   }
 
   void visit(const std::string& name) {
-    if (const std::size_t maker = maker_of(name); maker != kGiven) search(maker);
+    if (const std::size_t producer = producer_of(name); producer != kNoProducer) search(producer);
   }
 
   void search(std::size_t root) {
@@ -90,18 +91,18 @@ class Sorter {
         stack.pop_back();
         continue;
       }
-      const std::size_t maker = maker_of(reads_[node][next++]);
-      if (maker == kGiven || states_[maker] == State::Done) continue;
-      if (states_[maker] == State::Open) {
+      const std::size_t producer = producer_of(reads_[node][next++]);
+      if (producer == kNoProducer || states_[producer] == State::Done) continue;
+      if (states_[producer] == State::Open) {
         throw std::invalid_argument(fmt::format("it has a cycle: node {} depends on its own result",
-                                                node_name(graph_.nodes[maker])));
+                                                node_name(graph_.nodes[producer])));
       }
-      stack.emplace_back(maker, 0);
+      stack.emplace_back(producer, 0);
     }
   }
 
   GraphDef& graph_;
-  std::unordered_map<std::string, std::size_t> makers_;
+  std::unordered_map<std::string, std::size_t> producers_;
   std::vector<Names> reads_;
   std::vector<State> states_;
   std::vector<std::size_t> order_;
@@ -116,18 +117,18 @@ void check_opset(std::int64_t opset) {
                   opset, kOldestOpset, kNewestOpset));
 }
 
-/// Visits what the main graph reaches.
-class Survey {
+/// Sorts and checks the main graph, and every function that it calls.
+class ModelChecker {
  public:
-  explicit Survey(ModelDef& model) : model_(model) {}
+  explicit ModelChecker(ModelDef& model) : model_(model) {}
 
-  void top_level(GraphDef& graph, int depth) {
-    const std::set<std::string> undefined = Sorter(graph).sort();
+  void check_graph(GraphDef& graph, int depth) {
+    const std::set<std::string> undefined = TopologicalSorter(graph).sort();
     if (!undefined.empty()) {
       throw std::invalid_argument(
           fmt::format("the value {} is used but never defined", quote(*undefined.begin())));
     }
-    nodes(graph, depth);
+    check_nodes(graph, depth);
   }
 
   void refuse_unsupported() const {
@@ -146,23 +147,23 @@ class Survey {
   }
 
  private:
-  void nodes(const GraphDef& graph, int depth) {
+  void check_nodes(const GraphDef& graph, int depth) {
     for (const NodeDef& node : graph.nodes) {
       if (depth > kMaxDepth) {
         throw std::invalid_argument(
             fmt::format("its functions and branches are nested more than {} deep", kMaxDepth));
       }
-      for (const GraphDef* branch : branches(node)) nodes(*branch, depth + 1);
+      for (const GraphDef* branch : branches(node)) check_nodes(*branch, depth + 1);
       if (find_rule(node.op) != nullptr || is_branch(node.op)) continue;
       if (const auto found = model_.functions.find(node.op); found != model_.functions.end()) {
-        function(found->first, found->second, depth + 1);
+        check_function(found->first, found->second, depth + 1);
       } else {
         unsupported_[operator_name(node.op)].push_back(node_name(node));
       }
     }
   }
 
-  void function(const OperatorId& id, FunctionDef& function, int depth) {
+  void check_function(const OperatorId& id, FunctionDef& function, int depth) {
     const auto [entry, first] = finished_.emplace(id, false);
     if (!first && !entry->second) {
       throw std::invalid_argument(
@@ -170,7 +171,7 @@ class Survey {
     }
     if (!first) return;
     check_opset(function.opset);
-    top_level(function.body, depth);
+    check_graph(function.body, depth);
     entry->second = true;
   }
 
@@ -183,9 +184,9 @@ class Survey {
 
 void prepare(ModelDef& model) {
   if (model.graph.outputs.empty()) throw std::invalid_argument("it has no outputs");
-  Survey survey(model);
-  survey.top_level(model.graph, 0);
-  survey.refuse_unsupported();
+  ModelChecker checker(model);
+  checker.check_graph(model.graph, 0);
+  checker.refuse_unsupported();
   check_opset(model.opset);
 }
 

@@ -7,23 +7,24 @@
 #include <unordered_map>
 #include <utility>
 
-#include "frontend/onnx/op.h"
+#include "frontend/onnx/node_context.h"
 #include "frontend/onnx/prepare.h"
 
 namespace aoe::onnx {
 namespace {
 
-/// Of nodes visited and of nodes made. A few functions can stand for billions.
+/// Limits both the nodes visited and the nodes created: a few nested functions can expand to
+/// billions.
 constexpr std::size_t kMaxNodes = 500'000;
 
-using Arguments = std::vector<std::optional<Binding>>;
+using Arguments = std::vector<std::optional<TensorOrSequence>>;
 
-/// The names of one graph.
+/// The values that one graph's names refer to.
 struct Scope {
   Scope* outer = nullptr;  ///< A branch sees the graph around it.
   std::int64_t opset = 0;
-  AttributeRefs parameters;  ///< Of the function that it lies in.
-  std::unordered_map<std::string_view, std::optional<Binding>> values;
+  AttributeRefs parameters;  ///< The attributes of the enclosing function call.
+  std::unordered_map<std::string_view, std::optional<TensorOrSequence>> values;
   std::unordered_map<std::string_view, const TensorDef*> initializers;
 };
 
@@ -36,34 +37,34 @@ class Translator {
     for (std::size_t i = 0; i < shapes.size(); ++i) {
       const ValueDef& input = model_.graph.inputs[i];
       const graph::TensorType type = graph::contiguous(shapes[i], supported_dtype(input.type));
-      scope.values[input.name] = Binding{draft_.input(input.name, type)};
+      scope.values[input.name] = TensorOrSequence{builder_.input(input.name, type)};
     }
-    const std::vector<Binding> results = walk(model_.graph, scope, 0);
+    const std::vector<TensorOrSequence> results = walk(model_.graph, scope, 0);
     for (std::size_t i = 0; i < results.size(); ++i) output(model_.graph.outputs[i], results[i]);
-    return draft_.finish();
+    return builder_.finish();
   }
 
  private:
-  void output(const ValueDef& declared, const Binding& result) {
+  void output(const ValueDef& declared, const TensorOrSequence& result) {
     const std::string name = "output " + quote(declared.name);
     require(!result.sequence, name + " is a sequence, and only tensors are supported");
-    require(!draft_.is_float64(result.id), name + " is float64, which is not supported");
-    const ElementType type = element_type(draft_.dtype(result.id));
+    require(!builder_.is_float64(result.id), name + " is float64, which is not supported");
+    const ElementType type = element_type(builder_.dtype(result.id));
     require(declared.type == 0 || declared.type == type,
             fmt::format("{} is declared as {}, but computed as {}", name, type_name(declared.type),
                         type_name(type)));
-    draft_.output(declared.name, result.id);
+    builder_.output(declared.name, result.id);
   }
 
-  std::vector<Binding> walk(const GraphDef& graph, Scope& scope, int depth) {
+  std::vector<TensorOrSequence> walk(const GraphDef& graph, Scope& scope, int depth) {
     require(depth <= kMaxDepth, "its functions and branches are nested too deeply");
     for (const TensorDef& tensor : graph.initializers) scope.initializers[tensor.name] = &tensor;
     for (const NodeDef& node : graph.nodes) {
-      if (++visited_ > kMaxNodes || draft_.graph.nodes.size() > kMaxNodes) {
+      if (++visited_ > kMaxNodes || builder_.graph.nodes.size() > kMaxNodes) {
         throw std::invalid_argument(fmt::format("it has more than {} nodes", kMaxNodes));
       }
       try {
-        const std::vector<Binding> results = convert(node, scope, depth);
+        const std::vector<TensorOrSequence> results = convert(node, scope, depth);
         for (std::size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
           scope.values[node.outputs[i]] = results[i];
         }
@@ -72,26 +73,26 @@ class Translator {
             fmt::format("{} node {}: {}", operator_name(node.op), node_name(node), cause.what()));
       }
     }
-    std::vector<Binding> results;
+    std::vector<TensorOrSequence> results;
     for (const ValueDef& output : graph.outputs) {
-      const std::optional<Binding> result = look_up(output.name, scope);
+      const std::optional<TensorOrSequence> result = look_up(output.name, scope);
       if (!result) throw std::invalid_argument("output " + quote(output.name) + " has no value");
       results.push_back(*result);
     }
     return results;
   }
 
-  std::optional<Binding> look_up(const std::string& name, Scope& scope) {
+  std::optional<TensorOrSequence> look_up(const std::string& name, Scope& scope) {
     for (Scope* at = &scope; at != nullptr && !name.empty(); at = at->outer) {
       if (const auto found = at->values.find(name); found != at->values.end()) return found->second;
       if (const auto found = at->initializers.find(name); found != at->initializers.end()) {
-        return at->values[found->first] = Binding{constant_of(draft_, *found->second)};
+        return at->values[found->first] = TensorOrSequence{constant_of(builder_, *found->second)};
       }
     }
     return std::nullopt;
   }
 
-  std::vector<Binding> convert(const NodeDef& node, Scope& scope, int depth) {
+  std::vector<TensorOrSequence> convert(const NodeDef& node, Scope& scope, int depth) {
     AttributeRefs attributes;
     for (const auto& [name, attribute] : node.attributes) {
       if (attribute.reference.empty()) {
@@ -107,18 +108,18 @@ class Translator {
     }
     if (!is_branch(node.op)) return call(node, std::move(attributes), inputs, depth);
 
-    Op op(draft_, node, scope.opset, std::move(attributes), std::move(inputs));
+    NodeContext op(builder_, node, scope.opset, std::move(attributes), std::move(inputs));
     const GraphDef& yes = op.branch("then_branch");
     const GraphDef& no = op.branch("else_branch");
     Scope inner{&scope, scope.opset, scope.parameters};
-    for (Binding& result : walk(op.known_integer(0) != 0 ? yes : no, inner, depth + 1)) {
+    for (TensorOrSequence& result : walk(op.known_integer(0) != 0 ? yes : no, inner, depth + 1)) {
       op.output(std::move(result));
     }
     return op.finish();
   }
 
-  std::vector<Binding> call(const NodeDef& node, AttributeRefs attributes, const Arguments& inputs,
-                            int depth) {
+  std::vector<TensorOrSequence> call(const NodeDef& node, AttributeRefs attributes,
+                                     const Arguments& inputs, int depth) {
     const auto found = model_.functions.find(node.op);
     require(found != model_.functions.end(), "the operator is not supported");
     const auto& [body, defaults, opset] = found->second;
@@ -130,52 +131,52 @@ class Translator {
     return walk(body, scope, depth + 1);
   }
 
-  std::vector<Binding> apply(const Rule& rule, const NodeDef& node, std::int64_t opset,
-                             AttributeRefs attributes, Arguments inputs) {
+  std::vector<TensorOrSequence> apply(const Rule& rule, const NodeDef& node, std::int64_t opset,
+                                      AttributeRefs attributes, Arguments inputs) {
     // ONNX gives a floating-point result the type of the first such input.
-    std::optional<Binding> first;
+    std::optional<TensorOrSequence> first;
     const auto is_unrounded = [&](const auto& input) {
       return input && unrounded_.contains(input->id);
     };
     const bool widened =
-        rule.floats == Floats::Widened ||
-        (rule.floats == Floats::Moved && std::ranges::any_of(inputs, is_unrounded));
-    for (std::optional<Binding>& input : inputs) {
-      if (!input || input->sequence || !graph::is_float(draft_.dtype(input->id))) continue;
+        rule.floats == FloatInputs::Widened ||
+        (rule.floats == FloatInputs::Moved && std::ranges::any_of(inputs, is_unrounded));
+    for (std::optional<TensorOrSequence>& input : inputs) {
+      if (!input || input->sequence || !graph::is_float(builder_.dtype(input->id))) continue;
       if (!first) first = input;
-      if (!widened || draft_.dtype(input->id) == DType::Float32) continue;
+      if (!widened || builder_.dtype(input->id) == DType::Float32) continue;
       input->id =
-          is_unrounded(input) ? unrounded_.at(input->id) : draft_.cast(input->id, DType::Float32);
+          is_unrounded(input) ? unrounded_.at(input->id) : builder_.cast(input->id, DType::Float32);
     }
-    const bool float64 = first && rule.floats != Floats::Inspected && draft_.is_float64(first->id);
-    draft_.set_float64_mode(float64);
-    Op op(draft_, node, opset, std::move(attributes), std::move(inputs));
+    const bool float64 = first && rule.floats != FloatInputs::Raw && builder_.is_float64(first->id);
+    builder_.set_float64_mode(float64);
+    NodeContext op(builder_, node, opset, std::move(attributes), std::move(inputs));
     rule.convert(op);
-    draft_.set_float64_mode(false);
-    std::vector<Binding> results = op.finish();
-    for (Binding& result : results) {
+    builder_.set_float64_mode(false);
+    std::vector<TensorOrSequence> results = op.finish();
+    for (TensorOrSequence& result : results) {
       if (result.sequence) continue;
-      draft_.check_size(result.id);
+      builder_.check_size(result.id);
       const bool needs_folding =
-          draft_.is_float64(result.id) || (float64 && !draft_.varies(result.id));
-      require(!needs_folding || draft_.is_known(result.id),
+          builder_.is_float64(result.id) || (float64 && !builder_.depends_on_input(result.id));
+      require(!needs_folding || builder_.is_known(result.id),
               "it computes in float64, which is supported only for small constants");
-      if (!first || !widened || draft_.dtype(first->id) == DType::Float32 ||
-          draft_.dtype(result.id) != DType::Float32) {
+      if (!first || !widened || builder_.dtype(first->id) == DType::Float32 ||
+          builder_.dtype(result.id) != DType::Float32) {
         continue;
       }
       const ValueId wide =
-          std::exchange(result.id, draft_.cast(result.id, draft_.dtype(first->id)));
-      // A constant is rounded at each step, as its type says.
-      if (!draft_.is_known(result.id)) unrounded_[result.id] = wide;
+          std::exchange(result.id, builder_.cast(result.id, builder_.dtype(first->id)));
+      // Constants are rounded after every operator, as their type requires.
+      if (!builder_.is_known(result.id)) unrounded_[result.id] = wide;
     }
     return results;
   }
 
   const ModelDef& model_;
-  Draft draft_;
-  /// The float32 value behind a 16-bit result. The next operator reads that, which is more exact,
-  /// and keeps casts out of the chains that passes recognise.
+  ModelBuilder builder_;
+  /// Maps a 16-bit result to its float32 value before rounding. The next operator reads that value,
+  /// which is more exact, and keeps casts out of the patterns that passes recognise.
   std::unordered_map<ValueId, ValueId> unrounded_;
   std::size_t visited_ = 0;
 };

@@ -55,7 +55,7 @@ class _Compiler:
 
     def partition(self, joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
         self._results = options["num_fwd_outputs"]
-        _rewrites.save_less(joint.graph)
+        _rewrites.save_fewer_tensors(joint.graph)
         return default_partition(joint, inputs, **options)
 
     def forward(self, module: fx.GraphModule, _: Any) -> CompiledGraph:

@@ -30,7 +30,7 @@ allocate = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", _empty_strided
 
 
 def find_operator(name: str, dispatch_key: str = "CPU") -> Operator | None:
-    """The overload that `_core.lowered_operators()` calls `name`, if this PyTorch has it."""
+    """The overload that `_core.eager_operators()` calls `name`, if this PyTorch has it."""
     _, base, overload = name.split(".")
     op = getattr(getattr(torch.ops.aten, base, None), overload, None)
     # Overriding an operator that only decomposes would take away its gradient.

@@ -19,9 +19,28 @@ class Phase(enum.Enum):
     Backward = 2
     Optimizer = 3
 
+class TracedGraph:
+    def __init__(self, json: str, /) -> None: ...
+    @property
+    def calls(self) -> int: ...
+
+class CallFlow:
+    def __init__(
+        self,
+        op: str,
+        input: int,
+        result: int,
+        dtype: str,
+        bounds: Sequence[float | str],
+        returned: bool,
+        /,
+    ) -> None: ...
+
+def find_clamped_results(calls: Sequence[CallFlow], /) -> dict[int, int]: ...
+
 class Recorder:
     def add(self, call: str, places: Sequence[tuple[int, int, bool]], phase: Phase, /) -> None: ...
-    def add_graph(self, traced: str, /) -> None: ...
+    def add_graph(self, traced: TracedGraph, /) -> None: ...
     def end_step(self, storages: Sequence[tuple[int, bool, bool]], /) -> None: ...
     def write(
         self,
@@ -38,7 +57,7 @@ class Recorder:
 def check_recording(folder: Path, rank: int, /) -> None: ...
 def has_recording(folder: Path, rank: int, /) -> bool: ...
 def read_workload(folder: Path, fused: bool, /) -> dict[str, Any]: ...
-def lowered_operators() -> list[str]: ...
+def eager_operators() -> list[str]: ...
 def isolate(call: str, part: int, /) -> str: ...
 
 class Reuse:
@@ -89,7 +108,7 @@ class FoldCheck:
 class GraphPlan:
     def __init__(
         self,
-        traced: str,
+        traced: TracedGraph,
         threads: int,
         text_folder: Path | None,
         stock: Stock,

@@ -49,7 +49,7 @@ class _Variant:
     run: Run
     tally: Tally
     sizing: Sizing = Sizing.EXACT
-    describe: Callable[[Instance], str] | None = None  # As a dump records it.
+    describe: Callable[[Instance], _core.TracedGraph] | None = None  # As a dump records it.
     fold_check: _core.FoldCheck | None = None
 
 
@@ -196,10 +196,10 @@ class CompiledGraph(OutputCode):
             products=_core.products_policy(context.enable_reduce_precision),
             pack_weights=packs,
         )
-        traced = describe(instance)
         stock = _core.Stock() if exact else self._stock
         weights = {index: args[index].data_ptr() for index in self._listing.weights}
         try:
+            traced = describe(instance)
             plan = _core.GraphPlan(traced, torch.get_num_threads(), folder, stock, weights)
             if sizing is Sizing.ONLY_BUCKETS and plan.new_kernels() and (objection := stall()):
                 return objection
@@ -274,7 +274,7 @@ def _why_not_plain(listing: Listing, signed: Sequence[Any]) -> str | None:
 
 def _tuned(
     plan: _core.GraphPlan,
-    traced: str,
+    traced: _core.TracedGraph,
     context: _context.Context,
     folder: Path | None,
     stock: _core.Stock,

@@ -186,11 +186,13 @@ class Session(TorchDispatchMode):
             if tensor.device.type not in ("cpu", "meta"):
                 self._device = tensor.device
 
-    def record_graph(self, traced: str, run: Callable[[list[Any]], Any], args: list[Any]) -> Any:
+    def record_graph(
+        self, traced: _core.TracedGraph, run: Callable[[list[Any]], Any], args: list[Any]
+    ) -> Any:
         """Runs a compiled graph, and records it whole in place of the calls that it makes."""
         if not self.finished and self._calls < MAX_CALLS:
             self._recorder.add_graph(traced)
-            self._calls += max(1, min(traced.count('"op":'), MAX_CALLS - self._calls))
+            self._calls += max(1, min(traced.calls, MAX_CALLS - self._calls))
             self._note_process()
             for index in range(len(args)):
                 if isinstance(args[index], torch.nn.Parameter):

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from aoe import _calls
+from aoe import _calls, _core
 from aoe._listing import Instruction, Listing, Ref, Size, Symbolic, TensorType, refs_in, substitute
 
 
@@ -113,7 +113,9 @@ class Instance:
         calls = [(event.args, event.kwargs) for event in self.events]
         self._needed = {self.bases[ref.index] for ref in refs_in((calls, outputs))}
 
-    def describe(self, level: int, sizing: str, products: str, pack_weights: bool) -> str:
+    def describe(
+        self, level: int, sizing: str, products: str, pack_weights: bool
+    ) -> _core.TracedGraph:
         inputs = [
             {
                 "storage": index,
@@ -137,16 +139,9 @@ class Instance:
                 }
             )
         calls = list(map(self._call, self.events))
-        return json.dumps(
-            {
-                "opt_level": level,
-                "sizing": sizing,
-                "products": products,
-                "inputs": inputs,
-                "calls": calls,
-                "outputs": outputs,
-            }
-        )
+        graph = {"inputs": inputs, "calls": calls, "outputs": outputs}
+        options = {"opt_level": level, "sizing": sizing, "products": products}
+        return _core.TracedGraph(json.dumps(graph | options))
 
     def summary(self, event: int, with_shapes: bool) -> tuple[str, str]:
         """Its operator, and a short line for people."""

@@ -21,7 +21,7 @@ def _find_program() -> str | None:
     return None
 
 
-def tune(traced: str, context: Context) -> str | None:
+def tune(traced: _core.TracedGraph, context: Context) -> str | None:
     """Says what went wrong, if anything did."""
     program = _find_program()
     if program is None:

@@ -1,10 +1,10 @@
-"""The changes that are made to ATen graphs before they are compiled.
+"""Edits FX graphs before they are compiled.
 
-`frontend/aten/idioms.cpp` makes the same ones to an eager dump, where they change a subgraph.
+A rewrite that changes a subgraph is defined in `frontend/aten/traced_graph/rewrites.h`, which also
+applies it to eager dumps. This file holds only what needs FX or PyTorch's own operators.
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +17,8 @@ from aoe._listing import TensorType, type_of
 
 aten = torch.ops.aten
 
-# A counter-based generator gives the same mask on a kernel and here. So a checkpointed block
-# repeats its dropout even if its shape is compiled between the two runs.
+# The mask comes from a counter-based generator, so it is the same in a kernel and in `_dropout`.
+# A checkpointed block therefore repeats its mask, even if it is compiled between its two runs.
 _library = torch.library.Library("aoe", "FRAGMENT")
 _library.define(
     "dropout(Tensor input, float p, float scale, Tensor seeds, int index) -> (Tensor, Tensor)"
@@ -41,7 +41,7 @@ def _on_cpu(node: Any) -> bool:
 
 
 def seed_dropouts(graph: fx.Graph) -> None:
-    """Each dropout takes one number from PyTorch's generator."""
+    """Replaces each dropout by `aoe::dropout`, with one seed from PyTorch's generator."""
     nodes = graph.find_nodes(op="call_function", target=aten.native_dropout.default)
     nodes = [
         node
@@ -72,7 +72,7 @@ def _check_classes(target: torch.Tensor, classes: int, ignored: int) -> None:
 
 
 def check_losses(graph: fx.Graph) -> None:
-    """A kernel gives NaN for a target that is no class, where PyTorch raises an error."""
+    """Inserts PyTorch's check of each loss's targets, since a kernel only gives NaN for bad ones."""
     for node in graph.find_nodes(op="call_function", target=aten.nll_loss_forward.default):
         scores, target, _, _, ignored = node.args
         if not _on_cpu(scores):
@@ -92,44 +92,40 @@ def _is_returned(node: fx.Node) -> bool:
     )
 
 
-def _is_exact(bound: Any, dtype: torch.dtype) -> bool:
-    """Whether a result that was clamped to the bound then compares as equal to it.
+def _read_clamped_results(joint: fx.Graph) -> None:
+    """See `find_clamped_results`. A value's number is the position of its node."""
+    nodes = list(joint.nodes)
+    positions = {node: position for position, node in enumerate(nodes)}
+    forward = (aten.clone.default, aten.detach.default, aten.hardtanh.default)
 
-    A 16-bit result is rounded, but the gradient compares it with the bound in float32.
-    """
-    if dtype.itemsize > 2:
-        return True
-    if not isinstance(bound, int | float):
-        return False
-    significand, _ = math.frexp(bound)
-    limits = torch.finfo(dtype)
-    in_range = bound == 0 or limits.tiny <= abs(bound) <= limits.max
-    return in_range and (2 * significand / limits.eps).is_integer()
+    def flow_of(node: Any) -> _core.CallFlow:
+        is_gradient = node.target is aten.hardtanh_backward.default
+        if not is_gradient and node.target not in forward:
+            return _core.CallFlow("", 0, positions[node], "", [], False)
+        source, *rest = node.args[1:] if is_gradient else node.args
+        dtype = str(source.meta["val"].dtype).removeprefix("torch.")
+        bounds = [float(bound) if isinstance(bound, int | float) else str(bound) for bound in rest]
+        return _core.CallFlow(
+            str(node.target), positions[source], positions[node], dtype, bounds, _is_returned(node)
+        )
+
+    for gradient, result in _core.find_clamped_results(list(map(flow_of, nodes))).items():
+        nodes[gradient].update_arg(1, nodes[result])
 
 
-def save_less(joint: fx.Graph) -> None:
-    """Lets gradients do without tensors that would be saved only for them."""
-    for node in joint.find_nodes(op="call_function", target=aten.hardtanh_backward.default):
-        # The result is at a bound wherever the input was beyond it, and the next layer saves it.
-        source = node.args[1]
-        if not all(_is_exact(bound, source.meta["val"].dtype) for bound in node.args[2:]):
-            continue
-        while source.target in (aten.clone.default, aten.detach.default):
-            source = source.args[0]
-        for clamp in source.users:
-            same = clamp.target is aten.hardtanh.default and clamp.args[1:] == node.args[2:]
-            if same and clamp < node and not _is_returned(clamp):
-                node.update_arg(1, clamp)
-                break
+def save_fewer_tensors(joint: fx.Graph) -> None:
+    """Rewrites gradients so that they do not read tensors that would be saved only for them."""
+    if joint.find_nodes(op="call_function", target=aten.hardtanh_backward.default):
+        _read_clamped_results(joint)
     backward = aten.native_batch_norm_backward.default
     for node in joint.find_nodes(op="call_function", target=backward):
-        if node.args[7] and _on_cpu(node.args[1]):  # In training it reads no running statistics.
+        if node.args[7] and _on_cpu(node.args[1]):  # Training reads no running statistics.
             node.update_arg(3, None)
             node.update_arg(4, None)
 
 
 def _for_each(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if any(tensor.is_cuda for tensor in _calls.tensors_in(args)):  # One launch takes them all.
+    if any(tensor.is_cuda for tensor in _calls.tensors_in(args)):  # CUDA needs only one launch.
         return NotImplemented
     if op in (torch.addcmul, torch.addcdiv) and len(args) == 4:
         return _for_each(lambda a, b, c, value: op(a, b, c, value=value), *args)
@@ -141,7 +137,7 @@ def _for_each(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def _scatter_whole(
     flat: torch.Tensor, source: torch.Tensor, shape: Any, strides: Any, offset: Any = None
 ) -> Any:
-    """The gradient of `as_strided`, with which global pooling keeps an image channels-last."""
+    """The gradient of the `as_strided` that global pooling calls to keep an image channels-last."""
     kind = TensorType(source.dtype, tuple(shape), tuple(strides), 0, "cpu")
     whole = kind.is_dense and flat.shape == (source.numel(),) and flat.dtype == source.dtype
     if not whole or not flat.is_contiguous() or flat.storage_offset() or offset:
@@ -151,7 +147,7 @@ def _scatter_whole(
 
 
 def _encoder_layer(x: torch.Tensor, width: int, heads: int, *rest: Any) -> Any:
-    """What `nn.TransformerEncoderLayer` calls in inference. One with a mask stays whole."""
+    """Decomposes the fused inference call of `nn.TransformerEncoderLayer`, unless it has a mask."""
     qkv, out, (gelu, norm_first, eps) = rest[:2], rest[2:4], rest[4:7]
     first_norm, second_norm, wide, narrow = rest[7:9], rest[9:11], rest[11:13], rest[13:15]
     if x.is_nested or x.dim() != 3 or any(mask is not None for mask in rest[15:16]):
@@ -176,7 +172,7 @@ def _encoder_layer(x: torch.Tensor, width: int, heads: int, *rest: Any) -> Any:
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """Only operators that hide several calls, such as an optimizer's `_foreach_` ones."""
+    """Decomposes only operators that bundle several calls, such as an optimizer's `_foreach_`."""
     table: dict[Any, Callable[..., Any]] = {
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
         aten.as_strided_scatter.default: _scatter_whole,
@@ -184,7 +180,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     for name in "add sub mul div neg abs sqrt reciprocal pow lerp addcmul addcdiv".split():
         packet = getattr(aten, f"_foreach_{name}")
         for overload in ("default", "List", "Scalar", "ScalarList", "ScalarAndTensor", "Tensor"):
-            # That form of these two takes its numbers as the elements of one tensor.
+            # This overload of addcmul and addcdiv packs its scalars into one tensor.
             packed = overload == "Tensor" and name.startswith("addc")
             if overload in packet.overloads() and not packed:
                 table[getattr(packet, overload)] = functools.partial(

@@ -30,7 +30,7 @@ _POSITIVE_OPERATORS = ("div", "log", "pow", "reciprocal", "rsqrt", "sqrt", "nll_
 def operator_of(call: Json) -> Operator:
     """A name from a dump is only ever looked up among the operators that AOE lowers."""
     key = _eager.dispatch_key(_calls.on_cuda(call))
-    op = _calls.find_operator(call["op"], key) if call["op"] in _core.lowered_operators() else None
+    op = _calls.find_operator(call["op"], key) if call["op"] in _core.eager_operators() else None
     if op is None:
         raise ValueError(f"{call['op']} is not an operator that AOE and this PyTorch both have")
     return op

@@ -22,7 +22,7 @@ namespace {
 namespace nb = nanobind;
 
 aten::Part first_part(const std::string& call) {
-  auto lowered = aten::lower(dump::call_from_json(call));
+  auto lowered = aten::lower(dump::parse_call(call));
   if (const auto* refusal = std::get_if<aten::Refusal>(&lowered)) {
     throw std::invalid_argument(refusal->reason);
   }

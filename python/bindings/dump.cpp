@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "frontend/aten/lower.h"
+#include "frontend/aten/single_call/lower.h"
 #include "graph/key.h"
 #include "runtime/device/device.h"
 #include "subgraph_dump/folder.h"
@@ -42,16 +42,14 @@ class Recorder {
   void add(const std::string& call,
            const std::vector<std::tuple<std::size_t, std::int64_t, bool>>& places,
            aten::Phase phase) {
-    aten::Event event{dump::call_from_json(call), {}, phase};
+    aten::Event event{dump::parse_call(call), {}, phase};
     for (const auto& [storage, offset, written] : places) {
       event.places.push_back({storage, offset, written});
     }
     step_.events.push_back(std::move(event));
   }
 
-  void add_graph(const std::string& traced) {
-    step_.graphs.push_back(dump::traced_from_json(traced));
-  }
+  void add_graph(const aten::TracedGraph& traced) { step_.graphs.push_back(traced); }
 
   void end_step(const std::vector<std::tuple<std::int64_t, bool, bool>>& storages) {
     for (const auto& [bytes, parameter, kept] : storages) {
@@ -96,7 +94,7 @@ nb::dict read_workload(const fs::path& folder, bool fused) {
     row["calls"] = task.calls;
     row["ops"] = task.ops;
     if (task.origin) {
-      row["call"] = task.origin->call;
+      row["call"] = dump::to_text(task.origin->call);
       row["part"] = task.origin->part;
     }
     tasks.append(row);
@@ -108,7 +106,7 @@ nb::dict read_workload(const fs::path& folder, bool fused) {
   nb::dict result;
   result["tasks"] = tasks;
   result["untunable"] = untunable;
-  result["problems"] = workload.problems;
+  result["problems"] = workload.input_errors;
   return result;
 }
 
@@ -131,9 +129,9 @@ void bind_dump(nb::module_& module) {
              [](const fs::path& folder, int rank) { dump::read_recording(folder, rank); });
   module.def("has_recording", dump::has_recording);
   module.def("read_workload", read_workload);
-  module.def("lowered_operators", aten::lowered_operators);
+  module.def("eager_operators", aten::eager_operators);
   module.def("isolate", [](const std::string& call, std::size_t part) {
-    return dump::to_json(aten::isolate(dump::call_from_json(call), part));
+    return dump::to_text(aten::isolate(dump::parse_call(call), part));
   });
 }
 

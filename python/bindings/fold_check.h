@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "frontend/aten/dataflow.h"
+#include "frontend/aten/traced_graph/partition.h"
 
 namespace aoe::python {
 

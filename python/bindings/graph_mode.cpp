@@ -8,6 +8,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -18,7 +19,8 @@
 
 #include "compiler/plan/graph_kernel_flags.h"
 #include "compiler/plan/text_dump.h"
-#include "frontend/aten/changes.h"
+#include "frontend/aten/traced_graph/changing_shapes.h"
+#include "frontend/aten/traced_graph/rewrites.h"
 #include "graph/analysis/fusion.h"
 #include "graph/key.h"
 #include "graph/reference/random.h"
@@ -42,7 +44,7 @@ std::optional<std::string> why_no_generator(const graph::Graph& part) {
   return graph::why_not_subgraph(part) ? std::nullopt : kernels::unsupported(part);
 }
 
-/// A `aten::Products`, as a dump spells it.
+/// An `aten::ProductPrecision`, as a dump spells it.
 const char* products_policy(bool reduce_precision) {
   const target::Chip& chip = target::host_chip();
   if (chip.amx) return "no_bfloat16";
@@ -53,23 +55,23 @@ const char* products_policy(bool reduce_precision) {
 class GraphPlan {
  public:
   /// Each region is written out as text below `text_folder`, if there is one.
-  GraphPlan(const std::string& json, int threads, std::optional<fs::path> text_folder,
+  GraphPlan(aten::TracedGraph traced, int threads, std::optional<fs::path> text_folder,
             std::shared_ptr<Stock> stock, WeightAddresses weights)
       : environment_(support::read_environment()),
         target_(plan::target_for(target::host_chip(), threads, environment_)),
         text_folder_(std::move(text_folder)),
         stock_(std::move(stock)),
         weights_(std::move(weights)),
-        traced_(dump::traced_from_json(json)) {
+        traced_(std::move(traced)) {
     const bank::Snapshot& snapshot = stock_->snapshot(environment_, warnings);
     for (std::string& warning : warnings) warning = support::escape_controls(warning);
     const auto planner = [&](const aten::Region& region) { return add(region, snapshot); };
     try {
-      schedule_ = aten::schedule(traced_, planner);
+      partition_ = aten::partition_graph(traced_, planner);
     } catch (const std::invalid_argument&) {
       // Asking the generators about each call takes time, and they seldom refuse one.
       regions_.clear();
-      schedule_ = aten::schedule(traced_, planner, why_no_generator);
+      partition_ = aten::partition_graph(traced_, planner, why_no_generator);
     }
   }
 
@@ -126,11 +128,11 @@ class GraphPlan {
     return check.empty() ? std::nullopt : std::optional{std::move(check)};
   }
 
-  [[nodiscard]] std::map<std::size_t, std::string> refusals() const { return schedule_.refusals; }
+  [[nodiscard]] std::map<std::size_t, std::string> refusals() const { return partition_.refusals; }
 
   [[nodiscard]] nb::list outputs() const {
     nb::list rows;
-    for (const std::optional<graph::View>& view : schedule_.outputs) {
+    for (const std::optional<graph::View>& view : partition_.outputs) {
       rows.append(view ? nb::object(nb::make_tuple(view->shape, view->strides, view->offset))
                        : nb::none());
     }
@@ -141,32 +143,32 @@ class GraphPlan {
   /// `pool_results` may the tensors that the graph's user gets come from the pool.
   [[nodiscard]] nb::list stages(const nb::callable& maker, bool pool_results) const {
     std::set<std::size_t> results;
-    for (const aten::Traced::Output& output : traced_.outputs) {
+    for (const aten::TracedGraph::Output& output : traced_.outputs) {
       if (!output.saved && !pool_results) results.insert(output.place.storage);
     }
     nb::list rows;
     auto planned = regions_.begin();
-    for (const aten::Schedule::Stage& stage : schedule_.stages) {
+    for (const aten::Partition::Turn& turn : partition_.turns) {
       nb::dict made;
       nb::object runner = nb::none();
       std::map<std::size_t, Runner::Allocation> allocations;
-      for (std::size_t i = 0; i < stage.outputs.size(); ++i) {
+      for (std::size_t i = 0; i < turn.outputs.size(); ++i) {
         if (planned->region.options.in_place.contains(i)) continue;
-        const graph::TensorType& type = schedule_.made.at(stage.outputs[i]);
-        made[nb::int_(stage.outputs[i])] = nb::make_tuple(type.shape, type.strides, 0);
+        const graph::TensorType& type = partition_.allocations.at(turn.outputs[i]);
+        made[nb::int_(turn.outputs[i])] = nb::make_tuple(type.shape, type.strides, 0);
         allocations[i] = {type};
-        if (type.span_bytes() < kLeastPooledBytes || results.contains(stage.outputs[i])) {
+        if (type.span_bytes() < kLeastPooledBytes || results.contains(turn.outputs[i])) {
           allocations[i].make =
               maker(type.shape, type.strides, std::string(graph::dtype_name(type.dtype)));
         }
       }
-      if (!stage.outputs.empty()) {
+      if (!turn.outputs.empty()) {
         runner = nb::cast(new Runner(planned->region, planned->plan, planned->loaded.value(),
                                      std::move(allocations), target_.threads),
                           nb::rv_policy::take_ownership);
         ++planned;
       }
-      rows.append(nb::make_tuple(stage.events, runner, stage.inputs, made));
+      rows.append(nb::make_tuple(turn.events, runner, turn.inputs, made));
     }
     return rows;
   }
@@ -195,8 +197,8 @@ class GraphPlan {
   std::optional<fs::path> text_folder_;
   std::shared_ptr<Stock> stock_;
   WeightAddresses weights_;
-  aten::Traced traced_;
-  aten::Schedule schedule_;
+  aten::TracedGraph traced_;
+  aten::Partition partition_;
   std::vector<Planned> regions_;
 };
 
@@ -221,16 +223,27 @@ std::pair<int, bool> read_graph_flags(const std::string& given, bool fuse) {
 
 void bind_graph_mode(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> without_gil;
+  nb::class_<aten::TracedGraph>(module, "TracedGraph")
+      .def("__init__",
+           [](aten::TracedGraph* self, std::string_view json) {
+             std::construct_at(self, dump::parse_traced_graph(json));
+           })
+      .def_prop_ro("calls", [](const aten::TracedGraph& traced) { return traced.events.size(); });
+  nb::class_<aten::CallFlow>(module, "CallFlow")
+      .def(nb::init<std::string, std::size_t, std::size_t, std::string,
+                    decltype(aten::CallFlow::bounds), bool>());
+  module.def("find_clamped_results", aten::find_clamped_results);
   nb::class_<Runner>(module, "Runner").def("__call__", &Runner::operator());
   nb::class_<FoldCheck>(module, "FoldCheck").def("__call__", &FoldCheck::operator());
   nb::class_<Stock>(module, "Stock").def(nb::init<>()).def("forget_bank", &Stock::forget_bank);
   nb::class_<GraphPlan>(module, "GraphPlan")
       .def(
           "__init__",
-          [](GraphPlan* self, const std::string& json, int threads, std::optional<fs::path> text,
-             const std::shared_ptr<Stock>& stock, WeightAddresses weights) {
+          [](GraphPlan* self, const aten::TracedGraph& traced, int threads,
+             std::optional<fs::path> text, const std::shared_ptr<Stock>& stock,
+             WeightAddresses weights) {
             const nb::gil_scoped_release released;
-            std::construct_at(self, json, threads, std::move(text), stock, std::move(weights));
+            std::construct_at(self, traced, threads, std::move(text), stock, std::move(weights));
           },
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("load", &GraphPlan::load, without_gil)

@@ -67,8 +67,8 @@ void Override::sign(nb::handle value, bool scalar, Signature& signature) const {
   signature.push_back(identity(type));
   if (PyFloat_CheckExact(object) || (scalar && PyLong_CheckExact(object))) {
     const double number = PyFloat_AsDouble(object);
-    signature.push_back(aten::shapes_kernel(op_, number) ? std::bit_cast<std::int64_t>(number)
-                                                         : -1);
+    signature.push_back(aten::selects_kernel(op_, number) ? std::bit_cast<std::int64_t>(number)
+                                                          : -1);
   } else if (PyLong_Check(object)) {
     signature.push_back(PyLong_AsLongLong(object));
   } else if (PyList_Check(object) || PyTuple_Check(object)) {
@@ -103,7 +103,7 @@ std::shared_ptr<const Override::Plan> Override::make_plan(Values values, int thr
   Plan plan{.seat = {*device, threads}, .original = site_.attr("original_for")(arguments)};
   const auto described = nb::cast<std::string>(site_.attr("describe")(arguments));
   try {
-    plan.route = router_->route(dump::call_from_json(described), plan.seat);
+    plan.route = router_->route(dump::parse_call(described), plan.seat);
   } catch (const std::invalid_argument&) {
     return refusal(values, "a tensor is too large");
   }
@@ -148,7 +148,7 @@ bool Override::execute(const Plan& plan, const Launch& launch, void* const* buff
   const runtime::Threading threading{runtime::Pool::OpenMp, plan.seat.threads};
   const auto& kernel = std::get<runtime::Kernel>(launch.kernel);
   if (!kernel.run(buffers, scalars, threading, nullptr, launch.sizes)) return false;
-  for (std::size_t i = 0; plan.route.nan_is_fault && i < launch.buffers.size(); ++i) {
+  for (std::size_t i = 0; plan.route.nan_means_bad_index && i < launch.buffers.size(); ++i) {
     if (launch.buffers[i].slot.kind != aten::Slot::Result) continue;
     const std::span numbers(static_cast<const float*>(buffers[i]),
                             static_cast<std::size_t>(launch.buffers[i].bytes) / sizeof(float));

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "compiler/plan/bank_location.h"
-#include "frontend/aten/lower.h"
+#include "frontend/aten/single_call/lower.h"
 #include "graph/analysis/bucket.h"
 #include "graph/key.h"
 #include "python/bindings/gpu_launcher.h"
@@ -40,7 +40,7 @@ kernels::Target Reuse::target(int threads) const {
 }
 
 std::vector<std::string> Reuse::operators() const {
-  std::vector<std::string> names = aten::lowered_operators();
+  std::vector<std::string> names = aten::eager_operators();
   if (force_) return names;
   const auto gains =
       snapshot_.gain_us_per_call(plan::kFramework, plan::allowed_accuracy_classes(target(1)));

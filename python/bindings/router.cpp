@@ -69,7 +69,7 @@ Route Router::route(const aten::Call& call, Seat seat) {
   const auto& lowering = std::get<aten::Lowering>(lowered);
   route.results = lowering.results;
   route.mask = lowering.mask.value_or(0);
-  route.nan_is_fault = lowering.nan_is_fault;
+  route.nan_means_bad_index = lowering.nan_means_bad_index;
 
   for (std::size_t index = 0; index < lowering.parts.size(); ++index) {
     const aten::Part& part = lowering.parts[index];

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "frontend/aten/lower.h"
+#include "frontend/aten/single_call/lower.h"
 #include "python/bindings/reuse.h"
 
 namespace aoe::python {
@@ -54,7 +54,7 @@ struct Route {
   std::size_t mask = 0;
   /// If set, PyTorch is asked for the last result as the first argument summed over these axes.
   std::optional<graph::Dims> bias_axes;
-  bool nan_is_fault = false;
+  bool nan_means_bad_index = false;
   /// The ledger's counts that each call adds to.
   std::vector<std::int64_t*> counts;
 };

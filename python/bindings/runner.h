@@ -9,7 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "frontend/aten/dataflow.h"
+#include "frontend/aten/traced_graph/partition.h"
 #include "python/bindings/segments.h"
 
 namespace aoe::python {

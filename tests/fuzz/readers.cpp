@@ -1,5 +1,6 @@
-// fuzz_readers FOLDER SEED ROUNDS: mutates each .onnx and .json file in the folder, ROUNDS times.
-// A reader must refuse a mutant as a user's mistake, or give a graph that the optimiser takes.
+// fuzz_readers FOLDER SEED ROUNDS: mutates each .onnx and .json file in the folder, ROUNDS times. A
+// reader must either refuse a mutant with `std::invalid_argument`, or build a graph that the
+// optimiser accepts.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -14,8 +15,8 @@
 #include <sstream>
 
 #include "frontend/ascend/single_op.h"
+#include "frontend/onnx/node_context.h"
 #include "frontend/onnx/onnx_file.h"
-#include "frontend/onnx/op.h"
 #include "frontend/onnx/parse.h"
 #include "frontend/onnx/prepare.h"
 #include "frontend/onnx/translate.h"
@@ -46,7 +47,7 @@ class Mutator {
 
   void bytes(std::string& text) {
     if (text.empty()) return;
-    // Structure lies at both ends of a model, and weights between.
+    // Prefer the ends of the file: a model's structure is there, and its weights are in between.
     const std::size_t near = below(std::min<std::size_t>(text.size(), 200));
     const std::size_t at = below(2) == 0 ? near : text.size() - 1 - near;
     choose({[&] { text[at] = static_cast<char>(random_()); },
@@ -70,7 +71,8 @@ class Mutator {
         number && below(4) > 0 ? std::to_string(pick(kOddIntegers)) : std::string(pick(kOddJson)));
   }
 
-  /// Most changes to bytes fail to parse. These reach the operators' rules.
+  /// Mutates a parsed model. Most mutations of bytes fail to parse, but these reach the operators'
+  /// rules.
   void structure(onnx::ModelDef& model, std::vector<Dims>& shapes) {
     onnx::GraphDef& graph = model.graph;
     onnx::NodeDef& node = graph.nodes.at(below(graph.nodes.size()));
@@ -124,7 +126,7 @@ class Mutator {
   }
 
   void tensor(onnx::TensorDef& tensor) {
-    const std::int64_t count = onnx::product(tensor.shape);
+    const std::int64_t count = aoe::frontend::product(tensor.shape);
     if (tensor.type == onnx::kFloat) {
       const auto* first = reinterpret_cast<const float*>(tensor.data.get());
       std::vector<float> values(first, first + count);

@@ -1,4 +1,4 @@
-"""A pass or a rewrite changes rounding and nothing else, also on the real kernels."""
+"""Passes and rewrites may change rounding, but nothing else. These tests run the real kernels."""
 
 import numpy as np
 import onnx
@@ -126,12 +126,12 @@ def test_the_gradient_of_a_clamp(dtype):
     assert got.tolist() == wanted.tolist()
 
 
-def test_a_number_is_rounded_to_16_bits_before_a_jump():
-    def jumps(x, bound):
+def test_a_number_is_rounded_to_16_bits_before_a_discontinuity():
+    def discontinuous(x, bound):
         return x == bound, x < 0.9, x.fmod(0.9), x.remainder(0.9)
 
     inputs = torch.tensor([0.9, 1.8, 0.3], dtype=torch.bfloat16), torch.tensor(0.9)
-    for got, wanted in zip(compiled(jumps)(*inputs), jumps(*inputs), strict=True):
+    for got, wanted in zip(compiled(discontinuous)(*inputs), discontinuous(*inputs), strict=True):
         assert torch.equal(got, wanted)
     assert not missed()
 
@@ -154,8 +154,8 @@ def test_frozen_modules_that_share_a_graph_fold_only_what_their_own_weights_allo
     assert "conv+add+hardtanh" in {kernel["op"] for kernel in aoe.stats()["kernels"]}
 
 
-@pytest.mark.parametrize("spoiled", range(4))
-def test_causal_attention_keeps_a_nan_from_positions_that_do_not_see_it(spoiled):
+@pytest.mark.parametrize("poisoned", range(4))
+def test_causal_attention_keeps_a_nan_from_positions_that_do_not_see_it(poisoned):
     def run(q, k, v, seed):
         leaves = [x.clone().requires_grad_() for x in (q, k, v)]
         y = F.scaled_dot_product_attention(*leaves, is_causal=True)
@@ -163,13 +163,13 @@ def test_causal_attention_keeps_a_nan_from_positions_that_do_not_see_it(spoiled)
 
     inputs = list(torch.randn(4, 2, 2, 70, 8))
     wanted = run(*(x.double() for x in inputs))
-    inputs[spoiled][0, 0, 40, 3] = NAN
+    inputs[poisoned][0, 0, 40, 3] = NAN
     with forced():
         got = run(*inputs)
     assert not any("attention" in miss["op"] for miss in aoe.stats()["misses"])
     # A key or value reaches no earlier query, and a query or its gradient reaches no later key.
     unreached = {0: slice(40), 1: slice(40)}
-    if spoiled in (0, 3):
+    if poisoned in (0, 3):
         unreached |= {2: slice(41, None), 3: slice(41, None)}
     for index, tokens in unreached.items():
         assert_close(got[index][0, 0, tokens], wanted[index][0, 0, tokens])

@@ -4,10 +4,9 @@
 #include <random>
 #include <sstream>
 
-#include "frontend/aten/lower.h"
+#include "frontend/aten/single_call/lower.h"
 #include "graph/key.h"
 #include "subgraph_dump/folder.h"
-#include "subgraph_dump/format.h"
 #include "subgraph_dump/workload.h"
 #include "tests/catch.h"
 #include "tests/temp_folder.h"
@@ -62,23 +61,23 @@ aten::Recording additions(int rank, const std::vector<double>& alphas) {
   return {{.threads = 3, .framework = "2.13.0", .rank = rank}, {step}};
 }
 
-TEST_CASE("a version 1 dump opens, for either mode") {
+TEST_CASE("a version 1 dump can be read for eager mode and for graph mode") {
   const Workload eager = read_workload(AOE_DUMP_FIXTURE);
-  CHECK(eager.problems.empty());
+  CHECK(eager.input_errors.empty());
   CHECK(eager.mode == aten::Mode::Eager);
   CHECK(eager.threads == 2);
   CHECK(eager.parameter_bytes == 4 * (2 * 9 + 2 + 3 * 8 + 3));
   CHECK(op_names(eager) == Names{"conv+add", "matmul+add", "relu", "relu"});
   CHECK(eager.untunable.size() == 2);
   for (const Task& task : eager.tasks) {
-    const auto lowered = aten::lower(dump::call_from_json(task.origin.value().call));
+    const auto lowered = aten::lower(task.origin.value().call);
     CHECK(std::get<aten::Lowering>(lowered).parts.at(task.origin->part).subgraph == task.subgraph);
   }
   CHECK(op_names(read_workload(AOE_DUMP_FIXTURE, aten::Mode::Graph)) ==
         Names{"conv+add+relu", "matmul+add+relu"});
 }
 
-TEST_CASE("a recording survives the disk, and its scalars do not multiply operators") {
+TEST_CASE("a recording is read back unchanged, and run-time scalars add no operator files") {
   const TempFolder folder;
   const aten::Recording recording =
       additions(0, {0.1, -1e-9, std::numeric_limits<double>::infinity(), 1});
@@ -88,7 +87,7 @@ TEST_CASE("a recording survives the disk, and its scalars do not multiply operat
   CHECK(read_dump(folder.path()).operators.size() == 2);
 }
 
-TEST_CASE("ranks are averaged, and a smaller run removes the ranks that it lacks") {
+TEST_CASE("calls are averaged over ranks, and a run with fewer ranks removes the others") {
   const TempFolder folder;
   write_recording(folder.path(), additions(0, {0.1}), 2);
   write_recording(folder.path(), additions(1, {0.2, 0.3, 0.4}), 2);
@@ -100,14 +99,14 @@ TEST_CASE("ranks are averaged, and a smaller run removes the ranks that it lacks
   CHECK(text_of(folder.path() / "aoe-rank0-notes.json") == "mine");
 }
 
-TEST_CASE("a bad file is named with its cause, and costs only itself") {
+TEST_CASE("a bad file is reported with its cause, and the other files are still used") {
   const Fixture dump;
   const fs::path file = dump.file("addmm");
   const auto check = [&](const std::string& cause) {
     for (const aten::Mode mode : {aten::Mode::Eager, aten::Mode::Graph}) {
       const Workload workload = read_workload(dump.path(), mode);
-      REQUIRE(workload.problems.size() == 1);
-      CHECK_THAT(workload.problems[0], mentions(file.string()) && mentions(cause));
+      REQUIRE(workload.input_errors.size() == 1);
+      CHECK_THAT(workload.input_errors[0], mentions(file.string()) && mentions(cause));
       CHECK(workload.tasks.size() == (mode == aten::Mode::Eager ? 3 : 2));
     }
     fs::copy(AOE_DUMP_FIXTURE / file.filename(), file, fs::copy_options::overwrite_existing);
@@ -139,7 +138,7 @@ TEST_CASE("without its manifest a dump is still tuned, unfused") {
   const Fixture dump;
   fs::resize_file(dump.file("manifest"), 100);
   const Workload workload = read_workload(dump.path(), aten::Mode::Graph);
-  CHECK(workload.problems.size() == 1);
+  CHECK(workload.input_errors.size() == 1);
   CHECK(workload.tasks.size() == 4);
 }
 
@@ -164,7 +163,7 @@ TEST_CASE("a path with nothing usable is an error that says why") {
   CHECK_THROWS_WITH(read_workload(folder.path()), mentions("a.json is not an AOE dump file"));
 }
 
-TEST_CASE("no changed number in a file costs the other files their subgraphs") {
+TEST_CASE("changing any number in one file loses no subgraph of the other files") {
   const Fixture dump;
   const Names numbers{"0", "1", "2", "7", "-1", "4095", "2147483647", "1099511627776", "1e99"};
   std::mt19937 random(1);

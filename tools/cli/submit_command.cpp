@@ -29,8 +29,8 @@ int run_submit(const SubmitFlags& flags) {
   }
   dump::Workload workload = dump::read_workload(request.input, request.consumer);
   if (request.for_inference) workload = dump::inference_workload(workload);
-  if (!workload.problems.empty()) {
-    throw std::invalid_argument(fmt::format("{}", fmt::join(workload.problems, "\naoe: ")));
+  if (!workload.input_errors.empty()) {
+    throw std::invalid_argument(fmt::format("{}", fmt::join(workload.input_errors, "\naoe: ")));
   }
 
   tuner::SlurmRequest slurm{

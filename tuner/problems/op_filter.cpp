@@ -9,7 +9,7 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "frontend/aten/lower.h"
+#include "frontend/aten/single_call/lower.h"
 #include "graph/key.h"
 #include "support/text_file.h"
 

@@ -71,7 +71,7 @@ void warn_of_other_chip(const dump::Workload& workload, const std::string& ours,
   if (selected.untuned.size() > kMostShown) {
     message += fmt::format("\n  and {} more", selected.untuned.size() - kMostShown);
   }
-  for (const std::string& error : workload.problems) message += "\n  " + error;
+  for (const std::string& error : workload.input_errors) message += "\n  " + error;
   throw std::invalid_argument(message);
 }
 
@@ -128,7 +128,7 @@ Report report_on(const dump::Workload& workload, const TaskSelection& selected,
           .for_inference = workload.for_inference,
           .threads = selected.target.threads,
           .untuned = selected.untuned,
-          .input_errors = workload.problems};
+          .input_errors = workload.input_errors};
 }
 
 std::optional<target::GpuApi> dumped_device(const dump::Workload& workload) {

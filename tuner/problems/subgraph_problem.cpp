@@ -95,8 +95,7 @@ SubgraphProblem::SubgraphProblem(const dump::Task& task, SubgraphTools& tools)
   info_.accuracy_classes = plan::allowed_accuracy_classes(tools.target, info_.key);
   info_.unmeasurable = why_too_large(info_.bytes, tools.options);
   if (const std::optional<dump::Origin>& origin = task.origin) {
-    info_.framework_call = {origin->op, origin->op_calls,
-                            fmt::format(R"({{"call":{},"part":{}}})", origin->call, origin->part)};
+    info_.framework_call = {origin->op, origin->op_calls, origin->call, origin->part};
   }
 }
 

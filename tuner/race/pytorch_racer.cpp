@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "compiler/toolchain/process.h"
+#include "subgraph_dump/format.h"
 #include "tuner/measure/contention.h"
 
 namespace aoe::tuner {
@@ -116,10 +117,12 @@ bool PyTorchRacer::ready(const support::Deadline& deadline) {
 RaceTimes PyTorchRacer::race(const ProblemInfo& problem,
                              std::span<const std::filesystem::path> kernels, double seconds,
                              const support::Deadline& deadline) {
-  json request = json::parse(problem.framework_call.value().request);
-  request["threads"] = threads_;
-  request["seconds"] = seconds;
-  request["kernels"] = std::vector<std::string>(kernels.begin(), kernels.end());
+  const FrameworkCall& framework = problem.framework_call.value();
+  const json request{{"call", dump::to_json(framework.call)},
+                     {"part", framework.part},
+                     {"threads", threads_},
+                     {"seconds", seconds},
+                     {"kernels", std::vector<std::string>(kernels.begin(), kernels.end())}};
   largest_bytes_ = std::max(largest_bytes_, problem.bytes);
   worker_->limit_memory(pytorch_bytes() + 16 * largest_bytes_);
   const support::Deadline limit = deadline.within(20 + seconds + problem.flops / 1e8 +

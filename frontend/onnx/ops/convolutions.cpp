@@ -3,22 +3,22 @@
 
 #include <algorithm>
 
-#include "frontend/onnx/ops/layout.h"
+#include "frontend/onnx/node_context.h"
 #include "frontend/onnx/ops/window.h"
 #include "graph/view.h"
 
 namespace aoe::onnx {
 namespace {
 
-/// A 3-D filter takes a node for each of its planes.
+/// Limits the graph's size, because each plane of a 3-D filter becomes a node.
 constexpr std::int64_t kMaxFilterDepth = 64;
 
-class Convolver {
+class ConvConverter {
  public:
-  Convolver(Op& op, bool transposed)
-      : op_(op), d_(op.draft), transposed_(transposed), groups_(op.integer("group", 1)) {
-    const Dims image = d_.shape(op.float_input(0));
-    const Dims filter = d_.shape(op.float_input(1));
+  ConvConverter(NodeContext& op, bool transposed)
+      : op_(op), b_(op.builder), transposed_(transposed), groups_(op.integer("group", 1)) {
+    const Dims image = b_.shape(op.float_input(0));
+    const Dims filter = b_.shape(op.float_input(1));
     require(image.size() >= 3 && image.size() <= 5, "it must have 1, 2 or 3 spatial axes");
     require(filter.size() == image.size() && groups_ > 0 && groups_ <= image[1] &&
                 image[1] % groups_ == 0 && filter[0] % groups_ == 0 && product(filter) > 0 &&
@@ -30,35 +30,36 @@ class Convolver {
     window_ = read_window(op, image, size);
     channels_ = transposed ? filter[1] * groups_ : filter[0];
     if (transposed) {
-      slide_backward();
+      set_transposed_outputs();
     } else {
-      slide_forward(window_, false);
+      set_outputs(window_, false);
     }
   }
 
   void run() {
     const ValueId x = op_.input(0);
     const ValueId w = op_.input(1);
-    const std::size_t rank = d_.rank(x);
+    const std::size_t rank = b_.rank(x);
     ValueId y = 0;
     if (rank == 3) {
-      window_.axes.insert(window_.axes.begin(), Slide{});
-      const ValueId image = with_axes(d_, x, {2});
-      y = planar(image, with_axes(d_, w, {2}));
+      window_.axes.insert(window_.axes.begin(), WindowAxis{});
+      const ValueId image = unsqueeze(b_, x, {2});
+      y = conv_2d(image, unsqueeze(b_, w, {2}));
     } else {
-      y = rank == 4 ? planar(x, w) : volume(x, w);
+      y = rank == 4 ? conv_2d(x, w) : conv_3d(x, w);
     }
     if (op_.has(2)) {
-      require(d_.shape(op_.float_input(2)) == Dims{channels_},
+      require(b_.shape(op_.float_input(2)) == Dims{channels_},
               "its bias must have one number for each output channel");
-      y = d_.map(Opcode::Add, {y, d_.along(op_.input(2), 1, d_.rank(y))});
+      y = b_.map(Opcode::Add, {y, b_.along(op_.input(2), 1, b_.rank(y))});
     }
-    op_.output(rank == 3 ? without_axes(d_, y, {2}) : y);
+    op_.output(rank == 3 ? squeeze(b_, y, {2}) : y);
   }
 
  private:
-  /// Here the pads crop the output, and a negative one extends it.
-  void slide_backward() {
+  /// Computes the pads and output sizes of a transposed convolution. Its pads crop the output, and
+  /// a negative pad extends it.
+  void set_transposed_outputs() {
     const std::size_t count = window_.axes.size();
     const Dims extra = window_list(op_, "output_padding", count, 0);
     std::optional<Dims> wanted;
@@ -70,73 +71,73 @@ class Convolver {
       graph::contiguous(*wanted);
     }
     for (std::size_t i = 0; i < count; ++i) {
-      Slide& s = window_.axes[i];
-      const std::int64_t full = (s.input - 1) * s.stride + s.reach() + extra[i];
-      if (wanted || window_.pads_itself()) {
+      WindowAxis& s = window_.axes[i];
+      const std::int64_t full = s.transposed_extent() + extra[i];
+      if (wanted || window_.pads_automatically()) {
         const std::int64_t total = full - (wanted ? (*wanted)[i] : s.input * s.stride);
-        window_.share_padding(s, total);
+        window_.split_padding(s, total);
       }
       s.output = full - s.before - s.after;
       require(s.output > 0 && s.output > -s.before, "its pads leave no output");
     }
   }
 
-  /// Over the window's last two axes.
-  ValueId planar(ValueId x, ValueId w) {
-    std::vector<Slide> plane(window_.axes.end() - 2, window_.axes.end());
+  /// Convolves over the window's last two axes.
+  ValueId conv_2d(ValueId x, ValueId w) {
+    std::vector<WindowAxis> plane(window_.axes.end() - 2, window_.axes.end());
     Dims lead;
-    for (Slide& s : plane) {
+    for (WindowAxis& s : plane) {
       lead.push_back(std::max<std::int64_t>(-s.before, 0));
       s.before += lead.back();
       s.output -= lead.back();
     }
-    graph::Attributes attributes = window_attributes(plane[0], plane[1]);
-    attributes["groups"] = Dims{groups_};
+    const graph::Attributes attributes = frontend::conv_attributes(plane[0], plane[1], groups_);
     const auto type =
-        graph::contiguous({d_.shape(x)[0], channels_, plane[0].output, plane[1].output});
-    ValueId y = d_.graph.add(transposed_ ? Opcode::ConvInputGrad : Opcode::Conv, {x, w}, attributes,
+        graph::contiguous({b_.shape(x)[0], channels_, plane[0].output, plane[1].output});
+    ValueId y = b_.graph.add(transposed_ ? Opcode::ConvInputGrad : Opcode::Conv, {x, w}, attributes,
                              {type})[0];
-    for (std::size_t i = 0; i < 2; ++i) y = padded(d_, y, 2 + i, lead[i], 0, d_.number(0));
+    for (std::size_t i = 0; i < 2; ++i) y = pad(b_, y, 2 + i, lead[i], 0, b_.number(0));
     return y;
   }
 
-  /// The sum over the filter's planes of 2-D convolutions, whose batch includes the depth. A
-  /// transposed one reads its input spread out by the stride, and the planes in reverse.
-  ValueId volume(ValueId x, ValueId w) {
-    Slide depth = window_.axes.front();
+  /// A 3-D convolution is a sum of 2-D convolutions, one for each plane of the filter, with the
+  /// depth merged into the batch. A transposed one first inserts stride - 1 zero planes after each
+  /// input plane, and takes the filter's planes in reverse.
+  ValueId conv_3d(ValueId x, ValueId w) {
+    WindowAxis depth = window_.axes.front();
     require(depth.size <= kMaxFilterDepth,
             fmt::format("its filter is more than {} deep", kMaxFilterDepth));
-    const Dims shape = d_.shape(x);
-    const ValueId zero = d_.number(0);
-    x = graph::permute(d_.graph, x, {0, 2, 1, 3, 4});
+    const Dims shape = b_.shape(x);
+    const ValueId zero = b_.number(0);
+    x = graph::permute(b_.graph, x, {0, 2, 1, 3, 4});
     if (transposed_) {
-      x = padded(d_, with_axes(d_, x, {2}), 2, 0, depth.stride - 1, zero);
-      x = d_.reshape(x, {shape[0], shape[2] * depth.stride, shape[1], shape[3], shape[4]});
-      depth.before = depth.reach() - 1 - depth.before;
+      x = pad(b_, unsqueeze(b_, x, {2}), 2, 0, depth.stride - 1, zero);
+      x = b_.reshape(x, {shape[0], shape[2] * depth.stride, shape[1], shape[3], shape[4]});
+      depth.before = depth.span() - 1 - depth.before;
       depth.after = std::max<std::int64_t>(
-          depth.output + depth.reach() - 1 - depth.before - d_.shape(x)[1], 0);
+          depth.output + depth.span() - 1 - depth.before - b_.shape(x)[1], 0);
       depth.stride = 1;
     }
     const std::int64_t skipped = std::max<std::int64_t>(-depth.before, 0);
-    x = padded(d_, x, 1, depth.before + skipped, depth.after, zero);
+    x = pad(b_, x, 1, depth.before + skipped, depth.after, zero);
     ValueId sum = 0;
     for (std::int64_t i = 0; i < depth.size; ++i) {
       const ValueId planes =
-          graph::slice(d_.graph, x, 1, skipped + i * depth.dilation, depth.output, depth.stride);
+          graph::slice(b_.graph, x, 1, skipped + i * depth.dilation, depth.output, depth.stride);
       const ValueId batch =
-          d_.reshape(planes, {shape[0] * depth.output, shape[1], shape[3], shape[4]});
-      const ValueId filter = d_.select(w, 2, {transposed_ ? depth.size - 1 - i : i});
-      const ValueId y = planar(batch, without_axes(d_, filter, {2}));
-      sum = i == 0 ? y : d_.map(Opcode::Add, {sum, y});
+          b_.reshape(planes, {shape[0] * depth.output, shape[1], shape[3], shape[4]});
+      const ValueId filter = b_.select(w, 2, {transposed_ ? depth.size - 1 - i : i});
+      const ValueId y = conv_2d(batch, squeeze(b_, filter, {2}));
+      sum = i == 0 ? y : b_.map(Opcode::Add, {sum, y});
     }
-    const Dims flat = d_.shape(sum);
-    return graph::permute(d_.graph,
-                          d_.reshape(sum, {shape[0], depth.output, flat[1], flat[2], flat[3]}),
+    const Dims flat = b_.shape(sum);
+    return graph::permute(b_.graph,
+                          b_.reshape(sum, {shape[0], depth.output, flat[1], flat[2], flat[3]}),
                           {0, 2, 1, 3, 4});
   }
 
-  Op& op_;
-  Draft& d_;
+  NodeContext& op_;
+  ModelBuilder& b_;
   bool transposed_;
   std::int64_t groups_;
   std::int64_t channels_ = 0;
@@ -146,8 +147,8 @@ class Convolver {
 }  // namespace
 
 void add_convolution_rules(Rules& rules) {
-  rules["Conv"] = {[](Op& op) { Convolver(op, false).run(); }};
-  rules["ConvTranspose"] = {[](Op& op) { Convolver(op, true).run(); }};
+  rules["Conv"] = {[](NodeContext& op) { ConvConverter(op, false).run(); }};
+  rules["ConvTranspose"] = {[](NodeContext& op) { ConvConverter(op, true).run(); }};
 }
 
 }  // namespace aoe::onnx

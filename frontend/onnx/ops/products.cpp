@@ -4,68 +4,66 @@
 #include <algorithm>
 #include <cctype>
 
-#include "frontend/onnx/ops/layout.h"
+#include "frontend/decompositions/pointwise.h"
+#include "frontend/onnx/node_context.h"
 #include "graph/composites.h"
 #include "graph/view.h"
 
 namespace aoe::onnx {
 namespace {
 
-ValueId matrix_product(Draft& d, ValueId a, ValueId b) {
-  const ValueId y = d.graph.add(Opcode::Matmul, {a, b});
-  return d.shape(a).back() > 0 ? y : d.filled(d.shape(y), 0, DType::Float32);
+ValueId matrix_product(ModelBuilder& b, ValueId lhs, ValueId rhs) {
+  const ValueId y = b.graph.add(Opcode::Matmul, {lhs, rhs});
+  return b.shape(lhs).back() > 0 ? y : b.filled(b.shape(y), 0, DType::Float32);
 }
 
-/// All rows of `a` as one matrix, which is what PyTorch's `linear` multiplies.
-ValueId as_rows(Draft& d, ValueId a) {
-  const Dims shape = d.shape(a);
-  return d.reshape(a, {product(shape, 0, shape.size() - 1), shape.back()});
+/// Flattens `lhs` to a matrix, as PyTorch's `linear` does.
+ValueId as_rows(ModelBuilder& b, ValueId lhs) {
+  const Dims shape = b.shape(lhs);
+  return b.reshape(lhs, {product(shape, 0, shape.size() - 1), shape.back()});
 }
 
-void mat_mul(Op& op) {
-  Draft& d = op.draft;
-  const ValueId a = op.float_input(0);
-  ValueId b = op.float_input(1);
-  require(d.rank(a) > 0 && d.rank(b) > 0, "it cannot multiply a scalar");
-  const bool column = d.rank(b) == 1;
-  if (column) b = with_axes(d, b, {1});
-  if (d.rank(b) == 2) {
-    Dims shape = d.shape(a);
+void mat_mul(NodeContext& op) {
+  ModelBuilder& b = op.builder;
+  const ValueId lhs = op.float_input(0);
+  ValueId rhs = op.float_input(1);
+  require(b.rank(lhs) > 0 && b.rank(rhs) > 0, "it cannot multiply a scalar");
+  const bool column = b.rank(rhs) == 1;
+  if (column) rhs = unsqueeze(b, rhs, {1});
+  if (b.rank(rhs) == 2) {
+    Dims shape = b.shape(lhs);
     shape.pop_back();
-    if (!column) shape.push_back(d.shape(b)[1]);
-    return op.output(d.reshape(matrix_product(d, as_rows(d, a), b), shape));
+    if (!column) shape.push_back(b.shape(rhs)[1]);
+    return op.output(b.reshape(matrix_product(b, as_rows(b, lhs), rhs), shape));
   }
-  const std::size_t rank = std::max(d.rank(a), d.rank(b));
-  const ValueId left = d.raised(a, rank);
-  const ValueId y = matrix_product(d, left, d.raised(b, rank));
-  op.output(d.rank(a) == 1 ? without_axes(d, y, {static_cast<std::int64_t>(rank) - 2}) : y);
+  const std::size_t rank = std::max(b.rank(lhs), b.rank(rhs));
+  const ValueId left = b.with_rank(lhs, rank);
+  const ValueId y = matrix_product(b, left, b.with_rank(rhs, rank));
+  op.output(b.rank(lhs) == 1 ? squeeze(b, y, {static_cast<std::int64_t>(rank) - 2}) : y);
 }
 
-void gemm(Op& op) {
-  Draft& d = op.draft;
-  ValueId a = op.float_input(0);
-  ValueId b = op.float_input(1);
-  require(d.rank(b) == 2 && (op.opset < 29 ? d.rank(a) == 2 : d.rank(a) > 0),
+void gemm(NodeContext& op) {
+  ModelBuilder& b = op.builder;
+  ValueId lhs = op.float_input(0);
+  ValueId rhs = op.float_input(1);
+  require(b.rank(rhs) == 2 && (op.opset < 29 ? b.rank(lhs) == 2 : b.rank(lhs) > 0),
           "it multiplies matrices");
-  if (op.flag("transA") && d.rank(a) > 1) a = graph::transpose(op.graph, a);
-  if (op.flag("transB")) b = graph::transpose(op.graph, b);
-  const auto scaled = [&](ValueId x, double by) {
-    return by == 1 ? x : d.map(Opcode::Mul, {x, d.number(by)});
-  };
-  ValueId y = scaled(matrix_product(d, as_rows(d, a), b), op.real("alpha", 1));
-  Dims shape = d.shape(a);
-  shape.back() = d.shape(b)[1];
-  y = d.reshape(y, shape);
+  if (op.flag("transA") && b.rank(lhs) > 1) lhs = graph::transpose(op.graph, lhs);
+  if (op.flag("transB")) rhs = graph::transpose(op.graph, rhs);
+  ValueId y = times(b, matrix_product(b, as_rows(b, lhs), rhs), op.real("alpha", 1));
+  Dims shape = b.shape(lhs);
+  shape.back() = b.shape(rhs)[1];
+  y = b.reshape(y, shape);
   const double beta = op.real("beta", 1);
   if (op.has(2) && beta != 0) {
-    y = d.map(Opcode::Add, {y, scaled(op.float_input(2), beta)});
-    require(d.shape(y) == shape, "its input C does not broadcast to the product");
+    y = b.map(Opcode::Add, {y, times(b, op.float_input(2), beta)});
+    require(b.shape(y) == shape, "its input C does not broadcast to the product");
   }
   op.output(y);
 }
 
-/// A tensor with a letter for each axis. The axes of an ellipsis get the codes 1, 2, ... from its
-/// end, so that they line up as NumPy's do.
+/// A tensor with a letter for each axis. The axes of an ellipsis get the codes 1, 2, ..., counted
+/// from its end, so that they broadcast as in NumPy.
 struct Term {
   ValueId value = 0;
   std::string letters;
@@ -75,7 +73,7 @@ struct Term {
 
 class Einsum {
  public:
-  explicit Einsum(Op& op) : d_(op.draft) {
+  explicit Einsum(NodeContext& op) : b_(op.builder) {
     constexpr std::size_t kMaxTerms = 64;
     require(op.input_count() <= kMaxTerms, fmt::format("it has more than {} inputs", kMaxTerms));
     std::string equation = op.text("equation");
@@ -84,15 +82,15 @@ class Einsum {
     std::string rest = equation.substr(0, arrow) + ",";
     for (std::size_t i = 0; i < op.input_count(); ++i) {
       const std::size_t comma = rest.find(',');
-      require(comma != std::string::npos, kMisfit);
+      require(comma != std::string::npos, kMismatch);
       add_term(op.float_input(i), rest.substr(0, comma));
       rest.erase(0, comma + 1);
     }
-    require(rest.empty(), kMisfit);
-    result_ =
-        arrow == std::string::npos ? implied() : spelled(equation.substr(arrow + 2), ellipsis_);
+    require(rest.empty(), kMismatch);
+    result_ = arrow == std::string::npos ? implied_result()
+                                         : expand_ellipsis(equation.substr(arrow + 2), ellipsis_);
     for (const char letter : result_) {
-      require(sizes_.contains(letter) && std::ranges::count(result_, letter) == 1, kMisfit);
+      require(sizes_.contains(letter) && std::ranges::count(result_, letter) == 1, kMismatch);
     }
   }
 
@@ -101,56 +99,58 @@ class Einsum {
     for (std::size_t i = 1; i < terms_.size(); ++i) {
       std::string later = result_;
       for (std::size_t j = i + 1; j < terms_.size(); ++j) later += terms_[j].letters;
-      y = contract(summed(y, later + terms_[i].letters), summed(terms_[i], later + y.letters),
-                   later);
+      y = contract(sum_unused(y, later + terms_[i].letters),
+                   sum_unused(terms_[i], later + y.letters), later);
     }
-    return arranged(summed(y, result_), result_);
+    return arrange(sum_unused(y, result_), result_);
   }
 
  private:
-  static constexpr std::string_view kMisfit = "its equation does not fit its inputs";
+  static constexpr std::string_view kMismatch = "its equation does not fit its inputs";
 
-  static std::string spelled(std::string text, std::size_t ellipsis) {
+  /// Checks the letters of a term, and replaces "..." by the codes of `ellipsis` axes.
+  static std::string expand_ellipsis(std::string text, std::size_t ellipsis) {
     const std::size_t dots = text.find("...");
     if (dots != std::string::npos) text.erase(dots, 3);
     require(std::ranges::all_of(text, [](unsigned char c) { return std::isalpha(c) != 0; }),
-            kMisfit);
+            kMismatch);
     for (std::size_t code = 1; code <= ellipsis && dots != std::string::npos; ++code) {
       text.insert(dots, 1, static_cast<char>(code));
     }
     return text;
   }
 
-  /// A letter that is repeated takes a diagonal.
+  /// Adds an operand. A letter that is repeated within it selects a diagonal.
   void add_term(ValueId x, const std::string& text) {
-    const graph::View whole = graph::row_major(d_.shape(x));
-    const std::size_t named = spelled(text, 0).size();
-    require(named <= whole.shape.size(), kMisfit);
-    const std::string letters = spelled(text, whole.shape.size() - named);
-    require(letters.size() == whole.shape.size(), kMisfit);
+    const graph::View whole = graph::row_major(b_.shape(x));
+    const std::size_t named = expand_ellipsis(text, 0).size();
+    require(named <= whole.shape.size(), kMismatch);
+    const std::string letters = expand_ellipsis(text, whole.shape.size() - named);
+    require(letters.size() == whole.shape.size(), kMismatch);
     ellipsis_ = std::max(ellipsis_, letters.size() - named);
     Term term;
-    graph::View seen;
+    graph::View view;
     for (std::size_t axis = 0; axis < letters.size(); ++axis) {
       const std::int64_t size = whole.shape[axis];
       ++uses_[letters[axis]];
       std::int64_t& common = sizes_.emplace(letters[axis], size).first->second;
       common = broadcast_shapes({common}, {size}).front();
       if (const std::size_t at = term.letters.find(letters[axis]); at != std::string::npos) {
-        require(seen.shape[at] == size, kMisfit);
-        seen.strides[at] += whole.strides[axis];
+        require(view.shape[at] == size, kMismatch);
+        view.strides[at] += whole.strides[axis];
         continue;
       }
       term.letters += letters[axis];
-      seen.shape.push_back(size);
-      seen.strides.push_back(whole.strides[axis]);
+      view.shape.push_back(size);
+      view.strides.push_back(whole.strides[axis]);
     }
-    term.value = graph::view(d_.graph, x, std::move(seen));
+    term.value = graph::view(b_.graph, x, std::move(view));
     terms_.push_back(std::move(term));
   }
 
-  [[nodiscard]] std::string implied() const {
-    std::string letters = spelled("...", ellipsis_);
+  /// The result's letters, for an equation that has no arrow.
+  [[nodiscard]] std::string implied_result() const {
+    std::string letters = expand_ellipsis("...", ellipsis_);
     for (const auto& [letter, uses] : uses_) {
       if (uses == 1 && std::isalpha(letter) != 0) letters += letter;
     }
@@ -163,15 +163,16 @@ class Einsum {
     return shape;
   }
 
-  /// In that order, and at the letters' full sizes.
-  ValueId arranged(const Term& term, const std::string& letters) {
+  /// Permutes a term to the order of `letters`, and broadcasts it to their full sizes.
+  ValueId arrange(const Term& term, const std::string& letters) {
     Dims order;
     for (const char letter : letters)
       order.push_back(static_cast<std::int64_t>(term.letters.find(letter)));
-    return graph::expand(d_.graph, graph::permute(d_.graph, term.value, order), sizes(letters));
+    return graph::expand(b_.graph, graph::permute(b_.graph, term.value, order), sizes(letters));
   }
 
-  Term summed(const Term& term, const std::string& kept) {
+  /// Sums over every letter that is not in `kept`.
+  Term sum_unused(const Term& term, const std::string& kept) {
     Term rest;
     Dims axes;
     for (std::int64_t axis = 0; axis < std::ssize(term.letters); ++axis) {
@@ -182,38 +183,38 @@ class Einsum {
       }
     }
     if (axes.empty()) return term;
-    rest.value = without_axes(d_, graph::sum(d_.graph, term.value, axes), axes);
+    rest.value = squeeze(b_, graph::sum(b_.graph, term.value, axes), axes);
     return rest;
   }
 
-  Term contract(const Term& a, const Term& b, const std::string& kept) {
+  Term contract(const Term& lhs, const Term& rhs, const std::string& kept) {
     std::string batch;
     std::string rows;
     std::string inner;
     std::string columns;
-    for (const char letter : a.letters) {
+    for (const char letter : lhs.letters) {
       std::string& shared = kept.find(letter) != std::string::npos ? batch : inner;
-      (b.has(letter) ? shared : rows) += letter;
+      (rhs.has(letter) ? shared : rows) += letter;
     }
-    for (const char letter : b.letters) {
-      if (!a.has(letter)) columns += letter;
+    for (const char letter : rhs.letters) {
+      if (!lhs.has(letter)) columns += letter;
     }
     const auto matrices = [&](const Term& term, const std::string& down,
                               const std::string& across) {
-      const ValueId x = arranged(term, batch + down + across);
+      const ValueId x = arrange(term, batch + down + across);
       Dims shape = sizes(batch);
       shape.insert(shape.end(), {product(sizes(down)), product(sizes(across))});
-      return d_.reshape(x, shape);
+      return b_.reshape(x, shape);
     };
-    const ValueId left = matrices(a, rows, inner);
-    const ValueId right = matrices(b, inner, columns);
+    const ValueId left = matrices(lhs, rows, inner);
+    const ValueId right = matrices(rhs, inner, columns);
     const ValueId y =
-        inner.empty() ? d_.map(Opcode::Mul, {left, right}) : matrix_product(d_, left, right);
+        inner.empty() ? b_.map(Opcode::Mul, {left, right}) : matrix_product(b_, left, right);
     const std::string letters = batch + rows + columns;
-    return {d_.reshape(y, sizes(letters)), letters};
+    return {b_.reshape(y, sizes(letters)), letters};
   }
 
-  Draft& d_;
+  ModelBuilder& b_;
   std::vector<Term> terms_;
   std::string result_;
   std::map<char, std::int64_t> sizes_;
@@ -224,7 +225,7 @@ class Einsum {
 }  // namespace
 
 void add_product_rules(Rules& rules) {
-  rules["Einsum"] = {[](Op& op) { op.output(Einsum(op).run()); }};
+  rules["Einsum"] = {[](NodeContext& op) { op.output(Einsum(op).run()); }};
   rules["Gemm"] = {gemm};
   rules["MatMul"] = {mat_mul};
 }

@@ -3,13 +3,13 @@
 #include <cmath>
 #include <numeric>
 
-#include "frontend/onnx/ops/layout.h"
+#include "frontend/onnx/node_context.h"
 #include "graph/composites.h"
 
 namespace aoe::onnx {
 namespace {
 
-struct Stretch {
+struct ResizedAxis {
   std::int64_t input = 1;
   std::int64_t output = 1;
   double scale = 1;
@@ -17,14 +17,14 @@ struct Stretch {
   double crop_end = 1;
 };
 
-class Resizer {
+class ResizeConverter {
  public:
   /// Upsample is Resize as it was in opset 10.
-  Resizer(Op& op, bool old) : op_(op), d_(op.draft), old_(old) {
-    mode_ = old ? op.choice("mode", {"nearest", "linear"})
-                : op.choice("mode", {"nearest", "linear", "cubic"});
-    for (const std::int64_t size : d_.shape(op.input(0))) axes_.push_back({size, size});
-    if (old) {
+  ResizeConverter(NodeContext& op, bool legacy) : op_(op), b_(op.builder), legacy_(legacy) {
+    mode_ = legacy ? op.choice("mode", {"nearest", "linear"})
+                   : op.choice("mode", {"nearest", "linear", "cubic"});
+    for (const std::int64_t size : b_.shape(op.input(0))) axes_.push_back({size, size});
+    if (legacy) {
       scale(axis_range(0, axes_.size()), op.opset < 9 ? op.reals("scales") : op.known_reals(1));
     } else {
       read_filter();
@@ -36,28 +36,30 @@ class Resizer {
     ValueId x = op_.input(0);
     if (mode_ != "nearest") op_.float_input(0);
     Dims repeats(axes_.size(), 1);
-    // The innermost axis is the costly one, so it goes while the tensor is still small.
+    // Resize the innermost axis first, while the tensor is still small, because it is the most
+    // costly.
     for (std::size_t axis = axes_.size(); axis-- > 0;) {
-      const Stretch& s = axes_[axis];
+      const ResizedAxis& s = axes_[axis];
       if (s.output == s.input && s.scale == 1 && s.crop_begin == 0 && s.crop_end == 1) continue;
       require(s.input > 0 || s.output == 0, "it cannot resize an empty axis");
-      std::vector<double> places(s.output);
-      for (std::int64_t i = 0; i < s.output; ++i) places[i] = source(s, static_cast<double>(i));
-      x = mode_ == "nearest" ? nearest(x, axis, places, repeats[axis]) : blended(x, axis, places);
-      if (coordinates_ == "tf_crop_and_resize") crops_.emplace_back(axis, std::move(places));
+      std::vector<double> sources(s.output);
+      for (std::int64_t i = 0; i < s.output; ++i) sources[i] = source(s, static_cast<double>(i));
+      x = mode_ == "nearest" ? nearest(x, axis, sources, repeats[axis])
+                             : interpolate(x, axis, sources);
+      if (coordinates_ == "tf_crop_and_resize") crops_.emplace_back(axis, std::move(sources));
     }
-    x = repeated(d_, x, repeats, Repeat::Elements);
-    for (auto& [axis, places] : crops_) {
+    x = repeat(b_, x, repeats, Repeat::Elements);
+    for (auto& [axis, sources] : crops_) {
       const auto last = static_cast<double>(axes_[axis].input - 1);
-      for (double& place : places) place = place >= 0 && place <= last ? 1 : 0;
-      const ValueId inside = d_.along(d_.floats(places), axis, axes_.size());
-      x = d_.map(Opcode::Where, {inside, x, d_.number(outside_)}, d_.dtype(x));
+      for (double& coordinate : sources) coordinate = coordinate >= 0 && coordinate <= last ? 1 : 0;
+      const ValueId inside = b_.along(b_.floats(sources), axis, axes_.size());
+      x = b_.map(Opcode::Where, {inside, x, b_.number(outside_)}, b_.dtype(x));
     }
     return x;
   }
 
  private:
-  /// Up to here, each tap is a term of one fused sum.
+  /// A filter with at most this many taps is unrolled into one fused sum.
   static constexpr std::int64_t kUnrolledTaps = 4;
 
   void read_filter() {
@@ -74,8 +76,8 @@ class Resizer {
   }
 
   void read_geometry() {
-    const Dims axes = axes_of(op_.integers("axes", axis_range(0, axes_.size())), axes_.size());
-    const auto given = [&](std::size_t i) { return op_.has(i) && d_.elements(op_.input(i)) > 0; };
+    const Dims axes = wrap_axes(op_.integers("axes", axis_range(0, axes_.size())), axes_.size());
+    const auto given = [&](std::size_t i) { return op_.has(i) && b_.elements(op_.input(i)) > 0; };
     if (given(1) && coordinates_ == "tf_crop_and_resize") {
       const std::vector<double> roi = op_.known_reals(1);
       require(roi.size() == 2 * axes.size(), "its roi needs two numbers for each axis");
@@ -98,7 +100,7 @@ class Resizer {
                                                         : static_cast<double>(sizes[i]) / input);
     }
     for (std::size_t i = 0; i < axes.size(); ++i) {
-      Stretch& s = axes_[axes[i]];
+      ResizedAxis& s = axes_[axes[i]];
       if (policy == "stretch") {
         set(s, scales[i], static_cast<double>(sizes[i]));
         continue;
@@ -112,21 +114,21 @@ class Resizer {
   void scale(const Dims& axes, const std::vector<double>& scales) {
     require(scales.size() == axes.size(), "it needs one scale for each axis");
     for (std::size_t i = 0; i < axes.size(); ++i) {
-      Stretch& s = axes_[axes[i]];
-      // In float32, where 10 times 0.7 is 7.
+      ResizedAxis& s = axes_[axes[i]];
+      // Multiply in float32, where 10 × 0.7 is exactly 7.
       set(s, scales[i], std::floor(static_cast<float>(scales[i] * static_cast<double>(s.input))));
     }
   }
 
-  static void set(Stretch& s, double scale, double output) {
+  static void set(ResizedAxis& s, double scale, double output) {
     require(scale > 0 && output >= 0 && (scale == 1 || output <= kMaxAxisTable),
             "its scales or sizes are not positive, or too large");
     s.scale = scale;
     if (scale != 1) s.output = static_cast<std::int64_t>(output);
   }
 
-  /// Where in the input output `i` lies.
-  [[nodiscard]] double source(const Stretch& s, double i) const {
+  /// The input coordinate of output element `i`.
+  [[nodiscard]] double source(const ResizedAxis& s, double i) const {
     const auto input = static_cast<double>(s.input);
     const auto output = static_cast<double>(s.output);
     if (coordinates_ == "asymmetric") return i / s.scale;
@@ -142,32 +144,34 @@ class Resizer {
     return shift + (i + 0.5) / s.scale - 0.5;
   }
 
-  [[nodiscard]] double rounded(double place, double scale) const {
-    // Runtimes divide in float32, where a place that should be whole mostly is.
-    place = static_cast<float>(place);
-    if (rounding_ == "ceil" || (old_ && scale < 1)) return std::ceil(place);
-    if (rounding_ == "floor") return std::floor(place);
-    return rounding_ == "round_prefer_ceil" ? std::floor(place + 0.5) : std::ceil(place - 0.5);
+  [[nodiscard]] double rounded(double coordinate, double scale) const {
+    // Other runtimes divide in float32, which usually rounds a nearly whole coordinate to an
+    // integer.
+    coordinate = static_cast<float>(coordinate);
+    if (rounding_ == "ceil" || (legacy_ && scale < 1)) return std::ceil(coordinate);
+    if (rounding_ == "floor") return std::floor(coordinate);
+    return rounding_ == "round_prefer_ceil" ? std::floor(coordinate + 0.5)
+                                            : std::ceil(coordinate - 0.5);
   }
 
-  static std::int64_t clamped(double place, const Stretch& s) {
-    return static_cast<std::int64_t>(std::clamp(place, 0.0, static_cast<double>(s.input - 1)));
+  static std::int64_t clamped(double coordinate, const ResizedAxis& s) {
+    return static_cast<std::int64_t>(std::clamp(coordinate, 0.0, static_cast<double>(s.input - 1)));
   }
 
-  /// Where each element is only repeated, it sets `repeats` and leaves `x` alone.
-  ValueId nearest(ValueId x, std::size_t axis, const std::vector<double>& places,
+  /// If every element is simply repeated, this sets `repeats` and returns `x` unchanged.
+  ValueId nearest(ValueId x, std::size_t axis, const std::vector<double>& sources,
                   std::int64_t& repeats) {
-    const Stretch& s = axes_[axis];
+    const ResizedAxis& s = axes_[axis];
     Dims indices;
     const std::int64_t times = s.output > 0 && s.output % s.input == 0 ? s.output / s.input : 0;
     bool repeating = times > 0;
-    for (const double place : places) {
-      const std::int64_t index = clamped(rounded(place, s.scale), s);
+    for (const double coordinate : sources) {
+      const std::int64_t index = clamped(rounded(coordinate, s.scale), s);
       repeating = repeating && index == std::ssize(indices) / times;
       indices.push_back(index);
     }
     if (repeating) repeats = times;
-    return repeating ? x : d_.select(x, axis, indices);
+    return repeating ? x : b_.select(x, axis, indices);
   }
 
   [[nodiscard]] double filter_weight(double distance) const {
@@ -177,11 +181,11 @@ class Resizer {
     return t < 2 ? cubic_a_ * (t - 1) * (t - 2) * (t - 2) : 0;
   }
 
-  ValueId blended(ValueId x, std::size_t axis, const std::vector<double>& places) {
-    const Stretch& s = axes_[axis];
-    if (places.empty()) return d_.select(x, axis, {});
-    const double squeeze = antialias_ ? std::min(s.scale, 1.0) : 1;
-    const double radius = std::ceil((mode_ == "linear" ? 1 : 2) / squeeze);
+  ValueId interpolate(ValueId x, std::size_t axis, const std::vector<double>& sources) {
+    const ResizedAxis& s = axes_[axis];
+    if (sources.empty()) return b_.select(x, axis, {});
+    const double compression = antialias_ ? std::min(s.scale, 1.0) : 1;
+    const double radius = std::ceil((mode_ == "linear" ? 1 : 2) / compression);
     require(2 * radius * static_cast<double>(s.output) <= 4 * kMaxAxisTable,
             "its filter is too wide");
     const auto taps = static_cast<std::int64_t>(2 * radius);
@@ -190,39 +194,39 @@ class Resizer {
     for (std::int64_t i = 0; i < s.output; ++i) {
       double total = 0;
       for (std::int64_t tap = 0; tap < taps; ++tap) {
-        const double at = std::floor(places[i]) - radius + 1 + static_cast<double>(tap);
+        const double at = std::floor(sources[i]) - radius + 1 + static_cast<double>(tap);
         const bool dropped = exclude_outside_ && (at < 0 || at >= static_cast<double>(s.input));
         indices[tap * s.output + i] = clamped(at, s);
         total += weights[tap * s.output + i] =
-            dropped ? 0 : filter_weight((at - places[i]) * squeeze);
+            dropped ? 0 : filter_weight((at - sources[i]) * compression);
       }
       for (std::int64_t tap = 0; tap < taps && total != 0; ++tap)
         weights[tap * s.output + i] /= total;
     }
     const auto term = [&](std::int64_t first, std::int64_t last) {
-      const ValueId factors = d_.floats({weights.begin() + first, weights.begin() + last});
-      return d_.map(Opcode::Mul,
-                    {d_.select(x, axis, {indices.begin() + first, indices.begin() + last}),
-                     d_.along(factors, axis, axes_.size())});
+      const ValueId factors = b_.floats({weights.begin() + first, weights.begin() + last});
+      return b_.map(Opcode::Mul,
+                    {b_.select(x, axis, {indices.begin() + first, indices.begin() + last}),
+                     b_.along(factors, axis, axes_.size())});
     };
     if (taps <= kUnrolledTaps) {
       ValueId y = term(0, s.output);
       for (std::int64_t tap = 1; tap < taps; ++tap) {
-        y = d_.map(Opcode::Add, {y, term(tap * s.output, (tap + 1) * s.output)});
+        y = b_.map(Opcode::Add, {y, term(tap * s.output, (tap + 1) * s.output)});
       }
       return y;
     }
-    Dims shape = d_.shape(x);
+    Dims shape = b_.shape(x);
     shape[axis] = s.output;
     const auto along = static_cast<std::int64_t>(axis);
     shape.insert(shape.begin() + along, taps);
-    const ValueId terms = d_.reshape(term(0, taps * s.output), shape);
-    return without_axes(d_, graph::sum(d_.graph, terms, {along}), {along});
+    const ValueId terms = b_.reshape(term(0, taps * s.output), shape);
+    return squeeze(b_, graph::sum(b_.graph, terms, {along}), {along});
   }
 
-  Op& op_;
-  Draft& d_;
-  bool old_;
+  NodeContext& op_;
+  ModelBuilder& b_;
+  bool legacy_;
   std::string_view mode_;
   std::string_view coordinates_ = "asymmetric";
   std::string_view rounding_ = "floor";
@@ -230,15 +234,15 @@ class Resizer {
   double outside_ = 0;
   bool exclude_outside_ = false;
   bool antialias_ = false;
-  std::vector<Stretch> axes_;
+  std::vector<ResizedAxis> axes_;
   std::vector<std::pair<std::size_t, std::vector<double>>> crops_;
 };
 
 }  // namespace
 
 void add_resize_rules(Rules& rules) {
-  rules["Resize"] = {[](Op& op) { op.output(Resizer(op, op.opset < 11).run()); }};
-  rules["Upsample"] = {[](Op& op) { op.output(Resizer(op, true).run()); }};
+  rules["Resize"] = {[](NodeContext& op) { op.output(ResizeConverter(op, op.opset < 11).run()); }};
+  rules["Upsample"] = {[](NodeContext& op) { op.output(ResizeConverter(op, true).run()); }};
 }
 
 }  // namespace aoe::onnx

@@ -1,98 +1,98 @@
-// Operators that move elements by rules of shape alone.
+// Operators that rearrange elements, independently of their values.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
-#include "frontend/onnx/ops/layout.h"
+#include "frontend/onnx/node_context.h"
 #include "graph/view.h"
 
 namespace aoe::onnx {
 namespace {
 
-void reshape_node(Op& op) {
-  Draft& d = op.draft;
+void reshape_node(NodeContext& op) {
+  ModelBuilder& b = op.builder;
   const ValueId x = op.input(0);
-  const Dims old = d.shape(x);
+  const Dims old = b.shape(x);
   const Dims wanted = op.known_integers(1);
   require(wanted.size() <= graph::kMaxRank, "its shape has too many axes");
   const bool zero_is_size = op.flag("allowzero");
-  const std::string misfit = fmt::format("a tensor of shape {} does not fit the shape [{}]",
-                                         graph::shape_text(old), fmt::join(wanted, ", "));
+  const std::string mismatch = fmt::format("a tensor of shape {} does not fit the shape [{}]",
+                                           graph::shape_text(old), fmt::join(wanted, ", "));
   Dims shape = wanted;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] != 0 || zero_is_size) continue;
-    require(axis < old.size(), misfit);
+    require(axis < old.size(), mismatch);
     shape[axis] = old[axis];
   }
   if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
     *open = 1;
     const std::int64_t others = graph::contiguous(shape).elements();
-    require(others > 0, misfit);
-    *open = d.elements(x) / others;
+    require(others > 0, mismatch);
+    *open = b.elements(x) / others;
   }
-  require(graph::contiguous(shape).elements() == d.elements(x), misfit);
-  op.output(d.reshape(x, shape));
+  require(graph::contiguous(shape).elements() == b.elements(x), mismatch);
+  op.output(b.reshape(x, shape));
 }
 
-void flatten(Op& op) {
-  const Dims shape = op.draft.shape(op.input(0));
+void flatten(NodeContext& op) {
+  const Dims shape = op.builder.shape(op.input(0));
   std::int64_t axis = op.integer("axis", 1);
-  if (axis != std::ssize(shape)) axis = axis_of(axis, shape.size());
-  op.output(op.draft.reshape(op.input(0), {product(shape, 0, axis), product(shape, axis)}));
+  if (axis != std::ssize(shape)) axis = wrap_axis(axis, shape.size());
+  op.output(op.builder.reshape(op.input(0), {product(shape, 0, axis), product(shape, axis)}));
 }
 
-void squeeze(Op& op) {
-  const Dims shape = op.draft.shape(op.input(0));
+void squeeze_node(NodeContext& op) {
+  const Dims shape = op.builder.shape(op.input(0));
   Dims ones = axis_range(0, shape.size());
   std::erase_if(ones, [&](std::int64_t axis) { return shape[axis] != 1; });
   const Dims axes = op.list("axes", 1, 13).value_or(ones);
-  op.output(without_axes(op.draft, op.input(0), axes_of(axes, shape.size())));
+  op.output(squeeze(op.builder, op.input(0), wrap_axes(axes, shape.size())));
 }
 
-void unsqueeze(Op& op) {
+void unsqueeze_node(NodeContext& op) {
   const Dims axes = op.opset < 13 ? op.integers("axes") : op.known_integers(1);
-  op.output(with_axes(op.draft, op.input(0), axes));
+  op.output(unsqueeze(op.builder, op.input(0), axes));
 }
 
-void transpose_node(Op& op) {
-  Dims reversed = axis_range(0, op.draft.rank(op.input(0)));
+void transpose_node(NodeContext& op) {
+  Dims reversed = axis_range(0, op.builder.rank(op.input(0)));
   std::ranges::reverse(reversed);
   op.output(graph::permute(op.graph, op.input(0), op.integers("perm", reversed)));
 }
 
-void expand_node(Op& op) {
-  const Dims shape = broadcast_shapes(op.draft.shape(op.input(0)), op.known_integers(1));
+void expand_node(NodeContext& op) {
+  const Dims shape = broadcast_shapes(op.builder.shape(op.input(0)), op.known_integers(1));
   op.output(graph::expand(op.graph, op.input(0), shape));
 }
 
-void concat_node(Op& op) {
+void concat_node(NodeContext& op) {
   const std::vector<ValueId> parts = op.inputs();
   std::size_t rank = 0;
-  for (const ValueId part : parts) rank = std::max(rank, op.draft.rank(part));
-  op.output(op.draft.concat(parts, axis_of(op.integer("axis"), rank)));
+  for (const ValueId part : parts) rank = std::max(rank, op.builder.rank(part));
+  op.output(op.builder.concat(parts, wrap_axis(op.integer("axis"), rank)));
 }
 
-void split_node(Op& op) {
+void split_node(NodeContext& op) {
   const ValueId x = op.input(0);
-  const std::int64_t axis = axis_of(op.integer("axis", 0), op.draft.rank(x));
-  const std::int64_t total = op.draft.shape(x)[axis];
+  const std::int64_t axis = wrap_axis(op.integer("axis", 0), op.builder.rank(x));
+  const std::int64_t total = op.builder.shape(x)[axis];
   const auto count = static_cast<std::int64_t>(op.output_count());
   std::optional<Dims> sizes = op.list("split", 1, 13);
   require(op.integer("num_outputs", count) == count && (!sizes || std::ssize(*sizes) == count),
           "its parts and its outputs differ in number");
   if (!sizes) {
     require(op.opset >= 18 || total % count == 0, "its axis does not divide evenly");
-    sizes = chunks(total, std::max<std::int64_t>((total + count - 1) / count, 1));
+    sizes = frontend::chunks(total, std::max<std::int64_t>((total + count - 1) / count, 1));
     sizes->resize(count, 0);
   }
-  for (const ValueId part : split(op.draft, x, axis, *sizes)) op.output(part);
+  for (const ValueId part : split(op.builder, x, axis, *sizes)) op.output(part);
 }
 
-ValueId sliced(Draft& d, ValueId x, std::size_t axis, std::int64_t start, std::int64_t end,
+ValueId sliced(ModelBuilder& b, ValueId x, std::size_t axis, std::int64_t start, std::int64_t end,
                std::int64_t step) {
   require(step != 0, "a step is 0");
-  const std::int64_t size = d.shape(x)[axis];
+  const std::int64_t size = b.shape(x)[axis];
   if (size == 0) return x;
   step = std::clamp(step, -size, size);
   if (start < 0) start += size;
@@ -102,31 +102,31 @@ ValueId sliced(Draft& d, ValueId x, std::size_t axis, std::int64_t start, std::i
   end = std::clamp<std::int64_t>(end, step > 0 ? 0 : -1, last);
   const std::int64_t count =
       std::max<std::int64_t>((end - start + step - (step > 0 ? 1 : -1)) / step, 0);
-  if (step > 0) return graph::slice(d.graph, x, axis, start, count, step);
+  if (step > 0) return graph::slice(b.graph, x, axis, start, count, step);
   require(count <= kMaxAxisTable, "it reverses too long an axis");
   Dims indices(count);
   for (std::int64_t i = 0; i < count; ++i) indices[i] = start + i * step;
-  return d.select(x, axis, indices);
+  return b.select(x, axis, indices);
 }
 
-void slice_node(Op& op) {
+void slice_node(NodeContext& op) {
   ValueId x = op.input(0);
   const bool old = op.opset < 10;
   const Dims starts = old ? op.integers("starts") : op.known_integers(1);
   const Dims ends = old ? op.integers("ends") : op.known_integers(2);
   const Dims axes =
-      axes_of(op.list("axes", 3, 10).value_or(axis_range(0, starts.size())), op.draft.rank(x));
+      wrap_axes(op.list("axes", 3, 10).value_or(axis_range(0, starts.size())), op.builder.rank(x));
   const Dims steps = !old && op.has(4) ? op.known_integers(4) : Dims(starts.size(), 1);
   require(
       ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
       "its starts, ends, axes and steps differ in number");
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    x = sliced(op.draft, x, axes[i], starts[i], ends[i], steps[i]);
+    x = sliced(op.builder, x, axes[i], starts[i], ends[i], steps[i]);
   }
   op.output(x);
 }
 
-/// Where a place outside an axis takes its value from.
+/// The index that a position outside the axis takes its value from.
 std::int64_t pad_source(std::string_view mode, std::int64_t place, std::int64_t size) {
   if (mode == "edge" || size == 1) return std::clamp<std::int64_t>(place, 0, size - 1);
   const std::int64_t period = mode == "wrap" ? size : 2 * size - 2;
@@ -134,110 +134,108 @@ std::int64_t pad_source(std::string_view mode, std::int64_t place, std::int64_t 
   return phase < size ? phase : period - phase;
 }
 
-/// A negative amount crops, and does so before the other side is padded.
-ValueId pad_axis(Draft& d, ValueId x, std::size_t axis, std::int64_t before, std::int64_t after,
-                 std::string_view mode, ValueId value) {
-  const std::int64_t size = d.shape(x)[axis];
+/// A negative amount crops. Cropping happens before the other side is padded.
+ValueId pad_axis(ModelBuilder& b, ValueId x, std::size_t axis, std::int64_t before,
+                 std::int64_t after, std::string_view mode, ValueId value) {
+  const std::int64_t size = b.shape(x)[axis];
   require(std::min(before, after) >= -graph::kMaxElements &&
               std::max(before, after) <= graph::kMaxElements && before + size + after >= 0,
           "its pads are out of range");
-  const std::int64_t first = std::max<std::int64_t>(-before, 0);
-  const std::int64_t kept =
-      std::max<std::int64_t>(size - first + std::min<std::int64_t>(after, 0), 0);
-  x = graph::slice(d.graph, x, axis, first, kept);
+  x = crop(b, x, axis, before, after);
+  const std::int64_t kept = b.shape(x)[axis];
   const std::int64_t added = before + size + after - kept;
   before = std::clamp<std::int64_t>(before, 0, added);
   after = added - before;
   if (before + after == 0) return x;
-  if (mode == "constant") return padded(d, x, axis, before, after, value);
+  if (mode == "constant") return pad(b, x, axis, before, after, value);
   require(kept > 0, "an empty axis can be padded only with a constant");
   require(before + kept + after <= kMaxAxisTable, "it pads too long an axis");
   Dims indices;
   for (std::int64_t i = -before; i < kept + after; ++i)
     indices.push_back(pad_source(mode, i, kept));
-  return d.select(x, axis, indices);
+  return b.select(x, axis, indices);
 }
 
-void pad(Op& op) {
-  Draft& d = op.draft;
+void pad_node(NodeContext& op) {
+  ModelBuilder& b = op.builder;
   ValueId x = op.input(0);
   const bool old = op.opset < 11;
   const std::string_view mode = op.choice("mode", {"constant", "reflect", "edge", "wrap"});
   const Dims pads = old ? op.integers("pads") : op.known_integers(1);
   const ValueId value =
-      !old && op.has(2) ? d.reshape(op.input(2), {}) : d.number(old ? op.real("value", 0) : 0);
-  const Dims axes = op.opset >= 18 && op.has(3) ? axes_of(op.known_integers(3), d.rank(x))
-                                                : axis_range(0, d.rank(x));
+      !old && op.has(2) ? b.reshape(op.input(2), {}) : b.number(old ? op.real("value", 0) : 0);
+  const Dims axes = op.opset >= 18 && op.has(3) ? wrap_axes(op.known_integers(3), b.rank(x))
+                                                : axis_range(0, b.rank(x));
   require(pads.size() == 2 * axes.size(), "it needs two pads for each axis");
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    x = pad_axis(d, x, axes[i], pads[i], pads[axes.size() + i], mode, value);
+    x = pad_axis(b, x, axes[i], pads[i], pads[axes.size() + i], mode, value);
   }
   op.output(x);
 }
 
-void center_crop_pad(Op& op) {
-  Draft& d = op.draft;
+void center_crop_pad(NodeContext& op) {
+  ModelBuilder& b = op.builder;
   ValueId x = op.input(0);
   const Dims sizes = op.known_integers(1);
-  const Dims axes = axes_of(op.integers("axes", axis_range(0, d.rank(x))), d.rank(x));
+  const Dims axes = wrap_axes(op.integers("axes", axis_range(0, b.rank(x))), b.rank(x));
   require(sizes.size() == axes.size(), "it needs one size for each axis");
   graph::contiguous(sizes);
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const std::int64_t growth = sizes[i] - d.shape(x)[axes[i]];
-    x = pad_axis(d, x, axes[i], growth / 2, growth - growth / 2, "constant", d.number(0));
+    const std::int64_t growth = sizes[i] - b.shape(x)[axes[i]];
+    x = pad_axis(b, x, axes[i], growth / 2, growth - growth / 2, "constant", b.number(0));
   }
   op.output(x);
 }
 
-void exchange_depth(Op& op, bool to_space) {
-  Draft& d = op.draft;
-  const Dims shape = d.shape(op.input(0));
+void depth_to_space(NodeContext& op, bool to_space) {
+  ModelBuilder& b = op.builder;
+  const Dims shape = b.shape(op.input(0));
   const std::int64_t block = op.integer("blocksize");
   require(shape.size() == 4, "its input must have 4 axes");
   require(block > 0 && block <= kMaxAxisTable &&
               (to_space ? shape[1] % (block * block) : shape[2] % block + shape[3] % block) == 0,
           "its blocksize does not divide its input");
-  const bool depth_inside = op.choice("mode", {"DCR", "CRD"}) == "DCR";
+  const bool blocks_first = op.choice("mode", {"DCR", "CRD"}) == "DCR";
   const std::int64_t n = shape[0];
   const auto rearranged = [&](const Dims& parts, const Dims& order) {
-    return graph::permute(op.graph, d.reshape(op.input(0), parts), order);
+    return graph::permute(op.graph, b.reshape(op.input(0), parts), order);
   };
   if (to_space) {
     const std::int64_t c = shape[1] / (block * block);
     const ValueId y =
-        depth_inside ? rearranged({n, block, block, c, shape[2], shape[3]}, {0, 3, 4, 1, 5, 2})
+        blocks_first ? rearranged({n, block, block, c, shape[2], shape[3]}, {0, 3, 4, 1, 5, 2})
                      : rearranged({n, c, block, block, shape[2], shape[3]}, {0, 1, 4, 2, 5, 3});
-    return op.output(d.reshape(y, {n, c, shape[2] * block, shape[3] * block}));
+    return op.output(b.reshape(y, {n, c, shape[2] * block, shape[3] * block}));
   }
   const std::int64_t h = shape[2] / block;
   const std::int64_t w = shape[3] / block;
   const ValueId y = rearranged({n, shape[1], h, block, w, block},
-                               depth_inside ? Dims{0, 3, 5, 1, 2, 4} : Dims{0, 1, 3, 5, 2, 4});
-  op.output(d.reshape(y, {n, shape[1] * block * block, h, w}));
+                               blocks_first ? Dims{0, 3, 5, 1, 2, 4} : Dims{0, 1, 3, 5, 2, 4});
+  op.output(b.reshape(y, {n, shape[1] * block * block, h, w}));
 }
 
-void tile(Op& op) {
-  op.output(repeated(op.draft, op.input(0), op.known_integers(1), Repeat::Whole));
+void tile(NodeContext& op) {
+  op.output(repeat(op.builder, op.input(0), op.known_integers(1), Repeat::Whole));
 }
 
 }  // namespace
 
 void add_shape_rules(Rules& rules) {
-  rules["CenterCropPad"] = {center_crop_pad, Floats::Moved};
-  rules["Concat"] = {concat_node, Floats::Moved};
-  rules["DepthToSpace"] = {[](Op& op) { exchange_depth(op, true); }, Floats::Moved};
-  rules["Expand"] = {expand_node, Floats::Moved};
-  rules["Flatten"] = {flatten, Floats::Moved};
-  rules["Identity"] = {[](Op& op) { op.output(op.binding(0)); }, Floats::Inspected};
-  rules["Pad"] = {pad, Floats::Moved};
-  rules["Reshape"] = {reshape_node, Floats::Moved};
-  rules["Slice"] = {slice_node, Floats::Moved};
-  rules["SpaceToDepth"] = {[](Op& op) { exchange_depth(op, false); }, Floats::Moved};
-  rules["Split"] = {split_node, Floats::Moved};
-  rules["Squeeze"] = {squeeze, Floats::Moved};
-  rules["Tile"] = {tile, Floats::Moved};
-  rules["Transpose"] = {transpose_node, Floats::Moved};
-  rules["Unsqueeze"] = {unsqueeze, Floats::Moved};
+  rules["CenterCropPad"] = {center_crop_pad, FloatInputs::Moved};
+  rules["Concat"] = {concat_node, FloatInputs::Moved};
+  rules["DepthToSpace"] = {[](NodeContext& op) { depth_to_space(op, true); }, FloatInputs::Moved};
+  rules["Expand"] = {expand_node, FloatInputs::Moved};
+  rules["Flatten"] = {flatten, FloatInputs::Moved};
+  rules["Identity"] = {[](NodeContext& op) { op.output(op.argument(0)); }, FloatInputs::Raw};
+  rules["Pad"] = {pad_node, FloatInputs::Moved};
+  rules["Reshape"] = {reshape_node, FloatInputs::Moved};
+  rules["Slice"] = {slice_node, FloatInputs::Moved};
+  rules["SpaceToDepth"] = {[](NodeContext& op) { depth_to_space(op, false); }, FloatInputs::Moved};
+  rules["Split"] = {split_node, FloatInputs::Moved};
+  rules["Squeeze"] = {squeeze_node, FloatInputs::Moved};
+  rules["Tile"] = {tile, FloatInputs::Moved};
+  rules["Transpose"] = {transpose_node, FloatInputs::Moved};
+  rules["Unsqueeze"] = {unsqueeze_node, FloatInputs::Moved};
 }
 
 }  // namespace aoe::onnx

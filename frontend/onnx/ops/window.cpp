@@ -11,13 +11,13 @@ constexpr std::int64_t kMaxWindowAttribute = std::int64_t{1} << 20;
 
 }  // namespace
 
-void Window::share_padding(Slide& slide, std::int64_t total) const {
+void Window::split_padding(WindowAxis& axis, std::int64_t total) const {
   const std::int64_t half = (total - (total < 0 ? 1 : 0)) / 2;
-  slide.before = auto_pad == "SAME_UPPER" ? half : total - half;
-  slide.after = total - slide.before;
+  axis.before = auto_pad == "SAME_UPPER" ? half : total - half;
+  axis.after = total - axis.before;
 }
 
-Dims window_list(Op& op, Op::Name name, std::size_t count, std::int64_t least) {
+Dims window_list(NodeContext& op, NodeContext::Name name, std::size_t count, std::int64_t least) {
   Dims values = op.integers(name, Dims(count, least));
   const auto fits = [&](std::int64_t x) { return x >= least && x <= kMaxWindowAttribute; };
   require(values.size() == count && std::ranges::all_of(values, fits),
@@ -26,7 +26,7 @@ Dims window_list(Op& op, Op::Name name, std::size_t count, std::int64_t least) {
   return values;
 }
 
-Window read_window(Op& op, const Dims& image, const Dims& size) {
+Window read_window(NodeContext& op, const Dims& image, const Dims& size) {
   const std::size_t count = size.size();
   require(count > 0 && image.size() == count + 2,
           fmt::format("its window does not fit an input of shape {}", graph::shape_text(image)));
@@ -45,26 +45,16 @@ Window read_window(Op& op, const Dims& image, const Dims& size) {
   return window;
 }
 
-void slide_forward(Window& window, bool round_up) {
-  for (Slide& s : window.axes) {
-    if (window.pads_itself()) {
+void set_outputs(Window& window, bool round_up) {
+  for (WindowAxis& s : window.axes) {
+    if (window.pads_automatically()) {
       const std::int64_t last = (s.input - 1) / s.stride * s.stride;
-      window.share_padding(s, std::max<std::int64_t>(last + s.reach() - s.input, 0));
+      window.split_padding(s, std::max<std::int64_t>(last + s.span() - s.input, 0));
     }
-    const bool up = round_up && window.auto_pad == "NOTSET";
-    const std::int64_t room = s.before + s.input + s.after - s.reach() + (up ? s.stride - 1 : 0);
-    require(room >= 0, fmt::format("its window of {} is larger than its padded input of {}",
-                                   s.reach(), s.before + s.input + s.after));
-    s.output = room / s.stride + 1;
-    // The last window must begin inside the input or its leading padding.
-    if (up && (s.output - 1) * s.stride >= s.input + s.before) --s.output;
+    s.output = s.count_windows(round_up && window.auto_pad == "NOTSET");
+    require(s.output > 0, fmt::format("its window of {} is larger than its padded input of {}",
+                                      s.span(), s.before + s.input + s.after));
   }
-}
-
-graph::Attributes window_attributes(const Slide& rows, const Slide& columns) {
-  return {{"stride", Dims{rows.stride, columns.stride}},
-          {"dilation", Dims{rows.dilation, columns.dilation}},
-          {"pad", Dims{rows.before, columns.before}}};
 }
 
 }  // namespace aoe::onnx

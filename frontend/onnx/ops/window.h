@@ -1,44 +1,32 @@
-// The attributes that convolutions and poolings share.
+// Reads the attributes that ONNX's convolutions and poolings share.
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string_view>
 #include <vector>
 
-#include "frontend/onnx/op.h"
+#include "frontend/decompositions/window.h"
+#include "frontend/onnx/node_context.h"
 
 namespace aoe::onnx {
 
-/// How a window slides along one axis. The default is an axis of size 1.
-struct Slide {
-  std::int64_t input = 1;
-  std::int64_t size = 1;
-  std::int64_t stride = 1;
-  std::int64_t dilation = 1;
-  std::int64_t before = 0;
-  std::int64_t after = 0;
-  std::int64_t output = 1;
-
-  [[nodiscard]] std::int64_t reach() const { return (size - 1) * dilation + 1; }
-};
+using frontend::WindowAxis;
 
 struct Window {
-  std::vector<Slide> axes;
+  std::vector<WindowAxis> axes;
   std::string_view auto_pad;
 
-  [[nodiscard]] bool pads_itself() const { return auto_pad.starts_with("SAME"); }
+  [[nodiscard]] bool pads_automatically() const { return auto_pad.starts_with("SAME"); }
   /// Divides the padding between the two ends of an axis.
-  void share_padding(Slide& slide, std::int64_t total) const;
+  void split_padding(WindowAxis& axis, std::int64_t total) const;
 };
 
-/// A list of `count` integers, each at least `least`, which is also the default.
-Dims window_list(Op& op, Op::Name name, std::size_t count, std::int64_t least);
-/// Over the axes of `image` from 2 on, with the pads as given and no outputs yet.
-Window read_window(Op& op, const Dims& image, const Dims& size);
-/// Settles the pads and outputs of a convolution or pooling.
-void slide_forward(Window& window, bool round_up);
-/// The attributes of our 2-D operators.
-graph::Attributes window_attributes(const Slide& rows, const Slide& columns);
+/// Reads a list of `count` integers. Each is at least `least`, which is also the default.
+Dims window_list(NodeContext& op, NodeContext::Name name, std::size_t count, std::int64_t least);
+/// Reads the window over the spatial axes of `image`. It does not yet apply auto_pad or set the
+/// outputs.
+Window read_window(NodeContext& op, const Dims& image, const Dims& size);
+/// Computes the pads and the output sizes of a convolution or a pooling.
+void set_outputs(Window& window, bool round_up);
 
 }  // namespace aoe::onnx

@@ -74,7 +74,7 @@ case $n in )" + cases + "\nesac\nexec cc \"$@\"");
   }
   /// A race worker that gives `reply` to every request.
   void race_with(const std::string& reply) {
-    workload.tasks[0].origin = {"sum", 1, "{}"};
+    workload.tasks[0].origin = {"sum", 1};
     options.python =
         script("python", R"(echo '{"protocol": 2}'; while read -r _; do )" + reply + "; done");
   }

@@ -1,0 +1,1 @@
+aoe_library(decompositions USES aoe_graph)
