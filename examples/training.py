@@ -13,7 +13,7 @@ Step = Callable[[], float]
 
 
 def make_step(model: torch.nn.Module, batch: tuple[int, ...], classes: int) -> Step:
-    """One step of SGD on a fixed batch, which returns its loss."""
+    """Makes a function that takes one SGD step on a fixed batch, and returns the loss."""
     generator = torch.Generator().manual_seed(0)
     images = torch.randn(batch, generator=generator)
     labels = torch.randint(classes, batch[:1], generator=generator)
@@ -30,7 +30,7 @@ def make_step(model: torch.nn.Module, batch: tuple[int, ...], classes: int) -> S
 
 
 def time_ms(step: Step, seconds: float) -> list[float]:
-    """At least two steps' times, after a step that warms up and loads kernels."""
+    """Times at least two steps, after one that warms up and loads kernels."""
     step()
     times: list[float] = []
     while len(times) < 2 or sum(times) < seconds * 1e3:

@@ -3,8 +3,8 @@
     .venv/bin/python tools/builtin_bank.py            # tunes the benchmark models: about 45 minutes
     .venv/bin/python tools/builtin_bank.py WORK...    # takes the banks that benchmarks left there
 
-It keeps one record for each key and lane, with its verdict. It leaves out history, races that were
-held on a busy machine, user and host names, and the demo's shapes, which the demo is there to tune.
+It keeps one record for each key and accuracy class, with its verdict. It leaves out history, races
+held on a busy machine, user and host names, and the shapes that the demo should find untuned.
 """
 
 import argparse
@@ -57,13 +57,16 @@ def shape_of(entry: Entry) -> tuple[str, str]:
     return entry["family"], "x".join(map(str, entry["sizes"]))
 
 
-def best_of(rivals: list[Entry]) -> list[Entry]:
-    """Of one key and lane. Stored times never met, so a tiling that was raced comes first."""
-    verdicts = [e for e in rivals if e["kind"] == "verdict" and not e.get("busy")]
+def best_of(group: list[Entry]) -> list[Entry]:
+    """The entries to keep of one key and accuracy class.
+
+    Times from different runs are not comparable, so a tiling that was raced is preferred.
+    """
+    verdicts = [e for e in group if e["kind"] == "verdict" and not e.get("busy")]
     raced = {verdict["tiling"]: verdict for verdict in verdicts}
-    others = {e["kind"]: e for e in rivals if e["kind"] not in ("record", "verdict")}
+    others = {e["kind"]: e for e in group if e["kind"] not in ("record", "verdict")}
     kept = list(others.values())
-    if records := [e for e in rivals if e["kind"] == "record"]:
+    if records := [e for e in group if e["kind"] == "record"]:
         best = min(
             records,
             key=lambda r: (-r["generator_version"], r["tiling"] not in raced, r["tuned_us"]),
@@ -77,9 +80,9 @@ def select(entries: list[Entry], left_out: set[tuple[str, str]]) -> list[Entry]:
     for entry in entries:
         if not entry["replaced"] and shape_of(entry) not in left_out:
             groups[shape_of(entry), entry["variant"], entry.get("lane")].append(entry)
-    kept = [entry for rivals in groups.values() for entry in best_of(rivals)]
+    kept = [entry for group in groups.values() for entry in best_of(group)]
     kept.sort(key=lambda entry: (entry["kind"], shape_of(entry), entry["variant"], entry["id"]))
-    # Under a new id, or it would contradict the entry that it was made from.
+    # An entry with another author needs another id, or it would conflict with its original.
     return [entry | {"id": entry["id"] + "-builtin", "author": "builtin"} for entry in kept]
 
 

@@ -1,9 +1,9 @@
 """Runs clang-tidy on the given sources, skipping what it has already passed unchanged.
 
-Its time goes into the system's headers, so the sources of a folder are checked as one unit. They
-are joined, and not included, because several checks and warnings look only at the main file.
+Most of its time goes into system headers, so the sources of a folder are checked as one unit. They
+are concatenated and not included, because several checks and warnings look only at the main file.
 
-A pass is remembered by the content of all that it depended on, and not by where the clone lies.
+A clean result is cached under a hash of every file that it depended on, so clones share the cache.
 """
 
 import bisect
@@ -28,8 +28,8 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aoe-lint"
 KEEP_SECONDS = 30 * 24 * 3600
-# readability-duplicate-include starts afresh at any #undef.
-JOINT = "#undef AOE_NEXT_SOURCE\n"
+# Goes between the sources: readability-duplicate-include forgets earlier includes at any #undef.
+SEPARATOR = "#undef AOE_NEXT_SOURCE\n"
 
 Command = tuple[str, ...]
 
@@ -39,7 +39,7 @@ def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
 
 
 def failure_of(*command: str | Path) -> str:
-    """Its output if it fails, and otherwise nothing."""
+    """The command's output if it fails, and otherwise the empty string."""
     result = run(*command)
     if result.returncode == 0:
         return ""
@@ -78,12 +78,12 @@ def settings_digest() -> bytes:
     return version + digest(ROOT / ".clang-tidy") + digest(Path(__file__))
 
 
-def remembered(unit: Path, command: Command, check: Callable[[], str]) -> str:
-    """What `check` finds, unless this very input passed."""
+def check_with_cache(unit: Path, command: Command, check: Callable[[], str]) -> str:
+    """Runs `check` and returns its findings, unless the same input has passed before."""
     included = included_files(unit, command)
     if included is None:
         return check()
-    words = [word for word in command if word != "-Werror"]  # It is implied here.
+    words = [word for word in command if word != "-Werror"]  # Any warning fails the lint anyway.
     key = hashlib.sha256(settings_digest() + "\0".join(words).replace(str(ROOT), ".").encode())
     for file in included:
         key.update(digest(file))
@@ -97,25 +97,25 @@ def remembered(unit: Path, command: Command, check: Callable[[], str]) -> str:
 
 
 def tidy(sources: Sequence[Path], command: Command, scratch: Path) -> str:
-    texts = [JOINT + source.read_text().removesuffix("\n") + "\n" for source in sources]
-    joints = [1, *(1 + n for n in itertools.accumulate(text.count("\n") for text in texts))]
+    texts = [SEPARATOR + source.read_text().removesuffix("\n") + "\n" for source in sources]
+    first_lines = [1, *(1 + n for n in itertools.accumulate(text.count("\n") for text in texts))]
     unit = Path(tempfile.mkdtemp(dir=scratch)) / "joined.cpp"
     unit.write_text("".join(texts))
 
     def place(match: re.Match[str]) -> str:
-        index = bisect.bisect_right(joints, int(match[1]), hi=len(sources)) - 1
-        return f"{sources[index]}:{int(match[1]) - joints[index]}"
+        index = bisect.bisect_right(first_lines, int(match[1]), hi=len(sources)) - 1
+        return f"{sources[index]}:{int(match[1]) - first_lines[index]}"
 
     def check() -> str:
         findings = failure_of(TIDY, "--quiet", unit, "--", *command[1:])
         findings = re.sub(r"(?m)^[ \d]{5,} \|", " |", findings)
         return re.sub(re.escape(str(unit)) + r":(\d+)", place, findings)
 
-    return remembered(unit, command, check)
+    return check_with_cache(unit, command, check)
 
 
 def units_of(sources: list[Path]) -> list[tuple[list[Path], Command]]:
-    """The largest first, so that the cores finish together."""
+    """Groups the sources into units, the largest first so that the cores finish together."""
     commands = compile_commands()
     units: dict[tuple[Path, Command], list[Path]] = {}
     for source in sources:
@@ -123,7 +123,7 @@ def units_of(sources: list[Path]) -> list[tuple[list[Path], Command]]:
             # The build picks some sources by the libraries at hand.
             print(f"{source.relative_to(ROOT)}: not part of this build, so not checked")
             continue
-        # It configures a header, or is a program of its own.
+        # A source stays separate if it defines a macro for a header, or has a main function.
         apart = re.search(r"(?ms)^#define.*^#include|^int main\(", source.read_text())
         group = source if apart else source.parent
         units.setdefault((group, commands[source]), []).append(source)

@@ -1,8 +1,8 @@
-"""This build against another one, such as the last release's, on one model.
+"""Compares the speed of this build with another, such as the last release's, on one model.
 
     .venv/bin/python tools/bench/against_build.py OTHER/build --model resnet18
 
-Each side runs in a process of its own with default tilings, and the sides take turns. The rows
+Each side runs in a separate process with default tilings, and the sides take turns. The rows
 compare a training step in eager and in graph mode, and inference at batch 1 after `atc`. The last
 row compares this build's compiled inference, without frozen weights, with plain PyTorch. It exits 1
 if the first results of two sides differ.
@@ -23,16 +23,16 @@ from pathlib import Path
 import torch
 
 import aoe
-from idle import wait_for_idle_threads
+from common.processes import wait_for_idle_threads
+from common.step_models import MODELS
 from inference_bench.runner import turn_ms
-from step_models import MODELS
 
 THIS_BUILD = Path(__file__).parents[2] / "build"
 Side = tuple[Path, str]
 
 
 def prepare(model: str, work: str, build: Path, folder: Path) -> Callable[[], float]:
-    """A function that does the work once, and returns a number that sums up its result."""
+    """A function that does the work once, and returns a checksum of its result."""
     torch.manual_seed(0)
     workload = MODELS[model]()
     if work == "eager training":
@@ -45,7 +45,7 @@ def prepare(model: str, work: str, build: Path, folder: Path) -> Callable[[], fl
     inputs = tuple(x[:1] for x in workload.batches[0][:-1])
     if work == "atc inference":
         torch.onnx.export(network, inputs, folder / "m.onnx", dynamo=False)
-        command = [build / "bin/atc", f"--model={folder}/m.onnx", f"--output={folder}/m"]
+        command = [f"{build}/bin/atc", f"--model={folder}/m.onnx", f"--output={folder}/m"]
         subprocess.run(command, check=True)
         session = aoe.Session(folder / "m.om")
         feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), inputs, strict=True)}
@@ -55,6 +55,7 @@ def prepare(model: str, work: str, build: Path, folder: Path) -> Callable[[], fl
 
 
 def serve(model: str, work: str, build: Path, folder: Path) -> None:
+    """Prints the checksum, and then the time of one turn for each line on stdin."""
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     run = prepare(model, work, build, folder)
@@ -68,7 +69,7 @@ def serve(model: str, work: str, build: Path, folder: Path) -> None:
 def start(model: str, side: Side, folder: Path) -> subprocess.Popen[str]:
     build, work = side
     folder.mkdir()
-    places = (
+    variables = (
         "TUNE_BANK_PATH",
         "AOE_BUILTIN_BANK_PATH",
         "XDG_CACHE_HOME",
@@ -76,7 +77,9 @@ def start(model: str, side: Side, folder: Path) -> subprocess.Popen[str]:
     )
     return subprocess.Popen(
         [sys.executable, "-Wignore", __file__, build, f"--model={model}", "--serve", work, folder],
-        env=os.environ | dict.fromkeys(places, str(folder)) | {"PYTHONPATH": str(build / "python")},
+        env=os.environ
+        | dict.fromkeys(variables, str(folder))
+        | {"PYTHONPATH": str(build / "python")},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -113,7 +116,7 @@ def main() -> int:
     parser.add_argument("build", type=Path, help="the other build folder, for the same Python")
     parser.add_argument("--model", choices=list(MODELS), default="resnet18")
     parser.add_argument("--seconds", type=float, default=15, help="of timing for each row")
-    parser.add_argument("--rows", nargs="+", type=int, default=[0, 1, 2, 3], help="from 0")
+    parser.add_argument("--rows", nargs="+", type=int, default=[0, 1, 2, 3], help="row numbers")
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     other = options.build.resolve()
@@ -124,7 +127,8 @@ def main() -> int:
     rows = [((THIS_BUILD, work), (other, work)) for work in works]
     rows.append(((THIS_BUILD, "compiled inference"), (THIS_BUILD, "plain inference")))
     print(f"{'':20}{'this ms':>9}{'other ms':>9}{'speed':>8}")
-    results = [compare(options.model, *rows[row], options.seconds) for row in options.rows]
+    chosen = (rows[number] for number in options.rows)
+    results = [compare(options.model, ours, theirs, options.seconds) for ours, theirs in chosen]
     return 0 if all(results) else 1
 
 

@@ -1,4 +1,4 @@
-"""AOE beside TVM's MetaSchedule, in a tenth of its tuning time, on two convolutions and matmuls.
+"""Compares AOE with TVM's MetaSchedule on convolutions and matmuls, in a tenth of its tuning time.
 
     .venv/bin/python -m venv ~/tvm
     ~/tvm/bin/pip install apache-tvm==0.27.0.post1 apache-tvm-ffi==0.1.14.post0
@@ -23,7 +23,6 @@ import importlib
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -32,16 +31,17 @@ import torch
 import torch.nn.functional as F
 
 from aoe import _core, _synthetic
-from operator_bench import contest, runs, timing
+from common import cli, processes, runs
+from operator_bench import catalog, compare, timing
 
 TOLERANCE = 1e-4
-LEAST_BUDGET_SECONDS = 2
-WEIGHT = 1  # Among the arguments of a product, and of a convolution.
+MIN_BUDGET_SECONDS = 2
+WEIGHT = 1  # The weight's position among the arguments of both mm and convolution.
 
 
 @dataclasses.dataclass
 class Workload:
-    """In TVM's order of axes: NHWC and HWIO, or those of a plain matrix product."""
+    """A convolution, with shapes in TVM's order of axes (NHWC and HWIO), or a matmul."""
 
     x: tuple[int, ...]
     weight: tuple[int, ...]
@@ -78,10 +78,7 @@ def search_with_tvm(folder: Path, task: dict[str, Any], environment: Path) -> di
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         command = [environment / "bin/python", Path(__file__).with_name("tvm_search.py"), folder]
-        with (folder / "log").open("w") as log:
-            done = subprocess.run([*command, json.dumps(task)], stdout=log, stderr=log)
-        if done.returncode:
-            sys.exit(f"{(folder / 'log').read_text()[-2000:]}\nTVM exited with {done.returncode}")
+        processes.run_logged([*command, json.dumps(task)], folder / "log")
     return dict(json.loads((folder / "finished.json").read_text()))
 
 
@@ -92,7 +89,7 @@ def tvm_entrants(
     x, weight = torch.randn(workload.x), torch.randn(workload.weight)
     expected = workload.compute(x, weight)
     entrants = {}
-    # Only TVM knows the packed order, so there every weight is the same.
+    # Only TVM knows the packed layout, so the packed kernel is checked with weights of all ones.
     for name, its_weight, wanted in (
         ("kernel", weight, expected),
         ("packed", torch.ones(packed_shape), workload.compute(x, torch.ones_like(weight))),
@@ -123,7 +120,7 @@ def tune_with_aoe(
     }
     model = work / "frozen.onnx"
     torch.onnx.export(Frozen(workload, stored).eval(), (x,), model, verbose=False)
-    budget = max(int(seconds / 2), LEAST_BUDGET_SECONDS)
+    budget = max(int(seconds / 2), MIN_BUDGET_SECONDS)
     flags = f"--time_budget={budget}", runs.NO_RACE
     eager = runs.tune_once(work / f"aoe-dump-{budget}s", dumps["kernel"], *flags)
     frozen = runs.tune_once(work / f"aoe-model-{budget}s", model, *flags, start_from=eager)
@@ -131,30 +128,30 @@ def tune_with_aoe(
     entrants: dict[str, timing.Entrant] = {}
     threads = torch.get_num_threads()
     for form, constant in (("kernel", None), ("packed", WEIGHT)):
-        operator = runs.only_operator(dumps[form])
+        operator = catalog.only_operator(dumps[form])
         (kernel,) = _core.compile_parts([(json.dumps(operator.call), True, constant)], threads)
         if kernel.source != "exact":
             sys.exit(f"the form to be timed, '{form}', is not the one that was tuned")
-        entrants |= contest.bare_entrants(operator, {form: kernel}, threads)
+        entrants |= compare.bare_entrants(operator, {form: kernel}, threads)
     return entrants, eager.report["seconds"] + frozen.report["seconds"]
 
 
-def compare(name: str, options: argparse.Namespace) -> None:
+def compare_with_tvm(name: str, options: argparse.Namespace) -> None:
     workload, threads = WORKLOADS[name], torch.get_num_threads()
     work = options.work.resolve() / f"{name}-{threads}-threads"
-    searches, rivals = {}, {}
+    searches, tvm_kernels = {}, {}
     for algorithm in workload.algorithms:
         folder = work / f"tvm-{algorithm}-{options.trials}-trials"
         task = {"algorithm": algorithm, "threads": threads, "trials": options.trials}
         found = search_with_tvm(folder, dataclasses.asdict(workload) | task, options.tvm)
         searches[algorithm] = found
-        rivals[algorithm] = tvm_entrants(folder, workload, found["packed_shape"])
-    heat = timing.race_us({a: entrants["packed"] for a, entrants in rivals.items()}, 1)
-    algorithm = min(heat, key=heat.__getitem__)
+        tvm_kernels[algorithm] = tvm_entrants(folder, workload, found["packed_shape"])
+    tvm_times = timing.race_us({a: entrants["packed"] for a, entrants in tvm_kernels.items()}, 1)
+    algorithm = min(tvm_times, key=tvm_times.__getitem__)
     theirs = searches[algorithm]
 
     ours, seconds = tune_with_aoe(work, workload, theirs["seconds"] / 10)
-    entrants = ours | {f"tvm {form}": entrant for form, entrant in rivals[algorithm].items()}
+    entrants = ours | {f"tvm {form}": entrant for form, entrant in tvm_kernels[algorithm].items()}
     us = timing.race_us(entrants, options.seconds)
 
     print(f"{name}: TVM {theirs['release']}, {algorithm}, for {theirs['cpu']}, {threads} threads")
@@ -166,9 +163,7 @@ def compare(name: str, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = cli.make_parser(__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--tvm", type=Path, required=True, help="TVM's virtual environment")
     parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
@@ -182,14 +177,14 @@ def main() -> None:
     if not (packages / "tvm").is_dir():
         parser.error(f"--tvm: {packages} has no TVM. See --help for how to install it.")
     sys.path.append(str(packages))
-    # Left alone, TVM takes half of the cores for hyperthreads.
+    # By default TVM assumes that half of the cores are hyperthreads, and leaves them unused.
     os.environ["TVM_NUM_THREADS"] = str(torch.get_num_threads())
-    # Its threads still spin from call to call, but no longer through AOE's turn.
+    # Long enough for its threads to spin between its calls, but not through AOE's turn.
     os.environ["TVM_THREAD_POOL_SPIN_COUNT"] = "20000"
-    # Its builders start afresh for every batch, and must not pay for compiling its Python.
+    # TVM starts new builder processes for each batch. Without bytecode they would be slower.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for name in options.workloads:
-        compare(name, options)
+        compare_with_tvm(name, options)
 
 
 if __name__ == "__main__":

@@ -1,21 +1,19 @@
-"""Times whole training steps of `torch.compile(model, backend="aoe")` against PyTorch's own ways.
+"""Times whole training steps of `torch.compile(model, backend="aoe")` against eager and Inductor.
 
     .venv/bin/python tools/bench/compiled_step.py lenet --time_budget 60
     .venv/bin/python tools/bench/compiled_step.py resnet18 --time_budget 300 --work /tmp/resnet18
 
 From an empty bank, it dumps and tunes a step, checks its gradients against float64, times the
-contestants in turns, and measures peak memory and the first step in processes of their own.
+sides in turns, and measures peak memory and the first step in processes of their own.
 It exits 1 if a gradient is out of tolerance.
 """
 
 import argparse
 import copy
 import os
-import re
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -24,8 +22,8 @@ import torch
 
 import aoe
 import training_step
-from operator_bench import runs
-from step_models import MODELS, Workload
+from common import cli, processes, runs
+from common.step_models import MODELS, Workload
 
 PEERS = ["eager", "channels_last", "inductor"]
 STAGES = ["tune", "check", "time", "memory", "start"]
@@ -40,13 +38,13 @@ def workload_of(options: argparse.Namespace) -> Workload:
     return MODELS[options.model]()
 
 
-def make_step(options: argparse.Namespace, contestant: str) -> Callable[[], float]:
-    """All contestants see the same batches."""
+def make_step(options: argparse.Namespace, side: str) -> Callable[[], float]:
+    """All sides see the same batches."""
     work = workload_of(options)
-    if contestant == "channels_last":
+    if side == "channels_last":
         work = work.channels_last()
-    autocast = options.autocast and contestant != IN_FLOAT32
-    return work.make_step(BACKENDS.get(contestant), options.compile_optimizer, autocast)
+    autocast = options.autocast and side != IN_FLOAT32
+    return work.make_step(BACKENDS.get(side), options.compile_optimizer, autocast)
 
 
 def check(options: argparse.Namespace) -> bool:
@@ -55,7 +53,7 @@ def check(options: argparse.Namespace) -> bool:
     for module in work.model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0
-        elif isinstance(getattr(module, "dropout", None), float):  # Of attention weights.
+        elif isinstance(getattr(module, "dropout", None), float):  # Attention's dropout.
             vars(module)["dropout"] = 0.0
 
     def gradients(dtype: torch.dtype, backend: str | None) -> torch.Tensor:
@@ -113,26 +111,21 @@ def time_steps(options: argparse.Namespace) -> None:
     print(f"and {exact} of {len(after['kernels'])} subgraphs were tuned")
 
 
-def resident_mib(field: str) -> float:
-    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(found[1]) / 1024 if found else float("nan")
-
-
 def measure_alone(options: argparse.Namespace) -> None:
-    """Prints the seconds to the end of the first step, and the peak of the later ones in MiB."""
+    """Prints the seconds until the first step ends, and the later steps' peak memory in MiB."""
     start = time.perf_counter()
     step = make_step(options, options.alone)
     step()
     seconds = time.perf_counter() - start
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the recorded peak.
     for _ in range(3 if "memory" in options.stages else 0):
         step()
-    print(seconds, resident_mib("VmHWM"))
+    print(seconds, processes.own_peak_mib())
 
 
 def compare_processes(options: argparse.Namespace, work: Path) -> None:
-    def measure(contestant: str) -> list[float]:
-        command = [sys.executable, *sys.argv, "--work", str(work), "--alone", contestant]
+    def measure(side: str) -> list[float]:
+        command = [sys.executable, *sys.argv, "--work", str(work), "--alone", side]
         done = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
         return [float(word) for word in done.stdout.split()[-2:]]
 
@@ -180,16 +173,14 @@ def run(options: argparse.Namespace, work: Path) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = cli.make_parser(__doc__)
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("--time_budget", type=float, default=300, help="seconds of tuning")
     parser.add_argument("--seconds", type=float, default=20, help="seconds of timing steps")
-    parser.add_argument("--warm_up", type=int, default=4, help="passes over the batches before it")
+    parser.add_argument("--warm_up", type=int, default=4, help="untimed passes over the batches")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument(
-        "--autocast", action="store_true", help="in bfloat16; follow a float32 run in its --work"
+        "--autocast", action="store_true", help="in bfloat16; reuse a float32 run's --work"
     )
     parser.add_argument("--compile_optimizer", action="store_true", help="for AOE and Inductor")
     parser.add_argument("--work", type=Path, help="keep the dump and bank here, or reuse those")
@@ -197,8 +188,8 @@ def main() -> int:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--alone", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        return 0 if run(options, (options.work or Path(temporary)).resolve()) else 1
+    with cli.work_folder(options.work) as work:
+        return 0 if run(options, work) else 1
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How much of a converted model has exact records after tuning only its training dump.
+"""Measures how much of a converted model has exact records after tuning only its training dump.
 
     .venv/bin/python tools/bench/dump_to_conversion.py --work DIR
 
@@ -17,14 +17,14 @@ from typing import Any
 import torch
 
 import aoe
+from common.step_models import MODELS
 from inference import program
-from step_models import MODELS
 
-LEAST_SHARE = 0.9
+MIN_SHARE = 0.9
 
 
 def rows_of(folder: Path, name: str, *flags: object) -> dict[str, Any]:
-    """Runs `aoe` or `atc`, and gives the subgraphs of its report by key."""
+    """Runs `aoe` or `atc`, and returns the subgraphs of its report by key."""
     program(name, folder, "bank", *flags, "--report", "report.json")
     return {
         row["key"]: row for row in json.loads((folder / "report.json").read_text())["subgraphs"]
@@ -67,7 +67,7 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> bool:
         share, count = exact_share(folder, tuned)
         exporter = "dynamo" if dynamo else "TorchScript"
         print(f"  {exporter:12} batch {batch}: {count} exact, {share:.1%} of the time", flush=True)
-        enough &= share >= LEAST_SHARE
+        enough &= share >= MIN_SHARE
     return enough
 
 

@@ -26,7 +26,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -36,13 +35,15 @@ import torch
 
 import aoe
 from aoe import _core, _cuda, _eager, _synthetic
-from operator_bench import gpu_cases, runs, timing
+from common import cli, runs
+from operator_bench import gpu_cases, timing
 from operator_bench.gpu_cases import PRECISIONS, Case, Check
 
-# Against float64, and between two sides. In float32 the second allows for long sums.
+# The error allowed against float64, and between two sides. The timed cases have longer sums.
 CHECK_TOLERANCES = {"float32": 2e-5, "tf32": 2e-3, "float16": 2e-3, "bfloat16": 2e-2}
 SIDE_TOLERANCES = CHECK_TOLERANCES | {"float32": 1e-4}
 HEAD_START_CYCLES = 1_000_000
+IMPORT_SECONDS = 10  # What importing PyTorch has taken from the budget.
 HEADING = (
     f"{'':12}{'':36}{'':9}{'PyTorch us':>11}{'Inductor us':>12}{'AOE us':>10}{'TFLOP/s':>9}"
     f"{'PyTorch':>9}{'Inductor':>9}{'race':>7}"
@@ -55,7 +56,7 @@ class Row:
     name: str
     precision: str
     flops: float
-    source: str  # Of AOE's tiling.
+    source: str  # Where AOE's tiling came from.
     us: dict[str, float]
     race: float | None
 
@@ -77,22 +78,20 @@ class Row:
         return f"{self.group:12}{self.name:36}{self.precision:9}{text}{note}"
 
 
-class Bench:
+class GpuBenchmark:
     def __init__(self, options: argparse.Namespace, work: Path) -> None:
         self._options, self._work = options, work
-        self._end: float = (
-            time.monotonic() + options.time_budget - 10
-        )  # Importing PyTorch took some.
+        self._end: float = time.monotonic() + options.time_budget - IMPORT_SECONDS
         self._on_cuda = options.device_target == "GPU"
         self._device = _cuda.DEVICE if self._on_cuda else "cpu"
         self._longest_compile = 30.0
-        self.faults: list[str] = []
+        self.failures: list[str] = []
 
     def run(self) -> list[Row]:
         runs.use_bank_in(self._work)
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self._work / "inductor")
         if self._on_cuda:
-            lend_nvrtc()
+            find_pytorchs_nvrtc()
             _cuda.start(0)
             print(torch.cuda.get_device_name(0), end=", ")
         print(f"aoe {aoe.__version__}, PyTorch {torch.__version__}\n")
@@ -112,15 +111,15 @@ class Bench:
                 self._fail(f"{case.name} in {case.precision}: {error}")
         return rows
 
-    def _left(self) -> float:
+    def _seconds_left(self) -> float:
         return self._end - time.monotonic()
 
     def _fail(self, message: str) -> None:
-        self.faults.append(message)
+        self.failures.append(message)
         print(f"WRONG: {message}", flush=True)
 
     def _check(self, check: Check) -> None:
-        """Default kernels through `aoe.enable()`, against PyTorch in float64 on the CPU."""
+        """Checks the default kernels, run by `aoe.enable()`, against float64 on the CPU."""
         _cuda.allow_tf32(check.precision == "tf32")
         inputs = [torch.randn(shape).to(PRECISIONS[check.precision]) for shape in check.shapes]
         seed = torch.randn(check.function(*(x.float() for x in inputs)).shape).to(inputs[0].dtype)
@@ -146,8 +145,12 @@ class Bench:
             print(f"ok  {title}: {kernels} kernels, within {error:.1e} of float64", flush=True)
 
     def _check_in_the_tuner(self) -> None:
-        """It counts a kernel only once that has matched the reference on the device."""
-        flags = "--auto_tune_mode=NO_TUNE", f"--time_budget={self._left() / 8}", runs.NO_RACE
+        """The tuner times a kernel only after it has matched the reference on the device."""
+        flags = (
+            "--auto_tune_mode=NO_TUNE",
+            f"--time_budget={self._seconds_left() / 8}",
+            runs.NO_RACE,
+        )
         for row in self._run_aoe("families", gpu_cases.attend_and_look_up, *flags):
             if row["default_us"] is None:
                 self._fail(f"{row['description']}: {row['reason']}")
@@ -155,14 +158,14 @@ class Bench:
                 print(f"ok  {row['description']}: it matches the float64 reference", flush=True)
 
     def _tune(self, cases: list[Case]) -> dict[str, float]:
-        """PyTorch's time over ours in each race, by key."""
+        """Tunes the cases. Returns PyTorch's time divided by ours in each race, by key."""
 
         def step() -> None:
             for case in cases:
                 _cuda.allow_tf32(case.precision == "tf32")
                 case.call(*case.tensors)
 
-        seconds = max(self._left() / 2, 1)
+        seconds = max(self._seconds_left() / 2, 1)
         print(f"\ntuning {len(cases)} cases for at most {seconds:.0f} s", flush=True)
         flags = [f"--time_budget={seconds}", f"--python={sys.executable}"]
         if self._options.tiny:
@@ -172,7 +175,7 @@ class Bench:
         return {r["key"]: r["framework_us"] / r["raced_us"] for r in rows if r["raced_us"]}
 
     def _run_aoe(self, name: str, step: Callable[[], None], *flags: str) -> list[dict[str, Any]]:
-        """The rows of its report. A subgraph that fails costs only itself."""
+        """Returns the report's subgraphs. A failure is noted, and the benchmark goes on."""
         dump, report, log = (self._work / f"{name}{end}" for end in ("", ".json", ".log"))
         with aoe.dump(dump):
             step()
@@ -187,7 +190,10 @@ class Bench:
 
     def _inductor(self, case: Case, reserve: float) -> Callable[..., torch.Tensor] | None:
         """A compile cannot be interrupted, so none starts unless the longest so far would fit."""
-        if self._options.no_inductor or self._left() - reserve < 1.5 * self._longest_compile:
+        if (
+            self._options.no_inductor
+            or self._seconds_left() - reserve < 1.5 * self._longest_compile
+        ):
             return None
         start = time.monotonic()
         torch.compiler.reset()
@@ -230,8 +236,8 @@ class Bench:
         return Row(case.group, case.name, case.precision, case.flops, note, us, races.get(key))
 
 
-def lend_nvrtc() -> None:
-    """Without a CUDA toolkit, AOE's compilers take the NVRTC that came with PyTorch."""
+def find_pytorchs_nvrtc() -> None:
+    """Without a CUDA toolkit, AOE compiles with the NVRTC that came with PyTorch."""
     if not any(Path("/usr/local/cuda/lib64").glob("libnvrtc.so.*")):
         libraries = Path(torch.__file__).parents[1].glob("nvidia/*/lib/libnvrtc.so.*")
         folders = [os.environ.get("LD_LIBRARY_PATH"), *(str(file.parent) for file in libraries)]
@@ -260,9 +266,7 @@ def device_clock(run: Callable[[], object]) -> Callable[[], float]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = cli.make_parser(__doc__)
     parser.add_argument("--device_target", choices=["GPU", "CPU"], default="GPU")
     parser.add_argument("--time_budget", type=float, default=470, help="seconds for everything")
     parser.add_argument("--tiny", action="store_true", help="a few small cases, and two trials")
@@ -274,14 +278,13 @@ def main() -> int:
     if options.device_target == "GPU" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU. Rehearse with --device_target CPU --tiny.")
     torch.manual_seed(0)
-    with tempfile.TemporaryDirectory() as temporary:
-        work = (options.work or Path(temporary)).resolve()
+    with cli.work_folder(options.work) as work:
         if any(work.glob("bank/*")):
             parser.error(f"--work: {work} has a bank already. Name a new folder.")
-        bench = Bench(options, work)
-        figures = {"rows": list(map(dataclasses.asdict, bench.run())), "faults": bench.faults}
+        bench = GpuBenchmark(options, work)
+        figures = {"rows": list(map(dataclasses.asdict, bench.run())), "faults": bench.failures}
         (work / "figures.json").write_text(json.dumps(figures, indent=1) + "\n")
-    return 1 if bench.faults else 0
+    return 1 if bench.failures else 0
 
 
 if __name__ == "__main__":

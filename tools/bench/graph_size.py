@@ -5,9 +5,9 @@
 
 It times `atc` on each kind of graph at each size, with a warm kernel cache and an empty bank. On
 the largest of the first kind, it then times `aoe --time_budget`, and how long `atc` and `aoe` take
-to stop after a signal at moments spread over their run. It exits 1 if a node of the largest graph
-costs over three times one of the size before, a budget is passed by over 10%, or stopping takes
-over 2.5 s.
+to stop after a signal at moments spread over their run. It exits 1 if the time for each node more
+than triples between the last two sizes, a budget is exceeded by over 10%, or stopping takes over
+2.5 s.
 """
 
 import argparse

@@ -1,10 +1,10 @@
-"""Converted models against ONNX Runtime, OpenVINO and Inductor, at batch 1 in float32.
+"""Times converted models against ONNX Runtime, OpenVINO and Inductor, at batch 1 in float32.
 
     .venv/bin/pip install openvino
     .venv/bin/python tools/bench/inference.py --work DIR
 
 AOE runs three times: tuned on the model, from an empty bank, and from a bank that was tuned only on
-the model's batch-8 training step. It exits 1 if any result is off the float64 reference.
+the model's batch-8 training step. It exits 1 if any result differs from the float64 reference.
 """
 
 import argparse
@@ -19,6 +19,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from common import cli
+
 MODELS = ["resnet18", "resnet50", "mobilenet_v2", "minilm", "vit_b_16"]
 STAGES = ["export", "tune", "train", "convert", "time"]
 PEERS = ["onnxruntime", "openvino", "inductor"]
@@ -27,7 +29,7 @@ TOLERANCE = 1e-4
 
 
 def program(name: str, folder: Path, bank: str, *arguments: object) -> float:
-    """Runs `aoe` or `atc` on one of the model's banks, and gives the seconds that it took."""
+    """Runs `aoe` or `atc` on one of the model's banks, and returns the seconds that it took."""
     places = {"TUNE_BANK_PATH": bank, "AOE_BUILTIN_BANK_PATH": "none", "XDG_CACHE_HOME": "cache"}
     for place in places.values():
         (folder / place).mkdir(exist_ok=True)
@@ -88,7 +90,7 @@ def race(folder: Path, options: argparse.Namespace) -> bool:
     turns: dict[str, list[dict[str, float]]] = {}
     runners: dict[str, subprocess.Popen[bytes]] = {}
 
-    def listen(name: str) -> None:
+    def read_turn(name: str) -> None:
         pipe = runners[name].stdout
         line = pipe.readline() if pipe else ""
         if not line:
@@ -111,13 +113,13 @@ def race(folder: Path, options: argparse.Namespace) -> bool:
                     bufsize=0,
                 )
             )
-            listen(name)
+            read_turn(name)
         order, end = list(runners), time.perf_counter() + options.seconds
         while time.perf_counter() < end or len(turns[order[0]]) <= 5:
             for name in order:
                 if pipe := runners[name].stdin:
                     pipe.write(b"\n")
-                listen(name)
+                read_turn(name)
             order.reverse()
 
     medians = {name: statistics.median(t["ms"] for t in own[1:]) for name, own in turns.items()}
@@ -137,15 +139,13 @@ def race(folder: Path, options: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = cli.make_parser(__doc__)
     parser.add_argument("--work", type=Path, required=True, help="keeps each stage's results")
     parser.add_argument(
         "--models",
         nargs="+",
         default=MODELS,
-        help="also torchvision's classifiers, and those of other_models.py",
+        help="also torchvision's classifiers, and those of common/other_models.py",
     )
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)

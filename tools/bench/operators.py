@@ -23,16 +23,15 @@ It exits 1 if any two sides disagree on a result.
 import argparse
 import dataclasses
 import json
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import torch
 
 import aoe
-from operator_bench import catalog, contest, onnx_peer, report, runs, timing
+from common import cli, processes, runs
+from operator_bench import catalog, compare, onnx_peer, report, timing
 from operator_bench.models import MODELS, NETWORKS
 
 LAYOUTS = {"channels_last": torch.channels_last, "nchw": torch.contiguous_format}
@@ -53,22 +52,18 @@ def dump_models(options: argparse.Namespace, work: Path) -> dict[str, Path]:
 def tune(model: str, dump: Path, keys: list[str], seconds: float, work: Path) -> None:
     chosen = work / "chosen.json"
     chosen.write_text(json.dumps({"tune_ops_name": keys}))
-    log = work / f"{model}.log"
     command = [str(runs.PROGRAM), "--dump_path", str(dump), "--python", sys.executable]
     command += ["--time_budget", str(seconds), "--tune_ops_file", str(chosen)]
     command += ["--report", str(work / f"{model}.json")]
     start = time.perf_counter()
-    with log.open("w") as output:
-        status = subprocess.run(command, stdout=output, stderr=subprocess.STDOUT).returncode
-    if status:
-        sys.exit(f"{log.read_text()[-2000:]}\ntuning {model}: aoe exited with {status}")
+    processes.run_logged(command, work / f"{model}.log")
     print(f"{model}: tuned {len(keys)} operators in {time.perf_counter() - start:.0f} s")
 
 
 def measure_all(
     operators: list[catalog.Operator], options: argparse.Namespace
-) -> tuple[timing.Roofline, list[contest.Result]]:
-    kernels = contest.compile_kernels(operators, options.threads)
+) -> tuple[timing.Roofline, list[compare.Result]]:
+    kernels = compare.compile_kernels(operators, options.threads)
     timing.keep_freed_memory()
     roofline = timing.measure_roofline(options.threads)
     rates = (f"{rate / 1e9:.0f} at {size / 2**20:g}" for size, rate in roofline.bytes_per_s.items())
@@ -80,7 +75,7 @@ def measure_all(
             kind = operator.kind
             print(f"\n{kind}\n{report.HEADING}")
         try:
-            result = contest.measure(
+            result = compare.measure(
                 operator, its_kernels, roofline, options.threads, options.seconds
             )
         except ArithmeticError as error:
@@ -124,9 +119,7 @@ def run(options: argparse.Namespace, work: Path) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = cli.make_parser(__doc__)
     parser.add_argument("--models", nargs="+", choices=list(MODELS), default=NETWORKS)
     parser.add_argument("--classes", nargs="+", choices=catalog.CLASSES, default=catalog.CLASSES)
     parser.add_argument("--match", default="", help="only operators with this in their description")
@@ -144,8 +137,8 @@ def main() -> int:
         parser.error("--threads, --time_budget and --seconds must be positive")
     if options.json and not options.json.resolve().parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
-    with tempfile.TemporaryDirectory() as temporary:
-        return 0 if run(options, (options.work or Path(temporary)).resolve()) else 1
+    with cli.work_folder(options.work) as work:
+        return 0 if run(options, work) else 1
 
 
 if __name__ == "__main__":

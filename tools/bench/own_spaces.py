@@ -1,32 +1,35 @@
-"""How near 100 trials come to 3,000, on ten of AOE's own kernel spaces.
+"""Compares the kernels that 100 trials find with those of 3,000, on ten of AOE's own spaces.
 
     .venv/bin/python tools/bench/own_spaces.py WORK
 
-Each search starts from an empty bank with a seed of its own, and the winners are then timed in
-turns. That is spread over many passes through all the spaces, as a shared host favours one tiling
-or another for seconds at a time. The figure is the long search's time over a short one's, so 1 is
-as good. WORK keeps every finished search: the same command goes on where it was stopped.
+Each search starts from an empty bank with its own seed, and the best kernels are then timed in
+turns. The timing is spread over many passes through all the spaces, as a shared host favours one
+tiling or another for seconds at a time. A ratio is the long search's kernel time divided by a short
+search's, so below 1 the short search did worse. A ratio well above 1 shows noise, or a long search
+that went wrong. WORK keeps every finished search, so the same command resumes an interrupted run.
 
-The shapes are small or awkward. Their trials are cheap, and they stay short of the roofline, where
-a search would end early. It exits 1 if a long search ended there all the same.
+The shapes are small or awkward. Their trials are cheap, and their kernels stay below the roofline,
+where a search would end early. It exits 1 if a long search did end there.
 """
 
 import argparse
 import json
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 
 from aoe import _core
-from operator_bench import contest, runs, timing
+from common import cli, runs
+from operator_bench import catalog, compare, timing
 
 Step = Callable[[], object]
 NO_BUDGET = "--time_budget=24h"
 PASSES = 30
+MARGIN = 0.03
 
 
 def matmul(rows: int, depth: int, columns: int, linear: bool = False) -> Step:
@@ -61,11 +64,11 @@ SPACES: dict[str, Callable[[], Step]] = {
 
 
 def search(name: str, options: argparse.Namespace) -> tuple[runs.Run, dict[str, timing.Entrant]]:
-    """The long search, and the winners of all."""
+    """Returns the long search, and the best kernel of every search."""
     threads = torch.get_num_threads()
     work = options.work.resolve() / f"{name}-{threads}-threads"
     dump = runs.dump_once(work / "dump", SPACES[name]())
-    operator = runs.only_operator(dump)
+    operator = catalog.only_operator(dump)
 
     def tune(trials: int, seed: int) -> runs.Run:
         flags = f"--max_trials={trials}", f"--seed={seed}", NO_BUDGET, runs.NO_RACE
@@ -80,27 +83,36 @@ def search(name: str, options: argparse.Namespace) -> tuple[runs.Run, dict[str, 
         (kernels[label],) = _core.compile_parts([request], threads)
         if label != "default" and kernels[label].source != "exact":
             sys.exit(f"{run.folder} has no record of {operator.key}")
-    return long, contest.bare_entrants(operator, kernels, threads)
+    return long, compare.bare_entrants(operator, kernels, threads)
 
 
-def compare(name: str, long: runs.Run, passes: list[dict[str, float]]) -> tuple[float, bool]:
-    """The short searches' mean share of the long one's speed, and whether that ran its course."""
+def print_row(name: str, long: runs.Run, passes: list[dict[str, float]]) -> tuple[float, bool]:
+    """Returns the short searches' mean ratio, and whether the long search used all its trials."""
     us = {label: statistics.median(one[label] for one in passes) for label in passes[0]}
-    share = {label: statistics.median(one["long"] / one[label] for one in passes) for label in us}
-    shares = [share[label] for label in us if label.startswith("seed")]
+    ratio = {label: statistics.median(one["long"] / one[label] for one in passes) for label in us}
+    ratios = [ratio[label] for label in us if label.startswith("seed")]
     (row,) = long.report["subgraphs"]
     print(
         f"{name:20} {row['trials']:6} {row['stop']:>10} {long.report['seconds']:6.0f}"
-        f" {us['long']:8.1f} {share['default']:8.3f} {statistics.mean(shares):6.3f} ",
-        *(f"{one:.3f}" for one in shares),
+        f" {us['long']:8.1f} {ratio['default']:8.3f} {statistics.mean(ratios):6.3f} ",
+        *(f"{one:.3f}" for one in ratios),
     )
-    return statistics.mean(shares), row["stop"] in ("max_trials", "exhausted")
+    return statistics.mean(ratios), row["stop"] in ("max_trials", "exhausted")
+
+
+def summarize(ratios: Sequence[float]) -> str:
+    """Gives no mean, as ratios that scatter on both sides of 1 would average to 1."""
+    behind = sum(ratio < 1 - MARGIN for ratio in ratios)
+    ahead = sum(ratio > 1 + MARGIN for ratio in ratios)
+    return (
+        f"ratios from {min(ratios):.3f} to {max(ratios):.3f}; "
+        f"{len(ratios) - behind - ahead} of {len(ratios)} spaces are within {MARGIN:.0%} of 1, "
+        f"and the short searches are further behind on {behind} and further ahead on {ahead}"
+    )
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = cli.make_parser(__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--spaces", nargs="+", choices=list(SPACES), default=list(SPACES))
     parser.add_argument("--short", type=int, default=100, help="trials of a short search")
@@ -118,12 +130,11 @@ def main() -> int:
         }
         for _ in range(PASSES)
     ]
-    print(f"{'':20} {'the long search':^33} share of its speed")
+    print(f"{'':20} {'the long search':^33} its time divided by")
     print(f"{'space':20} trials       stop      s       us  default  short  by seed")
-    rows = [compare(name, found[name][0], [one[name] for one in passes]) for name in found]
-    shares, complete = zip(*rows, strict=True)
-    within = sum(share >= 1 / 1.03 for share in shares)
-    print(f"mean {statistics.mean(shares):.3f}; {within} of {len(shares)} spaces are within 3%")
+    rows = [print_row(name, found[name][0], [one[name] for one in passes]) for name in found]
+    ratios, complete = zip(*rows, strict=True)
+    print(summarize(ratios))
     return 0 if all(complete) else 1
 
 

@@ -38,7 +38,7 @@ def score(optimum_ms: float, times_ms: list[float | None]) -> float:
 def run_ours(space: Path, args: argparse.Namespace) -> Iterator[Score]:
     for name in args.strategies:
         for seed in range(args.seeds):
-            # A strategy is not told its budget, so a long run holds all the shorter ones.
+            # A strategy is not told its budget, so every shorter run is a prefix of the longest.
             flags = [*OURS[name], f"--max_trials={max(args.trials)}", f"--seed={seed}", "--json"]
             done = subprocess.run([args.aoe, "replay", space, *flags], stdout=subprocess.PIPE)
             if not done.stdout:

@@ -9,10 +9,8 @@ It exits 1 if a kernel is out of tolerance, or the loss does not follow PyTorch'
 import argparse
 import importlib
 import json
-import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -22,8 +20,8 @@ import torch
 
 import aoe
 from aoe import _calls, _contest, _core, _synthetic
-from operator_bench import runs
-from step_models import MODELS
+from common import cli, processes, runs
+from common.step_models import MODELS
 
 TOLERANCE = 2e-5
 LOSS_TOLERANCE = 0.01
@@ -31,27 +29,10 @@ LOSS_TOLERANCE = 0.01
 Build = Callable[[], Callable[[], float]]
 
 
-def tree_bytes(pid: int) -> int:
-    """The resident memory of a process and its descendants. Shared pages count for each."""
-    try:
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-        children = " ".join(f.read_text() for f in Path(f"/proc/{pid}/task").glob("*/children"))
-    except OSError:
-        return 0
-    return pages * os.sysconf("SC_PAGE_SIZE") + sum(tree_bytes(int(c)) for c in children.split())
-
-
 def tune(work: Path, budget: float) -> None:
-    command = [runs.PROGRAM, "--dump_path", work / "graphs", "--python", sys.executable]
-    command += ["--time_budget", str(budget), "--report"]
-    start, peak = time.perf_counter(), 0
-    with subprocess.Popen([*map(str, command), str(work / "report.json")]) as process:
-        while process.poll() is None:
-            peak = max(peak, tree_bytes(process.pid))
-            time.sleep(0.05)
-    seconds = time.perf_counter() - start
-    if process.returncode:
-        sys.exit(f"aoe exited with {process.returncode}")
+    command = [str(runs.PROGRAM), f"--dump_path={work / 'graphs'}", f"--python={sys.executable}"]
+    command += [f"--time_budget={budget}", "--report"]
+    seconds, peak = processes.seconds_and_peak_bytes([*command, str(work / "report.json")])
     rows = subgraphs(work / "report.json")
     trials = sum(row["trials"] for row in rows)
     print(f"\ntuning:      {seconds:.1f} s, {trials} trials, {trials / seconds:.1f} a second")
@@ -62,7 +43,7 @@ def tune(work: Path, budget: float) -> None:
         return
 
     start = time.perf_counter()
-    subprocess.run([*map(str, command), str(work / "again.json")], check=True, capture_output=True)
+    subprocess.run([*command, str(work / "again.json")], check=True, capture_output=True)
     seconds = time.perf_counter() - start
     again = subgraphs(work / "again.json")
     skipped = sum(row["status"] == "skipped" for row in again)
@@ -74,7 +55,7 @@ def subgraphs(report: Path) -> list[dict[str, Any]]:
 
 
 def operator_error(call: str, part: int) -> float | None:
-    """Against PyTorch in float64. None if the call does not run on a generated kernel."""
+    """The error against PyTorch in float64. None if the call does not run on a generated kernel."""
     trial = _contest.Trial(json.loads(_core.isolate(call, part)))
     wide = [
         v.double() if isinstance(v, torch.Tensor) and v.is_floating_point() else v
@@ -150,9 +131,7 @@ def run(options: argparse.Namespace, work: Path) -> bool:
 
 def main() -> int:
     stages = ["tune", "time", "check"]
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = cli.make_parser(__doc__)
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("--time_budget", type=float, default=30, help="seconds of tuning")
     parser.add_argument("--seconds", type=float, default=20, help="seconds of timing steps")
@@ -161,8 +140,8 @@ def main() -> int:
     options = parser.parse_args()
     if "tune" not in options.stages and not (options.work and (options.work / "graphs").is_dir()):
         parser.error("without the tune stage, --work must name the folder of an earlier run")
-    with tempfile.TemporaryDirectory() as temporary:
-        return 0 if run(options, (options.work or Path(temporary)).resolve()) else 1
+    with cli.work_folder(options.work) as work:
+        return 0 if run(options, work) else 1
 
 
 if __name__ == "__main__":

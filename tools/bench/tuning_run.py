@@ -1,4 +1,4 @@
-"""Measures a tuning run itself, from an empty bank.
+"""Measures the time, memory and robustness of a tuning run, from an empty bank.
 
     .venv/bin/python tools/bench/tuning_run.py scale --time_budget 20
     .venv/bin/python tools/bench/tuning_run.py neighbour --time_budget 10
@@ -16,29 +16,22 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import torch
 
 import aoe
-from operator_bench.runs import EXAMPLES, PROGRAM
-from training_step import tree_bytes
+from common import processes
+from common.runs import EXAMPLES, PROGRAM, use_bank_in
 
 
 def tune(work: Path, *flags: str) -> dict[str, Any]:
     """The report, with the wall time and peak memory as seen from outside."""
     report = work / "report.json"
     command = [str(PROGRAM), f"--dump_path={work / 'graphs'}", f"--report={report}", *flags]
-    start, peak = time.perf_counter(), 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            peak = max(peak, tree_bytes(process.pid))
-            time.sleep(0.05)
-    if process.returncode:
-        sys.exit(f"aoe exited with {process.returncode}")
-    return {**json.loads(report.read_text()), "wall_s": time.perf_counter() - start, "peak": peak}
+    seconds, peak = processes.seconds_and_peak_bytes(command, quiet=True)
+    return {**json.loads(report.read_text()), "wall_s": seconds, "peak": peak}
 
 
 def scale(work: Path, budget: float) -> bool:
@@ -74,7 +67,7 @@ def neighbour(work: Path, budget: float) -> bool:
         finally:
             busy.kill()
 
-    # One trial is the default alone, so this only times each record beside it, quietly.
+    # The only trial is the default tiling, so this times each record against it on quiet cores.
     sound = True
     for row in tune(work, "--max_trials=1", "--python=false")["subgraphs"]:
         first, second = quiet[row["key"]], noisy[row["key"]]
@@ -113,9 +106,7 @@ def main() -> int:
     parser.add_argument("--max_trials", type=int, default=8)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        for variable in ("TUNE_BANK_PATH", "AOE_BUILTIN_BANK_PATH", "XDG_CACHE_HOME"):
-            Path(folder, variable).mkdir()
-            os.environ[variable] = str(Path(folder, variable))
+        use_bank_in(Path(folder))
         if options.case == "shards":
             return int(not shards(Path(folder), options.model, options.shards, options.max_trials))
         return 0 if cases[options.case](Path(folder), options.time_budget) else 1

@@ -1,4 +1,4 @@
-"""What more time, or an earlier bank, is worth to ResNet-18's training step.
+"""Measures what more tuning time, or an earlier bank, gains for ResNet-18's training step.
 
     .venv/bin/python tools/bench/tuning_time.py WORK budget
     .venv/bin/python tools/bench/tuning_time.py WORK transfer
@@ -19,12 +19,12 @@ from pathlib import Path
 import torch
 
 import aoe
-from operator_bench import runs
+from common import cli, runs
 
 sys.path.insert(0, str(runs.EXAMPLES))
 resnet18, training = map(importlib.import_module, ("resnet18", "training"))
 
-LEAST_ROUNDS = 3
+MIN_ROUNDS = 3
 
 
 class Training:
@@ -42,11 +42,11 @@ class Training:
         return runs.tune_once(self._work / name, self._dump, *flags, start_from=start_from)
 
     def compare(self, banks: dict[str, runs.Run], seconds: float) -> None:
-        """Each against the last."""
+        """Times the step with each bank, and prints the times relative to the last bank's."""
         times: dict[str, list[float]] = {name: [] for name in ("PyTorch", *banks)}
         in_use = {}
         order, end, rounds = list(times), time.perf_counter() + seconds, 0
-        while rounds < LEAST_ROUNDS or time.perf_counter() < end:
+        while rounds < MIN_ROUNDS or time.perf_counter() < end:
             for name in order:
                 if name in banks:
                     banks[name].use()
@@ -72,9 +72,7 @@ class Training:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = cli.make_parser(__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("case", choices=["budget", "transfer"])
     parser.add_argument("--brief", type=float, default=30, help="seconds of tuning batch 16")

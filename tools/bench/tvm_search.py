@@ -1,6 +1,6 @@
 """Tunes one kernel with TVM's MetaSchedule. `against_tvm.py` runs this in TVM's own Python.
 
-It leaves `kernel.so`; `packed.so`, which takes its weights in the layout that the search chose; and
+It writes `kernel.so`; `packed.so`, which takes its weights in the layout that the search chose; and
 `finished.json`, with that layout's shape and the time taken.
 """
 
@@ -20,7 +20,7 @@ COMPILE_SECONDS = 120
 
 
 def load_only_cpu_intrinsics() -> None:
-    """Each batch's builders would otherwise spend most of a minute defining those of GPUs."""
+    """Each batch's builders would otherwise spend most of a minute defining GPU intrinsics."""
     name = "tvm.s_tir.tensor_intrin"
     if spec := importlib.util.find_spec(name):
         sys.modules[name] = importlib.util.module_from_spec(spec)

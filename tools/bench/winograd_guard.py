@@ -1,4 +1,4 @@
-"""What Winograd's check for outliers costs, against a build of release 0.1.0, which has none.
+"""Measures the cost of Winograd's outlier check, against a build of release 0.1.0 that lacks it.
 
     .venv/bin/python tools/bench/winograd_guard.py OTHER/build
 
@@ -25,7 +25,7 @@ from sklearn.datasets import load_sample_images
 import aoe
 
 THIS_BUILD = Path(__file__).parents[2] / "build"
-# Each operator's inputs and output among x, the filter w and the gradient g, and its size attribute.
+# Each operator's inputs, output and size attribute. x is the image, w the filter, g the gradient.
 OPERATORS = {
     "Conv2D": ("xw", "g", None),
     "Conv2DBackpropInputD": ("wg", "x", "input_size"),

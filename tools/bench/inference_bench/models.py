@@ -1,4 +1,4 @@
-"""The benchmark's networks, their inputs, and what is made of them with PyTorch."""
+"""Builds the benchmark's networks and their inputs, exports them, and dumps a training step."""
 
 import copy
 from pathlib import Path
@@ -8,7 +8,7 @@ import torch
 import torchvision
 
 import aoe
-from other_models import NETWORKS
+from common.other_models import NETWORKS
 
 
 class Encoder(torch.nn.Module):
@@ -35,7 +35,7 @@ def inputs_of(name: str, batch: int = 1) -> dict[str, torch.Tensor]:
 
 
 def build(name: str) -> torch.nn.Module:
-    """`name` is "minilm", or one of `NETWORKS` or torchvision's classifiers: random weights."""
+    """Pretrained for "minilm". `NETWORKS` and torchvision's classifiers get random weights."""
     if name == "minilm":
         return Encoder().eval()
     torch.manual_seed(0)

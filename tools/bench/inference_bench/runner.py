@@ -1,11 +1,10 @@
-"""One runtime with one model, in a process of its own, so that it has its own threads and memory.
+"""Runs one model on one runtime in a separate process, so that no threads or memory are shared.
 
 Each line on stdin asks for a turn, and each line on stdout is a JSON answer.
 """
 
 import json
 import os
-import re
 import statistics
 import sys
 import time
@@ -15,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from idle import wait_for_idle_threads
+from common.processes import own_peak_mib, wait_for_idle_threads
 
 TURN_SECONDS = 0.1
 Feeds = dict[str, Any]
@@ -68,7 +67,7 @@ def load_inductor(folder: Path, feeds: Feeds, threads: int) -> Run:
 
 
 def turn_ms(run: Run) -> float:
-    """The first call, which wakes the threads and takes the caches back, is not counted."""
+    """The median of a turn. The first call wakes threads and fills caches, and is left out."""
     run()
     calls: list[float] = []
     while sum(calls) < TURN_SECONDS:
@@ -99,8 +98,7 @@ def main(kind: str, file: Path, folder: Path, threads: int) -> None:
     while True:
         ms = turn_ms(run)
         wait_for_idle_threads()
-        peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-        answer = {"ms": ms, "load_ms": load_ms, "error": error, "peak_mib": int(peak) / 1024}
+        answer = {"ms": ms, "load_ms": load_ms, "error": error, "peak_mib": own_peak_mib()}
         print(json.dumps(answer), file=answers)
         if not sys.stdin.readline():
             return

@@ -15,7 +15,7 @@ _NORMS = "norm", "softmax", "pool", "mean", "nll_loss"
 @dataclass
 class Operator:
     key: str
-    call: Json  # Does this operator's work, and as little else as PyTorch allows.
+    call: Json  # A call that does this operator's work, and as little else as PyTorch allows.
     description: str
     kind: str
     flops: float
@@ -43,7 +43,7 @@ def _kind(name: str, call: Json) -> str:
 
 
 def read_operators(dumps: dict[str, Path]) -> tuple[list[Operator], list[str]]:
-    """Those that have a kernel, and the names of those that compute something and have none."""
+    """The operators that have a kernel, and the names of the other operators that compute."""
     operators: dict[str, Operator] = {}
     left_out: set[str] = set()
     for model, folder in dumps.items():
@@ -66,6 +66,11 @@ def read_operators(dumps: dict[str, Path]) -> tuple[list[Operator], list[str]]:
             operators.setdefault(task["key"], new).calls[model] = task["calls"]
     ordered = sorted(operators.values(), key=lambda o: (CLASSES.index(o.kind), o.description))
     return ordered, sorted(left_out)
+
+
+def only_operator(dump: Path) -> Operator:
+    (operator,), _ = read_operators({"": dump})
+    return operator
 
 
 def _is_tensor(argument: Json) -> bool:

@@ -58,7 +58,7 @@ def checks(tiny: bool) -> Iterator[Check]:
 
 
 def attend_and_look_up() -> None:
-    """The families whose forward calls PyTorch keeps on CUDA, as the CPU spells them."""
+    """Runs attention and embedding on the CPU, as on CUDA their forward calls are not lowered."""
     q, k, v = (torch.randn(2, 3, 37, 16, requires_grad=True) for _ in range(3))
     table = torch.randn(101, 24, requires_grad=True)
     for y in (
@@ -70,7 +70,7 @@ def attend_and_look_up() -> None:
 
 @dataclass
 class Case:
-    """One call of `op`. `unfused` is how a model would spell it, if not as that call."""
+    """One call of `op`. `unfused` is the same work as a model would write it, if different."""
 
     group: str
     name: str
@@ -87,7 +87,7 @@ class Cases:
         self._device, self._tiny = device, tiny
 
     def all(self) -> list[Case]:
-        """In the order in which Inductor gets its turn: one of each group, and then the rest."""
+        """One case of each group comes first, as Inductor may not have time to compile all."""
         first = [
             self._product("float32", "float32", 4096, 2048, 4096),
             self._product("large", "bfloat16", 4096, 4096, 4096),

@@ -1,4 +1,4 @@
-"""A forward operator in ONNX Runtime, with constant weights and buffers bound in advance."""
+"""Runs a forward operator in ONNX Runtime, with constant weights and buffers bound in advance."""
 
 import functools
 import tempfile
@@ -98,7 +98,7 @@ _PREPACKED = {"convolution": "weight", "addmm": "mat2"}
 
 
 def prepacked_argument(call: Json) -> int | None:
-    """The position of the weights that ONNX Runtime lays out anew before the first call."""
+    """The position of the weights that ONNX Runtime prepacks before the first call."""
     name = _PREPACKED.get(call["op"].split(".")[1])
     return [argument["name"] for argument in call["arguments"]].index(name) if name else None
 
@@ -114,7 +114,7 @@ def _session(model: onnx.ModelProto, threads: int, optimized_path: Path | None =
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    # Long enough to stay awake between calls, and short enough to be waited for.
+    # Its threads spin long enough to stay awake between calls, and stop soon after its turn.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "2000")
     if optimized_path:
         options.optimized_model_filepath = str(optimized_path)
@@ -177,7 +177,7 @@ def prepare(node: Node, threads: int) -> tuple[torch.Tensor, Callable[[], object
 
     session = _session(model, threads)
     binding = session.io_binding()
-    # Copies in PyTorch's memory, which is aligned as ours is and as NumPy's is not.
+    # Copy into PyTorch's memory, so that the buffers are aligned like ours. NumPy's are not.
     buffers = {name: torch.tensor(array) for name, array in feeds.items()}
     for output, array in zip(model.graph.output, session.run(None, feeds), strict=True):
         buffers[output.name] = torch.tensor(array)

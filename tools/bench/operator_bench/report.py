@@ -1,4 +1,4 @@
-"""The table of operators, and the geometric means that are held against the targets."""
+"""Prints the table of operators, and compares their geometric means with the targets."""
 
 import collections
 import dataclasses
@@ -6,7 +6,7 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
-from operator_bench.contest import Result
+from operator_bench.compare import Result
 
 HEADING = (
     f"{'microseconds':<54}{'default':>9}{'tuned':>9}{'PyTorch':>9}{'kernel':>9}{'packed':>9}{'ORT':>9}"
@@ -15,10 +15,10 @@ HEADING = (
 # A matmul is large where PyTorch reaches this share of the peak, which leaves no room for 1.15x.
 _LARGE_MATMUL_SHARE = 0.85
 _NOTABLE_SHARE_OF_MODEL = 0.01
-# A shorter call measures the way to the kernel more than it does the kernel.
+# The time of a shorter call is mostly dispatch overhead.
 _SHORT_US = 20
 
-# The title, the least ratio, and the share of the roofline that will do instead.
+# Each group's title, target ratio, and a share of the roofline that is as good.
 _TARGETS: dict[str, tuple[str, float | None, float | None]] = {
     "conv3x3": ("3x3 stride-1 convolutions and gradients", 2.0, None),
     "conv": ("other dense convolutions", 1.15, None),
@@ -39,19 +39,19 @@ class Row:
     operators: int
     ratio: float
     share: float | None = None
-    least_ratio: float | None = None
-    least_share: float | None = None
+    target_ratio: float | None = None
+    target_share: float | None = None
 
     @property
     def met(self) -> bool | None:
-        """Nothing if there is no target."""
-        goals = (self.ratio, self.least_ratio), (self.share or 0, self.least_share)
+        """None if there is no target."""
+        goals = (self.ratio, self.target_ratio), (self.share or 0, self.target_share)
         reached = [value >= least for value, least in goals if least]
         return any(reached) if reached else None
 
     def __str__(self) -> str:
-        goals = [f"{self.least_ratio}x"] if self.least_ratio else []
-        goals += [f"{self.least_share:.0%}"] if self.least_share else []
+        goals = [f"{self.target_ratio}x"] if self.target_ratio else []
+        goals += [f"{self.target_share:.0%}"] if self.target_share else []
         verdict = {True: "met", False: "MISSED", None: ""}[self.met]
         figures = f"{self.operators:>5}{self.ratio:>7.2f}x{_percent(self.share)}"
         return f"{self.title:<44}{figures}  {' or '.join(goals):<13}{verdict}".rstrip()
@@ -77,7 +77,7 @@ def _group_of(result: Result) -> str:
 
 
 def notable(results: list[Result]) -> list[Result]:
-    """Those over 1% of the time that PyTorch spends on some model's measured operators."""
+    """The operators that take over 1% of PyTorch's time for some model's measured operators."""
     totals: dict[str, float] = collections.defaultdict(float)
     for result in results:
         for model, calls in result.operator.calls.items():
@@ -94,12 +94,12 @@ def notable(results: list[Result]) -> list[Result]:
 
 def summarize(results: list[Result]) -> list[Row]:
     rows = []
-    for group, (title, least_ratio, least_share) in _TARGETS.items():
+    for group, (title, target_ratio, target_share) in _TARGETS.items():
         if members := [result for result in results if _group_of(result) == group]:
             ratio = statistics.geometric_mean(result.ratio() for result in members)
             shares = [share for result in members if (share := result.share())]
             mean_share = statistics.geometric_mean(shares) if shares else None
-            rows.append(Row(title, len(members), ratio, mean_share, least_ratio, least_share))
+            rows.append(Row(title, len(members), ratio, mean_share, target_ratio, target_share))
     if heavy := notable(results):
         worst = min(result.ratio() for result in heavy)
         rows.append(Row("the worst operator over 1% of its model", len(heavy), worst, None, 0.95))

@@ -1,4 +1,4 @@
-"""Timing several ways to do one thing, in turns, and the machine's roofline."""
+"""Times several implementations of one operator in turns, and measures the machine's roofline."""
 
 import contextlib
 import ctypes
@@ -13,18 +13,20 @@ from dataclasses import dataclass
 import torch
 
 from aoe import _calls, _core
-from idle import wait_for_idle_threads
+from common.processes import wait_for_idle_threads
 
-_LEAST_ROUNDS = 5
+_MIN_ROUNDS = 5
 _TURN_SECONDS = 0.002
 _LONG_US = 10_000
 _FEW_FAULTS = 100
-_MOST_FAULTING_CALLS = 4
+_MAX_FAULTING_CALLS = 4
 _PEAK_RUNS = 200
 
 
 @dataclass
 class Entrant:
+    """One of the implementations that are timed."""
+
     microseconds: Callable[[], float]
     pool: str = "openmp"
     context: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
@@ -41,8 +43,8 @@ def timed(run: Callable[[], object]) -> Callable[[], float]:
 
 
 def keep_freed_memory() -> None:
-    """Otherwise glibc hands large results back to the system, and the page faults of the next call,
-    which outweigh its kernel, fall on one side or another by the accident of the heap's state."""
+    """Stops glibc from returning large blocks to the system. The next call's page faults would cost
+    more than its kernel, and which side paid them would depend on the state of the heap."""
     trim_threshold, mmap_max = -1, -4
     libc = ctypes.CDLL(None)
     libc.mallopt(trim_threshold, 2**31 - 1)
@@ -55,9 +57,9 @@ def _page_faults() -> int:
 
 def _turn_us(entrant: Entrant) -> float:
     with entrant.context():
-        # The first call wakes its threads and fills the caches, which a long call does not notice.
-        # It does notice new pages, which the heap hands out until a freed result fits.
-        for _ in range(_MOST_FAULTING_CALLS):
+        # The first call wakes the threads and fills the caches. For a long call that is negligible,
+        # but page faults are not, so repeat it until the heap reuses a freed result.
+        for _ in range(_MAX_FAULTING_CALLS):
             faults = _page_faults()
             first = entrant.microseconds()
             if _page_faults() - faults < _FEW_FAULTS:
@@ -78,7 +80,7 @@ def race_us(entrants: dict[str, Entrant], seconds: float) -> dict[str, float]:
     end = time.perf_counter() + seconds
     pool, rounds = "", 0
     several_pools = len({entrant.pool for entrant in entrants.values()}) > 1
-    while rounds < _LEAST_ROUNDS or time.perf_counter() < end:
+    while rounds < _MIN_ROUNDS or time.perf_counter() < end:
         for name in order:
             if several_pools and entrants[name].pool != pool:
                 wait_for_idle_threads()
@@ -94,8 +96,8 @@ class Roofline:
     flops_per_s: float
     bytes_per_s: dict[int, float]  # By the size of the data, as each cache has its own.
 
-    def least_us(self, flops: float, size: int) -> float:
-        """Data between two measured sizes is held to the faster of them."""
+    def bound_us(self, flops: float, size: int) -> float:
+        """The shortest possible time. Between two measured sizes, the higher bandwidth counts."""
         below = max((s for s in self.bytes_per_s if s <= size), default=min(self.bytes_per_s))
         above = min((s for s in self.bytes_per_s if s >= size), default=below)
         bandwidth = max(self.bytes_per_s[below], self.bytes_per_s[above])
@@ -116,7 +118,7 @@ def _bytes_per_s(size: int, threads: int) -> float:
         call = json.dumps(_calls.describe_call(op, arguments))
         kernel = _core.compile_parts([(call, False, None)], threads)[0]
         entrant = Entrant(timed(kernel.bind(arguments, [result], threads).run))
-        best = max(best, size * 1e6 / min(_turn_us(entrant) for _ in range(_LEAST_ROUNDS)))
+        best = max(best, size * 1e6 / min(_turn_us(entrant) for _ in range(_MIN_ROUNDS)))
     return best
 
 

@@ -1,4 +1,4 @@
-"""Networks of other kinds than those that AOE was built on, for training and for conversion."""
+"""Speech, segmentation and recurrent networks, and Inception, for training and for conversion."""
 
 import dataclasses
 import importlib
@@ -13,10 +13,8 @@ _WORDS, _WIDTH = 10_000, 512
 
 @dataclasses.dataclass
 class Network:
-    build: Callable[[], nn.Module]
-    """With random weights. It gives logits, whose last axis is the class."""
-    inputs: Callable[[int], Inputs]
-    """For a batch of that size."""
+    build: Callable[[], nn.Module]  # With random weights. It returns logits, with classes last.
+    inputs: Callable[[int], Inputs]  # Takes the batch size.
     training_batch: int
 
 
@@ -38,7 +36,7 @@ def _whisper() -> nn.Module:
 
 
 def _wav2vec2() -> nn.Module:
-    """The base size. Its masks and skipped layers are drawn outside PyTorch, so they are off."""
+    """The base size. Masking and layer drop are drawn outside PyTorch, so they are off."""
     transformers = importlib.import_module("transformers")
     config = transformers.Wav2Vec2Config(mask_time_prob=0, layerdrop=0)
     return _Logits(transformers.Wav2Vec2ForCTC(config), lambda m, sound: m(sound).logits)

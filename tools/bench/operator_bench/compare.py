@@ -1,4 +1,4 @@
-"""One operator: our kernels and the peers', checked against each other and then timed."""
+"""Checks our kernels for one operator against PyTorch's and ONNX Runtime's, and times them all."""
 
 import copy
 import functools
@@ -26,7 +26,7 @@ Kernels = dict[tuple[bool, bool], _core.Compiled]
 class Result:
     operator: Operator
     tiling: str
-    source: str  # Of the tuned tiling: "exact" if this very operator was tuned.
+    source: str  # Where the tuned tiling came from: "exact" if this operator itself was tuned.
     us: dict[str, float] = field(default_factory=dict)
     roofline_us: float | None = None
     compute_bound: bool = False
@@ -36,19 +36,19 @@ class Result:
         return min(us for name, us in self.us.items() if name.startswith("pytorch"))
 
     def ratio(self, ours: str = "tuned") -> float:
-        """Against the peer where we do worst, each compared with our kernel for the same work."""
+        """The lowest speed-up over a peer. Each is compared with our kernel for the same work."""
         ratios = [self.pytorch_us / self.us[ours]]
         if "onnxruntime" in self.us:
             ratios.append(self.us["onnxruntime"] / self.us[f"{ours}_packed"])
         return min(ratios)
 
     def share(self, us: float | None = None) -> float | None:
-        """Of the roofline. Winograd's algorithm can pass 1, as it multiplies less."""
+        """The share of the roofline's speed. Winograd can exceed 1, as it multiplies less."""
         return self.roofline_us and self.roofline_us / (us or self.us["kernel"])
 
 
 def compile_kernels(operators: list[Operator], threads: int) -> list[Kernels]:
-    """All at once, so that the compilers run side by side."""
+    """Compiles all the kernels in one batch, so that the compilers run in parallel."""
     requests: dict[tuple[int, bool, bool], tuple[str, bool, int | None]] = {}
     for index, operator in enumerate(operators):
         for constant in {None, onnx_peer.prepacked_argument(operator.call)}:
@@ -68,7 +68,7 @@ def _trial(call: Json) -> _contest.Trial:
 
 
 def _in_other_layout(call: Json, trial: _contest.Trial) -> _contest.Trial | None:
-    """The same call on planar images if they were channels-last, and the other way round."""
+    """The same call with NCHW images if they were channels-last, and the other way round."""
     images = [i for i, v in enumerate(trial.values) if isinstance(v, torch.Tensor) and v.dim() == 4]
     if not images or not any(word in call["op"] for word in _IMAGE_OPERATORS):
         return None
@@ -93,7 +93,7 @@ def _check(who: str, actual: list[torch.Tensor], expected: list[torch.Tensor]) -
 def _as_in_eager_mode(
     name: str, kernel: _core.Compiled, trial: _contest.Trial, expected: list[torch.Tensor]
 ) -> Entrant:
-    """Through PyTorch's dispatcher, with new results and unprepared weights in every call."""
+    """Runs the kernel through the dispatcher. Each call allocates results and packs weights."""
     router = kernel.router()
     override = _core.Override(router, _eager.Site(trial.op))
     context = functools.partial(_eager.overriding, trial.op, override)
@@ -112,7 +112,7 @@ def _bound(
     results: Any,
     threads: int,
 ) -> Entrant:
-    """Called directly, on the arguments of `trial` and the buffers of `results`."""
+    """Calls the kernel directly, on the arguments of `trial` and the buffers of `results`."""
     tensors = list(results) if isinstance(results, tuple) else [results]
     time_kernel = timed(kernel.bind(trial.values, tensors, threads).run)
 
@@ -168,16 +168,16 @@ def measure(
         _check("ONNX Runtime", [first], expected[:1])
         entrants["onnxruntime"] = Entrant(timed(run), pool="onnxruntime")
 
-    least_us = roofline.least_us(operator.flops, operator.bytes)
-    compute_bound = least_us > roofline.least_us(0, operator.bytes)
+    bound_us = roofline.bound_us(operator.flops, operator.bytes)
+    compute_bound = bound_us > roofline.bound_us(0, operator.bytes)
     if compute_bound:
-        # The peak drifts as the kernels do, so it takes its turns among them.
+        # The machine's speed drifts, so the peak is measured in turns with the kernels.
         entrants["peak"] = Entrant(lambda: operator.flops / peak_of(threads).flops_per_s() * 1e6)
 
     banked = kernels[True, False]
     result = Result(operator, banked.tiling, banked.source, race_us(entrants, seconds))
     # An embedding reads little of its table, so its buffers' size says nothing.
     if operator.call["op"] != "aten.embedding.default":
-        result.roofline_us = result.us.get("peak", least_us)
+        result.roofline_us = result.us.get("peak", bound_us)
         result.compute_bound = compute_bound
     return result

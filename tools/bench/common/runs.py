@@ -1,10 +1,8 @@
-"""Tuning runs that each have a bank of their own, and are done only once."""
+"""Runs `aoe` with a separate bank for each run, and skips a run that has already finished."""
 
 import json
 import os
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +11,7 @@ from typing import Any
 import torch
 
 import aoe
-from operator_bench import catalog
+from common.processes import run_logged
 
 PROGRAM = Path(aoe.__file__).parents[2] / "bin" / "aoe"
 EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
@@ -26,6 +24,7 @@ class Run:
     report: dict[str, Any]
 
     def use(self) -> None:
+        """Makes its bank the one that this process and its children use."""
         use_bank_in(self.folder)
 
 
@@ -46,15 +45,10 @@ def dump_once(folder: Path, step: Callable[[], object]) -> Path:
     return folder
 
 
-def only_operator(dump: Path) -> catalog.Operator:
-    (operator,), _ = catalog.read_operators({"": dump})
-    return operator
-
-
 def tune_once(folder: Path, source: Path, *flags: str, start_from: Run | None = None) -> Run:
     """Tunes a dump or a model, from an empty bank or a copy of another run's.
 
-    A run that was cut off starts again.
+    A run that was interrupted starts again.
     """
     finished = folder / "finished.json"
     if not finished.exists():
@@ -65,10 +59,7 @@ def tune_once(folder: Path, source: Path, *flags: str, start_from: Run | None = 
         flag = "--dump_path" if source.is_dir() else "--model"
         command = [str(PROGRAM), f"{flag}={source}", f"--report={folder / 'report.json'}"]
         command += [f"--threads={torch.get_num_threads()}", *flags]
-        with (folder / "log").open("w") as log:
-            status = subprocess.run(command, stdout=log, stderr=subprocess.STDOUT).returncode
-        if status:
-            sys.exit(f"{(folder / 'log').read_text()[-2000:]}\naoe exited with {status}")
+        run_logged(command, folder / "log")
         (folder / "report.json").rename(finished)
     return Run(folder, json.loads(finished.read_text()))
 

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from operator_bench.runs import EXAMPLES
-from other_models import NETWORKS, Network
+from common.other_models import NETWORKS, Network
+from common.runs import EXAMPLES
 
 _WIDTH, _HEADS, _LAYERS, _TOKENS, _BATCH = 384, 12, 6, 128, 8
 # What padding each batch to its longest sentence, and then to a multiple of 16, might give.
