@@ -1,4 +1,4 @@
-"""An installed AOE does the main job in a new environment, from which the checkout is hidden.
+"""An installed AOE converts, tunes and trains in a new environment that cannot see the checkout.
 
 These build a wheel, so `tools/test` leaves them to `.ci/run`. The wheel takes the compiler and the
 options of `build/`, and so finds every object in ccache if that is in use.
@@ -13,7 +13,6 @@ import subprocess
 import sys
 import sysconfig
 import venv
-import warnings
 from pathlib import Path
 
 import onnx
@@ -21,7 +20,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
-# Moves PyTorch, which may lie inside the checkout, out of the way, and covers the checkout.
+# Mounts PyTorch's folder elsewhere, as it may be inside the checkout, and then hides the checkout.
 HIDE = 'mount --rbind "$1" "$2" && mount -t tmpfs none "$3" && shift 3 && exec "$@"'
 MODEL = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -32,6 +31,13 @@ import aoe, importlib.metadata, json
 (back_end,) = importlib.metadata.entry_points(group="torch_dynamo_backends", name="aoe")
 (y,) = aoe.Session("m.om").run(None, {"x": [[1.0, 2.0], [3.0, 4.0]]})
 print(json.dumps([aoe.__file__, aoe.__version__, back_end.module, y.tolist()]))
+"""
+FORCE_A_KERNEL = """
+import aoe, torch
+x = torch.ones(2, 2)
+aoe.enable(force=True)
+x @ x
+print(aoe.stats()["generated"])
 """
 USE_LIBRARY = """
 #include <aoe.h>
@@ -50,26 +56,33 @@ def call(*command, **options):
 
 
 class Environment:
-    """A virtual environment that has PyTorch and its like on loan, and nothing of AOE's."""
+    """A virtual environment that shares this one's third-party packages, but not its AOE."""
 
     def __init__(self, folder):
         self.prefix, self.home = folder / "an environment", folder / "home"
         venv.create(self.prefix, symlinks=True)
         self.home.mkdir()
-        lender = Path(importlib.util.find_spec("torch").origin).parents[1]
-        loan = folder / "loan"
-        loan.mkdir()
+        original = Path(importlib.util.find_spec("torch").origin).parents[1]
+        mounted = folder / "packages"
+        mounted.mkdir()
         self._hiding = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
-        self._hiding += ["sh", "-c", HIDE, "sh", lender, loan, ROOT]
-        if subprocess.run([*self._hiding, "true"]).returncode:
-            warnings.warn("there are no mount namespaces, so the checkout shows", stacklevel=1)
-            self._hiding, loan = [], lender
+        self._hiding += ["sh", "-c", HIDE, "sh", original, mounted, ROOT]
+        self.hides_checkout = subprocess.run([*self._hiding, "true"]).returncode == 0
+        if not self.hides_checkout:
+            self._hiding, mounted = [], original
         packages = sysconfig.get_path("purelib", "venv", {"base": self.prefix})
-        Path(packages, "loan.pth").write_text(f"{loan}\n")
+        Path(packages, "packages.pth").write_text(f"{mounted}\n")
 
     def run(self, *command):
         variables = {"HOME": self.home, "PATH": f"{self.prefix}/bin{os.pathsep}{os.defpath}"}
         return call(*self._hiding, *command, cwd=self.home, env=variables)
+
+
+def test_the_checkout_is_hidden(tmp_path):
+    environment = Environment(tmp_path)
+    if not environment.hides_checkout:
+        pytest.skip("there are no mount namespaces, so the other tests can see the checkout")
+    assert environment.run("ls", "-A", ROOT) == ""
 
 
 def shipped_files(prefix):
@@ -99,7 +112,7 @@ def wheel(tmp_path_factory):
     names = "AOE_UNITY|AOE_WERROR|CMAKE_CXX_COMPILER|CMAKE_CXX_COMPILER_LAUNCHER"
     options = re.findall(rf"(?m)^({names}):\w+=(.*)", (BUILD / "CMakeCache.txt").read_text())
     settings = [f"cmake.define.{name}={value}" for name, value in options]
-    # As deep as `build/`, so that every relative path is the same.
+    # At the same depth as `build/`, so that ccache sees the same relative paths.
     settings.append("build-dir=build-wheel")
     command = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", ROOT]
     command += [f"--wheel-dir={folder}", *(f"--config-settings={one}" for one in settings)]
@@ -125,7 +138,9 @@ def test_the_wheel_converts_dumps_tunes_and_trains(wheel, tmp_path):
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
     assert losses[1] < losses[0]
     generated = int(re.search(r"(\d+) calls ran on generated kernels", output)[1])
-    assert generated or not all(row["beats_framework"] for row in rows)
+    assert generated or not any(row["beats_framework"] for row in rows if "matmul" in row["op"])
+    # PyTorch may have won every race, so also force a call onto a kernel.
+    assert run("python", "-c", FORCE_A_KERNEL) == "1\n"
 
 
 def test_cmake_installs_the_same(tmp_path):

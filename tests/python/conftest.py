@@ -4,7 +4,7 @@ import torch
 import aoe
 from aoe import _context
 
-pytest.register_assert_rewrite("command_line", "conversion", "oracle")
+pytest.register_assert_rewrite("command_line", "conversion", "dumps", "oracle")
 
 
 def pytest_addoption(parser):
@@ -47,7 +47,7 @@ def bank(tmp_path, kernel_cache, monkeypatch):
 
 @pytest.fixture
 def graphs(tmp_path):
-    """Where to dump. It does not exist yet."""
+    """A folder to dump into, which does not exist yet."""
     return tmp_path / "a 'dump'" / "gräphs"
 
 
@@ -62,7 +62,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 @pytest.fixture
 def dump(graphs):
-    """A matmul that is called twice, a relu, and a sort, which cannot be tuned."""
+    """A dump of a matmul that is called twice, a relu, and a sort, which cannot be tuned."""
     a, b = torch.randn(48, 96), torch.randn(96, 40)
     with aoe.dump(graphs):
         a @ b
@@ -71,30 +71,31 @@ def dump(graphs):
 
 
 def converted(factory, kernel_cache, batch, *flags):
-    from conversion import call, save_model
+    from command_line import atc
+    from conversion import save_model
 
     folder = factory.mktemp("converted")
     empty = {"TUNE_BANK_PATH": folder, "AOE_BUILTIN_BANK_PATH": folder, "AOE_WINOGRAD": ""}
     flags += ("--model", save_model(folder / "m.onnx", batch), "--output", folder / "m")
-    call("atc", *flags, XDG_CACHE_HOME=kernel_cache, MS_GRAPH_KERNEL_FLAGS="", **empty)
+    atc(*flags, XDG_CACHE_HOME=kernel_cache, MS_GRAPH_KERNEL_FLAGS="", **empty)
     return folder / "m.om"
 
 
 @pytest.fixture(scope="session")
 def single_om(tmp_path_factory, kernel_cache):
-    """The model of conversion.py, for a batch of 1."""
+    """The model of conversion.py, converted for a batch of 1."""
     return converted(tmp_path_factory, kernel_cache, 1)
 
 
 @pytest.fixture(scope="session")
 def batched_om(tmp_path_factory, kernel_cache):
-    """The same, for batches of 1 and 3."""
+    """The model of conversion.py, converted for batches of 1 and 3."""
     return converted(tmp_path_factory, kernel_cache, "batch", "--dynamic_batch_size=1,3")
 
 
 @pytest.fixture
 def graph_mode(kernel_cache, monkeypatch):
-    """No compiled graph, no counts, and the default context."""
+    """Starts with no compiled graph, cleared stats and the default context."""
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(kernel_cache / "graphs"))
     monkeypatch.delenv("MS_GRAPH_KERNEL_FLAGS", raising=False)
     monkeypatch.setattr(_context, "current", _context.Context())

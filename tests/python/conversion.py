@@ -1,17 +1,11 @@
-"""A small ONNX model with a float64 oracle, and the programs that convert and run it."""
+"""A small ONNX model with a float64 oracle for its results."""
 
 import numpy as np
 import onnx
 import torch
-from command_line import AOE, run
 from onnx import TensorProto, helper, numpy_helper
 
-PROGRAMS = AOE.parent
 ROWS = 11
-
-
-def call(program, *arguments, **keywords):
-    return run(*arguments, program=PROGRAMS / program, **keywords)
 
 
 def weights(seed=0):

@@ -17,7 +17,7 @@ def convnet():
 
 
 def trainer(model=None, optimizer=torch.optim.SGD, batch=4, **options):
-    """A function that takes one step and returns its loss. It has the model as `model`."""
+    """A function that takes one step and returns the loss. It has `model` and `optimizer`."""
     torch.manual_seed(0)
     model = model or convnet()
     optimizer = optimizer(model.parameters(), lr=0.01, **options)
@@ -34,8 +34,19 @@ def trainer(model=None, optimizer=torch.optim.SGD, batch=4, **options):
     return step
 
 
+def tiny_bert():
+    from transformers import BertConfig, BertForSequenceClassification
+
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 32}
+    return BertForSequenceClassification(BertConfig(vocab_size=50, num_hidden_layers=1, **sizes))
+
+
+def flat_gradients(loss, model):
+    return torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*model.parameters()])])
+
+
 class Branches(nn.Module):
-    """A residual, a depthwise stage and a join, for images of any size."""
+    """A residual, a depthwise convolution and a concatenation, for images of any size."""
 
     def __init__(self, dropout=0.0):
         super().__init__()

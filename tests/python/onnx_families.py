@@ -9,7 +9,7 @@ from torch.nn import functional
 
 
 class UNet(nn.Module):
-    """Has every way up and every norm that U-Nets use."""
+    """Has every kind of upsampling and of norm that U-Nets use."""
 
     def __init__(self):
         super().__init__()
@@ -50,7 +50,7 @@ def image(size, width=None):
 
 
 def text(name, **sizes):
-    import transformers  # It takes seconds.
+    import transformers  # Imported late, as that takes seconds.
 
     kind = getattr(transformers, name)
     model = kind(kind.config_class(vocab_size=50, use_cache=False, initializer_range=0.2, **sizes))

@@ -3,15 +3,13 @@
 import subprocess
 
 import onnx
-from conversion import PROGRAMS
+from command_line import ATC
 
 import aoe
 
-ATC = PROGRAMS / "atc"
-
 
 class RefusedError(Exception):
-    """atc ended with exit 2, and this message."""
+    """atc refused its input with exit status 2, and printed this message."""
 
 
 def convert(path, *flags):
@@ -36,7 +34,7 @@ def run(model, feed, folder):
 
 
 def parse(inputs, nodes, opset=17, functions=""):
-    """From ONNX's text form. Every result whose name does not begin with _ is an output."""
+    """Builds a model from ONNX's text form. Results are outputs, unless named like _x."""
     head = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
     model = onnx.parser.parse_model(f"{head} g ({inputs}) => () {{ {nodes} }} {functions}")
     for node in model.graph.node:

@@ -18,7 +18,7 @@ def forced():
 
 
 def copy_as(value, dtype):
-    """With the same strides and offset, which `to` and `clone` do not keep."""
+    """Copies a tensor with the same strides and offset, which `to` and `clone` do not keep."""
     if not isinstance(value, torch.Tensor):
         return value
     memory = value.new_empty(0).set_(value.untyped_storage())
@@ -28,7 +28,7 @@ def copy_as(value, dtype):
 
 
 def evaluate(function, inputs):
-    """Its results, the gradients of the inputs that want one, and the inputs afterwards."""
+    """Returns the results, the gradients of the inputs that require one, and the inputs."""
     results = function(*inputs)
     results = [results] if isinstance(results, torch.Tensor) else list(results)
     tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
@@ -50,8 +50,26 @@ def assert_close(actual, expected, tolerance=2e-5, slack=1e-12):
     assert error <= tolerance * expected[finite].norm() + slack
 
 
+def clear_stats():
+    aoe.enable()
+    aoe.disable()
+
+
+def kernel_values(field):
+    """The values of one field, such as "key", over the kernels in `aoe.stats()`."""
+    return {kernel[field] for kernel in aoe.stats()["kernels"]}
+
+
+def miss_reasons():
+    return {miss["reason"] for miss in aoe.stats()["misses"]}
+
+
+def missed_because(text):
+    return any(text in reason for reason in miss_reasons())
+
+
 def generated_ops():
-    return {entry["op"].split(".")[1] for entry in aoe.stats()["kernels"]}
+    return {op.split(".")[1] for op in kernel_values("op")}
 
 
 def check(function, *inputs, ops, tolerance=2e-5):
@@ -77,6 +95,7 @@ def compiled(function):
 
 
 def missed():
+    """The operators that stayed with PyTorch, apart from the one that draws dropout's seeds."""
     return {miss["op"].split(".")[1] for miss in aoe.stats()["misses"]} - {"randint"}
 
 
@@ -96,7 +115,7 @@ def check_compiled(function, *inputs):
 
 
 def check_module(model, x):
-    """Compares its result, its buffers, and the gradients, which it returns."""
+    """Checks the compiled model's result, buffers and gradients, and returns the gradients."""
 
     def run(module, forward, x):
         y = forward(x)

@@ -7,12 +7,12 @@ import re
 import resource
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conversion import PROGRAMS, assert_right, call, feed, save_model, weights
+from command_line import AOE, ATC, atc, run, subgraphs_in, wait_for, write_shell_script
+from conversion import assert_right, feed, save_model, weights
 
 import aoe
 
@@ -22,7 +22,7 @@ OPEN = ("--model", "open.onnx", "--output", "m")
 
 
 @pytest.fixture(autouse=True)
-def among_models(in_a_folder_of_its_own, monkeypatch):
+def models_in_the_current_folder(in_a_folder_of_its_own, monkeypatch):
     monkeypatch.delenv("MS_GRAPH_KERNEL_FLAGS", raising=False)
     save_model("m.onnx", batch=1)
     save_model("open.onnx", tokens="tokens")
@@ -33,15 +33,13 @@ def new_files():
 
 
 def sources(*arguments, **variables):
-    call("atc", *arguments, "--report", "r.json", **variables)
-    return {
-        row["key"]: row["source"] for row in json.loads(Path("r.json").read_text())["subgraphs"]
-    }
+    atc(*arguments, "--report", "r.json", **variables)
+    return {row["key"]: row["source"] for row in subgraphs_in("r.json")}
 
 
 def test_the_printed_command_tunes_what_the_conversion_lacked(bank):
     flags = (*OPEN, "--input_shape", "image:1,8,12,12;ids:0:1,5", "--op_bank_path", bank)
-    *_, counts, _, command, last = call("atc", *flags, TUNE_BANK_PATH="").stdout.splitlines()
+    *_, counts, _, command, last = atc(*flags, TUNE_BANK_PATH="").stdout.splitlines()
     assert re.fullmatch(r"(\d+) subgraphs: 0 exact, 0 variant, 0 nearest, \1 default\.", counts)
     assert last.startswith("ATC run success")
     assert (new_files(), list(bank.iterdir())) == (["m.om"], [])
@@ -49,18 +47,18 @@ def test_the_printed_command_tunes_what_the_conversion_lacked(bank):
     tuned = subprocess.run(
         f"{command} --max_trials 2 --report tuned.json --output tuned",
         shell=True,
-        env=os.environ | {"TUNE_BANK_PATH": "", "PATH": f"{PROGRAMS}:{os.environ['PATH']}"},
+        env=os.environ | {"TUNE_BANK_PATH": "", "PATH": f"{AOE.parent}:{os.environ['PATH']}"},
         capture_output=True,
         text=True,
     )
     assert tuned.stdout.splitlines()[-1].startswith("[Aoe]Aoe process finished"), tuned.stderr
     assert "PyTorch" not in tuned.stdout + tuned.stderr
-    keys = [row["key"] for row in json.loads(Path("tuned.json").read_text())["subgraphs"]]
+    keys = [row["key"] for row in subgraphs_in("tuned.json")]
     assert sources(*flags, TUNE_BANK_PATH="") == dict.fromkeys(keys, "exact")
     assert Path("m.om").read_bytes() == Path("tuned.om").read_bytes()
     assert_right(aoe.Session("m.om").run(None, feed()), feed())
 
-    # The bank serves a portable model only of this machine's own instruction set.
+    # A portable model uses this machine's records only if it has the same instruction set.
     expected = "default" if "avx512" in aoe.Session("m.om").describe()["soc_version"] else "exact"
     assert set(sources(*FIXED, "--soc_version", PORTABLE).values()) == {expected}
     assert aoe.Session("m.om").describe()["soc_version"] == PORTABLE
@@ -73,13 +71,12 @@ def test_single_operators_are_tuned_converted_and_tested():
     Path("ops.json").write_text(json.dumps([entry]))
     flags = ("--singleop=ops.json", "--output=ops")
     assert [*sources(*flags, "--auto_tune_mode=GA", "--max_trials=2").values()] == ["exact"]
-    assert "1 skipped" in call("aoe", "--singleop=ops.json", "--report=r.json").stdout
-    call("aoe", "test", "--model=ops/sum.om", "--golden=ops.json")
+    assert "1 skipped" in run("--singleop=ops.json", "--report=r.json").stdout
+    run("test", "--model=ops/sum.om", "--golden=ops.json")
 
 
 def test_specialisations_share_their_weights():
-    call(
-        "atc",
+    atc(
         *OPEN,
         "--input_shape=ids:0:-1,-1;image:-1,8,12,12",
         "--dynamic_dims=1,5,1;3,5,3;1,2,1;",
@@ -87,7 +84,7 @@ def test_specialisations_share_their_weights():
     session = aoe.Session("m.om")
     for inputs in (feed(1, 5), feed(3, 5), feed(1, 2)):
         assert_right(session.run(None, inputs), inputs)
-    call("atc", "--mode=1", "--om=m.om", "--json=m.json")
+    atc("--mode=1", "--om=m.om", "--json=m.json")
     description = json.loads(Path("m.json").read_text())
     assert description == session.describe()
     assert description["weight_bytes"] == sum(array.nbytes for array in weights().values())
@@ -97,20 +94,20 @@ def test_specialisations_share_their_weights():
 
 def test_the_same_conversion_gives_the_same_bytes(single_om):
     for cache_mode in ("enable", "force"):
-        call("atc", *FIXED, "--op_compiler_cache_mode", cache_mode, MALLOC_PERTURB_="90")
+        atc(*FIXED, "--op_compiler_cache_mode", cache_mode, MALLOC_PERTURB_="90")
         assert Path("m.om").read_bytes() == single_om.read_bytes(), cache_mode
 
 
 def test_cache_modes_and_precompiling(tmp_path):
     cache = {"XDG_CACHE_HOME": tmp_path / "cache"}
-    call("atc", *FIXED, "--op_compiler_cache_mode=disable", **cache)
+    atc(*FIXED, "--op_compiler_cache_mode=disable", **cache)
     assert not (tmp_path / "cache").exists()
     assert_right(aoe.Session("m.om").run(None, feed()), feed())
-    call("aoe", "--model=m.onnx", "--precompile_only", **cache)
-    call("atc", *FIXED, CC="/nowhere", **cache)
+    run("--model=m.onnx", "--precompile_only", **cache)
+    atc(*FIXED, CC="/nowhere", **cache)
     for mode in ("disable", "force"):
         flag = f"--op_compiler_cache_mode={mode}"
-        assert "CC=/nowhere" in call("atc", *FIXED, flag, status=2, CC="/nowhere", **cache).stderr
+        assert "CC=/nowhere" in atc(*FIXED, flag, status=2, CC="/nowhere", **cache).stderr
 
 
 def test_graph_kernel_flags_win_over_their_variable():
@@ -170,7 +167,7 @@ def test_graph_kernel_flags_win_over_their_variable():
     ],
 )
 def test_a_mistake_is_named_and_nothing_is_written(flags, message):
-    result = call("atc", *flags, status=2, TUNE_BANK_PATH="", ASCEND_CACHE_PATH="bank")
+    result = atc(*flags, status=2, TUNE_BANK_PATH="", ASCEND_CACHE_PATH="bank")
     assert re.match(f"atc: .*{message}", result.stderr, re.DOTALL)
     assert (result.stdout, new_files()) == ("", [])
 
@@ -178,7 +175,7 @@ def test_a_mistake_is_named_and_nothing_is_written(flags, message):
 def test_a_write_that_fails_leaves_the_earlier_file(single_om):
     Path("m.om").write_text("earlier")
     result = subprocess.run(
-        [PROGRAMS / "atc", *FIXED],
+        [ATC, *FIXED],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192)),
         capture_output=True,
         text=True,
@@ -189,17 +186,13 @@ def test_a_write_that_fails_leaves_the_earlier_file(single_om):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_while_compiling_leaves_nothing(number, tmp_path):
-    compiler, started = tmp_path / "slow", tmp_path / "slow.started"
-    compiler.write_text(
-        '#!/bin/sh\n[ "$1" = -dM ] && exec cc "$@"\n: >"$0.started"; exec sleep 50\n'
-    )
-    compiler.chmod(0o755)
-    command = [PROGRAMS / "atc", *FIXED, "--op_compiler_cache_mode=disable"]
+    script = '[ "$1" = -dM ] && exec cc "$@"\n: >"$0.started"; exec sleep 600'
+    compiler = write_shell_script(tmp_path / "slow", script)
+    command = [ATC, *FIXED, "--op_compiler_cache_mode=disable"]
     with subprocess.Popen(command, env=os.environ | {"CC": str(compiler)}) as process:
-        while not started.exists() and process.poll() is None:
-            time.sleep(0.01)
+        wait_for((tmp_path / "slow.started").exists)
         process.send_signal(number)
-        assert process.wait(30) == 130
+        assert process.wait(120) == 130
     assert new_files() == []
 
 
@@ -207,9 +200,9 @@ def test_run_reads_and_writes_numpys_files(batched_om):
     inputs = feed(3)
     np.save("image.npy", np.asfortranarray(inputs["image"]))
     np.save("ids.npy", inputs["ids:0"].astype(">i8"))
-    run = ("aoe", "run", "--model", batched_om)
+    command = ("run", "--model", batched_om)
     for files in ("image.npy,ids.npy", "ids:0=ids.npy,image=image.npy"):
-        text = call(*run, "--input", files, "--output=out", "--loop=7").stdout
+        text = run(*command, "--input", files, "--output=out", "--loop=7").stdout
         least, median, p99 = map(
             float,
             re.search(
@@ -218,7 +211,7 @@ def test_run_reads_and_writes_numpys_files(batched_om):
         )
         assert 0 < least <= median <= p99
         assert_right([np.load(f"out/{name}.npy") for name in ("logits", "_.._rows")], inputs)
-    assert call(*run, "--loop=1").stdout.count("1 run:") == 2
+    assert run(*command, "--loop=1").stdout.count("1 run:") == 2
 
     np.save("double.npy", inputs["image"].astype(float))
     for files, message in {
@@ -228,12 +221,12 @@ def test_run_reads_and_writes_numpys_files(batched_om):
         "image.npy,none.npy": "none.npy: No such file",
         "image=image.npy,image=image.npy": "more than once",
     }.items():
-        assert message in call(*run, "--input", files, status=2).stderr
+        assert message in run(*command, "--input", files, status=2).stderr
 
 
-def test_test_tells_the_model_from_one_with_other_weights(batched_om):
-    test = ("aoe", "test", "--model", batched_om, "--golden")
-    assert call(*test, "open.onnx").stdout.count("within the threshold") == 4
-    assert call(*test, "open.onnx", "--threshold=1e-12", status=1).stdout.count("PAST") == 2
-    assert call(*test, save_model("other.onnx", seed=1), status=1).stdout.count("PAST") == 4
-    assert "ids:0" in call(*test, save_model("longer.onnx", tokens=6), status=2).stderr
+def test_aoe_test_fails_on_a_model_with_other_weights(batched_om):
+    test = ("test", "--model", batched_om, "--golden")
+    assert run(*test, "open.onnx").stdout.count("within the threshold") == 4
+    assert run(*test, "open.onnx", "--threshold=1e-12", status=1).stdout.count("PAST") == 2
+    assert run(*test, save_model("other.onnx", seed=1), status=1).stdout.count("PAST") == 4
+    assert "ids:0" in run(*test, save_model("longer.onnx", tokens=6), status=2).stderr

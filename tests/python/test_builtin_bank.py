@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from command_line import AOE, NO_RACE, ROOT, banked, run
+from command_line import AOE, NO_RACE, ROOT, best_records, info, run, subgraphs_in
 
 import aoe
 
@@ -25,7 +25,7 @@ def test_a_rebuilt_bank_is_found_beside_a_moved_program(graphs, bank, tmp_path):
         F.linear(*another)
     tune = ["--dump_path", graphs, "--max_trials=1", *NO_RACE, "--report=r.json"]
     run(*tune)
-    assert len(banked()) == 2
+    assert len(best_records()) == 2
 
     shipped = tmp_path / "prefix/share/aoe/bank"
     tool = [sys.executable, ROOT / "tools/builtin_bank.py", "--output", shipped]
@@ -39,18 +39,19 @@ def test_a_rebuilt_bank_is_found_beside_a_moved_program(graphs, bank, tmp_path):
     moved = shutil.copy(AOE, tmp_path / "prefix/bin")
     clean = ["env", "-u", "AOE_BUILTIN_BANK_PATH", f"TUNE_BANK_PATH={tmp_path}"]
     subprocess.run([*clean, moved, *tune], check=True, capture_output=True)
-    rows = json.loads(Path("r.json").read_text())["subgraphs"]
+    rows = subgraphs_in("r.json")
     assert {row["key"].split("/")[1]: row["status"] for row in rows} == {
         "1x5x10x84": "skipped",
         "1x64x10x84": "added",
     }
 
 
-def test_what_ships_is_sound_and_names_nobody():
-    info = json.loads(run("info", "--json", AOE_BUILTIN_BANK_PATH="").stdout)
+def test_the_shipped_files_import_and_name_no_author():
+    machine = info(AOE_BUILTIN_BANK_PATH="")
     files = {file.stem: file for file in (ROOT / "bank/builtin").glob("*.jsonl")}
-    found = info["builtin_bank"] and Path(info["builtin_bank"]).resolve()
-    assert found == files.get(info["soc_version"])
+    assert files
+    found = machine["builtin_bank"] and Path(machine["builtin_bank"]).resolve()
+    assert found == files.get(machine["soc_version"])
     for chip, file in files.items():
         run("bank", "import", file)
         entries = [json.loads(line) for line in file.read_text().splitlines()]

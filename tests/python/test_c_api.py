@@ -1,26 +1,20 @@
 """libaoe as it is installed. tests/runtime/c_api_test.cpp calls its functions."""
 
-import subprocess
-
 import numpy as np
 import pytest
-from command_line import ROOT
-from conversion import PROGRAMS
+from command_line import BUILD, ROOT, run
 
 import aoe
 
 
 def output_of(*command):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+    return run(*command[1:], program=command[0]).stdout
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
-    build = (PROGRAMS / "atc").resolve().parents[1]
-    output_of("cmake", "--install", build, "--component", "c_api", "--prefix", folder)
+    output_of("cmake", "--install", BUILD, "--component", "c_api", "--prefix", folder)
     return folder
 
 
@@ -29,7 +23,7 @@ def library(prefix):
     return next(prefix.rglob("libaoe.so"))
 
 
-def test_it_exports_the_headers_functions_and_needs_little(prefix, library):
+def test_it_exports_only_the_headers_functions_and_links_no_large_library(prefix, library):
     symbols = output_of("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
     header = (prefix / "include/aoe.h").read_text()
     assert len(symbols) == 12
@@ -64,5 +58,5 @@ def test_runs_allocate_nothing(prefix, library, batched_om, tmp_path):
     )
     warming, running = map(int, output_of(program, batched_om, "1").split())
     assert (warming > 0, running) == (True, 0)
-    # On a busy machine, the pool's other thread may start only now.
+    # On a busy machine the pool's second thread may start after the warm-up, and that allocates.
     assert int(output_of(program, batched_om, "2").split()[1]) < 30

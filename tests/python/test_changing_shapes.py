@@ -1,43 +1,24 @@
-"""Lengths that change every step: buckets in both modes, and no compile storm without them."""
+"""Lengths that change every step use buckets in both modes, or else only a few are compiled."""
 
 import copy
-import json
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
-from command_line import NO_RACE, run
-from oracle import assert_close, leaf, missed
+from command_line import NO_RACE, export_entries, import_entries, run, subgraphs_in
+from networks import flat_gradients, tiny_bert
+from oracle import assert_close, clear_stats, kernel_values, leaf, miss_reasons, missed
 from torch import nn
 
 import aoe
-from aoe import _graph, _shapes
+from aoe import _core, _graph, _shapes
 
 pytestmark = pytest.mark.usefixtures("graph_mode")
 
 
-def keys():
-    return {kernel["key"] for kernel in aoe.stats()["kernels"]}
-
-
-def reasons():
-    return {miss["reason"] for miss in aoe.stats()["misses"]}
-
-
-def clear_stats():
-    aoe.enable()
-    aoe.disable()
-
-
-def flat_gradients(loss, model):
-    return torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*model.parameters()])])
-
-
 def test_bert_with_dropout_compiles_nothing_for_a_new_length(kernel_cache):
-    from transformers import BertConfig, BertForSequenceClassification
-
-    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 32}
-    model = BertForSequenceClassification(BertConfig(vocab_size=50, num_hidden_layers=1, **sizes))
+    model = tiny_bert()
     forward = torch.compile(model, backend="aoe")
 
     def gradients(tokens):
@@ -49,15 +30,15 @@ def test_bert_with_dropout_compiles_nothing_for_a_new_length(kernel_cache):
         return flat_gradients(forward(**batch, attention_mask=mask).loss, model)
 
     gradients(21)
-    warm, libraries = keys(), set(kernel_cache.glob("**/*.so"))
+    warm, libraries = kernel_values("key"), set(kernel_cache.glob("**/*.so"))
     clear_stats()
     ours = {tokens: gradients(tokens) for tokens in (18, 32, 27)}
-    assert keys() == warm
+    assert kernel_values("key") == warm
     assert set(kernel_cache.glob("**/*.so")) == libraries
     assert not missed() & {"dropout", "bmm", "addmm", "mm", "_safe_softmax", "native_layer_norm"}
     assert aoe.stats()["generated"] > 4 * aoe.stats()["fallback"]
 
-    # The graph then runs on PyTorch, with the same dropout.
+    # With precompile_only the graph runs on PyTorch, with the same dropout masks.
     aoe.set_context(precompile_only=True)
     for tokens, gradient in ours.items():
         assert_close(gradient, gradients(tokens).double())
@@ -91,31 +72,29 @@ def test_a_dump_of_two_lengths_tunes_the_kernels_of_a_third(graphs, tmp_path):
     clear_stats()
     check_block(model, torch.compile(model, backend="aoe", dynamic=True), 19)
     assert not missed()
-    assert {kernel["source"] for kernel in aoe.stats()["kernels"]} == {"exact"}
+    assert kernel_values("source") == {"exact"}
 
 
-def test_eager_mode_serves_the_rest_of_a_bucket_that_won(graphs, tmp_path, kernel_cache):
+def test_eager_mode_uses_a_winning_bucket_for_all_its_lengths(graphs, tmp_path, kernel_cache):
     model = Block()
     dump_steps(graphs, model, model)
     (tmp_path / "ops.json").write_text('{"tune_ops_type": ["matmul", "native_layer_norm"]}')
     flags = ["--tune_ops_file", tmp_path / "ops.json", "--report", tmp_path / "report.json"]
     run("--dump_path", graphs, "--max_trials=2", *flags)
-    report = json.loads((tmp_path / "report.json").read_text())["subgraphs"]
+    report = subgraphs_in(tmp_path / "report.json")
     assert len(report) == 3
     assert all(row["framework_us"] > 0 for row in report)
 
-    # Who won depends on the machine, so later verdicts are made up here.
-    rows = [json.loads(line) for line in run("bank", "export", "-").stdout.splitlines()]
-    for row in (verdicts := [row for row in rows if row["kind"] == "verdict"]):
-        row |= {"id": "7" + row["id"][1:], "our_us": 1, "framework_us": 1000}
-    (tmp_path / "won.jsonl").write_text("".join(json.dumps(row) + "\n" for row in verdicts))
-    run("bank", "import", tmp_path / "won.jsonl")
+    # The races' results depend on the machine, so add later verdicts in which AOE wins.
+    won = {"our_us": 1, "framework_us": 1000}
+    verdicts = [entry for entry in export_entries() if entry["kind"] == "verdict"]
+    import_entries(verdict | won | {"id": "7" + verdict["id"][1:]} for verdict in verdicts)
 
     libraries = set(kernel_cache.glob("**/*.so"))
     aoe.enable()
     for tokens in (18, 29, 32):
         check_block(model, model, tokens)
-    assert keys() == {row["key"] for row in report}
+    assert kernel_values("key") == {row["key"] for row in report}
     assert aoe.stats()["generated"] == 3 * 3
     check_block(model, model, 33)
     assert aoe.stats()["generated"] == 3 * 3
@@ -127,9 +106,9 @@ def test_an_eager_dump_tunes_buckets_for_graph_mode(graphs, tmp_path):
     dump_steps(graphs, model, model)
     flags = ["--for=graph", "--auto_tune_mode=NO_TUNE", "--report", tmp_path / "report.json"]
     run("--dump_path", graphs, *flags, *NO_RACE)
-    tuned = {row["key"] for row in json.loads((tmp_path / "report.json").read_text())["subgraphs"]}
+    tuned = {row["key"] for row in subgraphs_in(tmp_path / "report.json")}
     check_block(model, torch.compile(model, backend="aoe", dynamic=True), 19)
-    products = {key for key in keys() if key.startswith("matmul")}
+    products = {key for key in kernel_values("key") if key.startswith("matmul")}
     assert len(products) == 2
     assert products <= tuned
 
@@ -144,20 +123,20 @@ def test_attention_stays_with_pytorch_until_its_length_recurs():
         clear_stats()
         x = torch.randn(2, 3, tokens, 8)
         assert_close(forward(x), attend(x.double()))
-        assert any(key.startswith("tanh") for key in keys())
-        return any(key.startswith("attention") for key in keys())
+        assert any(key.startswith("tanh") for key in kernel_values("key"))
+        return any(key.startswith("attention") for key in kernel_values("key"))
 
     assert [runs_on_a_kernel(n) for n in (9, 10, 11, 12, 11)] == [True, True, False, False, True]
 
 
-def test_a_size_that_no_bucket_takes_starts_no_compile_storm(monkeypatch):
+def test_few_sizes_are_compiled_where_no_bucket_fits(monkeypatch):
     monkeypatch.setattr(_shapes, "FREE_STALLS", 1)
     forward = torch.compile(lambda x: x @ x.T, backend="aoe", dynamic=True)
     for tokens in range(5, 15):
         x = torch.randn(tokens, 4)
         assert_close(forward(x), x.double() @ x.double().T)
-    assert len(keys()) <= 3
-    assert reasons() == {_shapes.RARE}
+    assert len(kernel_values("key")) <= 3
+    assert miss_reasons() == {_shapes.RARE}
 
 
 def test_a_convolution_compiles_few_of_its_shapes():
@@ -166,12 +145,13 @@ def test_a_convolution_compiles_few_of_its_shapes():
     for batch in [*range(2, 9), 8]:
         x = torch.randn(batch, 3, 9)
         assert_close(forward(x), F.conv1d(x.double(), weight.double()))
-    assert sum(key.startswith("conv") for key in keys()) == 4
-    assert reasons() == {_shapes.RARE}
+    assert sum(key.startswith("conv") for key in kernel_values("key")) == 4
+    assert miss_reasons() == {_shapes.RARE}
 
 
-def test_old_programs_make_room_and_the_usual_shape_gets_exact_kernels(monkeypatch):
+def test_old_programs_are_evicted_and_the_commonest_shape_gets_exact_kernels(monkeypatch):
     monkeypatch.setattr(_graph, "MOST_PROGRAMS", 2)
+    monkeypatch.setattr(_core, "GraphPlan", mock.Mock(wraps=_core.GraphPlan))
     weight = leaf(6, 4)
     forward = torch.compile(lambda x: x @ weight, backend="aoe")
 
@@ -180,8 +160,10 @@ def test_old_programs_make_room_and_the_usual_shape_gets_exact_kernels(monkeypat
         torch._dynamo.maybe_mark_dynamic(x, 0)
         assert_close(forward(x).detach(), x.double() @ weight.detach().double())
 
-    for rows in (9, 10, 11, 12, 9, 10):
+    for rows in (9, 10, 9, 11, 9, 10):
         check(rows)
+    # 11 evicted 10, which was the least recently used, so 10 was planned twice.
+    assert _core.GraphPlan.call_count == 4
     assert [kernel["calls"] for kernel in aoe.stats()["kernels"]] == [6]
     assert aoe.stats()["generated"] == 6
     for _ in range(_shapes.LEAST_TO_DOMINATE):

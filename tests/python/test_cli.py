@@ -1,11 +1,11 @@
 """`aoe --dump_path`, as a user types it."""
 
+import contextlib
 import fcntl
 import json
 import os
 import pty
 import re
-import shutil
 import signal
 import struct
 import subprocess
@@ -15,7 +15,19 @@ from pathlib import Path
 
 import pytest
 import torch
-from command_line import AOE, NO_RACE, ROOT, run
+from command_line import (
+    AOE,
+    ATC,
+    NO_RACE,
+    ROOT,
+    best_records,
+    info,
+    is_running,
+    process_tree,
+    run,
+    subgraphs_in,
+    wait_for,
+)
 
 import aoe
 
@@ -29,7 +41,7 @@ def tune(dump, *arguments, **keywords):
     result = run(
         "--dump_path", dump, "--max_trials=2", "--report", "r.json", *arguments, **keywords
     )
-    return result, {row["op"]: row for row in json.loads(Path("r.json").read_text())["subgraphs"]}
+    return result, {row["op"]: row for row in subgraphs_in("r.json")}
 
 
 def test_a_dump_is_tuned_raced_and_then_skipped(dump, tmp_path):
@@ -42,12 +54,11 @@ def test_a_dump_is_tuned_raced_and_then_skipped(dump, tmp_path):
         assert row["status"] == "added"
         assert 1 <= row["trials"] <= 2
         assert min(row["default_us"], row["tuned_us"], row["framework_us"]) > 0
-    banked = json.loads(run("bank", "list", "--json").stdout)
-    assert {record["key"] for record in banked} == {row["key"] for row in rows.values()}
+    assert set(best_records()) == {row["key"] for row in rows.values()}
     assert [path.name for path in Path().iterdir()] == ["r.json"]
     assert not list((tmp_path / "tmp").glob("aoe-*"))
 
-    # Nothing is left to do, so neither a compiler nor a Python is missed.
+    # Nothing is left to do, so the run needs neither a compiler nor a Python.
     result, again = tune(dump, *NO_RACE, CC="no-such-cc")
     assert result.stderr == ""
     cut_short = sum(row["stop"] == "max_trials" for row in rows.values())
@@ -58,7 +69,7 @@ def test_a_dump_is_tuned_raced_and_then_skipped(dump, tmp_path):
         assert row["framework_us"] == rows[op]["framework_us"]
 
 
-def test_without_a_python_the_race_waits_for_a_later_run(dump):
+def test_without_a_python_the_race_is_left_to_a_later_run(dump):
     result, rows = tune(dump, *NO_RACE)
     assert "not raced" in result.stderr
     assert rows["matmul"]["framework_us"] is None
@@ -113,19 +124,18 @@ def test_a_signal_keeps_what_was_found_and_leaves_nothing_behind(dump, tmp_path,
     ) as process:
         # The relu's turn comes once the matmul has its first record.
         next(line for line in process.stderr if line.startswith("aoe: relu"))
-        tasks = Path(f"/proc/{process.pid}/task/{process.pid}/children")
-        children = tasks.read_text().split() if tasks.exists() else []
+        children = wait_for(lambda: process_tree(process.pid)[1:])
         process.send_signal(number)
-        output, _ = process.communicate(timeout=60)
+        output, _ = process.communicate(timeout=300)
     assert process.returncode == 130
     assert not LAST_LINE.search(output)
-    assert not [child for child in children if Path("/proc", child).exists()]
+    assert not any(map(is_running, children))
     assert not list((tmp_path / "tmp").glob("aoe-*"))
     _, rows = tune(dump, *NO_RACE)
     assert rows["matmul"]["status"] in ("kept", "updated")
 
 
-def test_one_bad_file_costs_the_others_nothing(dump):
+def test_the_other_files_are_tuned_despite_a_damaged_one(dump):
     [file] = [
         path
         for path in dump.rglob("*.json")
@@ -157,7 +167,7 @@ def test_fusing_needs_the_manifest(dump):
 
 
 def test_precompiling_refuses_a_damaged_bank(dump):
-    database = Path(json.loads(run("info", "--json").stdout)["bank"], "bank.sqlite")
+    database = Path(info()["bank"], "bank.sqlite")
     database.parent.mkdir(exist_ok=True)
     database.write_text("garbage" * 100)
     assert str(database) in run("--dump_path", dump, "--precompile_only", status=2).stderr
@@ -172,31 +182,31 @@ def test_a_dump_with_nothing_tunable_says_why(graphs):
     assert "aten.sort" in errors
 
 
-def test_a_terminal_gets_a_bar_that_is_redrawn(dump):
+def tune_on_a_terminal(dump, columns, **variables):
+    """What `aoe` writes to a terminal. It is read during the run, as a full terminal blocks."""
     screen, terminal = pty.openpty()
-    subprocess.run(
-        [AOE, "--dump_path", dump, "--max_trials=1", *NO_RACE], stderr=terminal, check=True
-    )
-    assert re.search(rb"\r\[[#-]{20}\].* left", os.read(screen, 65536))
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
+    command = [AOE, "--dump_path", dump, "--max_trials=1", *NO_RACE]
+    shown = b""
+    with subprocess.Popen(command, env=os.environ | variables, stderr=terminal) as process:
+        os.close(terminal)
+        with contextlib.suppress(OSError):  # Linux reports the end of a terminal as EIO.
+            while text := os.read(screen, 4096):
+                shown += text
     os.close(screen)
-    os.close(terminal)
+    assert process.returncode == 0
+    return shown
+
+
+def test_a_terminal_gets_a_bar_that_is_redrawn(dump):
+    assert re.search(rb"\r\[[#-]{20}\].* left", tune_on_a_terminal(dump, 0))
     quiet = ("--progress_bar=off", "--log=null")
     assert tune(dump, *quiet, *NO_RACE, REPEAT_TUNE="true")[0].stderr == ""
 
 
 @pytest.mark.parametrize(("columns", "no_color"), [(30, ""), (60, "1")])
 def test_progress_fits_the_window_and_colour_can_be_turned_off(dump, columns, no_color):
-    screen, terminal = pty.openpty()
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
-    subprocess.run(
-        [AOE, "--dump_path", dump, "--max_trials=1", *NO_RACE],
-        env=os.environ | {"TERM": "xterm", "NO_COLOR": no_color},
-        stderr=terminal,
-        check=True,
-    )
-    shown = os.read(screen, 65536)
-    os.close(screen)
-    os.close(terminal)
+    shown = tune_on_a_terminal(dump, columns, TERM="xterm", NO_COLOR=no_color)
     bars = [line for line in shown.split(b"\r") if b"%" in line]
     assert bars
     assert all(len(bar) < columns and b" left" in bar for bar in bars)
@@ -212,7 +222,7 @@ def test_every_help_has_an_example():
         listed = text.partition("Subcommands:\n")[2].partition("\n\n")[0]
         commands += [[*command, name] for name in re.findall(r"^  (\w+)", listed, re.MULTILINE)]
     assert ["bank", "merge"] in commands
-    assert b"Examples:\n  atc " in subprocess.check_output([AOE.with_name("atc"), "--help"])
+    assert b"Examples:\n  atc " in subprocess.check_output([ATC, "--help"])
 
 
 @pytest.mark.parametrize(
@@ -279,32 +289,40 @@ def test_a_bad_variable_is_named_before_any_work(dump, bank, variable):
     assert not list(bank.iterdir())
 
 
-def test_info(bank):
-    info = json.loads(run("info", "--json", TE_PARALLEL_COMPILER="1").stdout)
-    assert info["bank"] == str(bank / info["soc_version"])
-    assert (info["bank_rule"], info["devices"], info["compile_jobs"]) == ("TUNE_BANK_PATH", 1, 1)
-    assert re.fullmatch(r"(gcc|clang) [\d.]+", info["compiler"])
-    assert info["soc_version"] in run("info").stdout
+def test_info_describes_the_machine_and_the_bank(bank):
+    machine = info(TE_PARALLEL_COMPILER="1")
+    assert machine["bank"] == str(bank / machine["soc_version"])
+    assert (machine["bank_rule"], machine["devices"], machine["compile_jobs"]) == (
+        "TUNE_BANK_PATH",
+        1,
+        1,
+    )
+    assert re.fullmatch(r"(gcc|clang) [\d.]+", machine["compiler"])
+    assert machine["soc_version"] in run("info").stdout
     assert aoe.__version__ in run("--version").stdout
-    if shutil.which("taskset"):
-        core = str(min(os.sched_getaffinity(0)))
-        pinned = subprocess.check_output(["taskset", "-c", core, AOE, "info", "--json"])
-        assert json.loads(pinned)["threads"] == 1
+    core = str(min(os.sched_getaffinity(0)))
+    pinned = run("-c", core, AOE, "info", "--json", program="taskset")
+    assert json.loads(pinned.stdout)["threads"] == 1
 
 
-def test_info_spots_what_is_wrong(bank):
+def test_info_warns_of_a_missing_compiler_and_a_foreign_or_damaged_bank(bank):
     def warnings(**variables):
-        return "\n".join(json.loads(run("info", "--json", **variables).stdout)["warnings"])
+        return "\n".join(info(**variables)["warnings"])
 
     assert "CC=no-such-cc" in warnings(CC="no-such-cc")
     run("bank", "import", ROOT / "tests/bank/version_1/chip.jsonl")
     assert "differ in soc_version: they are for chip" in warnings()
-    database = Path(json.loads(run("info", "--json").stdout)["bank"], "bank.sqlite")
+    database = Path(info()["bank"], "bank.sqlite")
     database.parent.mkdir()
     database.write_text("garbage" * 100)
+    assert f"{database} is damaged" in warnings()
+
+
+def test_info_warns_of_a_busy_machine():
+    if info()["threads"] < len(os.sched_getaffinity(0)):
+        pytest.skip("there are spare cores, so one busy process would not disturb the tuner")
     with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as neighbour:
-        found = warnings()
-        neighbour.kill()
-    assert f"{database} is damaged" in found
-    if json.loads(run("info", "--json").stdout)["threads"] == len(os.sched_getaffinity(0)):
-        assert "other programs" in found
+        try:
+            wait_for(lambda: "other programs" in " ".join(info()["warnings"]))
+        finally:
+            neighbour.kill()

@@ -1,19 +1,18 @@
 """`aoe.set_context`, and dumping and tuning for graph mode."""
 
 import json
-import subprocess
 
 import pytest
 import torch
 import torch._functorch.config
-from command_line import AOE
+from command_line import run
+from dumps import dumped_keys, dumped_tasks
 from networks import Branches, trainer
-from oracle import assert_close, compiled
+from oracle import assert_close, compiled, kernel_values
 from torch import nn
 from torch._dynamo.utils import counters
 
 import aoe
-from aoe import _core
 
 pytestmark = pytest.mark.usefixtures("graph_mode")
 
@@ -22,19 +21,9 @@ def dense(x, w):
     return (x @ w).relu()
 
 
-def run_dense(run=None):
+def run_dense(function=None):
     x, w = torch.randn(8, 16), torch.randn(16, 24)
-    assert_close((run or compiled(dense))(x, w), dense(x.double(), w.double()))
-
-
-def kernels(field):
-    return {kernel[field] for kernel in aoe.stats()["kernels"]}
-
-
-def dumped_keys(folder):
-    workload = _core.read_workload(folder, True)
-    assert workload["problems"] == []
-    return {task["key"] for task in workload["tasks"]}
+    assert_close((function or compiled(dense))(x, w), dense(x.double(), w.double()))
 
 
 def test_defaults_and_round_trip(tmp_path):
@@ -74,12 +63,12 @@ def test_a_bad_setting_is_named_and_nothing_is_set(key, value, error):
 def test_the_flags_win_over_enable_graph_kernel(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     aoe.set_context(enable_graph_kernel=False)
-    run = compiled(dense)
-    run_dense(run)
-    assert kernels("op") == {"matmul", "relu"}
+    function = compiled(dense)
+    run_dense(function)
+    assert kernel_values("op") == {"matmul", "relu"}
     aoe.set_context(graph_kernel_flags="--opt_level=1 --dump_as_text")
-    run_dense(run)
-    assert "matmul+relu" in kernels("op")
+    run_dense(function)
+    assert "matmul+relu" in kernel_values("op")
     assert len(list(tmp_path.glob("graph_kernel_dump/*/region-0/*.c"))) == 1
 
 
@@ -134,19 +123,19 @@ def test_either_kind_of_dump_has_the_keys_that_are_looked_up(tmp_path):
     step = trainer(compiled(model))
     aoe.set_aoe(tmp_path / "graph")
     step()
-    assert dumped_keys(tmp_path / "graph") == kernels("key")
-    assert dumped_keys(tmp_path / "eager") >= kernels("key")
+    assert dumped_keys(tmp_path / "graph", fused=True) == kernel_values("key")
+    assert dumped_keys(tmp_path / "eager", fused=True) >= kernel_values("key")
     assert json.loads((tmp_path / "graph/aoe-rank0-manifest.json").read_text())["mode"] == "graph"
-    for_eager = _core.read_workload(tmp_path / "graph", False)["tasks"]
+    for_eager = dumped_tasks(tmp_path / "graph")
     assert any(task["ops"] == ["aten.convolution.default"] for task in for_eager)
 
     with torch.no_grad():
         x = torch.randn(4, 3, 8, 8)
         with aoe.dump(tmp_path / "inference"):
             model.eval()(x)
-        before = kernels("key")
+        before = kernel_values("key")
         compiled(model)(x)
-    assert dumped_keys(tmp_path / "inference") >= kernels("key") - before != set()
+    assert dumped_keys(tmp_path / "inference", fused=True) >= kernel_values("key") - before != set()
 
 
 def test_a_compiled_optimizer_ends_the_dumped_step(graphs):
@@ -155,7 +144,7 @@ def test_a_compiled_optimizer_ends_the_dumped_step(graphs):
     step = compiled(torch.optim.SGD([weight], lr=0.25).step)
     aoe.set_aoe(graphs)
     step()
-    assert dumped_keys(graphs) == kernels("key") != set()
+    assert dumped_keys(graphs, fused=True) == kernel_values("key") != set()
     step()
     assert weight.tolist() == [0.5] * 6
 
@@ -163,18 +152,18 @@ def test_a_compiled_optimizer_ends_the_dumped_step(graphs):
 def test_a_tuned_dump_gives_exact_hits(graphs, tmp_path):
     with aoe.dump(graphs):
         run_dense()
-    assert kernels("source") == {"default"}
+    assert kernel_values("source") == {"default"}
     flags = ["--dump_path", graphs, "--max_trials=2", "--report", tmp_path / "report.json"]
-    subprocess.run([AOE, *flags], check=True, capture_output=True, timeout=300)
+    run(*flags)
     torch._dynamo.reset()
     run_dense()
-    assert "exact" in kernels("source")
+    assert "exact" in kernel_values("source")
 
 
 def test_auto_tune_mode_tunes_what_the_bank_lacks(capfd):
     aoe.set_context(auto_tune_mode="GA", max_trials=2)
     run_dense()
-    assert kernels("source") == {"exact"}
+    assert kernel_values("source") == {"exact"}
     assert "tuning" in capfd.readouterr().err
     torch._dynamo.reset()
     run_dense()

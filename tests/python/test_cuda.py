@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from command_line import AOE, run
+from command_line import BUILD, run
 
 CASES = Path(__file__).parent / "cuda" / "on_cuda.py"
 
@@ -17,7 +17,7 @@ def run_cases(**variables):
 
 @pytest.mark.skipif(not torch.version.cuda, reason="this PyTorch has no CUDA tensors")
 def test_on_the_stand_in():
-    run_cases(AOE_TEST_STAND_IN="1", LD_LIBRARY_PATH=str(AOE.resolve().parents[1] / "mock"))
+    run_cases(AOE_TEST_STAND_IN="1", LD_LIBRARY_PATH=str(BUILD / "mock"))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

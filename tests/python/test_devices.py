@@ -1,4 +1,4 @@
-"""OpenCL on PoCL, and CUDA on the stand-ins of tests/mock_cuda, through the programs."""
+"""`aoe` and `atc` on devices: OpenCL on PoCL, and CUDA on the mock driver of tests/mock_cuda."""
 
 import ctypes
 import json
@@ -13,13 +13,13 @@ import onnx_runs
 import onnxruntime
 import pytest
 import torch
-from command_line import AOE, run
-from conversion import ROWS, assert_right, call, feed, save_model
+from command_line import BUILD, atc, info, run, write_shell_script
+from conversion import ROWS, assert_right, feed, save_model
 from onnx import numpy_helper
 
 import aoe
 
-BUILD = AOE.resolve().parents[1]
+FOR_THE_GPU = ("--model=m.onnx", "--output=m", "--device_target=GPU")
 H100 = "nvidia-h100-sm90"
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
@@ -33,13 +33,13 @@ def mock_cuda(monkeypatch):
 
 
 def report_of(program, *arguments, **keywords):
-    result = call(program, *arguments, "--report", "report.json", **keywords)
+    result = program(*arguments, "--report", "report.json", **keywords)
     with open("report.json") as file:
         return json.load(file), result
 
 
 def save_product():
-    """y = x @ w in m.onnx, an input in x.npy, and ONNX Runtime's result."""
+    """Writes y = x @ w to m.onnx and an input to x.npy. Returns ONNX Runtime's result."""
     random = np.random.default_rng(0)
     model = onnx_runs.parse("float[12,40] x", "y = MatMul(x, w)")
     weight = random.standard_normal((40, 24), np.float32)
@@ -51,17 +51,17 @@ def save_product():
 
 
 def assert_runs_to(expected, *flags):
-    call("aoe", "run", "--model=m.om", "--input=x.npy", "--output=out", "--loop=1", *flags)
+    run("run", "--model=m.om", "--input=x.npy", "--output=out", "--loop=1", *flags)
     np.testing.assert_allclose(np.load("out/y.npy"), expected, atol=1e-4)
 
 
-def test_a_kernel_that_pocl_gets_wrong_unless_it_is_unrolled(graphs):
+def test_pocl_runs_a_convolution_that_it_miscompiles_without_unrolling(graphs):
     x = torch.randn(1, 24, 56, 56).contiguous(memory_format=torch.channels_last)
     weight, bias = torch.randn(144, 24, 1, 1), torch.randn(144)
     with aoe.dump(graphs):
         torch.nn.functional.conv2d(x, weight, bias)
     flags = "--device_target=OpenCL", "--auto_tune_mode=NO_TUNE"
-    report, _ = report_of("aoe", "--dump_path", graphs, *flags)
+    report, _ = report_of(run, "--dump_path", graphs, *flags)
     assert [(row["trials"], row["failures"]) for row in report["subgraphs"]] == [(1, {})]
 
 
@@ -70,24 +70,24 @@ def test_from_a_dump_to_a_model_on_opencl(graphs, bank, tmp_path):
     x, w = torch.randn(12, 40), torch.randn(40, 24)
     with aoe.dump(graphs):
         x @ w
-    report, _ = report_of("aoe", "--dump_path", graphs, opencl, "--max_trials=2")
+    report, _ = report_of(run, "--dump_path", graphs, opencl, "--max_trials=2")
     (row,) = report["subgraphs"]
     assert (row["status"], row["trials"], row["failures"]) == ("added", 2, {})
     assert row["framework_us"] is None
     assert min(row["tuned_us"], row["roofline_us"], report["peak_gflops"]) > 0
 
-    info = json.loads(run("info", "--json", opencl).stdout)
-    assert info["soc_version"].startswith("opencl-")
-    assert [folder.name for folder in bank.iterdir()] == [info["soc_version"]]
-    assert (info["records"], info["compiler"]) == (1, "opencl")
+    machine = info(opencl)
+    assert machine["soc_version"].startswith("opencl-")
+    assert [folder.name for folder in bank.iterdir()] == [machine["soc_version"]]
+    assert (machine["records"], machine["compiler"]) == (1, "opencl")
     assert json.loads(run("bank", "list", "--json", opencl).stdout)[0]["key"] == row["key"]
-    again, _ = report_of("aoe", "--dump_path", graphs, opencl, "--threads=7")
+    again, _ = report_of(run, "--dump_path", graphs, opencl, "--threads=7")
     assert again["subgraphs"][0]["status"] == "skipped"
 
     expected = save_product()
-    converted, result = report_of("atc", "--model=m.onnx", "--output=m", opencl)
+    converted, result = report_of(atc, "--model=m.onnx", "--output=m", opencl)
     assert converted["subgraphs"][0]["source"] in ("exact", "variant")
-    assert converted["soc_version"] == info["soc_version"]
+    assert converted["soc_version"] == machine["soc_version"]
     assert_runs_to(expected)
     assert "Passed" in run("test", "--model=m.om", "--golden=m.onnx").stdout
     result = run("run", "--model=m.om", status=2, OCL_ICD_VENDORS=str(tmp_path / "builtin"))
@@ -96,7 +96,7 @@ def test_from_a_dump_to_a_model_on_opencl(graphs, bank, tmp_path):
 
 
 def test_a_session_on_opencl(tmp_path):
-    # In a process of its own, as other tests fork this one, and a driver has threads.
+    # Use a separate process: the driver starts threads, and other tests fork this process.
     path = onnx_runs.convert(save_model(tmp_path / "m.onnx", 1), "--device_target=opencl")
     run(__file__, path, program=sys.executable, OMP_NUM_THREADS="1")
 
@@ -130,28 +130,53 @@ def check_session(path):
     library.aoe_session_close(handle)
 
 
-def sabotage(folder, cases):
-    """A PATH whose clang++ runs `cases` on its count of sources. From 4 on, they are candidates."""
-    script = folder / "clang++"
-    script.write_text(f"""#!/bin/sh
-for source; do :; done
-echo >> "$0.count"
+@pytest.fixture
+def miscompile(mock_cuda, tmp_path, monkeypatch):
+    """Corrupts kernels as the mock NVRTC compiles them with clang++.
+
+    It takes the branches of a shell `case` on the kernel's number, from 1. In a branch, `insert`
+    puts a statement at the start of the kernel.
+    """
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def install(branches):
+        script = f"""for source; do :; done
 insert() {{ sed -i "s/thread = threadIdx.x;/& $1/" "$source"; }}
-case $(wc -l < "$0.count") in {cases} esac
-exec {shutil.which("clang++")} "$@"
-""")
-    script.chmod(0o755)
-    return f"{folder}:{os.environ['PATH']}"
+if grep -q 'thread = threadIdx.x;' "$source"; then
+  echo >> "$0.count"
+  case $(wc -l < "$0.count") in {branches} esac
+fi
+exec {shutil.which("clang++")} "$@\""""
+        write_shell_script(tmp_path / "clang++", script)
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+
+    return install
 
 
-@pytest.mark.usefixtures("mock_cuda")
-def test_faults_on_cuda_cost_only_their_candidates(tmp_path):
+@pytest.mark.parametrize("statement", ["return;", "if (thread == 0) return;"])
+def test_atc_replaces_a_default_tiling_that_is_wrong(statement, miscompile):
     expected = save_product()
-    # A skipped barrier leaves the driver broken for its process, as a GPU's fault does.
-    cases = "4) kill -SEGV $PPID;; 5) insert 'if (thread == 0) return;';; 6) insert 'return;';;"
+    miscompile(f"1) insert '{statement}';;")
+    assert "It is replaced by one that passes" in atc(*FOR_THE_GPU).stderr
+    assert_runs_to(expected)
+
+
+def test_atc_writes_no_file_if_every_tiling_is_wrong(miscompile):
+    save_product()
+    miscompile("*) insert 'return;';;")
+    message = atc(*FOR_THE_GPU, status=1).stderr
+    assert "the kernel for matmul 12x40 * 40x24 fails its check on nvidia-h100-sm90" in message
+    assert not os.path.exists("m.om")
+    assert not os.listdir(os.environ["TMPDIR"])
+
+
+def test_tuning_on_cuda_survives_candidates_that_crash_or_are_wrong(miscompile):
+    expected = save_product()
+    # From the fourth kernel on, they are candidates. One that skips a barrier leaves the driver
+    # broken for its process, as a fault on a real GPU does.
+    miscompile("4) kill -SEGV $PPID;; 5) insert 'if (thread == 0) return;';; 6) insert 'return;';;")
     tuning = ("--model=m.onnx", "--device_target=GPU", "--max_trials=5", "--output=m")
-    variables = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "TE_PARALLEL_COMPILER": "1"}
-    report, _ = report_of("aoe", *tuning, PATH=sabotage(tmp_path, cases), **variables)
+    report, _ = report_of(run, *tuning, TE_PARALLEL_COMPILER="1")
     (row,) = report["subgraphs"]
     assert (report["soc_version"], report["compiler"]) == (H100, "nvrtc 13.0")
     assert (row["status"], row["trials"]) == ("added", 5)
@@ -159,9 +184,9 @@ def test_faults_on_cuda_cost_only_their_candidates(tmp_path):
     assert row["tuned_us"] % 250 == 0  # What a launch adds to the stand-in's clock.
     assert_runs_to(expected, "--device=1")
 
-    folder = run("reproduce", **variables).stdout.split()[0]
+    folder = run("reproduce").stdout.split()[0]
     assert "matches the reference" in run("reproduce", folder).stdout
-    result = run(*tuning[:2], "--precompile_only", **variables)
+    result = run(*tuning[:2], "--precompile_only")
     assert "0 were compiled just now" in result.stderr
 
 
@@ -176,7 +201,7 @@ def test_a_device_that_is_not_there_is_refused(dump):
 
 @pytest.mark.usefixtures("mock_cuda")
 def test_info_lists_devices():
-    devices = json.loads(run("info", "--json", ASCEND_DEVICE_ID="1").stdout)["all_devices"]
+    devices = info(ASCEND_DEVICE_ID="1")["all_devices"]
     assert [(one["device_target"], one["device"]) for one in devices[:4]] == [
         ("CPU", 0),
         ("GPU", 0),
@@ -184,17 +209,17 @@ def test_info_lists_devices():
         ("OpenCL", 0),
     ]
     assert H100 in run("info").stdout
-    info = json.loads(run("info", "--json", "--device_target=GPU", "--device=1").stdout)
-    assert (info["soc_version"], info["devices"]) == (H100, 2)
-    assert info["compile_jobs"] <= max(1, round(0.4 * info["threads"]))
+    machine = info("--device_target=GPU", "--device=1")
+    assert (machine["soc_version"], machine["devices"]) == (H100, 2)
+    assert machine["compile_jobs"] <= max(1, round(0.4 * machine["threads"]))
     assert "ASCEND_DEVICE_ID" in run("info", status=2, ASCEND_DEVICE_ID="99").stderr
 
 
 @pytest.mark.usefixtures("mock_cuda")
-def test_a_model_for_another_gpu_converts_and_is_refused():
+def test_a_model_for_another_gpu_converts_but_does_not_run_here():
     save_product()
     flags = ("--model=m.onnx", "--output=m", "--soc_version=nvidia-a100-sm80")
-    call("atc", *flags)
+    atc(*flags)
     message = run("run", "--model=m.om", status=2).stderr
     assert f"converted for nvidia-a100-sm80, and GPU device 0 is {H100}" in message
     for more, message in [
@@ -202,14 +227,14 @@ def test_a_model_for_another_gpu_converts_and_is_refused():
         ("--device_target=OpenCL", "Give only one"),
         ("--device_target=TPU", "CPU, GPU or OpenCL"),
     ]:
-        assert message in call("atc", *flags, more, status=2).stderr
-    assert H100 in call("atc", *flags[:2], "--soc_version=nvidia-z1-sm99", status=2).stderr
+        assert message in atc(*flags, more, status=2).stderr
+    assert H100 in atc(*flags[:2], "--soc_version=nvidia-z1-sm99", status=2).stderr
 
 
 def test_a_missing_driver_is_named(tmp_path, bank):
     (tmp_path / "libcuda.so.1").write_text("not a library")
     missing = {"LD_LIBRARY_PATH": str(tmp_path), "OCL_ICD_VENDORS": str(tmp_path / "builtin")}
-    assert len(json.loads(run("info", "--json", **missing).stdout)["all_devices"]) == 1
+    assert len(info(**missing)["all_devices"]) == 1
     save_product()
     for target, advice in [("GPU", "Install NVIDIA's driver"), ("OpenCL", "pocl-opencl-icd")]:
         result = run("--model=m.onnx", "--device_target", target, status=2, **missing)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from command_line import AOE, ROOT, banked, run
+from command_line import AOE, ROOT, best_records, run
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "bank/builtin/README.md"]
@@ -40,10 +40,10 @@ def shell(script):
 
 
 @pytest.mark.usefixtures("in_a_folder_of_its_own")
-def test_the_readme_s_three_steps():
+def test_the_readmes_three_steps():
     Path("train.py").write_text(TRAIN)
     assert "[Aoe]Aoe process finished" in shell(example("README.md", "aoe dump"))
-    assert any(key.startswith("matmul") for key in banked())
+    assert any(key.startswith("matmul") for key in best_records())
 
 
 @pytest.mark.usefixtures("in_a_folder_of_its_own")

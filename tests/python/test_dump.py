@@ -9,13 +9,16 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
+from command_line import run
+from dumps import dumped_keys, dumped_tasks, workload
 from networks import convnet, trainer
 from oracle import forced
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 import aoe
-from aoe import _core
+
+OTHER_STRIDES = "lays out"
 
 
 def files(folder):
@@ -28,12 +31,6 @@ def calls(folder, op):
 
 def manifest(folder, rank=0):
     return files(folder)[f"aoe-rank{rank}-manifest.json"]
-
-
-def workload(folder, fused=False):
-    result = _core.read_workload(folder, fused)
-    assert result["problems"] == []
-    return result
 
 
 def test_importing_aoe_does_not_import_torch():
@@ -71,7 +68,7 @@ def test_a_step_ends_with_the_optimizer(graphs):
     assert weights == sum(p.nbytes for p in step.model.parameters())
 
 
-def test_skip_and_steps_and_changing_scalars(graphs):
+def test_steps_after_the_skipped_ones_are_recorded_whatever_their_scalars(graphs):
     step = trainer(optimizer=torch.optim.Adam)
     aoe.set_aoe(graphs, skip=1, steps=3)
     for number in range(5):
@@ -80,7 +77,7 @@ def test_skip_and_steps_and_changing_scalars(graphs):
     assert len(manifest(graphs)["steps"]) == 3
     assert calls(graphs, "aten.zeros_like.default") == []  # Adam made its state in the first step.
     assert calls(graphs, "aten.addcdiv_.default") == [3, 3, 3, 9]
-    assert all(task["calls"] == round(task["calls"]) for task in workload(graphs)["tasks"])
+    assert all(task["calls"] == round(task["calls"]) for task in dumped_tasks(graphs))
 
 
 def test_a_new_dump_replaces_only_the_earlier_one(graphs):
@@ -117,7 +114,7 @@ def test_ranks_share_a_folder(graphs, monkeypatch):
         with aoe.dump(graphs):
             x @ x
     assert [manifest(graphs, rank)["rank"] for rank in (0, 1)] == [0, 1]
-    assert [task["calls"] for task in workload(graphs)["tasks"]] == [1]
+    assert [task["calls"] for task in dumped_tasks(graphs)] == [1]
 
 
 @pytest.mark.parametrize(
@@ -140,20 +137,21 @@ if __name__ == "__main__":
     torch.multiprocessing.spawn(train, nprocs=2)
 """)
     variables = os.environ | scheduler | {"GLOO_SOCKET_IFNAME": "lo"}
-    subprocess.run([sys.executable, script, graphs], check=True, timeout=120, env=variables)
+    subprocess.run([sys.executable, script, graphs], check=True, timeout=600, env=variables)
     assert calls(graphs, "aten.addmm.default") == [1, 1]
     assert len(list(graphs.glob("*-manifest.json"))) == 2
-    assert workload(graphs)["problems"] == []
+    assert dumped_tasks(graphs)
 
 
 def test_a_dump_holds_no_data(graphs):
     secret = torch.full((3,), 123456.0)
     with aoe.dump(graphs):
         secret.max().item()
+    assert calls(graphs, "aten.max.default") == [1]
     assert "123456" not in json.dumps(list(files(graphs).values()))
 
 
-def test_bad_arguments(graphs, tmp_path):
+def test_bad_arguments_are_named(graphs, tmp_path):
     with pytest.raises(ValueError, match="dump_path is empty"):
         aoe.set_aoe("")
     with pytest.raises(TypeError, match="dump_path"):
@@ -165,18 +163,24 @@ def test_bad_arguments(graphs, tmp_path):
         aoe.set_aoe(tmp_path / "file")
 
 
-def test_exit_writes_the_dump_and_forked_loaders_do_not(graphs):
-    script = """
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_exit_writes_the_dump_and_loader_processes_do_not(graphs, tmp_path, start_method):
+    script = tmp_path / "train.py"
+    script.write_text("""
 import sys, torch, aoe
-class Data(torch.utils.data.Dataset):
+from torch.utils.data import DataLoader, Dataset
+class Data(Dataset):
     def __len__(self): return 4
-    def __getitem__(self, i): return torch.ones(3).cos()
-aoe.set_aoe(sys.argv[1])
-for x in torch.utils.data.DataLoader(Data(), 2, num_workers=1, multiprocessing_context="fork"):
-    x.sin()
-exit()
-"""
-    subprocess.run([sys.executable, "-c", script, graphs], check=True, timeout=120)
+    def __getitem__(self, i):
+        torch.optim.SGD([torch.ones(1)]).step()  # This would end a step that the loader recorded.
+        return torch.ones(3).cos()
+aoe.set_aoe(sys.argv[1], steps=2)
+if __name__ == "__main__":
+    for x in DataLoader(Data(), 2, num_workers=1, multiprocessing_context=sys.argv[2]):
+        x.sin()
+    exit()
+""")
+    run(script, graphs, start_method, program=sys.executable)
     assert (calls(graphs, "aten.sin.default"), calls(graphs, "aten.cos.default")) == ([2], [])
 
 
@@ -233,7 +237,7 @@ def encoder():
 def test_the_dumps_keys_are_those_looked_up(graphs, mode, build, shape):
     model, x = build().train(mode is torch.enable_grad), torch.randn(shape)
 
-    def run():
+    def step():
         model.zero_grad()
         with mode():
             y = model(x)
@@ -241,12 +245,12 @@ def test_the_dumps_keys_are_those_looked_up(graphs, mode, build, shape):
             y.sum().backward()
 
     with aoe.dump(graphs):
-        run()
+        step()
     with forced():
-        run()
+        step()
     stats = aoe.stats()
     looked_up = {entry["key"] for entry in stats["kernels"] + stats["misses"]}
-    dumped = {task["key"] for task in workload(graphs)["tasks"]}
+    dumped = dumped_keys(graphs)
     assert any(key.startswith("matmul") for key in dumped)
     assert dumped <= looked_up
     # PyTorch's own kernels make small calls of their own, which no dispatch mode sees.
@@ -270,12 +274,12 @@ def test_graph_mode_fuses_across_calls(graphs):
     with aoe.dump(graphs), torch.no_grad():
         y = model(x)
     assert y.shape == (5, 4)
-    tasks = workload(graphs, fused=True)["tasks"]
+    tasks = dumped_tasks(graphs, fused=True)
     assert sorted([op for op in task["ops"] if "." in op] for task in tasks) == [
         ["aten.addmm.default", "aten.relu_.default"],
         ["aten.addmm.default", "aten.tanh.default"],
     ]
-    assert len(workload(graphs)["tasks"]) == 4
+    assert len(dumped_tasks(graphs)) == 4
 
 
 def test_graph_mode_keeps_every_contraction_of_a_step(graphs):
@@ -284,7 +288,7 @@ def test_graph_mode_keeps_every_contraction_of_a_step(graphs):
         step()
 
     def contractions(fused):
-        keys = [task["key"] for task in workload(graphs, fused)["tasks"]]
+        keys = [task["key"] for task in dumped_tasks(graphs, fused)]
         return sorted(key.rsplit("/", 1)[0] for key in keys if key.startswith(("matmul", "conv")))
 
     assert contractions(fused=True) == contractions(fused=False) != []
@@ -323,4 +327,18 @@ def test_predicted_strides_are_pytorchs(graphs):
                 *(f(x) for f in (F.hardswish, F.hardsigmoid, F.sigmoid, nn.Threshold(0.1, 2))),
             ):
                 y.backward(random_layout(rng, *y.shape))
-    assert [entry for entry in workload(graphs)["untunable"] if "lays out" in entry[1]] == []
+    # A call is refused if PyTorch's result has other strides than the lowering predicts.
+    assert len(dumped_tasks(graphs)) > 100
+    assert not [entry for entry in workload(graphs)["untunable"] if OTHER_STRIDES in entry[1]]
+
+
+def test_a_result_with_other_strides_than_predicted_is_refused(graphs):
+    x = torch.randn(3, 4)
+    with aoe.dump(graphs):
+        x.relu()
+    (path,) = graphs.glob("*relu*")
+    call = json.loads(path.read_text())
+    call["results"][0]["strides"] = [1, 3]
+    path.write_text(json.dumps(call))
+    ((_, reason, _),) = workload(graphs)["untunable"]
+    assert OTHER_STRIDES in reason

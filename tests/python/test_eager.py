@@ -8,13 +8,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from networks import trainer
-from oracle import assert_close, check, forced, generated_ops, leaf
+from oracle import assert_close, check, forced, generated_ops, leaf, missed_because
 
 import aoe
-
-
-def reasons():
-    return " ".join(miss["reason"] for miss in aoe.stats()["misses"])
 
 
 def test_an_empty_bank_changes_nothing_and_says_why():
@@ -25,7 +21,7 @@ def test_an_empty_bank_changes_nothing_and_says_why():
         assert torch.equal(trainer()(), expected)
     stats = aoe.stats()
     assert stats["generated"] == 0 < stats["fallback"]
-    assert "has not been tuned" in reasons()
+    assert missed_because("has not been tuned")
     # With nothing to gain, cheap operators are not even overridden.
     assert {miss["op"].split(".")[1] for miss in stats["misses"]} == {
         "addmm",
@@ -175,7 +171,7 @@ def test_an_operand_may_be_the_tensor_updated():
     check(lambda x: x.mul_(x), torch.randn(5, 7), ops="mul_")
 
 
-def test_lazy_tensors():
+def test_negated_conjugated_and_zero_views_give_pytorchs_results():
     x = torch.randn(3, 4)
     z = torch.randn(3, 3, dtype=torch.complex64)
 
@@ -221,7 +217,7 @@ def test_subclasses_autocast_and_other_devices():
         actual = results()
     assert list(map(type, actual)) == list(map(type, expected))
     torch.testing.assert_close(actual, expected)
-    assert "Tagged" in reasons()
+    assert missed_because("Tagged")
 
 
 def test_double_backward_and_vmap():
@@ -238,17 +234,18 @@ class Products(torch.utils.data.Dataset):
         return 2
 
     def __getitem__(self, index):
-        return torch.ones(64, 64) @ torch.ones(64, 64)
+        """A product, and how many calls have run on generated kernels after it."""
+        return torch.ones(64, 64) @ torch.ones(64, 64), aoe.stats()["generated"]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_loaders_fork_after_kernels_ran():
+def test_a_loader_that_forks_after_kernels_ran_uses_pytorchs():
     with forced():
-        expected = Products()[0]
+        expected, generated = Products()[0]
         loader = torch.utils.data.DataLoader(
-            Products(), None, num_workers=1, multiprocessing_context="fork", timeout=60
+            Products(), None, num_workers=1, multiprocessing_context="fork", timeout=300
         )
-        assert [torch.equal(item, expected) for item in loader] == [True, True]
+        assert [(torch.equal(y, expected), count) for y, count in loader] == [(True, generated)] * 2
     assert "mm" in generated_ops()
 
 

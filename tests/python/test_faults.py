@@ -1,4 +1,4 @@
-"""Faults injected into whole runs of `aoe`. tests/bank has those of the bank alone."""
+"""Faults injected into whole runs of `aoe`. tests/bank injects faults into the bank alone."""
 
 import json
 import os
@@ -13,32 +13,26 @@ from pathlib import Path
 
 import pytest
 import torch
-from command_line import AOE, NO_RACE, banked, run, wait_for, with_defaults
+from command_line import (
+    AOE,
+    NO_RACE,
+    best_records,
+    export_entries,
+    import_entries,
+    is_running,
+    process_tree,
+    run,
+    wait_for,
+    write_shell_script,
+)
 
 import aoe
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
 
-def tune(dump, *arguments, **keywords):
-    flags = with_defaults(arguments, "--max_trials=2")
-    return run("--dump_path", dump, *NO_RACE, *flags, **keywords)
-
-
-def family_of(process):
-    """It, and its descendants."""
-    members = [process]
-    for member in members:
-        with suppress(OSError):
-            for task in Path(f"/proc/{member}/task").iterdir():
-                members += map(int, (task / "children").read_text().split())
-    return members
-
-
-def is_running(process):
-    with suppress(OSError):
-        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
+def tune(dump, **keywords):
+    return run("--dump_path", dump, *NO_RACE, "--max_trials=1", **keywords)
 
 
 def endless_run(dump):
@@ -52,35 +46,46 @@ def endless_run(dump):
 
 
 def test_kills_at_random_moments_lose_nothing_and_leave_no_child(dump):
+    # Count the moments in lines of the log, so that they do not depend on the machine's speed.
     moments = random.Random(0)
     known = set()
     for _ in range(5):
         with endless_run(dump) as process:
-            time.sleep(moments.uniform(0, 0.8))
-            family = family_of(process.pid)
+            if known:
+                for _ in range(moments.randrange(1, 12)):
+                    process.stderr.readline()
+                time.sleep(moments.uniform(0, 0.05))
+            else:
+                # The relu's turn comes once the matmul has a record, which the kill must not lose.
+                next(line for line in process.stderr if line.startswith("aoe: relu"))
+            children = wait_for(lambda: process_tree(process.pid)[1:])
             process.kill()
-        wait_for(lambda family=family: not any(map(is_running, family)))
+        assert process.returncode == -signal.SIGKILL
+        wait_for(lambda children=children: not any(map(is_running, children)))
         run("bank", "verify")
-        assert known <= (known := set(banked()))
+        stored = {entry["id"] for entry in export_entries()}
+        assert stored
+        assert stored >= known
+        known = stored
     tune(dump)
-    assert len(banked()) == 2
+    assert len(best_records()) == 2
 
 
 def test_a_scheduler_may_signal_every_process_at_once(dump, tmp_path):
     with endless_run(dump) as process:
         next(line for line in process.stderr if "finals of" in line)
-        for member in reversed(family_of(process.pid)):
+        for member in reversed(process_tree(process.pid)):
             with suppress(ProcessLookupError):
                 os.kill(member, signal.SIGTERM)
             time.sleep(0.05)
         errors = process.stderr.read()
     assert process.returncode == 130
     assert "dropped" not in errors
-    assert banked()
+    assert best_records()
     assert not list((tmp_path / "tmp").iterdir())
 
 
-def test_a_full_disk_ends_the_run_and_spoils_no_record(dump, bank):
+def test_a_full_disk_ends_the_run_and_damages_no_record(dump, bank):
     private = ["unshare", "--map-root-user", "--mount"]
     mount = 'mount -t tmpfs -o size=256k none "$TUNE_BANK_PATH"'
     if subprocess.run([*private, "sh", "-c", mount], capture_output=True).returncode:
@@ -102,7 +107,7 @@ def test_a_full_disk_ends_the_run_and_spoils_no_record(dump, bank):
 
 
 def test_a_newer_schema_is_refused_and_left_alone(dump, bank):
-    tune(dump, "--max_trials=1")
+    tune(dump)
     (database,) = bank.glob("*/bank.sqlite")
     with closing(sqlite3.connect(database)) as connection:
         connection.execute("PRAGMA user_version = 99")
@@ -114,32 +119,30 @@ def test_a_newer_schema_is_refused_and_left_alone(dump, bank):
 
 
 def test_impossible_knobs_are_a_miss_and_are_tuned_again(dump, tmp_path, monkeypatch):
-    tune(dump, "--max_trials=1")
-    lines = [json.loads(line) for line in run("bank", "export", "-").stdout.splitlines()]
-    for line in lines:
-        line["tiling"] = re.sub(r"=\d+", "=-999999999999", line["tiling"])
-    Path("edited.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    tune(dump)
+    entries = export_entries()
+    for entry in entries:
+        entry["tiling"] = re.sub(r"=\d+", "=-999999999999", entry["tiling"])
     monkeypatch.setenv("TUNE_BANK_PATH", str(tmp_path))
-    run("bank", "import", "edited.jsonl")
+    import_entries(entries)
     aoe.enable()
     assert (torch.ones(48, 96) @ torch.ones(96, 40)).eq(96).all()
     assert "not in its space" in aoe.stats()["misses"][0]["reason"]
-    assert "2 added" in tune(dump, "--max_trials=1").stdout
+    assert "2 added" in tune(dump).stdout
 
 
 def test_a_wrong_candidate_is_kept_and_one_command_reproduces_it(dump, tmp_path, monkeypatch):
-    faulty = tmp_path / "cc"
-    faulty.write_text("""#!/bin/sh
+    script = """
         for source; do :; done
         if grep -qs 'aoe_kernel' "$source"; then
           echo 'a word from the compiler' >&2
           echo 'const long aoe_kernel[] = {1, 0, 0, 0, 0, 1, 1}; void aoe_run() {}' >"$source"
         fi
         exec cc "$@"
-    """)
-    faulty.chmod(0o755)
+    """
+    faulty = write_shell_script(tmp_path / "cc", script)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    errors = tune(dump, "--max_trials=1", status=1, CC=str(faulty)).stderr
+    errors = tune(dump, status=1, CC=str(faulty)).stderr
     kept = Path(re.search(r"aoe reproduce (.*)", errors)[1])
     assert "a word from the compiler" in (kept / "compiler.txt").read_text()
     assert json.loads((kept / "candidate.json").read_text())["tiling"] in errors

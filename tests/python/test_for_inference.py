@@ -1,11 +1,8 @@
 """A training dump gives `atc` exact records for the exported model."""
 
-import json
-
 import pytest
 import torch
-from command_line import NO_RACE, banked, run
-from conversion import call
+from command_line import NO_RACE, atc, best_records, run, subgraphs_in
 from networks import Branches, convnet, trainer
 
 import aoe
@@ -22,20 +19,19 @@ def dumped(model, graphs):
 
 def converted_subgraphs(model, batch, dynamo):
     torch.onnx.export(model, (torch.randn(batch, 3, 8, 8),), "m.onnx", dynamo=dynamo, verbose=False)
-    call("atc", "--model=m.onnx", "--output=m", "--report=atc.json")
-    with open("atc.json") as report:
-        return json.load(report)["subgraphs"]
+    atc("--model=m.onnx", "--output=m", "--report=atc.json")
+    return subgraphs_in("atc.json")
 
 
 def test_for_inference_covers_both_exporters_at_both_batches(graphs):
     model = dumped(Branches(dropout=0.1), graphs)
     run("--dump_path", graphs, "--for=inference", "--max_trials=1")
-    assert not any("grad" in key for key in banked())
+    assert not any("grad" in key for key in best_records())
     for batch, dynamo in ((4, True), (4, False), (1, False)):
         assert {row["source"] for row in converted_subgraphs(model, batch, dynamo)} == {"exact"}
 
 
-def test_a_plain_run_reaches_every_convolution_and_matmul(graphs):
+def test_a_default_run_gives_atc_a_record_for_every_convolution_and_matmul(graphs):
     model = dumped(convnet(), graphs)
     assert "For atc" in run("--dump_path", graphs, "--max_trials=1", *NO_RACE).stdout
     for batch in (4, 1):

@@ -6,18 +6,28 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
-from networks import Branches, convnet
-from oracle import assert_close, check_compiled, check_module, compiled, leaf, missed
+from networks import Branches, convnet, flat_gradients, tiny_bert
+from oracle import (
+    assert_close,
+    check_compiled,
+    check_module,
+    clear_stats,
+    compiled,
+    kernel_values,
+    leaf,
+    miss_reasons,
+    missed,
+)
 from torch import nn
 
 import aoe
 
 pytestmark = pytest.mark.usefixtures("graph_mode")
 
-COUNTER = {"add", "copy_"}  # Of a batch norm's batches, which is an integer.
+COUNTER = {"add", "copy_"}  # These update a batch norm's count of batches, an integer.
 
 
-def test_a_convolutional_network_is_one_region_each_way(tmp_path):
+def test_a_convolutional_network_is_one_forward_and_one_backward_region(tmp_path):
     aoe.set_context(save_graphs=True, save_graphs_path=tmp_path / "text")
     model = Branches()
     x = leaf(3, 3, 10, 10, channels_last=True)
@@ -38,18 +48,14 @@ def test_an_encoder_layer():
 
 
 def test_bert_gives_the_same_with_dropout_on_kernels_and_on_pytorch():
-    from transformers import BertConfig, BertForSequenceClassification
-
-    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 32}
-    model = BertForSequenceClassification(BertConfig(vocab_size=50, num_hidden_layers=1, **sizes))
+    model = tiny_bert()
     run = compiled(model)
     mask = torch.arange(7) < torch.tensor([[7], [4]])
     batch = {"input_ids": torch.randint(50, (2, 7)), "labels": torch.tensor([0, 1])}
 
     def gradients(seed):
         torch.manual_seed(seed)
-        loss = run(**batch, attention_mask=mask.long()).loss
-        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*model.parameters()])])
+        return flat_gradients(run(**batch, attention_mask=mask.long()).loss, model)
 
     ours = gradients(0)
     stats = aoe.stats()
@@ -62,7 +68,7 @@ def test_bert_gives_the_same_with_dropout_on_kernels_and_on_pytorch():
     assert aoe.stats()["generated"] == 3 * stats["generated"]
 
 
-def test_dropout_keeps_its_share_and_repeats_its_mask_in_the_gradient():
+def test_dropout_has_the_right_rate_and_the_same_mask_in_its_gradient():
     drop = compiled(lambda x: (F.dropout(x, 0.25), F.dropout(x, 0.25), F.dropout(x, 1.0)))
     x = torch.ones(200, 200, requires_grad=True)
     first, second, nothing = drop(x)
@@ -86,7 +92,7 @@ def test_pytorch_gets_the_strides_that_it_was_traced_with():
     assert not missed() & {"convolution", "convolution_backward"}
 
 
-def test_views_of_odd_inputs_and_joins():
+def test_sliced_and_expanded_inputs_through_views_and_concatenations():
     def function(sliced, spread):
         y = sliced[1:, ::2].t() * spread[:3, 0, None]
         y = torch.cat([y, y.new_zeros(0), F.pad(y[:, 1:], (2, -1), value=3.0)], 1)
@@ -120,8 +126,7 @@ def test_other_dtypes_empty_tensors_and_sizes_that_depend_on_data():
 
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         check_compiled(function, torch.randn(3, 3), torch.randn(2, 2).double(), torch.ones(0, 3))
-    reasons = {miss["reason"] for miss in aoe.stats()["misses"]}
-    assert reasons >= {"a tensor is float64, not float32", "a tensor is empty"}
+    assert miss_reasons() >= {"a tensor is float64, not float32", "a tensor is empty"}
     assert not missed() & {"exp", "tanh"}
 
 
@@ -189,7 +194,7 @@ def test_frozen_weights_are_folded_and_packed_once_for_each_module():
     with torch.no_grad():
         check(model, freeze=True)
         check(twin, freeze=True)
-        assert "conv+add+relu" in {kernel["op"] for kernel in aoe.stats()["kernels"]}
+        assert "conv+add+relu" in kernel_values("op")
         model.load_state_dict(convnet().state_dict())
         check(model, freeze=True)
         # A frozen graph in PyTorch's cache must not serve a model that is not frozen.
@@ -222,8 +227,7 @@ def test_a_compiled_optimizer_step_is_fused(kind, options):
         for mine, theirs in zip(ours, exact, strict=True):
             mine.grad = torch.randn_like(mine)
             theirs.grad = mine.grad.double()
-        aoe.enable()  # It clears the counts.
-        aoe.disable()
+        clear_stats()
         step()
         oracle.step()
     for mine, theirs in zip(ours, exact, strict=True):

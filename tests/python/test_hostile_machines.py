@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from command_line import AOE, NO_RACE, banked, run, wait_for
+from command_line import AOE, ATC, NO_RACE, best_records, info, run, wait_for
 from conversion import save_model
 
 import aoe
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
 
 def with_mount(options, script, *arguments):
-    """Runs a shell script that has a private file system at ./mount, and gives all it printed."""
+    """Runs a shell script that has a private file system at ./mount, and returns its output."""
     Path("mount").mkdir(exist_ok=True)
     shell = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     mount = f"mount -t tmpfs -o {options} none mount"
@@ -32,12 +32,12 @@ def with_mount(options, script, *arguments):
 def test_tmpdir_and_the_cache_may_be_noexec(dump):
     tune = [AOE, "--dump_path", dump, "--max_trials=1", *NO_RACE]
     printed = with_mount("noexec", 'TMPDIR=$PWD/mount XDG_CACHE_HOME=$PWD/mount "$@"', *tune)
-    assert len(banked()) == 2, printed
+    assert len(best_records()) == 2, printed
 
 
 @pytest.mark.parametrize("room", ["size=4k", "size=8k", "size=24k", "nr_inodes=4"])
 def test_a_full_tmpdir_is_named_as_the_cause(room):
-    convert = [AOE.with_name("atc"), "--model", save_model("m.onnx", batch=1), "--output=m"]
+    convert = [ATC, "--model", save_model("m.onnx", batch=1), "--output=m"]
     printed = with_mount(room, 'TMPDIR=$PWD/mount XDG_CACHE_HOME=$PWD/cache "$@"', *convert)
     assert "No space left on device. Set TMPDIR" in printed
 
@@ -46,10 +46,10 @@ def test_a_full_cache_is_named_as_the_cause(dump):
     tune = [AOE, "--dump_path", dump, "--max_trials=1", *NO_RACE]
     printed = with_mount("size=4k", 'XDG_CACHE_HOME=$PWD/mount "$@"', *tune)
     assert "cannot be written (No space left on device)" in printed
-    assert len(banked()) == 2
+    assert len(best_records()) == 2
 
 
-def test_a_dump_that_finds_no_room_leaves_the_earlier_one(dump):
+def test_a_dump_onto_a_full_disk_leaves_the_earlier_one(dump):
     Path("train.py").write_text("import torch\nfor n in range(2, 30): torch.ones(n).relu()")
     script = """cp -r "$2" mount/graphs
         "$1" dump --dump_path mount/graphs --skip 0 -- "$3" train.py; echo "status $?"
@@ -87,7 +87,7 @@ def test_a_file_system_without_locks_is_named_as_the_cause(dump):
         assert "No locks available" in done.stderr
 
 
-def test_a_later_run_clears_only_what_a_killed_one_left(dump, tmp_path):
+def test_a_run_removes_only_the_scratch_folders_of_our_own_killed_runs(dump, tmp_path):
     tmpdir = tmp_path / "tmp"
     (tmpdir / "aoe-backup").mkdir()
     (tmpdir / "aoe-backup/notes").touch()
@@ -124,21 +124,21 @@ session = aoe.Session(sys.argv[2])
 def thread_masks():
     session.run(None, {"image": np.ones((1, 8, 12, 12), "f"), "ids:0": np.ones((1, 5), "q")})
     return [len(os.sched_getaffinity(int(task))) for task in os.listdir("/proc/self/task")]
-roams = any(max(thread_masks()) >= session.threads for _ in range(5000))
-print(json.dumps([before_aoe, session.threads, child(), roams]))
+unbound = any(max(thread_masks()) >= session.threads for _ in range(5000))
+print(json.dumps([before_aoe, session.threads, child(), unbound]))
 """
 
 
 @pytest.mark.parametrize("binding", ["OMP_PROC_BIND=true", "OMP_PLACES=threads", "one place"])
-def test_binding_openmp_hides_no_core(single_om, binding):
-    cores = json.loads(run("info", "--json").stdout)["threads"]
+def test_all_cores_are_used_although_openmp_binds_the_main_thread(single_om, binding):
+    cores = info()["threads"]
     if binding == "one place":
         binding = f"GOMP_CPU_AFFINITY={min(os.sched_getaffinity(0))}"
     done = run(binding, sys.executable, "-c", BOUND, AOE, single_om, program="env")
     assert json.loads(done.stdout) == [cores, cores, cores, True]
 
 
-def test_binding_openmp_adds_no_core_that_the_job_lacks(single_om):
+def test_binding_openmp_does_not_widen_the_jobs_affinity(single_om):
     narrow = ["-c", str(min(os.sched_getaffinity(0)))]
     python = [sys.executable, "-c", BOUND, AOE, single_om]
     done = run(*narrow, *python, program="taskset", OMP_PROC_BIND="true")

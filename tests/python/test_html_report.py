@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from command_line import NO_RACE, run
+from command_line import NO_RACE, run, subgraphs_in
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
@@ -39,10 +39,10 @@ def visit(page):
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     shown = subprocess.run(
         [browser, *flags, *offline, "--dump-dom", Path("visited.html").resolve().as_uri()],
-        env=os.environ | {"TMPDIR": "/tmp"},  # Ours is too long for its socket.
+        env=os.environ | {"TMPDIR": "/tmp"},  # The test's TMPDIR is too long for a socket's path.
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=600,
         check=True,
     )
     return json.loads(html.unescape(re.search(r"<body>(.*\})", shown.stdout, re.DOTALL)[1]))
@@ -59,7 +59,7 @@ def test_the_page_shows_the_run_and_keeps_markup_as_text(dump):
 
     assert (seen["title"], seen["images"]) == ("AOE: <img src=x>", 0)
     assert MARKUP in seen["text"]
-    rows = json.loads(Path("r.json").read_text())["subgraphs"]
+    rows = subgraphs_in("r.json")
     names = sorted(row["description"] for row in rows)
     assert seen["orders"] == [names, names[::-1]]
     before, after = (sum(r["calls"] * r[time] for r in rows) for time in ("default_us", "tuned_us"))

@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import onnx_runs
 import pytest
-from conversion import PROGRAMS, call
+from command_line import AOE, atc, run, subgraphs_in
 from onnx_runs import RefusedError, parse
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
@@ -67,10 +67,10 @@ def test_a_huge_constant_is_refused_by_name(node, tmp_path):
         onnx_runs.run(parse("", text), {}, tmp_path)
 
 
-def test_json_arrays_of_many_objects(tmp_path):
-    # Each of these took minutes while the parser was quadratic.
+def test_a_json_array_of_a_million_objects_is_read(tmp_path):
+    # A parser that is quadratic in the number of objects would take minutes.
     (tmp_path / "many.json").write_text(json.dumps([{}] * 1_000_000))
-    result = call("atc", "--singleop", tmp_path / "many.json", "--output=out", status=2)
+    result = atc("--singleop", tmp_path / "many.json", "--output=out", status=2)
     assert 'entry 0: it lacks the field "op"' in result.stderr
 
 
@@ -80,7 +80,12 @@ def test_json_arrays_of_many_objects(tmp_path):
 def test_a_signal_ends_a_run_that_is_still_reading(program, number):
     # Nothing is ever written to this pipe, so only the signal can end the reading.
     os.mkfifo("ops.json")
-    command = [PROGRAMS / program, "--singleop=ops.json", "--output=out", "--report=report.json"]
+    command = [
+        AOE.with_name(program),
+        "--singleop=ops.json",
+        "--output=out",
+        "--report=report.json",
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             with open("ops.json", "w"):
@@ -95,7 +100,6 @@ def test_a_signal_ends_a_run_that_is_still_reading(program, number):
 
 def test_the_budget_ends_a_run_that_is_still_reading():
     os.mkfifo("ops.json")
-    result = call("aoe", "--singleop=ops.json", "--time_budget=0.1", "--report=report.json")
+    result = run("--singleop=ops.json", "--time_budget=0.1", "--report=report.json")
     assert "the time budget ran out while it was being read" in result.stdout
-    with open("report.json") as report:
-        assert json.load(report)["subgraphs"] == []
+    assert subgraphs_in("report.json") == []

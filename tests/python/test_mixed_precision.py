@@ -5,7 +5,17 @@ import json
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import assert_close, evaluate, forced, generated_ops
+from dumps import dumped_keys, dumped_tasks
+from networks import flat_gradients
+from oracle import (
+    assert_close,
+    evaluate,
+    forced,
+    generated_ops,
+    kernel_values,
+    miss_reasons,
+    missed_because,
+)
 
 import aoe
 from aoe import _contest, _core
@@ -105,7 +115,7 @@ def small_network():
 def gradients(model, x, target, autocast=True):
     with torch.autocast("cpu", enabled=autocast):
         loss = F.cross_entropy(model(x), target)
-    return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))])
+    return flat_gradients(loss, model)
 
 
 @pytest.mark.usefixtures("graph_mode")
@@ -119,9 +129,9 @@ def test_reduced_precision_rounds_only_large_products_and_is_dumped(monkeypatch,
         rounded, kept = products()
     assert_close(rounded, x.bfloat16().double() @ wide.bfloat16().double())
     assert_close(kept, x.double() @ thin.double())
-    dumped = {task["key"] for task in _core.read_workload(graphs, True)["tasks"]}
+    dumped = dumped_keys(graphs, fused=True)
     assert any(key.startswith("matmul.bf16") for key in dumped)
-    assert dumped <= {kernel["key"] for kernel in aoe.stats()["kernels"]}
+    assert dumped <= kernel_values("key")
 
 
 @pytest.mark.usefixtures("graph_mode")
@@ -130,7 +140,7 @@ def test_with_amx_bfloat16_products_stay_with_pytorch(monkeypatch):
     model, x, target = small_network()
     ours = gradients(torch.compile(model, backend="aoe"), x, target)
     assert_close(ours, gradients(model, x, target, autocast=False).double(), 0.02)
-    assert any("AMX" in miss["reason"] for miss in aoe.stats()["misses"])
+    assert missed_because("AMX")
     families = {kernel["key"].split(".")[0] for kernel in aoe.stats()["kernels"]}
     assert families
     assert not any(family.startswith(("conv", "matmul")) for family in families)
@@ -143,17 +153,18 @@ def test_a_compiled_step_under_autocast(monkeypatch):
     exact = gradients(model, x, target, autocast=False)
     ours = gradients(torch.compile(model, backend="aoe"), x, target)
     assert_close(ours, exact.double(), 0.02)
-    assert all("int64" in miss["reason"] for miss in aoe.stats()["misses"])
+    assert any(".bf16" in key for key in kernel_values("key"))
+    assert all("int64" in reason for reason in miss_reasons())
 
 
-def test_an_autocast_dump_can_be_raced_and_has_the_keys_of_reuse(graphs):
+def test_an_autocast_dump_can_be_raced_and_has_the_keys_that_are_looked_up(graphs):
     model, x, target = small_network()
     with aoe.dump(graphs):
         gradients(model, x, target)
-    tasks = _core.read_workload(graphs, False)["tasks"]
+    tasks = dumped_tasks(graphs)
     with forced():
         gradients(model, x, target)
-    keys = {kernel["key"] for kernel in aoe.stats()["kernels"]}
+    keys = kernel_values("key")
     assert keys == {task["key"] for task in tasks}
     assert {key.split(".")[0] for key in keys if ".bf16" in key} >= {"conv", "matmul", "copy"}
     for task in tasks:

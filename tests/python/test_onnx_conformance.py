@@ -6,17 +6,17 @@ import random
 import re
 import subprocess
 import warnings
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_runs
 import pytest
 import test_single_op
+from command_line import BUILD, ROOT
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "reference" / "onnx.md").read_text()
+MANUAL = (ROOT / "docs/reference/onnx.md").read_text()
 CLAIMED = set(re.findall(r"`(\w+)`", MANUAL.split("## Operators")[1].split("\n\n")[1]))
 NEEDS_CONSTANT = re.compile(r'its input "([^"]+)" must be a constant')
 # The limits that the manual states. Any other refusal is a failure.
@@ -67,7 +67,7 @@ def run_with_constants(model, feed, folder):
 
 
 def prepared(case):
-    """A copy of its model, and its inputs by name."""
+    """A copy of the case's model, and its inputs by name."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     # A case has the opset in which its operator last changed, which for a few is very old.
@@ -128,6 +128,7 @@ def test_node_cases(cases, tmp_path, pytestconfig):
     for name, count in counts.most_common():
         print(f"{count:5} {name}")
     assert not failures, "\n".join(failures)
+    assert counts["passed"] > len(groups) / 2
 
 
 def test_the_manual_lists_the_supported_operators(tmp_path):
@@ -141,7 +142,7 @@ def test_the_manual_lists_the_supported_operators(tmp_path):
     )
 
 
-def test_mutants_are_read_or_refused(cases, tmp_path, pytestconfig):
+def test_mutated_models_are_read_or_refused_without_a_crash(cases, tmp_path, pytestconfig):
     seeds = tmp_path / "seeds"
     seeds.mkdir()
     for case in cases:
@@ -156,7 +157,7 @@ def test_mutants_are_read_or_refused(cases, tmp_path, pytestconfig):
     for index, (entry, _) in enumerate(test_single_op.CASES * 8):
         (seeds / f"{index}.json").write_text(json.dumps([entry]))
     rounds = "100" if pytestconfig.getoption("--all_onnx") else "5"
-    command = [onnx_runs.ATC.resolve().with_name("fuzz_readers"), seeds, "0", rounds]
+    command = [BUILD / "bin/fuzz_readers", seeds, "0", rounds]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
     assert done.returncode == 0, done.stdout + done.stderr[-300:]
     accepted, tried = map(int, re.findall(r"\d+", done.stdout))

@@ -31,7 +31,7 @@ def with_external(model, shape, **entries):
     return model
 
 
-def test_an_external_tensor_may_pass_2_gib_and_be_unaligned(tmp_path):
+def test_an_external_tensor_may_exceed_2_gib_and_be_unaligned(tmp_path):
     rows, width = 600_000, 1000
     (tmp_path / "wéights").mkdir()
     with open(tmp_path / "wéights" / "all.bin", "wb") as file:
@@ -81,7 +81,7 @@ def test_a_hub_cache_links_model_and_data_into_one_folder(tmp_path):
         ({}, "not a file name"),
     ],
 )
-def test_bad_external_data(entries, cause, tmp_path):
+def test_bad_external_data_is_refused(entries, cause, tmp_path):
     folder = tmp_path / "model"
     folder.mkdir()
     for path in (tmp_path / "outside.bin", folder / "w.bin"):
@@ -95,7 +95,7 @@ def test_bad_external_data(entries, cause, tmp_path):
     )
 
 
-def test_open_sizes(tmp_path):
+def test_open_sizes_need_input_shape(tmp_path):
     model = parse("float[batch,3,width] a, float[batch,3,width] b", "y = Add(a, b)")
     assert '--input_shape "a:1,3,<width>;b:1,3,<width>"' in refusal(model, tmp_path)
     assert "declares <batch>,3,<width>" in refusal(model, tmp_path, "--input_shape", "a:1,4,5")
@@ -131,16 +131,16 @@ HUGE = "_shape = Constant<value_ints=[1000000, 1000000, 1000000]>() y = Expand(x
         ("float[1] x", HUGE, "too large"),
     ],
 )
-def test_bad_graphs(inputs, text, cause, tmp_path):
+def test_a_bad_graph_is_refused_with_its_cause(inputs, text, cause, tmp_path):
     assert cause in refusal(parse(inputs, text), tmp_path)
 
 
 @pytest.mark.parametrize("opset", [6, 1000])
-def test_unknown_opsets(opset, tmp_path):
+def test_an_unknown_opset_is_refused(opset, tmp_path):
     assert f"opset {opset}" in refusal(parse("float[2] x", "y = Relu(x)", opset), tmp_path)
 
 
-def test_files_that_are_not_whole_models(tmp_path):
+def test_a_file_that_is_not_a_whole_model_is_refused(tmp_path):
     whole = parse("float[2] x", "y = Relu(x)").SerializeToString()
     # The last cut is between two fields, where protobuf sees no fault.
     for length in (1, len(whole) // 2, whole.rindex(b"B\x04\n\x00")):
@@ -150,7 +150,7 @@ def test_files_that_are_not_whole_models(tmp_path):
     assert "torch.onnx.export" in refusal(b"PK\x03\x04" + bytes(30), tmp_path)
 
 
-def test_deep_branches(tmp_path):
+def test_deeply_nested_branches_are_refused(tmp_path):
     def field(number, data):
         length, size = bytearray(), len(data)
         while size > 127:
@@ -168,7 +168,7 @@ def test_deep_branches(tmp_path):
     ("depth", "calls", "last", "cause"),
     [(2, 1, "F0", "calls itself"), (500, 1, None, "nested"), (40, 2, None, "more than")],
 )
-def test_functions_that_never_end(depth, calls, last, cause, tmp_path):
+def test_recursive_or_exponential_functions_are_refused(depth, calls, last, cause, tmp_path):
     model = parse("float[2] x", "y = local.F0(x)")
     for i in range(depth):
         op = f"F{i + 1}" if i + 1 < depth else last

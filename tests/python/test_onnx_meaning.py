@@ -1,4 +1,4 @@
-"""What ONNX's own cases leave out, against ONNX Runtime."""
+"""Operator semantics that ONNX's own test cases leave out, checked against ONNX Runtime."""
 
 import random
 
@@ -29,7 +29,7 @@ def check(model, folder, **given):
     return results
 
 
-def test_conv_transpose_pads_itself(tmp_path):
+def test_conv_transpose_with_auto_pad(tmp_path):
     model = parse(
         "float[1,1,4,4] x, float[1,1,3,3] w",
         """upper = ConvTranspose<strides=[2,2], auto_pad="SAME_UPPER">(x, w)

@@ -7,7 +7,7 @@ import pytest
 
 import aoe
 
-# Family, whether by the torch.export-based exporter, and opset: None is the exporter's own.
+# A family, whether to use the exporter based on torch.export, and an opset or None for the default.
 QUICK = [("unet", False, 11), ("vit", False, 17)]
 COSTLY = [
     *((family, False, 17) for family in onnx_families.FAMILIES if family != "vit"),

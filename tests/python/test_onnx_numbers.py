@@ -24,7 +24,7 @@ class Checks:
         return name
 
     def data(self, values, dtype=None):
-        """A constant, or an input."""
+        """An input if the model computes at run time, and otherwise a constant."""
         if not self._at_run_time:
             return self.constant(values, dtype)
         name = f"x{len(self._feed)}"

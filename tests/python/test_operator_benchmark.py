@@ -3,12 +3,13 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
-SCRIPT = Path(__file__).parents[2] / "tools" / "bench" / "operators.py"
+from command_line import ROOT
+
+SCRIPT = ROOT / "tools/bench/operators.py"
 
 
-def test_an_operator_is_held_to_the_peer_that_it_does_worst_against(tmp_path):
+def test_an_operators_ratio_is_against_the_fastest_peer(tmp_path):
     figures = tmp_path / "figures.json"
     command = [sys.executable, SCRIPT, "--models", "decoder", "--match", " 2x768 * 768x768"]
     command += ["--skip_tuning", "--threads", "1", "--seconds", "0.01", "--json", figures]

@@ -6,9 +6,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import check, forced, leaf
-
-import aoe
+from oracle import check, forced, leaf, miss_reasons
 
 aten = torch.ops.aten
 CONV = "convolution convolution_backward"
@@ -49,7 +47,7 @@ def test_empty_products_fall_back():
     with forced():
         assert torch.mm(torch.randn(0, 30), torch.randn(30, 40)).shape == (0, 40)
         assert torch.mm(torch.randn(2, 0), torch.randn(0, 3)).tolist() == [[0] * 3] * 2
-    assert {miss["reason"] for miss in aoe.stats()["misses"]} == {"a tensor is empty"}
+    assert miss_reasons() == {"a tensor is empty"}
 
 
 @LAYOUTS

@@ -34,7 +34,7 @@ GRAPH_ONLY = """
     cat clone constant_pad_nd full_like ge ne nn.functional.mse_loss pow rsub
     select_scatter slice_scatter stack zeros_like
 """.split()
-# The share of the others that a default run tries in each mode.
+# The share of the EAGER operators that a default run tests in each mode.
 SHARE = {"eager": 0.5, "graph": 0.1}
 
 
@@ -72,10 +72,12 @@ def check_sample(op, sample, mode):
     for ours, theirs, expected in zip(actual, plain, exact, strict=True):
         assert ours.dtype == theirs.dtype
         if ours.is_floating_point():
-            # Where a result cancels, PyTorch's own float32 says how much error is honest.
-            honest = (theirs - expected).nan_to_num(0, 0, 0).norm()
+            # Where a result cancels, PyTorch's own float32 shows how much error to expect.
+            their_error = (theirs - expected).nan_to_num(0, 0, 0).norm()
             size = expected.nan_to_num(0, 0, 0).norm()
-            assert_close(ours, expected, 2e-5, slack=8 * honest.item() + 1e-5 * (size < 1).item())
+            assert_close(
+                ours, expected, 2e-5, slack=8 * their_error.item() + 1e-5 * (size < 1).item()
+            )
         else:
             assert torch.equal(ours, theirs)
     return aoe.stats()["generated"] > 0
@@ -98,9 +100,9 @@ def test_samples(mode, name, pytestconfig):
     cases = []
     for info in (info for info in infos() if info.name == name):
         for sample in info.sample_inputs("cpu", torch.float32, info.supports_autograd):
-            # The others draw random numbers, or change an argument that wants a gradient.
+            # Skip samples that draw random numbers, or change an argument that requires a gradient.
             if not sample.kwargs.get("dropout_p") and not sample.kwargs.get("max_norm"):
-                # That one's wrapper sets the seed, which Dynamo cannot trace.
+                # OpInfo's wrapper for attention sets the seed, which Dynamo cannot trace.
                 op = functional.scaled_dot_product_attention if "attention" in name else info.op
                 cases.append((op, ((sample.input, *sample.args), sample.kwargs)))
     random.Random(name).shuffle(cases)

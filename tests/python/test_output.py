@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from command_line import AOE, NO_RACE, ROOT, run
-from conversion import call, feed, save_model
+from command_line import AOE, NO_RACE, ROOT, atc, run, subgraphs_in
+from conversion import feed, save_model
 from onnx import TensorProto, helper
 
 import aoe
@@ -46,7 +46,7 @@ def test_a_run_that_cannot_print_still_writes_its_report(dump):
     with open("/dev/full", "w") as full:
         command = [AOE, "--dump_path", dump, "--max_trials=1", "--report=r.json", *NO_RACE]
         assert subprocess.run(command, stdout=full, stderr=full).returncode == 1
-    assert len(json.loads(Path("r.json").read_text())["subgraphs"]) == 2
+    assert len(subgraphs_in("r.json")) == 2
 
 
 def test_a_failure_to_write_a_file_is_exit_1_with_its_cause(single_om):
@@ -54,17 +54,17 @@ def test_a_failure_to_write_a_file_is_exit_1_with_its_cause(single_om):
     export = ["bank", "export", "--soc_version=chip"]
     assert "No space left" in run(*export, "/dev/full", status=1).stderr
     describe = ["--mode=1", "--om", single_om, "--json=/dev/full"]
-    assert "No space left" in call("atc", *describe, status=1).stderr
+    assert "No space left" in atc(*describe, status=1).stderr
     limited = ["-c", 'ulimit -f 0; exec "$@"', "sh", AOE]
     for command in ([*export, "e.jsonl"], ["run", "--model", single_om, "--loop=1", "--output=."]):
         assert "File too large" in run(*limited, *command, program="sh", status=1).stderr
     assert not list(Path().iterdir())
 
 
-def test_a_repeated_list_counts_twice():
+def test_a_repeated_list_flag_adds_to_its_list():
     save_model("m.onnx")
     shapes = ["--input_shape=image:2,8,12,12", "--input_shape", "ids:0:2,5"]
-    call("atc", "--model=m.onnx", "--output=m", *shapes)
+    atc("--model=m.onnx", "--output=m", *shapes)
     for number, array in enumerate(feed(2).values()):
         np.save(f"{number}.npy", array)
     run("test", "--model=m.om", "--golden=m.onnx", "--input=0.npy", "--input", "1.npy")
@@ -93,7 +93,7 @@ def test_each_output_gets_a_file_that_shows_its_name():
     nodes = [helper.make_node("Add", [a, "x"], [b]) for a, b in zip(names, files, strict=False)]
     graph = helper.make_graph(nodes, "sums", ports[:1], ports[1:])
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), "m.onnx")
-    call("atc", "--model=m.onnx", "--output=m")
+    atc("--model=m.onnx", "--output=m")
     np.save("x.npy", np.ones(1, np.float32))
     printed = run("run", "--model=m.om", "--input=x.npy", "--loop=1", "--output=out").stdout
     assert [np.load(f"out/{name}.npy")[0] for name in files.values()] == [2, 3, 4, 5, 6, 7, 8]

@@ -1,4 +1,4 @@
-"""What is made for handing on holds no data, no user's text, and no user, host or folder."""
+"""Files meant for sharing hold no tensor data, user's text, user name, host name or folder."""
 
 import json
 import socket
@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from command_line import NO_RACE, run
-from conversion import call, save_model
-from oracle import forced
+from command_line import NO_RACE, atc, run
+from conversion import save_model
+from dumps import dumped_keys
+from oracle import forced, kernel_values
 
 import aoe
-from aoe import _core
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
@@ -24,10 +24,6 @@ def label(x: torch.Tensor, mode: str, patient: int) -> torch.Tensor:
 
 def contents(folder):
     return {path.name: path.read_text() for path in folder.iterdir()}
-
-
-def keys(folder, fused=False):
-    return {task["key"] for task in _core.read_workload(folder, fused)["tasks"]}
 
 
 def step(x, secret, text):
@@ -45,6 +41,7 @@ def test_dumps_of_other_data_are_the_same(tmp_path):
     for secret, text in [(1234.5, "Alice"), (987.25, "Bob")]:
         with aoe.dump(tmp_path / text):
             step(x, secret, text)
+    assert "privacy_test.label" in str(contents(tmp_path / "Alice"))
     assert contents(tmp_path / "Alice") == contents(tmp_path / "Bob")
 
 
@@ -56,7 +53,7 @@ def test_a_compiled_graph_is_dumped_without_its_numbers(graphs):
     with aoe.dump(graphs):
         function(x)
     assert "1234" not in "".join(contents(graphs).values())
-    assert keys(graphs, fused=True) == {kernel["key"] for kernel in aoe.stats()["kernels"]}
+    assert dumped_keys(graphs, fused=True) == kernel_values("key") != set()
 
 
 def test_a_dump_keeps_what_selects_a_kernel(graphs):
@@ -69,8 +66,8 @@ def test_a_dump_keeps_what_selects_a_kernel(graphs):
         work()
     with forced():
         work()
-    assert len(keys(graphs)) == 5
-    assert keys(graphs) == {kernel["key"] for kernel in aoe.stats()["kernels"]}
+    assert len(dumped_keys(graphs)) == 5
+    assert dumped_keys(graphs) == kernel_values("key")
 
 
 def test_an_export_names_authors_only_on_request(dump, tmp_path):
@@ -96,7 +93,7 @@ def test_reports_and_converted_models_name_no_folder(dump, tmp_path):
     run(*tune, "--report=r.json", "--report=r.html", status=2)
     run(*tune, status=2)
     model = save_model(tmp_path / "m.onnx", batch=1)
-    call("atc", "--model", model, "--output", Path.cwd() / "m", "--report=atc.json")
+    atc("--model", model, "--output", Path.cwd() / "m", "--report=atc.json")
     files = list(Path().iterdir())
     assert len(files) == 5
     for file in files:

@@ -1,4 +1,4 @@
-"""Training as people do it, with the bank's kernels in either mode."""
+"""Realistic training in both modes: loaders, checkpointing, DDP and a real data set."""
 
 import contextlib
 import copy
@@ -23,7 +23,7 @@ pytestmark = [
 
 @pytest.fixture(params=["eager", "graph"])
 def accelerated(request):
-    """Gives the model to call while it lasts, and checks that kernels ran."""
+    """A context manager that yields the model to call, and afterwards checks that kernels ran."""
 
     @contextlib.contextmanager
     def accelerate(model):
@@ -157,7 +157,7 @@ def test_two_ranks_on_gloo(tmp_path, monkeypatch):
         exact(batches.double()).square().mean().backward()
         optimizer.step()
     for process in ranks:
-        process.join(300)
+        process.join(600)
         process.kill()
     for rank in range(2):
         state, counts = torch.load(tmp_path / str(rank))

@@ -3,25 +3,23 @@
 import itertools
 import json
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
+from command_line import AOE
 
-AOE = Path(sys.executable).with_name("aoe")
 SMALL = "rows,order,time_ms\n1,mn,4\n2,mn,failed\n4,mn,1.5\n4,nm,2\n"
 
 
 @pytest.fixture
 def replay(tmp_path):
-    def run(text, *flags):
+    def replay_text(text, *flags):
         file = tmp_path / "a 'späce.csv"
         if text is not None:
             file.write_bytes(text if isinstance(text, bytes) else text.encode())
         command = [AOE, "replay", file, "--json", *flags]
         return subprocess.run(command, capture_output=True, text=True)
 
-    return run
+    return replay_text
 
 
 @pytest.mark.parametrize("mode", ["GA", "RL", "random"])
@@ -78,7 +76,7 @@ def test_bad_input_is_named(replay, text, flags, cause):
     assert cause in done.stderr
 
 
-def test_a_search_that_meets_only_failures_has_failed(replay):
+def test_a_search_that_finds_only_failures_exits_1(replay):
     done = replay("rows,time_ms\n1,failed\n2,3\n", "--max_trials=1")
     assert done.returncode == 1
     assert json.loads(done.stdout)["best_ms"] is None

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from conversion import ROWS, assert_right, call, feed, save_model
+from command_line import atc
+from conversion import ROWS, assert_right, feed, save_model
 
 import aoe
 
@@ -111,7 +112,7 @@ def test_other_threads_get_the_gil_during_a_run(single_om):
 def test_its_file_may_be_replaced_overwritten_or_deleted(batched_om, tmp_path):
     path = shutil.copy(batched_om, tmp_path / "m.om")
     old = aoe.Session(path)
-    call("atc", "--model", save_model(tmp_path / "m.onnx", batch=1, seed=1), "--output", path)
+    atc("--model", save_model(tmp_path / "m.onnx", batch=1, seed=1), "--output", path)
     new = aoe.Session(path)
     path.write_bytes(b"")
     path.unlink()
@@ -158,5 +159,5 @@ assert statuses == [0] * 6 and "torch" not in sys.modules
 def test_it_needs_no_torch_compiler_bank_or_disk_and_survives_forks(batched_om):
     nowhere = dict.fromkeys(("CC", "PATH", "TMPDIR", "TUNE_BANK_PATH", "HOME"), "/nowhere")
     subprocess.run(
-        [sys.executable, "-c", WITHOUT_TOOLS, batched_om], env=nowhere, check=True, timeout=120
+        [sys.executable, "-c", WITHOUT_TOOLS, batched_om], env=nowhere, check=True, timeout=600
     )

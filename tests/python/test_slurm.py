@@ -11,13 +11,22 @@ from pathlib import Path
 
 import pytest
 import torch
-from command_line import AOE, NO_RACE, ROOT, banked, run, wait_for
+from command_line import (
+    AOE,
+    NO_RACE,
+    ROOT,
+    best_records,
+    run,
+    subgraphs_in,
+    wait_for,
+    write_shell_script,
+)
 
 import aoe
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
-# It would run a command, or set an option, wherever it were not kept as text.
+# A folder name that runs a command or sets a job's option if it is not quoted.
 AWKWARD = "it's $(touch hacked) `touch hacked` 100%a \"\n#PBS -q nowhere\r\n"
 
 
@@ -44,7 +53,7 @@ def slurm(private_slurm, monkeypatch):
 
 
 @pytest.fixture
-def three(graphs):
+def small_dump(graphs):
     """A dump of three subgraphs on one thread."""
     torch.set_num_threads(1)
     a, b = torch.randn(48, 96), torch.randn(96, 40)
@@ -54,45 +63,45 @@ def three(graphs):
 
 
 def keys_of(dump, *arguments, **variables):
-    """Of the subgraphs that a run takes on. None fits its memory, so none is tuned."""
+    """The keys of the subgraphs that a run selects. The memory limit keeps it from tuning any."""
     flags = ["--dump_path", dump, "--max_device_memory=1B", "--report=r.json", *arguments]
     run(*flags, **variables)
-    return [row["key"] for row in json.loads(Path("r.json").read_text())["subgraphs"]]
+    return [row["key"] for row in subgraphs_in("r.json")]
 
 
-def test_shards_share_the_work_out_only_on_request(three):
-    shards = [keys_of(three, f"--shard={index}/4") for index in range(4)]
-    assert sorted(key for shard in shards for key in shard) == sorted(keys_of(three))
+def test_only_the_shard_flag_divides_the_subgraphs(small_dump):
+    shards = [keys_of(small_dump, f"--shard={index}/4") for index in range(4)]
+    assert sorted(key for shard in shards for key in shard) == sorted(keys_of(small_dump))
     assert [len(shard) for shard in shards] == [1, 1, 1, 0]
     array = {"ID": "2", "MIN": "1", "MAX": "4", "COUNT": "4"}
     task = {f"SLURM_ARRAY_TASK_{name}": value for name, value in array.items()}
-    assert len(keys_of(three, **task)) == 3
-    assert keys_of(three, "--shard=0/4", **task) == shards[0]
+    assert len(keys_of(small_dump, **task)) == 3
+    assert keys_of(small_dump, "--shard=0/4", **task) == shards[0]
 
 
-def test_what_cannot_work_is_refused_before_it_is_queued(three, tmp_path):
-    submit = ["submit", "--dump_path", three, "--shards=2"]
+def test_what_cannot_work_is_refused_before_it_is_queued(small_dump, tmp_path):
+    submit = ["submit", "--dump_path", small_dump, "--shards=2"]
     assert "sbatch is not on PATH" in run(*submit, status=2, PATH=str(tmp_path)).stderr
     submit.append("--dry_run")
     assert "--shards" in run(*submit, "--", "--array=0-9", status=2).stderr
     assert "--max_trials" in run(*submit, "--max_trials=none", status=2).stderr
     assert "TUNE_BANK_PATH" in run(*submit, status=2, TUNE_BANK_PATH="missing").stderr
-    assert "not empty" in run(*submit, "--job_path", three, status=2).stderr
+    assert "not empty" in run(*submit, "--job_path", small_dump, status=2).stderr
     assert "backslash" in run(*submit, "--job_path=a\\b", status=2).stderr
     assert not list(Path().iterdir())
 
 
-def test_an_array_is_tuned_and_merged(three, slurm, tmp_path, monkeypatch):
-    for file in three.iterdir():
+def test_an_array_is_tuned_and_merged(small_dump, slurm, tmp_path, monkeypatch):
+    for file in small_dump.iterdir():
         file.write_text(re.sub(r'("soc_version": ")[^"]*', r"\1another-chip", file.read_text()))
     (tmp_path / AWKWARD).mkdir()
     monkeypatch.setenv("TUNE_BANK_PATH", str(tmp_path / AWKWARD))
-    flags = ["--dump_path", three, "--max_trials=2", *NO_RACE]
+    flags = ["--dump_path", small_dump, "--max_trials=2", *NO_RACE]
     run(*flags, "--shard=2/3")
     job = Path(AWKWARD)
     done = run("submit", *flags, "--shards=2", "--job_path", job, "--", "--wait")
     assert "2 of 2 shards finished" in done.stdout
-    assert len(banked()) == 3
+    assert len(best_records()) == 3
     reports = [json.loads(file.read_text()) for file in job.glob("shard-*/report.json")]
     statuses = [row["status"] for report in reports for row in report["subgraphs"]]
     assert sorted(statuses) == ["added", "added", "skipped"]
@@ -103,16 +112,15 @@ def test_an_array_is_tuned_and_merged(three, slurm, tmp_path, monkeypatch):
     assert "0 added" in run("collect", job).stdout
 
 
-def test_a_requeued_task_resumes_and_a_lost_one_is_named(three, slurm, tmp_path):
+def test_a_requeued_task_resumes_and_a_lost_one_is_named(small_dump, slurm, tmp_path):
     gate, waiting = tmp_path / "gate", tmp_path / "waiting"
-    compiler = tmp_path / "cc"
-    compiler.write_text(f"""#!/bin/sh
+    script = f"""
         # Once the bank has a record, it hangs until the gate is open.
         [ -e {gate} ] || [ "$({AOE} bank list --json)" = [] ] || {{ touch {waiting}; sleep 600; }}
         exec cc "$@"
-    """)
-    compiler.chmod(0o755)
-    flags = ["--dump_path", three, "--max_trials=1", "--python=/no/python", "--job_path=job"]
+    """
+    compiler = write_shell_script(tmp_path / "cc", script)
+    flags = ["--dump_path", small_dump, "--max_trials=1", "--python=/no/python", "--job_path=job"]
     submitted = run("submit", *flags, "--shards=2", "--", "--hold", CC=str(compiler)).stdout
     array, merge = re.findall(r"as job (\d+)", submitted)
     subprocess.run(["scancel", f"{array}_0"], check=True)
@@ -124,7 +132,7 @@ def test_a_requeued_task_resumes_and_a_lost_one_is_named(three, slurm, tmp_path)
     early = run("collect", "job", status=1, TUNE_BANK_PATH=str(tmp_path))
     assert "shard 1/2 was interrupted" in early.stderr
     gate.touch()
-    # Slurm would let it wait for two minutes. A start in the second of the requeue is refused.
+    # Slurm delays a requeued task by two minutes, and refuses a restart within the same second.
     time.sleep(2)
     restart = ["scontrol", "update", f"JobId={array}_1", "StartTime=now"]
     merged = Path("job/merge.log")
@@ -134,15 +142,15 @@ def test_a_requeued_task_resumes_and_a_lost_one_is_named(three, slurm, tmp_path)
     assert "1 of 2 shards finished" in merged.read_text()
     assert "shard 0/2 never started" in merged.read_text()
     report = Path("job/shard-1/report.json")
-    rows = json.loads(report.read_text())["subgraphs"]
+    rows = subgraphs_in(report)
     assert sorted(row["status"] for row in rows) == ["added", "skipped"]
-    assert set(banked()) == {row["key"] for row in rows}
+    assert set(best_records()) == {row["key"] for row in rows}
     report.unlink()
     assert "shard 1/2 was lost" in run("collect", "job", status=1).stderr
 
 
-def test_sbatchs_own_complaint_is_passed_on(three, slurm):
-    failed = run("submit", "--dump_path", three, "--shards=2", "--", "-p", "nowhere", status=1)
+def test_an_error_from_sbatch_is_shown(small_dump, slurm):
+    failed = run("submit", "--dump_path", small_dump, "--shards=2", "--", "-p", "nowhere", status=1)
     assert "nowhere" in failed.stderr
 
 

@@ -1,4 +1,4 @@
-"""What earlier releases stored opens whole. tests/stored/README.md describes the files."""
+"""Files from earlier releases are still read in full. tests/stored/README.md describes them."""
 
 import json
 import platform
@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from command_line import ROOT, run
-from conversion import call
+from command_line import ROOT, atc, info, run, subgraphs_in
+from dumps import workload
 
 import aoe
-from aoe import _core
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
@@ -47,10 +46,9 @@ def test_a_bank_and_an_export_can_be_added(command, source):
 
 @pytest.mark.parametrize("mode", ["eager", "graph"])
 def test_a_dump_has_the_same_subgraphs(mode):
-    workload = _core.read_workload(STORED / mode, mode == "graph")
-    assert workload["problems"] == []
+    dumped = workload(STORED / mode, fused=mode == "graph")
     keys = json.loads((STORED / "keys.json").read_text())[mode]
-    assert sorted(task["key"] for task in workload["tasks"]) == keys
+    assert sorted(task["key"] for task in dumped["tasks"]) == keys
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the file holds AVX2 code")
@@ -63,21 +61,21 @@ def test_a_converted_model_runs():
 
 
 def converted_with_the_stored_records(model):
-    chip = json.loads(run("info", "--json").stdout)["soc_version"]
-    Path("bank.jsonl").write_text(EXPORT.replace(CHIP, chip))
-    run("bank", "import", "bank.jsonl")
-    call("atc", "--model", STORED / model, "--output=m", "--threads=2", "--report=r.json")
+    chip = info()["soc_version"]
+    run("bank", "import", "-", stdin=EXPORT.replace(CHIP, chip))
+    atc("--model", STORED / model, "--output=m", "--threads=2", "--report=r.json")
     run("test", "--model=m.om", "--golden", STORED / model)
-    (subgraph,) = json.loads(Path("r.json").read_text())["subgraphs"]
+    (subgraph,) = subgraphs_in("r.json")
     return subgraph
 
 
 def test_a_winograd_record_is_still_used():
     subgraph = converted_with_the_stored_records("conv.onnx")
-    if json.loads(run("info", "--json").stdout)["soc_version"].endswith("avx2"):
-        assert subgraph["source"] == "exact"
-        assert "algorithm=winograd4" in subgraph["tiling"]
+    assert subgraph["source"] == "exact"
+    assert "algorithm=winograd4" in subgraph["tiling"]
 
 
-def test_a_strassen_record_is_a_miss():
-    assert "strassen" not in converted_with_the_stored_records("matmul.onnx")["tiling"]
+def test_a_strassen_record_gives_way_to_the_slower_direct_one():
+    subgraph = converted_with_the_stored_records("matmul.onnx")
+    assert subgraph["source"] == "exact"
+    assert {"algorithm=direct", "row_block=256"} <= set(subgraph["tiling"].split())

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnx_runs
 import pytest
-from conversion import call
+from command_line import atc, run
 from onnx import helper
 from onnx_runs import RefusedError
 
@@ -29,13 +29,13 @@ def test_odd_names_are_kept(tmp_path):
     outputs = [f"{name}\r\0out" for name in NAMES]
     model = save_model(tmp_path / "m.onnx", NAMES, outputs)
     om = onnx_runs.convert(model, "--input_shape", ";".join(f"{name}:3" for name in NAMES))
-    (described,) = json.loads(call("atc", "--mode=1", "--om", om).stdout)["specialisations"]
+    (described,) = json.loads(atc("--mode=1", "--om", om).stdout)["specialisations"]
     assert [port["name"] for port in described["inputs"] + described["outputs"]] == NAMES + outputs
     session = aoe.Session(om)
     assert [port.name for port in session.get_inputs() + session.get_outputs()] == NAMES + outputs
     feed = {name: np.full(3, i, np.float32) for i, name in enumerate(NAMES)}
     assert [y[0] for y in session.run(outputs[::-1], feed)] == [-5, -4, -3, -2, -1, 0]
-    assert "Passed" in call("aoe", "test", "--model", om, "--golden", model).stdout
+    assert "Passed" in run("test", "--model", om, "--golden", model).stdout
 
 
 def test_a_name_that_is_not_utf8_is_refused(tmp_path):

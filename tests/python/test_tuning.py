@@ -1,30 +1,25 @@
 """The race worker, and the whole path from a dump through the tuner to reuse."""
 
+import copy
 import json
 import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
-from command_line import AOE
+from command_line import ROOT, export_entries, import_entries, run, subgraphs_in
+from dumps import dumped_tasks
 from networks import trainer
-from oracle import assert_close, forced
+from oracle import assert_close, forced, kernel_values, missed_because
 from torch import nn
 
 import aoe
 from aoe import _contest, _core, _synthetic
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def run(*arguments):
-    done = subprocess.run([AOE, *arguments], capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+EXAMPLES = ROOT / "examples"
 
 
 def request(task, *kernels):
@@ -49,7 +44,7 @@ def test_the_worker_answers_every_line(graphs, tmp_path, monkeypatch):
 
     with aoe.dump(graphs):
         x.relu_()
-    (task,) = _core.read_workload(graphs, False)["tasks"]
+    (task,) = dumped_tasks(graphs)
     unlisted = request(task)
     unlisted["call"]["op"] = "aten.from_file.default"
     lines = [
@@ -83,7 +78,7 @@ def test_every_task_can_be_replayed_on_made_up_tensors(graphs):
     with aoe.dump(graphs):
         step()
         F.avg_pool2d(encoder(torch.randint(9, (4, 2))), 2).softmax(-1).mean().backward()
-    tasks = _core.read_workload(graphs, False)["tasks"]
+    tasks = dumped_tasks(graphs)
     assert len({op for task in tasks for op in task["ops"]}) > 25
     for task in tasks:
         trial = _contest.Trial(json.loads(_core.isolate(task["call"], task["part"])))
@@ -101,7 +96,7 @@ def convolve():
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory, kernel_cache):
-    """The exported lines of a bank that was tuned and raced on `convolve`."""
+    """The exported entries of a bank that was tuned and raced on `convolve`."""
     work = tmp_path_factory.mktemp("tuned")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TUNE_BANK_PATH", str(work))
@@ -111,28 +106,27 @@ def tuned(tmp_path_factory, kernel_cache):
             convolve()
         flags = ["--threads=1", "--max_trials=3", f"--python={sys.executable}"]
         run("--dump_path", work / "graphs", *flags, "--report", work / "report.json")
-        run("bank", "export", work / "bank.jsonl")
-    report = json.loads((work / "report.json").read_text())["subgraphs"]
+        entries = export_entries()
+    report = subgraphs_in(work / "report.json")
     assert len(report) == 6
     assert all(row["framework_us"] > 0 for row in report)
-    return (work / "bank.jsonl").read_text().splitlines()
+    return entries
 
 
-def enable_with(tuned, tmp_path, winners):
-    """Who won depends on the machine, so the verdicts are set here."""
-    rows = [json.loads(line) for line in tuned]
-    for row in rows:
-        if "framework_us" in row:
-            won = row["family"].split(".")[0] in winners
-            row["our_us"], row["framework_us"] = (1, 100) if won else (100, 1)
-    (tmp_path / "edited.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    run("bank", "import", tmp_path / "edited.jsonl")
+def enable_with(tuned, winners):
+    """The races' results depend on the machine, so this rewrites them: AOE wins `winners`."""
+    entries = copy.deepcopy(tuned)
+    for entry in entries:
+        if entry["kind"] == "verdict":
+            won = entry["family"].split(".")[0] in winners
+            entry["our_us"], entry["framework_us"] = (1, 100) if won else (100, 1)
+    import_entries(entries)
     torch.set_num_threads(1)
     aoe.enable()
 
 
 def generated():
-    assert {entry["source"] for entry in aoe.stats()["kernels"]} <= {"exact"}
+    assert kernel_values("source") <= {"exact"}
     return {entry["key"].split(".")[0] for entry in aoe.stats()["kernels"]}
 
 
@@ -145,26 +139,26 @@ def generated():
         ("conv_weight_grad sum", "conv_weight_grad sum"),
     ],
 )
-def test_only_winners_are_used(tuned, tmp_path, winners, used):
+def test_only_winners_are_used(tuned, winners, used):
     expected = convolve()
-    enable_with(tuned, tmp_path, winners.split())
+    enable_with(tuned, winners.split())
     for ours, theirs in zip(convolve(), expected, strict=True):
         assert_close(ours, theirs)
     assert generated() == set(used.split())
-    assert any("won the race" in miss["reason"] for miss in aoe.stats()["misses"])
+    assert missed_because("won the race")
     assert "aten.threshold_backward.default" not in {miss["op"] for miss in aoe.stats()["misses"]}
 
 
-def test_another_thread_count_is_a_miss(tuned, tmp_path):
-    enable_with(tuned, tmp_path, ["conv"])
+def test_another_thread_count_is_a_miss(tuned):
+    enable_with(tuned, ["conv"])
     torch.set_num_threads(2)
     convolve()
     assert generated() == set()
-    assert any("it differs in thread count:" in miss["reason"] for miss in aoe.stats()["misses"])
+    assert missed_because("it differs in thread count:")
 
 
-def test_another_batch_size_is_a_miss(tuned, tmp_path):
-    enable_with(tuned, tmp_path, ["conv"])
+def test_another_batch_size_is_a_miss(tuned):
+    enable_with(tuned, ["conv"])
     for batch in (3, 4, 400):
         F.conv2d(torch.ones(batch, 3, 9, 9), torch.ones(8, 3, 3, 3), torch.ones(8))
     assert aoe.stats()["generated"] == 1
@@ -182,13 +176,13 @@ def test_a_garbled_cache_is_refilled_by_any_compiler(tuned, tmp_path, monkeypatc
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
     monkeypatch.setenv("CC", compiler)
     expected = convolve()[0]
-    enable_with(tuned, tmp_path, ["conv"])
+    enable_with(tuned, ["conv"])
     assert_close(convolve()[0], expected)
     assert generated() == {"conv"}
 
 
-def test_a_damaged_bank_warns_once_and_is_left_alone(tuned, tmp_path, bank):
-    enable_with(tuned, tmp_path, ["conv"])
+def test_a_damaged_bank_warns_once_and_is_left_alone(tuned, bank):
+    enable_with(tuned, ["conv"])
     (database,) = bank.glob("*/*")
     database.write_text("garbage" * 100)
     with pytest.warns(RuntimeWarning, match=database.name) as caught:
@@ -215,6 +209,6 @@ def test_the_resnet_example_is_torchvisions(tmp_path, monkeypatch):
         step = training.make_step(model, batch=(2, 3, 32, 32), classes=1000)
         with aoe.dump(tmp_path / name):
             step()
-        return {t["key"]: t["calls"] for t in _core.read_workload(tmp_path / name, False)["tasks"]}
+        return {t["key"]: t["calls"] for t in dumped_tasks(tmp_path / name)}
 
     assert tasks("ours", resnet18.model()) == tasks("theirs", torchvision.models.resnet18())

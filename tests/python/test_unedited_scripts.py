@@ -1,6 +1,5 @@
 """`aoe dump -- ...` and `aoe exec -- ...`. Each script imports PyTorch anew, so they are few."""
 
-import json
 import re
 import signal
 import subprocess
@@ -10,9 +9,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from command_line import AOE, NO_RACE, run
-
-from aoe import _core
+from command_line import AOE, NO_RACE, export_entries, import_entries, run
+from dumps import dumped_tasks
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
@@ -51,9 +49,9 @@ def script(text):
 
 
 def dumped_calls(graphs):
-    """By the sizes of each matmul."""
+    """The number of calls of each matmul, by its sizes."""
     calls = {}
-    for task in _core.read_workload(graphs, False)["tasks"]:
+    for task in dumped_tasks(graphs):
         family, sizes, _ = task["key"].split("/")
         if family.startswith("matmul"):
             calls[sizes] = calls.get(sizes, 0) + task["calls"]
@@ -62,7 +60,7 @@ def dumped_calls(graphs):
 
 @pytest.fixture
 def other_python(tmp_path):
-    """It has PyTorch, and no AOE."""
+    """A Python that has PyTorch but not AOE."""
     venv.create(tmp_path / "other", symlinks=True)
     (packages,) = (tmp_path / "other").glob("lib/python*/site-packages")
     (packages / "torch.pth").write_text(str(Path(torch.__file__).parents[1]))
@@ -83,11 +81,10 @@ def test_a_script_is_dumped_and_then_runs_on_the_bank(graphs, other_python, tmp_
     run(
         "--dump_path", graphs, "--for=eager", "--max_trials=1", "--tune_ops_file=ops.json", *NO_RACE
     )
-    record = json.loads(run("bank", "export", "-").stdout.splitlines()[-1])
+    record = export_entries()[-1]
     won = {"kind": "verdict", "framework": "pytorch", "release": "2", "framework_op": "addmm"}
     won |= {"framework_us": 100, "our_us": 1, "calls": 1, "op_calls": 1}
-    Path("won.jsonl").write_text(json.dumps(record | won))
-    run("bank", "import", "won.jsonl")
+    import_entries([record | won])
     trained = run("exec", *command, status=5)
     assert "step 2" in trained.stdout
     assert "1 calls ran on 1 tuned kernels" in trained.stderr
@@ -120,7 +117,7 @@ def test_a_script_without_an_optimizer_needs_skip_0(graphs):
     assert dumped_calls(graphs) == {"1x3x5x4": 1}
 
 
-def test_an_earlier_dump_does_not_pass_for_a_new_one(dump):
+def test_an_earlier_dump_is_not_mistaken_for_a_new_one(dump):
     command = ["--dump_path", dump, "--", sys.executable]
     assert "PYTHONPATH" in run("dump", *command, "-c", "pass", status=1).stderr
     assert "status 3" in run("dump", *command, "-c", "exit(3)", status=1).stderr
@@ -137,7 +134,10 @@ def test_a_python_that_cannot_load_the_module_says_so():
 
 
 def test_a_signal_reaches_the_script():
-    waiting = "import signal as s; s.signal(15, lambda *_: exit(7)); print(flush=True); s.pause()"
+    waiting = """import signal, time
+signal.signal(signal.SIGTERM, lambda *_: exit(7))
+print(flush=True)
+while True: time.sleep(0.01)"""
     with subprocess.Popen(
         [AOE, "exec", "--", sys.executable, "-c", waiting], stdout=subprocess.PIPE
     ) as process:

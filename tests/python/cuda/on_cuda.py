@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from command_line import run
-from oracle import assert_close, forced, generated_ops
+from command_line import run, subgraphs_in, write_shell_script
+from dumps import dumped_tasks, workload
+from oracle import assert_close, forced, generated_ops, miss_reasons, missed_because
 from torch import nn
 from torch._decomp import decomposition_table
 from torch._subclasses import FakeTensorMode
@@ -18,7 +19,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import aoe
-from aoe import _context, _core, _cuda, _eager
+from aoe import _context, _cuda, _eager
 
 aten = torch.ops.aten
 REAL = not os.environ.get("AOE_TEST_STAND_IN")
@@ -44,10 +45,6 @@ def operands(device="cuda"):
 def assert_product(actual, a, b, tolerance=2e-5):
     assert actual.device == a.device
     assert_close(actual.cpu(), a.cpu().double() @ b.cpu().double(), tolerance)
-
-
-def reasons():
-    return " ".join(miss["reason"] for miss in aoe.stats()["misses"])
 
 
 def test_cuda_is_left_alone_until_the_script_starts_it():
@@ -136,7 +133,7 @@ def test_a_call_has_the_results_of_pytorchs_cuda_kernel(op):
     layouts = tree_leaves(as_pytorch_lays_out(op, on_gpu))
     with forced():
         results = tree_leaves(op(*on_gpu))
-    assert aoe.stats()["generated"] == 1, reasons()
+    assert aoe.stats()["generated"] == 1, miss_reasons()
     assert not aoe.stats()["misses"]
     assert [(t.dtype, t.shape, t.stride(), t.device) for t in results] == [
         (t.dtype, t.shape, t.stride(), t.device) for t in layouts
@@ -165,8 +162,8 @@ def test_what_has_no_kernel_goes_back_to_pytorch():
     with forced():
         results = x * number, counts + 1, counts / 2, x.cpu().cuda(), F.embedding(ids, table)
     assert aoe.stats()["generated"] == 0
-    assert "on different devices" in reasons()
-    assert "index out of range" in reasons()
+    assert missed_because("on different devices")
+    assert missed_because("index out of range")
     expected = [0, 2, 4, 6, 8, 10], [1, 2, 3, 4, 5, 6], [0, 0.5, 1, 1.5, 2, 2.5], [0, 1, 2, 3, 4, 5]
     assert [y.cpu().tolist() for y in results] == [*expected, [[0, 1], [1, 0]]]
     assert all(y.is_cuda for y in results)
@@ -217,7 +214,7 @@ def test_nothing_is_loaded_during_a_capture_and_nothing_is_ever_unloaded(monkeyp
         with monkeypatch.context() as capture:
             capture.setattr(stand_in.state, "capturing", True)
             a @ b
-        assert "being captured" in reasons()
+        assert missed_because("being captured")
         a @ b
         monkeypatch.setattr(stand_in.state, "capturing", True)
         a @ b
@@ -255,7 +252,7 @@ def test_a_kernel_waits_for_earlier_work_on_its_stream():
     assert_product(product, a, b)
 
 
-def test_a_compiled_graph_runs_on_the_overrides_and_is_dumped_call_by_call(graphs):
+def test_a_compiled_graph_uses_the_eager_kernels_and_is_dumped_call_by_call(graphs):
     a, b = operands()
     function = torch.compile(lambda a, b: a @ b, backend="aoe")
     function(a, b)
@@ -263,8 +260,8 @@ def test_a_compiled_graph_runs_on_the_overrides_and_is_dumped_call_by_call(graph
         product = function(a, b)
     assert_product(product, a, b)
     assert "mm" in generated_ops()
-    assert "one by one" in reasons()
-    (task,) = _core.read_workload(graphs, False)["tasks"]
+    assert missed_because("one by one")
+    (task,) = dumped_tasks(graphs)
     assert task["key"] == aoe.stats()["kernels"][0]["key"]
 
 
@@ -323,13 +320,13 @@ def test_a_dump_says_where_each_call_ran_and_whether_with_tf32(graphs):
     manifest = json.loads((graphs / "aoe-rank0-manifest.json").read_text())
     assert manifest["device"] == "cuda"
     assert manifest["soc_version"].startswith("nvidia-")
-    workload = _core.read_workload(graphs, False)
-    families = {op: task["key"].split("/")[0] for task in workload["tasks"] for op in task["ops"]}
+    dumped = workload(graphs)
+    families = {op: task["key"].split("/")[0] for task in dumped["tasks"] for op in task["ops"]}
     assert families["aten.convolution.default"].startswith("conv.tf32")
     assert families["aten.addmm.default"] == "matmul.f32"
     assert "aten.cudnn_batch_norm.default" in families
     assert "aten.cudnn_batch_norm_backward.default" in families
-    listed = {op.split(".")[1]: reason for op, reason, _ in workload["untunable"]}
+    listed = {op.split(".")[1]: reason for op, reason, _ in dumped["untunable"]}
     assert "on the CPU" in listed["sigmoid"]
     assert "many tensors" in listed["_foreach_add_"]
     assert "random" in listed["native_dropout"]
@@ -339,22 +336,21 @@ def test_a_dump_says_where_each_call_ran_and_whether_with_tf32(graphs):
     report = graphs.parent / "report.json"
     flags = "--device_target=CPU", "--precompile_only", "--report", report
     run("--dump_path", graphs, *flags)
-    assert [row["op"] for row in json.loads(report.read_text())["subgraphs"]] == ["sigmoid"]
+    assert [row["op"] for row in subgraphs_in(report)] == ["sigmoid"]
 
 
 def test_a_tuned_kernel_runs_where_it_won_its_race(graphs, tmp_path):
     python = Path(sys.executable)
     if not REAL:
-        python = tmp_path / "python"
-        python.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, stand_in.__file__])} "$@"')
-        python.chmod(0o755)
+        command = shlex.join([sys.executable, stand_in.__file__])
+        python = write_shell_script(tmp_path / "python", f'exec {command} "$@"')
     a, b = operands()
     torch.backends.cuda.matmul.allow_tf32 = True
     with aoe.dump(graphs):
         a @ b
     report = tmp_path / "report.json"
     run("--dump_path", graphs, "--max_trials=1", "--python", python, "--report", report)
-    (row,) = json.loads(report.read_text())["subgraphs"]
+    (row,) = subgraphs_in(report)
     assert row["framework_us"] > 0
     assert REAL or row["beats_framework"]
 
@@ -364,5 +360,5 @@ def test_a_tuned_kernel_runs_where_it_won_its_race(graphs, tmp_path):
     torch.backends.cuda.matmul.allow_tf32 = False
     a @ b
     assert aoe.stats()["generated"] == row["beats_framework"]
-    assert "not been tuned" in reasons()
+    assert missed_because("not been tuned")
     assert_product(product, a, b, 2e-3)

@@ -3,7 +3,7 @@
 The tensors are real CUDA tensors, so the dispatcher, `torch.nn` and all of AOE treat them as such.
 Only what would call NVIDIA's runtime is replaced: PyTorch's CUDA kernels become its CPU kernels on
 the same memory. It cannot be undone, so it needs a process of its own, with <build>/mock on
-LD_LIBRARY_PATH. As a program it is a Python for the race: `stand_in.py -m aoe._race 0`.
+LD_LIBRARY_PATH. Run as a program, it acts as the race's Python: `stand_in.py -m aoe._race 0`.
 """
 
 import ctypes
@@ -24,7 +24,7 @@ driver = ctypes.CDLL("libcuda.so.1")
 driver.mock_last_stream.restype = ctypes.c_void_p
 state = SimpleNamespace(device=0, streams={}, capturing=False, allocations=[], library=None)
 
-# What a call of PyTorch's own adds to the clock. A launch of AOE's adds 0.25.
+# The time that one of PyTorch's calls adds to the mock clock. One of AOE's launches adds 0.25.
 PYTORCH_MS = 1.0
 _KERNELS = """
     _addmm_activation _foreach_add_ _local_scalar_dense _log_softmax _log_softmax_backward_data
@@ -152,7 +152,7 @@ def install():
         set_device=lambda index: setattr(state, "device", index),
         synchronize=_synchronize,
     )
-    # PyTorch's CPU kernels stand for its CUDA ones, so they must stay its own.
+    # PyTorch's CPU kernels play the part of its CUDA kernels, so AOE must not override them.
     register = _eager._register
     _replace(_eager, _register=lambda ops, on_cuda: register(ops if on_cuda else [], on_cuda))
     state.library = torch.library.Library("aten", "IMPL")
