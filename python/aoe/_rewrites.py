@@ -72,7 +72,7 @@ def _check_classes(target: torch.Tensor, classes: int, ignored: int) -> None:
 
 
 def check_losses(graph: fx.Graph) -> None:
-    """Inserts PyTorch's check of each loss's targets, since a kernel only gives NaN for bad ones."""
+    """Inserts PyTorch's check of each loss's targets, as a kernel only gives NaN for bad ones."""
     for node in graph.find_nodes(op="call_function", target=aten.nll_loss_forward.default):
         scores, target, _, _, ignored = node.args
         if not _on_cpu(scores):

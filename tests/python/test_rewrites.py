@@ -126,6 +126,13 @@ def test_the_gradient_of_a_clamp(dtype):
     assert got.tolist() == wanted.tolist()
 
 
+def test_the_gradient_of_a_clamp_does_not_read_a_result_that_the_user_overwrites():
+    x = torch.tensor([-1.0, 1, 4], requires_grad=True)
+    y = compiled(lambda x: F.relu6(x * 2))(x)
+    y.detach().fill_(3)
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [0, 2, 0]
+
+
 def test_a_number_is_rounded_to_16_bits_before_a_discontinuity():
     def discontinuous(x, bound):
         return x == bound, x < 0.9, x.fmod(0.9), x.remainder(0.9)
