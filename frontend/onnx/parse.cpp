@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <limits>
 #include <stdexcept>
 
 #include "frontend/onnx/files.h"
 #include "onnx_schema.pb.h"
+#include "support/text.h"
 
 namespace aoe::onnx {
 namespace {
@@ -39,11 +39,8 @@ std::int64_t own_opset(const Imports& imports, std::int64_t otherwise) {
 }
 
 std::int64_t byte_count(const std::string& text) {
-  std::int64_t count = -1;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (end != text.data() + text.size() || count < 0) {
-    throw std::invalid_argument(fmt::format("{} is not a count of bytes", quote(text)));
-  }
+  const std::int64_t count = support::parse_integer<std::int64_t>(text).value_or(-1);
+  if (count < 0) throw std::invalid_argument(quote(text) + " is not a count of bytes");
   return count;
 }
 

@@ -183,7 +183,7 @@ class ModelChecker {
 }  // namespace
 
 void prepare(ModelDef& model) {
-  if (model.graph.outputs.empty()) throw std::invalid_argument("it has no outputs");
+  require(!model.graph.outputs.empty(), "it has no outputs");
   ModelChecker checker(model);
   checker.check_graph(model.graph, 0);
   checker.refuse_unsupported();

@@ -14,11 +14,6 @@
 namespace aoe::aten {
 namespace {
 
-using graph::Dims;
-using graph::Graph;
-using graph::Opcode;
-using graph::ValueId;
-
 bool by_torchscript(const ExportBuilder& b) {
   return b.style.exporter == ExportStyle::Exporter::TorchScript;
 }

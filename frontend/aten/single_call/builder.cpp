@@ -42,9 +42,9 @@ bool CallBuilder::is_tensor(Name name) const {
   return has(name) && find_argument(call_, name)->get<Tensor>() != nullptr;
 }
 
-graph::TensorType CallBuilder::tensor(Name name, graph::DType dtype) const {
+TensorType CallBuilder::tensor(Name name, DType dtype) const {
   const auto& tensor = get<Tensor>(name);
-  graph::TensorType type = plain_type(tensor, device_);
+  TensorType type = plain_type(tensor, device_);
   if (type.dtype != dtype) {
     refuse(fmt::format("a tensor is {}, not {}", tensor.dtype, graph::dtype_name(dtype)));
   }
@@ -52,19 +52,19 @@ graph::TensorType CallBuilder::tensor(Name name, graph::DType dtype) const {
   return type;
 }
 
-graph::TensorType CallBuilder::any_tensor(Name name) const {
-  return tensor(name, graph::parse_dtype(get<Tensor>(name).dtype).value_or(graph::DType::Float32));
+TensorType CallBuilder::any_tensor(Name name) const {
+  return tensor(name, graph::parse_dtype(get<Tensor>(name).dtype).value_or(DType::Float32));
 }
 
-graph::TensorType CallBuilder::traced_result(std::size_t index) const {
+TensorType CallBuilder::traced_result(std::size_t index) const {
   const Tensor* tensor =
       index < call_.results.size() ? call_.results[index].get<Tensor>() : nullptr;
   require(tensor != nullptr, "nothing uses its result");
   return plain_type(*tensor);
 }
 
-graph::TensorType CallBuilder::shaped(Name name, const graph::Dims& shape) const {
-  graph::TensorType type = tensor(name);
+TensorType CallBuilder::shaped(Name name, const Dims& shape) const {
+  TensorType type = tensor(name);
   require(type.shape == shape, fmt::format("its argument {} has an unexpected shape", name));
   return type;
 }
@@ -73,8 +73,8 @@ bool CallBuilder::flag(Name name) const { return get<bool>(name); }
 
 std::int64_t CallBuilder::integer(Name name) const { return bounded(get<std::int64_t>(name)); }
 
-graph::Dims CallBuilder::integers(Name name) const {
-  graph::Dims values;
+Dims CallBuilder::integers(Name name) const {
+  Dims values;
   for (const Value& item : get<List>(name)) {
     if (const auto* on = item.get<bool>()) values.push_back(*on ? 1 : 0);
     if (const auto* value = item.get<std::int64_t>()) values.push_back(bounded(*value));
@@ -83,9 +83,9 @@ graph::Dims CallBuilder::integers(Name name) const {
   return values;
 }
 
-graph::Dims CallBuilder::integers(Name name, std::size_t count, std::int64_t least) const {
-  graph::Dims values = integers(name);
-  if (values.size() == 1) values = graph::Dims(count, values.front());
+Dims CallBuilder::integers(Name name, std::size_t count, std::int64_t least) const {
+  Dims values = integers(name);
+  if (values.size() == 1) values = Dims(count, values.front());
   require(values.size() == count && std::ranges::min(values) >= least);
   return values;
 }
@@ -101,34 +101,34 @@ double CallBuilder::number(Name name) const {
   return value;
 }
 
-graph::Graph& CallBuilder::part() { return lowering_.parts.emplace_back().subgraph; }
+Graph& CallBuilder::part() { return lowering_.parts.emplace_back().subgraph; }
 
-graph::ValueId CallBuilder::read(Name name, const graph::TensorType& type) {
+ValueId CallBuilder::read(Name name, const TensorType& type) {
   Part& latest = lowering_.parts.back();
   latest.inputs.push_back({Slot::Argument, index_of(name)});
   return latest.subgraph.input(type);
 }
 
-graph::ValueId CallBuilder::scalar(Name name) {
+ValueId CallBuilder::scalar(Name name) {
   static_cast<void>(get<Scalar>(name));
   Part& latest = lowering_.parts.back();
   latest.scalars.push_back(index_of(name));
   return latest.subgraph.scalar();
 }
 
-void CallBuilder::result(std::size_t index, const graph::TensorType& type, graph::ValueId value,
-                         const graph::Dims& strides) {
+void CallBuilder::result(std::size_t index, const TensorType& type, ValueId value,
+                         const Dims& strides) {
   declare(index, type);
   Part& latest = lowering_.parts.back();
   latest.outputs.push_back({Slot::Result, index});
   latest.subgraph.output(value, strides);
 }
 
-void CallBuilder::result(std::size_t index, const graph::TensorType& type, graph::ValueId value) {
+void CallBuilder::result(std::size_t index, const TensorType& type, ValueId value) {
   result(index, type, value, type.strides);
 }
 
-void CallBuilder::update(Name name, graph::ValueId value, const graph::Dims& strides) {
+void CallBuilder::update(Name name, ValueId value, const Dims& strides) {
   Part& latest = lowering_.parts.back();
   latest.outputs.push_back({Slot::Argument, index_of(name)});
   latest.subgraph.output(value, strides);
@@ -139,8 +139,8 @@ void CallBuilder::declare(std::size_t index, Result result) {
   lowering_.results[index] = std::move(result);
 }
 
-graph::Dims CallBuilder::output_mask(std::size_t count) {
-  graph::Dims mask = integers("output_mask");
+Dims CallBuilder::output_mask(std::size_t count) {
+  Dims mask = integers("output_mask");
   require(mask.size() == count);
   lowering_.mask = index_of("output_mask");
   lowering_.results.resize(count);

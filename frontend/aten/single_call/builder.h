@@ -15,6 +15,15 @@ namespace aoe::aten {
 using frontend::axis_range;
 using frontend::require;
 using frontend::wrap_axis;
+using graph::Dims;
+using graph::DType;
+using graph::Graph;
+using graph::Opcode;
+using graph::TensorType;
+using graph::ValueId;
+
+/// An argument's name in the operator's schema.
+using Name = std::string_view;
 
 /// Refuses the call unless PyTorch would accept its arguments. Like `Graph`, a rule refuses by
 /// throwing `std::invalid_argument`.
@@ -29,8 +38,6 @@ inline constexpr std::string_view kUncheckedIndex =
 /// argument is missing or has another type.
 class CallBuilder {
  public:
-  using Name = std::string_view;
-
   CallBuilder(const Call& call, bool in_graph, bool widened)
       : call_(call),
         device_(in_graph ? kCpu : device_of(call)),
@@ -51,41 +58,39 @@ class CallBuilder {
   /// `other`.
   [[nodiscard]] Name either(Name name, Name other) const { return has(name) ? name : other; }
   /// The type of a tensor argument, which must be plain, on the call's device, and not empty.
-  [[nodiscard]] graph::TensorType tensor(Name name,
-                                         graph::DType dtype = graph::DType::Float32) const;
+  [[nodiscard]] TensorType tensor(Name name, DType dtype = DType::Float32) const;
   /// Like `tensor`, but accepts any dtype.
-  [[nodiscard]] graph::TensorType any_tensor(Name name) const;
+  [[nodiscard]] TensorType any_tensor(Name name) const;
   /// The type of a result. Only a call in a traced graph knows its results in advance.
-  [[nodiscard]] graph::TensorType traced_result(std::size_t index = 0) const;
+  [[nodiscard]] TensorType traced_result(std::size_t index = 0) const;
   /// Like `tensor`, but the argument must have this shape.
-  [[nodiscard]] graph::TensorType shaped(Name name, const graph::Dims& shape) const;
+  [[nodiscard]] TensorType shaped(Name name, const Dims& shape) const;
   [[nodiscard]] bool flag(Name name) const;
   [[nodiscard]] std::int64_t integer(Name name) const;
   /// Booleans count as 0 and 1.
-  [[nodiscard]] graph::Dims integers(Name name) const;
+  [[nodiscard]] Dims integers(Name name) const;
   /// Returns `count` integers, each at least `least`. A single integer is repeated.
-  [[nodiscard]] graph::Dims integers(Name name, std::size_t count, std::int64_t least) const;
+  [[nodiscard]] Dims integers(Name name, std::size_t count, std::int64_t least) const;
   [[nodiscard]] const std::string& text(Name name) const;
   /// These two read a scalar. A rule may depend on its value only where `selects_kernel` allows.
   [[nodiscard]] bool equals(Name name, double value) const;
   [[nodiscard]] double number(Name name) const;
 
   /// Starts a new part, to which the methods below add. The next call invalidates the reference.
-  graph::Graph& part();
+  Graph& part();
   /// Adds an input that views the argument's memory as `type`.
-  graph::ValueId read(Name name, const graph::TensorType& type);
-  graph::ValueId scalar(Name name);
+  ValueId read(Name name, const TensorType& type);
+  ValueId scalar(Name name);
   /// Makes `value` the call's result `index`. PyTorch sees that memory as `type`, and the graph
   /// writes it with `strides`.
-  void result(std::size_t index, const graph::TensorType& type, graph::ValueId value,
-              const graph::Dims& strides);
-  void result(std::size_t index, const graph::TensorType& type, graph::ValueId value);
+  void result(std::size_t index, const TensorType& type, ValueId value, const Dims& strides);
+  void result(std::size_t index, const TensorType& type, ValueId value);
   /// Writes `value` to an argument, in place.
-  void update(Name name, graph::ValueId value, const graph::Dims& strides);
+  void update(Name name, ValueId value, const Dims& strides);
   /// Sets a result that no kernel writes.
   void declare(std::size_t index, Result result);
   /// Reads the `count` flags of `output_mask`, and notes that it can select the call's parts.
-  graph::Dims output_mask(std::size_t count);
+  Dims output_mask(std::size_t count);
 
   Lowering& lowering() { return lowering_; }
 

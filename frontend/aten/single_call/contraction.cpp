@@ -12,13 +12,6 @@
 namespace aoe::aten {
 namespace {
 
-using graph::Dims;
-using graph::Graph;
-using graph::Opcode;
-using graph::TensorType;
-using graph::ValueId;
-using Name = CallBuilder::Name;
-
 /// Adds the attribute tf32 to a contraction's attributes, if PyTorch allowed TF32.
 graph::Attributes with_precision(const CallBuilder& b, graph::Attributes attributes = {}) {
   if (b.call().tf32 && b.on_cuda() && !b.widened()) attributes["tf32"] = Dims{1};

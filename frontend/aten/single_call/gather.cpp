@@ -5,13 +5,6 @@
 namespace aoe::aten {
 namespace {
 
-using graph::Dims;
-using graph::Graph;
-using graph::Opcode;
-using graph::TensorType;
-using graph::ValueId;
-using Name = CallBuilder::Name;
-
 /// Merges the first `axes` axes into one.
 TensorType flattened(const TensorType& type, std::size_t axes) {
   TensorType flat{type.dtype, {1}, {0}};

@@ -12,14 +12,6 @@
 namespace aoe::aten {
 namespace {
 
-using graph::Dims;
-using graph::DType;
-using graph::Graph;
-using graph::Opcode;
-using graph::TensorType;
-using graph::ValueId;
-using Name = CallBuilder::Name;
-
 /// Builds a call that has one part, whose operands broadcast to its first result.
 class Elementwise {
  public:

@@ -11,14 +11,6 @@
 namespace aoe::aten {
 namespace {
 
-using graph::Dims;
-using graph::DType;
-using graph::Graph;
-using graph::Opcode;
-using graph::TensorType;
-using graph::ValueId;
-using Name = CallBuilder::Name;
-
 /// Returns the result's type. Integer results are left to PyTorch: they are indices and counters,
 /// which seldom split a region.
 TensorType moved_result(const CallBuilder& b) {

@@ -9,12 +9,7 @@
 namespace aoe::aten {
 namespace {
 
-using graph::Dims;
-using graph::Graph;
 using graph::OptionalValue;
-using graph::TensorType;
-using graph::ValueId;
-using Name = CallBuilder::Name;
 
 /// A batch norm's input, and access to its per-channel vectors.
 class BatchNormInput {

@@ -15,13 +15,6 @@
 namespace aoe::aten {
 namespace {
 
-using graph::Dims;
-using graph::Graph;
-using graph::Opcode;
-using graph::TensorType;
-using graph::ValueId;
-using Name = CallBuilder::Name;
-
 /// Rows whose ATen namesake differs: ATen's comparisons return booleans, and the others take more
 /// arguments.
 constexpr std::array kNotAten{Opcode::Copy, Opcode::Eq,       Opcode::Ne, Opcode::Lt,

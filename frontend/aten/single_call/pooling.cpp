@@ -9,13 +9,6 @@ namespace aoe::aten {
 namespace {
 
 using frontend::WindowAxis;
-using graph::Dims;
-using graph::DType;
-using graph::Graph;
-using graph::Opcode;
-using graph::TensorType;
-using graph::ValueId;
-using Name = CallBuilder::Name;
 
 /// A pooling's geometry. The shapes are PyTorch's, so an image may have no batch axis.
 struct Pooling {

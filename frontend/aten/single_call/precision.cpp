@@ -12,10 +12,6 @@
 namespace aoe::aten {
 namespace {
 
-using graph::DType;
-using graph::Graph;
-using graph::Opcode;
-using graph::ValueId;
 using MaybeDType = std::optional<DType>;
 
 constexpr std::string_view kTorchPrefix = "torch.";

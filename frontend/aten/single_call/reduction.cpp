@@ -8,11 +8,6 @@
 namespace aoe::aten {
 namespace {
 
-using graph::Dims;
-using graph::Graph;
-using graph::TensorType;
-using graph::ValueId;
-
 void reduce(CallBuilder& b, ValueId (*reduction)(Graph&, ValueId, const Dims&)) {
   require(!b.has("dtype") || b.text("dtype") == "torch.float32", "it changes the dtype");
   const TensorType x = b.tensor("self");
