@@ -2,7 +2,8 @@
 #
 # Has each target under <folder> compile the sources of one folder as one unit. Headers and their
 # templates, which cost more than our own code, are then compiled once a folder. A source with
-# compile options of its own, or with SKIP_UNITY_BUILD_INCLUSION, stays apart.
+# compile options of its own, or with SKIP_UNITY_BUILD_INCLUSION, stays apart. A source that
+# already has a UNITY_GROUP keeps it.
 function(aoe_merge_sources folder)
   get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)
@@ -15,6 +16,10 @@ function(aoe_merge_sources folder)
     endif()
     foreach(source IN LISTS sources)
       cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${folder})
+      get_source_file_property(group ${source} TARGET_DIRECTORY ${target} UNITY_GROUP)
+      if(group)
+        continue()
+      endif()
       cmake_path(GET source PARENT_PATH parent)
       cmake_path(GET parent FILENAME group)
       set_source_files_properties(${source} TARGET_DIRECTORY ${target}

@@ -17,7 +17,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from aoe import _core
+from aoe import _dev
 
 ROOT = Path(__file__).resolve().parents[1]
 AOE = Path(sys.executable).with_name("aoe")
@@ -48,7 +48,7 @@ def tune_benchmark_models(work: Path) -> None:
 def demo_shapes(work: Path) -> set[tuple[str, str]]:
     output_of(sys.executable, ROOT / "examples/lenet.py", "--dump", work / "demo")
     tasks = [
-        t for fused in (False, True) for t in _core.read_workload(work / "demo", fused)["tasks"]
+        t for fused in (False, True) for t in _dev.read_workload(work / "demo", fused)["tasks"]
     ]
     return {tuple(task["key"].split("/")[:2]) for task in tasks}
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aoe import _context, _core, _ledger
+from aoe import _context, _core, _stats
 from aoe._core import __version__
 from aoe._messages import escaped
 
@@ -30,7 +30,7 @@ __all__ = [
 
 _dumped_folders: set[Path] = set()
 
-# Under OMP_PROC_BIND, child processes inherit a mask of one core. This tells them the job's.
+# Under OMP_PROC_BIND, child processes inherit a mask of one core. Tell them all of the job's cores.
 if _job_cores := _core.job_cores_variable():
     os.environ[_job_cores[0]] = _job_cores[1]
 
@@ -42,37 +42,37 @@ def set_aoe(
 
     A step ends when an optimizer's step does, or when the process exits. The dump replaces an
     earlier one in that folder, or with `append` adds to it. A second call with the same path does
-    nothing, so this may stand inside the training loop.
+    nothing, so it may be called inside the training loop.
     """
     _check_count("skip", skip, 0)
     _check_count("steps", steps, 1)
     folder = _dump_folder(dump_path)
     if folder in _dumped_folders:
         return
-    from aoe import _hook
+    from aoe._record import hook
 
-    _hook.Session(folder, skip, steps, append)
+    hook.DumpMode(folder, skip, steps, append)
     _dumped_folders.add(folder)
 
 
 def dump(dump_path: str | os.PathLike[str], append: bool = False) -> AbstractContextManager[None]:
     """Records the body of a `with` statement as one step. If it raises, nothing is written."""
     folder = _dump_folder(dump_path)
-    from aoe import _hook
+    from aoe._record import hook
 
-    return _hook.region(folder, append)
+    return hook.record_block(folder, append)
 
 
 def enable(force: bool = False) -> None:
     """Makes eager mode use the bank, as it is now, wherever a tuned kernel beat PyTorch's.
 
     With `force`, every supported operator runs on a generated kernel, tuned or not, and each new
-    shape is compiled when it is first met. Call this while no other thread is running PyTorch.
+    shape is compiled when it first appears. Call this while no other thread is running PyTorch.
     """
     from aoe import _eager
 
     _eager.enable(force)
-    _ledger.reset()
+    _stats.reset()
 
 
 def disable() -> None:
@@ -99,29 +99,17 @@ def get_context(key: str) -> Any:
 
 
 def stats() -> dict[str, Any]:
-    """What became of the calls of compiled graphs and overridden operators, since any `enable()`.
+    """Counts the calls of compiled graphs and overridden operators since the last `enable()`.
 
     `generated` and `fallback` count calls. `misses` lists those that stayed with PyTorch, as dicts
     of `op`, `call`, `key`, `reason` and `calls`. `kernels` lists the others, with the `source` of
     their tiling in place of a `reason`.
     """
-    generated_calls, fallback_calls, rows = _ledger.totals()
-    for router in getattr(sys.modules.get("aoe._eager"), "routers", ()):
-        generated_calls += router.generated_calls
-        fallback_calls += router.fallback_calls
-        rows += router.ledger()
-    result: dict[str, Any] = {"generated": generated_calls, "fallback": fallback_calls}
-    result |= {"misses": [], "kernels": []}
-    for generated, op, call, key, note, calls in sorted(rows, key=lambda row: -row[-1]):
-        group, field = ("kernels", "source") if generated else ("misses", "reason")
-        if calls:
-            entry = {"op": op, "call": call, "key": key or None, field: note, "calls": calls}
-            result[group].append(entry)
-    return result
+    return _stats.summarize(getattr(sys.modules.get("aoe._eager"), "routers", ()))
 
 
 def __getattr__(name: str) -> Any:
-    """Only those who use a Session wait for NumPy."""
+    """Imports `Session` on first use, as it needs NumPy, which is slow to import."""
     if name != "Session":
         raise AttributeError(f"module 'aoe' has no attribute {name!r}")
     from aoe._session import Session

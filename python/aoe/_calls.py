@@ -1,4 +1,4 @@
-"""Between PyTorch's calls and their description as JSON (`docs/reference/formats.md`)."""
+"""Inspects ATen calls, and describes them in the JSON of `docs/reference/formats.md`."""
 
 import functools
 import math
@@ -13,12 +13,12 @@ Operator = Any  # A `torch._ops.OpOverload`, whose private attributes have no ty
 Json = dict[str, Any]
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-# Their schemas do not admit that training updates the running statistics.
+# In training these update the running statistics, although their schemas do not say so.
 _BATCH_NORMS = (torch.ops.aten.native_batch_norm.default, torch.ops.aten.cudnn_batch_norm.default)
 
 
 class Described(dict[str, Any]):
-    """Stands for a tensor among a call's values."""
+    """A tensor's description, which may take the tensor's place among a call's arguments."""
 
 
 def _empty_strided(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Any:
@@ -47,7 +47,7 @@ def has_kernel(op: Operator, key: str) -> bool:
 
 @functools.cache
 def parameters(op: Operator) -> list[tuple[str, Any, bool]]:
-    """The name and default of each, and whether a number given for it is a run-time scalar."""
+    """Each parameter's name and default, and whether a number for it is a run-time scalar."""
     return [
         (p.name, p.default_value, any(t in str(p.type) for t in ("number", "float", "Tensor")))
         for p in op._schema.arguments
@@ -55,7 +55,7 @@ def parameters(op: Operator) -> list[tuple[str, Any, bool]]:
 
 
 def bind(op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """A value for each of the schema's arguments."""
+    """The value of each of the schema's arguments, in order, with defaults filled in."""
     rest = parameters(op)[len(args) :]
     return [*args, *(kwargs.get(name, default) for name, default, _ in rest)]
 
@@ -65,7 +65,7 @@ def unbind(op: Operator, values: Sequence[Any]) -> tuple[list[Any], dict[str, An
     return [v for p, v in pairs if not p.kwarg_only], {p.name: v for p, v in pairs if p.kwarg_only}
 
 
-def updated(op: Operator, values: Sequence[Any]) -> list[bool]:
+def written_arguments(op: Operator, values: Sequence[Any]) -> list[bool]:
     """Whether the call writes to each argument."""
     training = op in _BATCH_NORMS and values[5]
     return [
@@ -82,8 +82,8 @@ def tensors_in(value: object) -> Iterator[torch.Tensor]:
             yield from tensors_in(item)
 
 
-def special(tensor: torch.Tensor) -> str:
-    """What keeps a tensor from being plain strided memory; empty if nothing does."""
+def why_not_plain(tensor: torch.Tensor) -> str:
+    """Why a tensor is not plain strided memory, or the empty string if it is."""
     if type(tensor) not in PLAIN_TYPES:
         return type(tensor).__name__
     if tensor.is_nested:
@@ -108,7 +108,7 @@ def describe_tensor(tensor: torch.Tensor) -> Json:
             "shape": shape,
             "strides": [int(stride) for stride in tensor.stride()] if strided else [0] * len(shape),
             "device": tensor.device.type,
-            "special": special(tensor),
+            "special": why_not_plain(tensor),
         }
 
 

@@ -1,4 +1,4 @@
-"""The settings behind `aoe.set_context`, and their checks. Only a GPU's needs PyTorch."""
+"""The settings behind `aoe.set_context`, and their checks."""
 
 import dataclasses
 import os
@@ -12,7 +12,7 @@ _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 @dataclasses.dataclass(frozen=True)
 class Context:
-    """`docs/reference/python.md` says what each does."""
+    """`docs/reference/python.md` describes each setting."""
 
     auto_tune_mode: str = "NO_TUNE"
     time_budget: float | None = None
@@ -42,7 +42,7 @@ def check_key(key: object) -> None:
 
 
 def update(settings: dict[str, Any]) -> None:
-    """Changes nothing unless all of them are right."""
+    """Changes nothing unless all the settings are valid."""
     global current
     changed = dataclasses.replace(current, **{k: _checked(k, v) for k, v in settings.items()})
     if changed != current:

@@ -1,4 +1,4 @@
-"""What AOE asks of `torch.cuda`. Nothing here starts CUDA before the user's script has."""
+"""AOE's calls of `torch.cuda`. Nothing here starts CUDA before the user's script has."""
 
 import functools
 import os
@@ -16,14 +16,14 @@ _TIMED_CALLS = 5
 
 
 def when_started(callback: Callable[[], None]) -> None:
-    """Calls it once PyTorch has initialised CUDA, which may be now or never. It must not raise."""
+    """Runs `callback`, which must not raise, once PyTorch has initialised CUDA: now or later."""
     if torch.version.cuda:  # ROCm's devices are called "cuda" too.
         torch.cuda._lazy_call(callback)
 
 
 def allocate(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, index: int) -> Any:
-    """On the current stream, so that it may be freed as soon as its last use is enqueued."""
-    if index == torch._C._cuda_getDevice():  # Inductor's allocator knows no other device.
+    """Allocates on the current stream, so it may be freed once its last use is enqueued."""
+    if index == torch._C._cuda_getDevice():  # Inductor's allocator uses the current device.
         return torch._C._dynamo.guards._empty_strided_cuda(shape, strides, dtype)  # type: ignore[attr-defined]
     return torch.empty_strided(shape, strides, dtype=dtype, device=torch.device(DEVICE, index))
 
@@ -33,7 +33,7 @@ def _cublas_tf32() -> bool:
 
 
 def _convolution_tf32() -> bool:
-    """Without cuDNN, a convolution is cuBLAS's products."""
+    """Without cuDNN, PyTorch computes a convolution with cuBLAS."""
     if not torch._C._get_cudnn_enabled():
         return _cublas_tf32()
     return torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
@@ -41,8 +41,8 @@ def _convolution_tf32() -> bool:
 
 @functools.cache
 def tf32_switch(op: str) -> Callable[[], bool] | None:
-    """What tells whether PyTorch lets that operator use TF32 now. None if it never does."""
-    if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":  # NVIDIA's libraries obey it before PyTorch.
+    """A function that says whether PyTorch lets `op` use TF32 now. None if it never does."""
+    if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":  # It overrides PyTorch's settings.
         return None
     name = op.split(".")[1]
     if name in _PRODUCTS:
@@ -50,8 +50,8 @@ def tf32_switch(op: str) -> Callable[[], bool] | None:
     return _convolution_tf32 if name in _CONVOLUTIONS else None
 
 
-class Launching:
-    """For `python/bindings/gpu_launcher.h`, which calls these in every launch of the operator."""
+class LaunchHooks:
+    """The functions that `python/bindings/eager/gpu_launcher.h` calls in each launch of `op`."""
 
     def __init__(self, op: str) -> None:
         self.device_of = torch.Tensor.get_device
@@ -64,13 +64,13 @@ class Launching:
 
 
 def allow_tf32(allowed: bool) -> None:
-    """These older switches set the newer ones too. The reverse leaves a state that raises."""
+    """Uses the older switches, as PyTorch later raises if only the newer ones were set."""
     torch.backends.cuda.matmul.allow_tf32 = allowed
     torch.backends.cudnn.allow_tf32 = allowed
 
 
 def start(index: int) -> None:
-    """For a process of AOE's own. It loads cuBLAS and cuDNN, which takes seconds."""
+    """Starts CUDA in one of AOE's own processes. Loading cuBLAS and cuDNN takes seconds."""
     torch.cuda.set_device(index)
     torch.backends.cudnn.benchmark = True  # PyTorch is raced at its best.
     image = torch.ones(1, 8, 8, 8, device=DEVICE)
@@ -79,7 +79,7 @@ def start(index: int) -> None:
 
 
 def microseconds(call: Callable[[], object]) -> float:
-    """Of one call in a run of them, as in a step: the host's time or the GPU's, if that is more."""
+    """The time of one call in a series, as in a step: the longer of the host's and the GPU's."""
     begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     call()
     begin.record()
@@ -90,7 +90,7 @@ def microseconds(call: Callable[[], object]) -> float:
     return float(begin.elapsed_time(end)) * 1e3 / _TIMED_CALLS
 
 
-def settle() -> None:
+def synchronize_and_free() -> None:
     """Leaves the GPU idle and its memory free. Raises if a kernel's crash has made it unusable."""
     torch.cuda.synchronize()
     torch.cuda.empty_cache()

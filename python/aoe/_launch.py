@@ -1,6 +1,6 @@
 """What `aoe dump` and `aoe exec` do inside each process of a script, once it has imported PyTorch.
 
-Each process leaves a note for `tools/cli/launch_command.cpp`, which speaks for them all.
+Each process writes a JSON note, and `python/launcher/launch.h` adds up the notes for the user.
 """
 
 import atexit
@@ -22,11 +22,11 @@ from torch.optim.optimizer import (
 
 import aoe
 
-_SLOWEST_RANK = datetime.timedelta(minutes=5)
+_BARRIER_TIMEOUT = datetime.timedelta(minutes=5)
 
 
 def start() -> None:
-    _leave_note()
+    _write_note()
     if os.environ["AOE_LAUNCH"] == "exec":
         aoe.enable()
         atexit.register(_note_usage)
@@ -38,24 +38,24 @@ def start() -> None:
         )
 
 
-def _leave_note(**fields: object) -> None:
+def _write_note(**fields: object) -> None:
     # The folder is missing on another host, and after the command has ended.
     with contextlib.suppress(OSError):
         Path(os.environ["AOE_LAUNCH_NOTES"], f"{os.getpid()}.json").write_text(json.dumps(fields))
 
 
 def _note_usage() -> None:
-    _leave_note(**aoe.stats(), inductor="torch._inductor.graph" in sys.modules)
+    _write_note(**aoe.stats(), inductor="torch._inductor.graph" in sys.modules)
 
 
 class _Dumper:
     """Records the steps, and then ends the script."""
 
     def __init__(self, folder: Path, skip: int, steps: int) -> None:
-        from aoe import _hook
+        from aoe._record import hook
 
-        self._in_a_group = _hook.in_a_group
-        self._new_session = partial(_hook.Session, folder, skip, steps, False)
+        self._in_process_group = hook.in_process_group
+        self._new_mode = partial(hook.DumpMode, folder, skip, steps, False)
         self._skip = skip
         self._begin()
         # A launcher such as torchrun computes nothing, and the command reports an empty dump.
@@ -63,12 +63,12 @@ class _Dumper:
         register_optimizer_step_pre_hook(self._before_step)
         register_optimizer_step_post_hook(self._after_step)
         atexit.register(self._at_exit)
-        if skip:  # A forked rank goes on to take steps, which a forked loader never does.
+        if skip:  # Record in forked children too. Ranks take optimizer steps, and loaders never do.
             os.register_at_fork(after_in_child=self._begin)
 
     def _begin(self) -> None:
-        self._session = self._new_session()
-        self._taken = self._running = 0
+        self._mode = self._new_mode()
+        self._steps_taken = self._running = 0
         self._ending = False
 
     def _before_step(self, *_: object) -> None:
@@ -80,27 +80,27 @@ class _Dumper:
         self._running = max(0, self._running - 1)
         if self._running:
             return
-        self._taken += 1
-        _leave_note(steps=self._taken, ended=self._session.finished, error=self._session.error)
-        if not self._session.finished:
+        self._steps_taken += 1
+        _write_note(steps=self._steps_taken, ended=self._mode.finished, error=self._mode.error)
+        if not self._mode.finished:
             return
         self._ending = True
-        # Or else a slower rank would lose its peers in mid-step.
-        if self._in_a_group():
+        # Wait for the slower ranks, which would fail if their peers exited during their step.
+        if self._in_process_group():
             with contextlib.suppress(RuntimeError):
-                dist.barrier(async_op=True).wait(_SLOWEST_RANK)
+                dist.barrier(async_op=True).wait(_BARRIER_TIMEOUT)
         if threading.current_thread() is not threading.main_thread():
             _exit_at_once()
         sys.exit(0)
 
     def _at_exit(self) -> None:
-        # What followed the skipped steps was the script's end, and no step.
-        if self._skip and self._taken <= self._skip:
-            self._session.abandon()
-        self._session.process_ended()
-        if self._session.error:
-            _leave_note(steps=self._taken, error=self._session.error)
-        if self._ending and self._in_a_group():
+        # If the script ended after the skipped steps, what was recorded is not a step.
+        if self._skip and self._steps_taken <= self._skip:
+            self._mode.abandon()
+        self._mode.process_ended()
+        if self._mode.error:
+            _write_note(steps=self._steps_taken, error=self._mode.error)
+        if self._ending and self._in_process_group():
             dist.destroy_process_group()
 
 

@@ -1,4 +1,4 @@
-"""Text that the package shows to people. Paths and names in it must not steer their terminal."""
+"""Warnings and error text, with control characters escaped so that they are safe to print."""
 
 import warnings
 

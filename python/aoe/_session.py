@@ -1,4 +1,4 @@
-"""Runs an .om file on NumPy arrays, with the calls of ONNX Runtime's InferenceSession."""
+"""Runs an .om file on NumPy arrays, with the interface of ONNX Runtime's InferenceSession."""
 
 import json
 import os
@@ -46,7 +46,7 @@ class Session:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"path must be an .om file's path, not {type(path).__name__}")
         threads, device = _count("threads", threads, 1), _count("device", device, 0)
-        os.stat(path)  # For FileNotFoundError and its kin.
+        os.stat(path)  # Raises FileNotFoundError, PermissionError and the like.
         self._core = _core.Session(path, threads or 0, device)
         self._inputs = self._core.ports(False)
         self._outputs = self._core.ports(True)
@@ -118,7 +118,7 @@ def _converted(value: Any, dtype: str | None) -> NDArray[Any]:
     if hasattr(value, "__dlpack__"):
         return np.from_dlpack(value)
     array = np.asarray(value)
-    # Python's numbers have no width of their own, but a fraction is no integer.
+    # Python's numbers take the model's dtype, except that a float is never cast to an integer.
     if dtype and isinstance(value, list | tuple | int | float):
         kinds = "biuf" if "float" in dtype else "b" if dtype == "bool" else "biu"
         if array.dtype.kind in kinds or array.size == 0:

@@ -14,7 +14,7 @@
 namespace aoe::python {
 namespace {
 
-/// One range of addresses, as large as the machine's memory. Only the pages in use cost anything.
+/// Allocates from one mapping as large as the machine's memory. Only touched pages are resident.
 class BlockPool {
  public:
   /// It is never destroyed, as tensors may outlive everything else.
@@ -23,7 +23,7 @@ class BlockPool {
     return *pool;
   }
 
-  /// The tightest gap, so that the range stays short. Null if there is none.
+  /// Takes the smallest gap that fits, so that few pages are touched. Null if none fits.
   char* take(std::int64_t bytes) {
     const std::scoped_lock lock(mutex_);
     auto best = gaps_.end();

@@ -1,5 +1,4 @@
-#include "python/bindings/session.h"
-
+// Binds `runtime::Session`, for `aoe.Session`.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -10,6 +9,7 @@
 #include <deque>
 #include <stdexcept>
 
+#include "python/bindings/module.h"
 #include "runtime/om/table.h"
 #include "runtime/session.h"
 
@@ -20,7 +20,7 @@ namespace nb = nanobind;
 
 using PortTuple = std::tuple<std::string, std::string, std::vector<std::int64_t>>;
 
-/// While it lasts, no other thread can resize or free the array.
+/// Holds an array's buffer, so that no other thread can resize or free it.
 class HeldArray {
  public:
   HeldArray(nb::handle array, int flags) {

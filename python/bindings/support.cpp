@@ -1,5 +1,4 @@
-#include "python/bindings/support.h"
-
+// Binds escaped messages, scratch folders and the job's cores.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -10,6 +9,7 @@
 #include <stdexcept>
 
 #include "compiler/toolchain/scratch_folder.h"
+#include "python/bindings/module.h"
 #include "support/text.h"
 #include "target/affinity.h"
 
@@ -18,7 +18,7 @@ namespace {
 
 namespace nb = nanobind;
 
-/// As nanobind's own translation, with the message made safe to print.
+/// Translates exceptions as nanobind does, but escapes control characters in the message.
 void translate_escaped(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);

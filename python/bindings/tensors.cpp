@@ -29,7 +29,7 @@ const TensorNames& tensor_names() {
   return names;
 }
 
-nb::object ask(nb::handle tensor, PyObject* method) {
+nb::object call_method(nb::handle tensor, PyObject* method) {
   return checked(PyObject_CallMethodNoArgs(tensor.ptr(), method));
 }
 
@@ -61,7 +61,7 @@ nb::object checked(PyObject* result) {
 std::int64_t identity(nb::handle object) { return std::bit_cast<std::intptr_t>(object.ptr()); }
 
 void* data_pointer(nb::handle tensor) {
-  return PyLong_AsVoidPtr(ask(tensor, tensor_names().data_ptr).ptr());
+  return PyLong_AsVoidPtr(call_method(tensor, tensor_names().data_ptr).ptr());
 }
 
 char* address_of(nb::handle tensor) {
@@ -70,12 +70,12 @@ char* address_of(nb::handle tensor) {
   return static_cast<char*>(address);
 }
 
-void sign_tensor(nb::handle tensor, std::vector<std::int64_t>& signature) {
+void append_layout(nb::handle tensor, std::vector<std::int64_t>& signature) {
   const TensorNames& names = tensor_names();
   signature.push_back(identity(nb::getattr(tensor, names.dtype)));
-  signature.push_back(identity(ask(tensor, names.is_neg)));
+  signature.push_back(identity(call_method(tensor, names.is_neg)));
   append_ints(nb::getattr(tensor, names.shape), signature);
-  append_ints(ask(tensor, names.stride), signature);
+  append_ints(call_method(tensor, names.stride), signature);
 }
 
 nb::bytes signature_of(const nb::list& arguments, int threads) {
@@ -86,16 +86,16 @@ nb::bytes signature_of(const nb::list& arguments, int threads) {
     if (PyLong_Check(argument.ptr())) {
       words.push_back(PyLong_AsLongLong(argument.ptr()));
     } else {
-      sign_tensor(argument, words);
+      append_layout(argument, words);
     }
   }
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
   return nb::bytes(words.data(), words.size() * sizeof(std::int64_t));
 }
 
-void stamp_weight(nb::handle tensor, std::vector<std::uint64_t>& stamp) {
+void append_weight_stamp(nb::handle tensor, std::vector<std::uint64_t>& stamp) {
   stamp.push_back(std::bit_cast<std::uintptr_t>(address_of(tensor)));
-  if (!ask(tensor, tensor_names().is_inference).is(Py_True)) {
+  if (!call_method(tensor, tensor_names().is_inference).is(Py_True)) {
     stamp.push_back(nb::cast<std::uint64_t>(nb::getattr(tensor, tensor_names().version)));
   }
 }

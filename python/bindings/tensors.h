@@ -1,4 +1,5 @@
-// PyTorch's tensors, through Python's API alone. All of it needs the GIL.
+// Reads and makes PyTorch tensors through Python's API, as the module does not link PyTorch. Every
+// function needs the GIL.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -10,23 +11,22 @@
 
 namespace aoe::python {
 
-/// Takes over what Python's API returned, or throws the error that null stands for.
+/// Takes ownership of a result of Python's C API. If that is null, throws the pending error.
 nanobind::object checked(PyObject* result);
 std::int64_t identity(nanobind::handle object);
 
 /// Null if the tensor has no memory.
 void* data_pointer(nanobind::handle tensor);
-/// Throws `std::runtime_error` instead.
+/// Like `data_pointer`, but throws `std::runtime_error` if the tensor has no memory.
 char* address_of(nanobind::handle tensor);
 
 /// Appends a strided tensor's dtype and layout.
-void sign_tensor(nanobind::handle tensor, std::vector<std::int64_t>& signature);
-/// Bytes that are equal for lists of tensors and integers that one program can take. Tensors must
-/// be strided.
+void append_layout(nanobind::handle tensor, std::vector<std::int64_t>& signature);
+/// A key for a list of strided tensors and integers. Lists with equal keys can share a program.
 nanobind::bytes signature_of(const nanobind::list& arguments, int threads);
 
 /// Appends a frozen weight's address and its version counter, which an inference tensor lacks.
-void stamp_weight(nanobind::handle tensor, std::vector<std::uint64_t>& stamp);
+void append_weight_stamp(nanobind::handle tensor, std::vector<std::uint64_t>& stamp);
 
 /// A tensor whose memory is from `take_block`. It cannot be resized.
 nanobind::object pooled_tensor(const graph::TensorType& type);

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-class _Watcher:
-    """Starts AOE once PyTorch is imported, and no module of either is still half made."""
+class _ImportWatcher:
+    """Starts AOE once PyTorch is imported, and no module of either is still being imported."""
 
     def __init__(self) -> None:
         self._depth = 0
@@ -50,7 +50,7 @@ class _Watcher:
             _start()
 
 
-class _Lender:
+class _PackageFinder:
     """Offers the package that came with the `aoe` program, to a Python that has none."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
@@ -62,7 +62,7 @@ class _Lender:
 
 def _has_aoe() -> bool:
     spec = importlib.util.find_spec("aoe")
-    return bool(spec and spec.origin)  # Any folder of that name is a package, but has no origin.
+    return bool(spec and spec.origin)  # A mere folder named aoe has a spec but no origin.
 
 
 def _start() -> None:
@@ -81,8 +81,8 @@ def _start() -> None:
     launch.start()
 
 
-def _run_the_users_own() -> None:
-    """This file hides any other of its name."""
+def _run_other_sitecustomize() -> None:
+    """Runs any other sitecustomize.py, which this file would otherwise hide."""
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != here]
     ours = sys.modules.pop(__name__)
@@ -96,9 +96,9 @@ def _run_the_users_own() -> None:
 
 
 if os.environ.get("AOE_LAUNCH"):
-    _watcher = _Watcher()
+    _watcher = _ImportWatcher()
     sys.meta_path.insert(0, _watcher)
     if not _has_aoe():
-        sys.meta_path.insert(1, _Lender())
+        sys.meta_path.insert(1, _PackageFinder())
     _watcher.start_if_due()
-_run_the_users_own()
+_run_other_sitecustomize()

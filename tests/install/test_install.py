@@ -96,7 +96,8 @@ def check_complete(environment):
     run("atc", "--model", "m.onnx", "--output", "m")
     module, version, back_end, y = json.loads(run("python", "-c", USE_PACKAGE))
     assert Path(module).is_relative_to(prefix)
-    assert (back_end, y) == ("aoe._backend", [[7, 10], [15, 22]])
+    assert not list(Path(module).parent.glob("_dev*"))
+    assert (back_end, y) == ("aoe._compile.backend", [[7, 10], [15, 22]])
     assert json.loads(run("aoe", "info", "--json"))["version"] == version
 
     (environment.home / "use.c").write_text(USE_LIBRARY)

@@ -1,10 +1,10 @@
 """Reads a dump's subgraphs as the tuner does."""
 
-from aoe import _core
+from aoe import _dev
 
 
 def workload(folder, fused=False):
-    result = _core.read_workload(folder, fused)
+    result = _dev.read_workload(folder, fused)
     assert result["problems"] == []
     return result
 

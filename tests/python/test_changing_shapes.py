@@ -12,7 +12,8 @@ from oracle import assert_close, clear_stats, kernel_values, leaf, miss_reasons,
 from torch import nn
 
 import aoe
-from aoe import _core, _graph, _shapes
+from aoe import _core
+from aoe._compile import compiled_graph, shapes
 
 pytestmark = pytest.mark.usefixtures("graph_mode")
 
@@ -130,13 +131,13 @@ def test_attention_stays_with_pytorch_until_its_length_recurs():
 
 
 def test_few_sizes_are_compiled_where_no_bucket_fits(monkeypatch):
-    monkeypatch.setattr(_shapes, "FREE_STALLS", 1)
+    monkeypatch.setattr(shapes, "FREE_BUCKET_COMPILES", 1)
     forward = torch.compile(lambda x: x @ x.T, backend="aoe", dynamic=True)
     for tokens in range(5, 15):
         x = torch.randn(tokens, 4)
         assert_close(forward(x), x.double() @ x.double().T)
     assert len(kernel_values("key")) <= 3
-    assert miss_reasons() == {_shapes.RARE}
+    assert miss_reasons() == {shapes.TOO_RARE}
 
 
 def test_a_convolution_compiles_few_of_its_shapes():
@@ -146,11 +147,11 @@ def test_a_convolution_compiles_few_of_its_shapes():
         x = torch.randn(batch, 3, 9)
         assert_close(forward(x), F.conv1d(x.double(), weight.double()))
     assert sum(key.startswith("conv") for key in kernel_values("key")) == 4
-    assert miss_reasons() == {_shapes.RARE}
+    assert miss_reasons() == {shapes.TOO_RARE}
 
 
 def test_old_programs_are_evicted_and_the_commonest_shape_gets_exact_kernels(monkeypatch):
-    monkeypatch.setattr(_graph, "MOST_PROGRAMS", 2)
+    monkeypatch.setattr(compiled_graph, "MAX_PROGRAMS", 2)
     monkeypatch.setattr(_core, "GraphPlan", mock.Mock(wraps=_core.GraphPlan))
     weight = leaf(6, 4)
     forward = torch.compile(lambda x: x @ weight, backend="aoe")
@@ -166,6 +167,6 @@ def test_old_programs_are_evicted_and_the_commonest_shape_gets_exact_kernels(mon
     assert _core.GraphPlan.call_count == 4
     assert [kernel["calls"] for kernel in aoe.stats()["kernels"]] == [6]
     assert aoe.stats()["generated"] == 6
-    for _ in range(_shapes.LEAST_TO_DOMINATE):
+    for _ in range(shapes.MIN_CALLS_TO_DOMINATE):
         check(13)
     assert ["upto" in kernel["key"] for kernel in aoe.stats()["kernels"]] == [True, False]

@@ -18,7 +18,8 @@ from oracle import (
 )
 
 import aoe
-from aoe import _contest, _core
+from aoe import _core
+from aoe._race import compare
 
 ROUNDING = {torch.bfloat16: 2**-8, torch.float16: 2**-11}
 
@@ -169,4 +170,4 @@ def test_an_autocast_dump_can_be_raced_and_has_the_keys_that_are_looked_up(graph
     assert {key.split(".")[0] for key in keys if ".bf16" in key} >= {"conv", "matmul", "copy"}
     for task in tasks:
         request = {"call": json.loads(task["call"]), "part": task["part"], "threads": 1}
-        assert min(_contest.race(request | {"seconds": 0})["framework_us"]) > 0
+        assert min(compare.race(request | {"seconds": 0})["framework_us"]) > 0

@@ -17,7 +17,7 @@ from oracle import assert_close, forced, kernel_values, missed_because
 from torch import nn
 
 import aoe
-from aoe import _contest, _core, _synthetic
+from aoe._race import synthetic
 
 EXAMPLES = ROOT / "examples"
 
@@ -81,10 +81,10 @@ def test_every_task_can_be_replayed_on_made_up_tensors(graphs):
     tasks = dumped_tasks(graphs)
     assert len({op for task in tasks for op in task["ops"]}) > 25
     for task in tasks:
-        trial = _contest.Trial(json.loads(_core.isolate(task["call"], task["part"])))
-        first = [output.clone() for output in trial.outputs()]
+        made_up = synthetic.isolated_call(task["call"], task["part"])
+        first = [output.clone() for output in made_up.outputs()]
         assert all(output.isfinite().all() for output in first), task["key"]
-        assert max(map(_synthetic.relative_error, trial.outputs(), first)) < 1e-6, task["key"]
+        assert max(map(synthetic.relative_error, made_up.outputs(), first)) < 1e-6, task["key"]
 
 
 def convolve():

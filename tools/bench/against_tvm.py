@@ -30,7 +30,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from aoe import _core, _synthetic
+from aoe import _dev
+from aoe._race import synthetic
 from common import cli, processes, runs
 from operator_bench import catalog, compare, timing
 
@@ -97,7 +98,7 @@ def tvm_entrants(
         tensors = [runtime.tensor(t.numpy()) for t in (x, its_weight, torch.zeros(wanted.shape))]
         run = functools.partial(runtime.load_module(str(folder / f"{name}.so"))["main"], *tensors)
         run()
-        error = _synthetic.relative_error(torch.from_numpy(tensors[-1].numpy()), wanted)
+        error = synthetic.relative_error(torch.from_numpy(tensors[-1].numpy()), wanted)
         if error > TOLERANCE:
             sys.exit(f"{folder / name}.so differs from PyTorch by {error:.1e}")
         entrants[name] = timing.Entrant(timing.timed(run), pool="tvm")
@@ -129,7 +130,7 @@ def tune_with_aoe(
     threads = torch.get_num_threads()
     for form, constant in (("kernel", None), ("packed", WEIGHT)):
         operator = catalog.only_operator(dumps[form])
-        (kernel,) = _core.compile_parts([(json.dumps(operator.call), True, constant)], threads)
+        (kernel,) = _dev.compile_parts([(json.dumps(operator.call), True, constant)], threads)
         if kernel.source != "exact":
             sys.exit(f"the form to be timed, '{form}', is not the one that was tuned")
         entrants |= compare.bare_entrants(operator, {form: kernel}, threads)

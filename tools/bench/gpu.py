@@ -34,7 +34,9 @@ from typing import Any
 import torch
 
 import aoe
-from aoe import _core, _cuda, _eager, _synthetic
+from aoe import _core, _cuda
+from aoe._eager import overrides
+from aoe._race import synthetic
 from common import cli, runs
 from operator_bench import gpu_cases, timing
 from operator_bench.gpu_cases import PRECISIONS, Case, Check
@@ -133,7 +135,7 @@ class GpuBenchmark:
         aoe.enable(force=True)
         actual = evaluate(inputs[0].dtype, self._device)
         aoe.disable()
-        error = max(map(_synthetic.relative_error, (y.cpu() for y in actual), expected))
+        error = max(map(synthetic.relative_error, (y.cpu() for y in actual), expected))
         kernels = len(aoe.stats()["kernels"])
         title = f"{check.family}: {check.name} in {check.precision}"
         if not kernels:
@@ -211,8 +213,8 @@ class GpuBenchmark:
     def _measure(self, case: Case, races: dict[str, float], reserve: float) -> Row:
         """Raises `ArithmeticError` if any two sides disagree."""
         _cuda.allow_tf32(case.precision == "tf32")
-        router = _core.bank_router([_core.Reuse(True, 0 if self._on_cuda else None)])
-        override = _core.Override(router, _eager.Site(case.op, on_cuda=self._on_cuda))
+        router = _core.bank_router([_core.KernelSelector(True, 0 if self._on_cuda else None)])
+        override = overrides.make_override(case.op, router, self._on_cuda)
         functions = {"pytorch": case.call, "aoe": case.call, "pytorch_unfused": case.unfused}
         functions["inductor"] = self._inductor(case, reserve)
         expected = case.call(*case.tensors)
@@ -223,13 +225,13 @@ class GpuBenchmark:
             run = functools.partial(function, *case.tensors)
             entrant = timing.Entrant(device_clock(run) if self._on_cuda else timing.timed(run))
             if side == "aoe":
-                entrant.context = lambda: _eager.overriding(case.op, override, self._on_cuda)
+                entrant.context = lambda: overrides.overriding(case.op, override, self._on_cuda)
             with entrant.context():
-                error = _synthetic.relative_error(run(), expected)
+                error = synthetic.relative_error(run(), expected)
             if error > SIDE_TOLERANCES[case.precision]:
                 raise ArithmeticError(f"{side} differs from PyTorch by {error:.1e}")
             entrants[side] = entrant
-        generated, _, _, key, note, _ = router.ledger()[0]
+        generated, _, _, key, note, _ = router.stats()[0]
         if not generated or router.fallback_calls:
             raise ArithmeticError(f"AOE handed the call back to PyTorch: {note}")
         us = timing.race_us(entrants, 0 if self._options.tiny else 0.5)

@@ -22,7 +22,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
-from aoe import _core
+from aoe import _dev
 from common import cli, runs
 from operator_bench import catalog, compare, timing
 
@@ -80,7 +80,7 @@ def search(name: str, options: argparse.Namespace) -> tuple[runs.Run, dict[str, 
     for label, run in (short | {"long": long, "default": long}).items():
         run.use()
         request = json.dumps(operator.call), label != "default", None
-        (kernels[label],) = _core.compile_parts([request], threads)
+        (kernels[label],) = _dev.compile_parts([request], threads)
         if label != "default" and kernels[label].source != "exact":
             sys.exit(f"{run.folder} has no record of {operator.key}")
     return long, compare.bare_entrants(operator, kernels, threads)

@@ -19,7 +19,8 @@ from typing import Any
 import torch
 
 import aoe
-from aoe import _calls, _contest, _core, _synthetic
+from aoe import _calls, _dev
+from aoe._race import synthetic
 from common import cli, processes, runs
 from common.step_models import MODELS
 
@@ -56,26 +57,26 @@ def subgraphs(report: Path) -> list[dict[str, Any]]:
 
 def operator_error(call: str, part: int) -> float | None:
     """The error against PyTorch in float64. None if the call does not run on a generated kernel."""
-    trial = _contest.Trial(json.loads(_core.isolate(call, part)))
+    made_up = synthetic.isolated_call(call, part)
     wide = [
         v.double() if isinstance(v, torch.Tensor) and v.is_floating_point() else v
-        for v in trial.values
+        for v in made_up.values
     ]
     wide = [torch.float64 if v is torch.float32 else v for v in wide]
     before = aoe.stats()["generated"]
-    actual = trial.outputs()
+    actual = made_up.outputs()
     if aoe.stats()["generated"] == before:
         return None
-    args, kwargs = _calls.unbind(trial.op, wide)
-    expected = _synthetic.outputs_of(trial.op, wide, trial.op(*args, **kwargs))
-    return max(map(_synthetic.relative_error, actual, expected))
+    args, kwargs = _calls.unbind(made_up.op, wide)
+    expected = synthetic.outputs_of(made_up.op, wide, made_up.op(*args, **kwargs))
+    return max(map(synthetic.relative_error, actual, expected))
 
 
 def check_operators(folder: Path) -> bool:
     aoe.enable()
     errors = {
         task["key"]: error
-        for task in _core.read_workload(folder, False)["tasks"]
+        for task in _dev.read_workload(folder, False)["tasks"]
         if (error := operator_error(task["call"], task["part"])) is not None
     }
     aoe.disable()

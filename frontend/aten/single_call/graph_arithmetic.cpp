@@ -63,7 +63,7 @@ void add_mask_rules(Rules& rules) {
   };
 }
 
-/// `aoe::dropout`, with which `python/aoe/_rewrites.py` replaces `native_dropout`.
+/// `aoe::dropout`, with which `python/aoe/_compile/rewrites.py` replaces `native_dropout`.
 void seeded_dropout(CallBuilder& b) {
   const TensorType type = b.tensor("input");
   const TensorType seeds = b.tensor("seeds", DType::Int64);

@@ -1,5 +1,5 @@
-// The rewrites that graph mode applies to ATen calls. `python/aoe/_rewrites.py` applies them to FX
-// graphs, and `as_compiled` to an eager dump, so that both fuse into the same subgraphs.
+// The rewrites that graph mode applies to ATen calls. `python/aoe/_compile/rewrites.py` applies
+// them to FX graphs, and `as_compiled` to an eager dump, so that both fuse into the same subgraphs.
 #pragma once
 
 #include <cstddef>

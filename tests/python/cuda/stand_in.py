@@ -17,7 +17,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._pytree import tree_map, tree_map_only
 
-from aoe import _eager
+from aoe._eager import overrides
 
 aten = torch.ops.aten
 driver = ctypes.CDLL("libcuda.so.1")
@@ -153,8 +153,8 @@ def install():
         synchronize=_synchronize,
     )
     # PyTorch's CPU kernels play the part of its CUDA kernels, so AOE must not override them.
-    register = _eager._register
-    _replace(_eager, _register=lambda ops, on_cuda: register(ops if on_cuda else [], on_cuda))
+    register = overrides.register
+    _replace(overrides, register=lambda ops, on_cuda: register(ops if on_cuda else {}, on_cuda))
     state.library = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from aoe import _core
+from aoe import _core, _dev
 from aoe._calls import Json
 
 CLASSES = "conv3x3 conv depthwise depthwise_grad matmul attention norm pointwise other".split()
@@ -47,13 +47,13 @@ def read_operators(dumps: dict[str, Path]) -> tuple[list[Operator], list[str]]:
     operators: dict[str, Operator] = {}
     left_out: set[str] = set()
     for model, folder in dumps.items():
-        workload = _core.read_workload(folder, False)
+        workload = _dev.read_workload(folder, False)
         if workload["problems"]:
             raise ValueError(f"{workload['problems'][0]}. Delete {folder} to dump it again.")
         left_out.update(op for op, why, _ in workload["untunable"] if "only views" not in why)
         for task in workload["tasks"]:
             text = _core.isolate(task["call"], task["part"])
-            name, description, flops, size, refusal = _core.describe_part(text)
+            name, description, flops, size, refusal = _dev.describe_part(text)
             if refusal:
                 left_out.add(description)
                 continue

@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 
-from aoe import _calls, _contest, _core, _eager, _synthetic
+from aoe import _calls, _dev
 from aoe._calls import Json
+from aoe._eager import overrides
+from aoe._race import synthetic
 from operator_bench import onnx_peer
 from operator_bench.catalog import Operator
 from operator_bench.timing import Entrant, Roofline, peak_of, race_us, timed
@@ -19,7 +21,7 @@ _TOLERANCE = 1e-3
 _IMAGE_OPERATORS = "convolution", "pool", "batch_norm", "mean"
 
 # By (whether the tiling is the bank's, whether the weights are constant).
-Kernels = dict[tuple[bool, bool], _core.Compiled]
+Kernels = dict[tuple[bool, bool], _dev.CompiledPart]
 
 
 @dataclass
@@ -56,87 +58,94 @@ def compile_kernels(operators: list[Operator], threads: int) -> list[Kernels]:
                 call = json.dumps(operator.call)
                 requests[index, tuned, constant is not None] = call, tuned, constant
     kernels: list[Kernels] = [{} for _ in operators]
-    compiled = _core.compile_parts(list(requests.values()), threads)
+    compiled = _dev.compile_parts(list(requests.values()), threads)
     for (index, tuned, prepacked), kernel in zip(requests, compiled, strict=True):
         kernels[index][tuned, prepacked] = kernel
     return kernels
 
 
-def _trial(call: Json) -> _contest.Trial:
+def _seeded_call(call: Json) -> synthetic.SyntheticCall:
     torch.manual_seed(0)
-    return _contest.Trial(call)
+    return synthetic.SyntheticCall(call)
 
 
-def _in_other_layout(call: Json, trial: _contest.Trial) -> _contest.Trial | None:
+def _in_other_layout(
+    call: Json, made_up: synthetic.SyntheticCall
+) -> synthetic.SyntheticCall | None:
     """The same call with NCHW images if they were channels-last, and the other way round."""
-    images = [i for i, v in enumerate(trial.values) if isinstance(v, torch.Tensor) and v.dim() == 4]
+    images = [
+        i for i, v in enumerate(made_up.values) if isinstance(v, torch.Tensor) and v.dim() == 4
+    ]
     if not images or not any(word in call["op"] for word in _IMAGE_OPERATORS):
         return None
-    planar = all(trial.values[i].is_contiguous() for i in images)
+    planar = all(made_up.values[i].is_contiguous() for i in images)
     layout = torch.channels_last if planar else torch.contiguous_format
     call = copy.deepcopy(call)
     for i in images:
-        like = torch.empty_like(trial.values[i], memory_format=layout, device="meta")
+        like = torch.empty_like(made_up.values[i], memory_format=layout, device="meta")
         call["arguments"][i]["value"]["strides"] = list(like.stride())
-    other = _trial(call)
-    for to, source in zip(*(_calls.tensors_in(t.values) for t in (other, trial)), strict=True):
+    other = _seeded_call(call)
+    for to, source in zip(*(_calls.tensors_in(t.values) for t in (other, made_up)), strict=True):
         to.copy_(source)
     return other
 
 
 def _check(who: str, actual: list[torch.Tensor], expected: list[torch.Tensor]) -> None:
     for theirs, wanted in zip(actual, expected, strict=True):
-        if (error := _synthetic.relative_error(theirs, wanted)) > _TOLERANCE:
+        if (error := synthetic.relative_error(theirs, wanted)) > _TOLERANCE:
             raise ArithmeticError(f"{who} differs from PyTorch by {error:.1e}")
 
 
 def _as_in_eager_mode(
-    name: str, kernel: _core.Compiled, trial: _contest.Trial, expected: list[torch.Tensor]
+    name: str,
+    kernel: _dev.CompiledPart,
+    made_up: synthetic.SyntheticCall,
+    expected: list[torch.Tensor],
 ) -> Entrant:
     """Runs the kernel through the dispatcher. Each call allocates results and packs weights."""
     router = kernel.router()
-    override = _core.Override(router, _eager.Site(trial.op))
-    context = functools.partial(_eager.overriding, trial.op, override)
+    override = overrides.make_override(made_up.op, router)
+    context = functools.partial(overrides.overriding, made_up.op, override)
     with context():
-        _check(name, trial.outputs(), expected)
+        _check(name, made_up.outputs(), expected)
     if not router.generated_calls:
         raise ArithmeticError(f"{name} handed the call back to PyTorch")
-    return Entrant(trial.microseconds, context=context)
+    return Entrant(made_up.microseconds, context=context)
 
 
 def _bound(
     name: str,
-    kernel: _core.Compiled,
-    trial: _contest.Trial,
+    kernel: _dev.CompiledPart,
+    made_up: synthetic.SyntheticCall,
     expected: list[torch.Tensor],
     results: Any,
     threads: int,
 ) -> Entrant:
-    """Calls the kernel directly, on the arguments of `trial` and the buffers of `results`."""
+    """Calls the kernel directly, on the arguments of `made_up` and the buffers of `results`."""
     tensors = list(results) if isinstance(results, tuple) else [results]
-    time_kernel = timed(kernel.bind(trial.values, tensors, threads).run)
+    time_kernel = timed(kernel.bind(made_up.values, tensors, threads).run)
 
     def microseconds() -> float:
-        trial.restore()
+        made_up.restore()
         return time_kernel()
 
     # Only the first result is sure to be this kernel's, and not another part's.
-    first = _synthetic.outputs_of(trial.op, trial.values, results)[0].fill_(torch.nan)
+    first = synthetic.outputs_of(made_up.op, made_up.values, results)[0].fill_(torch.nan)
     microseconds()
     _check(name, [first], expected[:1])
     return Entrant(microseconds, buffers=results)
 
 
 def bare_entrants(
-    operator: Operator, kernels: dict[str, _core.Compiled], threads: int
+    operator: Operator, kernels: dict[str, _dev.CompiledPart], threads: int
 ) -> dict[str, Entrant]:
     """Kernels of one operator, checked against PyTorch, and bound to the same buffers."""
-    trial = _trial(operator.call)
-    expected = [tensor.clone() for tensor in trial.outputs()]
-    args, kwargs = _calls.unbind(trial.op, trial.values)
-    results = trial.op(*args, **kwargs)
+    made_up = _seeded_call(operator.call)
+    expected = [tensor.clone() for tensor in made_up.outputs()]
+    args, kwargs = _calls.unbind(made_up.op, made_up.values)
+    results = made_up.op(*args, **kwargs)
     return {
-        name: _bound(name, kernel, trial, expected, results, threads)
+        name: _bound(name, kernel, made_up, expected, results, threads)
         for name, kernel in kernels.items()
     }
 
@@ -145,25 +154,25 @@ def measure(
     operator: Operator, kernels: Kernels, roofline: Roofline, threads: int, seconds: float
 ) -> Result:
     """Raises `ArithmeticError` if any two sides disagree."""
-    trial = _trial(operator.call)
-    expected = [tensor.clone() for tensor in trial.outputs()]
+    made_up = _seeded_call(operator.call)
+    expected = [tensor.clone() for tensor in made_up.outputs()]
     names = {"default": False, "tuned": True}
-    entrants = {"pytorch": Entrant(trial.microseconds)}
+    entrants = {"pytorch": Entrant(made_up.microseconds)}
     for name, tuned in names.items():
-        entrants[name] = _as_in_eager_mode(name, kernels[tuned, False], trial, expected)
-    trial.restore()
-    if other := _in_other_layout(operator.call, trial):
+        entrants[name] = _as_in_eager_mode(name, kernels[tuned, False], made_up, expected)
+    made_up.restore()
+    if other := _in_other_layout(operator.call, made_up):
         _check("the other layout", other.outputs(), expected)
         entrants["pytorch_other_layout"] = Entrant(other.microseconds)
 
-    args, kwargs = _calls.unbind(trial.op, trial.values)
-    results = trial.op(*args, **kwargs)
-    entrants["kernel"] = _bound("kernel", kernels[True, False], trial, expected, results, threads)
-    if node := onnx_peer.node_for(operator.call, trial.values):
+    args, kwargs = _calls.unbind(made_up.op, made_up.values)
+    results = made_up.op(*args, **kwargs)
+    entrants["kernel"] = _bound("kernel", kernels[True, False], made_up, expected, results, threads)
+    if node := onnx_peer.node_for(operator.call, made_up.values):
         for name, tuned in names.items():
             kernel = kernels.get((tuned, True), kernels[tuned, False])
             label = f"{name}_packed"
-            entrants[label] = _bound(label, kernel, trial, expected, results, threads)
+            entrants[label] = _bound(label, kernel, made_up, expected, results, threads)
         first, run = onnx_peer.prepare(node, threads)
         _check("ONNX Runtime", [first], expected[:1])
         entrants["onnxruntime"] = Entrant(timed(run), pool="onnxruntime")

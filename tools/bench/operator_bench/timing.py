@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import torch
 
-from aoe import _calls, _core
+from aoe import _calls, _dev
 from common.processes import wait_for_idle_threads
 
 _MIN_ROUNDS = 5
@@ -116,15 +116,15 @@ def _bytes_per_s(size: int, threads: int) -> float:
         (aten.relu.default, [data[:half]], data[half:]),
     ):
         call = json.dumps(_calls.describe_call(op, arguments))
-        kernel = _core.compile_parts([(call, False, None)], threads)[0]
+        kernel = _dev.compile_parts([(call, False, None)], threads)[0]
         entrant = Entrant(timed(kernel.bind(arguments, [result], threads).run))
         best = max(best, size * 1e6 / min(_turn_us(entrant) for _ in range(_MIN_ROUNDS)))
     return best
 
 
 @functools.cache
-def peak_of(threads: int) -> _core.Peak:
-    return _core.Peak(threads)
+def peak_of(threads: int) -> _dev.Peak:
+    return _dev.Peak(threads)
 
 
 def measure_roofline(threads: int) -> Roofline:

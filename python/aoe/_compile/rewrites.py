@@ -1,0 +1,189 @@
+"""Edits FX graphs before they are compiled.
+
+A rewrite that changes a subgraph is defined in `frontend/aten/traced_graph/rewrites.h`, which also
+applies it to eager dumps. This file holds only what needs FX or PyTorch's own operators.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch.nn import functional
+
+from aoe import _calls, _core
+from aoe._compile.aten_graph import TensorType, type_of
+
+aten = torch.ops.aten
+
+# The mask comes from a counter-based generator, so it is the same in a kernel and in `_dropout`.
+# A checkpointed block therefore repeats its mask, even if it is compiled between its two runs.
+_library = torch.library.Library("aoe", "FRAGMENT")
+_library.define(
+    "dropout(Tensor input, float p, float scale, Tensor seeds, int index) -> (Tensor, Tensor)"
+)
+
+
+def _dropout(x: torch.Tensor, p: float, scale: float, seeds: torch.Tensor, index: int) -> Any:
+    mask = torch.empty(x.shape, dtype=torch.bool, device="cpu")
+    if mask.numel():
+        _core.fill_dropout_mask(mask, mask.numel(), int(seeds[index]), p)
+    return aten.native_dropout_backward(x, mask, scale), mask
+
+
+_library.impl("dropout", _dropout, "CPU")
+
+
+def _on_cpu(node: Any) -> bool:
+    kind = type_of(node.meta.get("val"))
+    return isinstance(kind, TensorType) and kind.device == "cpu"
+
+
+def seed_dropouts(graph: fx.Graph) -> None:
+    """Replaces each dropout by `aoe::dropout`, with one seed from PyTorch's generator."""
+    nodes = graph.find_nodes(op="call_function", target=aten.native_dropout.default)
+    nodes = [
+        node
+        for node in nodes
+        if _on_cpu(node.args[0]) and isinstance(node.args[1], float) and node.args[2] is not False
+    ]
+    if not nodes:
+        return
+    first = next(node for node in graph.nodes if node.op != "placeholder")
+    with graph.inserting_before(first):
+        options: Any = {"dtype": torch.int64, "device": torch.device("cpu")}
+        seeds = graph.call_function(aten.randint.default, (2**63 - 1, [len(nodes)]), options)
+        seeds.meta["val"] = torch.empty(len(nodes), **options)
+    for index, node in enumerate(nodes):
+        x, p, _ = node.args
+        node.target = torch.ops.aoe.dropout.default
+        node.args = (x, p, 1 / (1 - p) if p < 1 else 0.0, seeds, index)
+
+
+def _check_classes(target: torch.Tensor, classes: int, ignored: int) -> None:
+    if not target.numel():
+        return
+    least, most = torch.aminmax(target)
+    if int(least) < 0 or int(most) >= classes:
+        wrong = target[((target < 0) | (target >= classes)) & (target != ignored)]
+        if wrong.numel():
+            raise IndexError(f"Target {int(wrong[0])} is out of bounds.")
+
+
+def check_losses(graph: fx.Graph) -> None:
+    """Inserts PyTorch's check of each loss's targets, as a kernel only gives NaN for bad ones."""
+    for node in graph.find_nodes(op="call_function", target=aten.nll_loss_forward.default):
+        scores, target, _, _, ignored = node.args
+        if not _on_cpu(scores):
+            continue
+        with graph.inserting_before(node):
+            classes = size = scores.meta["val"].shape[-1]
+            if not isinstance(size, int):
+                classes = graph.call_function(aten.sym_size.int, (scores, -1))
+                classes.meta["val"] = size
+            graph.call_function(_check_classes, (target, classes, ignored))
+
+
+def _is_returned(node: fx.Node) -> bool:
+    return any(
+        user.op == "output" or (getattr(user.target, "is_view", False) and _is_returned(user))
+        for user in node.users
+    )
+
+
+def _read_clamped_results(joint: fx.Graph) -> None:
+    """See `find_clamped_results`. A value's number is the position of its node."""
+    nodes = list(joint.nodes)
+    positions = {node: position for position, node in enumerate(nodes)}
+    forward = (aten.clone.default, aten.detach.default, aten.hardtanh.default)
+
+    def flow_of(node: Any) -> _core.CallFlow:
+        is_gradient = node.target is aten.hardtanh_backward.default
+        if not is_gradient and node.target not in forward:
+            return _core.CallFlow("", 0, positions[node], "", [], False)
+        source, *rest = node.args[1:] if is_gradient else node.args
+        dtype = str(source.meta["val"].dtype).removeprefix("torch.")
+        bounds = [float(bound) if isinstance(bound, int | float) else str(bound) for bound in rest]
+        return _core.CallFlow(
+            str(node.target), positions[source], positions[node], dtype, bounds, _is_returned(node)
+        )
+
+    for gradient, result in _core.find_clamped_results(list(map(flow_of, nodes))).items():
+        nodes[gradient].update_arg(1, nodes[result])
+
+
+def save_fewer_tensors(joint: fx.Graph) -> None:
+    """Rewrites gradients so that they do not read tensors that would be saved only for them."""
+    if joint.find_nodes(op="call_function", target=aten.hardtanh_backward.default):
+        _read_clamped_results(joint)
+    backward = aten.native_batch_norm_backward.default
+    for node in joint.find_nodes(op="call_function", target=backward):
+        if node.args[7] and _on_cpu(node.args[1]):  # Training reads no running statistics.
+            node.update_arg(3, None)
+            node.update_arg(4, None)
+
+
+def _for_each(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if any(tensor.is_cuda for tensor in _calls.tensors_in(args)):  # CUDA needs only one launch.
+        return NotImplemented
+    if op in (torch.addcmul, torch.addcdiv) and len(args) == 4:
+        return _for_each(lambda a, b, c, value: op(a, b, c, value=value), *args)
+    count = next(len(arg) for arg in args if isinstance(arg, list | tuple))
+    columns = [arg if isinstance(arg, list | tuple) else [arg] * count for arg in args]
+    return [op(*row, **kwargs) for row in zip(*columns, strict=True)]
+
+
+def _scatter_whole(
+    flat: torch.Tensor, source: torch.Tensor, shape: Any, strides: Any, offset: Any = None
+) -> Any:
+    """The gradient of the `as_strided` that global pooling calls to keep an image channels-last."""
+    kind = TensorType(source.dtype, tuple(shape), tuple(strides), 0, "cpu")
+    whole = kind.is_dense and flat.shape == (source.numel(),) and flat.dtype == source.dtype
+    if not whole or not flat.is_contiguous() or flat.storage_offset() or offset:
+        return NotImplemented
+    order = sorted(range(source.dim()), key=lambda axis: -strides[axis])
+    return source.permute(order).clone(memory_format=torch.contiguous_format).view(-1)
+
+
+def _encoder_layer(x: torch.Tensor, width: int, heads: int, *rest: Any) -> Any:
+    """Decomposes the fused inference call of `nn.TransformerEncoderLayer`, unless it has a mask."""
+    qkv, out, (gelu, norm_first, eps) = rest[:2], rest[2:4], rest[4:7]
+    first_norm, second_norm, wide, narrow = rest[7:9], rest[9:11], rest[11:13], rest[13:15]
+    if x.is_nested or x.dim() != 3 or any(mask is not None for mask in rest[15:16]):
+        return NotImplemented
+
+    def attend(x: torch.Tensor) -> torch.Tensor:
+        q, k, v = functional.linear(x, *qkv).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(q, k, v)
+        return functional.linear(mixed.transpose(1, 2).flatten(2), *out)
+
+    def feed(x: torch.Tensor) -> torch.Tensor:
+        activation: Any = functional.gelu if gelu else functional.relu
+        return functional.linear(activation(functional.linear(x, *wide)), *narrow)
+
+    for block, (weight, bias) in ((attend, first_norm), (feed, second_norm)):
+        if norm_first:
+            x = x + block(functional.layer_norm(x, (width,), weight, bias, eps))
+        else:
+            x = functional.layer_norm(x + block(x), (width,), weight, bias, eps)
+    return x.contiguous()
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """Decomposes only operators that bundle several calls, such as an optimizer's `_foreach_`."""
+    table: dict[Any, Callable[..., Any]] = {
+        aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+        aten.as_strided_scatter.default: _scatter_whole,
+    }
+    for name in "add sub mul div neg abs sqrt reciprocal pow lerp addcmul addcdiv".split():
+        packet = getattr(aten, f"_foreach_{name}")
+        for overload in ("default", "List", "Scalar", "ScalarList", "ScalarAndTensor", "Tensor"):
+            # This overload of addcmul and addcdiv packs its scalars into one tensor.
+            packed = overload == "Tensor" and name.startswith("addc")
+            if overload in packet.overloads() and not packed:
+                table[getattr(packet, overload)] = functools.partial(
+                    _for_each, getattr(torch, name)
+                )
+    return table
