@@ -1,3 +1,9 @@
+"""The fixtures of all Python tests. The other modules in this folder are their shared helpers.
+
+Most subfolders are named after what they test. `accuracy/` compares both eager and graph mode with
+PyTorch, and `frontend/` covers the conversion of ONNX and --singleop files.
+"""
+
 import pytest
 import torch
 

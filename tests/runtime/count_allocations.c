@@ -1,7 +1,7 @@
 /* Usage: count_allocations MODEL.om THREADS
  *
  * Prints how often the process allocates while it opens and warms up a model, and then in 1,000
- * runs that take its specialisations in turn. tests/python/test_c_api.py builds it. */
+ * runs that take its specialisations in turn. tests/python/runtime/test_c_api.py builds it. */
 #include <aoe.h>
 #include <stdatomic.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-// tests/python/test_atc.py exchanges files with NumPy itself.
+// tests/python/cli/test_atc.py exchanges files with NumPy itself.
 #include "runtime/npy.h"
 
 #include <numeric>

@@ -13,7 +13,7 @@ import onnx_runs
 import onnxruntime
 import pytest
 import torch
-from command_line import BUILD, atc, info, run, write_shell_script
+from command_line import BUILD, ROOT, atc, info, run, write_shell_script
 from conversion import ROWS, assert_right, feed, save_model
 from onnx import numpy_helper
 
@@ -98,7 +98,8 @@ def test_from_a_dump_to_a_model_on_opencl(graphs, bank, tmp_path):
 def test_a_session_on_opencl(tmp_path):
     # Use a separate process: the driver starts threads, and other tests fork this process.
     path = onnx_runs.convert(save_model(tmp_path / "m.onnx", 1), "--device_target=opencl")
-    run(__file__, path, program=sys.executable, OMP_NUM_THREADS="1")
+    helpers = str(ROOT / "tests/python")
+    run(__file__, path, program=sys.executable, OMP_NUM_THREADS="1", PYTHONPATH=helpers)
 
 
 def check_session(path):

@@ -1,4 +1,4 @@
-"""Runs `cuda/on_cuda.py` on a stand-in for NVIDIA's driver, and on a GPU where there is one."""
+"""Runs `on_cuda.py` on a stand-in for NVIDIA's driver, and on a GPU where there is one."""
 
 import json
 import sys
@@ -8,7 +8,7 @@ import pytest
 import torch
 from command_line import BUILD, run
 
-CASES = Path(__file__).parent / "cuda" / "on_cuda.py"
+CASES = Path(__file__).with_name("on_cuda.py")
 
 
 def run_cases(**variables):
