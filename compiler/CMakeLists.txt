@@ -1,1 +1,1 @@
-aoe_library(kernels USES aoe_graph aoe_search aoe_runtime)
+aoe_library(compiler USES aoe_graph aoe_search aoe_runtime)

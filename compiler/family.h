@@ -1,61 +1,63 @@
-// What a generator family gives `kernels.cpp`.
+// The interface of a family: the generator for one kind of operator on one kind of chip.
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
+#include <vector>
 
-#include "compiler/ir/builder.h"
-#include "compiler/kernels.h"
+#include "compiler/generator.h"
+#include "compiler/knobs.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler {
 
-/// A family's view of one subgraph on one target: analysed once, then asked about many tilings.
-class Schedules {
+/// An instance is made for one subgraph and target, and is then asked about many tilings, possibly
+/// from several threads. Implement `cpu::CpuFamily` or `gpu::GpuFamily`.
+class Family {
  public:
-  Schedules() = default;
-  Schedules(const Schedules&) = delete;
-  Schedules& operator=(const Schedules&) = delete;
-  virtual ~Schedules() = default;
+  Family() = default;
+  Family(const Family&) = delete;
+  Family& operator=(const Family&) = delete;
+  virtual ~Family() = default;
 
+  // These five become the members of `search::Space` that have the same names.
   [[nodiscard]] virtual std::vector<search::Knob> knobs() const = 0;
-  /// Tilings worth trying first, the default first. They are snapped to the knobs' values and made
-  /// canonical for it, and invalid ones are dropped; at least one must remain.
+  /// The default comes first. `space_of` rounds each to the knobs' values, makes it canonical, and
+  /// drops it if it is invalid. At least one must remain.
   [[nodiscard]] virtual std::vector<search::Tiling> starts() const = 0;
   [[nodiscard]] virtual search::Tiling canonical(search::Tiling tiling) const { return tiling; }
   [[nodiscard]] virtual bool valid(const search::Tiling& /*tiling*/) const { return true; }
   [[nodiscard]] virtual std::vector<double> features(const search::Tiling& /*tiling*/) const {
     return {};
   }
-  /// An analytic guess at a valid tiling's time, if the family has one.
+
+  [[nodiscard]] virtual TilingProperties properties(const search::Tiling& /*tiling*/) const {
+    return {};
+  }
+  /// See `KernelGenerator::least_work_share`. `starts` are those of the family's space.
+  [[nodiscard]] virtual double least_work_share(std::span<const search::Tiling> /*starts*/) const {
+    return 1;
+  }
+  /// An analytic estimate of a valid tiling's time, if the family has one.
   [[nodiscard]] virtual std::optional<double> estimated_cycles(
       const search::Tiling& /*tiling*/) const {
     return std::nullopt;
   }
-  /// Whether the value of knob number `knob` means in one tiling what it does in the other.
-  [[nodiscard]] virtual bool alike(std::size_t /*knob*/, const search::Tiling& /*one*/,
-                                   const search::Tiling& /*other*/) const {
+  /// Whether a value that is good for knob number `knob` in one tiling is so in another.
+  [[nodiscard]] virtual bool knob_transfers(std::size_t /*knob*/, const search::Tiling& /*from*/,
+                                            const search::Tiling& /*to*/) const {
     return true;
   }
+
+  /// Fills in the source's body, `prepared_bytes` and `used`. The subgraph and the target must be
+  /// those that the family was made for.
+  [[nodiscard]] virtual Source generate(const graph::Subgraph& subgraph, const Target& target,
+                                        const search::Tiling& tiling) const = 0;
 };
 
-/// A family for CPUs. Those for GPUs are in `gpu/generator.h`.
-class Generator : public Schedules {
- public:
-  virtual void emit(ir::Builder& code, const search::Tiling& tiling) const = 0;
-};
+/// The space has no starts if the family gave no valid one.
+search::Space space_of(const std::shared_ptr<const Family>& family);
+/// Much quicker than `space_of`, because choosing the starts takes milliseconds.
+search::Space space_without_starts(const std::shared_ptr<const Family>& family);
 
-/// Without starts, whose estimates take milliseconds.
-search::Space bare_space_of(const std::shared_ptr<const Schedules>& family);
-/// It has no starts if the family gave no valid one.
-search::Space space_of(const std::shared_ptr<const Schedules>& family);
-
-/// The value of `knob` that is nearest to `wanted` by ratio.
-std::int64_t nearest_value(const search::Knob& knob, std::int64_t wanted);
-
-/// About two values per doubling (1, 2, 3, 4, 6, 8, 12, …) from `least`, ending with the first that
-/// reaches `most`.
-std::vector<std::int64_t> ladder(std::int64_t least, std::int64_t most);
-
-/// The share of the threads' time spent on tasks, when `tasks` equal ones are dealt out.
-double balance(std::int64_t tasks, int threads);
-
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler

@@ -24,8 +24,8 @@ target::Chip cpu_named(const std::string& soc_version) {
     target::Chip generic = target::generic_chip(isa);
     portable.push_back(generic.soc_version);
     if (name != generic.soc_version) continue;
-    if (isa != host.isa) return generic;
-    host.bfloat16_pairs = false;
+    if (isa != host.isa()) return generic;
+    host.features = generic.features;
     host.soc_version =
         name;  // The host's caches are kept, as they shaped the spaces of the bank's tilings.
     return host;

@@ -40,11 +40,11 @@ class Converter {
   }
 
   om::Contents contents_of(const Network& network) {
-    const kernels::Target& target = conversion_.target;
+    const compiler::Target& target = conversion_.target;
     om::Contents contents{.producer = "aoe " AOE_VERSION,
                           .model = network.name,
                           .soc_version = target.chip.soc_version,
-                          .isa = target.chip.isa,
+                          .isa = target.chip.isa(),
                           .api = target.chip.api(),
                           .threads = target.threads,
                           .opt_level = conversion_.graph_flags.opt_level};

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "bank/location.h"
-#include "compiler/kernels.h"
+#include "compiler/generator.h"
 #include "compiler/plan/graph_kernel_flags.h"
 #include "converter/networks.h"
 #include "runtime/om/contents.h"
@@ -23,7 +23,7 @@ enum class CacheMode : std::uint8_t {
 };
 
 struct Conversion {
-  kernels::Target target;
+  compiler::Target target;
   bank::Location bank;
   plan::GraphKernelFlags graph_flags;
   CacheMode cache_mode = CacheMode::Enable;

@@ -22,7 +22,7 @@ void throw_if_cancelled(bool cancelled) {
 
 }  // namespace
 
-DeviceCheck::DeviceCheck(const kernels::Target& target, const toolchain::Compiler& compiler,
+DeviceCheck::DeviceCheck(const compiler::Target& target, const toolchain::Compiler& compiler,
                          const toolchain::KernelCache& cache, toolchain::Command worker,
                          tuner::Observer observer)
     : target_(target),
@@ -71,7 +71,8 @@ std::optional<DeviceCheck::Replacement> DeviceCheck::check(Worker& worker,
     throw std::runtime_error(
         fmt::format("cannot write {}: {}.", file.string(), std::generic_category().message(errno)));
   }
-  const tuner::Measurement trial = runner.trial(file, 0, deadline, entry.source.tolerance);
+  const tuner::Measurement trial =
+      runner.trial(file, 0, deadline, entry.source.properties.tolerance);
   std::filesystem::remove(file);
   throw_if_cancelled(trial.cancelled);
   if (trial.ok()) return std::nullopt;
@@ -88,16 +89,17 @@ DeviceCheck::Replacement DeviceCheck::find_replacement(Worker& worker,
                                           graph::describe(entry.subgraph), target_.chip.soc_version,
                                           entry.source.tiling, fault);
   // A strategy proposes the default and the family's other first guesses before random tilings.
-  const auto strategy =
-      search::make_strategy("random", kernels::make_space(entry.subgraph, target_), {});
+  const compiler::KernelGenerator generator{entry.subgraph, target_};
+  const auto strategy = search::make_strategy("random", generator.space(), {});
   std::set<std::string> tried{entry.source.body};
   for (search::Tiling& tiling : strategy->ask(kMostTilings)) {
-    kernels::Source source = kernels::generate(entry.subgraph, target_, tiling);
+    compiler::Source source = generator.generate(tiling);
     if (!tried.insert(source.body).second) continue;
     const toolchain::Build build =
         compiler_.build({&source.body, 1}, scratch.path(), deadline).front();
     throw_if_cancelled(deadline.passed());
-    if (build.library.empty() || !runner.trial(build.library, 0, deadline, source.tolerance).ok())
+    if (build.library.empty() ||
+        !runner.trial(build.library, 0, deadline, source.properties.tolerance).ok())
       continue;
     observer_.log(tuner::Level::Warning, fmt::format("{}. It is replaced by one that passes ({}).",
                                                      message, source.tiling));

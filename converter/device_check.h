@@ -16,7 +16,7 @@ namespace aoe::converter {
 /// Kernels run in the measuring worker, so one that faults or hangs costs only itself.
 class DeviceCheck {
  public:
-  DeviceCheck(const kernels::Target& target, const toolchain::Compiler& compiler,
+  DeviceCheck(const compiler::Target& target, const toolchain::Compiler& compiler,
               const toolchain::KernelCache& cache, toolchain::Command worker,
               tuner::Observer observer);
 
@@ -45,7 +45,7 @@ class DeviceCheck {
   Replacement find_replacement(Worker& worker, const plan::PlannedKernel& entry,
                                const std::string& fault) const;
 
-  const kernels::Target& target_;
+  const compiler::Target& target_;
   const toolchain::Compiler& compiler_;
   const toolchain::KernelCache& cache_;
   toolchain::Command command_;

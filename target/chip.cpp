@@ -32,12 +32,14 @@ std::string host_design() {
 }
 
 void read_extensions(Chip& chip) {
-  if (chip.isa != Isa::Avx512) return;
+  if (!chip.has(Feature::Avx512)) return;
   std::array<unsigned, 4> r{};
   __cpuid_count(7, 0, r[0], r[1], r[2], r[3]);
   constexpr unsigned kAmxBFloat16 = 1U << 22U;
-  chip.amx = (r[3] & kAmxBFloat16) != 0;
-  chip.bfloat16_pairs = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+  if ((r[3] & kAmxBFloat16) != 0) chip.features.add({Feature::AmxBFloat16});
+  if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd")) {
+    chip.features.add({Feature::FastBFloat16Dot});
+  }
 }
 #else
 void read_extensions(Chip& /*chip*/) {}
@@ -64,6 +66,11 @@ Chip detect_chip() {
 
 }  // namespace
 
+Features features_of(Isa isa) {
+  if (isa == Isa::Avx512) return {Feature::Avx2, Feature::Avx512};
+  return {isa == Isa::Avx2 ? Feature::Avx2 : Feature::Neon};
+}
+
 const char* isa_name(Isa isa) {
   if (isa == Isa::Avx512) return "avx512";
   return isa == Isa::Avx2 ? "avx2" : "neon";
@@ -76,9 +83,10 @@ const Chip& host_chip_without_caches() {
 
 Chip generic_chip(Isa isa) {
   constexpr std::int64_t kMiB = kKiB * kKiB;
-  if (isa == Isa::Avx512) return {"x86-64-v4", isa, 32 * kKiB, kMiB, 32 * kMiB};
-  if (isa == Isa::Avx2) return {"x86-64-v3", isa, 32 * kKiB, 512 * kKiB, 16 * kMiB};
-  return {"armv8-a", isa, 64 * kKiB, kMiB, 16 * kMiB};
+  const Features features = features_of(isa);
+  if (isa == Isa::Avx512) return {"x86-64-v4", features, 32 * kKiB, kMiB, 32 * kMiB};
+  if (isa == Isa::Avx2) return {"x86-64-v3", features, 32 * kKiB, 512 * kKiB, 16 * kMiB};
+  return {"armv8-a", features, 64 * kKiB, kMiB, 16 * kMiB};
 }
 
 bool host_runs([[maybe_unused]] Isa isa) {

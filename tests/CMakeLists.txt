@@ -64,8 +64,13 @@ target_compile_definitions(test_subgraph_dump PRIVATE
 add_library(test_samples STATIC compiler/draw.cpp compiler/samples.cpp)
 target_link_libraries(test_samples PUBLIC aoe_graph aoe_search)
 add_executable(source_corpus compiler/source_corpus.cpp)
-target_link_libraries(source_corpus PRIVATE test_samples aoe_kernels fmt::fmt)
-aoe_test(compiler/cpu test_samples aoe_kernels aoe_toolchain)
+target_link_libraries(source_corpus PRIVATE test_samples aoe_compiler fmt::fmt)
+add_library(test_harness STATIC compiler/harness.cpp)
+target_link_libraries(test_harness PUBLIC test_samples aoe_compiler aoe_toolchain aoe_test_main
+                                   PRIVATE fmt::fmt)
+target_compile_definitions(test_harness PRIVATE AOE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+aoe_test(compiler/ir test_harness)
+aoe_test(compiler/cpu test_harness)
 aoe_test(compiler/toolchain aoe_toolchain)
 aoe_test(compiler/plan aoe_plan)
 aoe_test(tuner aoe_tuner)
@@ -89,8 +94,8 @@ set_target_properties(mock_nvrtc PROPERTIES OUTPUT_NAME nvrtc SUFFIX .so.13
                                             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/mock)
 file(CREATE_LINK ../tests/libmock_cuda.so ${PROJECT_BINARY_DIR}/mock/libcuda.so.1 SYMBOLIC)
-aoe_test(compiler/gpu test_samples aoe_kernels mock_compile mock_cuda)
-target_sources(test_gpu PRIVATE compiler/cpu/harness.cpp)
+aoe_test(compiler/gpu test_harness mock_compile mock_cuda)
+set_tests_properties(gpu.nvrtc PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped without NVRTC")
 target_compile_definitions(test_gpu PRIVATE AOE_MOCK_CUDA="$<TARGET_FILE:mock_cuda>")
 
 # The Python tests give it its seeds.

@@ -5,7 +5,7 @@
 
 #include "compiler/cpu/copy.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 namespace {
 
 using ir::Expr;
@@ -18,8 +18,8 @@ Pixels in_place(ir::Builder& code, const Tensor& tensor, const Band& band) {
 
 Pixels in_scratch(ir::Builder& code, const Tensor& tensor, const Band& band) {
   const std::int64_t row = tensor.type.shape[3] * code.lanes();
-  const std::int64_t image = band.rows.most * row;
-  const Expr scratch = code.local("band", band.images.most * image);
+  const std::int64_t image = band.rows.max_count * row;
+  const Expr scratch = code.local("band", band.images.max_count * image);
   return {code.let("band_origin", scratch - (band.images.begin * image + band.rows.begin * row)),
           image, row, code.lanes()};
 }
@@ -70,4 +70,4 @@ void write_band(ir::Builder& code, const Tensor& tensor, const Band& band,
   move_band(code, tensor, band, scratch, true);
 }
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

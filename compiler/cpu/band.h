@@ -1,22 +1,22 @@
-// Bands of an image with one vector of channels in each pixel, whatever the image's layout. Where
-// channels are not contiguous, a band passes through a task's scratch, transposed.
+// Gives access to a band (a few rows) of an image as one vector of channels for each pixel. If the
+// image's channels are not contiguous, the band is transposed through the task's scratch.
 #pragma once
 
 #include <functional>
 
-#include "compiler/cpu/staging.h"
+#include "compiler/cpu/copy_stages.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 
-/// Some whole rows of some images of an [n, c, h, w] tensor, in one vector of channels.
+/// A range of rows in a range of images of an [n, c, h, w] tensor, for one vector of channels.
 struct Band {
   ir::Range images;
   ir::Expr channel;
-  ir::Expr active;  ///< The channels in the vector.
+  ir::Expr active;  ///< The number of lanes that hold channels.
   ir::Range rows;
 };
 
-/// Where a band's vectors are. Positions are those in the whole tensor.
+/// Addresses a band's vectors by their position in the whole tensor.
 struct Pixels {
   ir::Expr origin;
   std::int64_t image_stride = 0;
@@ -30,7 +30,7 @@ struct Pixels {
 };
 
 bool channels_contiguous(const graph::TensorType& type);
-/// The lanes of the vector that starts at `channel`.
+/// The number of valid lanes in the vector that starts at `channel`.
 ir::Expr active_channels(ir::Builder& code, const ir::Expr& channel, std::int64_t channels);
 
 Pixels read_band(ir::Builder& code, const Tensor& tensor, const Band& band);
@@ -38,4 +38,4 @@ Pixels read_band(ir::Builder& code, const Tensor& tensor, const Band& band);
 void write_band(ir::Builder& code, const Tensor& tensor, const Band& band,
                 const std::function<void(const Pixels&)>& fill);
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

@@ -5,12 +5,12 @@
 #include <optional>
 #include <span>
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 namespace {
 
 using ir::Expr;
 
-/// Joins pairs of axes that walk both sides as one would.
+/// Merges pairs of axes that are contiguous on both sides.
 void merge_axes(std::vector<CopyAxis>& axes) {
   std::erase_if(axes, [](const CopyAxis& axis) { return axis.count.is(1); });
   for (std::size_t inner = 0; inner < axes.size(); ++inner) {
@@ -28,7 +28,7 @@ void merge_axes(std::vector<CopyAxis>& axes) {
   }
 }
 
-/// Removes and returns the last axis that fits.
+/// Removes and returns the last axis that satisfies `fits`.
 std::optional<CopyAxis> take(std::vector<CopyAxis>& axes,
                              const std::function<bool(const CopyAxis&)>& fits) {
   const auto found = std::find_if(axes.rbegin(), axes.rend(), fits);
@@ -50,25 +50,30 @@ void nest(ir::Builder& code, const Expr& to, const Expr& from, std::span<const C
 }
 
 void copy_run(ir::Builder& code, const Expr& to, const Expr& from, const CopyAxis& run,
-              std::optional<std::int64_t> partner) {
+              std::optional<LaneTerms> lane_terms) {
   const auto move = [&](const Expr& first, const Expr& active) {
     const auto load = [&](std::int64_t offset) {
       return code.load(from + first * run.from_stride + offset, active, run.from_stride);
     };
-    code.store(
-        to + first * run.to_stride,
-        partner ? ir::call(ir::Op::Pair, ir::Type::Vector, {load(0), load(*partner)}) : load(0),
-        active, run.to_stride);
+    Expr value = load(0);
+    if (lane_terms) {
+      std::vector terms{value};
+      while (std::ssize(terms) < lane_terms->micro_kernel->terms)
+        terms.push_back(load(std::ssize(terms) * lane_terms->stride));
+      value =
+          ir::call(lane_terms->micro_kernel->pack.value(), code.vector_type(), std::move(terms));
+    }
+    code.store(to + first * run.to_stride, value, active, run.to_stride);
   };
   constexpr std::int64_t kUnrolledVectors = 6;
   const std::optional<std::int64_t> count = run.count.constant();
-  // Widening finds its source in the cache, so the loop's own instructions would be most of it.
+  // Unroll a widening copy. Its source is in the cache, so the loop's overhead would dominate.
   const std::int64_t pass = 4 * code.lanes();
   if (count && *count >= 2 * pass && ir::is_narrow(from.type())) {
     const std::int64_t whole = *count / pass * pass;
     const auto part = [&](const Expr& first, std::int64_t length) {
       copy_run(code, to + first * run.to_stride, from + first * run.from_stride,
-               {length, run.from_stride, run.to_stride}, partner);
+               {length, run.from_stride, run.to_stride}, lane_terms);
     };
     code.loop("j", 0, whole, pass, [&](const Expr& first) { part(first, pass); });
     part(whole, *count - whole);
@@ -86,11 +91,11 @@ void copy_run(ir::Builder& code, const Expr& to, const Expr& from, const CopyAxi
 }  // namespace
 
 void emit_copy(ir::Builder& code, const Expr& to, const Expr& from, std::vector<CopyAxis> axes,
-               std::optional<std::int64_t> partner) {
+               std::optional<LaneTerms> lane_terms) {
   merge_axes(axes);
   std::optional<CopyAxis> written = take(axes, [](const auto& a) { return a.to_stride.is(1); });
   std::optional<CopyAxis> read;
-  if (!partner && (!written || (!written->from_stride.is(0) && !written->from_stride.is(1)))) {
+  if (!lane_terms && (!written || (!written->from_stride.is(0) && !written->from_stride.is(1)))) {
     read = take(axes, [](const CopyAxis& axis) { return axis.from_stride.is(1); });
   }
   if (!written && !read) written = take(axes, [](const CopyAxis&) { return true; });
@@ -100,7 +105,7 @@ void emit_copy(ir::Builder& code, const Expr& to, const Expr& from, std::vector<
     if (written && read) {
       code.transpose(at, read->to_stride, of, written->from_stride, written->count, read->count);
     } else {
-      copy_run(code, at, of, written.value_or(read.value_or(CopyAxis{1, 1, 1})), partner);
+      copy_run(code, at, of, written.value_or(read.value_or(CopyAxis{1, 1, 1})), lane_terms);
     }
   });
 }
@@ -112,4 +117,4 @@ void emit_fill(ir::Builder& code, const Expr& to, const Expr& count, double valu
   });
 }
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

@@ -1,14 +1,15 @@
-// Copies a box of floats from one layout to another: the one routine behind packing, padding and
-// layout changes.
+// Copies a box of elements from one layout to another. Packing, padding and layout changes all use
+// it.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <vector>
 
+#include "compiler/cpu/micro_kernel/table.h"
 #include "compiler/ir/builder.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 
 struct CopyAxis {
   ir::Expr count;
@@ -16,14 +17,20 @@ struct CopyAxis {
   ir::Expr to_stride;
 };
 
-/// Moves vectors where one axis is contiguous on both sides, and transposes tiles where each side
-/// has its own. The other axes become loops, nested in the order given. Between two float32
-/// buffers bits are preserved; a narrow one is converted. With a `partner`, each float of `to` gets
-/// the bits of two bfloat16: an element of `from`, and the one that far on.
+/// Makes a copy pack narrow terms into lanes for a micro-kernel. Each lane of the target gets an
+/// element of the source and the terms that follow it, which lie `stride` apart.
+struct LaneTerms {
+  const MicroKernel* micro_kernel = nullptr;
+  std::int64_t stride = 0;
+};
+
+/// If one axis is contiguous on both sides, it copies whole vectors. If each side has its own
+/// contiguous axis, it transposes tiles. The other axes become loops, nested in the order given.
+/// A copy between float32 buffers preserves all bits, and a narrow buffer is converted.
 void emit_copy(ir::Builder& code, const ir::Expr& to, const ir::Expr& from,
-               std::vector<CopyAxis> axes, std::optional<std::int64_t> partner = {});
+               std::vector<CopyAxis> axes, std::optional<LaneTerms> lane_terms = {});
 
 /// Sets `count` consecutive floats to `value`.
 void emit_fill(ir::Builder& code, const ir::Expr& to, const ir::Expr& count, double value = 0);
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

@@ -1,25 +1,24 @@
-// A task owns a rectangle of the result. In the gradient it reads all the ids, and adds up those
-// that fall in its rows, so that no two tasks write one place and the order of each sum is fixed.
-#include "compiler/cpu/embedding.h"
-
+// Embedding look-up and its gradient. A task owns a rectangle of the result. For the gradient it
+// reads all the ids and adds the rows that fall in its rectangle, so no two tasks write the same
+// element, and the order of each sum is fixed.
 #include <algorithm>
 #include <stdexcept>
 
+#include "compiler/cpu/constants.h"
 #include "compiler/cpu/copy.h"
+#include "compiler/cpu/family.h"
 #include "compiler/cpu/sizes.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 namespace {
 
 using ir::ceil_div;
 using ir::Expr;
 using search::Tiling;
 
-constexpr std::int64_t kLineFloats = 16;
-
-class Embedding final : public Generator {
+class EmbeddingFamily final : public CpuFamily {
  public:
-  Embedding(const graph::Subgraph& subgraph, const Target& target)
+  EmbeddingFamily(const graph::Subgraph& subgraph, const Target& target)
       : node_(subgraph.nodes.front()),
         source_(subgraph.type(node_.inputs[0])),
         ids_(subgraph.type(node_.inputs[1])),
@@ -28,18 +27,20 @@ class Embedding final : public Generator {
         threads_(target.threads) {}
 
   [[nodiscard]] std::vector<search::Knob> knobs() const override {
-    constexpr std::int64_t kMostTasksPerThread = 32;
-    return {{"row_parts", ladder(1, std::min(result_.shape[0], kMostTasksPerThread * threads_))},
-            {"column_parts", ladder(1, std::min(lines(), threads_))}};
+    constexpr std::int64_t kMaxTasksPerThread = 32;
+    return {{"row_parts",
+             geometric_values(1, std::min(result_.shape[0], kMaxTasksPerThread * threads_))},
+            {"column_parts", geometric_values(1, std::min(lines(), threads_))}};
   }
 
   [[nodiscard]] std::vector<Tiling> starts() const override {
-    // Below this, waking the other threads takes longer than the work.
+    // With less work than this, waking the other threads takes longer than the work.
     constexpr std::int64_t kSerialFloats = 8192;
     if (std::max(ids_.shape[0], result_.shape[0]) * result_.shape[1] < kSerialFloats) {
       return {{1, 1}, {threads_, 1}};
     }
-    // The ids of a small table may well all be the same, which only a cut by columns shares out.
+    // With a small table the ids may all be equal, and then only a split by columns balances the
+    // tasks.
     if (gradient() && ids_.shape[0] > result_.shape[0]) return {{1, threads_}, {threads_, 1}};
     return {{threads_, 1}, {4 * threads_, 1}, {1, threads_}};
   }
@@ -52,10 +53,10 @@ class Embedding final : public Generator {
     code.stage(node_.name(), grid[0] * grid[1], [&](const Expr& task) {
       const std::vector<Expr> place = code.unflatten(task, grid);
       const ir::Range rows =
-          portion(code, "row", place[0], height, gradient() ? shape[0] : count_, shape[0]);
+          open_block(code, "row", place[0], height, gradient() ? shape[0] : count_, shape[0]);
       const ir::Range columns = code.block("column", place[1], width, shape[1]);
       if (gradient()) {
-        add_up(code, rows, columns);
+        accumulate(code, rows, columns);
       } else {
         look_up(code, rows, columns);
       }
@@ -89,27 +90,27 @@ class Embedding final : public Generator {
     });
   }
 
-  /// A 16-bit result is summed in float32, in as many rows at a time as stay in the cache.
-  void add_up(ir::Builder& code, const ir::Range& rows, const ir::Range& columns) const {
+  /// A 16-bit result is summed in float32 scratch, as many rows at a time as fit in the cache.
+  void accumulate(ir::Builder& code, const ir::Range& rows, const ir::Range& columns) const {
     if (result_.dtype == graph::DType::Float32) {
-      add_up(code, rows, columns, result_at(code, rows.begin, columns.begin), result_.strides);
+      accumulate(code, rows, columns, result_at(code, rows.begin, columns.begin), result_.strides);
       return;
     }
     constexpr std::int64_t kSumFloats = 65536;
-    const std::int64_t height = std::min(ceil_div(kSumFloats, columns.most), rows.most);
-    const Expr sums = code.local("sums", height * columns.most);
+    const std::int64_t height = std::min(ceil_div(kSumFloats, columns.max_count), rows.max_count);
+    const Expr sums = code.local("sums", height * columns.max_count);
     const Expr end = code.let("end", rows.begin + rows.count);
     code.loop("top", rows.begin, end, height, [&](const Expr& top) {
       const Expr count = code.let("rows", ir::min(end - top, height));
-      add_up(code, {top, count, height}, columns, sums, {columns.most, 1});
+      accumulate(code, {top, count, height}, columns, sums, {columns.max_count, 1});
       emit_copy(
           code, result_at(code, top, columns.begin), sums,
-          {{count, columns.most, result_.strides[0]}, {columns.count, 1, result_.strides[1]}});
+          {{count, columns.max_count, result_.strides[0]}, {columns.count, 1, result_.strides[1]}});
     });
   }
 
-  void add_up(ir::Builder& code, const ir::Range& rows, const ir::Range& columns,
-              const Expr& corner, const graph::Dims& strides) const {
+  void accumulate(ir::Builder& code, const ir::Range& rows, const ir::Range& columns,
+                  const Expr& corner, const graph::Dims& strides) const {
     const std::int64_t stride = strides[1];
     const auto sum_at = [&](const Expr& row, const Expr& j) {
       return corner + (row - rows.begin) * strides[0] + j * stride;
@@ -142,17 +143,17 @@ class Embedding final : public Generator {
   graph::TensorType source_;
   graph::TensorType ids_;
   graph::TensorType result_;
-  Expr count_;  ///< Of the ids.
+  Expr count_;  ///< The number of ids.
   std::int64_t threads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Generator> make_embedding(const graph::Subgraph& subgraph, const Target& target) {
+FamilyPointer make_embedding(const graph::Subgraph& subgraph, const Target& target) {
   if (subgraph.nodes.size() != 1) {
     throw std::invalid_argument("an embedding is not fused with other operators");
   }
-  return std::make_unique<Embedding>(subgraph, target);
+  return std::make_unique<EmbeddingFamily>(subgraph, target);
 }
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

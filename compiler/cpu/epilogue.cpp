@@ -6,12 +6,12 @@
 
 #include "compiler/cpu/pointwise.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 namespace {
 
 using ir::Expr;
 
-/// About how many instructions a formula takes.
+/// Estimates the instructions that a formula takes.
 int length_of(const graph::Formula& formula) {
   constexpr int kPolynomial = 15;
   int length = formula.operands.empty() ? 0 : 1;
@@ -28,7 +28,8 @@ Epilogue::Epilogue(const graph::Subgraph& subgraph) {
     return std::ranges::find(subgraph.inputs, id) != subgraph.inputs.end();
   };
   if (subgraph.outputs.size() != 1 || !std::ranges::all_of(heavy->inputs, is_input)) {
-    throw std::invalid_argument(heavy->name() + " must come first, and lead to one output");
+    throw std::invalid_argument(heavy->name() +
+                                " must read only inputs, and the subgraph must have one output");
   }
   for (const graph::Value& value : subgraph.values) dtypes_.push_back(value.type.dtype);
   source_ = heavy->outputs[0];
@@ -59,16 +60,16 @@ Epilogue::Epilogue(const graph::Subgraph& subgraph) {
   }
 }
 
-bool Epilogue::lengthy() const {
-  constexpr int kMostInstructions = 6;
+bool Epilogue::is_long() const {
+  constexpr int kMaxInstructions = 6;
   int length = 0;
   for (const graph::Node& node : nodes_) {
     if (const auto& formula = graph::operator_of(node.op).formula) length += length_of(*formula);
-    // The result is rounded as it is stored.
+    // Rounding an intermediate to bfloat16 takes several instructions. The store rounds the result.
     const graph::ValueId id = node.outputs[0];
-    if (id != result_ && dtypes_[id] == graph::DType::BFloat16) length += kMostInstructions;
+    if (id != result_ && dtypes_[id] == graph::DType::BFloat16) length += kMaxInstructions;
   }
-  return length > kMostInstructions;
+  return length > kMaxInstructions;
 }
 
 Expr Epilogue::apply(ir::Builder& code, const Expr& value,
@@ -103,4 +104,4 @@ Expr offset_of(std::span<const Expr> position, std::span<const std::int64_t> str
   return offset;
 }
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

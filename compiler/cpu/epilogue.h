@@ -8,27 +8,29 @@
 #include "compiler/ir/builder.h"
 #include "graph/graph.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 
 class Epilogue {
  public:
-  /// No operation.
+  /// An empty epilogue.
   Epilogue() = default;
   /// Throws `std::invalid_argument` unless the subgraph is a heavy operator on its inputs,
   /// followed by pointwise operators that lead to its one output.
   explicit Epilogue(const graph::Subgraph& subgraph);
 
   [[nodiscard]] bool empty() const { return nodes_.empty(); }
-  /// Whether it is too long to write out once for each register of a tile.
-  [[nodiscard]] bool lengthy() const;
+  /// Whether its code is too long to repeat for each register of a tile.
+  [[nodiscard]] bool is_long() const;
   [[nodiscard]] const std::vector<graph::ValueId>& tensors() const { return tensors_; }
   /// For each tensor that the chain reads, its strides along the result's axes.
   [[nodiscard]] const std::vector<graph::Dims>& operand_strides() const { return strides_; }
 
-  /// `load(i, tensor)` gives the lanes of operand `i` that belong with `value`.
+  /// Applies the epilogue to a vector. `load(i, tensor)` must give the matching lanes of operand
+  /// `i`.
   ir::Expr apply(ir::Builder& code, const ir::Expr& value,
                  const std::function<ir::Expr(std::size_t, const ir::Expr&)>& load) const;
-  /// For `active` results from `position` onwards along `vector_axis`.
+  /// The same for a vector of `active` results that starts at `position` and runs along
+  /// `vector_axis`.
   ir::Expr apply(ir::Builder& code, const ir::Expr& value, std::span<const ir::Expr> position,
                  std::size_t vector_axis, const ir::Expr& active) const;
 
@@ -44,4 +46,4 @@ class Epilogue {
 /// Σ position[i] · strides[i]
 ir::Expr offset_of(std::span<const ir::Expr> position, std::span<const std::int64_t> strides);
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

@@ -6,19 +6,16 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/analysis/dataflow.h"
 #include "graph/analysis/integers.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 namespace {
 
+using analysis::is_comparison;
 using graph::Formula;
 using graph::Primitive;
 using ir::Expr;
-
-bool is_comparison(const Formula& formula) {
-  return formula.primitive == Primitive::Less || formula.primitive == Primitive::LessEqual ||
-         formula.primitive == Primitive::Equal;
-}
 
 /// Emits each distinct part of a formula once.
 class FormulaEmitter {
@@ -27,9 +24,9 @@ class FormulaEmitter {
       : code_(code), operands_(operands) {}
 
   Expr value(const Formula& formula) {
-    if (formula.primitive == Primitive::Number) return ir::splat(ir::real(formula.number));
+    if (formula.primitive == Primitive::Number) return code_.splat(ir::real(formula.number));
     if (formula.primitive == Primitive::Operand) {
-      return ir::splat(operands_[static_cast<std::size_t>(formula.number)]);
+      return code_.splat(operands_[static_cast<std::size_t>(formula.number)]);
     }
     for (const auto& [known, result] : done_) {
       if (*known == formula) return result;
@@ -73,8 +70,8 @@ Expr emit_pointwise(ir::Builder& code, const graph::Node& node, graph::DType dty
                     std::span<const Expr> operands) {
   if (node.op == graph::Opcode::Constant) {
     const double value = node.real("value");
-    if (graph::is_float(dtype)) return as_stored(ir::splat(ir::real(value)), dtype);
-    return ir::splat(graph::wrap_to_dtype(graph::truncate_to_int64(value), dtype));
+    if (graph::is_float(dtype)) return as_stored(code.splat(ir::real(value)), dtype);
+    return code.splat(graph::wrap_to_dtype(graph::truncate_to_int64(value), dtype));
   }
   const std::optional<Formula>& formula = graph::operator_of(node.op).formula;
   if (!formula) throw std::logic_error(node.name() + " is not pointwise");
@@ -101,8 +98,8 @@ Expr emit_primitive(Primitive primitive, const Expr& a, const Expr& b) {
     case Primitive::Cos:   return ir::lanewise(ir::Op::Cos, a);
     case Primitive::Floor: return ir::lanewise(ir::Op::Floor, a);
     case Primitive::Round: return ir::lanewise(ir::Op::Round, a);
-    case Primitive::Pow:   return ir::call(ir::Op::Pow, ir::Type::Vector, {a, b});
-    case Primitive::Fmod:  return ir::call(ir::Op::Fmod, ir::Type::Vector, {a, b});
+    case Primitive::Pow:   return ir::lanewise(ir::Op::Pow, a, b);
+    case Primitive::Fmod:  return ir::lanewise(ir::Op::Fmod, a, b);
     default:               throw std::logic_error("a formula's primitive has no vector form");
       // clang-format on
   }
@@ -119,7 +116,7 @@ Expr as_stored(const Expr& vector, graph::DType dtype) {
   if (dtype == graph::DType::Bool) {
     return ir::select(ir::equal(vector, ir::real(0)), ir::real(0), ir::real(1));
   }
-  return ir::call_for(ir::pointer_type(dtype), ir::Op::AsStored, ir::Type::Vector, {vector});
+  return ir::call_overload(ir::type_of(dtype), ir::Op::AsStored, vector.type(), {vector});
 }
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

@@ -7,18 +7,18 @@
 #include "graph/formula.h"
 #include "graph/graph.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 
-/// The vector that a pointwise or `constant` node gives, as a tensor of `dtype` would hold it.
-/// Operands are vectors or floats.
+/// Emits a pointwise or `constant` node, and rounds its result as a tensor of `dtype` would. The
+/// operands may be vectors or scalar floats.
 ir::Expr emit_pointwise(ir::Builder& code, const graph::Node& node, graph::DType dtype,
                         std::span<const ir::Expr> operands);
-/// Of any primitive with operands, but for comparisons and `Select`. One operand is given twice.
+/// Emits any primitive that has operands, except comparisons and `Select`. A unary one ignores `b`.
 ir::Expr emit_primitive(graph::Primitive primitive, const ir::Expr& a, const ir::Expr& b);
-/// Whether a primitive is a dozen instructions or more.
+/// Whether a primitive takes a dozen instructions or more.
 bool is_function(graph::Primitive primitive);
 
-/// What a tensor of floats, bytes or bools keeps of a vector.
+/// The vector as it would be after being stored in a tensor of floats, bytes or bools.
 ir::Expr as_stored(const ir::Expr& vector, graph::DType dtype);
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

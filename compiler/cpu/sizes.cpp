@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 
 using ir::Expr;
 
@@ -16,15 +16,16 @@ Expr loop_stride(const graph::ChainAxis& axis, graph::ValueId id) {
 }
 
 Expr loop_step(const graph::ChainAxis& axis, graph::ValueId id) {
-  // A stored iota has a slot for its stride, and always counts in ones.
+  // If an iota is an output, its slot is for its stride, and it always counts in ones.
   const bool fixed = axis.slots.empty() || axis.steps[id] == 0 || axis.strides[id] != 0;
   return fixed ? axis.steps[id] : ir::open_size(axis.slots[id], axis.steps[id]);
 }
 
-Expr blocks_in(const Expr& extent, std::int64_t size) { return (extent + (size - 1)) / size; }
+Expr block_count(const Expr& extent, std::int64_t size) { return (extent + (size - 1)) / size; }
 
-std::vector<Expr> digits_of(ir::Builder& code, const Expr& index, std::span<const Expr> extents,
-                            const graph::Dims& largest, const std::string& name) {
+std::vector<Expr> open_unflatten(ir::Builder& code, const Expr& index,
+                                 std::span<const Expr> extents, const graph::Dims& largest,
+                                 const std::string& name) {
   if (std::ranges::all_of(extents, [](const Expr& one) { return one.constant().has_value(); })) {
     return code.unflatten(index, largest, name);
   }
@@ -55,10 +56,10 @@ ir::Range even_share(ir::Builder& code, const std::string& name, const Expr& ind
           ir::ceil_div(largest, parts)};
 }
 
-ir::Range portion(ir::Builder& code, const std::string& name, const Expr& index, std::int64_t size,
-                  const Expr& total, std::int64_t largest) {
+ir::Range open_block(ir::Builder& code, const std::string& name, const Expr& index,
+                     std::int64_t size, const Expr& total, std::int64_t largest) {
   if (total.constant()) return code.block(name, index, size, largest);
   return even_share(code, name, index, ir::ceil_div(largest, size), total, largest);
 }
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

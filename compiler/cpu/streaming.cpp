@@ -1,18 +1,20 @@
-#include "compiler/cpu/streaming.h"
-
+// The knob `stream`, on top of any family. It writes results that are too large for L3 with
+// non-temporal stores, which saves reading each cache line before it is overwritten.
+#include <algorithm>
 #include <utility>
 
+#include "compiler/cpu/family.h"
 #include "graph/analysis/cost.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 namespace {
 
-class Streaming final : public Generator {
+class StreamingFamily final : public CpuFamily {
  public:
   using Tiling = search::Tiling;
 
-  Streaming(std::unique_ptr<Generator> family, graph::Subgraph subgraph,
-            std::vector<graph::ValueId> results)
+  StreamingFamily(FamilyPointer family, graph::Subgraph subgraph,
+                  std::vector<graph::ValueId> results)
       : family_(std::move(family)), subgraph_(std::move(subgraph)), results_(std::move(results)) {}
 
   [[nodiscard]] std::vector<search::Knob> knobs() const override {
@@ -20,58 +22,73 @@ class Streaming final : public Generator {
     all.push_back({"stream", {0, 1}, {"no", "yes"}});
     return all;
   }
-  /// It is slower on some chips, so it must win a measurement to be used.
+  /// Streaming is slower on some chips, so it is the second start and not the default.
   [[nodiscard]] std::vector<Tiling> starts() const override {
     std::vector<Tiling> all = family_->starts();
     for (Tiling& tiling : all) tiling.push_back(0);
-    all.insert(all.begin() + 1, with(own(all.front()), 1));
+    all.insert(all.begin() + 1, with_stream(inner_tiling(all.front()), 1));
     return all;
   }
   [[nodiscard]] Tiling canonical(Tiling tiling) const override {
-    return with(family_->canonical(own(tiling)), tiling.back());
+    return with_stream(family_->canonical(inner_tiling(tiling)), tiling.back());
   }
   [[nodiscard]] bool valid(const Tiling& tiling) const override {
-    return family_->valid(own(tiling));
+    return family_->valid(inner_tiling(tiling));
   }
   [[nodiscard]] std::vector<double> features(const Tiling& tiling) const override {
-    return family_->features(own(tiling));
+    return family_->features(inner_tiling(tiling));
   }
   [[nodiscard]] std::optional<double> estimated_cycles(const Tiling& tiling) const override {
-    return family_->estimated_cycles(own(tiling));
+    return family_->estimated_cycles(inner_tiling(tiling));
   }
+  [[nodiscard]] bool knob_transfers(std::size_t knob, const Tiling& from,
+                                    const Tiling& to) const override {
+    return knob + 1 == from.size() ||
+           family_->knob_transfers(knob, inner_tiling(from), inner_tiling(to));
+  }
+  [[nodiscard]] TilingProperties properties(const Tiling& tiling) const override {
+    return family_->properties(inner_tiling(tiling));
+  }
+  [[nodiscard]] double least_work_share(std::span<const Tiling> starts) const override {
+    std::vector<Tiling> inner(starts.size());
+    std::ranges::transform(starts, inner.begin(), inner_tiling);
+    return family_->least_work_share(inner);
+  }
+
   void emit(ir::Builder& code, const Tiling& tiling) const override {
-    family_->emit(code, own(tiling));
+    family_->emit(code, inner_tiling(tiling));
     if (tiling.back() == 0) return;
     for (const graph::ValueId id : results_) {
-      std::vector<ir::Expr> alike;
+      std::vector<ir::Expr> same_layout;
       for (const graph::ValueId input : subgraph_.inputs) {
         const auto& [type, role] = subgraph_.values[input];
         if (role == graph::Role::Tensor && type == subgraph_.type(id))
-          alike.push_back(code.argument(input));
+          same_layout.push_back(code.argument(input));
       }
-      code.stream(id, alike);
+      code.stream(id, same_layout);
     }
   }
 
  private:
-  static Tiling own(const Tiling& tiling) { return {tiling.begin(), tiling.end() - 1}; }
-  static Tiling with(Tiling tiling, std::int64_t stream) {
+  static Tiling inner_tiling(const Tiling& tiling) { return {tiling.begin(), tiling.end() - 1}; }
+  static Tiling with_stream(Tiling tiling, std::int64_t stream) {
     tiling.push_back(stream);
     return tiling;
   }
 
-  std::unique_ptr<Generator> family_;
+  FamilyPointer family_;
   graph::Subgraph subgraph_;
   std::vector<graph::ValueId> results_;
 };
 
 }  // namespace
 
-std::unique_ptr<Generator> with_streaming(std::unique_ptr<Generator> family,
-                                          const graph::Subgraph& subgraph, const Target& target) {
-  // A trial does not show what the next kernel loses when a result is no longer in L3.
+FamilyPointer with_streaming(FamilyPointer family, const graph::Subgraph& subgraph,
+                             const Target& target) {
+  // Offer the knob only if the data would not stay in L3 anyway: a trial cannot see what the next
+  // kernel loses when its input is no longer there.
   const std::int64_t l3_bytes = target.chip.l3_bytes;
-  if (target.chip.isa == target::Isa::Neon || 4 * graph::buffer_bytes(subgraph) < 3 * l3_bytes) {
+  if (!target.chip.has_streaming_stores() || 4 * graph::buffer_bytes(subgraph) < 3 * l3_bytes) {
     return family;
   }
   std::vector<graph::ValueId> results = subgraph.outputs;
@@ -81,7 +98,7 @@ std::unique_ptr<Generator> with_streaming(std::unique_ptr<Generator> family,
            type.elements() * graph::element_bytes(type.dtype) < l3_bytes / 4;
   });
   if (results.empty()) return family;
-  return std::make_unique<Streaming>(std::move(family), subgraph, std::move(results));
+  return std::make_unique<StreamingFamily>(std::move(family), subgraph, std::move(results));
 }
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

@@ -7,40 +7,40 @@
 #include "compiler/gpu/values.h"
 #include "graph/analysis/attention.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 namespace {
 
-/// A buffer of the whole subgraph or a scratch, as one part sees it.
-struct Seen {
-  graph::ValueId id = 0;  ///< Scratch is numbered on from the subgraph's values.
+/// A view of a buffer of the whole subgraph, or of a scratch tensor.
+struct TensorRef {
+  graph::ValueId id = 0;  ///< Scratch ids continue after the subgraph's values.
   graph::TensorType type;
 
-  [[nodiscard]] Seen transposed() const {
-    Seen other = *this;
+  [[nodiscard]] TensorRef transposed() const {
+    TensorRef other = *this;
     std::swap(other.type.shape[2], other.type.shape[3]);
     std::swap(other.type.strides[2], other.type.strides[3]);
     return other;
   }
-  /// Of one number for each query: as a column beside the scores.
-  [[nodiscard]] Seen column() const {
-    Seen other = *this;
+  /// Views a tensor that has one number for each query as a column that broadcasts to the scores.
+  [[nodiscard]] TensorRef column() const {
+    TensorRef other = *this;
     other.type.shape.push_back(1);
     other.type.strides.push_back(0);
     return other;
   }
 };
 
-struct OpenPart : Part {
-  graph::ValueId read(const Seen& seen) {
-    const graph::ValueId id = graph.input(seen.type);
-    outer[id] = seen.id;
+struct PartBuilder : Part {
+  graph::ValueId read(const TensorRef& ref) {
+    const graph::ValueId id = graph.input(ref.type);
+    outer[id] = ref.id;
     return id;
   }
-  void write(graph::ValueId value, const Seen& seen) {
+  void write(graph::ValueId value, const TensorRef& ref) {
     const graph::ValueId id = graph.add(graph::Opcode::Copy, {value}, {},
-                                        {graph::contiguous(seen.type.shape, seen.type.dtype)})[0];
-    graph.output(id, seen.type.strides);
-    outer[id] = seen.id;
+                                        {graph::contiguous(ref.type.shape, ref.type.dtype)})[0];
+    graph.output(id, ref.type.strides);
+    outer[id] = ref.id;
   }
 };
 
@@ -57,33 +57,37 @@ class AttentionParts {
     }
   }
 
-  GeneratorPointer finish(const Target& target) && {
+  FamilyPointer finish(const Target& target) && {
     return make_sequence({parts_.begin(), parts_.end()}, std::move(scratch_), target);
   }
 
  private:
-  [[nodiscard]] Seen operand(std::size_t i) const {
+  [[nodiscard]] TensorRef operand(std::size_t i) const {
     return {node_.inputs[i], subgraph_.type(node_.inputs[i])};
   }
-  [[nodiscard]] Seen result(std::size_t i) const {
+  [[nodiscard]] TensorRef result(std::size_t i) const {
     return {node_.outputs[i], subgraph_.type(node_.outputs[i])};
   }
-  Seen scratch(graph::Dims shape, graph::DType dtype = graph::DType::Float32) {
-    Seen seen{subgraph_.values.size() + scratch_.size(),
-              graph::contiguous(std::move(shape), dtype)};
-    scratch_[seen.id] = seen.type;
-    return seen;
+  TensorRef scratch(graph::Dims shape, graph::DType dtype = graph::DType::Float32) {
+    TensorRef ref{subgraph_.values.size() + scratch_.size(),
+                  graph::contiguous(std::move(shape), dtype)};
+    scratch_[ref.id] = ref.type;
+    return ref;
   }
-  /// Weights may be as narrow as what they multiply, if what they give is no wider.
-  Seen weights(const Seen& scores, const Seen& other, std::initializer_list<Seen> results) {
+  /// Scratch for softmax weights. They have the dtype of `other`, which they multiply, if the
+  /// results have it too. Otherwise they are float32.
+  TensorRef weights(const TensorRef& scores, const TensorRef& other,
+                    std::initializer_list<TensorRef> results) {
     const bool narrow = std::ranges::all_of(
-        results, [&](const Seen& seen) { return seen.type.dtype == other.type.dtype; });
+        results, [&](const TensorRef& ref) { return ref.type.dtype == other.type.dtype; });
     return scratch(scores.type.shape, narrow ? other.type.dtype : graph::DType::Float32);
   }
-  OpenPart& part(std::string name) { return parts_.emplace_back(OpenPart{{std::move(name)}}); }
+  PartBuilder& part(std::string name) {
+    return parts_.emplace_back(PartBuilder{{std::move(name)}});
+  }
 
-  /// The scale or the mask, which may be a run-time scalar or a constant.
-  graph::ValueId number(OpenPart& into, std::size_t i) const {
+  /// Adds operand `i` to a part. It may be a tensor, a run-time scalar or a constant.
+  graph::ValueId number(PartBuilder& into, std::size_t i) const {
     const graph::ValueId id = node_.inputs[i];
     if (const graph::Node* constant = producer_of(subgraph_, id)) {
       return into.graph.constant(constant->real("value"));
@@ -94,21 +98,21 @@ class AttentionParts {
     return scalar;
   }
 
-  void multiply(const char* name, const Seen& a, const Seen& b, const Seen& c) {
-    OpenPart& made = part(name);
+  void multiply(const char* name, const TensorRef& a, const TensorRef& b, const TensorRef& c) {
+    PartBuilder& made = part(name);
     made.write(made.graph.add(graph::Opcode::Matmul, {made.read(a), made.read(b)}), c);
   }
 
-  Seen products(const char* name, const Seen& a, const Seen& b) {
+  TensorRef products(const char* name, const TensorRef& a, const TensorRef& b) {
     graph::Dims shape = a.type.shape;
     shape[3] = b.type.shape[2];
-    Seen seen = scratch(shape);
-    multiply(name, a, b.transposed(), seen);
-    return seen;
+    TensorRef ref = scratch(shape);
+    multiply(name, a, b.transposed(), ref);
+    return ref;
   }
 
   /// The scaled and masked scores.
-  graph::ValueId masked(OpenPart& into, const Seen& scores) const {
+  graph::ValueId masked(PartBuilder& into, const TensorRef& scores) const {
     graph::Graph& g = into.graph;
     graph::ValueId value =
         g.add(graph::Opcode::Mul, {into.read(scores), number(into, form_.scale)});
@@ -117,10 +121,10 @@ class AttentionParts {
       value = g.add(graph::Opcode::Where, {fill, fill, value});
     }
     if (form_.mask) value = g.add(graph::Opcode::Add, {value, number(into, *form_.mask)});
-    return if_hidden(g, value, kNever);
+    return if_hidden(g, value, kMinusInfinity);
   }
 
-  /// Replaces the elements for a query and a later key, if the attention is causal.
+  /// If the attention is causal, replaces the elements whose key comes after their query.
   graph::ValueId if_hidden(graph::Graph& g, graph::ValueId value, double replacement) const {
     if (!form_.causal) return value;
     const auto iota = [&](std::int64_t axis) {
@@ -132,22 +136,23 @@ class AttentionParts {
   }
 
   void forward() {
-    const Seen scores = products("scores", operand(0), operand(1));
-    const Seen shares = weights(scores, operand(2), {result(0)});
-    OpenPart& softmax = part("softmax");
+    const TensorRef scores = products("scores", operand(0), operand(1));
+    const TensorRef probabilities = weights(scores, operand(2), {result(0)});
+    PartBuilder& softmax = part("softmax");
     graph::Graph& g = softmax.graph;
     const graph::Attributes keys{{"axes", graph::Dims{3}}};
     const graph::ValueId x = masked(softmax, scores);
     const graph::ValueId top = g.add(graph::Opcode::Amax, {x}, keys);
-    // A query whose keys are all masked attends to nothing, unless the softmax is a plain one.
-    const graph::ValueId blind = form_.softmax == graph::SoftmaxKind::Plain
-                                     ? g.constant(0)
-                                     : g.add(graph::Opcode::Eq, {top, g.constant(kNever)});
-    const graph::ValueId shift = g.add(graph::Opcode::MaskedFill, {top, blind, g.constant(0)});
+    // If all of a query's keys are masked, its powers are zeros. A plain softmax then gives 0 / 0
+    // and
+    // a logsumexp of −∞. The other kinds use a sum of 1, and so give zeros.
+    const graph::ValueId all_masked = g.add(graph::Opcode::Eq, {top, g.constant(kMinusInfinity)});
+    const graph::ValueId shift = g.add(graph::Opcode::MaskedFill, {top, all_masked, g.constant(0)});
     const graph::ValueId powers =
         g.add(graph::Opcode::Exp, {g.add(graph::Opcode::Sub, {x, shift})});
-    const graph::ValueId sum =
-        g.add(graph::Opcode::Add, {g.add(graph::Opcode::Sum, {powers}, keys), blind});
+    graph::ValueId sum = g.add(graph::Opcode::Sum, {powers}, keys);
+    if (form_.softmax != graph::SoftmaxKind::Plain)
+      sum = g.add(graph::Opcode::Add, {sum, all_masked});
     const auto unless_nan = [&](graph::ValueId value) {
       if (form_.softmax != graph::SoftmaxKind::ZeroIfNan) return value;
       return g.add(graph::Opcode::MaskedFill,
@@ -155,55 +160,55 @@ class AttentionParts {
     };
     softmax.write(
         unless_nan(g.add(graph::Opcode::Mul, {powers, g.add(graph::Opcode::Reciprocal, {sum})})),
-        shares);
+        probabilities);
     softmax.write(unless_nan(g.add(graph::Opcode::Add, {shift, g.add(graph::Opcode::Log, {sum})})),
                   result(1).column());
-    multiply("out", shares, operand(2), result(0));
+    multiply("out", probabilities, operand(2), result(0));
   }
 
   void backward() {
-    const Seen scores = products("scores", operand(1), operand(2));
-    const Seen dshares = products("dshares", operand(0), operand(3));
-    const Seen level = scratch(operand(5).column().type.shape);
-    OpenPart& dot = part("level");
+    const TensorRef scores = products("scores", operand(1), operand(2));
+    const TensorRef dprobabilities = products("dshares", operand(0), operand(3));
+    const TensorRef level = scratch(operand(5).column().type.shape);
+    PartBuilder& dot = part("level");
     dot.write(dot.graph.add(
                   graph::Opcode::Sum,
                   {dot.graph.add(graph::Opcode::Mul, {dot.read(operand(0)), dot.read(operand(4))})},
                   {{"axes", graph::Dims{3}}}),
               level);
 
-    const Seen shares = weights(scores, operand(0), {result(2)});
-    const Seen dscores = weights(scores, operand(1), {result(0), result(1)});
-    OpenPart& softmax = part("softmax");
+    const TensorRef probabilities = weights(scores, operand(0), {result(2)});
+    const TensorRef dscores = weights(scores, operand(1), {result(0), result(1)});
+    PartBuilder& softmax = part("softmax");
     graph::Graph& g = softmax.graph;
     const graph::ValueId share = g.add(
         graph::Opcode::Exp,
         {g.add(graph::Opcode::Sub, {masked(softmax, scores), softmax.read(operand(5).column())})});
     const graph::ValueId excess =
-        g.add(graph::Opcode::Sub, {softmax.read(dshares), softmax.read(level)});
+        g.add(graph::Opcode::Sub, {softmax.read(dprobabilities), softmax.read(level)});
     const graph::ValueId dscore =
         g.add(graph::Opcode::Mul, {g.add(graph::Opcode::Mul, {share, excess}), number(softmax, 6)});
-    softmax.write(if_hidden(g, share, 0), shares);
+    softmax.write(if_hidden(g, share, 0), probabilities);
     softmax.write(if_hidden(g, dscore, 0), dscores);
 
     multiply("dq", dscores, operand(2), result(0));
     multiply("dk", dscores.transposed(), operand(1), result(1));
-    multiply("dv", shares.transposed(), operand(0), result(2));
+    multiply("dv", probabilities.transposed(), operand(0), result(2));
   }
 
-  static constexpr double kNever = -std::numeric_limits<double>::infinity();
+  static constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
   graph::Subgraph subgraph_;
   graph::Node node_;
   graph::AttentionParams form_;
   std::map<graph::ValueId, graph::TensorType> scratch_;
-  std::vector<OpenPart> parts_;
+  std::vector<PartBuilder> parts_;
 };
 
 }  // namespace
 
-GeneratorPointer make_attention(const graph::Subgraph& subgraph, const Target& target) {
+FamilyPointer make_attention(const graph::Subgraph& subgraph, const Target& target) {
   return AttentionParts{subgraph}.finish(target);
 }
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

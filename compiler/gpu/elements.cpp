@@ -7,25 +7,27 @@
 
 #include "compiler/gpu/values.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 namespace {
 
-/// Its knobs are those of `Teams`, then `run`: the neighbours that one thread takes.
-class ElementsGenerator final : public Generator {
+/// Its knobs are those of `ThreadGroups`, and then `run`: how many adjacent results one thread
+/// computes.
+class ElementsFamily final : public GpuFamily {
  public:
-  ElementsGenerator(graph::Subgraph subgraph, const Target& target, ElementWork work)
+  ElementsFamily(graph::Subgraph subgraph, const Target& target, ElementWork work)
       : subgraph_(std::move(subgraph)),
         gpu_(gpu_of(target)),
         work_(std::move(work)),
         order_(work_.result.rank()) {
-    if (product(work_.terms) >> 30 != 0) throw std::invalid_argument("its sums are too long");
+    if (product_of(work_.terms) >> 30 != 0)
+      throw std::invalid_argument("it sums 2^30 or more terms for one result");
     std::iota(order_.begin(), order_.end(), 0);
     std::ranges::stable_sort(order_, std::greater<>{},
                              [&](std::size_t axis) { return work_.result.strides[axis]; });
   }
 
   [[nodiscard]] std::vector<search::Knob> knobs() const override {
-    std::vector<search::Knob> all = Teams::knobs(gpu_, counted(1), work_.may_split);
+    std::vector<search::Knob> all = ThreadGroups::knobs(gpu_, counted(1), work_.may_split);
     all.push_back({"run", {1}});
     for (std::int64_t run = 2; run <= 8 && work_.reuse_axis && unrolls(); ++run) {
       if (work_.result.shape[*work_.reuse_axis] % run == 0) all.back().values.push_back(run);
@@ -34,61 +36,65 @@ class ElementsGenerator final : public Generator {
   }
 
   [[nodiscard]] std::vector<search::Tiling> starts() const override {
-    const Teams teams = Teams::suggested(gpu_, counted(1), work_.may_split);
+    const ThreadGroups groups = ThreadGroups::suggested(gpu_, counted(1), work_.may_split);
     const bool plenty =
-        teams.work.rows >= 2 * gpu_.multiprocessors * gpu_.threads_per_multiprocessor;
-    return {{teams.threads, teams.lanes, teams.split, plenty ? 2 : 1},
-            {teams.threads, teams.lanes, teams.split, 4}};
+        groups.work.rows >= 2 * gpu_.multiprocessors * gpu_.threads_per_multiprocessor;
+    return {{groups.threads, groups.lanes, groups.split, plenty ? 2 : 1},
+            {groups.threads, groups.lanes, groups.split, 4}};
   }
 
   [[nodiscard]] search::Tiling canonical(search::Tiling tiling) const override {
-    const Teams teams = teams_of(tiling).trimmed();
-    return {teams.threads, teams.lanes, teams.split, teams.lanes * teams.split > 1 ? 1 : tiling[3]};
+    const ThreadGroups groups = groups_of(tiling).trimmed();
+    return {groups.threads, groups.lanes, groups.split,
+            groups.lanes * groups.split > 1 ? 1 : tiling[3]};
   }
   [[nodiscard]] bool valid(const search::Tiling& tiling) const override {
-    return teams_of(tiling).fits(gpu_, 1) && (tiling[3] == 1 || tiling[1] * tiling[2] == 1);
+    return groups_of(tiling).fits(gpu_, 1) && (tiling[3] == 1 || tiling[1] * tiling[2] == 1);
   }
   [[nodiscard]] std::vector<double> features(const search::Tiling& tiling) const override {
-    return teams_of(tiling).features(gpu_);
+    return groups_of(tiling).features(gpu_);
   }
 
-  void emit(Code& code, const Arguments& arguments, const search::Tiling& tiling) const override {
-    const Teams teams = teams_of(tiling);
+  void emit(DeviceBuilder& code, const Arguments& arguments,
+            const search::Tiling& tiling) const override {
+    const ThreadGroups groups = groups_of(tiling);
     std::optional<Array> partials;
     const auto stage = [&](const char* name, std::int64_t parts, const auto& reduce) {
-      code.launch(name, {teams.row_blocks() * parts, teams.threads},
+      code.launch(name, {groups.row_blocks() * parts, groups.threads},
                   [&](const Expr& block, const Expr& thread) {
-                    const Member member{code, teams, parts, block, thread};
-                    Element element{code, subgraph_, arguments, teams, member};
-                    element.writes = parts == 1 ? member.leads : 0;
+                    const GroupThread member{code, groups, parts, block, thread};
+                    Element element{code, subgraph_, arguments, groups, member};
+                    element.writes = parts == 1 ? member.is_leader : 0;
                     element.reduce = [&](Reduction kind, graph::DType dtype, const auto& term) {
                       const Array total = code.registers("total", dtype, 1);
                       reduce(member, kind, total, term);
-                      return code.let("reduced", Code::read(total));
+                      return code.let("reduced", DeviceBuilder::read(total));
                     };
                     visit(element, tiling[3]);
                   });
     };
-    stage("elements", teams.split,
-          [&](const Member& member, Reduction kind, const Array& total, const Element::Term& term) {
-            fold(code, teams, member, kind, total, term);
-            if (teams.split == 1) return;
-            partials = code.scratch("partials", total.dtype, teams.split * teams.work.rows);
+    stage("elements", groups.split,
+          [&](const GroupThread& member, Reduction kind, const Array& total,
+              const Element::Term& term) {
+            fold(code, groups, member, kind, total, term);
+            if (groups.split == 1) return;
+            partials = code.scratch("partials", total.dtype, groups.split * groups.work.rows);
             member.scatter(*partials, total, 1);
           });
     if (!partials) return;
-    stage("combine", 1, [&](const Member& member, Reduction kind, const Array& total, const auto&) {
-      member.gather(kind, *partials, teams.split, total, 1);
-    });
+    stage("combine", 1,
+          [&](const GroupThread& member, Reduction kind, const Array& total, const auto&) {
+            member.gather(kind, *partials, groups.split, total, 1);
+          });
   }
 
  private:
-  [[nodiscard]] bool unrolls() const { return product(work_.terms) <= 2 * kWarp; }
-  [[nodiscard]] Work counted(std::int64_t run) const {
-    return {work_.result.elements() / run, product(work_.terms), work_.terms_adjacent};
+  [[nodiscard]] bool unrolls() const { return product_of(work_.terms) <= 2 * kWarp; }
+  [[nodiscard]] ReductionWork counted(std::int64_t run) const {
+    return {work_.result.elements() / run, product_of(work_.terms), work_.terms_adjacent};
   }
-  [[nodiscard]] Teams teams_of(const search::Tiling& tiling) const {
-    return Teams::from(tiling, counted(tiling[3]));
+  [[nodiscard]] ThreadGroups groups_of(const search::Tiling& tiling) const {
+    return ThreadGroups::from(tiling, counted(tiling[3]));
   }
 
   void visit(Element& element, std::int64_t run) const {
@@ -107,21 +113,21 @@ class ElementsGenerator final : public Generator {
     });
   }
 
-  void fold(Code& code, const Teams& teams, const Member& member, Reduction kind,
-            const Array& total, const Element::Term& term) const {
+  void fold(DeviceBuilder& code, const ThreadGroups& groups, const GroupThread& member,
+            Reduction kind, const Array& total, const Element::Term& term) const {
     code.write(total, identity_of(kind, graph::is_float(total.dtype)));
     const auto add = [&](const Expr& index) {
       accumulate(code, kind, total,
                  converted(term(code.unflatten(index, work_.terms, "digit")), total.dtype));
     };
-    const std::int64_t terms = teams.work.terms;
-    if (teams.lanes * teams.split == 1 && unrolls()) {
+    const std::int64_t terms = groups.work.terms;
+    if (groups.lanes * groups.split == 1 && unrolls()) {
       code.unrolled("term", terms, add);
       return;
     }
-    const std::int64_t each = ir::round_up(ir::ceil_div(terms, teams.split), teams.lanes);
+    const std::int64_t each = ir::round_up(ir::ceil_div(terms, groups.split), groups.lanes);
     const Expr begin = member.part * each;
-    code.loop("term", begin + member.lane, ir::min(begin + each, terms), teams.lanes, add);
+    code.loop("term", begin + member.lane, ir::min(begin + each, terms), groups.lanes, add);
     member.all_reduce(kind, total, 1);
   }
 
@@ -154,15 +160,15 @@ void Element::finish(std::size_t index, const Expr& value) const {
     Evaluator epilogue{code, subgraph, [&](graph::ValueId id) -> std::optional<Expr> {
                          if (id == graph::heavy_node(subgraph)->outputs[index]) return value;
                          if (producer_of(subgraph, id) != nullptr) return std::nullopt;
-                         return Code::read(element_at(subgraph, arguments, id, position));
+                         return DeviceBuilder::read(element_at(subgraph, arguments, id, position));
                        }};
     code.write(result(index, position), epilogue(subgraph.outputs[index]));
   });
 }
 
-GeneratorPointer make_elements(const graph::Subgraph& subgraph, const Target& target,
-                               ElementWork work) {
-  return std::make_shared<ElementsGenerator>(subgraph, target, std::move(work));
+FamilyPointer make_elements(const graph::Subgraph& subgraph, const Target& target,
+                            ElementWork work) {
+  return std::make_shared<ElementsFamily>(subgraph, target, std::move(work));
 }
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

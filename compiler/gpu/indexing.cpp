@@ -6,16 +6,17 @@
 #include "compiler/gpu/values.h"
 #include "graph/analysis/integers.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 namespace {
 
-/// Reads operand 0 at `at`, but with `index` along `axis`; or reports that it is out of range.
+/// Copies operand 0's element at `at`, with `index` along `axis`. Reports a fault if that is out of
+/// range.
 void look_up(const Element& e, Position at, std::size_t axis, const Expr& index) {
   const graph::ValueId table = graph::heavy_node(e.subgraph)->inputs[0];
-  at[axis] = ir::cast(ir::Type::Index, index);
+  at[axis] = ir::cast(ir::kIndex, index);
   e.code.when(
       ir::inside(index, e.subgraph.type(table).shape[axis]),
-      [&] { e.finish(0, Code::read(e.operand(0, at))); },
+      [&] { e.finish(0, DeviceBuilder::read(e.operand(0, at))); },
       [&] {
         e.code.report_fault();
         e.finish(0, 0);
@@ -23,11 +24,11 @@ void look_up(const Element& e, Position at, std::size_t axis, const Expr& index)
 }
 
 void argmax_element(const Element& e, std::size_t axis, bool last) {
-  const std::int64_t extent = e.teams.work.terms;
+  const std::int64_t extent = e.groups.work.terms;
   const auto x = [&](const Position& digits) {
     Position at = e.position;
     at[axis] = digits[0];
-    return e.code.let("x", Code::read(e.operand(0, at)));
+    return e.code.let("x", DeviceBuilder::read(e.operand(0, at)));
   };
   const bool floats = graph::is_float(e.operand(0, e.position).dtype);
   const Expr best =
@@ -37,51 +38,55 @@ void argmax_element(const Element& e, std::size_t axis, bool last) {
     const Expr value = x(digits);
     return ir::select(ir::either(ir::equal(value, best), is_nan(value)), ranked(digits[0]), -1);
   });
-  e.finish(0, ranked(ir::cast(ir::Type::Index, winner)));
+  e.finish(0, ranked(ir::cast(ir::kIndex, winner)));
 }
 
-/// Each lane sums its own stretch of the line, learns the sum before it, and goes over it again.
+/// Each lane sums its own segment of the line, adds up the totals of the earlier lanes, and then
+/// goes over its segment again to write the results.
 void cumsum_element(const Element& e, std::size_t axis, graph::DType dtype) {
-  Code& code = e.code;
-  const std::int64_t extent = e.teams.work.terms;
-  const std::int64_t each = ir::ceil_div(extent, e.teams.lanes);
+  DeviceBuilder& code = e.code;
+  const std::int64_t extent = e.groups.work.terms;
+  const std::int64_t each = ir::ceil_div(extent, e.groups.lanes);
   const Array total = code.registers("total", dtype, 1);
   const auto walk = [&](const Expr& writes) {
     const Expr begin = e.member.lane * each;
     code.loop("i", begin, ir::min(begin + each, extent), 1, [&](const Expr& i) {
       Position at = e.position;
       at[axis] = i;
-      accumulate(code, Reduction::Sum, total, converted(Code::read(e.operand(0, at)), dtype));
-      code.when(writes, [&] { code.write(e.result(0, at), Code::read(total)); });
+      accumulate(code, Reduction::Sum, total,
+                 converted(DeviceBuilder::read(e.operand(0, at)), dtype));
+      code.when(writes, [&] { code.write(e.result(0, at), DeviceBuilder::read(total)); });
     });
   };
   code.write(total, 0);
-  if (e.teams.lanes > 1) {
-    const Array board = code.block_array("board", dtype, e.teams.threads);
+  if (e.groups.lanes > 1) {
+    const Array exchange = code.block_array("board", dtype, e.groups.threads);
     walk(0);
-    code.move(board + e.member.thread_of(e.member.lane), total, 1);
+    code.move(exchange + e.member.thread_of(e.member.lane), total, 1);
     code.barrier();
     code.write(total, 0);
     code.loop("other", e.member.lane, [&](const Expr& other) {
-      accumulate(code, Reduction::Sum, total, Code::read(board + e.member.thread_of(other)));
+      accumulate(code, Reduction::Sum, total,
+                 DeviceBuilder::read(exchange + e.member.thread_of(other)));
     });
   }
   walk(e.member.live);
 }
 
-/// Rows with the same id are linked in their order, so that their sum needs no atomics and repeats
-/// bit for bit.
-class EmbeddingGrad final : public Generator {
+/// Rows that have the same id are chained into a linked list, in order. Summing along the list
+/// needs no atomics, and gives the same bits every time.
+class EmbeddingGradFamily final : public GpuFamily {
  public:
-  EmbeddingGrad(graph::Subgraph subgraph, const Target& target)
+  EmbeddingGradFamily(graph::Subgraph subgraph, const Target& target)
       : subgraph_(std::move(subgraph)), gpu_(gpu_of(target)) {}
 
   [[nodiscard]] std::vector<search::Knob> knobs() const override {
-    return {Teams::knobs(gpu_, {}, false).front()};
+    return {ThreadGroups::knobs(gpu_, {}, false).front()};
   }
   [[nodiscard]] std::vector<search::Tiling> starts() const override { return {{256}}; }
 
-  void emit(Code& code, const Arguments& arguments, const search::Tiling& tiling) const override {
+  void emit(DeviceBuilder& code, const Arguments& arguments,
+            const search::Tiling& tiling) const override {
     const graph::Node& node = *graph::heavy_node(subgraph_);
     const graph::Dims& shape = subgraph_.type(node.outputs[0]).shape;
     const std::int64_t count = subgraph_.type(node.inputs[1]).shape[0];
@@ -89,27 +94,28 @@ class EmbeddingGrad final : public Generator {
       return element_at(subgraph_, arguments, id, position);
     };
     const auto id_at = [&](const Expr& i) {
-      return code.let("id", Code::read(at(node.inputs[1], {i})));
+      return code.let("id", DeviceBuilder::read(at(node.inputs[1], {i})));
     };
     const auto index = [](const Array& array) {
-      return ir::cast(ir::Type::Index, Code::read(array));
+      return ir::cast(ir::kIndex, DeviceBuilder::read(array));
     };
-    const auto stage = [&](const char* name, const Teams& teams, const auto& body) {
-      code.launch(name, {teams.row_blocks(), teams.threads},
+    const auto stage = [&](const char* name, const ThreadGroups& groups, const auto& body) {
+      code.launch(name, {groups.row_blocks(), groups.threads},
                   [&](const Expr& block, const Expr& thread) {
-                    body(Member{code, teams, 1, block, thread});
+                    body(GroupThread{code, groups, 1, block, thread});
                   });
     };
     const Array heads = code.scratch("heads", graph::DType::Int64, shape[0]);
     const Array links = code.scratch("links", graph::DType::Int64, count);
 
-    stage("clear", {{shape[0]}, tiling[0]}, [&](const Member& member) {
+    stage("clear", {{shape[0]}, tiling[0]}, [&](const GroupThread& member) {
       code.when(member.live, [&] { code.write(heads + member.row, count); });
     });
-    const Teams linkers{{count, count, true}, tiling[0], std::min(tiling[0], kWarp)};
-    stage("link", linkers, [&](const Member& member) {
+    const ThreadGroups linkers{{count, count, true}, tiling[0], std::min(tiling[0], kWarp)};
+    stage("link", linkers, [&](const GroupThread& member) {
       const Expr own = id_at(member.row);
-      // As maxima: whether an earlier row has this id, and how far the next one is from the end.
+      // Find two things as maxima: whether an earlier row has this id, and how far from the end the
+      // next such row is.
       const Array found = code.registers("found", graph::DType::Int64, 2);
       for (const int i : {0, 1}) code.write(found + i, 0);
       code.loop("other", member.lane, count, linkers.lanes, [&](const Expr& other) {
@@ -120,7 +126,7 @@ class EmbeddingGrad final : public Generator {
         });
       });
       member.all_reduce(Reduction::Max, found, 2);
-      code.when(member.leads, [&] {
+      code.when(member.is_leader, [&] {
         code.write(links + member.row, Expr{count} - index(found + 1));
         const Expr first =
             ir::both(ir::equal(index(found), 0), negation(ir::equal(own, node.ints("skip")[0])));
@@ -130,12 +136,12 @@ class EmbeddingGrad final : public Generator {
             [&] { code.report_fault(); });
       });
     });
-    stage("sum_rows", {{shape[0] * shape[1]}, tiling[0]}, [&](const Member& member) {
+    stage("sum_rows", {{shape[0] * shape[1]}, tiling[0]}, [&](const GroupThread& member) {
       const Position position = code.unflatten(member.row, shape);
       const Expr sum = code.var("sum", ir::real(0));
-      // The body moves on to the next link, less the step that the loop adds.
+      // The body sets `i` to the next link minus 1, and the loop adds the 1 back.
       code.loop("i", index(heads + position[0]), count, 1, [&](const Expr& i) {
-        code.assign(sum, sum + Code::read(at(node.inputs[0], {i, position[1]})));
+        code.assign(sum, sum + DeviceBuilder::read(at(node.inputs[0], {i, position[1]})));
         code.assign(i, index(links + i) - 1);
       });
       code.when(member.live, [&] { code.write(at(node.outputs[0], position), sum); });
@@ -149,14 +155,16 @@ class EmbeddingGrad final : public Generator {
 
 }  // namespace
 
-GeneratorPointer make_indexing(const graph::Subgraph& subgraph, const Target& target) {
+FamilyPointer make_embedding_gradient(const graph::Subgraph& subgraph, const Target& target) {
+  return std::make_shared<EmbeddingGradFamily>(subgraph, target);
+}
+
+FamilyPointer make_indexing(const graph::Subgraph& subgraph, const Target& target) {
   const graph::Node& node = *graph::heavy_node(subgraph);
-  if (node.op == graph::Opcode::EmbeddingGrad)
-    return std::make_shared<EmbeddingGrad>(subgraph, target);
   ElementWork work{subgraph.type(subgraph.outputs[0])};
   if (node.op == graph::Opcode::Embedding) {
     work.body = [](const Element& e) {
-      look_up(e, e.position, 0, e.code.let("id", Code::read(e.operand(1, e.position))));
+      look_up(e, e.position, 0, e.code.let("id", DeviceBuilder::read(e.operand(1, e.position))));
     };
     return make_elements(subgraph, target, std::move(work));
   }
@@ -166,7 +174,7 @@ GeneratorPointer make_indexing(const graph::Subgraph& subgraph, const Target& ta
   const std::int64_t extent = x.shape[axis];
   if (node.op == graph::Opcode::Take) {
     work.body = [axis, extent](const Element& e) {
-      const Expr given = e.code.let("given", Code::read(e.operand(1, e.position)));
+      const Expr given = e.code.let("given", DeviceBuilder::read(e.operand(1, e.position)));
       look_up(e, e.position, axis,
               e.code.let("id", ir::select(ir::less(given, 0), given + extent, given)));
     };
@@ -188,4 +196,4 @@ GeneratorPointer make_indexing(const graph::Subgraph& subgraph, const Target& ta
   return make_elements(subgraph, target, std::move(work));
 }
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

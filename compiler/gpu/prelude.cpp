@@ -6,10 +6,10 @@
 #include <set>
 #include <vector>
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 namespace {
 
-/// A definition may use those that come before it.
+/// All definitions, in order. Each may use the earlier ones.
 class Definitions {
  public:
   explicit Definitions(const target::Gpu& gpu) : cuda_(gpu.api == target::GpuApi::Cuda) {
@@ -45,7 +45,7 @@ class Definitions {
     macro("RESTRICT", either("__restrict__", "restrict"));
     macro("ALIGNED", "__attribute__((aligned(16)))");
     macro("BARRIER", either("__syncthreads()", "barrier(CLK_LOCAL_MEM_FENCE)"), "()");
-    // On a CPU too: PoCL 3.1 miscompiles some loops over private arrays that are left rolled.
+    // Unroll even on a CPU device: PoCL 3.1 miscompiles some rolled loops over private arrays.
     macro("UNROLL", "_Pragma(\"unroll\")");
     alias("i64", either("long long", "long"));
     alias("u64", either("unsigned long long", "ulong"));
@@ -130,7 +130,7 @@ class Definitions {
     macro("shuffle_xor", "__shfl_xor_sync(0xffffffffu, x, mask)", "(x, mask)");
     macro("shared_address", "(unsigned)__cvta_generic_to_shared(p)", "(p)");
     for (const int bytes : {4, 8, 16}) {
-      // Only the widest copy may bypass L1. What `size` leaves out is filled with zeros.
+      // Only the widest copy may bypass L1. The bytes beyond `size` are filled with zeros.
       function("void", fmt::format("copy_async{}", bytes), "void* to, const void* from, int size",
                fmt::format(R"(asm volatile("cp.async.{}.shared.global [%0], [%1], {}, %2;")"
                            "\n    "
@@ -158,7 +158,7 @@ class Definitions {
     mma("float32", "m16n8k8", "tf32");
   }
 
-  /// `upper` and `lower` are two sums each, of the thread's row and of the one 8 below it.
+  /// `upper` points to two sums of the thread's row, and `lower` to two of the row 8 below it.
   void mma(const std::string& dtype, const char* shape, const char* type) {
     function(
         "void", "mma_" + dtype, "float* upper, float* lower, const int* a, const int* b",
@@ -202,4 +202,4 @@ std::string prelude_for(std::string_view code, const target::Gpu& gpu) {
   return prelude;
 }
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

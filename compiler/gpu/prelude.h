@@ -1,5 +1,5 @@
-// The types, macros and functions that a kernel for a GPU calls. With a kernel's signature, they
-// are all that differs between CUDA C and OpenCL C.
+// The types, macros and functions that GPU kernels use. Only these and a kernel's signature differ
+// between CUDA C and OpenCL C.
 #pragma once
 
 #include <string>
@@ -7,9 +7,9 @@
 
 #include "target/gpu.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 
 /// The definitions that `code` needs, and no others.
 std::string prelude_for(std::string_view code, const target::Gpu& gpu);
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

@@ -10,7 +10,7 @@
 
 #include "compiler/gpu/prelude.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 namespace {
 
 using ir::Op;
@@ -24,15 +24,18 @@ std::string_view element_type(graph::DType dtype) {
   return graph::is_float(dtype) ? "unsigned short" : "unsigned char";
 }
 
+/// How a variable's type is spelled. Pointers are declared with the arrays that they point to.
 std::string_view number_type(ir::Type type) {
-  if (type == ir::Type::Float) return "float";
-  return type == ir::Type::Int64 ? "i64" : "idx";
+  if (type == ir::kFloat32) return "float";
+  if (type == ir::kInt64) return "i64";
+  if (type == ir::kIndex) return "idx";
+  ir::type_error("the GPU printer must have a spelling for the type", type);
 }
 
 std::string literal(const Expr& number) {
   if (number->op == Op::Integer) {
     if (number->integer == std::numeric_limits<std::int64_t>::min()) return "(i64)((u64)1 << 63)";
-    return fmt::format("{}{}", number.type() == ir::Type::Int64 ? "(i64)" : "", number->integer);
+    return fmt::format("{}{}", number.type() == ir::kInt64 ? "(i64)" : "", number->integer);
   }
   const auto value = static_cast<float>(number->real);
   if (std::isfinite(value)) {
@@ -42,10 +45,10 @@ std::string literal(const Expr& number) {
   return fmt::format("float_of_bits({:#x}u)", std::bit_cast<std::uint32_t>(value));
 }
 
-/// The statements of one stage, which are the same in both languages.
+/// Prints the statements of one stage, which are the same in both languages.
 class StagePrinter {
  public:
-  explicit StagePrinter(const Stage& stage) { block(stage.body, "  "); }
+  explicit StagePrinter(const GpuStage& stage) { block(stage.body, "  "); }
 
   std::string lines;
   std::set<std::string> variables;
@@ -61,7 +64,7 @@ class StagePrinter {
         {Op::LessEqual, {"<=", 5}}, {Op::Equal, {"==", 4}}, {Op::And, {"&&", 3}},
         {Op::Or, {"||", 2}},        {Op::Select, {"", 1}}};
     const auto found = table.find(expr->op);
-    const bool macro = expr->op == Op::Div && expr.type() == ir::Type::Index;
+    const bool macro = expr->op == Op::Div && expr.type() == ir::kIndex;
     return found == table.end() || macro ? std::pair{std::string_view{}, kTightest} : found->second;
   }
 
@@ -93,7 +96,7 @@ class StagePrinter {
     }
   }
 
-  /// `a[i + j]`, and not `(a + i + j)[0]`.
+  /// Prints `a[i + j]` instead of `(a + i + j)[0]`.
   std::string element(const Expr& pointer, const Expr& index) {
     if (pointer->op == Op::Add) return element(pointer->operands[0], pointer->operands[1] + index);
     return fmt::format("{}[{}]", text(pointer), text(index));
@@ -153,7 +156,7 @@ struct Parameter {
   std::string name;
 };
 
-std::vector<Parameter> pointer_parameters(const Program& program) {
+std::vector<Parameter> pointer_parameters(const GpuProgram& program) {
   std::vector<Parameter> pointers;
   for (std::size_t i = 0; i < program.buffers.size(); ++i) {
     const Array& buffer = program.buffers[i];
@@ -165,7 +168,7 @@ std::vector<Parameter> pointer_parameters(const Program& program) {
   return pointers;
 }
 
-std::string parameter_list(std::vector<std::string> pointers, const Program& program) {
+std::string parameter_list(std::vector<std::string> pointers, const GpuProgram& program) {
   for (std::int64_t i = 0; i < program.launch.scalars; ++i) {
     pointers.push_back(fmt::format("float scalar{}", i));
   }
@@ -173,7 +176,7 @@ std::string parameter_list(std::vector<std::string> pointers, const Program& pro
 }
 
 /// A stage's signature, and the lines that define its `block`, `thread` and `block_memory`.
-std::string cuda_opening(const Program& program, const Stage& stage) {
+std::string cuda_opening(const GpuProgram& program, const GpuStage& stage) {
   std::vector<std::string> pointers;
   for (const auto& [type, name] : pointer_parameters(program)) {
     pointers.push_back(fmt::format("{}* {}{}", type, program.in_place ? "" : "RESTRICT ", name));
@@ -185,7 +188,7 @@ std::string cuda_opening(const Program& program, const Stage& stage) {
   return text + "  const idx block = blockIdx.x, thread = threadIdx.x;\n";
 }
 
-std::string opencl_opening(const Program& program, const Stage& stage,
+std::string opencl_opening(const GpuProgram& program, const GpuStage& stage,
                            const std::set<std::string>& used) {
   std::vector<std::string> pointers;
   std::string places;
@@ -204,8 +207,8 @@ std::string opencl_opening(const Program& program, const Stage& stage,
   return text + places + "  const idx block = get_group_id(0), thread = get_local_id(0);\n";
 }
 
-/// Defines those of the arrays that are used, and then counts `base` as used.
-std::string place_arrays(const std::vector<Placed>& arrays, const std::string& base,
+/// Declares the arrays that are in `used`. If there are any, it adds `base` to `used`.
+std::string place_arrays(const std::vector<PlacedArray>& arrays, const std::string& base,
                          std::set<std::string>& used) {
   std::string text;
   for (const auto& [array, offset] : arrays) {
@@ -220,13 +223,13 @@ std::string place_arrays(const std::vector<Placed>& arrays, const std::string& b
 
 }  // namespace
 
-Source print(const Program& program, const target::Gpu& gpu) {
+Source print(const GpuProgram& program, const target::Gpu& gpu) {
   const bool cuda = gpu.api == target::GpuApi::Cuda;
   Source source;
   source.prepared_bytes = program.launch.prepared_bytes;
   source.used.resize(program.buffers.size());
   std::string stages;
-  for (const Stage& stage : program.stages) {
+  for (const GpuStage& stage : program.stages) {
     StagePrinter body{stage};
     std::string arrays = place_arrays(program.prepared, "prepared", body.variables);
     arrays += place_arrays(program.shared, "scratch", body.variables);
@@ -246,4 +249,4 @@ Source print(const Program& program, const target::Gpu& gpu) {
   return source;
 }
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

@@ -1,12 +1,12 @@
 // Writes a kernel for a GPU as CUDA C or OpenCL C, with no headers.
 #pragma once
 
-#include "compiler/gpu/code.h"
-#include "compiler/kernels.h"
+#include "compiler/generator.h"
+#include "compiler/gpu/builder.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 
-/// The source has no header. Its body follows `runtime/device/launch.h`.
-Source print(const Program& program, const target::Gpu& gpu);
+/// Leaves `Source::header` empty. The body follows `runtime/device/launch.h`.
+Source print(const GpuProgram& program, const target::Gpu& gpu);
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

@@ -5,22 +5,22 @@
 
 #include "graph/cut.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 namespace {
 
-class SequenceGenerator final : public Generator {
+class SequenceFamily final : public GpuFamily {
   struct Planned : Part {
-    GeneratorPointer generator;
+    FamilyPointer family;
     search::Space space;
   };
 
  public:
-  SequenceGenerator(std::vector<Part> parts, std::map<graph::ValueId, graph::TensorType> scratch,
-                    const Target& target)
+  SequenceFamily(std::vector<Part> parts, std::map<graph::ValueId, graph::TensorType> scratch,
+                 const Target& target)
       : scratch_(std::move(scratch)) {
     for (Part& part : parts) {
-      const GeneratorPointer generator = make_generator(part.graph, target);
-      parts_.push_back({std::move(part), generator, space_of(generator)});
+      const FamilyPointer family = make_family(part.graph, target);
+      parts_.push_back({std::move(part), family, space_of(family)});
     }
   }
 
@@ -41,8 +41,8 @@ class SequenceGenerator final : public Generator {
     }
     return {all};
   }
-  /// A part whose knobs break its constraints gets its default. Otherwise hardly any draw would
-  /// suit all the parts at once.
+  /// Resets each part whose knobs are invalid to its default. Otherwise a random tiling would
+  /// hardly ever be valid for all parts at once.
   [[nodiscard]] search::Tiling canonical(search::Tiling tiling) const override {
     search::Tiling all;
     each_part(tiling, [&](const Planned& part, const search::Tiling& own) {
@@ -57,19 +57,27 @@ class SequenceGenerator final : public Generator {
   [[nodiscard]] std::vector<double> features(const search::Tiling& tiling) const override {
     std::vector<double> all;
     each_part(tiling, [&](const Planned& part, const search::Tiling& own) {
-      all.push_back(part.generator->features(own).front());
+      all.push_back(part.family->features(own).front());
     });
     return all;
   }
-  [[nodiscard]] double tolerance(const search::Tiling& tiling) const override {
-    double sum = 0;
+  [[nodiscard]] TilingProperties properties(const search::Tiling& tiling) const override {
+    TilingProperties all;
     each_part(tiling, [&](const Planned& part, const search::Tiling& own) {
-      sum += part.generator->tolerance(own);
+      all.tolerance += part.family->properties(own).tolerance;
     });
-    return sum;
+    return all;
   }
 
-  void emit(Code& code, const Arguments& arguments, const search::Tiling& tiling) const override {
+  [[nodiscard]] double least_work_share(std::span<const search::Tiling> /*starts*/) const override {
+    double least = 1;
+    for (const Planned& part : parts_)
+      least = std::min(least, part.family->least_work_share(part.space.starts));
+    return least;
+  }
+
+  void emit(DeviceBuilder& code, const Arguments& arguments,
+            const search::Tiling& tiling) const override {
     Arguments arrays = arguments;
     for (const auto& [id, type] : scratch_) {
       arrays[id] = code.scratch("passed", type.dtype, type.span());
@@ -77,7 +85,7 @@ class SequenceGenerator final : public Generator {
     each_part(tiling, [&](const Planned& part, const search::Tiling& own) {
       Arguments inner;
       for (const auto& [id, outer] : part.outer) inner[id] = arrays.at(outer);
-      part.generator->emit(code, inner, own);
+      part.family->emit(code, inner, own);
     });
   }
 
@@ -98,13 +106,13 @@ class SequenceGenerator final : public Generator {
 
 }  // namespace
 
-GeneratorPointer make_sequence(std::vector<Part> parts,
-                               std::map<graph::ValueId, graph::TensorType> scratch,
-                               const Target& target) {
-  return std::make_shared<SequenceGenerator>(std::move(parts), std::move(scratch), target);
+FamilyPointer make_sequence(std::vector<Part> parts,
+                            std::map<graph::ValueId, graph::TensorType> scratch,
+                            const Target& target) {
+  return std::make_shared<SequenceFamily>(std::move(parts), std::move(scratch), target);
 }
 
-GeneratorPointer make_pieces(const graph::Subgraph& subgraph, const Target& target) {
+FamilyPointer make_pieces(const graph::Subgraph& subgraph, const Target& target) {
   std::vector<Part> parts;
   std::map<graph::ValueId, graph::TensorType> scratch;
   for (const graph::Piece& piece : graph::cut(subgraph)) {
@@ -121,4 +129,4 @@ GeneratorPointer make_pieces(const graph::Subgraph& subgraph, const Target& targ
   return make_sequence(std::move(parts), std::move(scratch), target);
 }
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

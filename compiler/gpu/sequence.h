@@ -5,22 +5,19 @@
 #include <string>
 #include <vector>
 
-#include "compiler/gpu/generator.h"
+#include "compiler/gpu/family.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 
 struct Part {
-  std::string name;  ///< It goes before the names of its knobs.
+  std::string name;  ///< The prefix of its knobs' names.
   graph::Subgraph graph;
-  /// For each input and output: the whole kernel's argument, or the key of a scratch.
+  /// Maps each input and output to the id of the whole kernel's argument, or of a scratch tensor.
   std::map<graph::ValueId, graph::ValueId> outer;
 };
 
-GeneratorPointer make_sequence(std::vector<Part> parts,
-                               std::map<graph::ValueId, graph::TensorType> scratch,
-                               const Target& target);
+FamilyPointer make_sequence(std::vector<Part> parts,
+                            std::map<graph::ValueId, graph::TensorType> scratch,
+                            const Target& target);
 
-/// For a subgraph with several heavy operators: a part for each, with its epilogue.
-GeneratorPointer make_pieces(const graph::Subgraph& subgraph, const Target& target);
-
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

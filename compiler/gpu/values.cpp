@@ -6,13 +6,12 @@
 
 #include "graph/analysis/integers.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 namespace {
 
 using graph::DType;
 using graph::Formula;
 using graph::Primitive;
-using ir::Type;
 
 /// The prelude's function for a primitive is this name with `_f32` or `_i64`.
 std::string primitive_name(Primitive primitive) {
@@ -26,19 +25,14 @@ std::string primitive_name(Primitive primitive) {
   return names.at(primitive);
 }
 
-bool compares(const Formula& formula) {
-  return formula.primitive == Primitive::Less || formula.primitive == Primitive::LessEqual ||
-         formula.primitive == Primitive::Equal;
-}
-
 Expr nonzero(const Expr& value) {
-  return negation(ir::equal(value, value.type() == Type::Float ? ir::real(0) : Expr{0}));
+  return negation(ir::equal(value, value.type() == ir::kFloat32 ? ir::real(0) : Expr{0}));
 }
 
 /// Emits each distinct part of one node's formula once.
 class ScalarFormula {
  public:
-  ScalarFormula(Code& code, const graph::Graph& graph, const graph::Node& node,
+  ScalarFormula(DeviceBuilder& code, const graph::Graph& graph, const graph::Node& node,
                 std::span<const Expr> operands)
       : code_(code),
         operands_(operands),
@@ -66,7 +60,7 @@ class ScalarFormula {
     return integer(formula) ? as_int64(number) : as_float(number);
   }
 
-  /// In int64 if all are integers, and otherwise as floats.
+  /// A formula's operands: int64 if `integers` is set and all are integers, and otherwise floats.
   std::vector<Expr> arguments(const Formula& formula, bool integers) {
     std::vector<Expr> all;
     for (const Formula& part : formula.operands) {
@@ -78,7 +72,7 @@ class ScalarFormula {
   }
 
   Expr truth(const Formula& formula) {
-    if (!compares(formula)) return nonzero(value(formula));
+    if (!analysis::is_comparison(formula)) return nonzero(value(formula));
     const std::vector<Expr> in = arguments(formula, true);
     if (formula.primitive == Primitive::Less) return ir::less(in[0], in[1]);
     return formula.primitive == Primitive::Equal ? ir::equal(in[0], in[1])
@@ -86,7 +80,7 @@ class ScalarFormula {
   }
 
   Expr compute(const Formula& formula) {
-    if (compares(formula)) return truth(formula);
+    if (analysis::is_comparison(formula)) return truth(formula);
     if (formula.primitive == Primitive::Select) {
       const Expr test = truth(formula.operands[0]);
       const Expr yes = typed(formula, value(formula.operands[1]));
@@ -98,16 +92,16 @@ class ScalarFormula {
       if (formula.primitive == Primitive::Floor || formula.primitive == Primitive::Round) {
         return in[0];
       }
-      return named(primitive_name(formula.primitive) + "_i64", Type::Int64, std::move(in));
+      return named(primitive_name(formula.primitive) + "_i64", ir::kInt64, std::move(in));
     }
     if (formula.primitive == Primitive::Add) return in[0] + in[1];
     if (formula.primitive == Primitive::Sub) return in[0] - in[1];
     if (formula.primitive == Primitive::Mul) return in[0] * in[1];
     if (formula.primitive == Primitive::Div) return in[0] / in[1];
-    return named(primitive_name(formula.primitive) + "_f32", Type::Float, std::move(in));
+    return named(primitive_name(formula.primitive) + "_f32", ir::kFloat32, std::move(in));
   }
 
-  Code& code_;
+  DeviceBuilder& code_;
   std::span<const Expr> operands_;
   std::vector<bool> integers_;
   bool floats_only_;
@@ -117,16 +111,16 @@ class ScalarFormula {
 }  // namespace
 
 Expr int64_literal(std::int64_t value) {
-  return Expr{Expr::Node{ir::Op::Integer, Type::Int64, {}, value}};
+  return Expr{Expr::Node{ir::Op::Integer, ir::kInt64, {}, value}};
 }
 
-Expr as_float(const Expr& value) { return ir::cast(Type::Float, value); }
+Expr as_float(const Expr& value) { return ir::cast(ir::kFloat32, value); }
 
 Expr as_int64(const Expr& value) {
   if (value->op == ir::Op::Integer) return int64_literal(value->integer);
   if (value->op == ir::Op::Real) return int64_literal(graph::truncate_to_int64(value->real));
-  if (value.type() == Type::Float) return named("truncated", Type::Int64, {value});
-  return ir::cast(Type::Int64, value);
+  if (value.type() == ir::kFloat32) return named("truncated", ir::kInt64, {value});
+  return ir::cast(ir::kInt64, value);
 }
 
 Expr converted(const Expr& value, DType dtype) {
@@ -134,26 +128,19 @@ Expr converted(const Expr& value, DType dtype) {
   if (dtype == DType::Float32) return as_float(value);
   if (dtype == DType::Int64) return as_int64(value);
   if (dtype == DType::Bool) return as_int64(nonzero(value));
-  if (!graph::is_float(dtype)) return named("wrap_" + name, Type::Int64, {as_int64(value)});
-  return named("from_" + name, Type::Float, {named("to_" + name, Type::Index, {as_float(value)})});
+  if (!graph::is_float(dtype)) return named("wrap_" + name, ir::kInt64, {as_int64(value)});
+  return named("from_" + name, ir::kFloat32, {named("to_" + name, ir::kIndex, {as_float(value)})});
 }
 
 Expr is_nan(const Expr& value) {
-  return value.type() == Type::Float ? negation(ir::equal(value, value)) : Expr{0};
+  return value.type() == ir::kFloat32 ? negation(ir::equal(value, value)) : Expr{0};
 }
 
 Expr negation(const Expr& truth) {
-  return truth.constant() ? Expr{truth.is(0)} : named("!", Type::Index, {truth});
+  return truth.constant() ? Expr{truth.is(0)} : named("!", ir::kIndex, {truth});
 }
 
-const graph::Node* producer_of(const graph::Graph& graph, graph::ValueId id) {
-  const auto found = std::ranges::find_if(graph.nodes, [&](const graph::Node& node) {
-    return std::ranges::count(node.outputs, id) > 0;
-  });
-  return found == graph.nodes.end() ? nullptr : &*found;
-}
-
-Evaluator::Evaluator(Code& code, const graph::Graph& graph, Leaf leaf, Counter counter)
+Evaluator::Evaluator(DeviceBuilder& code, const graph::Graph& graph, Leaf leaf, Counter counter)
     : code_(code), graph_(graph), leaf_(std::move(leaf)), counter_(std::move(counter)) {}
 
 Expr Evaluator::operator()(graph::ValueId id) {
@@ -161,7 +148,7 @@ Expr Evaluator::operator()(graph::ValueId id) {
   const graph::Node* node = producer_of(graph_, id);
   std::optional<Expr> value = leaf_(id);
   if (!value) value = compute(*node);
-  // An output is converted as it is stored, unless another node reads it too.
+  // Convert the value here only if another node reads it. An output is converted when it is stored.
   const auto reads = [&](const graph::Node& other) { return std::ranges::count(other.inputs, id); };
   if (node != nullptr && std::ranges::any_of(graph_.nodes, reads)) {
     value = converted(*value, graph_.type(id).dtype);
@@ -175,14 +162,14 @@ Expr Evaluator::compute(const graph::Node& node) {
   operands.reserve(node.inputs.size());
   for (const graph::ValueId id : node.inputs) operands.push_back((*this)(id));
   if (node.op == graph::Opcode::Uniform) {
-    return named("uniform_f32", Type::Float, {operands[0], counter_(node.outputs[0])});
+    return named("uniform_f32", ir::kFloat32, {operands[0], counter_(node.outputs[0])});
   }
-  // What is left without a formula reduces only axes of size 1.
+  // A node that has no formula here is a reduction over axes of size 1, and so a copy.
   const std::optional<Formula>& formula = graph::operator_of(node.op).formula;
   return formula ? ScalarFormula{code_, graph_, node, operands}.value(*formula) : operands[0];
 }
 
-void Run::load(Code& code, const Array& registers, const Expr& valid) const {
+void StridedVector::load(DeviceBuilder& code, const Array& registers, const Expr& valid) const {
   if (whole) {
     code.move(registers, first, width, valid);
     return;
@@ -191,7 +178,7 @@ void Run::load(Code& code, const Array& registers, const Expr& valid) const {
                 [&](const Expr& v) { code.move(registers + v, first + v * step, 1, valid); });
 }
 
-void Run::store(Code& code, const Array& registers) const {
+void StridedVector::store(DeviceBuilder& code, const Array& registers) const {
   if (whole) {
     code.move(first, registers, width);
     return;
@@ -199,4 +186,4 @@ void Run::store(Code& code, const Array& registers) const {
   code.unrolled("v", width, [&](const Expr& v) { code.move(first + v * step, registers + v, 1); });
 }
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

@@ -1,4 +1,5 @@
-// The scalar values of a subgraph, as floats and as int64, from the formulas of the operator table.
+// Evaluates a subgraph's pointwise operators on scalar floats and int64, from the operator table's
+// formulas.
 #pragma once
 
 #include <cstdint>
@@ -8,56 +9,57 @@
 #include <span>
 #include <vector>
 
-#include "compiler/gpu/code.h"
+#include "compiler/analysis/dataflow.h"
+#include "compiler/gpu/builder.h"
 #include "graph/graph.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
+
+using analysis::producer_of;
 
 Expr int64_literal(std::int64_t value);
 Expr as_float(const Expr& value);
-/// Towards zero, and saturating.
+/// Rounds towards zero, and saturates.
 Expr as_int64(const Expr& value);
 /// The value as it would be after a store and a load of that dtype.
 Expr converted(const Expr& value, graph::DType dtype);
 Expr is_nan(const Expr& value);
 Expr negation(const Expr& truth);
 
-/// Null for an input.
-const graph::Node* producer_of(const graph::Graph& graph, graph::ValueId id);
-
-/// Computes the values at one point of a subgraph, each once, within one block of statements.
+/// Emits a subgraph's values at one position, each at most once. Use it within one block of
+/// statements.
 class Evaluator {
  public:
-  /// It gives inputs, iotas and what has been reduced or contracted, and nothing for other values.
-  /// For `uniform` it is not asked.
+  /// Supplies the values of inputs, iotas, reductions and contractions. It returns nothing for any
+  /// other value, including that of `uniform`.
   using Leaf = std::function<std::optional<Expr>(graph::ValueId)>;
-  /// The row-major position behind a random number.
+  /// Supplies the row-major position from which a random number is computed.
   using Counter = std::function<Expr(graph::ValueId)>;
 
-  Evaluator(Code& code, const graph::Graph& graph, Leaf leaf, Counter counter = {});
+  Evaluator(DeviceBuilder& code, const graph::Graph& graph, Leaf leaf, Counter counter = {});
   Expr operator()(graph::ValueId id);
 
  private:
   Expr compute(const graph::Node& node);
 
-  Code& code_;
+  DeviceBuilder& code_;
   const graph::Graph& graph_;
   Leaf leaf_;
   Counter counter_;
   std::map<graph::ValueId, Expr> known_;
 };
 
-/// `width` elements of a tensor that lie `step` apart, and how to move them to and from registers.
-struct Run {
+/// `width` elements of a tensor that are `step` apart, to be moved to or from registers.
+struct StridedVector {
   Array first;
   std::int64_t step = 0;
   std::int64_t width = 1;
   /// Whether they are adjacent, and the first one's offset is always a multiple of `width`.
   bool whole = false;
 
-  /// Zeros, unless `valid`.
-  void load(Code& code, const Array& registers, const Expr& valid = 1) const;
-  void store(Code& code, const Array& registers) const;
+  /// Loads zeros unless `valid`.
+  void load(DeviceBuilder& code, const Array& registers, const Expr& valid = 1) const;
+  void store(DeviceBuilder& code, const Array& registers) const;
 };
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

@@ -1,68 +1,67 @@
-// Pooling and depthwise convolution, with their gradients. Each result gathers its own terms, so
-// nothing needs an atomic. Loads are clamped into the image and then masked, which leaves them free
-// of branches, and lets neighbours in one thread share them.
+// Pooling and depthwise convolution, with their gradients. Each result gathers its own terms, so no
+// atomics are needed. Loads are clamped into the image and then masked. That avoids branches, and
+// lets the adjacent results of one thread share loads.
 #include <array>
 #include <limits>
 
+#include "compiler/analysis/window.h"
 #include "compiler/gpu/elements.h"
 #include "compiler/gpu/values.h"
 #include "graph/shapes.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 namespace {
 
-/// A tap of a window, and the pixel that it reads. Where it is not `valid`, they are in range all
-/// the same.
-struct Meeting {
+/// A window, one of its taps, and the pixel that the tap reads. All three are in range even if the
+/// read is not `valid`.
+struct TapRead {
   Expr window;
   Expr tap;
   Expr pixel;
   Expr valid;
 };
 
-/// The rows or the columns of an image.
-struct WindowAxis {
-  std::int64_t pixels, taps, windows, stride, dilation, pad;
-  std::int64_t counted_before = 0;
-  std::int64_t counted_after = 0;
+using analysis::WindowAxis;
 
-  [[nodiscard]] Meeting forward(Code& code, const Expr& window, const Expr& tap) const {
-    const Expr pixel = code.let("pixel", window * stride + tap * dilation - pad);
-    if (pad == 0 && (windows - 1) * stride + (taps - 1) * dilation < pixels) {
-      return {window, tap, pixel, 1};
-    }
-    return {window, tap, ir::min(ir::max(pixel, 0), pixels - 1), ir::inside(pixel, pixels)};
-  }
+/// What a window reads with one of its taps.
+TapRead read_of_window(DeviceBuilder& code, const WindowAxis& axis, const Expr& window,
+                       const Expr& tap) {
+  const Expr pixel = code.let("pixel", window * axis.stride + tap * axis.dilation - axis.pad);
+  if (axis.pad == 0 && axis.last_pixel() < axis.pixels) return {window, tap, pixel, 1};
+  return {window, tap, ir::min(ir::max(pixel, 0), axis.pixels - 1), ir::inside(pixel, axis.pixels)};
+}
 
-  /// The most windows that may read one pixel.
-  [[nodiscard]] std::int64_t readers() const {
-    return dilation == 1 ? ir::ceil_div(taps, stride) : taps;
-  }
+/// The largest number of windows that may read one pixel.
+std::int64_t max_readers(const WindowAxis& axis) {
+  return axis.dilation == 1 ? ir::ceil_div(axis.taps, axis.stride) : axis.taps;
+}
 
-  [[nodiscard]] Meeting backward(Code& code, const Expr& pixel, const Expr& reader) const {
-    const Expr tap = dilation == 1 ? (pixel + pad) % stride + reader * stride : reader;
-    const Expr start = code.let("start", pixel + pad - tap * dilation);
-    const Expr window = code.let("window", ir::max(start, 0) / stride);
-    const Expr valid = ir::both(ir::both(ir::less(tap, taps), ir::less(window, windows)),
-                                ir::equal(window * stride, start));
-    return {ir::min(window, windows - 1), ir::min(tap, taps - 1), pixel, valid};
-  }
+/// Read number `reader` of a pixel, out of `max_readers`.
+TapRead read_of_pixel(DeviceBuilder& code, const WindowAxis& axis, const Expr& pixel,
+                      const Expr& reader) {
+  const Expr padded = pixel + axis.pad;
+  const Expr tap = axis.dilation == 1 ? padded % axis.stride + reader * axis.stride : reader;
+  const Expr start = code.let("start", padded - tap * axis.dilation);
+  const Expr window = code.let("window", ir::max(start, 0) / axis.stride);
+  const Expr valid = ir::both(ir::both(ir::less(tap, axis.taps), ir::less(window, axis.windows)),
+                              ir::equal(window * axis.stride, start));
+  return {ir::min(window, axis.windows - 1), ir::min(tap, axis.taps - 1), pixel, valid};
+}
 
-  /// The taps of a window that count in an average.
-  [[nodiscard]] Expr counted(const Expr& window) const {
-    const auto taps_before = [&](std::int64_t pixel) {
-      return ir::min((ir::max(Expr{pixel + pad} - window * stride, 0) + dilation - 1) / dilation,
-                     taps);
-    };
-    return taps_before(pixels + counted_after) - taps_before(-counted_before);
-  }
-};
+/// The number of a window's taps along one axis that count in its average.
+Expr counted_taps(const WindowAxis& axis, const Expr& window) {
+  const auto taps_before = [&](std::int64_t pixel) {
+    const Expr distance = ir::max(Expr{pixel + axis.pad} - window * axis.stride, 0);
+    return ir::min((distance + axis.dilation - 1) / axis.dilation, axis.taps);
+  };
+  return taps_before(axis.pixels + axis.counted_after) - taps_before(-axis.counted_before);
+}
 
-/// Both axes at once.
-struct Sliding {
+/// A window's rows and columns together.
+struct Window2d {
   struct Tap {
-    Meeting row;
-    Meeting column;
+    TapRead row;
+    TapRead column;
 
     [[nodiscard]] Expr masked(const Expr& value, const Expr& otherwise) const {
       return ir::select(ir::both(row.valid, column.valid), value, otherwise);
@@ -75,39 +74,40 @@ struct Sliding {
     }
   };
 
-  /// From the window at the last two of `at`, to the tap that the last two digits give.
-  [[nodiscard]] Tap forward(Code& code, const Position& at, const Position& digits) const {
-    return {rows.forward(code, at.end()[-2], digits.end()[-2]),
-            columns.forward(code, at.back(), digits.back())};
+  /// The read of the window at the last two indices of `at`, with the tap at the last two `digits`.
+  [[nodiscard]] Tap forward(DeviceBuilder& code, const Position& at, const Position& digits) const {
+    return {read_of_window(code, rows, at.end()[-2], digits.end()[-2]),
+            read_of_window(code, columns, at.back(), digits.back())};
   }
-  [[nodiscard]] Tap backward(Code& code, const Position& at, const Position& digits) const {
-    return {rows.backward(code, at[2], digits.end()[-2]),
-            columns.backward(code, at[3], digits.back())};
+  [[nodiscard]] Tap backward(DeviceBuilder& code, const Position& at,
+                             const Position& digits) const {
+    return {read_of_pixel(code, rows, at[2], digits.end()[-2]),
+            read_of_pixel(code, columns, at[3], digits.back())};
   }
   [[nodiscard]] Expr flat(const Tap& tap) const {
     return tap.row.pixel * columns.pixels + tap.column.pixel;
   }
   [[nodiscard]] Expr divisor(const Expr& row, const Expr& column) const {
-    return as_float(ir::max(rows.counted(row) * columns.counted(column), 1));
+    return as_float(ir::max(counted_taps(rows, row) * counted_taps(columns, column), 1));
   }
 
   WindowAxis rows;
   WindowAxis columns;
-  std::int64_t multiplier = 1;  ///< Filters for each channel.
+  std::int64_t multiplier = 1;  ///< The filters for each input channel.
 };
 
 Expr operand_value(const Element& e, std::size_t index, const Position& at) {
-  return e.code.let("x", Code::read(e.operand(index, at)));
+  return e.code.let("x", DeviceBuilder::read(e.operand(index, at)));
 }
 
 Expr sum_of(const Element& e, const Element::Term& term) {
   return e.reduce(Reduction::Sum, graph::DType::Float32, term);
 }
 
-void max_pool_element(const Sliding& slide, const Element& e) {
+void max_pool_element(const Window2d& slide, const Element& e) {
   const Position& at = e.position;
   const Expr best = e.reduce(Reduction::Max, graph::DType::Float32, [&](const Position& digits) {
-    const Sliding::Tap tap = slide.forward(e.code, at, digits);
+    const Window2d::Tap tap = slide.forward(e.code, at, digits);
     return tap.masked(operand_value(e, 0, tap.pixel(at[0], at[1])),
                       identity_of(Reduction::Max, true));
   });
@@ -119,27 +119,27 @@ void max_pool_element(const Sliding& slide, const Element& e) {
     return ir::select(is_nan(best), index, Expr{last} - index);
   };
   const Expr winner = e.reduce(Reduction::Max, graph::DType::Int64, [&](const Position& digits) {
-    const Sliding::Tap tap = slide.forward(e.code, at, digits);
+    const Window2d::Tap tap = slide.forward(e.code, at, digits);
     const Expr x = operand_value(e, 0, tap.pixel(at[0], at[1]));
     return tap.masked(
         ir::select(ir::either(ir::equal(x, best), is_nan(x)), ranked(slide.flat(tap)), -1), -1);
   });
-  e.finish(1, ir::select(ir::less(winner, 0), -1, ranked(ir::cast(ir::Type::Index, winner))));
+  e.finish(1, ir::select(ir::less(winner, 0), -1, ranked(ir::cast(ir::kIndex, winner))));
 }
 
-void avg_pool_element(const Sliding& slide, const Element& e) {
+void avg_pool_element(const Window2d& slide, const Element& e) {
   const Position& at = e.position;
   const Expr sum = sum_of(e, [&](const Position& digits) {
-    const Sliding::Tap tap = slide.forward(e.code, at, digits);
+    const Window2d::Tap tap = slide.forward(e.code, at, digits);
     return tap.masked(operand_value(e, 0, tap.pixel(at[0], at[1])), ir::real(0));
   });
   e.finish(0, sum / slide.divisor(at[2], at[3]));
 }
 
-void unpool_element(const Sliding& slide, const Element& e, bool of_max) {
+void unpool_element(const Window2d& slide, const Element& e, bool of_max) {
   const Position& at = e.position;
   e.finish(0, sum_of(e, [&](const Position& digits) {
-             const Sliding::Tap tap = slide.backward(e.code, at, digits);
+             const Window2d::Tap tap = slide.backward(e.code, at, digits);
              const Position window = tap.window(at[0], at[1]);
              const Expr dy = operand_value(e, 0, window);
              const Expr share =
@@ -150,45 +150,34 @@ void unpool_element(const Sliding& slide, const Element& e, bool of_max) {
            }));
 }
 
-Expr depthwise_term(const Sliding& slide, const Element& e, graph::Opcode op,
+Expr depthwise_term(const Window2d& slide, const Element& e, graph::Opcode op,
                     const Position& digits) {
   const Position& at = e.position;
   if (op == graph::Opcode::ConvInputGrad) {
-    const Sliding::Tap tap = slide.backward(e.code, at, digits);
+    const Window2d::Tap tap = slide.backward(e.code, at, digits);
     const Expr filter = at[1] * slide.multiplier + digits[0];
     const Expr dy = operand_value(e, 0, tap.window(at[0], filter));
     return tap.masked(dy * operand_value(e, 1, {filter, 0, tap.row.tap, tap.column.tap}),
                       ir::real(0));
   }
   if (op == graph::Opcode::Conv) {
-    const Sliding::Tap tap = slide.forward(e.code, at, digits);
+    const Window2d::Tap tap = slide.forward(e.code, at, digits);
     const Expr x = operand_value(e, 0, tap.pixel(at[0], at[1] / slide.multiplier));
     return tap.masked(x, ir::real(0)) * operand_value(e, 1, {at[1], 0, digits[0], digits[1]});
   }
-  const Sliding::Tap tap = slide.forward(e.code, digits, at);
+  const Window2d::Tap tap = slide.forward(e.code, digits, at);
   const Expr x = operand_value(e, 1, tap.pixel(digits[0], at[0] / slide.multiplier));
   return tap.masked(x, ir::real(0)) * operand_value(e, 0, tap.window(digits[0], at[0]));
 }
 
-Sliding sliding_of(const graph::Node& node, const graph::WindowShapes& shapes) {
-  const auto axis = [&](std::size_t d) {
-    WindowAxis made{shapes.image[2 + d],    shapes.filter[2 + d],     shapes.result[2 + d],
-                    node.ints("stride")[d], node.ints("dilation")[d], node.ints("pad")[d]};
-    if (node.attributes.contains("counted")) {
-      made.counted_before = node.ints("counted")[d];
-      made.counted_after = node.ints("counted")[2 + d];
-    }
-    return made;
-  };
-  return {axis(0), axis(1), shapes.result[1] / shapes.image[1]};
-}
-
 }  // namespace
 
-GeneratorPointer make_window(const graph::Subgraph& subgraph, const Target& target) {
+FamilyPointer make_window(const graph::Subgraph& subgraph, const Target& target) {
   const graph::Node& node = *graph::heavy_node(subgraph);
   const auto shapes = graph::window_shapes(subgraph, node).value_or(graph::WindowShapes{});
-  const Sliding slide = sliding_of(node, shapes);
+  const Window2d slide{analysis::window_axis(subgraph, node, 0),
+                       analysis::window_axis(subgraph, node, 1),
+                       shapes.result[1] / shapes.image[1]};
   const graph::Opcode op = node.op;
   const bool planar = subgraph.type(node.inputs[0]).strides[1] != 1;
 
@@ -201,7 +190,7 @@ GeneratorPointer make_window(const graph::Subgraph& subgraph, const Target& targ
     if (!planar) work.result.strides = {1, 0, 3, 2};
   } else if (op == graph::Opcode::ConvInputGrad || op == graph::Opcode::MaxPoolGrad ||
              op == graph::Opcode::AvgPoolGrad) {
-    work.terms = {slide.multiplier, slide.rows.readers(), slide.columns.readers()};
+    work.terms = {slide.multiplier, max_readers(slide.rows), max_readers(slide.columns)};
   } else {
     work.terms_adjacent = planar && slide.columns.windows == 1;
   }
@@ -222,4 +211,4 @@ GeneratorPointer make_window(const graph::Subgraph& subgraph, const Target& targ
   return make_elements(subgraph, target, std::move(work));
 }
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

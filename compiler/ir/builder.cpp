@@ -6,35 +6,29 @@
 #include "compiler/ir/stream_stores.h"
 #include "runtime/abi.h"
 
-namespace aoe::kernels::ir {
+namespace aoe::compiler::ir {
 namespace {
 
 using Kind = Statement::Kind;
 
-/// Whether it has one value wherever it is in scope. An `integer` of 1 marks a variable that may
-/// be assigned to.
+/// Whether the expression has the same value wherever it is in scope.
 bool is_fixed(const Expr& value) {
-  if (value->op == Op::Variable) return value->integer == 0;
-  return value->op != Op::Element && std::ranges::all_of(value->operands, is_fixed);
+  if (value->op == Op::Variable) return !value->is_mutable;
+  return value->op != Op::Element && value->op != Op::HalfElement &&
+         std::ranges::all_of(value->operands, is_fixed);
 }
 
-Expr fault_flag() { return variable("fault", Type::Int64Pointer); }
+Type checked_pointer(const Expr& pointer) {
+  if (!pointer.type().is_pointer) type_error("memory is reached through a pointer", pointer.type());
+  return pointer.type();
+}
+
+/// Whether a pointer is to int32 or int64. Such elements are converted one at a time.
+bool is_wide_integer(Type pointer) { return pointer.element().is_integer() && !is_narrow(pointer); }
+
+Expr fault_flag() { return variable("fault", kInt64.pointer()); }
 
 }  // namespace
-
-Type pointer_type(graph::DType dtype) {
-  switch (dtype) {
-      // clang-format off
-    case graph::DType::Float32:  return Type::FloatPointer;
-    case graph::DType::Int64:    return Type::Int64Pointer;
-    case graph::DType::Int32:    return Type::Int32Pointer;
-    case graph::DType::Int8:     return Type::SignedBytePointer;
-    case graph::DType::BFloat16: return Type::BFloat16Pointer;
-    case graph::DType::Float16:  return Type::Float16Pointer;
-    default:                     return Type::BytePointer;
-      // clang-format on
-  }
-}
 
 Builder::Builder(const graph::Subgraph& subgraph, int lanes) : lanes_(lanes) {
   const auto bind = [&](graph::ValueId id, const char* prefix, Type type, Binding::Source source,
@@ -47,13 +41,14 @@ Builder::Builder(const graph::Subgraph& subgraph, int lanes) : lanes_(lanes) {
   std::int64_t scalars = 0;
   for (const graph::ValueId id : subgraph.inputs) {
     if (subgraph.values[id].role == graph::Role::Scalar) {
-      bind(id, "scalar", Type::Float, Binding::Source::Scalar, scalars++);
+      bind(id, "scalar", kFloat32, Binding::Source::Scalar, scalars++);
     } else {
-      bind(id, "in", pointer_type(subgraph.type(id).dtype), Binding::Source::Buffer, buffers++);
+      bind(id, "in", type_of(subgraph.type(id).dtype).pointer(), Binding::Source::Buffer,
+           buffers++);
     }
   }
   for (const graph::ValueId id : subgraph.outputs) {
-    bind(id, "out", pointer_type(subgraph.type(id).dtype), Binding::Source::Buffer, buffers++);
+    bind(id, "out", type_of(subgraph.type(id).dtype).pointer(), Binding::Source::Buffer, buffers++);
   }
   program_.bindings.push_back({fault_flag(), Binding::Source::Fault});
   program_.largest_sizes = subgraph.open.largest;
@@ -74,7 +69,7 @@ Expr Builder::fresh(const std::string& name, Type type) {
 
 Expr Builder::scratch(const std::string& name, Binding::Source source, std::int64_t& used_bytes,
                       std::int64_t floats) {
-  Expr pointer = fresh(name, Type::FloatPointer);
+  Expr pointer = fresh(name, kFloat32.pointer());
   program_.bindings.push_back({pointer, source, used_bytes});
   used_bytes += round_up(floats * std::int64_t{sizeof(float)}, runtime::kScratchAlignment);
   return pointer;
@@ -103,22 +98,21 @@ std::vector<Statement> Builder::collect(const Body& body) {
 void Builder::stage(const std::string& name, std::int64_t tasks, const IndexedBody& body,
                     bool preparing) {
   stage_local_bytes_ = 0;
-  const Expr task = tasks == 1 ? Expr{0} : variable("task", Type::Index);
+  const Expr task = tasks == 1 ? Expr{0} : variable("task", kIndex);
   std::vector<Statement> statements = collect([&] { body(task); });
-  program_.stages.push_back(
-      {fresh(name, Type::Void)->name, tasks, preparing, std::move(statements)});
+  program_.stages.push_back({fresh(name, kVoid)->name, tasks, preparing, std::move(statements)});
   program_.local_bytes = std::max(program_.local_bytes, stage_local_bytes_);
 }
 
 Expr Builder::let(const std::string& name, const Expr& value) {
   if (value->op == Op::Integer || value->op == Op::Real) return value;
-  // Keeps a known displacement in sight, where it can fold into later offsets.
+  // Leave a constant displacement outside the name, so that it can fold into later offsets.
   if (value->op == Op::Add && value->operands[1].constant()) {
     return let(name, value->operands[0]) + value->operands[1];
   }
   if (value->op == Op::Variable && is_fixed(value)) return value;
-  // Shared addresses stay a base and a displacement; a compiler would give each its own register.
-  const bool shareable = is_pointer(value.type()) && is_fixed(value);
+  // Reuse the name of an equal address. The C compiler would give each copy its own register.
+  const bool shareable = value.type().is_pointer && is_fixed(value);
   for (std::size_t i = 0; shareable && i < addresses_.size(); ++i) {
     if (addresses_[i].first.same(value)) return addresses_[i].second;
   }
@@ -131,18 +125,21 @@ Expr Builder::let(const std::string& name, const Expr& value) {
 
 Expr Builder::var(const std::string& name, const Expr& first_value) {
   const Type type = first_value.type();
-  Expr result{Expr::Node{Op::Variable, type, {}, 1, 0, fresh(name, type)->name}};
+  Expr result{Expr::Node{
+      .op = Op::Variable, .type = type, .name = fresh(name, type)->name, .is_mutable = true}};
   current_.push_back({Kind::Variable, {result, first_value}});
   return result;
 }
 
 void Builder::assign(const Expr& target, const Expr& value) {
-  if (target->op == Op::Element && is_half(target->operands[0].type())) {
+  if (target->op == Op::HalfElement) {
     store(target->operands[0] + target->operands[1], value, 1);
     return;
   }
-  current_.push_back(
-      {Kind::Assign, {target, target.type() == Type::Vector ? splat(value) : value}});
+  // Storing a scalar in memory converts it, as in C.
+  const bool converts =
+      target->op == Op::Element && value.type().is_number() && !value.type().is_vector();
+  current_.push_back({Kind::Assign, {target, converts ? value : promote(value, target.type())}});
 }
 
 void Builder::loop(const std::string& name, const Expr& count, const IndexedBody& body) {
@@ -155,7 +152,7 @@ void Builder::loop(const std::string& name, const Expr& begin, const Expr& end, 
     if (end->integer > begin->integer) body(begin);
     return;
   }
-  const Expr index = fresh(name, Type::Index);
+  const Expr index = fresh(name, kIndex);
   std::vector<Statement> statements = collect([&] { body(index); });
   current_.push_back({Kind::Loop, {index, begin, end, step}, std::move(statements)});
 }
@@ -194,8 +191,7 @@ void Builder::stream(graph::ValueId id, const std::vector<Expr>& inputs) {
 
 void Builder::outlined(const std::string& name, const Body& body) {
   std::vector<Statement> statements = collect(body);
-  current_.push_back(
-      {Kind::Outlined, {}, std::move(statements), {}, fresh(name, Type::Void)->name});
+  current_.push_back({Kind::Outlined, {}, std::move(statements), {}, fresh(name, kVoid)->name});
 }
 
 void Builder::fault() { assign(element(fault_flag()), 1); }
@@ -223,14 +219,17 @@ Range Builder::block(const std::string& name, const Expr& index, std::int64_t si
   return {begin, let(name + "_count", min(extent - begin, size)), size};
 }
 
+Expr Builder::splat(const Expr& value) const {
+  return promote(value.type().is_vector() ? value : cast(kFloat32, value), vector_type());
+}
+
 Expr Builder::load(const Expr& pointer, const Expr& active, const Expr& stride) const {
   if (stride.is(0)) return splat(element(pointer));
-  const Type type = pointer.type();
+  const Type type = checked_pointer(pointer);
   const auto with = [&](Op op, std::vector<Expr> operands) {
-    return call_for(type, op, Type::Vector, std::move(operands));
+    return call_overload(type, op, vector_type(), std::move(operands));
   };
-  if (type == Type::Int64Pointer) return with(Op::GatherInt64, {pointer, stride, active});
-  if (type == Type::Int32Pointer) return with(Op::GatherInt32, {pointer, stride, active});
+  if (is_wide_integer(type)) return with(Op::Gather, {pointer, stride, active});
   if (stride.is(2)) return with(Op::LoadEven, {pointer, active});
   if (!stride.is(1)) return with(Op::Gather, {pointer, stride, active});
   return active.is(lanes_) ? with(Op::Load, {pointer}) : with(Op::LoadPartial, {pointer, active});
@@ -240,34 +239,31 @@ Expr Builder::load_lanes(const Expr& pointer, std::int64_t first, std::int64_t e
   end = std::min(end, lanes_);
   if (std::max<std::int64_t>(first, 0) >= end) return splat(real(0));
   if (first <= 0) return load(pointer, end);
-  return call_for(pointer.type(), Op::LoadLanes, Type::Vector, {pointer, first, end});
+  return call_overload(pointer.type(), Op::LoadLanes, vector_type(), {pointer, first, end});
 }
 
 Expr Builder::shuffle(const Expr& a, const Expr& b,
                       const std::function<std::int64_t(std::int64_t)>& pick) const {
   std::vector<Expr> operands{splat(a), splat(b)};
   for (std::int64_t lane = 0; lane < lanes_; ++lane) operands.emplace_back(pick(lane));
-  return call(Op::Shuffle, Type::Vector, std::move(operands));
+  return call(Op::Shuffle, vector_type(), std::move(operands));
 }
 
-void Builder::emit_call(Op op, std::vector<Expr> operands, Type pointer) {
-  current_.push_back({Kind::Call, {call_for(pointer, op, Type::Void, std::move(operands))}});
+void Builder::emit_call(Op op, std::vector<Expr> operands, Type overload) {
+  current_.push_back({Kind::Call, {call_overload(overload, op, kVoid, std::move(operands))}});
 }
 
 void Builder::store(const Expr& pointer, const Expr& value, const Expr& active,
                     const Expr& stride) {
-  const Type type = pointer.type();
-  // The store would only round it again.
+  const Type type = checked_pointer(pointer);
+  // Skip an `AsStored` of the same type, because the store rounds the value anyway.
   const auto named = rounded_.find(value->name);
   const Expr& known = named != rounded_.end() ? named->second : value;
-  const bool rounded = known->op == Op::AsStored && static_cast<Type>(known->integer) == type;
+  const bool rounded = known->op == Op::AsStored && known->overload == type.element();
   const Expr lanes = splat(rounded ? known->operands[0] : value);
-  const bool integers = type == Type::Int64Pointer;
   if (!stride.is(1)) {
-    emit_call(integers ? Op::ScatterInt64 : Op::Scatter, {pointer, stride, lanes, active}, type);
-  } else if (integers) {
-    emit_call(Op::StoreInt64, {pointer, lanes, active});
-  } else if (active.is(lanes_)) {
+    emit_call(Op::Scatter, {pointer, stride, lanes, active}, type);
+  } else if (active.is(lanes_) && !is_wide_integer(type)) {
     emit_call(Op::Store, {pointer, lanes}, type);
   } else {
     emit_call(Op::StorePartial, {pointer, lanes, active}, type);
@@ -276,7 +272,7 @@ void Builder::store(const Expr& pointer, const Expr& value, const Expr& active,
 
 Expr Builder::keep_lanes(const Expr& value, const Expr& active, double fill) const {
   if (active.is(lanes_)) return value;
-  return call(Op::KeepLanes, Type::Vector, {splat(value), active, real(fill)});
+  return call(Op::KeepLanes, vector_type(), {splat(value), active, real(fill)});
 }
 
 void Builder::prefetch(const Expr& pointer, Cache into) {
@@ -291,4 +287,4 @@ void Builder::transpose(const Expr& to, const Expr& to_stride, const Expr& from,
             is_narrow(to.type()) ? to.type() : from.type());
 }
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

@@ -12,16 +12,14 @@
 #include "compiler/ir/program.h"
 #include "graph/graph.h"
 
-namespace aoe::kernels::ir {
+namespace aoe::compiler::ir {
 
-/// A range of indices: `count` of them from `begin`, and never more than `most`.
+/// `count` indices from `begin`. `max_count` is a constant upper bound on `count`.
 struct Range {
   Expr begin;
   Expr count;
-  std::int64_t most = 0;
+  std::int64_t max_count = 0;
 };
-
-Type pointer_type(graph::DType dtype);
 
 enum class Cache : std::uint8_t { L1, L2 };
 
@@ -33,11 +31,13 @@ class Builder {
   Builder(const graph::Subgraph& subgraph, int lanes);
 
   [[nodiscard]] std::int64_t lanes() const { return lanes_; }
+  /// One register of float32, which is the type that `load` gives and `store` takes.
+  [[nodiscard]] Type vector_type() const { return kFloat32.with_lanes(lanes_); }
   Program finish() &&;
 
   /// The pointer to an input or output of the subgraph, or the float of a run-time scalar.
   [[nodiscard]] Expr argument(graph::ValueId id) const { return arguments_.at(id); }
-  /// Scratch of `floats` floats that all tasks and stages see.
+  /// Scratch for `floats` floats that all tasks and stages share.
   Expr shared(const std::string& name, std::int64_t floats);
   /// Like `shared`, but filled by preparing stages and kept between calls.
   Expr prepared(const std::string& name, std::int64_t floats);
@@ -56,12 +56,14 @@ class Builder {
   void loop(const std::string& name, const Expr& count, const IndexedBody& body);
   void loop(const std::string& name, const Expr& begin, const Expr& end, std::int64_t step,
             const IndexedBody& body);
-  /// Covers `count` elements a vector at a time: `body(first, active lanes)`. A known count, or any
-  /// in a bucket, gets a loop of whole vectors and a tail; any other, one loop of partial vectors.
+  /// Covers `count` elements one vector at a time, and calls `body(first element, active lanes)`.
+  /// If the count is constant, or the kernel is a bucket's, it emits a loop over whole vectors and
+  /// a tail. Otherwise it emits one loop over masked vectors.
   void vector_loop(const std::string& name, const Expr& count,
                    const std::function<void(const Expr&, const Expr&)>& body);
   void when(const Expr& condition, const Body& body, const Body& otherwise = {});
-  /// Keeps a hot loop's registers apart from its surroundings'. It may not assign outer variables.
+  /// Emits `body` as a separate function, so that a hot loop gets its own register allocation. The
+  /// body must not assign to outer variables.
   void outlined(const std::string& name, const Body& body);
   /// Applies `stream_stores` to an output, in the stages built so far.
   void stream(graph::ValueId id, const std::vector<Expr>& inputs);
@@ -74,14 +76,20 @@ class Builder {
   /// Block number `index` of `extent` indices cut into blocks of `size`.
   Range block(const std::string& name, const Expr& index, std::int64_t size, const Expr& extent);
 
-  /// `active` lanes, `stride` elements apart, converted to float. Other lanes are unspecified with
-  /// a stride of 0, and otherwise zero; their memory is not touched.
+  /// Converts a scalar to float32 and broadcasts it. A vector of float32 passes through.
+  [[nodiscard]] Expr splat(const Expr& value) const;
+  /// The vector 0, 1, 2, …
+  [[nodiscard]] Expr iota() const { return call(Op::Iota, vector_type(), {}); }
+
+  /// Loads `active` elements that are `stride` apart, and converts them to float32. The other lanes
+  /// are zero, or unspecified if the stride is 0. Their memory is not touched.
   [[nodiscard]] Expr load(const Expr& pointer, const Expr& active, const Expr& stride = 1) const;
   [[nodiscard]] Expr load(const Expr& pointer) const { return load(pointer, lanes_); }
-  /// Lanes `first` up to `end` of the vector at `pointer`. The others are zero, and not touched.
+  /// Loads lanes `first` up to `end` of the vector at `pointer`. The other lanes are zero, and
+  /// their memory is not touched.
   [[nodiscard]] Expr load_lanes(const Expr& pointer, std::int64_t first, std::int64_t end) const;
-  /// Narrow elements are rounded or wrapped. Through a pointer to int64, the lanes must be whole
-  /// numbers below 2³¹ in size.
+  /// Rounds or wraps the lanes to the pointer's element type. For int64, the lanes must be whole
+  /// numbers of magnitude below 2³¹.
   void store(const Expr& pointer, const Expr& value, const Expr& active, const Expr& stride = 1);
   void store(const Expr& pointer, const Expr& value) { store(pointer, value, lanes_); }
   /// `value` in the first `active` lanes and `fill` in the others.
@@ -90,8 +98,8 @@ class Builder {
   [[nodiscard]] Expr shuffle(const Expr& a, const Expr& b,
                              const std::function<std::int64_t(std::int64_t)>& pick) const;
   void prefetch(const Expr& pointer, Cache into = Cache::L2);
-  /// to[c * to_stride + r] = from[r * from_stride + c], for any number of rows and columns. One
-  /// side is of floats, or both are alike.
+  /// to[c * to_stride + r] = from[r * from_stride + c], for any number of rows and columns. Either
+  /// one side is float32, or both have the same element type.
   void transpose(const Expr& to, const Expr& to_stride, const Expr& from, const Expr& from_stride,
                  const Expr& rows, const Expr& columns);
 
@@ -104,16 +112,16 @@ class Builder {
   Expr scratch(const std::string& name, Binding::Source source, std::int64_t& used_bytes,
                std::int64_t floats);
   std::vector<Statement> collect(const Body& body);
-  void emit_call(Op op, std::vector<Expr> operands, Type pointer = Type::Void);
+  void emit_call(Op op, std::vector<Expr> operands, Type overload = kFloat32);
 
   std::int64_t lanes_;
   Program program_;
   std::map<graph::ValueId, Expr> arguments_;
   std::map<std::string, int> name_uses_;
   std::vector<Statement> current_;
-  std::vector<std::pair<Expr, Expr>> addresses_;  ///< Pointers in scope, and their names.
-  std::map<std::string, Expr> rounded_;           ///< The names of `AsStored` calls.
+  std::vector<std::pair<Expr, Expr>> addresses_;  ///< The named pointers in scope: (value, name).
+  std::map<std::string, Expr> rounded_;           ///< The `AsStored` calls, by their names.
   std::int64_t stage_local_bytes_ = 0;
 };
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

@@ -3,7 +3,7 @@
 
 #include "compiler/ir/c_functions.h"
 
-namespace aoe::kernels::ir {
+namespace aoe::compiler::ir {
 namespace {
 
 Definition define_rounding(std::string_view name, int x86_mode, char neon_mode) {
@@ -16,8 +16,10 @@ Definition define_rounding(std::string_view name, int x86_mode, char neon_mode) 
                 with(fmt::format("frint{} %0.4s, %0.4s", neon_mode), 'w'));
 }
 
-// sin(|x| + phase · 2π). The pieces of 1 / 2π have 28 bits, so that each product is exact, and
-// whole turns drop out of it for any float. One rounding is not enough for a product past 2^52.
+// sin(
+// x
+// + phase · 2π). 1 / 2π is split into pieces of 28 bits, so that each product is exact and whole
+// turns can be removed for any float. A product above 2^52 needs two roundings for that.
 constexpr std::string_view kSine = R"(NOINLINE vec sine(vec x, double phase) {
   static const double pieces[] = {0x28be60dp-28,  0xb939105p-56,  0x4a7f09dp-84, 0x5f47d4dp-112,
                                   0x377036dp-140, 0x8a5664fp-168, 0x10e4107p-196};
@@ -85,7 +87,7 @@ constexpr std::string_view kTruncate = R"(INLINE long whole(float x) {
   return x > 0 ? __LONG_MAX__ : x < 0 ? -__LONG_MAX__ - 1 : 0;
 })";
 
-// SplitMix64, so that like seeds give unlike keys.
+// SplitMix64, so that similar seeds give unrelated keys.
 constexpr std::string_view kRandomKey = R"(INLINE long random_key(long seed) {
   unsigned long z = seed + 0x9e3779b97f4a7c15ul;
   z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
@@ -93,7 +95,7 @@ constexpr std::string_view kRandomKey = R"(INLINE long random_key(long seed) {
   return z ^ z >> 31;
 })";
 
-// A Weyl sequence, which costs a vector no multiplication, and then two rounds of mixing.
+// A Weyl sequence, which needs no vector multiplication, followed by two rounds of mixing.
 constexpr std::string_view kUniform = R"(INLINE vec uniform(long key, long first, long step) {
   uvec bits = (uvec){LANE_NUMBERS} * ((unsigned)step * 0x9e3779b1) +
               ((unsigned)first * 0x9e3779b1 + (unsigned)key);
@@ -140,4 +142,4 @@ std::vector<Function> arithmetic_functions() {
   };
 }
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

@@ -9,23 +9,26 @@
 #include "compiler/ir/expr.h"
 #include "target/chip.h"
 
-namespace aoe::kernels::ir {
+namespace aoe::compiler::ir {
 
 struct Function {
   Op op;
   std::string name;
-  std::vector<Op>
-      calls;  ///< Each stands earlier in the table, in its own `variant` or the plain one.
+  /// The functions that it calls, in its own overload or in that for float32. Each must come
+  /// earlier in the table.
+  std::vector<Op> calls;
   std::function<std::string(const target::Chip&)> define;
-  Type variant = Type::Void;  ///< See `call_for`.
+  Type overload = kFloat32;  ///< The element type that this row is for.
 };
 
 using Definition = decltype(Function::define);
 
+/// A definition that is the same on every chip.
 Definition same(std::string_view text);
+/// The definition for the widest vectors that the chip has.
 Definition by_isa(std::string_view avx512, std::string_view avx2, std::string_view neon);
 Definition define_gather(std::string_view name, std::string_view element);
-/// With its loads spelled `load_partial` followed by `suffix`.
+/// Defines a load of stride 2, which calls `load_partial` with the given suffix.
 Definition define_load_even(const std::string& suffix, const std::string& element);
 
 /// Rounding, sines, powers, int64 arithmetic and random numbers.
@@ -33,4 +36,4 @@ std::vector<Function> arithmetic_functions();
 /// Conversions, loads and stores for bytes and 16-bit floats.
 std::vector<Function> narrow_functions();
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

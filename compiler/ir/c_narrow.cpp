@@ -1,8 +1,9 @@
-// Bytes and 16-bit floats live only in memory: a load widens them, and a store narrows them.
+// The prelude's functions for bytes and 16-bit floats. Loads widen those to float32, and stores
+// narrow them.
 //
-// In the texts below, `@` stands for the suffix of a variant, and `ELEMENT` for its C type. The
-// conversions are instructions spelled out, as gcc does a vector's lanes one at a time. Every chip
-// with AVX2 has F16C.
+// In the texts below, `@` stands for an overload's suffix, and `ELEMENT` for its C type. The
+// conversions are inline assembly, because gcc would convert one lane at a time. Every chip with
+// AVX2 has F16C.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,19 +11,19 @@
 
 #include "compiler/ir/c_functions.h"
 
-namespace aoe::kernels::ir {
+namespace aoe::compiler::ir {
 namespace {
 
 struct NarrowType {
-  Type pointer;
+  Type element;
   std::string suffix;
-  std::string element;
+  std::string c_type;
 };
 
 std::string spelled(std::string text, const NarrowType& type) {
   for (const auto& [mark, meaning] :
        {std::pair<std::string_view, std::string_view>{"@", type.suffix},
-        {"ELEMENT", type.element}}) {
+        {"ELEMENT", type.c_type}}) {
     for (std::size_t at = 0; (at = text.find(mark, at)) != std::string::npos;) {
       text.replace(at, mark.size(), meaning);
     }
@@ -30,7 +31,7 @@ std::string spelled(std::string text, const NarrowType& type) {
   return text;
 }
 
-// gcc folds a load into the instruction; given the choice, clang would spill a register to do so.
+// With OR_MEMORY, gcc folds a load into the instruction. clang would spill a register to use it.
 constexpr std::string_view kPackedTypes =
     R"(typedef unsigned short hvec __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
 typedef unsigned char bvec __attribute__((vector_size(16)));
@@ -40,11 +41,6 @@ typedef unsigned char bvec __attribute__((vector_size(16)));
 #define OR_MEMORY "m"
 #endif)";
 
-constexpr std::string_view kDotPairs = R"(INLINE vec dot_pairs(vec sum, vec a, vec b) {
-  __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-  return sum;
-})";
-
 std::vector<Function> bfloat16_conversions() {
   const auto widen = [](std::string_view instruction, std::string_view to, std::string_view from) {
     return fmt::format(
@@ -52,7 +48,8 @@ std::vector<Function> bfloat16_conversions() {
         "  __asm__(\"{}\" : \"={}\"(u) : {}(h));\n  return (vec)(u << 16);\n}}",
         instruction, to, from);
   };
-  // To nearest even. The mask keeps a NaN from being rounded to infinity, or round to zero.
+  // Rounds to nearest even. The mask keeps a NaN from being rounded to infinity or wrapping to
+  // zero.
   const auto narrow = [](std::string_view instruction, char registers) {
     return fmt::format(
         "INLINE uvec round@(vec v) {{\n  uvec u = (uvec)v;\n"
@@ -102,7 +99,8 @@ std::vector<Function> float16_conversions() {
       {Op::AsStored, "as@", {Op::Widen, Op::Narrow}, same("#define as@(v) widen@(narrow@(v))")}};
 }
 
-// A pair of elements is loaded as a float, for which there are masks. An odd one is added.
+// Masked loads exist only for floats, so pairs of elements are loaded as floats. An unpaired
+// element at either end is inserted separately.
 constexpr std::string_view kHalfLoadLanes =
     R"(INLINE vec load_lanes@(const ELEMENT* p, long a, long b) {
   vec pairs = load_lanes((const float*)p, (a + 1) / 2, b / 2);
@@ -114,7 +112,7 @@ constexpr std::string_view kHalfLoadLanes =
 
 std::vector<Function> half_loads() {
   return {
-      {Op::Element,
+      {Op::HalfElement,
        "element@",
        {Op::Widen},
        same("#define element@(p, i) widen@((hvec){(p)[i]})[0]")},
@@ -198,7 +196,7 @@ constexpr std::string_view kScatterNarrow =
   LOOP (long i = 0; i < n; ++i) p[i * stride] = packed[i];
 })";
 
-/// Each block passes through floats on the stack.
+/// A transpose that converts each 32×32 block through floats on the stack.
 Definition define_blockwise(std::string_view name, std::string_view to, std::string_view from,
                             std::string_view work) {
   return same(
@@ -232,7 +230,7 @@ std::vector<Function> common_narrow_functions(const NarrowType& type) {
           {Op::LoadEven,
            "load_even@",
            {Op::LoadPartial, Op::MinIndex, Op::MaxIndex},
-           define_load_even(type.suffix, type.element)},
+           define_load_even(type.suffix, type.c_type)},
           {Op::TransposeFrom,
            "transpose_from@",
            {Op::LoadPartial, Op::Transpose},
@@ -250,10 +248,7 @@ std::vector<Function> common_narrow_functions(const NarrowType& type) {
 }  // namespace
 
 std::vector<Function> narrow_functions() {
-  std::vector<Function> all{
-      {Op::PackedTypes, "", {}, same(kPackedTypes)},
-      {Op::Pair, "pair_up", {}, same("#define pair_up(a, b) ((vec)((uvec)(a) >> 16 | (uvec)(b)))")},
-      {Op::DotPairs, "dot_pairs", {}, same(kDotPairs)}};
+  std::vector<Function> all{{Op::PackedTypes, "", {}, same(kPackedTypes)}};
   const auto add = [&](const NarrowType& type, std::vector<std::vector<Function>> groups) {
     groups.push_back(common_narrow_functions(type));
     for (const std::vector<Function>& group : groups) {
@@ -261,15 +256,15 @@ std::vector<Function> narrow_functions() {
         const auto define = [type, general = row.define](const target::Chip& chip) {
           return spelled(general(chip), type);
         };
-        all.push_back({row.op, spelled(row.name, type), row.calls, define, type.pointer});
+        all.push_back({row.op, spelled(row.name, type), row.calls, define, type.element});
       }
     }
   };
-  add({Type::BytePointer, "_u8", "unsigned char"}, {byte_functions(false)});
-  add({Type::SignedBytePointer, "_i8", "signed char"}, {byte_functions(true)});
-  add({Type::BFloat16Pointer, "_bf16", "unsigned short"}, {bfloat16_conversions(), half_loads()});
-  add({Type::Float16Pointer, "_f16", "unsigned short"}, {float16_conversions(), half_loads()});
+  add({kUInt8, "_u8", "unsigned char"}, {byte_functions(false)});
+  add({kInt8, "_i8", "signed char"}, {byte_functions(true)});
+  add({kBFloat16, "_bf16", "unsigned short"}, {bfloat16_conversions(), half_loads()});
+  add({kFloat16, "_f16", "unsigned short"}, {float16_conversions(), half_loads()});
   return all;
 }
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

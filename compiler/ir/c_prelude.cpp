@@ -8,11 +8,11 @@
 
 #include "compiler/ir/c_functions.h"
 
-namespace aoe::kernels::ir {
+namespace aoe::compiler::ir {
 namespace {
 
 using target::Chip;
-using target::Isa;
+using target::Feature;
 
 std::string lane_list(const Chip& chip, const std::function<int(int)>& value_of) {
   std::string text;
@@ -26,7 +26,7 @@ std::string lane_numbers(const Chip& chip) {
   return lane_list(chip, [](int lane) { return lane; });
 }
 
-/// An int64 is its low word and then that word's sign, so that stores of floats can write it.
+/// Builds each int64 from its low word and that word's sign, so that stores of floats can write it.
 std::string define_store_int64(const Chip& chip) {
   const auto zipped = [&](int first) {
     return lane_list(chip, [&](int lane) { return first + lane / 2 + lane % 2 * chip.lanes(); });
@@ -40,7 +40,8 @@ std::string define_store_int64(const Chip& chip) {
       zipped(0), zipped(chip.lanes() / 2));
 }
 
-/// Folds the halves of a vector onto each other until lane 0 holds the result.
+/// Defines a reduction over the lanes, which combines the halves of a vector until lane 0 has the
+/// result.
 auto define_fold(std::string_view name, std::string_view combine) {
   return [=](const Chip& chip) {
     std::string text = fmt::format("INLINE float {}(vec v) {{\n  vec w;\n", name);
@@ -52,8 +53,8 @@ auto define_fold(std::string_view name, std::string_view combine) {
   };
 }
 
-/// Mixes the registers `a` and `b` into each other. `low` gives the new lanes of `a`, and those of
-/// `b` lie `shift` further on.
+/// Shuffles the registers `a` and `b` together. `low` gives the source lane for each lane of `a`,
+/// and that for `b` is `shift` higher.
 std::string exchange(const Chip& chip, int a, int b, const std::function<int(int)>& low,
                      int shift) {
   return fmt::format(
@@ -79,9 +80,10 @@ constexpr std::string_view kHalves = R"(INLINE vec halves(const float* low, cons
 }
 )";
 
-/// On AVX2, loads of half a vector can move the squares of a whole tile for nothing.
+/// With 256-bit vectors, loading half vectors rearranges a whole tile's 4×4 squares at no extra
+/// cost.
 std::string transpose_whole_tile(const Chip& chip) {
-  if (chip.isa != Isa::Avx2) return "";
+  if (chip.vector_bits() != 256) return "";
   std::string loads;
   std::string stores;
   for (int i = 0; i < 4; ++i) {
@@ -96,14 +98,15 @@ std::string transpose_whole_tile(const Chip& chip) {
       loads, transpose_squares(chip), stores);
 }
 
-/// One loop transposes the 4×4 squares within four rows, and a second moves the squares. Written
-/// out in registers it would be no faster, as shuffles are the limit, and slow to compile.
+/// One loop transposes the 4×4 squares within four rows, and a second loop rearranges the squares.
+/// Unrolling them would slow the compiler and gain nothing, because the shuffles are the
+/// bottleneck.
 std::string define_transpose(const Chip& chip) {
   const int lanes = chip.lanes();
   const int squares = lanes / 4;
   std::string within;
   for (int i = 0; i < 4; ++i) {
-    // Past the last row it reads that row again, which needs no branch.
+    // Past the last row, read that row again, which needs no branch.
     within += fmt::format(
         "        vec v{} = load_partial(p, width); p += i + {} < height ? from_stride : 0;\n", i,
         i + 1);
@@ -136,29 +139,29 @@ std::string define_transpose(const Chip& chip) {
       "      LOOP (long i = 0; i < height; i += 4) {{\n{}"
       "        half[i] = v0, half[i + 1] = v1, half[i + 2] = v2, half[i + 3] = v3;\n      }}\n"
       "      LOOP (long i = 0; i < 4; i += 1, q += to_stride) {{\n{}      }}\n    }}\n}}",
-      chip.isa == Isa::Avx2 ? kHalves : "", transpose_whole_tile(chip), within, across);
+      chip.vector_bits() == 256 ? kHalves : "", transpose_whole_tile(chip), within, across);
 }
 
 /// x86's instruction returns its second operand when either is NaN.
 auto define_or_second(std::string_view which, char order) {
   return [=](const Chip& chip) {
     std::string value = fmt::format("blend(a {} b, a, b)", order);
-    if (chip.isa == Isa::Avx2) value = fmt::format("__builtin_ia32_{}ps256(a, b)", which);
-    if (chip.isa == Isa::Avx512) value = fmt::format("AVX512({}, a, b)", which);
+    if (chip.has(Feature::Avx2)) value = fmt::format("__builtin_ia32_{}ps256(a, b)", which);
+    if (chip.has(Feature::Avx512)) value = fmt::format("AVX512({}, a, b)", which);
     return fmt::format("INLINE vec {}_or_second(vec a, vec b) {{ return {}; }}", which, value);
   };
 }
 
-/// Floats without a sign are ordered like their bits as integers, with NaNs last.
+/// Non-negative floats compare like their bits as integers, with NaNs as the largest.
 std::string define_max_magnitude(const Chip& chip) {
   const std::string_view instruction =
-      chip.isa == Isa::Neon ? R"("smax %0.4s, %1.4s, %2.4s" : "=w"(a) : "w"(a), "w"(b))"
-                            : R"("vpmaxsd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b))";
+      chip.has(Feature::Neon) ? R"("smax %0.4s, %1.4s, %2.4s" : "=w"(a) : "w"(a), "w"(b))"
+                              : R"("vpmaxsd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b))";
   return fmt::format("INLINE vec max_magnitude(vec a, vec b) {{ __asm__({}); return a; }}",
                      instruction);
 }
 
-// The polynomials are minimax fits of the relative error. docs/kernels.md states the errors.
+// The polynomials are minimax fits of the relative error.  docs/performance.md states the errors.
 
 // x = n ln 2 + r. The polynomial is 2 e^r, and is scaled by 2^(n-1) so that n = 128 overflows and
 // n = -126 gives zero by itself. Denormal results would cost a microcode assist each.
@@ -214,7 +217,7 @@ INLINE void store_partial(float* p, vec v, long n) {
   if (n & 1) *p = q[0];
 })";
 
-// For x86 alone. A buffer need not be aligned, and the instruction's address must be.
+// x86 only. The instruction needs an aligned address, and a buffer may not be aligned.
 constexpr std::string_view kStream = R"(INLINE void stream(float* p, vec v, long plain) {
   if (__builtin_expect(plain | ((long)p & (4 * LANES - 1)), 0)) store(p, v);
   else __asm__("vmovntps %1, %0" : "=m"(*(vec*)p) : "v"(v));
@@ -283,18 +286,19 @@ std::vector<Function> memory_functions() {
        {},
        same("#define prefetch(p, level) __builtin_prefetch(p, 0, 4 - (level))")},
       {Op::Gather, "gather", {}, define_gather("gather", "float")},
-      {Op::GatherInt64, "gather_int64", {}, define_gather("gather_int64", "long")},
-      {Op::GatherInt32, "gather_int32", {}, define_gather("gather_int32", "word")},
+      {Op::Gather, "gather_int64", {}, define_gather("gather_int64", "long"), kInt64},
+      {Op::Gather, "gather_int32", {}, define_gather("gather_int32", "word"), kInt32},
       {Op::Scatter,
        "scatter",
        {},
        same("NOINLINE void scatter(float* p, long stride, vec v, long n) {\n"
             "  LOOP (long i = 0; i < n; ++i) p[i * stride] = v[i];\n}")},
-      {Op::ScatterInt64,
+      {Op::Scatter,
        "scatter_int64",
        {},
        same("NOINLINE void scatter_int64(long* p, long stride, vec v, long n) {\n"
-            "  LOOP (long i = 0; i < n; ++i) p[i * stride] = (long)v[i];\n}")},
+            "  LOOP (long i = 0; i < n; ++i) p[i * stride] = (long)v[i];\n}"),
+       kInt64},
       {Op::LoadLanes,
        "load_lanes",
        {},
@@ -323,7 +327,11 @@ std::vector<Function> memory_functions() {
            "INLINE void store_partial(float* p, vec v, long n) {\n"
            "  if (n == 4) { store(p, v); return; }\n"
            "  if (n > 0) p[0] = v[0];\n  if (n > 1) p[1] = v[1];\n  if (n > 2) p[2] = v[2];\n}")},
-      {Op::StoreInt64, "store_int64", {Op::StorePartial, Op::MinIndex}, define_store_int64},
+      {Op::StorePartial,
+       "store_int64",
+       {Op::StorePartial, Op::MinIndex},
+       define_store_int64,
+       kInt64},
       {Op::LoadEven,
        "load_even",
        {Op::LoadPartial, Op::MinIndex, Op::MaxIndex},
@@ -335,7 +343,7 @@ std::vector<Function> memory_functions() {
   };
 }
 
-Callee callee_of(const Function& function) { return {function.op, function.variant}; }
+Callee callee_of(const Function& function) { return {function.op, function.overload}; }
 
 const std::vector<Function>& functions() {
   static const std::vector<Function> table = [] {
@@ -356,7 +364,7 @@ typedef double dvec __attribute__((vector_size(8 * LANES)));
 typedef int word __attribute__((may_alias));
 struct call { void* const* buffers; const float* scalars; char* prepared; char* shared; long* fault;)c";
 
-// The compilers' own unrolling would blur the knob for it, and lengthen the compile.
+// LOOP turns off the compiler's own unrolling, which would override the knob and slow compilation.
 constexpr std::string_view kMacros = R"c(#define INLINE static inline __attribute__((always_inline))
 #define FIRST(n) ((ivec){LANE_NUMBERS} < (int)(n))
 #ifdef __clang__
@@ -381,8 +389,8 @@ Definition same(std::string_view text) {
 
 Definition by_isa(std::string_view avx512, std::string_view avx2, std::string_view neon) {
   return [wide = same(avx512), usual = same(avx2), arm = same(neon)](const Chip& chip) {
-    if (chip.isa == Isa::Avx512) return wide(chip);
-    return chip.isa == Isa::Avx2 ? usual(chip) : arm(chip);
+    if (chip.has(Feature::Avx512)) return wide(chip);
+    return chip.has(Feature::Avx2) ? usual(chip) : arm(chip);
   };
 }
 
@@ -405,22 +413,28 @@ Definition define_load_even(const std::string& suffix, const std::string& elemen
 }
 
 std::string_view c_function_name(Callee callee) {
-  return std::ranges::find(functions(), callee, callee_of)->name;
+  const auto found = std::ranges::find(functions(), callee, callee_of);
+  if (found == functions().end()) type_error("the C prelude must have the overload", callee.second);
+  return found->name;
 }
 
-std::string c_prelude(std::set<Callee> called, const Chip& chip, bool takes_sizes) {
+std::string c_prelude(std::set<Callee> called, const std::vector<std::string_view>& intrinsics,
+                      const Chip& chip, bool takes_sizes) {
   const std::vector<Function>& table = functions();
   for (std::size_t i = table.size(); i-- > 0;) {
     if (!called.contains(callee_of(table[i]))) continue;
-    for (const Op op : table[i].calls) called.insert({{op, table[i].variant}, {op, Type::Void}});
+    for (const Op op : table[i].calls) called.insert({{op, table[i].overload}, {op, kFloat32}});
   }
   std::string text =
       fmt::format("#define LANES {}\n#define LANE_NUMBERS {}\n{}{} }};\n\n{}", chip.lanes(),
                   lane_numbers(chip), kTypes, takes_sizes ? " const long* sizes;" : "", kMacros);
   for (const Function& function : table) {
     if (called.contains(callee_of(function))) text += function.define(chip) + "\n";
+    // Intrinsics may use any of the vector types, and this row defines the last of them.
+    if (function.op != Op::PackedTypes) continue;
+    for (const std::string_view definition : intrinsics) text += fmt::format("{}\n", definition);
   }
   return text;
 }
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -13,41 +14,38 @@
 #include "compiler/ir/c_prelude.h"
 #include "runtime/abi.h"
 
-namespace aoe::kernels::ir {
+namespace aoe::compiler::ir {
 namespace {
 
 using Kind = Statement::Kind;
 
-std::string_view type_name(Type type) {
-  switch (type) {
-    case Type::Void:
-      return "void";
-    case Type::Int64:
-    case Type::Index:
-      return "long";
-    case Type::Float:
-      return "float";
-    case Type::Double:
-      return "double";
-    case Type::Vector:
-      return "vec";
-    case Type::Mask:
-      return "ivec";
-    case Type::FloatPointer:
-      return "float*";
-    case Type::Int64Pointer:
-      return "long*";
-    case Type::Int32Pointer:
-      return "word*";
-    case Type::BytePointer:
-      return "unsigned char*";
-    case Type::SignedBytePointer:
-      return "signed char*";
-    case Type::BFloat16Pointer:
-    case Type::Float16Pointer:
-      return "unsigned short*";
-  }
-  return {};
+/// How C spells an element type, alone and as a vector of `LANES`. The prelude defines the names.
+struct Spelling {
+  Type element;
+  std::string_view scalar;
+  std::string_view vector;
+};
+
+constexpr auto kSpellings = std::to_array<Spelling>({
+    {kIndex, "long", ""},
+    {kInt64, "long", ""},
+    {kInt32, "word", "ivec"},
+    {kInt8, "signed char", ""},
+    {kUInt8, "unsigned char", ""},
+    {kFloat64, "double", "dvec"},
+    {kFloat32, "float", "vec"},
+    {kFloat16, "unsigned short", ""},
+    {kBFloat16, "unsigned short", ""},
+    {{Type::Kind::Mask, 32}, "", "ivec"},
+});
+
+std::string c_type(Type type, int lanes) {
+  const auto* row = std::ranges::find(kSpellings, type.element(), &Spelling::element);
+  std::string_view name;
+  if (row != kSpellings.end() && type.lanes == 1) name = row->scalar;
+  if (row != kSpellings.end() && type.lanes == lanes) name = row->vector;
+  if (name.empty()) type_error("the C printer must have a spelling for the type", type);
+  return fmt::format("{}{}", name, type.is_pointer ? "*" : "");
 }
 
 struct Infix {
@@ -58,7 +56,7 @@ struct Infix {
 constexpr int kPrimary = 9;
 
 Infix infix(const Expr& expr) {
-  const bool mask = expr.type() == Type::Mask;
+  const bool mask = expr.type().kind == Type::Kind::Mask;
   switch (expr->op) {
     case Op::Mul:
       return {"*", 7};
@@ -125,7 +123,9 @@ std::string bound_value(const Binding& binding) {
 
 class Printer {
  public:
-  std::string print(const Program& program, const target::Chip& chip) {
+  explicit Printer(const target::Chip& chip) : chip_(chip) {}
+
+  std::string print(const Program& program) {
     std::vector<std::int64_t> header{runtime::kAbiVersion,
                                      program.prepared_bytes,
                                      program.shared_bytes,
@@ -147,12 +147,13 @@ class Printer {
     return fmt::format(
         "{}{}\nconst long aoe_kernel[] = {{{}}};\n\n"
         "void aoe_run(const struct call* call, long stage, long task, char* local) {{\n{}}}\n",
-        c_prelude(called_, chip, takes_sizes), functions_, fmt::join(header, ", "), dispatch);
+        c_prelude(called_, intrinsics_, chip_, takes_sizes), functions_, fmt::join(header, ", "),
+        dispatch);
   }
 
  private:
   /// The function being written.
-  struct Function {
+  struct OpenFunction {
     std::string text;
     std::set<std::string> declared;
     std::map<std::string, Expr> free;
@@ -165,21 +166,22 @@ class Printer {
         "\nNOINLINE void {}(const struct call* call, long task, char* local) {{\n", stage.name);
     for (const Binding& binding : program.bindings) {
       if (!function_.free.contains(binding.variable->name)) continue;
-      functions_ += fmt::format("  {} const {} = {};\n", type_name(binding.variable.type()),
-                                binding.variable->name, bound_value(binding));
+      functions_ +=
+          fmt::format("  {} const {} = {};\n", c_type(binding.variable.type(), chip_.lanes()),
+                      binding.variable->name, bound_value(binding));
     }
     functions_ += function_.text + "}\n";
   }
 
   /// Writes the body as a function of the variables that it uses, and returns the call.
   std::string print_outlined(const Statement& statement) {
-    Function outer = std::exchange(function_, {});
+    OpenFunction outer = std::exchange(function_, {});
     print_block(statement.body, 1);
-    const Function inner = std::exchange(function_, std::move(outer));
+    const OpenFunction inner = std::exchange(function_, std::move(outer));
     std::vector<std::string> parameters;
     std::vector<std::string> arguments;
     for (const auto& [name, value] : inner.free) {
-      parameters.push_back(fmt::format("{} {}", type_name(value.type()), name));
+      parameters.push_back(fmt::format("{} {}", c_type(value.type(), chip_.lanes()), name));
       arguments.push_back(text(value));
     }
     functions_ += fmt::format("\nNOINLINE void {}({}) {{\n{}}}\n", statement.name,
@@ -200,7 +202,7 @@ class Printer {
       case Kind::Constant:
       case Kind::Variable:
         function_.declared.insert(operands[0]->name);
-        line(fmt::format("{}{} {} = {};", type_name(operands[0].type()),
+        line(fmt::format("{}{} {} = {};", c_type(operands[0].type(), chip_.lanes()),
                          statement.kind == Kind::Constant ? " const" : "", operands[0]->name,
                          text(operands[1])));
         break;
@@ -232,7 +234,7 @@ class Printer {
     }
   }
 
-  /// In brackets if it binds less tightly than `least`.
+  /// Adds parentheses if the expression's precedence is below `least`.
   std::string text(const Expr& expr, int least = 0) {
     std::string bare = bare_text(expr);
     return infix(expr).precedence < least ? "(" + bare + ")" : bare;
@@ -249,7 +251,7 @@ class Printer {
     }
     switch (expr->op) {
       case Op::Integer:
-        // C has no negative literals, and the opposite of this one is no `long`.
+        // C has no negative literals, and this number's negation does not fit in a `long`.
         if (expr.is(std::numeric_limits<std::int64_t>::min())) return "(-__LONG_MAX__ - 1)";
         return std::to_string(expr->integer);
       case Op::Real:
@@ -263,30 +265,38 @@ class Printer {
                            operands[1].constant() ? "(long)" : "", text(operands[1], 2),
                            text(operands[2], 1));
       case Op::Element:
-        if (is_half(operands[0].type())) break;
         return fmt::format("{}[{}]", text(operands[0], kPrimary), text(operands[1]));
       case Op::Cast:
-        return fmt::format("({}){}", type_name(expr.type()), text(operands[0], 8));
+        return fmt::format("({}){}", c_type(expr.type(), chip_.lanes()), text(operands[0], 8));
       default:
         break;
     }
-    const Callee callee{expr->op, static_cast<Type>(expr->integer)};
-    called_.insert(callee);
     std::vector<std::string> arguments;
     arguments.reserve(operands.size());
     for (const Expr& operand : operands) arguments.push_back(text(operand));
-    return fmt::format("{}({})", c_function_name(callee), fmt::join(arguments, ", "));
+    return fmt::format("{}({})", callee_name(expr), fmt::join(arguments, ", "));
   }
 
-  Function function_;
+  /// Also notes that the prelude must define the function.
+  std::string_view callee_name(const Expr& expr) {
+    if (expr->op != Op::Named)
+      return c_function_name(*called_.emplace(expr->op, expr->overload).first);
+    if (std::ranges::count(intrinsics_, expr->definition) == 0)
+      intrinsics_.push_back(expr->definition);
+    return expr->name;
+  }
+
+  const target::Chip& chip_;
+  OpenFunction function_;
   std::string functions_;
   std::set<Callee> called_;
+  std::vector<std::string_view> intrinsics_;
 };
 
 }  // namespace
 
 std::string print_c(const Program& program, const target::Chip& chip) {
-  return Printer{}.print(program, chip);
+  return Printer{chip}.print(program);
 }
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

@@ -6,8 +6,8 @@
 #include "compiler/ir/program.h"
 #include "target/chip.h"
 
-namespace aoe::kernels::ir {
+namespace aoe::compiler::ir {
 
 std::string print_c(const Program& program, const target::Chip& chip);
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

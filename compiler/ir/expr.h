@@ -1,5 +1,5 @@
-// Expressions of the loop IR. Integer arithmetic folds as it is built, so a generator writes the
-// general case once and the constant parts of a shape vanish from its source.
+// Expressions of the loop IR. Integer arithmetic is folded as it is built, so a generator writes
+// only the general case, and whatever is constant for a shape vanishes from the source.
 #pragma once
 
 #include <concepts>
@@ -7,31 +7,12 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-namespace aoe::kernels::ir {
+#include "compiler/ir/type.h"
 
-enum class Type : std::uint8_t {
-  Void,
-  Int64,  ///< A tensor's integer on a GPU, where an index may be narrower.
-  Index,  ///< A 64-bit integer; also a truth value.
-  Float,
-  Double,
-  Vector,  ///< One register of floats.
-  Mask,    ///< A comparison of vectors.
-  FloatPointer,
-  Int64Pointer,
-  Int32Pointer,
-  // The narrow ones. Their elements are converted by each load and store.
-  BytePointer,
-  SignedBytePointer,
-  BFloat16Pointer,
-  Float16Pointer,
-};
-
-constexpr bool is_pointer(Type type) { return type >= Type::FloatPointer; }
-constexpr bool is_narrow(Type pointer) { return pointer >= Type::BytePointer; }
-constexpr bool is_half(Type pointer) { return pointer >= Type::BFloat16Pointer; }
+namespace aoe::compiler::ir {
 
 enum class Op : std::uint8_t {
   Integer,
@@ -51,29 +32,28 @@ enum class Op : std::uint8_t {
   Select,
   Element,  ///< (pointer, index)
   Cast,
-  Named,  ///< On a GPU, a call of the function that the node names.
+  Named,  ///< A call of the function that the node names: an `Intrinsic`, or one of a GPU's
+          ///< prelude.
   // The rest are calls of the functions that `c_prelude.h` defines.
   MinIndex,
   MaxIndex,
   Splat,
   Blend,
+  HalfElement,  ///< `Element` for a 16-bit float, which it widens to float32.
   Load,
   LoadPartial,
   LoadLanes,
   LoadEven,
   Gather,
-  GatherInt64,
-  GatherInt32,
+
   Store,
   Stream,  ///< A store that bypasses the caches.
-  Fence,   ///< Makes those visible to other threads.
+  Fence,   ///< Makes streamed stores visible to other threads.
   StorePartial,
-  StoreInt64,
   Scatter,
-  ScatterInt64,
   Prefetch,
   Transpose,
-  TransposeFrom,  ///< From narrow elements to floats.
+  TransposeFrom,  ///< Transposes narrow elements into floats.
   TransposeTo,
   TransposeAlike,
   AsStored,  ///< A vector as it would be after a store and a load.
@@ -92,11 +72,9 @@ enum class Op : std::uint8_t {
   Tanh,
   SumLanes,
   MaxLanes,
-  MaxMagnitude,  ///< Of two vectors without sign bits. A NaN is larger than any number.
+  MaxMagnitude,  ///< The maximum of non-negative vectors, in which NaN is largest.
   AnyLane,       ///< Whether a mask holds in any lane.
   FirstLane,
-  Pair,      ///< (first, second): the bits of two bfloat16 in each lane
-  DotPairs,  ///< (sum, pairs, pairs)
   Floor,
   Round,
   Sin,
@@ -105,7 +83,7 @@ enum class Op : std::uint8_t {
   Fmod,
   RandomKey,  ///< (seed)
   Uniform,    ///< (key, the first lane's position, the step between lanes)
-  // On int64, and defined for all of it.
+  // Scalar int64 operations that are defined for all operands.
   WrappingAdd,
   WrappingSub,
   WrappingMul,
@@ -115,13 +93,21 @@ enum class Op : std::uint8_t {
   SignedBits,  ///< (value, count)
   LowBits,     ///< (value, count)
   Truncate,    ///< (float)
-  // Only other functions call these.
+  // Helpers that only the prelude's own functions call.
   Sine,
   PackedTypes,
   Widen,
   Narrow,
 };
 
+/// A C function or macro that the prelude lacks. A kernel that calls it gets its definition.
+struct Intrinsic {
+  std::string_view name;
+  std::string_view definition;
+};
+
+/// An immutable expression tree. The functions below derive each result's type from the operands,
+/// and throw `std::logic_error` if those do not fit the operation.
 class Expr {
  public:
   struct Node {
@@ -131,12 +117,16 @@ class Expr {
     std::int64_t integer = 0;
     double real = 0;
     std::string name;
+    /// For a function of the C prelude: the element type that selects among its overloads.
+    Type overload = kFloat32;
+    std::string_view definition;  ///< The C source of an `Intrinsic`.
+    bool is_mutable = false;      ///< Whether a variable may be assigned to.
   };
 
   Expr() : Expr(0) {}
   template <std::integral Integer>
   Expr(Integer value)  // NOLINT(google-explicit-constructor)
-      : Expr(Node{Op::Integer, Type::Index, {}, static_cast<std::int64_t>(value)}) {}
+      : Expr(Node{Op::Integer, kIndex, {}, static_cast<std::int64_t>(value)}) {}
   explicit Expr(Node node) : node_(std::make_shared<const Node>(std::move(node))) {}
 
   const Node* operator->() const { return node_.get(); }
@@ -144,7 +134,7 @@ class Expr {
   /// Its value, if it is an integer known while generating.
   [[nodiscard]] std::optional<std::int64_t> constant() const;
   [[nodiscard]] bool is(std::int64_t value) const { return constant() == value; }
-  /// Whether the two are written alike.
+  /// Whether the two are structurally equal.
   [[nodiscard]] bool same(const Expr& other) const;
 
  private:
@@ -153,16 +143,23 @@ class Expr {
 
 Expr real(double value);
 Expr variable(std::string name, Type type);
-/// The size that the kernel is given in that slot, or `fixed` if the slot is negative.
+/// The kernel's run-time size number `slot`, or the constant `fixed` if `slot` is negative.
 Expr open_size(std::int64_t slot, std::int64_t fixed);
+/// These three build a call of the given result type, and do not check the operands.
 Expr call(Op op, Type type, std::vector<Expr> operands);
-/// A call of a function in its variant for that kind of pointer, if it is a narrow one.
-Expr call_for(Type pointer, Op op, Type type, std::vector<Expr> operands);
-Expr cast(Type type, const Expr& value);
-/// A vector with the float `value` in every lane. A vector passes through.
-Expr splat(const Expr& value);
+Expr call(const Intrinsic& function, Type type, std::vector<Expr> operands);
+/// Calls the overload for the elements of `overload`, which is a pointer or a vector.
+Expr call_overload(Type overload, Op op, Type type, std::vector<Expr> operands);
 
-// A float beside a vector is broadcast. Integer division and remainder are of values ≥ 0.
+/// Converts between scalar numbers, between pointers, or between a pointer and an index.
+Expr cast(Type type, const Expr& value);
+/// A vector that has the scalar `value` in every lane.
+Expr broadcast(const Expr& value, std::int64_t lanes);
+/// `value` as a `type`, by the implicit conversions of `common_type`.
+Expr promote(const Expr& value, Type type);
+
+// Operands are brought to their `common_type`, except that an integer may be added to a pointer or
+// subtracted from it. The operands of integer division and remainder must not be negative.
 Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);
 Expr operator*(const Expr& a, const Expr& b);
@@ -171,27 +168,32 @@ Expr operator%(const Expr& a, const Expr& b);
 Expr less(const Expr& a, const Expr& b);
 Expr less_equal(const Expr& a, const Expr& b);
 Expr equal(const Expr& a, const Expr& b);
-/// Of two truth values or two masks.
+/// Logical and, and logical or, of two truth values or two masks.
 Expr both(const Expr& a, const Expr& b);
 Expr either(const Expr& a, const Expr& b);
 /// Whether 0 ≤ index < extent.
 Expr inside(const Expr& index, const Expr& extent);
-/// With a truth value, only the chosen side is evaluated; with a mask, lanes are blended.
+/// If the condition is a truth value, only the chosen side is evaluated. If it is a mask, lanes are
+/// blended.
 Expr select(const Expr& condition, const Expr& yes, const Expr& no);
-/// Of integers or vectors. A NaN on either side gives NaN.
+/// The operands are two indices, or include a vector. A NaN on either side gives NaN.
 Expr min(const Expr& a, const Expr& b);
 Expr max(const Expr& a, const Expr& b);
-/// `pointer[index]`, to read or to assign to.
+/// `pointer[index]`, to read or to assign to. An integer is read as an index, and a 16-bit float as
+/// float32.
 Expr element(const Expr& pointer, const Expr& index = 0);
 
-/// A function of each lane: `Abs`, `Sqrt`, `Exp` and the like.
+/// Applies a function to each lane: `Abs`, `Sqrt`, `Exp` and the like.
 Expr lanewise(Op op, const Expr& vector);
-/// The vector 0, 1, 2, …
-Expr iota();
+/// Applies a function of two operands to each lane: `Pow`, `MaxOrSecond` and the like.
+Expr lanewise(Op op, const Expr& a, const Expr& b);
+/// Whether the mask is true in any lane.
+Expr any_lane(const Expr& mask);
+Expr first_lane(const Expr& vector);
 Expr sum_lanes(const Expr& vector);
 Expr max_lanes(const Expr& vector);
 
 constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

@@ -2,7 +2,7 @@
 
 #include <set>
 
-namespace aoe::kernels::ir {
+namespace aoe::compiler::ir {
 namespace {
 
 void collect_names(const Expr& expr, std::set<std::string>& names) {
@@ -33,4 +33,4 @@ std::vector<bool> used_buffers(const Program& program) {
   return used;
 }
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

@@ -7,7 +7,7 @@
 
 #include "compiler/ir/expr.h"
 
-namespace aoe::kernels::ir {
+namespace aoe::compiler::ir {
 
 struct Statement {
   enum class Kind : std::uint8_t {
@@ -26,7 +26,7 @@ struct Statement {
   std::string name;
 };
 
-/// Its body sees the variable `task` and the program's bindings.
+/// A parallel loop over tasks. Its body may use the variable `task` and the program's bindings.
 struct Stage {
   std::string name;
   std::int64_t tasks = 0;
@@ -34,12 +34,13 @@ struct Stage {
   std::vector<Statement> body;
 };
 
-/// A variable that stands for part of the call.
+/// A variable that is bound to an argument of the call, or to scratch.
 struct Binding {
   enum class Source : std::uint8_t { Buffer, Scalar, Prepared, Shared, Local, Fault, Size };
   Expr variable;
   Source source;
-  std::int64_t position = 0;  ///< Which buffer, scalar or size; the byte offset in a scratch.
+  /// The index of the buffer, scalar or size, or the byte offset in scratch.
+  std::int64_t position = 0;
 };
 
 struct Program {
@@ -48,10 +49,10 @@ struct Program {
   std::int64_t prepared_bytes = 0;
   std::int64_t shared_bytes = 0;
   std::int64_t local_bytes = 0;
-  std::vector<std::int64_t> largest_sizes;  ///< Of a bucket.
+  std::vector<std::int64_t> largest_sizes;  ///< The upper bounds of a bucket's run-time sizes.
 };
 
-/// For each buffer, whether a stage that runs in every call mentions it.
+/// For each buffer, whether any stage other than a preparing one refers to it.
 std::vector<bool> used_buffers(const Program& program);
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-namespace aoe::kernels::ir {
+namespace aoe::compiler::ir {
 namespace {
 
 class Streamer {
@@ -17,7 +17,7 @@ class Streamer {
     bool streamed = false;
     std::erase_if(block, [&](Statement& statement) {
       std::vector<Expr>& operands = statement.operands;
-      if (operands.size() == 2 && is_pointer(operands[0].type())) {
+      if (operands.size() == 2 && operands[0].type().is_pointer) {
         if (mentions(operands[1])) names_.insert(operands[0]->name);
         return false;
       }
@@ -25,8 +25,7 @@ class Streamer {
         const Expr use = operands[0];
         if (use->op == Op::Prefetch) return true;
         if (use->op == Op::Store && !mentions(use->operands[1])) {
-          operands[0] =
-              call(Op::Stream, Type::Void, {use->operands[0], use->operands[1], in_place_});
+          operands[0] = call(Op::Stream, kVoid, {use->operands[0], use->operands[1], in_place_});
           streamed = true;
         } else {
           other_uses_ = true;
@@ -47,7 +46,7 @@ class Streamer {
     return std::ranges::any_of(expr->operands, [&](const Expr& part) { return mentions(part); });
   }
 
-  std::set<std::string> names_;  ///< The pointer, and those made from it.
+  std::set<std::string> names_;  ///< The pointer, and the pointers derived from it.
   Expr in_place_;
   bool other_uses_ = false;
 };
@@ -57,15 +56,15 @@ class Streamer {
 void stream_stores(Program& program, const Expr& pointer, const std::vector<Expr>& inputs) {
   Expr coincides = 0;
   for (const Expr& input : inputs) coincides = either(coincides, equal(pointer, input));
-  const Expr in_place = variable(pointer->name + "_in_place", Type::Index);
+  const Expr in_place = variable(pointer->name + "_in_place", kIndex);
   Streamer streamer{pointer, in_place};
   std::vector<Stage> stages = program.stages;
   for (Stage& stage : stages) {
     if (!streamer.rewrite(stage.body)) continue;
     stage.body.insert(stage.body.begin(), {Statement::Kind::Constant, {in_place, coincides}});
-    stage.body.push_back({Statement::Kind::Call, {call(Op::Fence, Type::Void, {})}});
+    stage.body.push_back({Statement::Kind::Call, {call(Op::Fence, kVoid, {})}});
   }
   if (!streamer.has_other_uses()) program.stages = std::move(stages);
 }
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

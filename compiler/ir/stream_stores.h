@@ -3,11 +3,11 @@
 
 #include "compiler/ir/program.h"
 
-namespace aoe::kernels::ir {
+namespace aoe::compiler::ir {
 
-/// Changes nothing unless the program only stores whole vectors through `pointer`: a line that is
-/// also read, or written in part, would go to memory and back.
-/// A call in which it is one of `inputs` keeps plain stores, as it has just read each line.
+/// Does nothing unless the program's only use of `pointer` is to store whole vectors: a cache line
+/// that is also read, or is partly written, would go to memory and back. If `pointer` equals one of
+/// `inputs` at run time, that call uses plain stores, because it has just read each line.
 void stream_stores(Program& program, const Expr& pointer, const std::vector<Expr>& inputs);
 
-}  // namespace aoe::kernels::ir
+}  // namespace aoe::compiler::ir

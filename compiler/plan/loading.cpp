@@ -47,11 +47,12 @@ bool run_on_device(const std::shared_ptr<runtime::Device>& device,
 }
 
 bool matches_reference(const std::filesystem::path& library, const KernelRequest& request,
-                       const kernels::Target& target) {
+                       const compiler::Target& target) {
   const std::shared_ptr<runtime::Device> device = runtime::open_device(target.chip);
   if (target.chip.gpu && !device) return true;
   const graph::Subgraph& subgraph = *request.subgraph;
-  const double slack = kernels::generate(subgraph, target, request.selection.tiling).tolerance;
+  const double slack =
+      compiler::KernelGenerator(subgraph, target).properties(request.selection.tiling).tolerance;
   graph::Inputs inputs = graph::sample_inputs(subgraph, 0);
   const std::vector<graph::Expected> expected = graph::reference(subgraph, inputs);
   const std::size_t first_output = inputs.buffers.size();
@@ -72,15 +73,16 @@ bool matches_reference(const std::filesystem::path& library, const KernelRequest
 }
 
 std::vector<toolchain::LoadedKernel> load_batch(std::span<const KernelRequest> requests,
-                                                const kernels::Target& target,
+                                                const compiler::Target& target,
                                                 const toolchain::KernelCache& cache,
                                                 const toolchain::Compiler& compiler,
                                                 const support::Deadline& deadline) {
   std::vector<std::string> sources;
   for (const auto& [subgraph, selection, source] : requests) {
-    sources.push_back(source != nullptr
-                          ? source->body
-                          : kernels::generate(*subgraph, target, selection.tiling).body);
+    sources.push_back(
+        source != nullptr
+            ? source->body
+            : compiler::KernelGenerator(*subgraph, target).generate(selection.tiling).body);
   }
   const auto inspect = [&](std::size_t index, const std::filesystem::path& library) -> std::string {
     const std::optional<bank::Record>& record = requests[index].selection.record;
@@ -95,7 +97,7 @@ std::vector<toolchain::LoadedKernel> load_batch(std::span<const KernelRequest> r
 }  // namespace
 
 std::vector<toolchain::LoadedKernel> load_kernels(std::span<const KernelRequest> requests,
-                                                  const kernels::Target& target,
+                                                  const compiler::Target& target,
                                                   const toolchain::KernelCache& cache,
                                                   const toolchain::Compiler& compiler,
                                                   const support::Deadline& deadline) {

@@ -128,7 +128,7 @@ void add_specialisation(om::Contents& contents, const graph::Model& model, const
     specialisation.outputs.push_back(port_for(model.output_names[i], plan.outputs[i]));
   }
   for (const PlannedKernel& entry : plan.entries) {
-    contents.bfloat16_pairs = contents.bfloat16_pairs || entry.source.bfloat16_pairs;
+    contents.extensions.add(entry.source.properties.extensions);
     if (entry.calls == 0) continue;
     specialisation.subgraphs.push_back({entry.key, graph::op_name(entry.subgraph),
                                         graph::describe(entry.subgraph), entry.source.tiling,

@@ -44,13 +44,14 @@ graph::Optimized optimize_until(const graph::Graph& graph, graph::OptimizeOption
 }
 
 Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
-               const bank::Snapshot& snapshot, const kernels::Target& target,
+               const bank::Snapshot& snapshot, const compiler::Target& target,
                std::span<const PlannedKernel> known, const support::Deadline& deadline) {
   const graph::Optimized optimized = optimize_until(
       graph, with_banked_choices(graph, options, snapshot, target.threads), deadline);
   Plan plan;
   std::map<std::string, std::size_t> index_by_key;
   std::vector<std::size_t> kernels;
+  std::vector<compiler::KernelGenerator> generators;  // One for each entry.
   std::set<std::string> unsupported;
   for (std::size_t p = 0; p < optimized.pieces.size(); ++p) {
     check_deadline(deadline);
@@ -63,8 +64,11 @@ Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
         graph::make_key(subgraph, target.threads).text(), index_by_key.size());
     if (added) {
       plan.entries.push_back({subgraph, entry->first});
-      if (const auto why = kernels::unsupported(subgraph, target))
-        unsupported.insert(graph::describe(subgraph) + ": " + *why);
+      try {
+        generators.emplace_back(subgraph, target);
+      } catch (const std::invalid_argument& why) {
+        unsupported.insert(graph::describe(subgraph) + ": " + why.what());
+      }
     }
     kernels.push_back(entry->second);
     if (optimized.pieces[p].runs_once) continue;
@@ -87,9 +91,8 @@ Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
     if (reused[i]) continue;
     check_deadline(deadline);
     PlannedKernel& entry = plan.entries[i];
-    entry.selection =
-        select_tiling(entry.calls > 0 ? snapshot : bank::Snapshot{}, entry.subgraph, target);
-    entry.source = kernels::generate(entry.subgraph, target, entry.selection.tiling);
+    entry.selection = select_tiling(entry.calls > 0 ? snapshot : bank::Snapshot{}, generators[i]);
+    entry.source = generators[i].generate(entry.selection.tiling);
   }
   plan.program = build_program(optimized, options, kernels, plan.entries);
   for (const graph::ValueId id : optimized.graph.outputs)
@@ -97,7 +100,7 @@ Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
   return plan;
 }
 
-runtime::Program load(const Plan& plan, const kernels::Target& target,
+runtime::Program load(const Plan& plan, const compiler::Target& target,
                       const toolchain::KernelCache& cache, const toolchain::Compiler& compiler,
                       const support::Deadline& deadline) {
   std::vector<KernelRequest> requests;

@@ -20,7 +20,7 @@ struct PlannedKernel {
   std::string key;
   std::size_t calls = 0;  ///< Calls in one run. 0 if it is only used to prepare constants.
   Selection selection;
-  kernels::Source source;
+  compiler::Source source;
 };
 
 struct Plan {
@@ -45,12 +45,12 @@ graph::Optimized optimize_until(const graph::Graph& graph, graph::OptimizeOption
 /// same bank and target, are reused. Throws `std::invalid_argument`, naming the operators, if there
 /// are some that no kernel computes, and `std::runtime_error` once the deadline has passed.
 Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
-               const bank::Snapshot& snapshot, const kernels::Target& target,
+               const bank::Snapshot& snapshot, const compiler::Target& target,
                std::span<const PlannedKernel> known = {}, const support::Deadline& deadline = {});
 
 /// The plan's program with its compiled kernels, or with their images for a device. Throws like
 /// `KernelCache::load_all`, and throws `std::runtime_error` if a kernel does not compile.
-runtime::Program load(const Plan& plan, const kernels::Target& target,
+runtime::Program load(const Plan& plan, const compiler::Target& target,
                       const toolchain::KernelCache& cache, const toolchain::Compiler& compiler,
                       const support::Deadline& deadline = {});
 

@@ -178,7 +178,7 @@ class ProgramBuilder {
     for (const std::size_t writer : needed) move_to_setup(writer);
   }
 
-  void pack_constants(runtime::Step& step, const kernels::Source& source) {
+  void pack_constants(runtime::Step& step, const compiler::Source& source) {
     if (source.prepared_bytes == 0) return;
     schedule_folding_for(step);
     runtime::Step packing{step.kernel, step.buffers};

@@ -30,25 +30,25 @@ std::string explain_difference(const bank::Match& match, const support::Key& key
 
 }  // namespace
 
-kernels::Target target_for(const target::Chip& chip, int threads,
-                           const support::Environment& environment) {
+compiler::Target target_for(const target::Chip& chip, int threads,
+                            const support::Environment& environment) {
   return {chip, chip.gpu ? 1 : threads, environment.winograd};
 }
 
-bank::AccuracyClasses allowed_accuracy_classes(const kernels::Target& target) {
+bank::AccuracyClasses allowed_accuracy_classes(const compiler::Target& target) {
   bank::AccuracyClasses classes{""};
   if (target.winograd) classes.emplace_back(kWinogradClass);
   return classes;
 }
 
-bank::AccuracyClasses allowed_accuracy_classes(const kernels::Target& target,
+bank::AccuracyClasses allowed_accuracy_classes(const compiler::Target& target,
                                                const support::Key& key) {
   return key.family.starts_with("matmul.") ? bank::AccuracyClasses{""}
                                            : allowed_accuracy_classes(target);
 }
 
-std::string accuracy_class_of(const search::Space& space, const search::Tiling& tiling) {
-  return std::string{kernels::uses_winograd(space, tiling) ? kWinogradClass : ""};
+std::string name_of(compiler::AccuracyClass accuracy) {
+  return std::string{accuracy == compiler::AccuracyClass::Winograd ? kWinogradClass : ""};
 }
 
 std::string_view name_of(TilingOrigin source) {
@@ -65,44 +65,40 @@ std::string_view name_of(TilingOrigin source) {
   return {};
 }
 
-Selection select_tiling(const bank::Snapshot& snapshot, const graph::Subgraph& subgraph,
-                        const kernels::Target& target) {
-  std::optional<search::Space> cached_space;
-  const auto space = [&]() -> const search::Space& {
-    return cached_space ? *cached_space
-                        : cached_space.emplace(kernels::make_space(subgraph, target));
-  };
-  const support::Key key = graph::make_key(subgraph, target.threads);
+Selection select_tiling(const bank::Snapshot& snapshot,
+                        const compiler::KernelGenerator& generator) {
+  const compiler::Target& target = generator.target();
+  const support::Key key = graph::make_key(generator.subgraph(), target.threads);
   std::string miss;
   const auto explain = [&](std::string reason) {
     if (miss.empty()) miss = std::move(reason);
   };
   for (bank::Match& match : snapshot.lookup(key, allowed_accuracy_classes(target, key))) {
     bank::Record& record = match.record;
-    if (record.generator_version != kernels::kGeneratorVersion) {
+    if (record.generator_version != compiler::kGeneratorVersion) {
       explain(fmt::format("the record is from generator version {}, and this is {}",
-                          record.generator_version, kernels::kGeneratorVersion));
+                          record.generator_version, compiler::kGeneratorVersion));
     } else if (match.source == bank::MatchKind::Exact) {
-      if (auto tiling = kernels::read_tiling(subgraph, target, record.tiling)) {
+      if (auto tiling = generator.parse_tiling(record.tiling)) {
         return {std::move(*tiling), TilingOrigin::Exact, std::move(record), {}};
       }
       explain(fmt::format("the record's tiling is not in its space: {}", record.tiling));
     } else if (match.distance <= kMaxNeighbourDistance) {
       const bool variant = match.source == bank::MatchKind::Variant;
       explain(explain_difference(match, key));
-      auto tiling = kernels::carry_tiling(subgraph, target, space(),
-                                          search::refit_tiling(space(), record.tiling));
+      auto tiling =
+          generator.transfer_tiling(search::refit_tiling(generator.space(), record.tiling));
       if (!tiling) continue;
       return {std::move(*tiling), variant ? TilingOrigin::Variant : TilingOrigin::Nearest,
               std::move(record), std::move(miss)};
     }
   }
   explain(kUntuned);
-  return {space().default_tiling(), TilingOrigin::Default, std::nullopt, std::move(miss)};
+  return {generator.space().default_tiling(), TilingOrigin::Default, std::nullopt, std::move(miss)};
 }
 
 Selection select_winner(const bank::Snapshot& snapshot, const graph::Subgraph& subgraph,
-                        const kernels::Target& target) {
+                        const compiler::Target& target) {
   const support::Key key = graph::make_key(subgraph, target.threads);
   const auto verdict = snapshot.verdict(key, kFramework, allowed_accuracy_classes(target, key));
   if (verdict && !verdict->won()) {
@@ -117,7 +113,8 @@ Selection select_winner(const bank::Snapshot& snapshot, const graph::Subgraph& s
   if (best.empty()) return {.miss = kUntuned};
   if (best.front().source != bank::MatchKind::Exact)
     return {.miss = explain_difference(best.front(), key)};
-  Selection selection = select_tiling(snapshot, subgraph, target);
+  const compiler::KernelGenerator generator{subgraph, target};
+  Selection selection = select_tiling(snapshot, generator);
   if (selection.source != TilingOrigin::Exact) return selection;
   if (!verdict) return {.miss = "it was tuned, but not raced against PyTorch"};
   if (!selection.record || selection.record->accuracy_class == verdict->accuracy_class)
@@ -127,8 +124,7 @@ Selection select_winner(const bank::Snapshot& snapshot, const graph::Subgraph& s
   // race only decides whether a class may be used.
   const auto own = snapshot.verdict(key, kFramework, {selection.record->accuracy_class});
   if (own && own->won()) return selection;
-  selection.tiling =
-      kernels::read_tiling(subgraph, target, verdict->tiling).value_or(selection.tiling);
+  selection.tiling = generator.parse_tiling(verdict->tiling).value_or(selection.tiling);
   return selection;
 }
 

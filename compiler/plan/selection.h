@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "bank/snapshot.h"
-#include "compiler/kernels.h"
+#include "compiler/generator.h"
 #include "graph/key.h"
 #include "support/environment.h"
 
@@ -17,18 +17,18 @@ namespace aoe::plan {
 inline constexpr const char* kFramework = "pytorch";
 
 /// A device's kernels do not depend on the host's threads, so its target always has one thread.
-kernels::Target target_for(const target::Chip& chip, int threads,
-                           const support::Environment& environment);
+compiler::Target target_for(const target::Chip& chip, int threads,
+                            const support::Environment& environment);
 
 /// The accuracy classes of the bank that `target` may use.
-bank::AccuracyClasses allowed_accuracy_classes(const kernels::Target& target);
+bank::AccuracyClasses allowed_accuracy_classes(const compiler::Target& target);
 /// The accuracy classes that may serve this key. A bank may hold matmul records for Strassen's
 /// algorithm in the Winograd class. Strassen mixes the samples of a batch, so those records and
 /// their races are ignored.
-bank::AccuracyClasses allowed_accuracy_classes(const kernels::Target& target,
+bank::AccuracyClasses allowed_accuracy_classes(const compiler::Target& target,
                                                const support::Key& key);
-/// The accuracy class in which a tiling is stored.
-std::string accuracy_class_of(const search::Space& space, const search::Tiling& tiling);
+/// The name under which the bank stores an accuracy class.
+std::string name_of(compiler::AccuracyClass accuracy);
 
 enum class TilingOrigin : std::uint8_t { Exact, Variant, Nearest, Default };
 
@@ -46,13 +46,11 @@ struct Selection {
 
 /// Tries in order: the exact record, the same operator in another variant, the nearest shape, and
 /// the default. A record that no longer fits the space is skipped. From another subgraph's record,
-/// only the knobs that are estimated to be no slower than the default are taken. The subgraph must
-/// be supported.
-Selection select_tiling(const bank::Snapshot& snapshot, const graph::Subgraph& subgraph,
-                        const kernels::Target& target);
+/// only the knobs that are estimated to be no slower than the default are taken.
+Selection select_tiling(const bank::Snapshot& snapshot, const compiler::KernelGenerator& generator);
 
 /// The exact record that won its race against PyTorch. If there is none, `miss` says why.
 Selection select_winner(const bank::Snapshot& snapshot, const graph::Subgraph& subgraph,
-                        const kernels::Target& target);
+                        const compiler::Target& target);
 
 }  // namespace aoe::plan

@@ -57,7 +57,7 @@ void clear_text_dump(const fs::path& folder) {
 
 Plan make_plan_with_text(const fs::path& folder, const graph::Graph& graph,
                          graph::OptimizeOptions options, const bank::Snapshot& snapshot,
-                         const kernels::Target& target) {
+                         const compiler::Target& target) {
   clear_text_dump(folder);
   int passes = 0;
   options.trace = [&](std::string_view pass, const graph::Graph& state) {

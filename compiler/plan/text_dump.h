@@ -15,6 +15,6 @@ inline constexpr const char* kTextDumpFolder = "graph_kernel_dump";
 /// replacing an earlier dump. Throws `std::invalid_argument` if they cannot be written.
 Plan make_plan_with_text(const std::filesystem::path& folder, const graph::Graph& graph,
                          graph::OptimizeOptions options, const bank::Snapshot& snapshot,
-                         const kernels::Target& target);
+                         const compiler::Target& target);
 
 }  // namespace aoe::plan

@@ -108,7 +108,7 @@ Compiler::Compiler(const support::Environment& environment, target::Isa isa)
 Compiler::Compiler(const support::Environment& environment, const target::Chip& chip)
     : name_(environment.compiler),
       search_path_(environment.search_path),
-      isa_(chip.isa),
+      isa_(chip.isa()),
       gpu_(chip.gpu),
       jobs_(support::compile_jobs(environment, target::usable_cores(), gpu_ ? gpu_->devices : 1)) {}
 

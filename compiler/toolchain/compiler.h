@@ -69,6 +69,6 @@ class Compiler {
 /// Compiles one source with CC and loads it, leaving no file behind and bypassing the cache. Throws
 /// `std::runtime_error` with the compiler's message if it does not compile.
 runtime::Kernel compile_kernel(const std::string& source,
-                               target::Isa isa = target::host_chip().isa);
+                               target::Isa isa = target::host_chip().isa());
 
 }  // namespace aoe::toolchain

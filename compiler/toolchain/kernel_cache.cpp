@@ -60,7 +60,7 @@ KernelCache::KernelCache(const support::Environment& environment, target::Isa is
 
 KernelCache::KernelCache(const support::Environment& environment, const target::Chip& chip,
                          std::int64_t max_bytes)
-    : isa_(chip.isa),
+    : isa_(chip.isa()),
       image_kind_(chip.gpu ? runtime::image_kind(chip.gpu->api) : ""),
       max_bytes_(max_bytes) {
   if (!environment.cache_home.empty()) folder_ = environment.cache_home / "aoe";

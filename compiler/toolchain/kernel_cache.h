@@ -30,7 +30,7 @@ struct LoadedKernel {
 };
 
 /// An entry is the exact library that was tuned, so it stays valid if the compiler changes or is
-/// removed. The key is `kernels::Source::body`. Any number of processes may share the cache. If it
+/// removed. The key is `compiler::Source::body`. Any number of processes may share the cache. If it
 /// cannot be written, kernels are compiled each time.
 class KernelCache {
  public:

@@ -38,12 +38,13 @@ target::Chip chip_to_run(const Contents& contents, const std::filesystem::path& 
                     made, target::target_name(contents.api), *device, chip.soc_version));
   }
   if (!chip.gpu &&
-      (!target::host_runs(contents.isa) || (contents.bfloat16_pairs && !chip.bfloat16_pairs))) {
+      (!target::host_runs(contents.isa) || !chip.features.includes(contents.extensions))) {
     throw std::invalid_argument(fmt::format(
         "{}, whose instruction set ({}{}) this machine, {}, lacks. Convert the model again on this "
         "machine, or with --soc_version {}.",
-        made, target::isa_name(contents.isa), contents.bfloat16_pairs ? " with AMD's bfloat16" : "",
-        chip.soc_version, target::generic_chip(chip.isa).soc_version));
+        made, target::isa_name(contents.isa),
+        contents.extensions.has(target::Feature::FastBFloat16Dot) ? " with AMD's bfloat16" : "",
+        chip.soc_version, target::generic_chip(chip.isa()).soc_version));
   }
   return chip;
 }

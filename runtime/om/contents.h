@@ -68,7 +68,7 @@ struct Contents {
   std::string model;     ///< The name of the file that it was converted from.
   std::string soc_version;
   target::Isa isa = target::Isa::Avx2;
-  bool bfloat16_pairs = false;  ///< Whether a kernel needs `Chip::bfloat16_pairs`.
+  target::Features extensions;  ///< What the kernels need beyond the features of `isa`.
   std::optional<target::GpuApi>
       api;          ///< If set, the kernels are images for a device, and `isa` does not apply.
   int threads = 1;  ///< The thread count that the tilings were chosen for.

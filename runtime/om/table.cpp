@@ -82,7 +82,7 @@ Json encode_metadata(const Contents& contents) {
           {"soc_version", contents.soc_version},
           {"isa", contents.api ? target::target_name(contents.api)
                                : kIsaNames.at(static_cast<std::size_t>(contents.isa))},
-          {"bfloat16_pairs", contents.bfloat16_pairs},
+          {"bfloat16_pairs", contents.extensions.has(target::Feature::FastBFloat16Dot)},
           {"threads", contents.threads},
           {"opt_level", contents.opt_level}};
 }
@@ -212,7 +212,9 @@ Contents decode_table(const Container& container) {
             .model = json.at("model"),
             .soc_version = json.at("soc_version"),
             .isa = api ? target::Isa{} : named<target::Isa>(kIsaNames, json.at("isa")),
-            .bfloat16_pairs = json.value("bfloat16_pairs", false),
+            .extensions = json.value("bfloat16_pairs", false)
+                              ? target::Features{target::Feature::FastBFloat16Dot}
+                              : target::Features{},
             .api = api,
             .threads = static_cast<int>(whole_number(json.at("threads"), kLargestInt)),
             .opt_level = static_cast<int>(whole_number(json.at("opt_level"), kLargestInt)),

@@ -19,9 +19,9 @@ struct Draw {
   std::int64_t between(std::int64_t least, std::int64_t most);
   std::int64_t one_of(std::initializer_list<std::int64_t> values);
   bool one_in(std::int64_t n) { return between(1, n) == 1; }
-  /// With its axes in any order, and now and then with gaps between them.
+  /// A layout with its axes in random order, and sometimes with gaps.
   graph::TensorType strided(graph::Dims shape);
-  /// Planar, channels-last, or now and then `strided`.
+  /// A planar or channels-last layout, or sometimes a `strided` one.
   graph::TensorType image(graph::Dims shape);
 };
 

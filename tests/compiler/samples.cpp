@@ -21,8 +21,8 @@ ValueId typed(graph::Graph& g, Opcode op, const std::vector<ValueId>& operands, 
 }
 
 /// Makes the output as narrow as the layouts are.
-graph::Subgraph narrowed(graph::Subgraph g, const LayOut& lay_out) {
-  g.values[g.outputs[0]].type.dtype = lay_out({1, 1, 1, 1}).dtype;
+graph::Subgraph narrowed(graph::Subgraph g, const LayoutOf& layout_of) {
+  g.values[g.outputs[0]].type.dtype = layout_of({1, 1, 1, 1}).dtype;
   return g;
 }
 
@@ -48,7 +48,7 @@ Dims draw_axes(Draw& draw) {
 
 }  // namespace
 
-LayOut typed_layouts(Draw& draw, DType dtype) {
+LayoutOf typed_layouts(Draw& draw, DType dtype) {
   return [&draw, dtype](const Dims& shape) {
     graph::TensorType type = draw.one_in(6) ? draw.strided(shape) : graph::contiguous(shape);
     if (draw.one_in(2) && shape.size() == 4) type = graph::channels_last(shape);
@@ -63,19 +63,19 @@ DType draw_float(Draw& draw) {
 }
 
 graph::Subgraph matmul_of(const graph::TensorType& a, const graph::TensorType& b,
-                          std::int64_t epilogue, const LayOut& lay_out) {
+                          std::int64_t epilogue, const LayoutOf& layout_of) {
   graph::Graph g;
   const ValueId product = g.add(Opcode::Matmul, {g.input(a), g.input(b)});
-  finish(g, product, epilogue, a.rank() - 1, lay_out);
-  return narrowed(g, lay_out);
+  finish(g, product, epilogue, a.rank() - 1, layout_of);
+  return narrowed(g, layout_of);
 }
 
-graph::Subgraph conv_of(const Conv& conv, Opcode op, const LayOut& lay_out, std::int64_t epilogue,
-                        graph::Role filter) {
-  return narrowed(conv.subgraph(op, lay_out, epilogue, filter), lay_out);
+graph::Subgraph conv_of(const Conv& conv, Opcode op, const LayoutOf& layout_of,
+                        std::int64_t epilogue, graph::Role filter) {
+  return narrowed(conv.subgraph(op, layout_of, epilogue, filter), layout_of);
 }
 
-graph::Subgraph pool_of(const Conv& conv, Opcode op, const LayOut& lay_out, bool counts_padding,
+graph::Subgraph pool_of(const Conv& conv, Opcode op, const LayoutOf& layout_of, bool counts_padding,
                         bool with_indices) {
   graph::Attributes attributes{{"stride", conv.stride},
                                {"pad", conv.pad},
@@ -87,9 +87,9 @@ graph::Subgraph pool_of(const Conv& conv, Opcode op, const LayOut& lay_out, bool
   }
   const bool gradient = op == Opcode::MaxPoolGrad || op == Opcode::AvgPoolGrad;
   graph::Graph g;
-  std::vector<ValueId> operands{g.input(lay_out(gradient ? conv.y() : conv.x))};
-  std::vector<graph::TensorType> results{lay_out(gradient ? conv.x : conv.y())};
-  graph::TensorType indices = lay_out(conv.y());
+  std::vector<ValueId> operands{g.input(layout_of(gradient ? conv.y() : conv.x))};
+  std::vector<graph::TensorType> results{layout_of(gradient ? conv.x : conv.y())};
+  graph::TensorType indices = layout_of(conv.y());
   indices.dtype = DType::Int64;
   if (op == Opcode::MaxPoolGrad) operands.push_back(g.input(indices));
   if (with_indices) results.push_back(indices);
@@ -120,20 +120,20 @@ graph::Subgraph norm_of(const graph::TensorType& x, const Dims& axes) {
 }
 
 graph::Subgraph attention_of(const Dims& q, std::int64_t keys, bool gradient, bool causal,
-                             bool masked, const LayOut& lay_out) {
+                             bool masked, const LayoutOf& layout_of) {
   const Dims k{q[0], q[1], keys, q[3]};
   const Dims norms{q[0], q[1], q[2]};
   graph::Graph g;
   std::vector<ValueId> operands;
   for (const Dims& shape : gradient ? std::vector{q, q, k, k, q} : std::vector{q, k, k}) {
-    operands.push_back(g.input(lay_out(shape)));
+    operands.push_back(g.input(layout_of(shape)));
   }
   if (gradient) operands.push_back(g.input(planar(norms)));
   operands.push_back(masked ? g.constant(0.25) : g.scalar());
   if (masked) operands.push_back(g.input(planar({q[0], 1, q[2], keys})));
   const std::vector<graph::TensorType> results =
-      gradient ? std::vector{lay_out(q), lay_out(k), lay_out(k)}
-               : std::vector{lay_out(q), planar(norms)};
+      gradient ? std::vector{layout_of(q), layout_of(k), layout_of(k)}
+               : std::vector{layout_of(q), planar(norms)};
   const std::vector<ValueId> ids = g.add(gradient ? Opcode::AttentionGrad : Opcode::Attention,
                                          operands, {{"causal", Dims{causal ? 1 : 0}}}, results);
   for (std::size_t i = 0; i < ids.size(); ++i) g.output(ids[i], results[i].strides);
@@ -142,15 +142,15 @@ graph::Subgraph attention_of(const Dims& q, std::int64_t keys, bool gradient, bo
 
 graph::Subgraph sample_matmul(Draw& draw, DType dtype) {
   const auto size = [&] { return draw.one_in(3) ? draw.between(1, 70) : 8 * draw.between(1, 17); };
-  const LayOut any = typed_layouts(draw, dtype);
-  const LayOut lay_out = [&](Dims shape) {
+  const LayoutOf any = typed_layouts(draw, dtype);
+  const LayoutOf layout_of = [&](Dims shape) {
     if (shape.size() != 3 || draw.one_in(2)) return any(shape);
     return graph::TensorType{dtype, shape, {shape[1] * shape[2], 1, shape[1]}};
   };
   const Dims sizes{draw.one_of({1, 1, 2, 3}), size(), size(), size()};
-  const graph::TensorType a = lay_out({draw.one_in(4) ? 1 : sizes[0], sizes[1], sizes[3]});
-  const graph::TensorType b = lay_out({draw.one_in(4) ? 1 : sizes[0], sizes[3], sizes[2]});
-  return matmul_of(a, b, draw.one_of({0, 1, 2, 3}), lay_out);
+  const graph::TensorType a = layout_of({draw.one_in(4) ? 1 : sizes[0], sizes[1], sizes[3]});
+  const graph::TensorType b = layout_of({draw.one_in(4) ? 1 : sizes[0], sizes[3], sizes[2]});
+  return matmul_of(a, b, draw.one_of({0, 1, 2, 3}), layout_of);
 }
 
 graph::Subgraph sample_conv(Draw& draw, DType dtype, Opcode op) {
@@ -170,18 +170,18 @@ graph::Subgraph sample_window(Draw& draw, int kind) {
   const bool pools = graph::operator_of(op).kind == graph::OpKind::Pooling;
   const std::int64_t multiplier = pools ? 1 : draw.one_of({1, 1, 2});
   const Conv conv = draw_window(draw, 1, multiplier, draw.one_of({2, 7, 16}));
-  const LayOut lay_out = typed_layouts(draw, draw_float(draw));
-  return pools ? pool_of(conv, op, lay_out, draw.one_in(2), kind % ops.size() == 1)
-               : conv_of(conv, op, lay_out, draw.one_of({0, 2, 3}));
+  const LayoutOf layout_of = typed_layouts(draw, draw_float(draw));
+  return pools ? pool_of(conv, op, layout_of, draw.one_in(2), kind % ops.size() == 1)
+               : conv_of(conv, op, layout_of, draw.one_of({0, 2, 3}));
 }
 
 graph::Subgraph sample_chain(Draw& draw, int kind) {
   const Dims shape{draw.between(1, 5), draw.one_of({1, 3, 8, 16}), draw.between(1, 7),
                    draw.one_of({1, 5, 16, 24})};
-  const LayOut lay_out = typed_layouts(draw, draw_float(draw));
+  const LayoutOf layout_of = typed_layouts(draw, draw_float(draw));
   const graph::Attributes axes{{"axes", draw_axes(draw)}};
   graph::Graph g;
-  const auto output = [&](ValueId id) { g.output(id, lay_out(g.type(id).shape).strides); };
+  const auto output = [&](ValueId id) { g.output(id, layout_of(g.type(id).shape).strides); };
   const auto iota = [&](DType dtype) {
     return g.add(Opcode::Iota, {}, {{"axis", Dims{draw.between(0, 3)}}},
                  {graph::contiguous(shape, dtype)})[0];
@@ -189,9 +189,9 @@ graph::Subgraph sample_chain(Draw& draw, int kind) {
   const auto any_input = [&] { return g.input(typed_layouts(draw, draw_dtype(draw))(shape)); };
   switch (kind % 6) {
     case 0:
-      return norm_of(lay_out(shape), draw_axes(draw));
+      return norm_of(layout_of(shape), draw_axes(draw));
     case 1: {
-      const ValueId x = g.add(Opcode::Add, {g.input(lay_out(shape)), iota(DType::Float32)});
+      const ValueId x = g.add(Opcode::Add, {g.input(layout_of(shape)), iota(DType::Float32)});
       const ValueId powers =
           g.add(Opcode::Exp, {g.add(Opcode::Sub, {x, g.add(Opcode::Amax, {x}, axes)})});
       output(g.add(Opcode::Div, {powers, g.add(Opcode::Sum, {powers}, axes)}));
@@ -202,7 +202,7 @@ graph::Subgraph sample_chain(Draw& draw, int kind) {
       const ValueId random = g.add(Opcode::Uniform, {seed}, {}, {planar(shape)})[0];
       const ValueId kept = typed(g, Opcode::Lt, {random, g.scalar()}, DType::Bool);
       output(kept);
-      output(g.add(Opcode::Where, {kept, any_input(), g.input(lay_out({1, shape[1], 1, 1}))}));
+      output(g.add(Opcode::Where, {kept, any_input(), g.input(layout_of({1, shape[1], 1, 1}))}));
       break;
     }
     case 3: {
@@ -219,7 +219,7 @@ graph::Subgraph sample_chain(Draw& draw, int kind) {
       break;
     default:
       output(
-          g.add(Opcode::Sum, {g.add(Opcode::Mul, {g.input(lay_out(shape)), any_input()})}, axes));
+          g.add(Opcode::Sum, {g.add(Opcode::Mul, {g.input(layout_of(shape)), any_input()})}, axes));
   }
   return g;
 }
@@ -231,16 +231,16 @@ graph::Subgraph sample_indexing(Draw& draw, int kind) {
   graph::Graph g;
   ValueId result = 0;
   if (graph::operator_of(op).kind == graph::OpKind::Embedding) {
-    const LayOut lay_out = typed_layouts(draw, draw_float(draw));
+    const LayoutOf layout_of = typed_layouts(draw, draw_float(draw));
     const Dims table{draw.between(1, 40), draw.between(1, 20)};
     const Dims rows{draw.between(1, 90), table[1]};
     const bool gradient = op != Opcode::Embedding;
     graph::Attributes attributes;
     if (gradient) attributes["skip"] = Dims{draw.between(-1, 0)};
     result = g.add(op,
-                   {g.input(lay_out(gradient ? rows : table)),
+                   {g.input(layout_of(gradient ? rows : table)),
                     g.input(graph::contiguous({rows[0]}, DType::Int64))},
-                   attributes, {lay_out(gradient ? table : rows)})[0];
+                   attributes, {layout_of(gradient ? table : rows)})[0];
   } else {
     Dims shape{draw.between(1, 6), draw.between(1, 5), draw.between(1, 9)};
     const std::int64_t axis = draw.between(0, 2);

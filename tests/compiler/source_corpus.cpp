@@ -10,7 +10,8 @@
 #include <filesystem>
 #include <map>
 
-#include "compiler/kernels.h"
+#include "compiler/generator.h"
+#include "compiler/peak.h"
 #include "graph/analysis/bucket.h"
 #include "graph/analysis/fusion.h"
 #include "graph/key.h"
@@ -24,9 +25,9 @@ namespace {
 using graph::Dims;
 using graph::DType;
 
-std::map<std::string, kernels::Target> corpus_targets() {
+std::map<std::string, compiler::Target> corpus_targets() {
   target::Chip pairs = target::generic_chip(target::Isa::Avx512);
-  pairs.bfloat16_pairs = true;
+  pairs.features.add({target::Feature::FastBFloat16Dot});
   const target::Chip a100 = target::known_gpu("nvidia-a100-sm80").value();
   target::Chip opencl = a100;
   opencl.gpu = {.api = target::GpuApi::OpenCl,
@@ -42,7 +43,7 @@ std::map<std::string, kernels::Target> corpus_targets() {
           {"opencl", {opencl}}};
 }
 
-LayOut dense(DType dtype, bool channels_last) {
+LayoutOf dense(DType dtype, bool channels_last) {
   return [=](const Dims& shape) {
     return channels_last && shape.size() == 4 ? graph::channels_last(shape, dtype)
                                               : graph::contiguous(shape, dtype);
@@ -50,21 +51,21 @@ LayOut dense(DType dtype, bool channels_last) {
 }
 
 /// Layers of real models, which are large enough for blocking, packing and Winograd.
-void add_model_layers(std::vector<graph::Subgraph>& corpus, const LayOut& lay_out) {
+void add_model_layers(std::vector<graph::Subgraph>& corpus, const LayoutOf& layout_of) {
   const std::vector<Conv> convolutions{{{2, 64, 28, 28}, {64, 64, 3, 3}, {1, 1}, {1, 1}},
                                        {{2, 3, 224, 224}, {64, 3, 7, 7}, {2, 2}, {3, 3}},
                                        {{2, 256, 14, 14}, {1024, 256, 1, 1}},
                                        {{2, 96, 56, 56}, {96, 1, 3, 3}, {2, 2}, {1, 1}}};
   for (const Conv& conv : convolutions) {
-    corpus.push_back(conv_of(conv, Opcode::Conv, lay_out, 2, graph::Role::Constant));
-    corpus.push_back(conv_of(conv, Opcode::ConvInputGrad, lay_out));
-    corpus.push_back(conv_of(conv, Opcode::ConvWeightGrad, lay_out));
+    corpus.push_back(conv_of(conv, Opcode::Conv, layout_of, 2, graph::Role::Constant));
+    corpus.push_back(conv_of(conv, Opcode::ConvInputGrad, layout_of));
+    corpus.push_back(conv_of(conv, Opcode::ConvWeightGrad, layout_of));
   }
-  corpus.push_back(matmul_of(lay_out({128, 384}), lay_out({384, 1536}), 3, lay_out));
-  corpus.push_back(matmul_of(lay_out({1, 768}), lay_out({768, 3072}), 1, lay_out));
-  corpus.push_back(norm_of(lay_out({8, 64, 112, 112}), {0, 2, 3}));
+  corpus.push_back(matmul_of(layout_of({128, 384}), layout_of({384, 1536}), 3, layout_of));
+  corpus.push_back(matmul_of(layout_of({1, 768}), layout_of({768, 3072}), 1, layout_of));
+  corpus.push_back(norm_of(layout_of({8, 64, 112, 112}), {0, 2, 3}));
   for (const bool flag : {false, true}) {
-    corpus.push_back(attention_of({2, 12, 128, 32}, 128, flag, flag, !flag, lay_out));
+    corpus.push_back(attention_of({2, 12, 128, 32}, 128, flag, flag, !flag, layout_of));
   }
 }
 
@@ -91,24 +92,26 @@ std::vector<graph::Subgraph> corpus_subgraphs() {
 
 /// The default, the last first guess, and two drawn tilings.
 void write_kernels(fmt::ostream& file, const graph::Subgraph& subgraph,
-                   const kernels::Target& target) {
+                   const compiler::Target& target) {
   file.print("// key: {}\n", graph::make_key(subgraph, target.threads).text());
-  if (kernels::unsupported(subgraph, target)) return file.print("// unsupported\n");
-  const search::Space space = kernels::make_space(subgraph, target);
+  if (compiler::unsupported(subgraph, target)) return file.print("// unsupported\n");
+  const compiler::KernelGenerator generator{subgraph, target};
+  const search::Space& space = generator.space();
   for (const search::Knob& knob : space.knobs) {
     file.print("// knob: {} {} {}\n", knob.name, knob.values, knob.labels);
   }
-  file.print("// starts: {}\n// work share: {}\n", space.starts, kernels::least_work_share(space));
+  file.print("// starts: {}\n// work share: {}\n", space.starts, generator.least_work_share());
   std::vector tilings{space.starts.front(), space.starts.back()};
   search::Random random(1);
   for (int tries = 0; tries < 200 && tilings.size() < 4; ++tries) {
     if (auto tiling = search::draw(space, random)) tilings.push_back(std::move(*tiling));
   }
   for (const search::Tiling& tiling : tilings) {
-    const kernels::Source source = kernels::generate(subgraph, target, tiling);
+    const compiler::Source source = generator.generate(tiling);
+    const auto& [accuracy, tolerance, extensions] = source.properties;
     file.print("\n// features: {}\n// winograd: {}, pairs: {}, tolerance: {}\n{}",
-               space.features(tiling), kernels::uses_winograd(space, tiling), source.bfloat16_pairs,
-               source.tolerance, source.text());
+               space.features(tiling), accuracy == compiler::AccuracyClass::Winograd,
+               !extensions.empty(), tolerance, source.text());
   }
 }
 
@@ -121,7 +124,7 @@ void write_corpus(const std::filesystem::path& folder) {
       write_kernels(file, corpus[i], target);
     }
     fmt::output_file((folder / name / "peak.c").string())
-        .print("{}", kernels::peak_kernel(target).text());
+        .print("{}", compiler::peak_kernel(target).text());
   }
 }
 

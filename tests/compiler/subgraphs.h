@@ -11,7 +11,7 @@ namespace aoe::test {
 
 using graph::Opcode;
 
-using LayOut = std::function<graph::TensorType(graph::Dims)>;
+using LayoutOf = std::function<graph::TensorType(graph::Dims)>;
 
 inline graph::TensorType planar(graph::Dims shape) { return graph::contiguous(std::move(shape)); }
 inline graph::TensorType interleaved(graph::Dims shape) {
@@ -24,7 +24,7 @@ inline graph::TensorType transposed(std::int64_t rows, std::int64_t columns) {
 /// Makes `value` the output, after one of: nothing; a bias along `bias_axis`; that with a residual
 /// and ReLU; or a run-time scale and GELU.
 inline void finish(graph::Graph& g, graph::ValueId value, std::int64_t epilogue,
-                   std::size_t bias_axis, const LayOut& lay_out) {
+                   std::size_t bias_axis, const LayoutOf& layout_of) {
   const graph::Dims shape = g.type(value).shape;
   if (epilogue == 1 || epilogue == 2) {
     graph::Dims bias(shape.size(), 1);
@@ -32,17 +32,18 @@ inline void finish(graph::Graph& g, graph::ValueId value, std::int64_t epilogue,
     value = g.add(Opcode::Add, {value, g.input(planar(bias))});
   }
   if (epilogue == 2)
-    value = g.add(Opcode::Relu, {g.add(Opcode::Add, {value, g.input(lay_out(shape))})});
+    value = g.add(Opcode::Relu, {g.add(Opcode::Add, {value, g.input(layout_of(shape))})});
   if (epilogue == 3) value = g.add(Opcode::Gelu, {g.add(Opcode::Mul, {value, g.scalar()})});
-  g.output(value, lay_out(shape).strides);
+  g.output(value, layout_of(shape).strides);
 }
 
 inline graph::Graph matmul(graph::TensorType a, graph::TensorType b, std::int64_t epilogue = 0,
-                           const LayOut& lay_out = planar, graph::Role role = graph::Role::Tensor) {
+                           const LayoutOf& layout_of = planar,
+                           graph::Role role = graph::Role::Tensor) {
   graph::Graph g;
   const std::size_t last = a.rank() - 1;
   const graph::ValueId left = g.input(std::move(a));
-  finish(g, g.add(Opcode::Matmul, {left, g.input(std::move(b), role)}), epilogue, last, lay_out);
+  finish(g, g.add(Opcode::Matmul, {left, g.input(std::move(b), role)}), epilogue, last, layout_of);
   return g;
 }
 
@@ -67,13 +68,13 @@ struct Conv {
     }
   }
 
-  [[nodiscard]] graph::Subgraph subgraph(Opcode op, const LayOut& lay_out,
+  [[nodiscard]] graph::Subgraph subgraph(Opcode op, const LayoutOf& layout_of,
                                          std::int64_t epilogue = 0,
                                          graph::Role filter = graph::Role::Tensor) const {
     const bool weights = op == Opcode::ConvWeightGrad;
     graph::Graph g;
-    const graph::ValueId first = g.input(lay_out(op == Opcode::Conv ? x : y()));
-    const graph::ValueId second = weights ? g.input(lay_out(x)) : g.input(lay_out(w), filter);
+    const graph::ValueId first = g.input(layout_of(op == Opcode::Conv ? x : y()));
+    const graph::ValueId second = weights ? g.input(layout_of(x)) : g.input(layout_of(w), filter);
     const graph::Dims& result = weights ? w : x;
     const graph::Attributes attributes{{"stride", stride},
                                        {"pad", pad},
@@ -81,7 +82,7 @@ struct Conv {
                                        {"groups", graph::Dims{x[1] / w[1]}}};
     const graph::ValueId value =
         g.add(op, {first, second}, attributes, {planar(op == Opcode::Conv ? y() : result)})[0];
-    finish(g, value, weights ? 0 : epilogue, 1, lay_out);
+    finish(g, value, weights ? 0 : epilogue, 1, layout_of);
     return g;
   }
 };

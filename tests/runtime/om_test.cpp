@@ -91,6 +91,19 @@ TEST_CASE("a file for another instruction set is refused before its code is load
                  "converted for another-chip, whose instruction set"));
 }
 
+TEST_CASE("a file keeps the extensions that its kernels need, and only runs where they are") {
+  om::Contents contents = om::read(om_fixture("packed.om"));
+  CHECK(contents.extensions.empty());
+  contents.extensions = {target::Feature::FastBFloat16Dot};
+  const TempFolder folder;
+  support::AtomicFile output(folder.path() / "m.om");
+  om::write(output, contents);
+  output.commit();
+  CHECK(om::read(folder.path() / "m.om").extensions == contents.extensions);
+  if (target::host_chip().features.includes(contents.extensions)) return;
+  CHECK(mentions(error_from([&] { const Session session(folder.path() / "m.om"); }), "bfloat16"));
+}
+
 TEST_CASE("a file of many pieces stores equal blobs once, and has each piece checked") {
   constexpr std::int64_t kBytes = 5 << 20;
   om::Contents contents = om::read(om_fixture("packed.om"));

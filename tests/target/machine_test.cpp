@@ -84,7 +84,21 @@ TEST_CASE("the host's soc_version is usable as a folder's name") {
   const Chip& chip = host_chip();
   CHECK(chip.soc_version.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") ==
         std::string::npos);
-  CHECK(host_runs(chip.isa));
+  CHECK(host_runs(chip.isa()));
+}
+
+TEST_CASE("a chip's baseline and vector registers follow from its features") {
+  const auto [isa, lanes, registers] = GENERATE(
+      table<Isa, int, int>({{Isa::Avx2, 8, 16}, {Isa::Avx512, 16, 32}, {Isa::Neon, 4, 32}}));
+  Chip chip = generic_chip(isa);
+  const Features extended{Feature::FastBFloat16Dot, Feature::AmxBFloat16};
+  chip.features.add({Feature::FastBFloat16Dot});
+  CHECK(chip.has(Feature::FastBFloat16Dot));
+  CHECK_FALSE(chip.features.includes(extended));
+  CHECK(chip.has(Feature::Avx2) == (isa != Isa::Neon));
+  CHECK(chip.isa() == isa);
+  CHECK(chip.lanes() == lanes);
+  CHECK(chip.vector_registers() == registers);
 }
 
 }  // namespace

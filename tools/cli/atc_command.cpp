@@ -180,7 +180,7 @@ int run_atc(const AtcFlags& flags) {
                         .value_or(converter::CacheMode::Enable),
       .worker = request.options.worker};
   check_conversion_flags(flags, tuning);
-  const bool native = chip.gpu ? chip.gpu->devices > 0 : chip.isa == target::host_chip().isa;
+  const bool native = chip.gpu ? chip.gpu->devices > 0 : chip.isa() == target::host_chip().isa();
   if (!native && tuning) {
     throw std::invalid_argument(fmt::format(
         "this machine tunes only for its own {}, and --soc_version {} {} another. "

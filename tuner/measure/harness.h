@@ -64,7 +64,7 @@ class Harness {
   [[nodiscard]] virtual std::unique_ptr<Kernel> load(const Path& library) = 0;
   /// The least time in which the inputs can be read and the outputs written.
   virtual double memory_s() = 0;
-  /// The least time of `kernels::peak_kernel`.
+  /// The least time of `compiler::peak_kernel`.
   virtual double peak_s(const Path& library) = 0;
   /// Whether other programs on the host's cores disturb its times.
   [[nodiscard]] virtual bool shares_cores() const = 0;

@@ -41,7 +41,7 @@ class Runner {
                       const Deadline& deadline);
   /// The time that it takes only to read the subgraph's inputs and write its outputs.
   Measurement time_memory(const Deadline& deadline);
-  /// The time of `kernels::peak_kernel`.
+  /// The time of `compiler::peak_kernel`.
   Measurement time_peak(const Path& library, const Deadline& deadline);
 
  private:

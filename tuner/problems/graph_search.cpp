@@ -30,7 +30,7 @@ struct ModelBuild {
 
 class GraphSearch {
  public:
-  GraphSearch(const graph::Model& model, int level, kernels::Target target,
+  GraphSearch(const graph::Model& model, int level, compiler::Target target,
               const bank::Snapshot& snapshot, const support::Environment& environment,
               const support::Deadline& deadline)
       : model_(model),
@@ -159,7 +159,7 @@ class GraphSearch {
 
   const graph::Model& model_;
   int level_;
-  kernels::Target target_;
+  compiler::Target target_;
   const bank::Snapshot& snapshot_;
   toolchain::Compiler compiler_;
   toolchain::KernelCache cache_;
@@ -223,7 +223,7 @@ void search_graphs(std::span<const graph::Model* const> models, int level, int t
     record.key = key;
     record.op = "graph";
     record.description = fmt::format("fusion and layout of {} operators", graph.nodes.size());
-    record.generator_version = kernels::kGeneratorVersion;
+    record.generator_version = compiler::kGeneratorVersion;
     record.compiler = search.compiler();
     if (options.interrupted()) record.state = bank::SearchState::Interrupted;
     std::vector<std::string> replaced;

@@ -15,7 +15,7 @@
 namespace aoe::tuner {
 namespace {
 
-JobReport describe(const dump::Task& task, const kernels::Target& target,
+JobReport describe(const dump::Task& task, const compiler::Target& target,
                    const plan::Selection& selection) {
   JobReport row{.key = graph::make_key(task.subgraph, target.threads).text(),
                 .op = graph::op_name(task.subgraph),
@@ -42,7 +42,7 @@ Report precompile(const dump::Workload& workload, const WorkloadOptions& options
       plan::locate_bank(environment, bank::Purpose::Reuse, options.chip);
   const TaskSelection selected = select_tasks(workload, options, environment, observer);
   if (before_work) before_work();
-  const kernels::Target& target = selected.target;
+  const compiler::Target& target = selected.target;
   const bank::Snapshot snapshot(location);
   // Going on would fill the cache with defaults, and report success.
   if (const auto faults = snapshot.warnings(); !faults.empty())
@@ -63,7 +63,8 @@ Report precompile(const dump::Workload& workload, const WorkloadOptions& options
     }
     // Eager mode uses the tiling that won its race, which need not be the fastest record.
     plan::Selection selection = plan::select_winner(snapshot, task->subgraph, target);
-    if (!selection.miss.empty()) selection = plan::select_tiling(snapshot, task->subgraph, target);
+    if (!selection.miss.empty())
+      selection = plan::select_tiling(snapshot, {task->subgraph, target});
     report.subgraphs.push_back(describe(*task, target, selection));
     wanted.push_back({&task->subgraph, std::move(selection)});
   }

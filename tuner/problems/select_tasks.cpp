@@ -90,7 +90,7 @@ TaskSelection select_tasks(const dump::Workload& workload, const WorkloadOptions
   std::set<std::string> used;
   const OpMatcher matcher(options.filter.value_or(OpFilter{}));
   for (const dump::Task& task : workload.tasks) {
-    std::optional<std::string> reason = kernels::unsupported(task.subgraph, selected.target);
+    std::optional<std::string> reason = compiler::unsupported(task.subgraph, selected.target);
     if (options.filter && !passes(matcher, task, selected.target.threads, used)) {
       reason = "--tune_ops_file does not name it";
     }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "bank/location.h"
-#include "compiler/kernels.h"
+#include "compiler/generator.h"
 #include "subgraph_dump/workload.h"
 #include "support/environment.h"
 #include "tuner/problems/workload_options.h"
@@ -14,7 +14,7 @@
 namespace aoe::tuner {
 
 struct TaskSelection {
-  kernels::Target target;
+  compiler::Target target;
   std::vector<const dump::Task*> tasks;  ///< Costliest first. It is empty only for some shards.
   std::vector<dump::Untunable> untuned;
 };

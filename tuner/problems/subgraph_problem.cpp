@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/peak.h"
 #include "compiler/plan/selection.h"
 #include "graph/analysis/cost.h"
 #include "graph/key.h"
@@ -47,13 +48,13 @@ const char* strategy_for(const graph::Node* heavy) {
 
 }  // namespace
 
-double estimate_s(const graph::Subgraph& subgraph, const kernels::Target& target) {
-  const auto [flops_per_s, bytes_per_s] = kernels::typical_rates(target);
+double estimate_s(const graph::Subgraph& subgraph, const compiler::Target& target) {
+  const auto [flops_per_s, bytes_per_s] = compiler::typical_rates(target);
   return 1e-6 + graph::flops(subgraph) / flops_per_s +
          static_cast<double>(graph::buffer_bytes(subgraph)) / bytes_per_s;
 }
 
-SubgraphTools::SubgraphTools(const dump::Workload& workload, kernels::Target its_target,
+SubgraphTools::SubgraphTools(const dump::Workload& workload, compiler::Target its_target,
                              const WorkloadOptions& its_options,
                              const support::Environment& environment, const Observer& its_observer)
     : target(std::move(its_target)),
@@ -67,14 +68,14 @@ SubgraphTools::SubgraphTools(const dump::Workload& workload, kernels::Target its
 
 void SubgraphTools::prepare(const support::Deadline& deadline) {
   compiler.check();
-  const std::string source = kernels::peak_kernel(target).body;
+  const std::string source = compiler::peak_kernel(target).body;
   peak_library = compiler.build({&source, 1}, scratch.path(), deadline).front().library;
 }
 
 void SubgraphTools::measure_peak(const support::Deadline& deadline) {
   if (peak_library.empty()) return;
   if (const Measurement timed = runner.time_peak(peak_library, deadline); timed.ok()) {
-    peak_flops_per_s = std::max(peak_flops_per_s, kernels::peak_flops(target) / timed.seconds);
+    peak_flops_per_s = std::max(peak_flops_per_s, compiler::peak_flops(target) / timed.seconds);
   }
 }
 
@@ -82,7 +83,7 @@ SubgraphProblem::SubgraphProblem(const dump::Task& task, SubgraphTools& tools)
     : subgraph_(&task.subgraph),
       tools_(&tools),
       info_{.key = graph::make_key(task.subgraph, tools.target.threads),
-            .version = kernels::kGeneratorVersion,
+            .version = compiler::kGeneratorVersion,
             .op = graph::op_name(task.subgraph),
             .description = graph::describe(task.subgraph),
             .calls = task.calls,
@@ -99,18 +100,21 @@ SubgraphProblem::SubgraphProblem(const dump::Task& task, SubgraphTools& tools)
   }
 }
 
-const search::Space& SubgraphProblem::space() {
-  if (!space_) space_ = kernels::make_space(*subgraph_, tools_->target);
-  return *space_;
+const compiler::KernelGenerator& SubgraphProblem::generator() const {
+  if (!generator_) generator_.emplace(*subgraph_, tools_->target);
+  return *generator_;
 }
 
-kernels::Source SubgraphProblem::source_of(const search::Tiling& tiling) const {
-  return kernels::generate(*subgraph_, tools_->target, tiling);
+const search::Space& SubgraphProblem::space() { return generator().space(); }
+
+compiler::Source SubgraphProblem::source_of(const search::Tiling& tiling) const {
+  return generator().generate(tiling);
 }
 
 Candidate SubgraphProblem::generate(const search::Tiling& tiling) {
-  kernels::Source source = source_of(tiling);
-  return {std::move(source.body), plan::accuracy_class_of(space(), tiling), source.tolerance};
+  compiler::Source source = source_of(tiling);
+  return {std::move(source.body), plan::name_of(source.properties.accuracy),
+          source.properties.tolerance};
 }
 
 std::vector<toolchain::Build> SubgraphProblem::build(std::span<const std::string> sources,
@@ -141,10 +145,12 @@ Measurement SubgraphProblem::compare(std::span<const Candidate* const> candidate
 // A user who rules Winograd out must find a record that is no worse than the default they would
 // get.
 std::vector<search::Tiling> SubgraphProblem::other_defaults() {
-  if (plan::accuracy_class_of(space(), space().default_tiling()).empty()) return {};
-  kernels::Target without_winograd = tools_->target;
+  const compiler::AccuracyClass accuracy =
+      generator().properties(space().default_tiling()).accuracy;
+  if (accuracy == compiler::AccuracyClass::Direct) return {};
+  compiler::Target without_winograd = tools_->target;
   without_winograd.winograd = false;
-  const search::Space direct = kernels::make_space(*subgraph_, without_winograd);
+  const search::Space direct = compiler::KernelGenerator(*subgraph_, without_winograd).space();
   const auto tiling =
       search::parse_tiling(space(), search::format_tiling(direct, direct.default_tiling()));
   if (!tiling) return {};
@@ -160,7 +166,7 @@ double SubgraphProblem::roofline_s(double best_s, const Deadline& deadline) {
       memory_s_ = std::min(timed.seconds, memory_s_.value_or(timed.seconds));
     }
   }
-  const double work = info_.flops * kernels::least_work_share(space());
+  const double work = info_.flops * generator().least_work_share();
   const double& peak = tools_->peak_flops_per_s;
   if (peak == 0 || work / peak > near_s) tools_->measure_peak(deadline);
   return std::max(memory_s_.value_or(0), peak > 0 ? work / peak : 0);
@@ -178,7 +184,7 @@ void SubgraphProblem::cache(const Candidate& candidate) {
 
 std::filesystem::path SubgraphProblem::save_failed(const Candidate& candidate,
                                                    const std::string& failure) {
-  const kernels::Target& target = tools_->target;
+  const compiler::Target& target = tools_->target;
   return save_failed_candidate(
       tools_->failed_candidates,
       {.subgraph = *subgraph_,

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "compiler/kernels.h"
+#include "compiler/generator.h"
 #include "compiler/toolchain/kernel_cache.h"
 #include "compiler/toolchain/scratch_folder.h"
 #include "subgraph_dump/workload.h"
@@ -16,11 +16,11 @@
 namespace aoe::tuner {
 
 /// A guess at a call's time, from its arithmetic and its bytes. It is never reported.
-double estimate_s(const graph::Subgraph& subgraph, const kernels::Target& target);
+double estimate_s(const graph::Subgraph& subgraph, const compiler::Target& target);
 
 /// What the subgraphs of one run share.
 struct SubgraphTools {
-  SubgraphTools(const dump::Workload& workload, kernels::Target its_target,
+  SubgraphTools(const dump::Workload& workload, compiler::Target its_target,
                 const WorkloadOptions& its_options, const support::Environment& environment,
                 const Observer& its_observer);
 
@@ -29,7 +29,7 @@ struct SubgraphTools {
   /// Measures the peak rate, and keeps the highest so far.
   void measure_peak(const support::Deadline& deadline);
 
-  kernels::Target target;
+  compiler::Target target;
   const WorkloadOptions& options;
   const Observer& observer;
   toolchain::Compiler compiler;
@@ -48,7 +48,7 @@ class SubgraphProblem final : public Problem {
   SubgraphProblem(const dump::Task& task, SubgraphTools& tools);
 
   [[nodiscard]] const graph::Subgraph& subgraph() const { return *subgraph_; }
-  [[nodiscard]] kernels::Source source_of(const search::Tiling& tiling) const;
+  [[nodiscard]] compiler::Source source_of(const search::Tiling& tiling) const;
 
   [[nodiscard]] const ProblemInfo& info() const override { return info_; }
   const search::Space& space() override;
@@ -69,10 +69,13 @@ class SubgraphProblem final : public Problem {
                                     const std::string& failure) override;
 
  private:
+  /// Made on first use, because many problems of a run never get a turn.
+  [[nodiscard]] const compiler::KernelGenerator& generator() const;
+
   const graph::Subgraph* subgraph_;
   SubgraphTools* tools_;
   ProblemInfo info_;
-  std::optional<search::Space> space_;
+  mutable std::optional<compiler::KernelGenerator> generator_;
   std::optional<double> memory_s_;  ///< The least time measured for only moving its data.
 };
 

@@ -1,36 +1,37 @@
-// The gradient of attention. The weights are computed again from the logsumexp. A panel finishes
-// its own dq; dk and dv are summed over a task's panels, and then over a head's tasks, in order.
+// The gradient of attention. It recomputes the softmax weights from the saved logsumexp. Each panel
+// computes its own rows of dq. dk and dv are summed over a task's panels, and then over the tasks
+// of a head in a fixed order.
 #include <vector>
 
 #include "compiler/cpu/attention/head.h"
 #include "compiler/cpu/copy.h"
 
-namespace aoe::kernels::attention {
+namespace aoe::compiler::cpu::attention {
 namespace {
 
 using ir::Expr;
 
-/// With each row padded to whole vectors.
+/// A matrix whose rows are padded to whole vectors.
 Matrix padded(const ir::Builder& code, const Expr& data, std::int64_t width) {
   return {data, width, ir::round_up(width, code.lanes()), 1};
 }
 
-/// One task's dk, and then its dv.
+/// One task's partial sums: dk, followed by dv.
 struct KeySums {
-  KeySums(const ir::Builder& code, const Problem& problem, const Expr& data)
-      : dk(padded(code, data, problem.key_width)),
-        dv(padded(code, dk.from(problem.keys).data, problem.value_width)) {}
+  KeySums(const ir::Builder& code, const AttentionLayer& layer, const Expr& data)
+      : dk(padded(code, data, layer.key_width)),
+        dv(padded(code, dk.from(layer.keys).data, layer.value_width)) {}
 
-  static std::int64_t floats(const ir::Builder& code, const Problem& problem) {
-    const KeySums sums{code, problem, 0};
-    return problem.keys * (sums.dk.row_stride + sums.dv.row_stride);
+  static std::int64_t floats(const ir::Builder& code, const AttentionLayer& layer) {
+    const KeySums sums{code, layer, 0};
+    return layer.keys * (sums.dk.row_stride + sums.dv.row_stride);
   }
 
-  void write(ir::Builder& code, const Problem& problem, const Expr& head) const {
+  void write(ir::Builder& code, const AttentionLayer& layer, const Expr& head) const {
     for (const std::size_t i : {1, 2}) {
-      const graph::ValueId result = problem.node.outputs[i];
-      if (!is_buffer(problem, result)) continue;
-      copy_rows(code, head_of(code, problem, result, head), i == 1 ? dk : dv, problem.keys);
+      const graph::ValueId result = layer.node.outputs[i];
+      if (!is_buffer(layer, result)) continue;
+      copy_rows(code, head_of(code, layer, result, head), i == 1 ? dk : dv, layer.keys);
     }
   }
 
@@ -40,44 +41,47 @@ struct KeySums {
 
 class Backward {
  public:
-  Backward(ir::Builder& code, const Problem& problem, const Schedule& schedule, const Expr& task)
+  Backward(ir::Builder& code, const AttentionLayer& layer, const AttentionSchedule& schedule,
+           const Expr& task)
       : code_(code),
-        problem_(problem),
+        layer_(layer),
         schedule_(schedule),
-        head_(code, problem, schedule, task),
-        weights_(head_.sheet("weights", head_.block_keys())),
-        dscores_(head_.sheet("dscores", head_.block_keys())),
-        dout_(head_.sheet("dout", problem.value_width)),
-        out_(head_.sheet("result", problem.value_width)),
-        dq_(head_.sheet("dq", problem.key_width)),
-        norm_(head_.sheet("norm", 1)),
-        level_(head_.sheet("level", 1)),
-        q_rows_(panel_rows("q_rows", problem.key_width)),
-        dout_rows_(panel_rows("dout_rows", problem.value_width)),
+        head_(code, layer, schedule, task),
+        weights_(head_.allocate("weights", head_.block_keys())),
+        dscores_(head_.allocate("dscores", head_.block_keys())),
+        dout_(head_.allocate("dout", layer.value_width)),
+        out_(head_.allocate("result", layer.value_width)),
+        dq_(head_.allocate("dq", layer.key_width)),
+        logsumexp_(head_.allocate("norm", 1)),
+        delta_(head_.allocate("level", 1)),
+        q_rows_(panel_rows("q_rows", layer.key_width)),
+        dout_rows_(panel_rows("dout_rows", layer.value_width)),
         finite_keys_(head_.may_multiply_hidden(head_.keys(), head_.keys_read())) {}
 
   void emit(const KeySums& sums) {
-    const std::vector<graph::ValueId>& inputs = problem_.node.inputs;
-    const std::vector<graph::ValueId>& outputs = problem_.node.outputs;
+    const std::vector<graph::ValueId>& inputs = layer_.node.inputs;
+    const std::vector<graph::ValueId>& outputs = layer_.node.outputs;
     head_.for_panels([&](const Panel& panel) {
       read(panel);
       const Expr finite = ir::both(head_.may_multiply_hidden(q_rows_, panel.queries),
                                    head_.may_multiply_hidden(dout_rows_, panel.queries));
       head_.for_blocks(panel, [&](const ir::Range& block) {
-        head_.score(panel, block, weights_, {problem_.k, problem_.v});
-        head_.project(panel, block, dscores_, head_.values(), dout_, {problem_.q, inputs[0]});
-        code_.outlined("weigh", [&] { weigh(panel, block); });
+        head_.score(panel, block, weights_, {layer_.k, layer_.v});
+        head_.multiply_by_keys(panel, block, dscores_, head_.values(), dout_,
+                               {layer_.q, inputs[0]});
+        code_.outlined("weigh", [&] { compute_weights(panel, block); });
         code_.when(
             finite,
             [&] {
-              spread(panel, block, sums.dv, weights_, dout_rows_, {inputs[4], outputs[0]});
-              spread(panel, block, sums.dk, dscores_, q_rows_, {outputs[1], outputs[2]});
+              sum_over_queries(panel, block, sums.dv, weights_, dout_rows_,
+                               {inputs[4], outputs[0]});
+              sum_over_queries(panel, block, sums.dk, dscores_, q_rows_, {outputs[1], outputs[2]});
             },
             [&] {
-              spread_visible(panel, block, sums.dv, weights_, dout_rows_);
-              spread_visible(panel, block, sums.dk, dscores_, q_rows_);
+              sum_over_visible_queries(panel, block, sums.dv, weights_, dout_rows_);
+              sum_over_visible_queries(panel, block, sums.dk, dscores_, q_rows_);
             });
-        head_.collect(panel, block, dq_, head_.keys(), dscores_, finite_keys_);
+        head_.sum_over_keys(panel, block, dq_, head_.keys(), dscores_, finite_keys_);
       });
       head_.write(panel, outputs[0], dq_);
     });
@@ -92,52 +96,55 @@ class Backward {
   }
 
   void read(const Panel& panel) {
-    const std::vector<graph::ValueId>& inputs = problem_.node.inputs;
+    const std::vector<graph::ValueId>& inputs = layer_.node.inputs;
     const Matrix dout = head_.tensor(inputs[0]);
-    copy_rows(code_, q_rows_, head_.tensor(problem_.q).from(panel.first), panel.queries);
+    copy_rows(code_, q_rows_, head_.tensor(layer_.q).from(panel.first), panel.queries);
     copy_rows(code_, dout_rows_, dout.from(panel.first), panel.queries);
     head_.read(panel, dout_, dout);
     head_.read(panel, out_, head_.tensor(inputs[4]));
-    head_.read(panel, norm_, head_.tensor(inputs[5]));
-    // The softmax's gradient subtracts Σ weight · dweight over all keys, which equals dout · out.
-    std::vector<Expr> levels(panel.vectors);
-    for (Expr& level : levels) level = code_.var("sum", ir::splat(0));
-    code_.loop("row", problem_.value_width, [&](const Expr& row) {
+    head_.read(panel, logsumexp_, head_.tensor(inputs[5]));
+    // The softmax's gradient subtracts delta = Σ weight · dweight over all keys. That equals dout ·
+    // out, which needs no pass over the keys.
+    std::vector<Expr> deltas(panel.vectors);
+    for (Expr& delta : deltas) delta = code_.var("sum", code_.splat(0));
+    code_.loop("row", layer_.value_width, [&](const Expr& row) {
       for (std::int64_t j = 0; j < panel.vectors; ++j) {
-        code_.assign(levels[j], levels[j] + load(dout_, row, j) * load(out_, row, j));
+        code_.assign(deltas[j], deltas[j] + load(dout_, row, j) * load(out_, row, j));
       }
     });
-    for (std::int64_t j = 0; j < panel.vectors; ++j) code_.store(head_.at(level_, 0, j), levels[j]);
+    for (std::int64_t j = 0; j < panel.vectors; ++j) code_.store(head_.at(delta_, 0, j), deltas[j]);
   }
 
-  [[nodiscard]] Expr load(const Expr& sheet, const Expr& row, std::int64_t vector) const {
-    return code_.load(head_.at(sheet, row, vector));
+  [[nodiscard]] Expr load(const Expr& scratch, const Expr& row, std::int64_t vector) const {
+    return code_.load(head_.at(scratch, row, vector));
   }
 
-  /// Turns scores into weights, and the weights' gradient into that of the unscaled scores.
-  void weigh(const Panel& panel, const ir::Range& block) {
+  /// Turns the scores into softmax weights, and the weights' gradient into the gradient of the
+  /// unscaled scores.
+  void compute_weights(const Panel& panel, const ir::Range& block) {
     code_.loop("row", block.count, [&](const Expr& row) {
       for (std::int64_t j = 0; j < panel.vectors; ++j) {
         const Expr weight = code_.let(
-            "weight", ir::lanewise(ir::Op::Exp, load(weights_, row, j) - load(norm_, 0, j)));
+            "weight", ir::lanewise(ir::Op::Exp, load(weights_, row, j) - load(logsumexp_, 0, j)));
         code_.store(head_.at(weights_, row, j), weight);
         code_.store(head_.at(dscores_, row, j),
-                    weight * ((load(dscores_, row, j) - load(level_, 0, j)) * head_.scale()));
+                    weight * ((load(dscores_, row, j) - load(delta_, 0, j)) * head_.scale()));
       }
     });
     head_.clear_hidden(panel, block, weights_);
     head_.clear_hidden(panel, block, dscores_);
   }
 
-  /// to[key] += Σ sheet[key][query] · by[query]
-  void spread(const Panel& panel, const ir::Range& block, const Matrix& to, const Expr& sheet,
-              const Matrix& by, const std::vector<graph::ValueId>& ahead) {
+  /// to[key] += Σ over queries of scratch[key][query] · by[query]
+  void sum_over_queries(const Panel& panel, const ir::Range& block, const Matrix& to,
+                        const Expr& scratch, const Matrix& by,
+                        const std::vector<graph::ValueId>& ahead) {
     const std::int64_t lanes = code_.lanes();
     const auto strip = [&](const Expr& index, std::int64_t vectors) {
       const Expr column = index * (schedule_.vectors * lanes);
       head_.for_key_tiles(panel, block, ahead, [&](const Expr& row, std::int64_t rows) {
-        Tile tile{.depth = {{panel.queries, 1, by.row_stride}}, .unroll = schedule_.unroll};
-        const Expr corner = code_.let("a_tile", head_.at(sheet, row, 0));
+        RegisterTile tile{.depth = {{panel.queries, 1, by.row_stride}}, .unroll = schedule_.unroll};
+        const Expr corner = code_.let("a_tile", head_.at(scratch, row, 0));
         for (std::int64_t i = 0; i < rows; ++i) tile.rows.push_back(head_.at(corner, i, 0));
         for (std::int64_t j = 0; j < vectors; ++j) {
           tile.columns.push_back(by.data + column + j * lanes);
@@ -150,13 +157,13 @@ class Backward {
         "spread", [&] { for_tiles(code_, "strip", vectors, {vectors}, schedule_.vectors, strip); });
   }
 
-  /// `spread` without register tiles. It leaves out the queries that come before each key.
-  void spread_visible(const Panel& panel, const ir::Range& block, const Matrix& to,
-                      const Expr& sheet, const Matrix& by) {
+  /// A slow `sum_over_queries` that skips the pairs that causal attention hides.
+  void sum_over_visible_queries(const Panel& panel, const ir::Range& block, const Matrix& to,
+                                const Expr& scratch, const Matrix& by) {
     code_.loop("row", block.count, [&](const Expr& row) {
       const Expr first = code_.let("first", ir::max(block.begin + row - panel.first, 0));
       code_.loop("query", first, panel.queries, 1, [&](const Expr& query) {
-        const Expr weight = ir::element(head_.at(sheet, row, 0), query);
+        const Expr weight = ir::element(head_.at(scratch, row, 0), query);
         code_.loop("column", 0, by.row_stride, code_.lanes(), [&](const Expr& column) {
           const Expr sum = to.from(block.begin + row).data + column;
           code_.store(sum, code_.load(sum) + code_.load(by.from(query).data + column) * weight);
@@ -166,16 +173,16 @@ class Backward {
   }
 
   ir::Builder& code_;
-  const Problem& problem_;
-  const Schedule& schedule_;
-  Head head_;
+  const AttentionLayer& layer_;
+  const AttentionSchedule& schedule_;
+  HeadEmitter head_;
   Expr weights_;
   Expr dscores_;
   Expr dout_;
   Expr out_;
   Expr dq_;
-  Expr norm_;
-  Expr level_;
+  Expr logsumexp_;
+  Expr delta_;
   Matrix q_rows_;
   Matrix dout_rows_;
   Expr finite_keys_;
@@ -183,28 +190,29 @@ class Backward {
 
 }  // namespace
 
-void emit_backward(ir::Builder& code, const Problem& problem, const Schedule& schedule) {
-  const std::int64_t floats = KeySums::floats(code, problem);
+void emit_backward(ir::Builder& code, const AttentionLayer& layer,
+                   const AttentionSchedule& schedule) {
+  const std::int64_t floats = KeySums::floats(code, layer);
   const std::int64_t parts = schedule.parts;
-  const Expr partial = parts == 1 ? Expr{} : code.shared("partial", problem.heads * parts * floats);
-  code.stage("attend", problem.heads * parts, [&](const Expr& task) {
+  const Expr partial = parts == 1 ? Expr{} : code.shared("partial", layer.heads * parts * floats);
+  code.stage("attend", layer.heads * parts, [&](const Expr& task) {
     const Expr data =
         parts == 1 ? code.local("sums", floats) : code.let("sums", partial + task * floats);
     emit_fill(code, data, floats);
-    const KeySums sums{code, problem, data};
-    Backward{code, problem, schedule, task}.emit(sums);
-    if (parts == 1) sums.write(code, problem, task);
+    const KeySums sums{code, layer, data};
+    Backward{code, layer, schedule, task}.emit(sums);
+    if (parts == 1) sums.write(code, layer, task);
   });
   if (parts == 1) return;
-  code.stage("add_parts", problem.heads, [&](const Expr& head) {
+  code.stage("add_parts", layer.heads, [&](const Expr& head) {
     const Expr data = code.let("sums", partial + head * (parts * floats));
     code.loop("part", 1, parts, 1, [&](const Expr& part) {
       code.loop("i", 0, floats, code.lanes(), [&](const Expr& i) {
         code.store(data + i, code.load(data + i) + code.load(data + part * floats + i));
       });
     });
-    KeySums{code, problem, data}.write(code, problem, head);
+    KeySums{code, layer, data}.write(code, layer, head);
   });
 }
 
-}  // namespace aoe::kernels::attention
+}  // namespace aoe::compiler::cpu::attention

@@ -1,32 +1,33 @@
-// Attention with an online softmax: each block of keys is weighed against the largest score so far,
-// and what earlier blocks gave is scaled down when that rises.
+// Attention with an online softmax, as in FlashAttention. Each block's weights are relative to the
+// largest score so far. When that maximum rises, the sums of the earlier blocks are scaled down.
 #include <limits>
 #include <vector>
 
 #include "compiler/cpu/attention/head.h"
 #include "compiler/cpu/copy.h"
 
-namespace aoe::kernels::attention {
+namespace aoe::compiler::cpu::attention {
 namespace {
 
 using ir::Expr;
 
 class Forward {
  public:
-  Forward(ir::Builder& code, const Problem& problem, const Schedule& schedule, const Expr& task)
+  Forward(ir::Builder& code, const AttentionLayer& layer, const AttentionSchedule& schedule,
+          const Expr& task)
       : code_(code),
-        problem_(problem),
-        head_(code, problem, schedule, task),
-        weights_(head_.sheet("weights", head_.block_keys())),
-        result_(head_.sheet("result", problem.value_width)),
-        most_(head_.sheet("most", 1)),
-        total_(head_.sheet("total", 1)),
+        layer_(layer),
+        head_(code, layer, schedule, task),
+        weights_(head_.allocate("weights", head_.block_keys())),
+        result_(head_.allocate("result", layer.value_width)),
+        row_max_(head_.allocate("most", 1)),
+        total_(head_.allocate("total", 1)),
         finite_values_(head_.may_multiply_hidden(head_.values(), head_.keys_read())) {}
 
   void emit() {
     head_.for_panels([&](const Panel& panel) {
-      // A finite start keeps ∞ − ∞ away from a query whose keys are all masked.
-      emit_fill(code_, most_, head_.pitch(), std::numeric_limits<float>::lowest());
+      // Start from a finite maximum, or a query whose keys are all masked would compute ∞ − ∞.
+      emit_fill(code_, row_max_, head_.pitch(), std::numeric_limits<float>::lowest());
       emit_fill(code_, total_, head_.pitch());
       head_.for_blocks(panel, [&](const ir::Range& block) { add_block(panel, block); });
       finish(panel);
@@ -34,11 +35,11 @@ class Forward {
   }
 
  private:
-  [[nodiscard]] Expr load(const Expr& sheet, std::int64_t vector) const {
-    return code_.load(head_.at(sheet, 0, vector));
+  [[nodiscard]] Expr load(const Expr& scratch, std::int64_t vector) const {
+    return code_.load(head_.at(scratch, 0, vector));
   }
 
-  /// A named value for each vector of the panel.
+  /// Declares a constant for each vector of the panel.
   std::vector<Expr> each(const Panel& panel, const std::string& name,
                          const std::function<Expr(std::int64_t)>& value) {
     std::vector<Expr> values(panel.vectors);
@@ -47,30 +48,30 @@ class Forward {
   }
 
   void add_block(const Panel& panel, const ir::Range& block) {
-    const auto earlier = each(panel, "earlier", [&](std::int64_t j) { return load(most_, j); });
-    head_.score(panel, block, weights_,
-                {problem_.q, problem_.k, problem_.v, problem_.node.outputs[0]}, most_);
+    const auto earlier = each(panel, "earlier", [&](std::int64_t j) { return load(row_max_, j); });
+    head_.score(panel, block, weights_, {layer_.q, layer_.k, layer_.v, layer_.node.outputs[0]},
+                row_max_);
     code_.when(ir::less(0, block.begin), [&] {
       const auto decay = each(panel, "decay", [&](std::int64_t j) {
-        return ir::lanewise(ir::Op::Exp, earlier[j] - load(most_, j));
+        return ir::lanewise(ir::Op::Exp, earlier[j] - load(row_max_, j));
       });
       const auto factor = [&](std::int64_t j) { return decay[j]; };
       head_.rescale(panel, total_, 1, factor);
-      head_.rescale(panel, result_, problem_.value_width, factor);
+      head_.rescale(panel, result_, layer_.value_width, factor);
     });
-    code_.outlined("weigh", [&] { weigh(panel, block); });
-    head_.collect(panel, block, result_, head_.values(), weights_, finite_values_);
+    code_.outlined("weigh", [&] { compute_weights(panel, block); });
+    head_.sum_over_keys(panel, block, result_, head_.values(), weights_, finite_values_);
   }
 
-  void weigh(const Panel& panel, const ir::Range& block) {
-    const auto most = each(panel, "shift", [&](std::int64_t j) { return load(most_, j); });
+  void compute_weights(const Panel& panel, const ir::Range& block) {
+    const auto row_max = each(panel, "shift", [&](std::int64_t j) { return load(row_max_, j); });
     std::vector<Expr> sums(panel.vectors);
-    for (Expr& sum : sums) sum = code_.var("sum", ir::splat(0));
+    for (Expr& sum : sums) sum = code_.var("sum", code_.splat(0));
     code_.loop("row", block.count, [&](const Expr& row) {
       for (std::int64_t j = 0; j < panel.vectors; ++j) {
         const Expr at = head_.at(weights_, row, j);
         const Expr weight =
-            code_.let("weight", ir::lanewise(ir::Op::Exp, code_.load(at) - most[j]));
+            code_.let("weight", ir::lanewise(ir::Op::Exp, code_.load(at) - row_max[j]));
         code_.store(at, weight);
         code_.assign(sums[j], sums[j] + weight);
       }
@@ -80,13 +81,13 @@ class Forward {
     }
   }
 
-  /// Gives the queries whose weights are NaN the sums that weights of zero would have given. Those
-  /// are NaN still in a column that has a value that is not finite.
+  /// For each query whose weights are NaN, stores the result that zero weights would have given.
+  /// That result is still NaN in a column where some value is not finite.
   void zero_nan_weights(const Panel& panel) {
     const Matrix& values = head_.values();
-    const auto unless_nan = [&](const Expr& sheet, const Expr& row, const Expr& otherwise) {
+    const auto unless_nan = [&](const Expr& scratch, const Expr& row, const Expr& otherwise) {
       for (std::int64_t j = 0; j < panel.vectors; ++j) {
-        const Expr at = head_.at(sheet, row, j);
+        const Expr at = head_.at(scratch, row, j);
         code_.store(
             at, ir::select(ir::equal(load(total_, j), load(total_, j)), code_.load(at), otherwise));
       }
@@ -97,7 +98,7 @@ class Forward {
     code_.when(ir::equal(ir::equal(all, all), 0), [&] {
       code_.loop("column", values.width, [&](const Expr& column) {
         const Expr sum = code_.var("sum", ir::real(0));
-        code_.loop("key", problem_.keys, [&](const Expr& key) {
+        code_.loop("key", layer_.keys, [&](const Expr& key) {
           const Expr value = ir::element(values.from(key).data, column * values.column_stride);
           code_.assign(sum, sum + value * ir::real(0));
         });
@@ -107,41 +108,43 @@ class Forward {
     });
   }
 
-  /// A query whose keys are all masked has a total of zero. A plain softmax then gives 0 / 0, and
-  /// the others give zeros and a logsumexp of zero.
+  /// Divides by the total weight and writes the results. If all of a query's keys are masked, its
+  /// total is zero: a plain softmax then gives 0 / 0, and the other kinds give zeros and a
+  /// logsumexp of zero.
   void finish(const Panel& panel) {
-    if (problem_.softmax == graph::SoftmaxKind::ZeroIfNan) zero_nan_weights(panel);
+    if (layer_.softmax == graph::SoftmaxKind::ZeroIfNan) zero_nan_weights(panel);
     const auto unless_masked = [&](std::int64_t j, const Expr& value) {
-      if (problem_.softmax == graph::SoftmaxKind::Plain) return value;
+      if (layer_.softmax == graph::SoftmaxKind::Plain) return value;
       return ir::select(ir::equal(load(total_, j), ir::real(0)), ir::real(0), value);
     };
     const auto share = each(panel, "share", [&](std::int64_t j) {
       return unless_masked(j, ir::real(1) / load(total_, j));
     });
-    head_.rescale(panel, result_, problem_.value_width, [&](std::int64_t j) { return share[j]; });
-    head_.write(panel, problem_.node.outputs[0], result_);
+    head_.rescale(panel, result_, layer_.value_width, [&](std::int64_t j) { return share[j]; });
+    head_.write(panel, layer_.node.outputs[0], result_);
     for (std::int64_t j = 0; j < panel.vectors; ++j) {
-      code_.store(head_.at(most_, 0, j),
-                  unless_masked(j, load(most_, j) + ir::lanewise(ir::Op::Log, load(total_, j))));
+      code_.store(head_.at(row_max_, 0, j),
+                  unless_masked(j, load(row_max_, j) + ir::lanewise(ir::Op::Log, load(total_, j))));
     }
-    head_.write(panel, problem_.node.outputs[1], most_);
+    head_.write(panel, layer_.node.outputs[1], row_max_);
   }
 
   ir::Builder& code_;
-  const Problem& problem_;
-  Head head_;
+  const AttentionLayer& layer_;
+  HeadEmitter head_;
   Expr weights_;
   Expr result_;
-  Expr most_;
+  Expr row_max_;
   Expr total_;
   Expr finite_values_;
 };
 
 }  // namespace
 
-void emit_forward(ir::Builder& code, const Problem& problem, const Schedule& schedule) {
-  code.stage("attend", problem.heads * schedule.parts,
-             [&](const Expr& task) { Forward{code, problem, schedule, task}.emit(); });
+void emit_forward(ir::Builder& code, const AttentionLayer& layer,
+                  const AttentionSchedule& schedule) {
+  code.stage("attend", layer.heads * schedule.parts,
+             [&](const Expr& task) { Forward{code, layer, schedule, task}.emit(); });
 }
 
-}  // namespace aoe::kernels::attention
+}  // namespace aoe::compiler::cpu::attention

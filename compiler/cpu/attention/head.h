@@ -1,9 +1,9 @@
-// The steps that attention and its gradient share, for the head that one task works on.
+// The steps that attention and its gradient share, for the one head that a task works on.
 //
-// Queries are taken a panel at a time, and keys a block at a time. Whatever has a value per query
-// is held in a *sheet*: rows of scratch whose lanes are the panel's queries. A softmax over the
-// keys is then a walk down the rows, with no operation across lanes, and keys and values are only
-// ever read one float at a time, so their strides do not matter.
+// Queries are processed in panels, and keys in blocks. Everything that has a value for each query
+// is kept transposed in a scratch matrix, with one lane for each query of the panel. A softmax over
+// the keys then goes down the rows and needs no operation across lanes. Keys and values are only
+// read one float at a time, so their strides do not matter.
 #pragma once
 
 #include <cstdint>
@@ -12,12 +12,12 @@
 #include <string>
 #include <vector>
 
-#include "compiler/cpu/attention/problem.h"
-#include "compiler/cpu/contraction/micro_kernel.h"
+#include "compiler/cpu/attention/layer.h"
+#include "compiler/cpu/micro_kernel/register_tile.h"
 
-namespace aoe::kernels::attention {
+namespace aoe::compiler::cpu::attention {
 
-/// A row for each token.
+/// A matrix that has a row for each token.
 struct Matrix {
   ir::Expr data;
   std::int64_t width = 0;
@@ -31,8 +31,10 @@ struct Matrix {
 
 void copy_rows(ir::Builder& code, const Matrix& to, const Matrix& from, const ir::Expr& rows);
 
-/// One head of a tensor whose first axes are the batch and the head. Logsumexp has one column.
-Matrix head_of(ir::Builder& code, const Problem& problem, graph::ValueId id, const ir::Expr& head);
+/// One head of a tensor whose first two axes are the batch and the head. The logsumexp becomes a
+/// matrix of one column.
+Matrix head_of(ir::Builder& code, const AttentionLayer& layer, graph::ValueId id,
+               const ir::Expr& head);
 
 struct Panel {
   ir::Expr first;
@@ -40,76 +42,84 @@ struct Panel {
   std::int64_t vectors = 0;
 };
 
-class Head {
+class HeadEmitter {
  public:
-  Head(ir::Builder& code, const Problem& problem, const Schedule& schedule, const ir::Expr& task);
+  HeadEmitter(ir::Builder& code, const AttentionLayer& layer, const AttentionSchedule& schedule,
+              const ir::Expr& task);
 
   [[nodiscard]] const Matrix& keys() const { return keys_; }
   [[nodiscard]] const Matrix& values() const { return values_; }
   [[nodiscard]] const ir::Expr& scale() const { return scale_; }
   [[nodiscard]] std::int64_t block_keys() const { return block_keys_; }
-  /// The floats from one row of a sheet to the next.
+  /// The distance in floats between the rows of a scratch matrix.
   [[nodiscard]] std::int64_t pitch() const { return pitch_; }
   [[nodiscard]] Matrix tensor(graph::ValueId id) const;
 
-  [[nodiscard]] ir::Expr sheet(const std::string& name, std::int64_t rows) const;
-  [[nodiscard]] ir::Expr at(const ir::Expr& sheet, const ir::Expr& row, std::int64_t vector) const;
+  [[nodiscard]] ir::Expr allocate(const std::string& name, std::int64_t rows) const;
+  [[nodiscard]] ir::Expr at(const ir::Expr& scratch, const ir::Expr& row,
+                            std::int64_t vector) const;
 
   void for_panels(const std::function<void(const Panel&)>& body) const;
-  /// The blocks that hold a key to which the panel may attend.
+  /// Loops over the blocks that have any key that the panel may attend to.
   void for_blocks(const Panel& panel, const std::function<void(const ir::Range&)>& body) const;
-  /// `body(first key within the block, how many)`. Meanwhile it fetches the next head of `ahead`.
+  /// Calls `body(first key within the block, key count)` for each register tile. It also prefetches
+  /// the next head of the tensors in `ahead`.
   void for_key_tiles(const Panel& panel, const ir::Range& block,
                      const std::vector<graph::ValueId>& ahead,
                      const std::function<void(const ir::Expr&, std::int64_t)>& body) const;
 
-  /// Transposes the panel's rows of `from` into a sheet. Lanes past the last query are zero.
-  void read(const Panel& panel, const ir::Expr& sheet, const Matrix& from) const;
-  /// The reverse. It writes nothing for a result that the subgraph does not keep.
-  void write(const Panel& panel, graph::ValueId result, const ir::Expr& sheet) const;
-  void rescale(const Panel& panel, const ir::Expr& sheet, std::int64_t rows,
+  /// Transposes the panel's rows of `from` into a scratch matrix. Lanes past the last query are
+  /// zero.
+  void read(const Panel& panel, const ir::Expr& scratch, const Matrix& from) const;
+  /// The reverse of `read`. It does nothing if the result is not an output of the subgraph.
+  void write(const Panel& panel, graph::ValueId result, const ir::Expr& scratch) const;
+  void rescale(const Panel& panel, const ir::Expr& scratch, std::int64_t rows,
                const std::function<ir::Expr(std::int64_t vector)>& factor) const;
 
-  /// Fills a sheet with the scaled and masked scores, and raises `most` to their maximum.
+  /// Fills `scores` with the scaled and masked scores, and updates the running maximum `row_max`.
   void score(const Panel& panel, const ir::Range& block, const ir::Expr& scores,
              const std::vector<graph::ValueId>& ahead,
-             const std::optional<ir::Expr>& most = std::nullopt) const;
-  /// to[key] = Σ by[key][column] · sheet[column]
-  void project(const Panel& panel, const ir::Range& block, const ir::Expr& to, const Matrix& by,
-               const ir::Expr& sheet, const std::vector<graph::ValueId>& ahead) const;
-  /// to[column] = Σ by[key][column] · sheet[key], over this block and those before it.
-  /// `finite` is `may_multiply_hidden` of `by`.
-  void collect(const Panel& panel, const ir::Range& block, const ir::Expr& to, const Matrix& by,
-               const ir::Expr& sheet, const ir::Expr& finite) const;
+             const std::optional<ir::Expr>& row_max = std::nullopt) const;
+  /// to[key] = Σ over columns of by[key][column] · scratch[column]
+  void multiply_by_keys(const Panel& panel, const ir::Range& block, const ir::Expr& to,
+                        const Matrix& by, const ir::Expr& scratch,
+                        const std::vector<graph::ValueId>& ahead) const;
+  /// to[column] = Σ over keys of by[key][column] · scratch[key], for this block and the earlier
+  /// ones. `finite` must be `may_multiply_hidden(by)`.
+  void sum_over_keys(const Panel& panel, const ir::Range& block, const ir::Expr& to,
+                     const Matrix& by, const ir::Expr& scratch, const ir::Expr& finite) const;
 
-  /// Register tiles multiply the pairs that causal attention hides by a weight of zero. That is
-  /// right only if the other factors, the first `rows` rows of the matrix, are finite.
+  /// Register tiles do not skip the pairs that causal attention hides, but multiply them by a
+  /// weight of zero. This returns whether that is safe: whether the first `rows` rows of the other
+  /// factor are finite.
   [[nodiscard]] ir::Expr may_multiply_hidden(const Matrix& matrix, std::int64_t rows) const;
-  /// The keys that any tile reads.
+  /// The number of keys that tiles read, given that attention is causal.
   [[nodiscard]] std::int64_t keys_read() const;
-  /// Zeroes the lanes of the queries that come before each key of the block.
-  void clear_hidden(const Panel& panel, const ir::Range& block, const ir::Expr& sheet) const;
+  /// For causal attention, zeroes the lanes of the queries that come before each key of the block.
+  void clear_hidden(const Panel& panel, const ir::Range& block, const ir::Expr& scratch) const;
 
  private:
   [[nodiscard]] Matrix packed(const std::string& name, const Matrix& matrix) const;
-  /// Of `rows` rows of `by` with a sheet, which has a row for each of their columns.
-  [[nodiscard]] Tile product(const Panel& panel, const Matrix& by, std::int64_t rows,
-                             const ir::Expr& depth, const ir::Expr& sheet) const;
-  void fetch_ahead(const Panel& panel, graph::ValueId id, const ir::Expr& key,
-                   std::int64_t rows) const;
-  /// A mask that differs between queries is transposed into a sheet.
+  /// The register tile that multiplies `rows` rows of `by` with a scratch matrix, which has a row
+  /// for each column of `by`.
+  [[nodiscard]] RegisterTile product(const Panel& panel, const Matrix& by, std::int64_t rows,
+                                     const ir::Expr& depth, const ir::Expr& scratch) const;
+  void prefetch_next_head(const Panel& panel, graph::ValueId id, const ir::Expr& key,
+                          std::int64_t rows) const;
+  /// Transposes a block of the mask into scratch, unless the mask is the same for every query.
   void read_mask(const Panel& panel, const ir::Range& block, const Matrix& mask,
-                 const ir::Expr& sheet) const;
-  /// `row` is the tile's first key within the block, and `key` the same within the head.
+                 const ir::Expr& scratch) const;
+  /// `row` is the index of the tile's first key within the block, and `key` is its index within the
+  /// head.
   void mask_tile(const Panel& panel, const Sums& sums, const ir::Expr& row, const ir::Expr& key,
                  const ir::Expr& scores) const;
-  /// `collect` without register tiles. It leaves out the hidden pairs.
-  void collect_visible(const Panel& panel, const ir::Range& block, const ir::Expr& to,
-                       const Matrix& by, const ir::Expr& sheet) const;
+  /// A slow `sum_over_keys` that skips the pairs that causal attention hides.
+  void sum_over_visible_keys(const Panel& panel, const ir::Range& block, const ir::Expr& to,
+                             const Matrix& by, const ir::Expr& scratch) const;
 
   ir::Builder& code_;
-  const Problem& problem_;
-  const Schedule& schedule_;
+  const AttentionLayer& layer_;
+  const AttentionSchedule& schedule_;
   std::int64_t pitch_;
   std::int64_t block_keys_;
   ir::Expr head_;
@@ -119,11 +129,11 @@ class Head {
   Matrix values_;
   std::optional<Matrix> mask_;
   std::optional<Matrix> fill_;
-  ir::Expr fill_sheet_;
-  ir::Expr queries_;  ///< The sheet of the current panel's queries, scaled.
+  ir::Expr fill_scratch_;
+  ir::Expr queries_;  ///< The current panel's queries, transposed and scaled.
 };
 
-/// False of a result of the operator that the subgraph does not keep.
-bool is_buffer(const Problem& problem, graph::ValueId id);
+/// False for a result of the operator that is not an output of the subgraph.
+bool is_buffer(const AttentionLayer& layer, graph::ValueId id);
 
-}  // namespace aoe::kernels::attention
+}  // namespace aoe::compiler::cpu::attention

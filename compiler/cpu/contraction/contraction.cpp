@@ -1,6 +1,9 @@
-// The family's space: its knobs, which tilings mean the same, and which to try first.
-#include "compiler/cpu/contraction/contraction.h"
-
+// The contraction family's space: its knobs, which tilings are equivalent, and which to try first.
+//
+//   schedule.h   the knobs as a struct
+//   lowering.h   the operator as matrix products, with a stride for each loop and tensor
+//   direct/      blocked loops and packing around the register tile
+//   winograd/    Winograd's algorithm for 3×3 convolutions
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -9,44 +12,27 @@
 #include <set>
 #include <stdexcept>
 
-#include "compiler/cpu/contraction/convolution.h"
-#include "compiler/cpu/contraction/costs.h"
-#include "compiler/cpu/contraction/direct.h"
-#include "compiler/cpu/contraction/micro_kernel.h"
-#include "compiler/cpu/contraction/winograd.h"
+#include "compiler/cpu/contraction/convolution_parts.h"
+#include "compiler/cpu/contraction/direct/direct.h"
+#include "compiler/cpu/contraction/winograd/winograd.h"
+#include "compiler/cpu/family.h"
+#include "compiler/cpu/micro_kernel/costs.h"
+#include "compiler/cpu/micro_kernel/register_tile.h"
 #include "graph/analysis/cost.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
+namespace contraction {
 namespace {
 
 using search::Knob;
 using search::Tiling;
-using Field = std::int64_t Schedule::*;
+using Field = std::int64_t ContractionSchedule::*;
 
 constexpr double kImpossible = std::numeric_limits<double>::infinity();
 
-Schedule to_schedule(const Tiling& tiling) {
-  Schedule schedule;
-  for (std::size_t i = 0; i < kScheduleFields.size(); ++i)
-    schedule.*kScheduleFields.at(i) = tiling[i];
-  return schedule;
-}
-
-Tiling to_tiling(const Schedule& schedule) {
-  Tiling tiling;
-  for (const Field field : kScheduleFields) tiling.push_back(schedule.*field);
-  return tiling;
-}
-
-std::vector<std::int64_t> count_up(std::int64_t first, std::int64_t last) {
-  std::vector<std::int64_t> values;
-  for (std::int64_t value = first; value <= last; ++value) values.push_back(value);
-  return values;
-}
-
-class ContractionGenerator final : public Generator {
+class ContractionFamily final : public CpuFamily {
  public:
-  ContractionGenerator(graph::Subgraph subgraph, Target target)
+  ContractionFamily(graph::Subgraph subgraph, Target target)
       : subgraph_(std::move(subgraph)),
         target_(std::move(target)),
         epilogue_(subgraph_),
@@ -61,21 +47,21 @@ class ContractionGenerator final : public Generator {
 
   [[nodiscard]] std::vector<Knob> knobs() const override { return knobs_; }
 
-  /// The best guess of each kind. The estimate is least sure between kinds, so the search is shown
-  /// them all early.
+  /// The best guess from each of `basic_schedules`. The estimate is least reliable when it compares
+  /// those, so the search measures several of them early.
   [[nodiscard]] std::vector<Tiling> starts() const override {
     std::set<std::pair<double, Tiling>> guesses;
-    for (const Schedule& kind : kinds()) {
-      const Schedule best = best_guess(kind);
-      guesses.emplace(cycles(best), to_tiling(best));
+    for (const ContractionSchedule& kind : basic_schedules()) {
+      const ContractionSchedule best = best_guess(kind);
+      guesses.emplace(cycles(best), kScheduleFields.pack(best));
     }
     constexpr double kWorthTrying = 1.5;
-    constexpr std::size_t kMostStarts = 6;
+    constexpr std::size_t kMaxStarts = 6;
     std::vector<Tiling> starts;
     bool direct = false;
     for (const auto& [cost, tiling] : guesses) {
-      const bool is_direct = !to_schedule(tiling).winograd();
-      if ((cost <= kWorthTrying * guesses.begin()->first && starts.size() < kMostStarts) ||
+      const bool is_direct = !kScheduleFields.unpack(tiling).winograd();
+      if ((cost <= kWorthTrying * guesses.begin()->first && starts.size() < kMaxStarts) ||
           (is_direct && !direct)) {
         starts.push_back(tiling);
         direct = direct || is_direct;
@@ -85,15 +71,15 @@ class ContractionGenerator final : public Generator {
   }
 
   [[nodiscard]] Tiling canonical(Tiling tiling) const override {
-    return to_tiling(repaired(to_schedule(tiling)));
+    return kScheduleFields.pack(repaired(kScheduleFields.unpack(tiling)));
   }
 
   [[nodiscard]] bool valid(const Tiling& tiling) const override {
-    return estimate(to_schedule(tiling)).has_value();
+    return estimate(kScheduleFields.unpack(tiling)).has_value();
   }
 
   [[nodiscard]] std::vector<double> features(const Tiling& tiling) const override {
-    const Schedule schedule = to_schedule(tiling);
+    const ContractionSchedule schedule = kScheduleFields.unpack(tiling);
     const Estimate guess = estimate(schedule).value_or(Estimate{});
     const double total = guess.multiply + guess.overhead + guess.move + guess.memory;
     return {
@@ -104,28 +90,45 @@ class ContractionGenerator final : public Generator {
         guess.memory / total,
         std::log1p(guess.l1_share),
         std::log1p(guess.l2_share),
-        balance(guess.tasks, target_.threads),
+        load_balance(guess.tasks, target_.threads),
         std::log(static_cast<double>(guess.tasks)),
         static_cast<double>(schedule.rows * schedule.vectors) / target_.chip.vector_registers()};
   }
 
-  [[nodiscard]] std::optional<double> estimated_cycles(const Tiling& tiling) const override {
-    return cycles(to_schedule(tiling));
+  [[nodiscard]] TilingProperties properties(const Tiling& tiling) const override {
+    const ContractionSchedule schedule = kScheduleFields.unpack(tiling);
+    if (schedule.winograd()) return {.accuracy = AccuracyClass::Winograd};
+    return {.extensions = direct(schedule).micro_kernel().needs};
   }
 
-  [[nodiscard]] bool alike(std::size_t index, const Tiling& one,
-                           const Tiling& other) const override {
-    const Schedule a = to_schedule(one);
-    const Schedule b = to_schedule(other);
+  /// Winograd counts only if it is among the starts, which means that it is estimated to compete.
+  [[nodiscard]] double least_work_share(std::span<const Tiling> starts) const override {
+    // F(4×4, 3×3) does 36 multiplications where the direct algorithm does 144.
+    constexpr double kWinogradShare = 0.25;
+    const auto is_winograd = [](const Tiling& tiling) {
+      return kScheduleFields.unpack(tiling).winograd();
+    };
+    if (std::ranges::any_of(starts, is_winograd)) return kWinogradShare;
+    return lane_packing_ ? 1 / lane_packing_->micro_kernel().rate : 1;
+  }
+
+  [[nodiscard]] std::optional<double> estimated_cycles(const Tiling& tiling) const override {
+    return cycles(kScheduleFields.unpack(tiling));
+  }
+
+  [[nodiscard]] bool knob_transfers(std::size_t index, const Tiling& from,
+                                    const Tiling& to) const override {
+    const ContractionSchedule a = kScheduleFields.unpack(from);
+    const ContractionSchedule b = kScheduleFields.unpack(to);
     if (a.algorithm != b.algorithm || a.swap != b.swap) return false;
-    // The estimate does not see this knob, which can double the time of other blocks than its own.
-    return kScheduleFields.at(index) != &Schedule::prefetch_block ||
+    // The estimate ignores `prefetch_block`, which can double the time if the blocks are different.
+    return index != kScheduleFields.index_of(&ContractionSchedule::prefetch_block) ||
            (a.row_block == b.row_block && a.column_block == b.column_block &&
             a.depth_block == b.depth_block);
   }
 
   void emit(ir::Builder& code, const Tiling& tiling) const override {
-    const Schedule schedule = to_schedule(tiling);
+    const ContractionSchedule schedule = kScheduleFields.unpack(tiling);
     if (schedule.winograd()) {
       winograd(schedule).emit(code, schedule, target_, epilogue_);
     } else {
@@ -136,96 +139,97 @@ class ContractionGenerator final : public Generator {
  private:
   [[nodiscard]] std::int64_t relayouts() const { return op_ == graph::Opcode::Matmul ? 1 : 4; }
 
-  [[nodiscard]] DirectProblem direct(const Schedule& schedule) const {
-    const Arrangement arrangement{
+  [[nodiscard]] DirectContraction direct(const ContractionSchedule& schedule) const {
+    const LayoutChoices choices{
         schedule.swap != 0, schedule.relayout,
         schedule.split > 1, schedule.algorithm == Dot,
         schedule.padding,   schedule.algorithm == Direct && schedule.pack_a == Unpacked && narrow_,
         schedule.pairs != 0};
-    const Pairing* pairing = arrangement.pairs && pairing_ ? &*pairing_ : nullptr;
-    const graph::Subgraph& seen = pairing != nullptr ? pairing->subgraph() : subgraph_;
+    const LanePacking* lane_packing = choices.pairs && lane_packing_ ? &*lane_packing_ : nullptr;
+    const graph::Subgraph& seen = lane_packing != nullptr ? lane_packing->subgraph() : subgraph_;
     const std::scoped_lock lock{mutex_};
-    auto found = formulations_.find(arrangement);
-    if (found == formulations_.end()) {
-      found = formulations_.emplace(arrangement, formulate(seen, epilogue_, arrangement)).first;
+    auto found = lowerings_.find(choices);
+    if (found == lowerings_.end()) {
+      found = lowerings_.emplace(choices, lower(seen, epilogue_, choices)).first;
     }
-    return {seen, epilogue_, found->second, target_, pairing};
+    return {seen, epilogue_, found->second, target_, lane_packing};
   }
 
-  [[nodiscard]] const Winograd& winograd(const Schedule& schedule) const {
+  [[nodiscard]] const Winograd& winograd(const ContractionSchedule& schedule) const {
     return winograds_[static_cast<std::size_t>(schedule.swap * 2 + schedule.algorithm - Winograd2)];
   }
 
   [[nodiscard]] const Knob& knob(Field field) const {
-    return knobs_[static_cast<std::size_t>(std::ranges::find(kScheduleFields, field) -
-                                           kScheduleFields.begin())];
+    return knobs_[kScheduleFields.index_of(field)];
   }
 
   [[nodiscard]] std::vector<Knob> make_knobs() const {
     std::int64_t across = 1;
     std::int64_t deep = 1;
-    for (const Contraction& part : direct({}).formulation.contractions) {
+    for (const Contraction& part : direct({}).lowering.contractions) {
       across = std::max(
           {across, product_of(extents_of(part.rows)), product_of(extents_of(part.columns))});
       deep = std::max(deep, product_of(extents_of(part.depth)));
     }
     constexpr std::int64_t kLongestBlock = 4096;
     const bool many_registers = target_.chip.vector_registers() > 16;
-    const std::int64_t most_split =
+    const std::int64_t max_split =
         epilogue_.empty() && !has_open_result(subgraph_) ? 4 * target_.threads : 1;
     const std::vector<std::string> packings{"no", "block", "whole"};
     Padding last_padding = CopiedPadding;
     if (op_ != graph::Opcode::Matmul) {
-      last_padding = Convolution{subgraph_, true}.trimmed() ? TrimmedPadding : VirtualPadding;
+      last_padding = ConvolutionParts{subgraph_, true}.trimmed() ? TrimmedPadding : VirtualPadding;
     }
-    return {{"algorithm",
-             count_up(0, winograds_.empty() ? Dot : Winograd4),
-             {"direct", "dot", "winograd2", "winograd4"}},
-            {"swap", {0, 1}, {"no", "yes"}},
-            {"relayout", count_up(0, relayouts() - 1), {"none", "first", "second", "both"}},
-            {"padding", count_up(0, last_padding), {"copied", "virtual", "trimmed"}},
-            {"rows", count_up(1, many_registers ? 16 : 12)},
-            {"vectors", count_up(1, many_registers ? 8 : 6)},
-            {"row_block", ladder(4, std::min(across, kLongestBlock))},
-            {"column_block", ladder(4, std::min(across, kLongestBlock))},
-            {"depth_block", ladder(16, std::min(deep, kLongestBlock))},
-            {"split", ladder(1, most_split)},
-            {"hold", {0, 1}, {"columns", "rows"}},
-            {"pack_a", {Unpacked, PerBlock, Whole}, packings},
-            {"pack_b", {Unpacked, PerBlock, Whole}, packings},
-            {"unroll", {1, 2, 4}},
-            {"prefetch_result", {0, 1}, {"no", "yes"}},
-            {"prefetch_tile", {0, 1}, {"no", "yes"}},
-            {"prefetch_block", {0, 1}, {"no", "yes"}},
-            {"pairs", count_up(0, pairing_ ? 1 : 0), {"no", "yes"}}};
+    return {
+        {"algorithm",
+         consecutive_values(0, winograds_.empty() ? Dot : Winograd4),
+         {"direct", "dot", "winograd2", "winograd4"}},
+        {"swap", {0, 1}, {"no", "yes"}},
+        {"relayout", consecutive_values(0, relayouts() - 1), {"none", "first", "second", "both"}},
+        {"padding", consecutive_values(0, last_padding), {"copied", "virtual", "trimmed"}},
+        {"rows", consecutive_values(1, many_registers ? 16 : 12)},
+        {"vectors", consecutive_values(1, many_registers ? 8 : 6)},
+        {"row_block", geometric_values(4, std::min(across, kLongestBlock))},
+        {"column_block", geometric_values(4, std::min(across, kLongestBlock))},
+        {"depth_block", geometric_values(16, std::min(deep, kLongestBlock))},
+        {"split", geometric_values(1, max_split)},
+        {"hold", {0, 1}, {"columns", "rows"}},
+        {"pack_a", {Unpacked, PerBlock, Whole}, packings},
+        {"pack_b", {Unpacked, PerBlock, Whole}, packings},
+        {"unroll", {1, 2, 4}},
+        {"prefetch_result", {0, 1}, {"no", "yes"}},
+        {"prefetch_tile", {0, 1}, {"no", "yes"}},
+        {"prefetch_block", {0, 1}, {"no", "yes"}},
+        {"pairs", consecutive_values(0, lane_packing_ ? 1 : 0), {"no", "yes"}}};
   }
 
-  /// The smallest of a knob's values that covers `extent`, unless the schedule's is smaller.
-  void limit(Schedule& schedule, Field field, std::int64_t extent) const {
+  /// Lowers a knob to the smallest of its values that covers `extent`.
+  void limit(ContractionSchedule& schedule, Field field, std::int64_t extent) const {
     const std::vector<std::int64_t>& values = knob(field).values;
     const auto enough = std::ranges::lower_bound(values, extent);
     if (enough != values.end()) schedule.*field = std::min(schedule.*field, *enough);
   }
 
-  [[nodiscard]] bool pads_as_told(const Schedule& schedule) const {
-    return schedule.padding != VirtualPadding || !direct(schedule).formulation.bounds.empty();
+  [[nodiscard]] bool padding_applies(const ContractionSchedule& schedule) const {
+    return schedule.padding != VirtualPadding || !direct(schedule).lowering.bounds.empty();
   }
 
-  [[nodiscard]] Schedule repaired(Schedule schedule) const {
+  [[nodiscard]] ContractionSchedule repaired(ContractionSchedule schedule) const {
     if (schedule.winograd() && winograds_.empty()) schedule.algorithm = Direct;
-    if (schedule.winograd() || !pairing_) schedule.pairs = 0;
-    if (schedule.winograd() || !pads_as_told(schedule)) schedule.padding = CopiedPadding;
+    if (schedule.winograd() || !lane_packing_) schedule.pairs = 0;
+    if (schedule.winograd() || !padding_applies(schedule)) schedule.padding = CopiedPadding;
     if (schedule.algorithm == Dot) {
       schedule.pack_a = schedule.pack_b = Unpacked;
       schedule.unroll = 1;
     }
-    // Before the rest, as reading A in place may change the index maps.
+    // This comes first, because reading A unpacked may change the lowering.
     if (!schedule.winograd() &&
-        std::ranges::any_of(direct(schedule).formulation.contractions,
+        std::ranges::any_of(direct(schedule).lowering.contractions,
                             [](const auto& part) { return part.rows.size() > 1; })) {
       schedule.pack_a = Unpacked;
     }
-    // A bucket's operands are never staged, so 16 bits are widened as they are packed.
+    // A bucket's operands are never copied whole, so packing is the only place to widen 16-bit
+    // floats.
     if (open_ && narrow_ && schedule.pairs == 0 && schedule.algorithm == Direct) {
       schedule.pack_a = std::max<std::int64_t>(schedule.pack_a, PerBlock);
     }
@@ -244,7 +248,7 @@ class ContractionGenerator final : public Generator {
       if (schedule.pack_a != Whole && schedule.pack_b != Whole) schedule.prefetch_tile = 0;
       extents = winograd(schedule).extents();
     } else {
-      for (const Contraction& part : direct(schedule).formulation.contractions) {
+      for (const Contraction& part : direct(schedule).lowering.contractions) {
         graph::Dims columns = extents_of(part.columns);
         columns.back() = ir::round_up(columns.back(), width);
         extents = {std::max(extents[0], product_of(extents_of(part.rows))),
@@ -257,41 +261,45 @@ class ContractionGenerator final : public Generator {
     }
     for (const auto& [slot, packing] :
          {std::pair{SlotA, &schedule.pack_a}, {SlotB, &schedule.pack_b}}) {
-      // Packed once, a constant is as small as it was. Winograd's transform makes it larger.
+      // Pack a constant once, since that takes no more memory. Winograd's transform would enlarge
+      // it.
       if (!schedule.winograd() && *packing == PerBlock && direct(schedule).constant(slot))
         *packing = Whole;
     }
-    limit(schedule, &Schedule::rows, extents[0]);
-    limit(schedule, &Schedule::vectors, ir::ceil_div(extents[1], width));
+    limit(schedule, &ContractionSchedule::rows, extents[0]);
+    limit(schedule, &ContractionSchedule::vectors, ir::ceil_div(extents[1], width));
     while (!tile_fits(target_.chip, schedule.rows, schedule.vectors)) --schedule.rows;
-    limit(schedule, &Schedule::row_block, extents[0]);
-    limit(schedule, &Schedule::column_block, extents[1]);
-    limit(schedule, &Schedule::depth_block, extents[2]);
+    limit(schedule, &ContractionSchedule::row_block, extents[0]);
+    limit(schedule, &ContractionSchedule::column_block, extents[1]);
+    limit(schedule, &ContractionSchedule::depth_block, extents[2]);
     // A block is never smaller than a tile.
     const auto at_least = [&](Field field, std::int64_t size) {
       const std::vector<std::int64_t>& values = knob(field).values;
       const auto above = std::ranges::upper_bound(values, size);
       if (above != values.begin()) schedule.*field = std::max(schedule.*field, *std::prev(above));
     };
-    at_least(&Schedule::row_block, schedule.rows);
-    at_least(&Schedule::column_block, schedule.vectors * width);
+    at_least(&ContractionSchedule::row_block, schedule.rows);
+    at_least(&ContractionSchedule::column_block, schedule.vectors * width);
     return schedule;
   }
 
-  [[nodiscard]] std::optional<Estimate> estimate(const Schedule& schedule) const {
+  [[nodiscard]] std::optional<Estimate> estimate(const ContractionSchedule& schedule) const {
     std::optional<Estimate> guess = schedule.winograd()
                                         ? winograd(schedule).estimate(schedule, target_)
                                         : estimate_direct(direct(schedule), schedule);
-    // Packing a large image's windows whole would take many times the image's own memory.
+    // Limit the scratch: packing all the windows of a large image takes many times the image's
+    // memory.
     constexpr std::int64_t kFreeFloats = std::int64_t{4} << 20U;
-    const bool greedy = schedule.pack_a == Whole || schedule.pack_b == Whole || schedule.split > 1;
-    if (guess && greedy && guess->scratch_floats > kFreeFloats * target_.threads + buffer_bytes_) {
+    const bool uses_much_scratch =
+        schedule.pack_a == Whole || schedule.pack_b == Whole || schedule.split > 1;
+    if (guess && uses_much_scratch &&
+        guess->scratch_floats > kFreeFloats * target_.threads + buffer_bytes_) {
       return std::nullopt;
     }
     return guess;
   }
 
-  /// On the wall clock.
+  /// The estimated wall-clock time, in cycles.
   [[nodiscard]] double cycles(const Estimate& guess) const {
     constexpr double kForkCycles = 4000;
     constexpr double kBarrierCycles = 1000;
@@ -299,105 +307,110 @@ class ContractionGenerator final : public Generator {
     // Memory traffic overlaps the arithmetic only in part.
     const double work = guess.multiply + guess.overhead + guess.move + 0.6 * guess.memory +
                         kTaskCycles * static_cast<double>(guess.tasks);
-    const double busy = target_.threads * balance(guess.tasks, target_.threads);
-    // With only a task or two each, a thread that is delayed cannot be helped out.
+    const double busy = target_.threads * load_balance(guess.tasks, target_.threads);
+    // With few tasks for each thread, the others cannot make up for a thread that is delayed.
     const double slack =
         1 + costs_of(target_.chip).straggling * target_.threads / static_cast<double>(guess.tasks);
     return std::max(work, guess.memory) / busy * slack + (guess.tasks > 1 ? kForkCycles : 0) +
            kBarrierCycles * static_cast<double>(guess.stages);
   }
 
-  [[nodiscard]] double cycles(const Schedule& schedule) const {
+  [[nodiscard]] double cycles(const ContractionSchedule& schedule) const {
     const std::optional<Estimate> guess = estimate(schedule);
     return guess ? cycles(*guess) : kImpossible;
   }
 
-  void add_direct_kinds(const Schedule& base, std::vector<Schedule>& all) const {
-    Schedule kind = base;
+  void add_direct_schedules(const ContractionSchedule& base,
+                            std::vector<ContractionSchedule>& all) const {
+    ContractionSchedule kind = base;
     kind.depth_block = 1024;
     all.emplace_back(kind).algorithm = Dot;
     all.emplace_back(base).depth_block = 64;
     kind.depth_block = 512;
     kind.pack_b = PerBlock;
-    for (const std::int64_t padding : knob(&Schedule::padding).values) {
+    for (const std::int64_t padding : knob(&ContractionSchedule::padding).values) {
       kind.padding = padding;
-      if (!pads_as_told(kind)) continue;
+      if (!padding_applies(kind)) continue;
       all.push_back(kind);
       all.emplace_back(kind).hold_rows = 1;
     }
   }
 
-  /// The choices that small steps do not undo: algorithm, orientation, loop order, and what is
-  /// packed or transformed where.
-  [[nodiscard]] std::vector<Schedule> kinds() const {
-    std::vector<Schedule> all;
+  /// One schedule for each combination that `coordinate_descent` cannot reach from another: the
+  /// algorithm, the orientation, the loop order, and what is packed or transformed.
+  [[nodiscard]] std::vector<ContractionSchedule> basic_schedules() const {
+    std::vector<ContractionSchedule> all;
     for (const std::int64_t swap : {0, 1}) {
-      for (const std::int64_t pairs : knob(&Schedule::pairs).values)
-        add_direct_kinds({.swap = swap, .pairs = pairs}, all);
+      for (const std::int64_t pairs : knob(&ContractionSchedule::pairs).values)
+        add_direct_schedules({.swap = swap, .pairs = pairs}, all);
       if (winograds_.empty() || (swap != 0 && op_ != graph::Opcode::ConvWeightGrad)) continue;
       for (const std::int64_t algorithm : {Winograd4, Winograd2}) {
-        Schedule kind{.algorithm = algorithm,
-                      .swap = swap,
-                      .depth_block = 48,
-                      .pack_a = PerBlock,
-                      .pack_b = PerBlock};
+        ContractionSchedule kind{.algorithm = algorithm,
+                                 .swap = swap,
+                                 .depth_block = 48,
+                                 .pack_a = PerBlock,
+                                 .pack_b = PerBlock};
         all.push_back(kind);
         all.emplace_back(kind).pack_a = Whole;
         kind.pack_b = Whole;
         all.push_back(kind);
         kind.hold_rows = 1;
-        kind.depth_block = knob(&Schedule::depth_block).values.back();
+        kind.depth_block = knob(&ContractionSchedule::depth_block).values.back();
         all.push_back(kind);
       }
     }
     return all;
   }
 
-  [[nodiscard]] Schedule best_guess(Schedule kind) const {
+  [[nodiscard]] ContractionSchedule best_guess(ContractionSchedule kind) const {
     kind.rows = 6;
     kind.vectors = target_.chip.vector_registers() > 16 ? 4 : 2;
     kind.row_block = kind.winograd() ? 32 : 256;
     kind.column_block = 64;
-    // A pass of about 48 multiply-adds hides the loop's own instructions.
+    // Unrolling to about 48 multiply-adds hides the loop's overhead.
     kind.unroll = medium_ ? 64 / target_.chip.vector_registers() : 1;
     kind.prefetch_result = large_ ? 1 : 0;
-    for (const Field field : kScheduleFields) kind.*field = nearest_value(knob(field), kind.*field);
+    for (const Field field : kScheduleFields.fields)
+      kind.*field = nearest_value(knob(field), kind.*field);
 
     const bool in_place = kind.algorithm == Direct && kind.pack_b == Unpacked;
-    std::vector<Schedule> found;
+    std::vector<ContractionSchedule> found;
     for (kind.relayout = 0; kind.relayout < (kind.winograd() ? 1 : relayouts()); ++kind.relayout) {
-      found.push_back(descend(repaired(kind), kind.algorithm == Direct && !in_place));
+      found.push_back(coordinate_descent(repaired(kind), kind.algorithm == Direct && !in_place));
     }
-    Schedule best = std::ranges::min(found, {}, [&](const Schedule& one) { return cycles(one); });
+    ContractionSchedule best =
+        std::ranges::min(found, {}, [&](const ContractionSchedule& one) { return cycles(one); });
     const bool unpacked =
         best.algorithm == Direct && best.pack_a == Unpacked && best.pack_b == Unpacked;
     best.prefetch_tile = large_ ? 1 : 0;
-    // Short blocks that are read in place leave the hardware no time to find a pattern.
-    const bool asks =
-        best.winograd() || best.pack_a == PerBlock || (unpacked && !rows_are_runs(best));
-    best.prefetch_block = large_ && asks ? 1 : 0;
+    // The hardware prefetcher has no time to find a pattern in short blocks that are read unpacked.
+    const bool needs_prefetch =
+        best.winograd() || best.pack_a == PerBlock || (unpacked && !rows_are_contiguous(best));
+    best.prefetch_block = large_ && needs_prefetch ? 1 : 0;
     return repaired(best);
   }
 
-  /// Whether A is contiguous along the depth, so that fetching its next tile is enough.
-  [[nodiscard]] bool rows_are_runs(const Schedule& schedule) const {
-    const std::vector<Axis>& depth = direct(schedule).formulation.contractions[0].depth;
+  /// Whether A is contiguous along the depth, in which case prefetching its next tile is enough.
+  [[nodiscard]] bool rows_are_contiguous(const ContractionSchedule& schedule) const {
+    const std::vector<StridedAxis>& depth = direct(schedule).lowering.contractions[0].depth;
     return depth.size() == 1 && depth[0].strides[SlotA] == 1 &&
            depth[0].extent <= schedule.depth_block;
   }
 
-  /// Improves the estimate one knob at a time, and the two sides of the register tile together.
-  [[nodiscard]] Schedule descend(Schedule best, bool repack) const {
+  /// Lowers the estimate by varying one knob at a time. The register tile's width and height are
+  /// varied together.
+  [[nodiscard]] ContractionSchedule coordinate_descent(ContractionSchedule best,
+                                                       bool repack) const {
     double least = cycles(best);
     if (least == kImpossible) return best;
-    const auto consider = [&](Schedule candidate) {
+    const auto consider = [&](ContractionSchedule candidate) {
       candidate = repaired(candidate);
       if (const double cost = cycles(candidate); cost < 0.999 * least) {
         least = cost;
         best = candidate;
       }
     };
-    const auto vary = [&](Field field, Schedule candidate) {
+    const auto vary = [&](Field field, ContractionSchedule candidate) {
       for (const std::int64_t value : knob(field).values) {
         candidate.*field = value;
         consider(candidate);
@@ -406,14 +419,17 @@ class ContractionGenerator final : public Generator {
     constexpr int kRounds = 3;
     for (int round = 0; round < kRounds; ++round) {
       const double before = least;
-      for (const Field field :
-           {&Schedule::pack_b, &Schedule::row_block, &Schedule::column_block,
-            &Schedule::depth_block, &Schedule::pack_a, &Schedule::split, &Schedule::rows}) {
-        if (repack || (field != &Schedule::pack_a && field != &Schedule::pack_b)) vary(field, best);
+      for (const Field field : {&ContractionSchedule::pack_b, &ContractionSchedule::row_block,
+                                &ContractionSchedule::column_block,
+                                &ContractionSchedule::depth_block, &ContractionSchedule::pack_a,
+                                &ContractionSchedule::split, &ContractionSchedule::rows}) {
+        if (repack ||
+            (field != &ContractionSchedule::pack_a && field != &ContractionSchedule::pack_b))
+          vary(field, best);
       }
-      Schedule tallest = best;
-      tallest.rows = knob(&Schedule::rows).values.back();
-      vary(&Schedule::vectors, tallest);
+      ContractionSchedule tallest = best;
+      tallest.rows = knob(&ContractionSchedule::rows).values.back();
+      vary(&ContractionSchedule::vectors, tallest);
       if (least == before) break;
     }
     return best;
@@ -423,29 +439,30 @@ class ContractionGenerator final : public Generator {
   Target target_;
   Epilogue epilogue_;
   graph::Opcode op_;
-  std::optional<Pairing> pairing_ = Pairing::of(subgraph_, target_);
+  std::optional<LanePacking> lane_packing_ = LanePacking::of(subgraph_, target_.chip);
   bool narrow_ = std::ranges::any_of(graph::heavy_node(subgraph_)->inputs, [&](graph::ValueId id) {
     return subgraph_.type(id).dtype != graph::DType::Float32;
   });
   bool open_ = !subgraph_.open.empty();
-  /// What to fetch ahead is worked out from constant strides.
+  /// Whether an operand has run-time strides. Prefetching needs constant ones.
   bool open_strides_ = std::ranges::any_of(subgraph_.open.slots, [&](const auto& entry) {
     return std::ranges::count(graph::heavy_node(subgraph_)->inputs, entry.first.first) > 0;
   });
   std::int64_t buffer_bytes_ = graph::buffer_bytes(subgraph_);
-  /// Whether unrolling and prefetching are likely to repay their code.
+  /// Whether there is enough work to justify the extra code of prefetching, and of unrolling.
   bool large_ = graph::flops(subgraph_) > 3e7;
   bool medium_ = graph::flops(subgraph_) > 2e6;
   mutable std::mutex mutex_;
-  mutable std::map<Arrangement, Formulation> formulations_;
+  mutable std::map<LayoutChoices, Lowering> lowerings_;
   std::vector<Winograd> winograds_;
   std::vector<Knob> knobs_;
 };
 
 }  // namespace
+}  // namespace contraction
 
-std::unique_ptr<Generator> make_contraction(const graph::Subgraph& subgraph, const Target& target) {
-  return std::make_unique<ContractionGenerator>(subgraph, target);
+FamilyPointer make_contraction(const graph::Subgraph& subgraph, const Target& target) {
+  return std::make_unique<contraction::ContractionFamily>(subgraph, target);
 }
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

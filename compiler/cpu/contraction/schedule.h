@@ -1,14 +1,13 @@
-// A contraction's tiling as named values. Every algorithm multiplies an operand A of rows × depth
-// by an operand B of depth × columns, with vectors along the columns.
+// A contraction's knobs as a struct. Every algorithm multiplies an operand A of rows × depth by an
+// operand B of depth × columns, with vectors along the columns.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
-namespace aoe::kernels {
+#include "compiler/generator.h"
+#include "compiler/knobs.h"
 
-/// Cost estimates are in floating point.
-inline double real(std::int64_t value) { return static_cast<double>(value); }
+namespace aoe::compiler::cpu::contraction {
 
 /// The tensors of a contraction. The epilogue's operands come last.
 enum TensorSlot : std::uint8_t { SlotA, SlotB, SlotC, FirstEpilogueSlot };
@@ -22,42 +21,42 @@ enum Algorithm : std::uint8_t {
 
 enum Packing : std::uint8_t {
   Unpacked,
-  PerBlock,  ///< By each task, into its own scratch, just before use.
-  Whole,     ///< By an earlier stage; only once if the operand is constant.
+  PerBlock,  ///< Each task packs a block into its own scratch just before using it.
+  Whole,     ///< An earlier stage packs all of it, and only once if it is constant.
 };
 
 enum Padding : std::uint8_t {
   CopiedPadding,
-  VirtualPadding,  ///< The image is not copied, and a row that falls outside it reads zeros.
-  /// The result is cut into parts, each of which takes only the terms that lie in the image.
+  VirtualPadding,  ///< The image is not copied, and reads outside it are pointed at zeros.
+  /// The result is split into parts, each of which sums only the terms that lie inside the image.
   TrimmedPadding,
 };
 
-struct Schedule {
+struct ContractionSchedule {
   std::int64_t algorithm = Direct;
   /// Exchanges A and B, so that vectors run along the other side of the result.
   std::int64_t swap = 0;
-  /// Bit i: operand i is first copied from planar to channels-last, or the other way.
+  /// If bit i is set, operand i is first copied from planar to channels-last, or the reverse.
   std::int64_t relayout = 0;
   std::int64_t padding = CopiedPadding;
-  std::int64_t rows = 1;     ///< Of the register tile.
-  std::int64_t vectors = 1;  ///< Of the register tile.
+  std::int64_t rows = 1;     ///< The register tile's height.
+  std::int64_t vectors = 1;  ///< The register tile's width.
   std::int64_t row_block = 1;
   std::int64_t column_block = 1;
   std::int64_t depth_block = 1;
-  /// The reduction is shared among this many tasks.
+  /// The number of tasks that share each sum (split-K).
   std::int64_t split = 1;
-  /// 1: a tile of A stays in L1 while the block of B passes. 0: the other way round.
+  /// If 1, a tile of A stays in L1 while a block of B streams past it. If 0, the reverse.
   std::int64_t hold_rows = 0;
   std::int64_t pack_a = Unpacked;
   std::int64_t pack_b = Unpacked;
   std::int64_t unroll = 1;
-  /// Whether to fetch ahead: the tile's result; the next tile to be held; what the next block
-  /// reads.
+  /// Whether to prefetch the tile's result, the next held tile, and what the next block reads.
   std::int64_t prefetch_result = 0;
   std::int64_t prefetch_tile = 0;
   std::int64_t prefetch_block = 0;
-  /// Two bfloat16 terms go through each multiply-add. The depth and its blocks then count pairs.
+  /// Whether to use the `MicroKernel` that adds several terms at once. The depth and its blocks
+  /// then count lanes instead of terms.
   std::int64_t pairs = 0;
 
   [[nodiscard]] bool winograd() const { return algorithm >= Winograd2; }
@@ -66,27 +65,28 @@ struct Schedule {
   }
 };
 
-/// The fields in the order of the space's knobs.
-inline constexpr std::array kScheduleFields{
-    &Schedule::algorithm,     &Schedule::swap,           &Schedule::relayout,
-    &Schedule::padding,       &Schedule::rows,           &Schedule::vectors,
-    &Schedule::row_block,     &Schedule::column_block,   &Schedule::depth_block,
-    &Schedule::split,         &Schedule::hold_rows,      &Schedule::pack_a,
-    &Schedule::pack_b,        &Schedule::unroll,         &Schedule::prefetch_result,
-    &Schedule::prefetch_tile, &Schedule::prefetch_block, &Schedule::pairs};
+inline constexpr KnobFields<ContractionSchedule, 18> kScheduleFields{
+    {&ContractionSchedule::algorithm, &ContractionSchedule::swap, &ContractionSchedule::relayout,
+     &ContractionSchedule::padding, &ContractionSchedule::rows, &ContractionSchedule::vectors,
+     &ContractionSchedule::row_block, &ContractionSchedule::column_block,
+     &ContractionSchedule::depth_block, &ContractionSchedule::split,
+     &ContractionSchedule::hold_rows, &ContractionSchedule::pack_a, &ContractionSchedule::pack_b,
+     &ContractionSchedule::unroll, &ContractionSchedule::prefetch_result,
+     &ContractionSchedule::prefetch_tile, &ContractionSchedule::prefetch_block,
+     &ContractionSchedule::pairs}};
 
-/// An analytic guess at where a schedule's time goes, in cycles summed over all threads. It picks
-/// the default, and its parts are the features from which the search learns better.
+/// An analytic estimate of a schedule's time, in cycles summed over all threads. The total picks
+/// the default tiling, and the parts are features for the search's cost model.
 struct Estimate {
-  double multiply = 0;  ///< In the micro-kernel's loop.
+  double multiply = 0;  ///< In the register tile's loop.
   double overhead = 0;  ///< Entering and leaving tiles.
-  double move = 0;      ///< Packing, padding and transforms, as if from cache.
-  double memory = 0;    ///< Waiting for what is beyond L2.
-  double l1_share = 0;  ///< What the held tile needs of L1.
-  double l2_share = 0;  ///< What a task reuses, as a share of L2.
+  double move = 0;      ///< Packing, padding and transforms, if all were cached.
+  double memory = 0;    ///< Waiting for data that is not in L2.
+  double l1_share = 0;  ///< The fraction of L1 that the held tile takes.
+  double l2_share = 0;  ///< The fraction of L2 that a task's reused data takes.
   std::int64_t tasks = 1;
   std::int64_t stages = 1;
   std::int64_t scratch_floats = 0;
 };
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu::contraction

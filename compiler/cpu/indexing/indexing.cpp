@@ -1,7 +1,7 @@
-// Each operator is a body within one nest of loops, whose iterations are independent. A task takes
-// a share of the outer loops, and of the innermost one only if they are too few to go round.
-#include "compiler/cpu/indexing/indexing.h"
-
+// Work that is done one element at a time: chains in int64, `take`, `argmax` and `cumsum`.
+//
+// Each operator is the body of one loop nest with independent iterations. Tasks share the outer
+// loops, and split the innermost one only if the outer ones have too few iterations.
 #include <algorithm>
 #include <functional>
 #include <map>
@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "compiler/cpu/copy.h"
+#include "compiler/cpu/family.h"
 #include "compiler/cpu/indexing/scalar.h"
 #include "compiler/cpu/sizes.h"
 #include "graph/analysis/chain.h"
@@ -17,7 +18,7 @@
 #include "graph/analysis/fusion.h"
 #include "graph/analysis/integers.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 namespace indexing {
 namespace {
 
@@ -26,7 +27,7 @@ using graph::Dims;
 using graph::ValueId;
 using ir::Expr;
 
-/// By `ValueId`: the offset into a buffer, or the value of an iota.
+/// For each `ValueId`: the offset into that buffer, or the value of that iota.
 using Position = std::vector<Expr>;
 using Body = std::function<void(const Position&)>;
 
@@ -37,15 +38,16 @@ Position moved(Position position, const ChainAxis& axis, const Expr& count) {
   return position;
 }
 
-void walk(ir::Builder& code, const Position& from, std::span<const ChainAxis> axes,
-          const Body& body) {
+void for_each_position(ir::Builder& code, const Position& from, std::span<const ChainAxis> axes,
+                       const Body& body) {
   if (axes.empty()) return body(from);
-  code.loop("r", loop_extent(axes[0]),
-            [&](const Expr& i) { walk(code, moved(from, axes[0], i), axes.subspan(1), body); });
+  code.loop("r", loop_extent(axes[0]), [&](const Expr& i) {
+    for_each_position(code, moved(from, axes[0], i), axes.subspan(1), body);
+  });
 }
 
-/// The loops over a heavy operator's result, in its layout. Its own axis is left out unless it is
-/// `take`, whose `x` does not move along it.
+/// The loops over a heavy operator's result, in memory order. They omit the operator's own axis,
+/// except for `take`, where only the input `x` has stride 0 along it.
 std::vector<ChainAxis> free_axes(const graph::Subgraph& subgraph, const graph::Node& node) {
   const std::int64_t axis = node.ints("axis")[0];
   graph::Graph view{.values = subgraph.values, .inputs = node.outputs};
@@ -59,13 +61,14 @@ std::vector<ChainAxis> free_axes(const graph::Subgraph& subgraph, const graph::N
   return graph::merged_axes(view);
 }
 
-class Indexing final : public Generator {
+class IndexingFamily final : public CpuFamily {
  public:
-  Indexing(graph::Subgraph subgraph, const Target& target)
+  IndexingFamily(graph::Subgraph subgraph, const Target& target)
       : graph_(std::move(subgraph)), heavy_(graph::heavy_node(graph_)), threads_(target.threads) {
     if (heavy_ != nullptr && heavy_->op == graph::Opcode::Take &&
         heavy_->inputs[0] == heavy_->inputs[1]) {
-      // The two uses of one buffer move differently, so the indices get a value of their own.
+      // The tensor indexes itself. Its two uses have different strides, so give the indices their
+      // own id.
       graph_.nodes[0].inputs[1] = graph_.values.size();
       graph_.values.push_back(graph_.values[heavy_->inputs[0]]);
     }
@@ -88,12 +91,12 @@ class Indexing final : public Generator {
   }
 
   [[nodiscard]] std::vector<search::Tiling> starts() const override {
-    // Less work than this, in cycles, ends before another thread has woken.
-    constexpr double kLeastCycles = 16384;
+    // With fewer cycles of work than this, the kernel ends before another thread has woken.
+    constexpr double kMinCycles = 16384;
     const graph::TensorType& result = graph_.type(graph_.outputs[0]);
     const double cycles = 2 * graph::flops(graph_) +
                           static_cast<double>(result.elements()) * (copies_runs() ? 0.25 : 2);
-    if (cycles < kLeastCycles) return {{1}, {threads_}};
+    if (cycles < kMinCycles) return {{1}, {threads_}};
     return {{threads_}, {1}, {4 * threads_}};
   }
 
@@ -113,11 +116,11 @@ class Indexing final : public Generator {
     const std::int64_t each = ir::ceil_div(rows_ * pieces, tasks);
     code.stage("run", ir::ceil_div(rows_ * pieces, each), [&](const Expr& task) {
       const ir::Range own =
-          portion(code, "rows", task, each, volume_of(code, extents), rows_ * pieces);
+          open_block(code, "rows", task, each, volume_of(code, extents), rows_ * pieces);
       code.loop("row", own.begin, own.begin + own.count, 1, [&](const Expr& row) {
-        const std::vector<Expr> digits = digits_of(code, row, extents, grid);
+        const std::vector<Expr> digits = open_unflatten(code, row, extents, grid);
         const ir::Range run =
-            portion(code, "run", digits.back(), length, loop_extent(inner_), inner_.extent);
+            open_block(code, "run", digits.back(), length, loop_extent(inner_), inner_.extent);
         Position first = moved(Position(graph_.values.size()), inner_, run.begin);
         for (std::size_t i = 0; i < outer_.size(); ++i) first = moved(first, outer_[i], digits[i]);
         for (Expr& offset : first) offset = code.let("at", offset);
@@ -130,7 +133,7 @@ class Indexing final : public Generator {
   [[nodiscard]] bool takes() const {
     return heavy_ != nullptr && heavy_->op == graph::Opcode::Take;
   }
-  /// Whether one index serves the whole innermost loop.
+  /// Whether the index is the same throughout the innermost loop, which then is a plain copy.
   [[nodiscard]] bool copies_runs() const {
     return takes() && inner_.strides[heavy_->inputs[1]] == 0;
   }
@@ -166,11 +169,11 @@ class Indexing final : public Generator {
     const auto copy = [&] {
       const Expr from = code.let("from", pointer(code, x, at) + index * step(x));
       const Expr to = code.let("to", pointer(code, y, at));
-      // Elements of any dtype move as the floats that have their bits.
+      // Copy the bits as floats, whatever the dtype.
       const std::int64_t bytes = graph::element_bytes(graph_.type(x).dtype);
       const bool dense = inner_.strides[x] == 1 && inner_.strides[y] == 1 && !count.is(1);
       const Expr floats = code.let("floats", dense ? count * bytes / 4 : 0);
-      const auto as_floats = [](const Expr& p) { return ir::cast(ir::Type::FloatPointer, p); };
+      const auto as_floats = [](const Expr& p) { return ir::cast(ir::kFloat32.pointer(), p); };
       if (!floats.is(0)) emit_copy(code, as_floats(to), as_floats(from), {{floats, 1, 1}});
       if (dense && bytes >= 4) return;
       code.loop("j", floats * 4 / bytes, count, 1, [&](const Expr& j) {
@@ -188,7 +191,7 @@ class Indexing final : public Generator {
     code.loop("i", 1, length(), 1, [&](const Expr& i) {
       const Expr x = code.let("x", ir::element(line, i * step(heavy_->inputs[0])));
       const auto fails = [](const Expr& test) { return ir::equal(test, 0); };
-      // A NaN is the greatest, and fails every comparison.
+      // A NaN counts as the greatest value. Every comparison with it is false.
       const Expr wins = heavy_->ints("last")[0] != 0
                             ? ir::either(ir::less_equal(most, x), fails(ir::equal(x, x)))
                             : ir::both(fails(ir::less_equal(x, most)), ir::equal(most, most));
@@ -203,14 +206,14 @@ class Indexing final : public Generator {
   void emit_cumsum(ir::Builder& code, const Position& at) const {
     const ValueId x = heavy_->inputs[0];
     const ValueId y = heavy_->outputs[0];
-    const Total total{code, graph_, *heavy_};
+    const Accumulator total{code, graph_, *heavy_};
     code.loop("i", length(), [&](const Expr& i) {
       total.add(ir::element(pointer(code, x, at), i * step(x)));
       code.assign(ir::element(pointer(code, y, at), i * step(y)), total.result());
     });
   }
 
-  /// The value of each input and of the first `nodes` nodes.
+  /// Emits the values of the inputs and of the first `nodes` nodes.
   std::map<ValueId, Expr> evaluate(ir::Builder& code, const Position& at, std::size_t nodes) const {
     std::map<ValueId, Expr> values;
     for (const ValueId id : graph_.inputs) {
@@ -223,7 +226,8 @@ class Indexing final : public Generator {
       operands.reserve(node.inputs.size());
       for (const ValueId operand : node.inputs) operands.push_back(values.at(operand));
       if (node.op == graph::Opcode::Iota || graph::kind_of(node) == graph::OpKind::Reduction) {
-        values[id] = converted(operands.empty() ? at[id] : operands[0], graph_.type(id).dtype);
+        values[id] =
+            converted(code, operands.empty() ? at[id] : operands[0], graph_.type(id).dtype);
       } else {
         values[id] = emit_scalar(code, graph_, node, operands);
       }
@@ -242,8 +246,8 @@ class Indexing final : public Generator {
       return;
     }
     const graph::Node& last = graph_.nodes.back();
-    const Total total{code, graph_, last};
-    walk(code, at, reduced_, [&](const Position& term) {
+    const Accumulator total{code, graph_, last};
+    for_each_position(code, at, reduced_, [&](const Position& term) {
       total.add(evaluate(code, term, graph_.nodes.size() - 1).at(last.inputs[0]));
     });
     store(last.outputs[0], total.result());
@@ -261,9 +265,9 @@ class Indexing final : public Generator {
 }  // namespace
 }  // namespace indexing
 
-std::unique_ptr<Generator> make_indexing(const graph::Subgraph& subgraph, const Target& target) {
+FamilyPointer make_indexing(const graph::Subgraph& subgraph, const Target& target) {
   if (const auto why = graph::why_not_subgraph(subgraph)) throw std::invalid_argument(*why);
-  return std::make_unique<indexing::Indexing>(subgraph, target);
+  return std::make_unique<indexing::IndexingFamily>(subgraph, target);
 }
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

@@ -7,7 +7,7 @@
 #include "compiler/cpu/pointwise.h"
 #include "graph/analysis/integers.h"
 
-namespace aoe::kernels::indexing {
+namespace aoe::compiler::cpu::indexing {
 namespace {
 
 using graph::DType;
@@ -16,15 +16,14 @@ using graph::Primitive;
 using ir::Expr;
 using ir::Op;
 
-bool is_index(const Expr& value) { return value.type() == ir::Type::Index; }
+bool is_index(const Expr& value) { return value.type() == ir::kIndex; }
 Expr on_int64(Op op, std::vector<Expr> operands) {
-  return ir::call(op, ir::Type::Index, std::move(operands));
+  return ir::call(op, ir::kIndex, std::move(operands));
 }
 Expr nonzero(const Expr& value) { return ir::equal(ir::equal(value, 0), 0); }
 
 Expr as_float(const Expr& value) {
-  if (value.type() != ir::Type::Vector) return ir::cast(ir::Type::Float, value);
-  return ir::call(Op::FirstLane, ir::Type::Float, {value});
+  return value.type().is_vector() ? ir::first_lane(value) : ir::cast(ir::kFloat32, value);
 }
 
 Expr integer_primitive(Primitive primitive, const Expr& a, const Expr& b) {
@@ -44,7 +43,8 @@ Expr integer_primitive(Primitive primitive, const Expr& a, const Expr& b) {
   }
 }
 
-/// What is not an integer is computed in a vector, by the same code as in any other kernel.
+/// Emits a formula that mixes integers and floats. The float parts are computed in vectors, so that
+/// they give the same results as in any other kernel.
 Expr emit_mixed(ir::Builder& code, const Formula& formula, std::span<const Expr> operands,
                 const std::vector<bool>& integers) {
   const Primitive kind = formula.primitive;
@@ -71,14 +71,14 @@ Expr emit_mixed(ir::Builder& code, const Formula& formula, std::span<const Expr>
   if (kind == Primitive::LessEqual) return ir::less_equal(a, b);
   if (kind == Primitive::Equal) return ir::equal(a, b);
   if (integer) return integer_primitive(kind, a, b);
-  return as_float(emit_primitive(kind, ir::splat(a), ir::splat(b)));
+  return as_float(emit_primitive(kind, code.splat(a), code.splat(b)));
 }
 
 }  // namespace
 
-Expr converted(const Expr& value, DType dtype) {
+Expr converted(const ir::Builder& code, const Expr& value, DType dtype) {
   if (dtype == DType::Float32) return as_float(value);
-  if (graph::is_float(dtype)) return as_float(as_stored(ir::splat(value), dtype));
+  if (graph::is_float(dtype)) return as_float(as_stored(code.splat(value), dtype));
   if (dtype == DType::Bool) return nonzero(is_index(value) ? value : as_float(value));
   Expr whole = is_index(value) ? value : on_int64(Op::Truncate, {as_float(value)});
   if (dtype == DType::Int64) return whole;
@@ -93,33 +93,34 @@ Expr emit_scalar(ir::Builder& code, const graph::Graph& graph, const graph::Node
     const double value = node.real("value");
     const bool whole = !graph::is_float(dtype) || graph::is_integer(value, {});
     return whole ? Expr{graph::wrap_to_dtype(graph::truncate_to_int64(value), dtype)}
-                 : converted(ir::real(value), dtype);
+                 : converted(code, ir::real(value), dtype);
   }
-  return converted(emit_mixed(code, graph::operator_of(node.op).formula.value(), operands,
+  return converted(code,
+                   emit_mixed(code, graph::operator_of(node.op).formula.value(), operands,
                               graph::integer_operands(graph, node)),
                    dtype);
 }
 
-Total::Total(ir::Builder& code, const graph::Graph& graph, const graph::Node& node)
+Accumulator::Accumulator(ir::Builder& code, const graph::Graph& graph, const graph::Node& node)
     : code_(&code),
       dtype_(graph.type(node.outputs[0]).dtype),
       sums_(node.op != graph::Opcode::Amax) {
   if (graph::integer_operands(graph, node)[0]) {
     total_ = code.var("total", sums_ ? 0 : std::numeric_limits<std::int64_t>::min());
   } else {
-    const Expr least = ir::splat(ir::real(-std::numeric_limits<double>::infinity()));
-    total_ = code.var("total", sums_ ? ir::cast(ir::Type::Double, 0) : least);
+    const Expr least = code.splat(ir::real(-std::numeric_limits<double>::infinity()));
+    total_ = code.var("total", sums_ ? ir::cast(ir::kFloat64, 0) : least);
   }
 }
 
-void Total::add(const Expr& term) const {
+void Accumulator::add(const Expr& term) const {
   if (!sums_) {
     code_->assign(total_, ir::max(total_, term));
   } else if (is_index(total_)) {
     code_->assign(total_, on_int64(Op::WrappingAdd, {total_, term}));
   } else {
-    code_->assign(total_, total_ + ir::cast(ir::Type::Double, term));
+    code_->assign(total_, total_ + ir::cast(ir::kFloat64, term));
   }
 }
 
-}  // namespace aoe::kernels::indexing
+}  // namespace aoe::compiler::cpu::indexing

@@ -6,16 +6,16 @@
 
 #include "compiler/cpu/pointwise.h"
 
-namespace aoe::kernels::map_reduce {
+namespace aoe::compiler::cpu::map_reduce {
 namespace {
 
 using graph::Formula;
 using graph::Primitive;
 using graph::ValueId;
 
-/// A value that costs this much is cheaper to load than to compute again.
+/// A value that takes this many instructions is cheaper to reload than to recompute.
 constexpr std::int64_t kCostly = 10;
-/// A row of this many vectors is too short to be a loop of its own.
+/// A row of up to this many vectors is too short for a loop of its own.
 constexpr std::int64_t kShortRow = 8;
 
 std::int64_t cost_of(const Formula& formula) {
@@ -54,8 +54,9 @@ void find_variation(Chain& chain, AxisSet reduced) {
   }
 }
 
-/// Sweeps along the rows, unless sweeping across them saves loop overhead or costly work.
-std::size_t free_sweep(const Chain& chain) {
+/// The pass axis of a chain with no reduction. It is the innermost axis, unless the next one saves
+/// loop overhead or lets costly values be hoisted.
+std::size_t choose_pass_axis(const Chain& chain) {
   const std::size_t last = chain.axes.size() - 1;
   if (chain.axes[last - 1].extent == 1) return last;
   const auto same_in_every_row = [&](const graph::Node& node) {
@@ -66,20 +67,9 @@ std::size_t free_sweep(const Chain& chain) {
   return across ? last - 1 : last;
 }
 
-/// By `ValueId`: how many passes must end before it is known.
-std::vector<std::size_t> levels(const Chain& chain) {
-  std::vector<std::size_t> level(chain.graph.values.size());
-  for (const graph::Node& node : chain.graph.nodes) {
-    std::size_t& own = level[node.outputs[0]];
-    for (const ValueId operand : node.inputs) own = std::max(own, level[operand]);
-    if (chain.is_reduction(node.outputs[0])) ++own;
-  }
-  return level;
-}
-
 void find_passes(Chain& chain) {
   const graph::Graph& graph = chain.graph;
-  const std::vector<std::size_t> level = levels(chain);
+  const std::vector<std::size_t> level = analysis::reduction_levels(graph);
   std::vector<bool> needed(graph.values.size());
   for (const ValueId id : graph.outputs) needed[id] = true;
   chain.passes.resize(1);
@@ -95,8 +85,8 @@ void find_passes(Chain& chain) {
   }
   std::vector<ValueId> outputs;
   for (const ValueId id : graph.outputs) {
-    if ((strided_axes(chain, id, &graph::ChainAxis::strides) & axis_set(chain.swept)) == 0) {
-      chain.held_outputs.push_back(id);
+    if ((strided_axes(chain, id, &graph::ChainAxis::strides) & axis_set(chain.pass_axes)) == 0) {
+      chain.reduced_outputs.push_back(id);
     } else {
       outputs.push_back(id);
       chain.passes.resize(std::max(chain.passes.size(), level[id] + 1));
@@ -117,10 +107,10 @@ void find_reuse_and_cost(Chain& chain) {
     for (std::vector<ValueId> open = pass.targets; !open.empty();) {
       const ValueId id = open.back();
       open.pop_back();
-      if (seen[id] || (chain.varies[id] & axis_set(chain.swept)) == 0) continue;
+      if (seen[id] || (chain.varies[id] & axis_set(chain.pass_axes)) == 0) continue;
       seen[id] = true;
       const graph::Node* node = chain.producer(id);
-      const bool innermost = (chain.varies[id] >> chain.swept.back() & 1U) != 0;
+      const bool innermost = (chain.varies[id] >> chain.pass_axes.back() & 1U) != 0;
       if (first_pass[id] < p && innermost && cost_of(node) >= kCostly) {
         std::vector<ValueId>& reused = chain.passes[first_pass[id]].reused;
         if (std::ranges::count(reused, id) == 0) reused.push_back(id);
@@ -138,16 +128,16 @@ void find_reuse_and_cost(Chain& chain) {
 
 Chain::Chain(graph::Subgraph subgraph, std::int64_t vector_lanes)
     : graph(std::move(subgraph)), lanes(vector_lanes), axes(graph::merged_axes(graph)) {
-  // With axes of extent 1 in front, there is always one to hold and one to sweep.
+  // Add axes of extent 1 in front, so that there is always an outer axis and a pass axis.
   const graph::Dims none(graph.values.size(), 0);
   axes.insert(axes.begin(), axes.empty() ? 2 : 1, {1, false, none, none});
   for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-    if (axes[axis].reduced) swept.push_back(axis);
+    if (axes[axis].reduced) pass_axes.push_back(axis);
   }
-  find_variation(*this, axis_set(swept));
-  if (swept.empty()) swept.push_back(free_sweep(*this));
+  find_variation(*this, axis_set(pass_axes));
+  if (pass_axes.empty()) pass_axes.push_back(choose_pass_axis(*this));
   for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-    if (std::ranges::count(swept, axis) == 0) held.push_back(axis);
+    if (std::ranges::count(pass_axes, axis) == 0) outer_axes.push_back(axis);
   }
   find_passes(*this);
   find_reuse_and_cost(*this);
@@ -157,18 +147,6 @@ std::int64_t Chain::units(const std::vector<std::size_t>& some) const {
   std::int64_t product = 1;
   for (const std::size_t axis : some) product *= units(axis);
   return product;
-}
-
-const graph::Node* Chain::producer(ValueId id) const {
-  const auto found =
-      std::ranges::find(graph.nodes, id, [](const graph::Node& node) { return node.outputs[0]; });
-  return found == graph.nodes.end() ? nullptr : &*found;
-}
-
-bool Chain::is_reduction(ValueId id) const {
-  const graph::Node* node = producer(id);
-  return node != nullptr && graph::kind_of(*node) == graph::OpKind::Reduction &&
-         graph.type(id).shape != graph.type(node->inputs[0]).shape;
 }
 
 bool Chain::is_sum(ValueId reduction) const {
@@ -203,4 +181,4 @@ AxisSet axis_set(const std::vector<std::size_t>& axes) {
   return set;
 }
 
-}  // namespace aoe::kernels::map_reduce
+}  // namespace aoe::compiler::cpu::map_reduce

@@ -5,18 +5,20 @@
 #include <span>
 #include <vector>
 
+#include "compiler/analysis/dataflow.h"
 #include "graph/analysis/chain.h"
 #include "graph/graph.h"
 
-namespace aoe::kernels::map_reduce {
+namespace aoe::compiler::cpu::map_reduce {
 
 /// One bit for each axis of a `Chain`.
 using AxisSet = std::uint32_t;
 
-/// One sweep over the swept axes.
+/// One traversal of the pass axes.
 struct Pass {
   std::vector<graph::ValueId> reductions;
-  /// Only the last pass has outputs, so one that overwrites an input comes after every read of it.
+  /// Only the last pass has outputs, so an output that overwrites an input does so after all reads
+  /// of it.
   std::vector<graph::ValueId> outputs;
   /// Costly values that a later pass would compute again.
   std::vector<graph::ValueId> reused;
@@ -26,9 +28,9 @@ struct Pass {
   std::int64_t cost = 0;
 };
 
-/// A kernel holds some axes still while it sweeps the others, once for each pass. The reduced axes
-/// are the swept ones; a chain with none sweeps one axis of its choice. Vectors lie along the last
-/// axis, which may be of either kind.
+/// For each position along its outer axes, a kernel traverses its pass axes once for each pass. The
+/// pass axes are the reduced ones; a chain that has no reduction chooses one. Vectors lie along the
+/// last axis, which may be of either kind.
 struct Chain {
   Chain(graph::Subgraph subgraph, std::int64_t vector_lanes);
 
@@ -41,35 +43,38 @@ struct Chain {
     return (axes[axis].extent + unit(axis) - 1) / unit(axis);
   }
   [[nodiscard]] std::int64_t units(const std::vector<std::size_t>& some) const;
-  [[nodiscard]] bool sweeps_vectors() const { return swept.back() + 1 == axes.size(); }
+  [[nodiscard]] bool passes_along_vectors() const { return pass_axes.back() + 1 == axes.size(); }
   [[nodiscard]] bool reduces() const { return !passes.front().reductions.empty(); }
-  /// Whether its axes are just a matrix's, and it sweeps down the columns.
-  [[nodiscard]] bool sweeps_columns() const {
-    return axes.size() == 3 && swept == std::vector<std::size_t>{1};
+  /// Whether the domain is a matrix, and the passes go down its columns.
+  [[nodiscard]] bool passes_down_columns() const {
+    return axes.size() == 3 && pass_axes == std::vector<std::size_t>{1};
   }
-  /// Null for an input.
-  [[nodiscard]] const graph::Node* producer(graph::ValueId id) const;
-  /// A reduction over size-1 axes alone is not one, but a copy.
-  [[nodiscard]] bool is_reduction(graph::ValueId id) const;
+  [[nodiscard]] const graph::Node* producer(graph::ValueId id) const {
+    return analysis::producer_of(graph, id);
+  }
+  [[nodiscard]] bool is_reduction(graph::ValueId id) const {
+    return analysis::is_reduction(graph, id);
+  }
   [[nodiscard]] bool is_sum(graph::ValueId reduction) const;
   [[nodiscard]] double identity(graph::ValueId reduction) const;
-  /// The last values on the way to `targets` that do not change along `loops`.
+  /// The values that `targets` need and that do not vary along `loops`, without those that only
+  /// such values need.
   [[nodiscard]] std::vector<graph::ValueId> invariants(std::span<const graph::ValueId> targets,
                                                        AxisSet loops) const;
 
   graph::Subgraph graph;
   std::int64_t lanes;
   std::vector<graph::ChainAxis> axes;
-  /// Both outermost first, and never empty.
-  std::vector<std::size_t> held;
-  std::vector<std::size_t> swept;
-  /// By `ValueId`: the axes along which it changes.
+  /// Both lists are outermost first, and never empty.
+  std::vector<std::size_t> outer_axes;
+  std::vector<std::size_t> pass_axes;
+  /// For each `ValueId`: the axes along which it varies.
   std::vector<AxisSet> varies;
   std::vector<Pass> passes;
   /// The outputs that have the shape of a reduction's result.
-  std::vector<graph::ValueId> held_outputs;
+  std::vector<graph::ValueId> reduced_outputs;
 };
 
 AxisSet axis_set(const std::vector<std::size_t>& axes);
 
-}  // namespace aoe::kernels::map_reduce
+}  // namespace aoe::compiler::cpu::map_reduce

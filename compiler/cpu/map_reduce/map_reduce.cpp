@@ -1,45 +1,52 @@
-#include "compiler/cpu/map_reduce/map_reduce.h"
-
+// The map-reduce family's space. It computes fused chains of pointwise operators and reductions.
+//
+//   chain.h      splits the axes into outer axes and pass axes, and the work into passes
+//   schedule.h   the knobs, and the tiles and tasks that follow from them
+//   cursor.h     evaluates the chain at one vector of its domain
+//   passes.h     the loops and stages around that
+//   bands.h      other loops, for reducing the columns of a wide matrix
+//   relayout.h   transposes the buffers that have another layout
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
+#include "compiler/cpu/family.h"
 #include "compiler/cpu/map_reduce/bands.h"
 #include "compiler/cpu/map_reduce/passes.h"
 #include "compiler/cpu/map_reduce/relayout.h"
 #include "graph/analysis/cost.h"
 #include "graph/analysis/fusion.h"
 
-namespace aoe::kernels {
+namespace aoe::compiler::cpu {
 namespace {
 
 using graph::ValueId;
-using map_reduce::Choices;
+using map_reduce::ChainKnobs;
+using map_reduce::MapReduceSchedule;
 using map_reduce::Prefetch;
-using map_reduce::Schedule;
 using search::Tiling;
 
 enum KnobIndex : std::uint8_t { Blocks, Parts, Jam, Unroll, Cache, Fetch, Side, Band };
 
-/// Less work than this, in instructions, ends before another thread has woken.
-constexpr std::int64_t kLeastTaskCost = 8192;
-/// Instructions in the unrolled bodies of all passes: bounds the compile time.
-constexpr std::int64_t kMostCode = 512;
+/// With fewer instructions than this, a task ends before another thread has woken.
+constexpr std::int64_t kMinTaskCost = 8192;
+/// A limit on the instructions in the unrolled bodies of all passes, which bounds the compile time.
+constexpr std::int64_t kMaxCode = 512;
 constexpr std::int64_t kDefaultCode = 128;
-constexpr std::int64_t kMostCopies = 16;
+constexpr std::int64_t kMaxCopies = 16;
 constexpr std::int64_t kDefaultSide = 64;
 constexpr std::int64_t kDefaultBand = 32;
 
-Choices choices_of(const Tiling& tiling) {
+ChainKnobs knobs_of(const Tiling& tiling) {
   return {tiling[Blocks], tiling[Parts],      tiling[Jam],
           tiling[Unroll], tiling[Cache] != 0, static_cast<Prefetch>(tiling[Fetch]),
           tiling[Band]};
 }
 
-Tiling tiling_of(const Choices& choices) {
-  return {choices.blocks, choices.parts,         choices.jam,
-          choices.unroll, choices.cache ? 1 : 0, static_cast<std::int64_t>(choices.prefetch),
-          kDefaultSide,   choices.band};
+Tiling tiling_of(const ChainKnobs& settings) {
+  return {settings.blocks, settings.parts,         settings.jam,
+          settings.unroll, settings.cache ? 1 : 0, static_cast<std::int64_t>(settings.prefetch),
+          kDefaultSide,    settings.band};
 }
 
 /// 1, and small multiples of the thread count, up to the first that reaches `most`.
@@ -52,9 +59,9 @@ graph::Dims task_counts(std::int64_t threads, std::int64_t most) {
   return counts;
 }
 
-class MapReduce final : public Generator {
+class MapReduceFamily final : public CpuFamily {
  public:
-  MapReduce(const graph::Subgraph& subgraph, const Target& target)
+  MapReduceFamily(const graph::Subgraph& subgraph, const Target& target)
       : subgraph_(subgraph),
         target_(target),
         chain_(map_reduce::with_one_layout(subgraph), target.chip.lanes()) {
@@ -75,18 +82,18 @@ class MapReduce final : public Generator {
   [[nodiscard]] std::vector<search::Knob> knobs() const override {
     const auto up_to = [&](std::size_t axis) {
       const std::int64_t units = only_transposes_ ? 1 : chain_.units(axis);
-      graph::Dims values = ladder(1, std::min(units, kMostCopies));
-      // A whole short axis leaves no tail.
+      graph::Dims values = geometric_values(1, std::min(units, kMaxCopies));
+      // Offer the whole of a short axis, which leaves no tail.
       values.back() = std::min(values.back(), units);
       return values;
     };
-    const std::int64_t units = chain_.units(chain_.held) * chain_.units(chain_.swept);
-    return {{"blocks",
-             task_counts(target_.threads, transposed_.empty() ? chain_.units(chain_.held) : units)},
-            {"parts",
-             task_counts(target_.threads, only_transposes_ ? 1 : chain_.units(chain_.swept) / 16)},
-            {"jam", up_to(chain_.held.back())},
-            {"unroll", up_to(chain_.swept.back())},
+    const std::int64_t units = chain_.units(chain_.outer_axes) * chain_.units(chain_.pass_axes);
+    return {{"blocks", task_counts(target_.threads,
+                                   transposed_.empty() ? chain_.units(chain_.outer_axes) : units)},
+            {"parts", task_counts(target_.threads,
+                                  only_transposes_ ? 1 : chain_.units(chain_.pass_axes) / 16)},
+            {"jam", up_to(chain_.outer_axes.back())},
+            {"unroll", up_to(chain_.pass_axes.back())},
             {"cache", {0, 1}},
             {"prefetch", {0, 1, 2}, {"none", "tile", "ahead"}},
             {"side",
@@ -95,8 +102,8 @@ class MapReduce final : public Generator {
   }
 
   [[nodiscard]] std::vector<Tiling> starts() const override {
-    const Choices usual = default_choices();
-    std::vector<Choices> all(7, usual);
+    const ChainKnobs usual = default_knobs();
+    std::vector<ChainKnobs> all(7, usual);
     all[1].prefetch = usual.prefetch == Prefetch::None ? Prefetch::Ahead : Prefetch::None;
     all[2].blocks = all[2].parts = 1;
     all[3].blocks = all[4].parts = target_.threads;
@@ -109,7 +116,7 @@ class MapReduce final : public Generator {
   }
 
   [[nodiscard]] Tiling canonical(Tiling tiling) const override {
-    const Choices used = Schedule(chain_, choices_of(tiling)).choices;
+    const ChainKnobs used = MapReduceSchedule(chain_, knobs_of(tiling)).settings;
     if (used.band > 0) tiling[Blocks] = tiling[Unroll] = 1;
     tiling[Cache] = used.cache ? 1 : 0;
     tiling[Fetch] = only_transposes_ ? 0 : static_cast<std::int64_t>(used.prefetch);
@@ -122,31 +129,32 @@ class MapReduce final : public Generator {
       return copies * std::ssize(pass.reductions);
     };
     return tiling[Blocks] * tiling[Parts] <= 32 * std::int64_t{target_.threads} &&
-           (copies == 1 || (copies <= kMostCopies && copies * cost_ <= kMostCode &&
+           (copies == 1 || (copies <= kMaxCopies && copies * cost_ <= kMaxCode &&
                             accumulators(std::ranges::max(chain_.passes, {}, accumulators)) <=
                                 target_.chip.vector_registers()));
   }
 
   [[nodiscard]] std::vector<double> features(const Tiling& tiling) const override {
-    const Schedule schedule(chain_, choices_of(tiling));
-    const Choices& used = schedule.choices;
+    const MapReduceSchedule schedule(chain_, knobs_of(tiling));
+    const ChainKnobs& used = schedule.settings;
     const auto log = [](std::int64_t value) { return std::log2(static_cast<double>(value)); };
     const std::int64_t tasks = used.blocks * used.parts;
     return {log(tasks),
-            balance(tasks, target_.threads),
+            load_balance(tasks, target_.threads),
             used.parts > 1 ? static_cast<double>(chain_.passes.size()) : 1,
             log(used.jam * used.unroll),
             log((used.band > 0 ? used.band : schedule.part_units) * used.jam),
             static_cast<double>(schedule.tiles * used.jam) /
-                static_cast<double>(chain_.units(chain_.held))};
+                static_cast<double>(chain_.units(chain_.outer_axes))};
   }
 
   void emit(ir::Builder& code, const Tiling& tiling) const override {
-    const auto relayout = [&](const map_reduce::Strided& to, const map_reduce::Strided& from) {
+    const auto relayout = [&](const map_reduce::StridedBuffer& to,
+                              const map_reduce::StridedBuffer& from) {
       map_reduce::emit_relayout(code, to, from, tiling[Side], tiling[Blocks] * tiling[Parts]);
     };
     const auto given = [&](ValueId id) {
-      return map_reduce::Strided{code.argument(id), subgraph_, id};
+      return map_reduce::StridedBuffer{code.argument(id), subgraph_, id};
     };
     if (only_transposes_) {
       relayout(given(subgraph_.outputs[0]), given(subgraph_.nodes[0].inputs[0]));
@@ -159,8 +167,8 @@ class MapReduce final : public Generator {
       arguments[id] = code.shared("transposed", chain_.graph.type(id).span());
       if (chain_.producer(id) == nullptr) relayout({arguments[id], chain_.graph, id}, given(id));
     }
-    const Schedule schedule(chain_, choices_of(tiling));
-    if (schedule.choices.band > 0) {
+    const MapReduceSchedule schedule(chain_, knobs_of(tiling));
+    if (schedule.settings.band > 0) {
       map_reduce::emit_bands(code, chain_, schedule, arguments);
     } else {
       map_reduce::emit_passes(code, chain_, schedule, arguments);
@@ -172,81 +180,82 @@ class MapReduce final : public Generator {
 
  private:
   [[nodiscard]] bool can_band() const {
-    return chain_.sweeps_columns() && !only_transposes_ &&
+    return chain_.passes_down_columns() && !only_transposes_ &&
            loop_extent(chain_.axes.back()).constant();
   }
 
-  [[nodiscard]] Choices default_choices() const {
-    Choices choices = default_registers();
-    const std::int64_t sweep = chain_.units(chain_.swept);
-    const std::int64_t tile_bytes = sweep * choices.jam * chain_.lanes * 4;
-    choices.cache = 4 * tile_bytes <= target_.chip.l2_bytes;
+  [[nodiscard]] ChainKnobs default_knobs() const {
+    ChainKnobs settings = default_registers();
+    const std::int64_t pass_units = chain_.units(chain_.pass_axes);
+    const std::int64_t tile_bytes = pass_units * settings.jam * chain_.lanes * 4;
+    settings.cache = 4 * tile_bytes <= target_.chip.l2_bytes;
 
     const std::int64_t bytes = graph::buffer_bytes(subgraph_);
     const std::int64_t near_bytes = target_.threads * target_.chip.l2_bytes;
     const bool rereads_rows =
-        chain_.passes.size() > 1 && chain_.sweeps_vectors() && chain_.swept.size() == 1;
-    if (rereads_rows && choices.cache && 2 * bytes > near_bytes) {
-      choices.prefetch = Prefetch::Tile;
-    } else if (bytes > (chain_.sweeps_vectors() ? 4 : 1) * near_bytes) {
-      choices.prefetch = Prefetch::Ahead;
+        chain_.passes.size() > 1 && chain_.passes_along_vectors() && chain_.pass_axes.size() == 1;
+    if (rereads_rows && settings.cache && 2 * bytes > near_bytes) {
+      settings.prefetch = Prefetch::Tile;
+    } else if (bytes > (chain_.passes_along_vectors() ? 4 : 1) * near_bytes) {
+      settings.prefetch = Prefetch::Ahead;
     }
 
-    const std::int64_t work = chain_.units(chain_.held) * sweep * cost_ + bytes / 32;
-    const std::int64_t tasks = std::clamp<std::int64_t>(work / kLeastTaskCost, 1, target_.threads);
-    // Threads that share rows by columns pull each other's cache lines in, and run at half speed.
+    const std::int64_t work = chain_.units(chain_.outer_axes) * pass_units * cost_ + bytes / 32;
+    const std::int64_t tasks = std::clamp<std::int64_t>(work / kMinTaskCost, 1, target_.threads);
+    // Threads that split rows by columns prefetch each other's cache lines, and run at half speed.
     const bool own_memory =
-        chain_.sweeps_vectors() || chain_.swept.front() > 1 || sweep < 16 * tasks;
-    const bool even = balance(Schedule(chain_, choices).tiles, static_cast<int>(tasks)) > 0.8;
-    // While everything is in the cache, sums are better left in registers for a whole sweep.
+        chain_.passes_along_vectors() || chain_.pass_axes.front() > 1 || pass_units < 16 * tasks;
+    const bool even =
+        load_balance(MapReduceSchedule(chain_, settings).tiles, static_cast<int>(tasks)) > 0.8;
+    // If all the data is in the cache, it is faster to keep the sums in registers for a whole pass.
     const bool streams = bytes > near_bytes || (tasks > 1 && !chain_.reduces());
     if (can_band() && !own_memory && streams) {
-      // Each vector of a tile takes up to four registers. A row that nearly fits stays whole.
-      const std::int64_t roomy = target_.chip.vector_registers() / 8;
-      if (2 * choices.jam > 3 * roomy) choices.jam = roomy;
-      choices.band = kDefaultBand;
-      choices.parts = tasks;
-    } else if (only_transposes_ || (own_memory && even) || sweep < 2 * tasks) {
-      choices.blocks = tasks;
+      // Each vector of a tile takes up to four registers. Do not split a row that nearly fits.
+      const std::int64_t comfortable = target_.chip.vector_registers() / 8;
+      if (2 * settings.jam > 3 * comfortable) settings.jam = comfortable;
+      settings.band = kDefaultBand;
+      settings.parts = tasks;
+    } else if (only_transposes_ || (own_memory && even) || pass_units < 2 * tasks) {
+      settings.blocks = tasks;
     } else {
-      choices.parts = tasks;
+      settings.parts = tasks;
     }
-    return choices;
+    return settings;
   }
 
   /// Chooses `jam` and `unroll`.
-  [[nodiscard]] Choices default_registers() const {
-    const std::int64_t across = chain_.units(chain_.held.back());
-    const std::int64_t along = chain_.units(chain_.swept.back());
+  [[nodiscard]] ChainKnobs default_registers() const {
+    const std::int64_t across = chain_.units(chain_.outer_axes.back());
+    const std::int64_t along = chain_.units(chain_.pass_axes.back());
     std::int64_t copies = 4;
     while (copies > 1 && copies * cost_ > kDefaultCode) copies /= 2;
-    if (chain_.sweeps_vectors()) {
-      // A short row is one long dependency through its reductions, so several go side by side.
-      if (chain_.reduces() && chain_.units(chain_.swept) <= 8)
+    if (chain_.passes_along_vectors()) {
+      // The reductions of a short row form one dependency chain, so interleave several rows.
+      if (chain_.reduces() && chain_.units(chain_.pass_axes) <= 8)
         return {.jam = std::min(across, copies)};
       return {.unroll = std::min(along, copies)};
     }
     // A tile as wide as the row reads memory in order.
-    const Choices whole{.jam = across,
-                        .unroll = std::clamp<std::int64_t>(copies / across, 1, along)};
-    return valid(tiling_of(whole)) ? whole : Choices{.jam = std::min(across, copies)};
+    const ChainKnobs whole{.jam = across,
+                           .unroll = std::clamp<std::int64_t>(copies / across, 1, along)};
+    return valid(tiling_of(whole)) ? whole : ChainKnobs{.jam = std::min(across, copies)};
   }
 
   graph::Subgraph subgraph_;
   Target target_;
   map_reduce::Chain chain_;
-  /// Of all passes, for one vector.
+  /// The instructions of all passes for one vector.
   std::int64_t cost_ = 0;
-  /// The buffers that the chain sees through a copy in its own layout.
+  /// The buffers that are copied to or from the chain's own layout.
   std::vector<ValueId> transposed_;
   bool only_transposes_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Generator> make_map_reduce(const graph::Subgraph& subgraph, const Target& target) {
+FamilyPointer make_map_reduce(const graph::Subgraph& subgraph, const Target& target) {
   if (const auto why = graph::why_not_subgraph(subgraph)) throw std::invalid_argument(*why);
-  return std::make_unique<MapReduce>(subgraph, target);
+  return std::make_unique<MapReduceFamily>(subgraph, target);
 }
 
-}  // namespace aoe::kernels
+}  // namespace aoe::compiler::cpu

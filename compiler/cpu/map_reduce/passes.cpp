@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-namespace aoe::kernels::map_reduce {
+namespace aoe::compiler::cpu::map_reduce {
 namespace {
 
 using graph::ValueId;
@@ -12,85 +12,86 @@ using ir::Expr;
 
 class PassEmitter {
  public:
-  PassEmitter(ir::Builder& code, const Chain& chain, const Schedule& schedule,
+  PassEmitter(ir::Builder& code, const Chain& chain, const MapReduceSchedule& schedule,
               const Arguments& arguments)
       : code_(code),
         chain_(chain),
         schedule_(schedule),
-        choices_(schedule.choices),
+        settings_(schedule.settings),
         arguments_(arguments),
-        held_floats_(chain.units(chain.held) * chain.unit(chain.held.back())),
-        swept_units_(chain.units(chain.swept)) {}
+        outer_floats_(chain.units(chain.outer_axes) * chain.unit(chain.outer_axes.back())),
+        pass_units_(chain.units(chain.pass_axes)) {}
 
-  /// A task takes each of its tiles through every pass, while the tile is in the cache.
-  void emit_whole_sweeps() {
-    code_.stage("chain", choices_.blocks, [&](const Expr& block) {
+  /// A task runs all passes over one tile before the next, so that the tile stays in the cache.
+  void emit_whole_passes() {
+    code_.stage("chain", settings_.blocks, [&](const Expr& block) {
       for (const Pass& pass : chain_.passes) {
-        if (!choices_.cache) break;
+        if (!settings_.cache) break;
         for (const ValueId id : pass.reused) {
-          cached_.emplace(id, code_.local("kept", choices_.jam * swept_units_ * chain_.lanes));
+          cached_.emplace(id, code_.local("kept", settings_.jam * pass_units_ * chain_.lanes));
         }
       }
-      each_tile(block, [&](Points& tile) {
-        for (std::size_t p = 0; p < chain_.passes.size(); ++p) sweep(p, tile, 0);
-        store_all(tile, chain_.held_outputs);
+      each_tile(block, [&](Cursors& tile) {
+        for (std::size_t p = 0; p < chain_.passes.size(); ++p) emit_pass(p, tile, 0);
+        store_all(tile, chain_.reduced_outputs);
       });
     });
   }
 
-  void emit_split_sweeps() {
+  void emit_split_passes() {
     for (std::size_t p = 0; p < chain_.passes.size(); ++p) {
       for (const ValueId id : chain_.passes[p].reductions) {
-        partials_.emplace(id, code_.shared("partials", choices_.parts * held_floats_));
+        partials_.emplace(id, code_.shared("partials", settings_.parts * outer_floats_));
       }
-      code_.stage("pass", choices_.parts * choices_.blocks, [&](const Expr& task) {
+      code_.stage("pass", settings_.parts * settings_.blocks, [&](const Expr& task) {
         const std::vector<Expr> digits =
-            code_.unflatten(task, graph::Dims{choices_.parts, choices_.blocks}, "share");
-        each_tile(digits[1], [&](Points& tile) {
+            code_.unflatten(task, graph::Dims{settings_.parts, settings_.blocks}, "share");
+        each_tile(digits[1], [&](Cursors& tile) {
           combine_partials(tile, p);
-          sweep(p, tile, digits[0]);
+          emit_pass(p, tile, digits[0]);
           store_partials(tile, p, digits[0]);
         });
       });
     }
-    if (chain_.held_outputs.empty()) return;
-    // A stage of its own, as these may overwrite inputs that every part reads.
-    code_.stage("finish", choices_.blocks, [&](const Expr& block) {
-      each_tile(block, [&](Points& tile) {
+    if (chain_.reduced_outputs.empty()) return;
+    // These outputs need their own stage, because they may overwrite inputs that every part reads.
+    code_.stage("finish", settings_.blocks, [&](const Expr& block) {
+      each_tile(block, [&](Cursors& tile) {
         combine_partials(tile, chain_.passes.size());
-        store_all(tile, chain_.held_outputs);
+        store_all(tile, chain_.reduced_outputs);
       });
     });
   }
 
  private:
-  /// The state of one sweep over a tile.
-  struct Sweep {
+  /// The state of one pass over a tile.
+  struct PassState {
     std::size_t pass;
     std::vector<Expr> part;
-    /// By reduction, point of the tile and unrolled step.
+    /// Indexed by reduction, by cursor of the tile, and by unrolled step.
     std::vector<std::vector<std::vector<Expr>>> accumulators;
   };
 
-  void each_tile(const Expr& block, const std::function<void(Points&)>& body) {
-    const std::size_t inner = chain_.held.back();
-    const std::int64_t width = choices_.jam * chain_.unit(inner);
+  void each_tile(const Expr& block, const std::function<void(Cursors&)>& body) {
+    const std::size_t inner = chain_.outer_axes.back();
+    const std::int64_t width = settings_.jam * chain_.unit(inner);
     std::vector<Expr> grid;
-    grid.reserve(chain_.held.size());
-    for (const std::size_t axis : chain_.held) {
+    grid.reserve(chain_.outer_axes.size());
+    for (const std::size_t axis : chain_.outer_axes) {
       const Expr extent = loop_extent(chain_.axes[axis]);
-      grid.push_back(code_.let("tiles", blocks_in(extent, axis == inner ? width : 1)));
+      grid.push_back(code_.let("tiles", block_count(extent, axis == inner ? width : 1)));
     }
-    const ir::Range tiles = portion(code_, "tiles", block, schedule_.tiles_per_block,
-                                    volume_of(code_, grid), schedule_.tiles);
+    const ir::Range tiles = open_block(code_, "tiles", block, schedule_.tiles_per_block,
+                                       volume_of(code_, grid), schedule_.tiles);
     code_.loop("tile", tiles.begin, tiles.begin + tiles.count, 1, [&](const Expr& number) {
-      const std::vector<Expr> digits = digits_of(code_, number, grid, schedule_.tile_grid, "held");
-      Point corner{code_, chain_, arguments_};
+      const std::vector<Expr> digits =
+          open_unflatten(code_, number, grid, schedule_.tile_grid, "held");
+      Cursor corner{code_, chain_, arguments_};
       for (std::size_t i = 0; i + 1 < digits.size(); ++i) {
-        corner = corner.moved(chain_.held[i], digits[i], 0, 1);
+        corner = corner.moved(chain_.outer_axes[i], digits[i], 0, 1);
       }
       const auto run = [&](std::int64_t elements) {
-        Points tile;
+        Cursors tile;
         for (std::int64_t j = 0; j < ceil_div(elements, chain_.unit(inner)); ++j) {
           tile.push_back(corner.moved(inner, digits.back() * width, j, elements));
         }
@@ -102,7 +103,7 @@ class PassEmitter {
         if (extent.constant()) return run(extent->integer % width);
         each_leftover(inner, digits.back() * width, width,
                       [&](const Expr& first, const Expr& left) {
-                        Points tile{corner.moved(inner, first, 0, left)};
+                        Cursors tile{corner.moved(inner, first, 0, left)};
                         body(tile);
                       });
       };
@@ -110,8 +111,8 @@ class PassEmitter {
     });
   }
 
-  /// Covers the end of an open axis, which is under `width` elements from `begin`, a register at a
-  /// time: `body(first element, how many)`.
+  /// Covers the remainder of a run-time extent, which is less than `width` elements from `begin`.
+  /// It calls `body(first element, element count)` for each register.
   void each_leftover(std::size_t axis, const Expr& begin, std::int64_t width,
                      const std::function<void(const Expr&, const Expr&)>& body) {
     const Expr extent = loop_extent(chain_.axes[axis]);
@@ -123,50 +124,50 @@ class PassEmitter {
     if (unit > 1) code_.when(ir::less(whole, extent), [&] { body(whole, extent - whole); });
   }
 
-  [[nodiscard]] Expr partial(ValueId id, const Point& point, const Expr& part) const {
-    return partials_.at(id) + part * held_floats_ + point.place(chain_.held);
+  [[nodiscard]] Expr partial(ValueId id, const Cursor& cursor, const Expr& part) const {
+    return partials_.at(id) + part * outer_floats_ + cursor.place(chain_.outer_axes);
   }
 
-  void store_partials(Points& tile, std::size_t pass, const Expr& part) {
-    for (Point& point : tile) {
+  void store_partials(Cursors& tile, std::size_t pass, const Expr& part) {
+    for (Cursor& cursor : tile) {
       for (const ValueId id : chain_.passes[pass].reductions) {
-        code_.store(partial(id, point, part), point.value(id),
-                    chain_.sweeps_vectors() ? 1 : chain_.lanes);
+        code_.store(partial(id, cursor, part), cursor.value(id),
+                    chain_.passes_along_vectors() ? 1 : chain_.lanes);
       }
     }
   }
 
-  /// Each task does this for itself, which costs less than waiting for another stage.
-  void combine_partials(Points& tile, std::size_t ended_passes) {
+  /// Combines the parts' results. Every task repeats this, which is cheaper than another stage.
+  void combine_partials(Cursors& tile, std::size_t ended_passes) {
     for (std::size_t p = 0; p < ended_passes; ++p) {
       for (const ValueId id : chain_.passes[p].reductions) {
-        for (Point& point : tile) {
-          point.define(id, code_.var("total", ir::splat(ir::real(chain_.identity(id)))));
+        for (Cursor& cursor : tile) {
+          cursor.define(id, code_.var("total", code_.splat(ir::real(chain_.identity(id)))));
         }
-        code_.loop("part", choices_.parts, [&](const Expr& part) {
-          for (Point& point : tile) {
-            const Expr term =
-                code_.load(partial(id, point, part), chain_.lanes, chain_.sweeps_vectors() ? 0 : 1);
-            code_.assign(point.value(id), combine(chain_, id, point.value(id), term));
+        code_.loop("part", settings_.parts, [&](const Expr& part) {
+          for (Cursor& cursor : tile) {
+            const Expr term = code_.load(partial(id, cursor, part), chain_.lanes,
+                                         chain_.passes_along_vectors() ? 0 : 1);
+            code_.assign(cursor.value(id), combine(chain_, id, cursor.value(id), term));
           }
         });
       }
     }
   }
 
-  /// Leaves the pass's reductions defined in the tile.
-  void sweep(std::size_t pass, Points& tile, const Expr& part) {
+  /// Emits one pass over a tile, and defines its reductions in the tile's cursors.
+  void emit_pass(std::size_t pass, Cursors& tile, const Expr& part) {
     const std::vector<ValueId>& reductions = chain_.passes[pass].reductions;
     if (chain_.passes[pass].targets.empty()) return;
-    Sweep state{pass, code_.unflatten(part, schedule_.part_grid, "part")};
+    PassState state{pass, code_.unflatten(part, schedule_.part_grid, "part")};
     for (const ValueId id : reductions) {
       for (std::vector<Expr>& steps : state.accumulators.emplace_back(tile.size())) {
-        for (std::int64_t u = 0; u < choices_.unroll; ++u) {
-          steps.push_back(code_.var("acc", ir::splat(ir::real(chain_.identity(id)))));
+        for (std::int64_t u = 0; u < settings_.unroll; ++u) {
+          steps.push_back(code_.var("acc", code_.splat(ir::real(chain_.identity(id)))));
         }
       }
     }
-    sweep_axis(state, tile, 0);
+    emit_pass_loop(state, tile, 0);
     for (std::size_t r = 0; r < reductions.size(); ++r) {
       for (std::size_t j = 0; j < tile.size(); ++j) {
         tile[j].define(reductions[r],
@@ -179,23 +180,24 @@ class PassEmitter {
     for (std::size_t i = 0; i + 1 < terms.size(); i += 2) {
       terms.push_back(combine(chain_, id, terms[i], terms[i + 1]));
     }
-    if (!chain_.sweeps_vectors()) return terms.back();
-    return ir::splat(chain_.is_sum(id) ? ir::sum_lanes(terms.back()) : ir::max_lanes(terms.back()));
+    if (!chain_.passes_along_vectors()) return terms.back();
+    return code_.splat(chain_.is_sum(id) ? ir::sum_lanes(terms.back())
+                                         : ir::max_lanes(terms.back()));
   }
 
-  void sweep_axis(const Sweep& state, Points& tile, std::size_t depth) {
-    const AxisSet loops = axis_set({chain_.swept.begin() + depth, chain_.swept.end()});
-    for (Point& point : tile) point.hoist(chain_.passes[state.pass].targets, loops);
+  void emit_pass_loop(const PassState& state, Cursors& tile, std::size_t depth) {
+    const AxisSet loops = axis_set({chain_.pass_axes.begin() + depth, chain_.pass_axes.end()});
+    for (Cursor& cursor : tile) cursor.hoist(chain_.passes[state.pass].targets, loops);
 
-    const std::size_t axis = chain_.swept[depth];
+    const std::size_t axis = chain_.pass_axes[depth];
     const Expr extent = loop_extent(chain_.axes[axis]);
-    const bool innermost = depth + 1 == chain_.swept.size();
-    const std::int64_t width = innermost ? choices_.unroll * chain_.unit(axis) : 1;
+    const bool innermost = depth + 1 == chain_.pass_axes.size();
+    const std::int64_t width = innermost ? settings_.unroll * chain_.unit(axis) : 1;
     const Expr whole = code_.let("whole", extent / width * width);
     const Expr size =
         extent.constant()
             ? schedule_.part_size[depth]
-            : code_.let("share", blocks_in(extent / width, schedule_.part_grid[depth]) * width);
+            : code_.let("share", block_count(extent / width, schedule_.part_grid[depth]) * width);
     const Expr begin = code_.let("begin", state.part[depth] * size);
     const Expr end = code_.let("end", ir::min(begin + size, whole));
     code_.loop("swept", begin, end, width, [&](const Expr& first) {
@@ -203,9 +205,9 @@ class PassEmitter {
         step(state, tile, first, width);
         return;
       }
-      Points inner;
-      for (const Point& point : tile) inner.push_back(point.moved(axis, first, 0, 1));
-      sweep_axis(state, inner, depth + 1);
+      Cursors inner;
+      for (const Cursor& cursor : tile) inner.push_back(cursor.moved(axis, first, 0, 1));
+      emit_pass_loop(state, inner, depth + 1);
     });
     if ((extent % width).is(0)) return;
     const auto rest = [&](const Expr& first, const Expr& left) { step(state, tile, first, left); };
@@ -215,91 +217,92 @@ class PassEmitter {
     });
   }
 
-  /// Covers `elements` of the innermost swept axis. Unless they are constant, they fit one
-  /// register.
-  void step(const Sweep& state, const Points& tile, const Expr& first, const Expr& elements) {
+  /// Processes `elements` of the innermost pass axis. If that count is not constant, it must fit in
+  /// one register.
+  void step(const PassState& state, const Cursors& tile, const Expr& first, const Expr& elements) {
     const Pass& pass = chain_.passes[state.pass];
-    const std::size_t axis = chain_.swept.back();
+    const std::size_t axis = chain_.pass_axes.back();
     for (std::int64_t u = 0; u < ceil_div(elements.constant().value_or(1), chain_.unit(axis));
          ++u) {
-      Points points;
+      Cursors cursors;
       for (std::size_t j = 0; j < tile.size(); ++j) {
-        Point& point = points.emplace_back(tile[j].moved(axis, first, u, elements));
-        prefetch(state.pass, point);
-        if (choices_.cache) use_cache(state.pass, point, static_cast<std::int64_t>(j));
+        Cursor& cursor = cursors.emplace_back(tile[j].moved(axis, first, u, elements));
+        prefetch(state.pass, cursor);
+        if (settings_.cache) use_cache(state.pass, cursor, static_cast<std::int64_t>(j));
         for (std::size_t r = 0; r < pass.reductions.size(); ++r) {
           const ValueId id = pass.reductions[r];
-          Expr term = point.value(chain_.producer(id)->inputs[0]);
-          if (chain_.sweeps_vectors())
-            term = code_.keep_lanes(term, point.active(), chain_.identity(id));
+          Expr term = cursor.value(chain_.producer(id)->inputs[0]);
+          if (chain_.passes_along_vectors())
+            term = code_.keep_lanes(term, cursor.active(), chain_.identity(id));
           const Expr& accumulator = state.accumulators[r][j][u];
           code_.assign(accumulator, combine(chain_, id, accumulator, term));
         }
       }
-      store_all(points, pass.outputs);
+      store_all(cursors, pass.outputs);
     }
   }
 
-  void use_cache(std::size_t pass, Point& point, std::int64_t j) {
-    const Expr place = point.place(chain_.swept) * (chain_.sweeps_vectors() ? 1 : chain_.lanes) +
-                       j * swept_units_ * chain_.lanes;
+  void use_cache(std::size_t pass, Cursor& cursor, std::int64_t j) {
+    const Expr place =
+        cursor.place(chain_.pass_axes) * (chain_.passes_along_vectors() ? 1 : chain_.lanes) +
+        j * pass_units_ * chain_.lanes;
     for (std::size_t p = 0; p <= pass; ++p) {
       for (const ValueId id : chain_.passes[p].reused) {
         if (p == pass) {
-          code_.store(cached_.at(id) + place, point.value(id));
+          code_.store(cached_.at(id) + place, cursor.value(id));
         } else {
-          point.define(id, code_.load(cached_.at(id) + place));
+          cursor.define(id, code_.load(cached_.at(id) + place));
         }
       }
     }
   }
 
-  void prefetch(std::size_t pass, const Point& point) {
+  void prefetch(std::size_t pass, const Cursor& cursor) {
     constexpr std::int64_t kVectorsAhead = 32;
-    const bool ahead = choices_.prefetch == Prefetch::Ahead;
+    const bool ahead = settings_.prefetch == Prefetch::Ahead;
     const bool last = pass + 1 == chain_.passes.size();
-    // The second pass finds its own inputs in the cache, and so has time for the next tile's.
+    // The second pass reads from the cache, so memory is free to prefetch the next tile.
     const bool idle = pass == std::min<std::size_t>(1, chain_.passes.size() - 1);
-    if (!ahead && (choices_.prefetch == Prefetch::None || !idle)) return;
+    if (!ahead && (settings_.prefetch == Prefetch::None || !idle)) return;
 
-    const std::size_t axis = ahead ? chain_.swept.back() : chain_.held.back();
-    // The lines down a column fall into few of L1's sets.
-    const ir::Cache into = chain_.sweeps_vectors() ? ir::Cache::L1 : ir::Cache::L2;
-    const std::int64_t units = ahead ? kVectorsAhead / choices_.jam : choices_.jam;
+    const std::size_t axis = ahead ? chain_.pass_axes.back() : chain_.outer_axes.back();
+    // Prefetch a column only into L2, because its lines map to few of L1's sets.
+    const ir::Cache into = chain_.passes_along_vectors() ? ir::Cache::L1 : ir::Cache::L2;
+    const std::int64_t units = ahead ? kVectorsAhead / settings_.jam : settings_.jam;
     for (const ValueId id : graph::buffer_values(chain_.graph)) {
       const auto moves = [&](std::size_t along) {
         return chain_.axes[along].strides[id] != 0 || chain_.axes[along].extent == 1;
       };
-      if (!moves(chain_.swept.back()) || !moves(chain_.held.back())) continue;
+      if (!moves(chain_.pass_axes.back()) || !moves(chain_.outer_axes.back())) continue;
       if (ahead && !last && chain_.producer(id) != nullptr) continue;
       code_.prefetch(
-          point.address(id) + loop_stride(chain_.axes[axis], id) * (units * chain_.unit(axis)),
+          cursor.address(id) + loop_stride(chain_.axes[axis], id) * (units * chain_.unit(axis)),
           into);
     }
   }
 
   ir::Builder& code_;
   const Chain& chain_;
-  const Schedule& schedule_;
-  const Choices& choices_;
+  const MapReduceSchedule& schedule_;
+  const ChainKnobs& settings_;
   const Arguments& arguments_;
-  std::int64_t held_floats_;
-  std::int64_t swept_units_;
+  std::int64_t outer_floats_;
+  std::int64_t pass_units_;
   std::map<ValueId, Expr> cached_;
-  /// For each reduction, `held_floats_` from each part.
+  /// The partial results of each reduction: `outer_floats_` for each part.
   std::map<ValueId, Expr> partials_;
 };
 
 }  // namespace
 
-void emit_passes(ir::Builder& code, const Chain& chain, const Schedule& schedule,
+void emit_passes(ir::Builder& code, const Chain& chain, const MapReduceSchedule& schedule,
                  const Arguments& arguments) {
   PassEmitter emitter{code, chain, schedule, arguments};
-  if (schedule.choices.parts == 1) {
-    emitter.emit_whole_sweeps();
+  if (schedule.settings.parts == 1) {
+    emitter.emit_whole_passes();
   } else {
-    emitter.emit_split_sweeps();
+    emitter.emit_split_passes();
   }
 }
 
-}  // namespace aoe::kernels::map_reduce
+}  // namespace aoe::compiler::cpu::map_reduce

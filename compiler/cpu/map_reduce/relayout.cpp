@@ -8,7 +8,7 @@
 #include "compiler/cpu/sizes.h"
 #include "graph/analysis/chain.h"
 
-namespace aoe::kernels::map_reduce {
+namespace aoe::compiler::cpu::map_reduce {
 namespace {
 
 using graph::TensorType;
@@ -22,7 +22,8 @@ std::optional<std::size_t> contiguous_axis(const TensorType& type) {
   return found - type.strides.begin();
 }
 
-/// Of the buffers that are broadcast least, the one whose contiguous axis most data shares.
+/// The type whose layout the chain adopts. Among the least broadcast buffers, it is the one whose
+/// contiguous axis is also contiguous in the most data.
 std::optional<TensorType> leading_type(const graph::Subgraph& chain) {
   const std::vector<ValueId> buffers = graph::buffer_values(chain);
   std::optional<TensorType> best;
@@ -45,7 +46,7 @@ std::optional<TensorType> leading_type(const graph::Subgraph& chain) {
 constexpr ValueId kTarget = 0;
 constexpr ValueId kSource = 1;
 
-std::vector<graph::ChainAxis> copy_loops(const Strided& to, const Strided& from) {
+std::vector<graph::ChainAxis> copy_loops(const StridedBuffer& to, const StridedBuffer& from) {
   const TensorType& type = to.chain.type(to.id);
   graph::Dims shape = type.shape;
   graph::Graph pair;
@@ -87,8 +88,8 @@ graph::Subgraph with_one_layout(graph::Subgraph chain) {
   return chain;
 }
 
-void emit_relayout(ir::Builder& code, const Strided& to, const Strided& from, std::int64_t side,
-                   std::int64_t tasks) {
+void emit_relayout(ir::Builder& code, const StridedBuffer& to, const StridedBuffer& from,
+                   std::int64_t side, std::int64_t tasks) {
   const std::vector<graph::ChainAxis> axes = copy_loops(to, from);
   const auto transposed = [&](const graph::ChainAxis& axis) {
     return axis.strides[kTarget] == 1 || axis.strides[kSource] == 1;
@@ -104,15 +105,15 @@ void emit_relayout(ir::Builder& code, const Strided& to, const Strided& from, st
   for (const graph::ChainAxis& axis : axes) {
     box.push_back(transposed(axis) ? side * (side / narrowest) : 1);
     grid.push_back(ir::ceil_div(axis.extent, box.back()));
-    true_grid.push_back(blocks_in(loop_extent(axis), box.back()));
+    true_grid.push_back(block_count(loop_extent(axis), box.back()));
     boxes *= grid.back();
   }
 
   const std::int64_t each = ir::ceil_div(boxes, tasks);
   code.stage("relayout", ir::ceil_div(boxes, each), [&](const Expr& task) {
-    const ir::Range own = portion(code, "boxes", task, each, volume_of(code, true_grid), boxes);
+    const ir::Range own = open_block(code, "boxes", task, each, volume_of(code, true_grid), boxes);
     code.loop("box", own.begin, own.begin + own.count, 1, [&](const Expr& number) {
-      const std::vector<Expr> digits = digits_of(code, number, true_grid, grid);
+      const std::vector<Expr> digits = open_unflatten(code, number, true_grid, grid);
       Expr write = to.pointer;
       Expr read = from.pointer;
       std::vector<CopyAxis> copy;
@@ -129,4 +130,4 @@ void emit_relayout(ir::Builder& code, const Strided& to, const Strided& from, st
   });
 }
 
-}  // namespace aoe::kernels::map_reduce
+}  // namespace aoe::compiler::cpu::map_reduce

@@ -6,20 +6,20 @@
 #include "compiler/ir/builder.h"
 #include "graph/graph.h"
 
-namespace aoe::kernels::map_reduce {
+namespace aoe::compiler::cpu::map_reduce {
 
-/// The chain with new strides for the buffers that are better transposed than gathered from.
+/// Returns the chain with new strides for the buffers that are cheaper to transpose than to gather.
 graph::Subgraph with_one_layout(graph::Subgraph chain);
 
-/// A buffer, laid out as that value of that chain is.
-struct Strided {
+/// A pointer to a buffer that has the layout of value `id` in `chain`.
+struct StridedBuffer {
   ir::Expr pointer;
   const graph::Subgraph& chain;
   graph::ValueId id;
 };
 
-/// A stage of at most `tasks` tasks that copies a tensor, in boxes of about `side`² elements.
-void emit_relayout(ir::Builder& code, const Strided& to, const Strided& from, std::int64_t side,
-                   std::int64_t tasks);
+/// Adds a stage of at most `tasks` tasks that copies a tensor in boxes of about `side`² elements.
+void emit_relayout(ir::Builder& code, const StridedBuffer& to, const StridedBuffer& from,
+                   std::int64_t side, std::int64_t tasks);
 
-}  // namespace aoe::kernels::map_reduce
+}  // namespace aoe::compiler::cpu::map_reduce

@@ -1,53 +1,54 @@
-// How a chain's loops are unrolled, and dealt out to tasks.
+// How a chain's loops are unrolled, and divided among tasks.
 #pragma once
 
 #include <cstdint>
 
 #include "compiler/cpu/map_reduce/chain.h"
 
-namespace aoe::kernels::map_reduce {
+namespace aoe::compiler::cpu::map_reduce {
 
 enum class Prefetch : std::uint8_t {
   None,
-  /// The next tile, while the later passes over this one leave the memory idle.
+  /// Prefetch the next tile, while the later passes over this one leave memory idle.
   Tile,
-  /// Further along the sweep, for strides and page ends that the hardware does not follow.
+  /// Prefetch further along the pass, for strides and page ends that the hardware does not follow.
   Ahead,
 };
 
 /// The values of the knobs.
-struct Choices {
-  /// Tasks that share the tiles.
+struct ChainKnobs {
+  /// The number of tasks among which the tiles are divided.
   std::int64_t blocks = 1;
-  /// Tasks that share each sweep. With more than one, every pass is a stage, and the next adds up
-  /// the partial results in order.
+  /// The number of tasks that share each pass over a tile. With more than one, every pass is a
+  /// stage, and the next stage combines the partial results in a fixed order.
   std::int64_t parts = 1;
-  /// A tile: this many rows or vectors, along the innermost held axis, are swept together.
+  /// The size of a tile (unroll-and-jam): this many rows or vectors of the innermost outer axis go
+  /// through a pass together.
   std::int64_t jam = 1;
-  /// Steps of a sweep in one iteration, each with its own accumulators.
+  /// The steps of a pass in one loop iteration. Each has its own accumulators.
   std::int64_t unroll = 1;
-  /// Keeps costly values in the thread's scratch from one pass to the next.
+  /// Whether to keep costly values in the thread's scratch from one pass to the next.
   bool cache = false;
   Prefetch prefetch = Prefetch::None;
-  /// Unless 0, a task takes this many rows across every tile before it goes on: see `bands.h`.
+  /// If not 0, a task processes this many rows of every tile before the next rows. See `bands.h`.
   std::int64_t band = 0;
 };
 
-/// What the choices come to for a chain.
-struct Schedule {
-  Schedule(const Chain& chain, const Choices& wanted);
+/// The tiles and tasks that the knobs give for a chain.
+struct MapReduceSchedule {
+  MapReduceSchedule(const Chain& chain, const ChainKnobs& wanted);
 
-  /// With the counts of tasks that there really are.
-  Choices choices;
-  /// Tiles along each held axis, and in all.
+  /// The knobs, reduced to what the chain can use.
+  ChainKnobs settings;
+  /// The number of tiles along each outer axis, and in total.
   graph::Dims tile_grid;
   std::int64_t tiles = 1;
   std::int64_t tiles_per_block = 1;
-  /// Along each swept axis: the number of parts, and the elements in each but the last.
+  /// For each pass axis: the number of parts, and the elements in each part but the last.
   graph::Dims part_grid;
   graph::Dims part_size;
-  /// The steps of one task's sweep.
+  /// The steps in one task's part of a pass.
   std::int64_t part_units = 1;
 };
 
-}  // namespace aoe::kernels::map_reduce
+}  // namespace aoe::compiler::cpu::map_reduce

@@ -2,16 +2,17 @@
 
 #include <array>
 
-#include "compiler/cpu/contraction/micro_kernel.h"
 #include "compiler/cpu/copy.h"
+#include "compiler/cpu/micro_kernel/register_tile.h"
 
-namespace aoe::kernels::separable {
+namespace aoe::compiler::cpu::separable {
 namespace {
 
 using ir::ceil_div;
 using ir::Expr;
 
-/// The filter [channels, ...] as [panel][the rest][`width` channels], padded with zeros.
+/// Adds a stage that packs a filter [channels, ...] as [panel][other axes][`width` channels],
+/// padded with zeros.
 Expr pack_panels(ir::Builder& code, const window::Buffer& filter, std::int64_t width) {
   const graph::Dims& shape = filter.type.shape;
   const std::int64_t steps = shape[1] * shape[2] * shape[3];
@@ -35,7 +36,7 @@ Expr pack_panels(ir::Builder& code, const window::Buffer& filter, std::int64_t w
 
 class BlockEmitter {
  public:
-  BlockEmitter(ir::Builder& code, const Block& block, const Schedule& schedule,
+  BlockEmitter(ir::Builder& code, const SeparableBlock& block, const SeparableSchedule& schedule,
                const target::Chip& chip)
       : code_(code), block_(block), schedule_(schedule), registers_(chip.vector_registers()) {
     if (block.before) before_panels_ = pack_panels(code, block.before->filter, width_);
@@ -85,7 +86,7 @@ class BlockEmitter {
   }
 
   /// Multiplies `pixels` rows of `source` by a panel. The last tile overlaps the one before it, so
-  /// that one tile's code serves any count.
+  /// that the same code serves any count.
   void multiply(const Expr& source, std::int64_t stride, const Expr& pixels, std::int64_t rows,
                 const Expr& panel, std::int64_t panel_width, std::int64_t vectors,
                 std::int64_t depth,
@@ -94,7 +95,7 @@ class BlockEmitter {
     code_.loop("p", 0, pixels, rows, [&](const Expr& p) {
       const Expr pixel = code_.let("pixel", ir::min(p, pixels - rows));
       const Expr corner = code_.let("a_tile", source + pixel * stride);
-      Tile tile{.depth = {{depth, 1, panel_width}}, .unroll = schedule_.unroll};
+      RegisterTile tile{.depth = {{depth, 1, panel_width}}, .unroll = schedule_.unroll};
       for (std::int64_t i = 0; i < rows; ++i) tile.rows.push_back(corner + i * stride);
       for (std::int64_t j = 0; j < vectors; ++j) tile.columns.push_back(panel + j * lanes_);
       const Sums sums = emit_tile(code_, tile);
@@ -104,9 +105,9 @@ class BlockEmitter {
     });
   }
 
-  /// Fills `wide_` with one strip of the rows that the band reads. Those that the last band read
-  /// too come from the strip's halo.
-  void expand(const Mixer& mixer, const ir::Range& band, const Expr& strip,
+  /// Computes the first 1×1 convolution into `wide_`, for one strip of channels and the rows that
+  /// the band reads. Rows that the previous band also read are copied from the strip's halo.
+  void expand(const PointwiseConv& conv, const ir::Range& band, const Expr& strip,
               bool several_bands) const {
     const Expr top = code_.let("source_top", down_.start(band.begin));
     const Expr halo = several_bands ? halos_ + strip * (kept_ * row_floats_) : Expr{};
@@ -115,12 +116,12 @@ class BlockEmitter {
     const Expr from = code_.let("from", ir::max(top + ir::select(continues, kept_, 0), 0));
     const Expr to = code_.let(
         "to", ir::min(down_.start(band.begin + band.count - 1) + down_.reach() + 1, down_.pixels));
-    const graph::Dims& strides = mixer.source.type.strides;
-    const std::int64_t depth = mixer.filter.type.shape[1];
+    const graph::Dims& strides = conv.source.type.strides;
+    const std::int64_t depth = conv.filter.type.shape[1];
     code_.outlined("expand", [&] {
       const Expr rows = code_.let("rows", wide_ + (from - top) * row_floats_);
       std::vector<std::pair<Expr, Expr>>
-          vectors;  // Those past the last channel repeat its operands.
+          vectors;  // Vectors past the last channel repeat the operands of the last real one.
       for (std::int64_t j = 0; j < schedule_.vectors; ++j) {
         Expr channel = strip * width_ + j * lanes_;
         if (channels_ % width_ != 0)
@@ -128,19 +129,20 @@ class BlockEmitter {
         vectors.emplace_back(channel, active(channel, channels_));
       }
       multiply(code_.let("source",
-                         code_.argument(mixer.source.id) + image_ * strides[0] + from * strides[2]),
+                         code_.argument(conv.source.id) + image_ * strides[0] + from * strides[2]),
                strides[3], code_.let("pixels", (to - from) * across_.pixels), schedule_.rows,
                code_.let("panel", before_panels_ + strip * (depth * width_)), width_,
                schedule_.vectors, depth, [&](const Expr& pixel, std::int64_t j, const Expr& sum) {
                  const std::array<Expr, 4> position{0, vectors[j].first, 0, 0};
                  code_.store(code_.let("to", rows + pixel * width_) + j * lanes_,
-                             mixer.epilogue.apply(code_, sum, position, 1, vectors[j].second));
+                             conv.epilogue.apply(code_, sum, position, 1, vectors[j].second));
                });
     });
-    code_.when(several_bands && kept_ > 0 ? ir::less(band.begin + band.most, end_) : Expr{0}, [&] {
-      emit_copy(code_, halo, wide_ + band.most * down_.stride * row_floats_,
-                {{kept_ * row_floats_, 1, 1}});
-    });
+    code_.when(several_bands && kept_ > 0 ? ir::less(band.begin + band.max_count, end_) : Expr{0},
+               [&] {
+                 emit_copy(code_, halo, wide_ + band.max_count * down_.stride * row_floats_,
+                           {{kept_ * row_floats_, 1, 1}});
+               });
   }
 
   /// The depthwise convolution of a band, in the vector of channels from `c`.
@@ -171,7 +173,7 @@ class BlockEmitter {
         for (std::size_t i = 0; i < sums.size(); ++i)
           store_filtered(sums[i], band, c, h, w + i, lanes);
       };
-      // Tiles that meet the padding get code of their own.
+      // Tiles that touch the padding get their own code.
       const std::int64_t size = schedule_.columns;
       const std::int64_t begin =
           std::min(ir::round_up(ceil_div(across_.pad, across_.stride), size), across_.windows);
@@ -191,7 +193,7 @@ class BlockEmitter {
     const std::optional<std::int64_t> known = w.constant();
     const std::int64_t count = std::min(schedule_.columns, across_.windows - known.value_or(0));
     std::vector<Expr> sums(count);
-    for (Expr& sum : sums) sum = code_.var("sum", ir::splat(ir::real(0)));
+    for (Expr& sum : sums) sum = code_.var("sum", code_.splat(0));
     for (std::size_t i = 0; i < lines.size(); ++i) {
       const Expr corner = code_.let("corner", lines[i] + across_.start(w) * pixel_floats_);
       for (std::int64_t offset = 0; offset <= (count - 1) * across_.stride + across_.reach();
@@ -227,8 +229,8 @@ class BlockEmitter {
     }
   }
 
-  void project(const Mixer& mixer, const ir::Range& band) const {
-    const std::int64_t channels = mixer.filter.type.shape[0];
+  void project(const PointwiseConv& conv, const ir::Range& band) const {
+    const std::int64_t channels = conv.filter.type.shape[0];
     const std::int64_t vectors = ceil_div(channels, lanes_);
     const std::int64_t width = schedule_.after_vectors * lanes_;
     const Expr pixels = code_.let("pixels", band.count * across_.windows);
@@ -241,30 +243,29 @@ class BlockEmitter {
                                                      pixel};
                            const Expr lanes = active(position[1], channels);
                            code_.store(
-                               code_.let("to", code_.argument(mixer.target.id) +
-                                                   offset_of(position, mixer.target.type.strides)),
-                               mixer.epilogue.apply(code_, sum, position, 1, lanes), lanes);
+                               code_.let("to", code_.argument(conv.target.id) +
+                                                   offset_of(position, conv.target.type.strides)),
+                               conv.epilogue.apply(code_, sum, position, 1, lanes), lanes);
                          });
               });
   }
 
   ir::Builder& code_;
-  const Block& block_;
-  const Schedule& schedule_;
+  const SeparableBlock& block_;
+  const SeparableSchedule& schedule_;
   std::int64_t registers_;
-  window::Axis down_ = block_.depthwise.rows;
-  window::Axis across_ = block_.depthwise.columns;
+  analysis::WindowAxis down_ = block_.depthwise.rows;
+  analysis::WindowAxis across_ = block_.depthwise.columns;
   std::int64_t lanes_ = code_.lanes();
   std::int64_t channels_ = block_.depthwise.channels();
-  std::int64_t width_ = schedule_.vectors * lanes_;  ///< Of a strip.
-  /// Of the depthwise convolution's source.
+  std::int64_t width_ = schedule_.vectors * lanes_;  ///< The channels in a strip.
+  /// The pixel and row strides of the depthwise convolution's source.
   std::int64_t pixel_floats_ = block_.before ? width_ : block_.depthwise.source.type.strides[3];
   std::int64_t row_floats_ = across_.pixels * pixel_floats_;
   /// The source rows that neighbouring bands share.
   std::int64_t kept_ = std::max<std::int64_t>(down_.reach() + 1 - down_.stride, 0);
-  /// A pixel of `filtered_` is an odd number of lines long, so that a strip meets every cache set.
-  std::int64_t filtered_floats_ =
-      (ceil_div(channels_, 2 * window::kLineFloats) * 2 + 1) * window::kLineFloats;
+  /// A pixel of `filtered_` is an odd number of cache lines, so that a strip uses all cache sets.
+  std::int64_t filtered_floats_ = (ceil_div(channels_, 2 * kLineFloats) * 2 + 1) * kLineFloats;
 
   Expr before_panels_, taps_, after_panels_;
   Expr image_, first_, end_;
@@ -273,23 +274,24 @@ class BlockEmitter {
 
 }  // namespace
 
-Mixer::Mixer(const graph::Subgraph& part) : epilogue(part) {
+PointwiseConv::PointwiseConv(const graph::Subgraph& part) : epilogue(part) {
   const graph::Node& conv = *graph::heavy_node(part);
   source = {conv.inputs[0], part.type(conv.inputs[0])};
   filter = {conv.inputs[1], part.type(conv.inputs[1])};
   target = {part.outputs[0], part.type(part.outputs[0])};
 }
 
-Block::Block(const graph::Separable& parts) : depthwise(window::analyse(parts.depthwise)) {
+SeparableBlock::SeparableBlock(const graph::Separable& parts)
+    : depthwise(window::analyse(parts.depthwise)) {
   if (parts.before) before.emplace(*parts.before);
   if (parts.after) after.emplace(*parts.after);
 }
 
-void emit_block(ir::Builder& code, const Block& block, const Schedule& schedule,
+void emit_block(ir::Builder& code, const SeparableBlock& block, const SeparableSchedule& schedule,
                 const target::Chip& chip) {
   BlockEmitter emitter(code, block, schedule, chip);
   code.stage("convolve", block.depthwise.images() * schedule.parts * schedule.groups,
              [&](const Expr& task) { emitter.run_task(task); });
 }
 
-}  // namespace aoe::kernels::separable
+}  // namespace aoe::compiler::cpu::separable

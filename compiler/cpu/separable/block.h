@@ -1,18 +1,18 @@
-// The three layers of a separable block, a way to compute them, and the code for it.
+// The layers of a separable block, the knobs of its kernel, and its code.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
-#include "compiler/cpu/window/problem.h"
+#include "compiler/cpu/window/layer.h"
 #include "graph/analysis/separable.h"
 #include "target/chip.h"
 
-namespace aoe::kernels::separable {
+namespace aoe::compiler::cpu::separable {
 
 /// A 1×1 convolution.
-struct Mixer {
-  explicit Mixer(const graph::Subgraph& part);
+struct PointwiseConv {
+  explicit PointwiseConv(const graph::Subgraph& part);
 
   window::Buffer source;
   window::Buffer filter;
@@ -20,33 +20,33 @@ struct Mixer {
   Epilogue epilogue;
 };
 
-struct Block {
-  explicit Block(const graph::Separable& parts);
+struct SeparableBlock {
+  explicit SeparableBlock(const graph::Separable& parts);
 
-  std::optional<Mixer> before;
-  window::Problem depthwise;
-  std::optional<Mixer> after;
+  std::optional<PointwiseConv> before;
+  window::WindowLayer depthwise;
+  std::optional<PointwiseConv> after;
 
-  /// The rows of the depthwise convolution's source that a band of its result reads.
+  /// How many source rows the depthwise convolution reads for `band` rows of its result.
   [[nodiscard]] std::int64_t source_rows(std::int64_t band) const {
     return (band - 1) * depthwise.rows.stride + depthwise.rows.reach() + 1;
   }
 };
 
 /// The knobs, in order.
-struct Schedule {
+struct SeparableSchedule {
   std::int64_t parts = 1;    ///< The tasks that share an image's rows.
-  std::int64_t groups = 1;   ///< The tasks that share its channels; 1 if a mixer follows.
-  std::int64_t band = 1;     ///< In rows of the result.
-  std::int64_t vectors = 1;  ///< The channels that go through a band together.
-  std::int64_t rows = 1;     ///< Of the first mixer's register tile.
-  std::int64_t columns = 1;  ///< Of the depthwise tile.
+  std::int64_t groups = 1;   ///< The tasks that share its channels; 1 if there is an `after`.
+  std::int64_t band = 1;     ///< The result's rows in a band.
+  std::int64_t vectors = 1;  ///< The vectors of channels in a strip.
+  std::int64_t rows = 1;     ///< The height of the register tile of `before`.
+  std::int64_t columns = 1;  ///< The width of the depthwise tile.
   std::int64_t after_rows = 1;
   std::int64_t after_vectors = 1;
   std::int64_t unroll = 1;
 };
 
-void emit_block(ir::Builder& code, const Block& block, const Schedule& schedule,
+void emit_block(ir::Builder& code, const SeparableBlock& block, const SeparableSchedule& schedule,
                 const target::Chip& chip);
 
-}  // namespace aoe::kernels::separable
+}  // namespace aoe::compiler::cpu::separable

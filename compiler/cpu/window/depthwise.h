@@ -1,13 +1,13 @@
 // Depthwise convolution and its gradients.
 #pragma once
 
-#include "compiler/cpu/window/tiles.h"
+#include "compiler/cpu/window/tiling.h"
 
-namespace aoe::kernels::window {
+namespace aoe::compiler::cpu::window {
 
-/// The forward operator, or its input's gradient.
-void emit_depthwise(ir::Builder& code, const Problem& problem, const Tiles& tiles);
-/// Tiles must divide the result's gradient.
-void emit_weight_gradient(ir::Builder& code, const Problem& problem, const Tiles& tiles);
+/// Emits the convolution or its input gradient.
+void emit_depthwise(ir::Builder& code, const WindowLayer& layer, const WindowTiling& tiles);
+/// The tile's size must divide that of the output gradient.
+void emit_weight_gradient(ir::Builder& code, const WindowLayer& layer, const WindowTiling& tiles);
 
-}  // namespace aoe::kernels::window
+}  // namespace aoe::compiler::cpu::window

@@ -3,88 +3,98 @@
 #include <array>
 #include <limits>
 
-#include "compiler/cpu/window/sweep.h"
+#include "compiler/cpu/window/loops.h"
 
-namespace aoe::kernels::window {
+namespace aoe::compiler::cpu::window {
 namespace {
 
 using ir::Expr;
 
-void store_indices(ir::Builder& code, const Problem& problem, const Sweep& sweep, const Tile& tile,
-                   const std::vector<Expr>& distances) {
-  const graph::Dims& strides = problem.indices->type.strides;
-  const std::size_t axis = sweep.lane_axis();
-  sweep.each_place(tile, [&](const Place& place) {
-    Expr corner = ir::splat(problem.rows.start(place.row) * problem.columns.pixels +
-                            problem.columns.start(place.column));
-    if (sweep.along_columns()) corner = corner + ir::iota() * ir::splat(problem.columns.stride);
-    const std::array position{tile.strip.image, tile.strip.channel, place.row, place.column};
-    code.store(code.argument(problem.indices->id) + offset_of(position, strides),
-               corner + distances[place.target], place.active, strides[axis]);
+void store_indices(ir::Builder& code, const WindowLayer& layer, const WindowLoops& loops,
+                   const WindowTile& tile, const std::vector<Expr>& distances) {
+  const graph::Dims& strides = layer.indices->type.strides;
+  const std::size_t axis = loops.lane_axis();
+  loops.each_output(tile, [&](const TargetVector& output) {
+    Expr corner = code.splat(layer.rows.start(output.row) * layer.columns.pixels +
+                             layer.columns.start(output.column));
+    if (loops.along_columns()) corner = corner + code.iota() * code.splat(layer.columns.stride);
+    const std::array position{tile.strip.image, tile.strip.channel, output.row, output.column};
+    code.store(code.argument(layer.indices->id) + offset_of(position, strides),
+               corner + distances[output.target], output.active, strides[axis]);
   });
 }
 
-/// PyTorch takes a window's last NaN, or else the first of its largest values. Going backwards,
-/// that is any value that is not smaller, until a NaN is held; so -∞ wins over padding by itself.
-void maximum(ir::Builder& code, const Problem& problem, const Sweep& sweep, const Tile& tile) {
-  const std::vector<Expr> best = sweep.variables("best", -std::numeric_limits<double>::infinity());
+/// PyTorch picks a window's last NaN, or else the first of its largest values. Taps are visited
+/// backwards, so that means taking every value that is not smaller, until a NaN has been taken. It
+/// also makes a real −∞ win over the padding.
+void maximum(ir::Builder& code, const WindowLayer& layer, const WindowLoops& loops,
+             const WindowTile& tile) {
+  const std::vector<Expr> best = loops.variables("best", -std::numeric_limits<double>::infinity());
   const std::vector<Expr> distances =
-      problem.indices ? sweep.variables("distance", 0) : std::vector<Expr>{};
-  sweep.each_sample(tile, [&](const Sample& sample) {
-    for (const Sample::Use& use : sample.uses) {
+      layer.indices ? loops.variables("distance", 0) : std::vector<Expr>{};
+  loops.each_input(tile, [&](const SourceVector& input) {
+    for (const SourceVector::TapUse& use : input.uses) {
       const Expr& held = best[use.target];
-      const Expr open = code.let("open", ir::both(ir::equal(held, held), sample.live));
-      if (problem.indices) {
+      const Expr open = code.let("open", ir::both(ir::equal(held, held), input.live));
+      if (layer.indices) {
         const Expr& distance = distances[use.target];
-        const Expr here = use.tap.row * (problem.rows.dilation * problem.columns.pixels) +
-                          use.tap.column * problem.columns.dilation;
+        const Expr here = use.tap.row * (layer.rows.dilation * layer.columns.pixels) +
+                          use.tap.column * layer.columns.dilation;
         code.assign(
             distance,
-            ir::select(open, ir::select(ir::less(sample.value, held), distance, here), distance));
+            ir::select(open, ir::select(ir::less(input.value, held), distance, here), distance));
       }
-      const Expr larger = ir::call(ir::Op::MaxOrSecond, ir::Type::Vector, {held, sample.value});
+      const Expr larger = ir::lanewise(ir::Op::MaxOrSecond, held, input.value);
       code.assign(held, ir::select(open, larger, held));
     }
   });
-  sweep.store(tile, best);
-  if (problem.indices) store_indices(code, problem, sweep, tile, distances);
+  loops.store(tile, best);
+  if (layer.indices) store_indices(code, layer, loops, tile, distances);
 }
 
-/// The number of taps that count in a window's average.
-Expr divisor(const Problem& problem, const Expr& row, const Expr& column) {
-  const Expr taps = problem.rows.counted_taps(row) * problem.columns.counted_taps(column);
-  return ir::cast(ir::Type::Float, taps);
+/// The number of a window's taps along one axis that count in its average.
+Expr counted_taps(const WindowAxis& axis, const Expr& window) {
+  if (axis.counts_every_tap()) return axis.taps;
+  const Expr start = axis.start(window);
+  const Expr first = ir::max(axis.dilation - 1 - axis.counted_before - start, 0) / axis.dilation;
+  return ir::min((axis.pixels + axis.counted_after - 1 - start) / axis.dilation + 1, axis.taps) -
+         first;
 }
 
-void average(ir::Builder& code, const Problem& problem, const Sweep& sweep, const Tile& tile) {
-  std::vector<Expr> sums = sweep.variables("sum", 0);
-  sweep.each_sample(tile, [&](const Sample& sample) {
-    const Expr term =
-        problem.backward()
-            ? code.let("term", sample.value / divisor(problem, sample.row, sample.column))
-            : sample.value;
-    for (const Sample::Use& use : sample.uses) {
+Expr divisor(const WindowLayer& layer, const Expr& row, const Expr& column) {
+  const Expr taps = counted_taps(layer.rows, row) * counted_taps(layer.columns, column);
+  return ir::cast(ir::kFloat32, taps);
+}
+
+void average(ir::Builder& code, const WindowLayer& layer, const WindowLoops& loops,
+             const WindowTile& tile) {
+  std::vector<Expr> sums = loops.variables("sum", 0);
+  loops.each_input(tile, [&](const SourceVector& input) {
+    const Expr term = layer.backward()
+                          ? code.let("term", input.value / divisor(layer, input.row, input.column))
+                          : input.value;
+    for (const SourceVector::TapUse& use : input.uses) {
       code.assign(sums[use.target], sums[use.target] + term);
     }
   });
-  if (!problem.backward()) {
-    for (const Place& place : sweep.places(tile)) {
-      sums[place.target] = sums[place.target] / divisor(problem, place.row, place.column);
+  if (!layer.backward()) {
+    for (const TargetVector& output : loops.outputs(tile)) {
+      sums[output.target] = sums[output.target] / divisor(layer, output.row, output.column);
     }
   }
-  sweep.store(tile, sums);
+  loops.store(tile, sums);
 }
 
 }  // namespace
 
-void emit_pooling(ir::Builder& code, const Problem& problem, const Tiles& tiles) {
-  const Sweep sweep{code, problem, tiles};
-  const auto pool = problem.op == graph::Opcode::MaxPool ? maximum : average;
-  sweep.stage("pool", [&](const Task& task) {
-    sweep.each_strip(task, [&](const Strip& strip) {
-      sweep.each_tile(strip, [&](const Tile& tile) { pool(code, problem, sweep, tile); });
+void emit_pooling(ir::Builder& code, const WindowLayer& layer, const WindowTiling& tiles) {
+  const WindowLoops loops{code, layer, tiles};
+  const auto pool = layer.op == graph::Opcode::MaxPool ? maximum : average;
+  loops.stage("pool", [&](const WindowTask& task) {
+    loops.each_strip(task, [&](const Strip& strip) {
+      loops.each_tile(strip, [&](const WindowTile& tile) { pool(code, layer, loops, tile); });
     });
   });
 }
 
-}  // namespace aoe::kernels::window
+}  // namespace aoe::compiler::cpu::window

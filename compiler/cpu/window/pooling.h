@@ -1,10 +1,10 @@
 // Max pooling, and average pooling with its gradient.
 #pragma once
 
-#include "compiler/cpu/window/tiles.h"
+#include "compiler/cpu/window/tiling.h"
 
-namespace aoe::kernels::window {
+namespace aoe::compiler::cpu::window {
 
-void emit_pooling(ir::Builder& code, const Problem& problem, const Tiles& tiles);
+void emit_pooling(ir::Builder& code, const WindowLayer& layer, const WindowTiling& tiles);
 
-}  // namespace aoe::kernels::window
+}  // namespace aoe::compiler::cpu::window

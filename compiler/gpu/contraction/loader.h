@@ -1,4 +1,4 @@
-// Brings one operand's tiles from global to shared memory, a step of the depth at a time.
+// Copies one operand's tiles from global to shared memory, one step of the depth at a time.
 #pragma once
 
 #include <functional>
@@ -6,21 +6,21 @@
 
 #include "compiler/gpu/contraction/schedule.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 
 class Loader {
  public:
   /// `first` is where the block's tile starts along the operand's side.
-  Loader(Code& code, const Problem& problem, const Schedule& schedule, std::size_t side,
+  Loader(DeviceBuilder& code, const Gemm& gemm, const GemmSchedule& schedule, std::size_t side,
          Array source, const Expr& batch, Expr first, Expr thread);
 
-  /// Starts to load the tile at that depth: into registers, or straight into the stage.
+  /// Starts loading the tile at that depth, into registers or directly into the pipeline's `stage`.
   void begin(const Expr& depth, const Expr& stage) const;
-  /// Stores what `begin` left in registers.
+  /// Stores to shared memory what `begin` loaded into registers.
   void finish(const Expr& stage) const;
   [[nodiscard]] Array tile(const Expr& stage) const { return tiles_ + stage * staging_.elements; }
 
-  /// The depth from which on all of this block's tiles are out of bounds, as far as that is plain.
+  /// A depth beyond which all of this block's tiles are out of bounds. It may be too high.
   [[nodiscard]] Expr live_depth() const;
 
  private:
@@ -29,10 +29,10 @@ class Loader {
   void each_vector(const Visit& visit) const;
   [[nodiscard]] Array place(const Expr& stage, const Expr& across, const Expr& deep) const;
 
-  Code& code_;
-  const Problem& problem_;
-  const Schedule& schedule_;
-  const View& operand_;
+  DeviceBuilder& code_;
+  const Gemm& gemm_;
+  const GemmSchedule& schedule_;
+  const GemmTensor& operand_;
   const Staging& staging_;
   std::int64_t extent_;
   std::int64_t tile_;
@@ -41,7 +41,7 @@ class Loader {
   Expr thread_;
   Array tiles_;
   Array held_;
-  std::vector<Expr> origin_;  ///< The slots at the start of the block's batch.
+  std::vector<Expr> origin_;  ///< The slots' values at the start of the block's batch.
 };
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

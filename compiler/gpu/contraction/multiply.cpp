@@ -1,39 +1,42 @@
-// On tensor cores, the lanes of a warp are 8 rows by 4 pairs of columns, which is how `mma` holds
-// its results. Fragments come in fours of 8 lines by 16 bytes, which cover 16 of a side and the
-// depth of one instruction.
+// On tensor cores, `mma` arranges a warp's results as 8 rows by 4 pairs of columns. Operand
+// fragments are loaded four at a time, each of 8 lines by 16 bytes. Four of them cover 16 rows or
+// columns, and the depth of one instruction.
 #include "compiler/gpu/contraction/multiply.h"
 
 #include <string>
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 namespace {
 
-void outer_products(Code& code, const Schedule& schedule, const Seat& seat,
-                    const std::array<Array, 2>& tiles, const Array& sums) {
+void outer_products(DeviceBuilder& code, const GemmSchedule& schedule,
+                    const ThreadPosition& position, const std::array<Array, 2>& tiles,
+                    const Array& sums) {
   code.unrolled("k", schedule.depth, [&](const Expr& k) {
     std::array<Array, 2> values;
     for (const std::size_t i : {0, 1}) {
-      const Side& side = schedule.sides.at(i);
+      const ThreadLayout& side = schedule.sides.at(i);
       values.at(i) = code.registers(i == 0 ? "a" : "b", graph::DType::Float32, side.each);
       for (std::int64_t first = 0; first < side.each; first += side.group) {
         code.move(values.at(i) + first,
-                  tiles.at(i) + k * schedule.staging.at(i).pitch + seat.position(i, first),
+                  tiles.at(i) + k * schedule.staging.at(i).pitch + position.coordinate(i, first),
                   side.group);
       }
     }
     code.unrolled("m", schedule.sides[0].each, [&](const Expr& m) {
       code.unrolled("n", schedule.sides[1].each, [&](const Expr& n) {
         const Array sum = sums + m * schedule.sides[1].each + n;
-        code.write(sum, Code::read(values[0] + m) * Code::read(values[1] + n) + Code::read(sum));
+        code.write(sum, DeviceBuilder::read(values[0] + m) * DeviceBuilder::read(values[1] + n) +
+                            DeviceBuilder::read(sum));
       });
     });
   });
 }
 
-/// Loads the four registers at `across` and `deep` of a tile. Those of A go down the side first.
-/// Those of B go along the depth first, as they are the operands of two instructions.
-void load_fragments(Code& code, const Schedule& schedule, const Seat& seat, std::size_t side,
-                    const Array& tile, const Array& four, const Expr& across, const Expr& deep) {
+/// Loads four fragments at `across` and `deep` of a tile. A's are ordered by row first. B's are
+/// ordered by depth first, because they are the operands of two instructions.
+void load_fragments(DeviceBuilder& code, const GemmSchedule& schedule,
+                    const ThreadPosition& position, std::size_t side, const Array& tile,
+                    const Array& four, const Expr& across, const Expr& deep) {
   const Staging& staging = schedule.staging.at(side);
   const auto corner = [&](const Expr& which) {
     return std::array{across + (side == 0 ? which % 2 : which / 2) * 8,
@@ -42,27 +45,31 @@ void load_fragments(Code& code, const Schedule& schedule, const Seat& seat, std:
   const auto at = [&](const Expr& line, const Expr& along) {
     return tile + line * staging.pitch + along;
   };
-  const bool tf32 = schedule.algorithm == Algorithm::Tf32;
+  const bool tf32 = schedule.algorithm == GemmAlgorithm::Tf32;
   if (!tf32 || staging.depth_lines()) {
-    // Each lane gives the address of one line of one of the four.
-    const auto [x, k] = corner(seat.lane / 8);
-    const Array line = staging.depth_lines() ? at(x + seat.lane % 8, k) : at(k + seat.lane % 8, x);
+    // Each lane supplies the address of one line of one of the four fragments.
+    const auto [x, k] = corner(position.lane / 8);
+    const Array line =
+        staging.depth_lines() ? at(x + position.lane % 8, k) : at(k + position.lane % 8, x);
     code.run(staging.depth_lines() ? "load_matrices" : "load_matrices_transposed",
              {four.pointer, line.pointer});
   }
   if (!tf32) return;
-  // `ldmatrix` transposes only 16-bit elements. Tensor cores would truncate, so floats are rounded.
+  // `ldmatrix` can transpose only 16-bit elements, so floats that need it are loaded singly. They
+  // are rounded here, because tensor cores would truncate them.
   for (int which = 0; which < 4; ++which) {
     const auto [x, k] = corner(which);
     const Expr bits = ir::element(four.pointer, which);
-    const Expr value = staging.depth_lines() ? named("float_of_bits", ir::Type::Float, {bits})
-                                             : Code::read(at(k + seat.lane % 4, x + seat.lane / 4));
-    code.assign(bits, named("to_tf32", ir::Type::Index, {value}));
+    const Expr value = staging.depth_lines()
+                           ? named("float_of_bits", ir::kFloat32, {bits})
+                           : DeviceBuilder::read(at(k + position.lane % 4, x + position.lane / 4));
+    code.assign(bits, named("to_tf32", ir::kIndex, {value}));
   }
 }
 
-void matrix_products(Code& code, const Schedule& schedule, const Seat& seat,
-                     const std::array<Array, 2>& tiles, const Array& sums) {
+void matrix_products(DeviceBuilder& code, const GemmSchedule& schedule,
+                     const ThreadPosition& position, const std::array<Array, 2>& tiles,
+                     const Array& sums) {
   const std::int64_t columns = schedule.sides[1].each;
   const std::string instruction = "mma_" + std::string{graph::dtype_name(tiles[0].dtype)};
   code.unrolled("k", schedule.depth / schedule.unit_depth(), [&](const Expr& k) {
@@ -71,8 +78,8 @@ void matrix_products(Code& code, const Schedule& schedule, const Seat& seat,
       const std::int64_t fours = schedule.sides.at(i).warp_tile() / 16;
       fragments.at(i) = code.registers(i == 0 ? "a" : "b", graph::DType::Int32, 4 * fours);
       code.unrolled("four", fours, [&](const Expr& four) {
-        load_fragments(code, schedule, seat, i, tiles.at(i), fragments.at(i) + four * 4,
-                       seat.warp_first.at(i) + four * 16, k * schedule.unit_depth());
+        load_fragments(code, schedule, position, i, tiles.at(i), fragments.at(i) + four * 4,
+                       position.warp_first.at(i) + four * 16, k * schedule.unit_depth());
       });
     }
     code.unrolled("m", schedule.sides[0].each / 2, [&](const Expr& m) {
@@ -87,7 +94,9 @@ void matrix_products(Code& code, const Schedule& schedule, const Seat& seat,
 
 }  // namespace
 
-Seat::Seat(Code& code, const Schedule& schedule, const Expr& thread) : sides(schedule.sides) {
+ThreadPosition::ThreadPosition(DeviceBuilder& code, const GemmSchedule& schedule,
+                               const Expr& thread)
+    : sides(schedule.sides) {
   const std::vector<Expr> digits =
       code.unflatten(thread, graph::Dims{sides[0].warps, sides[1].warps, kWarp}, "seat");
   lane = digits[2];
@@ -96,32 +105,33 @@ Seat::Seat(Code& code, const Schedule& schedule, const Expr& thread) : sides(sch
              code.let("lane_column", lane % sides[1].lanes)};
 }
 
-Expr Seat::position(std::size_t side, const Expr& index) const {
-  const Side& own = sides.at(side);
+Expr ThreadPosition::coordinate(std::size_t side, const Expr& index) const {
+  const ThreadLayout& own = sides.at(side);
   return warp_first.at(side) + lane_on.at(side) * own.group +
          index / own.group * (own.lanes * own.group) + index % own.group;
 }
 
-void multiply(Code& code, const Schedule& schedule, const Seat& seat,
+void multiply(DeviceBuilder& code, const GemmSchedule& schedule, const ThreadPosition& position,
               const std::array<Array, 2>& tiles, const Array& sums) {
-  const auto products = schedule.algorithm == Algorithm::Fma ? outer_products : matrix_products;
-  products(code, schedule, seat, tiles, sums);
+  const auto products = schedule.algorithm == GemmAlgorithm::Fma ? outer_products : matrix_products;
+  products(code, schedule, position, tiles, sums);
 }
 
-// Each 4 pairs of each 4 lanes are a matrix, which is transposed a bit of its indices at a time.
-void regroup(Code& code, const Seat& seat, const Array& row) {
+// Each 4 lanes hold a 4×4 matrix of pairs. Transpose it by swapping one bit of its indices at a
+// time.
+void regroup(DeviceBuilder& code, const ThreadPosition& position, const Array& row) {
   for (const int bit : {1, 2}) {
-    const Expr keeps_low = code.let("keeps_low", ir::equal(seat.lane / bit % 2, 0));
+    const Expr keeps_low = code.let("keeps_low", ir::equal(position.lane / bit % 2, 0));
     const int apart = 2 * bit;
-    code.unrolled("swap", seat.sides[1].each / 2, [&](const Expr& i) {
+    code.unrolled("swap", position.sides[1].each / 2, [&](const Expr& i) {
       const Array low = row + i / apart * (2 * apart) + i % apart;
       const Array high = low + apart;
-      const Expr sent = ir::select(keeps_low, Code::read(high), Code::read(low));
-      const Expr got = code.let("got", named("shuffle_xor", ir::Type::Float, {sent, bit}));
-      code.write(low, ir::select(keeps_low, Code::read(low), got));
-      code.write(high, ir::select(keeps_low, got, Code::read(high)));
+      const Expr sent = ir::select(keeps_low, DeviceBuilder::read(high), DeviceBuilder::read(low));
+      const Expr got = code.let("got", named("shuffle_xor", ir::kFloat32, {sent, bit}));
+      code.write(low, ir::select(keeps_low, DeviceBuilder::read(low), got));
+      code.write(high, ir::select(keeps_low, got, DeviceBuilder::read(high)));
     });
   }
 }
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

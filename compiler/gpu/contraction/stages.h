@@ -3,9 +3,9 @@
 
 #include "compiler/gpu/contraction/schedule.h"
 
-namespace aoe::kernels::gpu {
+namespace aoe::compiler::gpu {
 
-void emit_product(Code& code, const graph::Subgraph& subgraph, const Arguments& arguments,
-                  const Problem& problem, const Schedule& schedule);
+void emit_product(DeviceBuilder& code, const graph::Subgraph& subgraph, const Arguments& arguments,
+                  const Gemm& gemm, const GemmSchedule& schedule);
 
-}  // namespace aoe::kernels::gpu
+}  // namespace aoe::compiler::gpu

@@ -11,6 +11,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "compiler/peak.h"
 #include "compiler/plan/bank_location.h"
 #include "graph/analysis/cost.h"
 #include "graph/key.h"
@@ -60,7 +61,7 @@ aten::Part first_part(const std::string& call) {
 auto describe_part(const std::string& call) {
   const graph::Subgraph subgraph = first_part(call).subgraph;
   return std::tuple{graph::op_name(subgraph), graph::describe(subgraph), graph::flops(subgraph),
-                    graph::buffer_bytes(subgraph), kernels::unsupported(subgraph)};
+                    graph::buffer_bytes(subgraph), compiler::unsupported(subgraph)};
 }
 
 /// The kernel of a call's first part.
@@ -76,7 +77,7 @@ using Request = std::tuple<std::string, bool, std::optional<std::size_t>>;
 
 std::vector<CompiledPart> compile_parts(const std::vector<Request>& requests, int threads) {
   const support::Environment environment = support::read_environment();
-  const kernels::Target target = plan::target_for(target::host_chip(), threads, environment);
+  const compiler::Target target = plan::target_for(target::host_chip(), threads, environment);
   const bank::Snapshot bank{plan::locate_bank(environment, bank::Purpose::Reuse)};
   const bank::Snapshot empty;
   std::vector<std::tuple<aten::Part, std::string, std::string>> chosen;
@@ -89,15 +90,15 @@ std::vector<CompiledPart> compile_parts(const std::vector<Request>& requests, in
       if (part.inputs[i].index == constant)
         subgraph.values[buffers[i]].role = graph::Role::Constant;
     }
-    const plan::Selection selection = plan::select_tiling(tuned ? bank : empty, subgraph, target);
-    sources.push_back(kernels::generate(subgraph, target, selection.tiling).body);
-    std::string tiling =
-        search::format_tiling(kernels::make_space(subgraph, target), selection.tiling);
+    const plan::Selection selection = plan::select_tiling(tuned ? bank : empty, {subgraph, target});
+    sources.push_back(compiler::KernelGenerator(subgraph, target).generate(selection.tiling).body);
+    std::string tiling = search::format_tiling(compiler::KernelGenerator(subgraph, target).space(),
+                                               selection.tiling);
     chosen.emplace_back(std::move(part), std::move(tiling), plan::name_of(selection.source));
   }
   const std::vector<toolchain::LoadedKernel> loaded =
-      toolchain::KernelCache{environment, target.chip.isa}.load_all(
-          sources, toolchain::Compiler{environment, target.chip.isa});
+      toolchain::KernelCache{environment, target.chip.isa()}.load_all(
+          sources, toolchain::Compiler{environment, target.chip.isa()});
   std::vector<CompiledPart> compiled;
   for (std::size_t i = 0; i < loaded.size(); ++i) {
     const auto& [part, tiling, source] = chosen[i];
@@ -153,8 +154,8 @@ std::shared_ptr<Router> router_of(const CompiledPart& compiled) {
 class Peak {
  public:
   explicit Peak(int threads)
-      : kernel_(
-            toolchain::compile_kernel(kernels::peak_kernel({target::host_chip(), threads}).text())),
+      : kernel_(toolchain::compile_kernel(
+            compiler::peak_kernel({target::host_chip(), threads}).text())),
         sink_(kFloatsPerTask * static_cast<std::size_t>(threads)),
         threads_(threads) {}
 
@@ -162,7 +163,7 @@ class Peak {
     const BoundKernel bound{kernel_, {sink_.data()}, {}, threads_};
     const double start = support::now_s();
     bound.run();
-    return threads_ * kernels::kPeakFlopsPerTask / (support::now_s() - start);
+    return threads_ * compiler::kPeakFlopsPerTask / (support::now_s() - start);
   }
 
  private:

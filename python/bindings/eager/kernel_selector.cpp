@@ -35,7 +35,7 @@ KernelSelector::KernelSelector(bool force, target::Chip chip)
   snapshot_ = plan::read_bank(environment_, chip_, warnings_);
 }
 
-kernels::Target KernelSelector::target(int threads) const {
+compiler::Target KernelSelector::target(int threads) const {
   return plan::target_for(chip_, threads, environment_);
 }
 
@@ -54,7 +54,7 @@ std::vector<std::string> KernelSelector::operators() const {
 }
 
 toolchain::LoadedKernel KernelSelector::load(const plan::KernelRequest& wanted,
-                                             const kernels::Target& target) {
+                                             const compiler::Target& target) {
   if (compiler_error_.empty()) {
     try {
       auto loaded = plan::load_kernels({&wanted, 1}, target, cache_, compiler_).front();
@@ -67,8 +67,8 @@ toolchain::LoadedKernel KernelSelector::load(const plan::KernelRequest& wanted,
     }
   }
   // A broken compiler may take seconds to fail, so it is not tried again.
-  auto cached =
-      cache_.fetch(kernels::generate(*wanted.subgraph, target, wanted.selection.tiling).body);
+  auto cached = cache_.fetch(
+      compiler::KernelGenerator(*wanted.subgraph, target).generate(wanted.selection.tiling).body);
   if (!cached.ok()) throw std::runtime_error(compiler_error_);
   return cached;
 }
@@ -90,11 +90,12 @@ std::optional<KernelChoice> KernelSelector::choose_bucket(const graph::Subgraph&
 KernelChoice KernelSelector::choose(const graph::Subgraph& subgraph, int threads) {
   KernelChoice choice;
   try {
-    const kernels::Target wanted = target(threads);
+    const compiler::Target wanted = target(threads);
     choice.key = graph::make_key(subgraph, wanted.threads).text();
-    if (auto why = kernels::unsupported(subgraph, wanted)) return {{}, choice.key, std::move(*why)};
+    if (auto why = compiler::unsupported(subgraph, wanted))
+      return {{}, choice.key, std::move(*why)};
     if (auto shared = choose_bucket(subgraph, wanted.threads)) return std::move(*shared);
-    const plan::Selection selection = force_ ? plan::select_tiling(snapshot_, subgraph, wanted)
+    const plan::Selection selection = force_ ? plan::select_tiling(snapshot_, {subgraph, wanted})
                                              : plan::select_winner(snapshot_, subgraph, wanted);
     if (!force_ && !selection.miss.empty()) return {{}, choice.key, selection.miss};
     toolchain::LoadedKernel loaded = load({&subgraph, selection}, wanted);

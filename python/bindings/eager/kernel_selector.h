@@ -40,9 +40,9 @@ class KernelSelector {
 
  private:
   std::optional<KernelChoice> choose_bucket(const graph::Subgraph& subgraph, int threads);
-  [[nodiscard]] kernels::Target target(int threads) const;
+  [[nodiscard]] compiler::Target target(int threads) const;
   [[nodiscard]] toolchain::LoadedKernel load(const plan::KernelRequest& wanted,
-                                             const kernels::Target& target);
+                                             const compiler::Target& target);
   void warn(const std::string& message);
 
   bool force_;

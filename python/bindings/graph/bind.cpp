@@ -41,14 +41,14 @@ namespace fs = std::filesystem;
 constexpr std::int64_t kMinPooledBytes = 128 << 10;
 
 std::optional<std::string> why_no_generator(const graph::Graph& part) {
-  return graph::why_not_subgraph(part) ? std::nullopt : kernels::unsupported(part);
+  return graph::why_not_subgraph(part) ? std::nullopt : compiler::unsupported(part);
 }
 
 /// An `aten::ProductPrecision`, as a dump spells it.
 const char* products_policy(bool reduce_precision) {
   const target::Chip& chip = target::host_chip();
-  if (chip.amx) return "no_bfloat16";
-  return reduce_precision && chip.bfloat16_pairs ? "rounded" : "as_given";
+  if (chip.has(target::Feature::AmxBFloat16)) return "no_bfloat16";
+  return reduce_precision && chip.has(target::Feature::FastBFloat16Dot) ? "rounded" : "as_given";
 }
 
 /// One traced graph, planned with the bank and the kernels of a `PlanCache`.
@@ -77,8 +77,8 @@ class GraphPlan {
 
   /// Compiles what the kernel cache lacks.
   void load() {
-    const toolchain::Compiler compiler(environment_, target_.chip.isa);
-    const toolchain::KernelCache cache(environment_, target_.chip.isa);
+    const toolchain::Compiler compiler(environment_, target_.chip.isa());
+    const toolchain::KernelCache cache(environment_, target_.chip.isa());
     for (Planned& planned : regions_) {
       planned.loaded = plan_cache_->load(planned.plan, target_, cache, compiler);
     }
@@ -195,7 +195,7 @@ class GraphPlan {
   }
 
   support::Environment environment_;
-  kernels::Target target_;
+  compiler::Target target_;
   std::optional<fs::path> text_folder_;
   std::shared_ptr<PlanCache> plan_cache_;
   WeightAddresses weights_;

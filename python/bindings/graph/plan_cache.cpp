@@ -17,7 +17,7 @@ bool PlanCache::has(const std::string& key) const {
   return std::ranges::find(entries_, key, &plan::PlannedKernel::key) != entries_.end();
 }
 
-runtime::Program PlanCache::load(const plan::Plan& plan, const kernels::Target& target,
+runtime::Program PlanCache::load(const plan::Plan& plan, const compiler::Target& target,
                                  const toolchain::KernelCache& cache,
                                  const toolchain::Compiler& compiler) {
   plan::Plan missing;

@@ -23,7 +23,7 @@ class PlanCache {
   [[nodiscard]] std::span<const plan::PlannedKernel> entries() const { return entries_; }
   [[nodiscard]] bool has(const std::string& key) const;
   /// Like `plan::load`, and keeps the kernels.
-  runtime::Program load(const plan::Plan& plan, const kernels::Target& target,
+  runtime::Program load(const plan::Plan& plan, const compiler::Target& target,
                         const toolchain::KernelCache& cache, const toolchain::Compiler& compiler);
 
  private:

@@ -4,7 +4,7 @@
 
 #include "graph/analysis/attention.h"
 #include "tests/catch.h"
-#include "tests/compiler/cpu/harness.h"
+#include "tests/compiler/harness.h"
 #include "tests/compiler/subgraphs.h"
 
 namespace aoe::test {
@@ -24,20 +24,20 @@ struct Attention {
   graph::SoftmaxKind softmax = graph::SoftmaxKind::ZeroIfMasked;
 
   /// The mask and the fill, if there are any, are the last buffers among the inputs.
-  [[nodiscard]] Graph subgraph(bool gradient, const LayOut& lay_out = planar) const {
+  [[nodiscard]] Graph subgraph(bool gradient, const LayoutOf& layout_of = planar) const {
     const Dims k{q[0], q[1], v[2], q[3]};
     const Dims out{q[0], q[1], q[2], v[3]};
     const Dims norm{q[0], q[1], q[2]};
     Graph g;
     std::vector<graph::ValueId> operands;
     for (const Dims& shape : gradient ? std::vector{out, q, k, v, out, norm} : std::vector{q, k, v})
-      operands.push_back(g.input(lay_out(shape)));
+      operands.push_back(g.input(layout_of(shape)));
     operands.push_back(g.scalar());
-    if (!mask.empty()) operands.push_back(g.input(lay_out(mask)));
+    if (!mask.empty()) operands.push_back(g.input(layout_of(mask)));
     graph::Attributes attributes{{"causal", Dims{causal ? 1 : 0}}};
     if (!gradient) attributes["softmax"] = Dims{static_cast<std::int64_t>(softmax)};
     if (!fill.empty()) {
-      operands.push_back(g.input(lay_out(fill)));
+      operands.push_back(g.input(layout_of(fill)));
       attributes["fill"] = Dims{1};
     }
     std::vector<graph::TensorType> results;
@@ -45,7 +45,7 @@ struct Attention {
       results.push_back(planar(shape));
     for (const graph::ValueId id : g.add(gradient ? Opcode::AttentionGrad : Opcode::Attention,
                                          operands, attributes, results)) {
-      g.output(id, lay_out(g.type(id).shape).strides);
+      g.output(id, layout_of(g.type(id).shape).strides);
     }
     return g;
   }
@@ -70,7 +70,7 @@ graph::Inputs gradient_inputs(const Attention& attention, const graph::Inputs& f
 }
 
 void check_in_small_blocks(const Graph& g, const Setup& setup, const graph::Inputs& inputs) {
-  const search::Space space = kernels::make_space(g, setup.target);
+  const search::Space space = compiler::KernelGenerator(g, setup.target).space();
   check_kernel(g, setup, search::refit_tiling(space, "rows=3 key_tiles=2 unroll=1"), inputs);
 }
 
@@ -89,10 +89,10 @@ TEST_CASE("attention and its gradient are right for any shape, layout, mask and 
     attention.mask = {attention.q[0], attention.q[1], attention.q[2], attention.v[2]};
     for (std::int64_t& extent : attention.mask) extent = draw.one_in(3) ? 1 : extent;
   }
-  const LayOut lay_out = [&](Dims shape) {
+  const LayoutOf layout_of = [&](Dims shape) {
     return draw.one_in(2) ? planar(std::move(shape)) : draw.strided(std::move(shape));
   };
-  check_drawn(attention.subgraph(draw.one_in(2), lay_out), setup_for(seed), draw);
+  check_drawn(attention.subgraph(draw.one_in(2), layout_of), setup_for(seed), draw);
 }
 
 TEST_CASE("attention's defaults are right, also where threads share a head") {

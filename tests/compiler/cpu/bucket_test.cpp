@@ -7,7 +7,7 @@
 #include "graph/key.h"
 #include "graph/serialize.h"
 #include "tests/catch.h"
-#include "tests/compiler/cpu/harness.h"
+#include "tests/compiler/harness.h"
 #include "tests/compiler/subgraphs.h"
 
 namespace aoe::test {
@@ -45,14 +45,14 @@ Graph affine_gradients(std::int64_t rows, std::int64_t width) {
   return g;
 }
 
-Graph masked_softmax(std::int64_t tokens, const LayOut& lay_out = planar) {
+Graph masked_softmax(std::int64_t tokens, const LayoutOf& layout_of = planar) {
   Graph g;
   const Dims shape{2, 3, tokens, tokens};
-  const ValueId scores = g.input(lay_out(shape));
+  const ValueId scores = g.input(layout_of(shape));
   const ValueId weights =
       graph::softmax(g, g.add(Opcode::Add, {scores, g.input(planar({2, 1, 1, tokens}))}), 3);
   const ValueId chance = graph::uniform(g, g.input({DType::Int64}), shape);
-  g.output(g.add(Opcode::Mul, {weights, chance}), lay_out(shape).strides);
+  g.output(g.add(Opcode::Mul, {weights, chance}), layout_of(shape).strides);
   return g;
 }
 
@@ -82,24 +82,25 @@ TEST_CASE("a bucket's matmul is right at any size, layout and tiling") {
   const std::int64_t m = size();
   const std::int64_t n = size();
   const std::int64_t k = size();
-  const LayOut lay_out = [&](Dims shape) {
+  const LayoutOf layout_of = [&](Dims shape) {
     return draw.one_in(2) ? planar(std::move(shape)) : draw.strided(std::move(shape));
   };
   const std::int64_t epilogue = draw.one_of({0, 0, 1, 2, 3});
   const std::int64_t batch = draw.between(2, 5);
-  const TensorType a = lay_out({batch, m, k});
+  const TensorType a = layout_of({batch, m, k});
   const std::int64_t kind = draw.between(0, 4);
   CAPTURE(kind);
   if (kind == 0) {
-    check_bucket(matmul(planar({m, k}), lay_out({k, n}), epilogue, lay_out), setup_for(seed), draw);
+    check_bucket(matmul(planar({m, k}), layout_of({k, n}), epilogue, layout_of), setup_for(seed),
+                 draw);
   } else if (kind == 1) {
     check_bucket(matmul(transposed(m, k), planar({k, n}), epilogue), setup_for(seed), draw);
   } else if (kind == 2) {
     check_bucket(matmul(planar({m, k}), transposed(k, n), epilogue), setup_for(seed), draw,
                  draw.one_in(2) ? "algorithm=dot swap=yes" : "");
   } else {
-    const TensorType b = lay_out({draw.one_in(5) ? 1 : batch, k, n});
-    check_bucket(matmul(a, b, epilogue, lay_out), setup_for(seed), draw);
+    const TensorType b = layout_of({draw.one_in(5) ? 1 : batch, k, n});
+    check_bucket(matmul(a, b, epilogue, layout_of), setup_for(seed), draw);
   }
 }
 
@@ -117,12 +118,12 @@ TEST_CASE("a bucket's norms, softmax, copies and embeddings are right at any siz
   Draw draw{seed};
   const std::int64_t tokens = draw.between(2, 70);
   const std::int64_t width = draw.one_of({5, 32, 77});
-  const LayOut lay_out = [&](Dims shape) { return draw.image(std::move(shape)); };
+  const LayoutOf layout_of = [&](Dims shape) { return draw.image(std::move(shape)); };
   const TensorType ids{DType::Int64, {3, tokens}, {0, 1}};
   const TensorType from = draw.strided({3, tokens, width});
   const std::vector<Graph> subgraphs{norm_block({3, tokens, width}),
                                      affine_gradients(7 * tokens, width),
-                                     masked_softmax(tokens, lay_out),
+                                     masked_softmax(tokens, layout_of),
                                      copy_between(from, draw.strided(from.shape)),
                                      copy_between(ids, graph::contiguous(ids.shape, DType::Int64)),
                                      look_up(tokens, false),
@@ -143,7 +144,7 @@ TEST_CASE("all sizes of a bucket have one key and one source, which are not the 
       [](std::int64_t n) { return affine_gradients(8 * n, 40); },
       [](std::int64_t n) { return masked_softmax(n); },
       [](std::int64_t n) { return look_up(n, true); }};
-  const kernels::Target target = host_setup().target;
+  const compiler::Target target = host_setup().target;
   for (const Maker& make : makers) {
     std::set<std::string> keys;
     std::set<std::string> sources;
@@ -153,8 +154,9 @@ TEST_CASE("all sizes of a bucket have one key and one source, which are not the 
       keys.insert(graph::make_key(bucket, 2).text());
       CHECK_FALSE(keys.contains(graph::make_key(exact, 2).text()));
       CHECK(graph::from_json(graph::to_json(bucket)) == bucket);
-      const search::Space space = kernels::make_space(bucket, target);
-      sources.insert(kernels::generate(bucket, target, space.default_tiling()).body);
+      const search::Space space = compiler::KernelGenerator(bucket, target).space();
+      sources.insert(
+          compiler::KernelGenerator(bucket, target).generate(space.default_tiling()).body);
     }
     CAPTURE(keys);
     CHECK(keys.size() == 1);

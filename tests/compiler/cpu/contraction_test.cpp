@@ -1,5 +1,5 @@
 #include "tests/catch.h"
-#include "tests/compiler/cpu/harness.h"
+#include "tests/compiler/harness.h"
 #include "tests/compiler/subgraphs.h"
 
 namespace aoe::test {
@@ -17,8 +17,8 @@ TEST_CASE("an input gradient is right without the taps that reach only padding")
                   {5, 3, taps, 2},
                   {1, 1},
                   {taps / 5, 1}};
-  const LayOut lay_out = [&](Dims shape) { return draw.image(std::move(shape)); };
-  check_drawn(conv.subgraph(Opcode::ConvInputGrad, lay_out, seed % 3), setup_for(seed), draw,
+  const LayoutOf layout_of = [&](Dims shape) { return draw.image(std::move(shape)); };
+  check_drawn(conv.subgraph(Opcode::ConvInputGrad, layout_of, seed % 3), setup_for(seed), draw,
               "padding=trimmed");
 }
 
@@ -35,8 +35,8 @@ TEST_CASE("a dilated convolution and its gradients are right without the terms t
                   {1, op == Opcode::ConvInputGrad ? 1 : draw.between(1, 2)},
                   dilation,
                   dilation};
-  const LayOut lay_out = [&](Dims shape) { return draw.image(std::move(shape)); };
-  check_drawn(conv.subgraph(op, lay_out, draw.between(0, 3)), setup_for(seed), draw,
+  const LayoutOf layout_of = [&](Dims shape) { return draw.image(std::move(shape)); };
+  check_drawn(conv.subgraph(op, layout_of, draw.between(0, 3)), setup_for(seed), draw,
               "padding=trimmed");
 }
 
@@ -55,13 +55,13 @@ TEST_CASE("matmul is right for any shape, layout and tiling") {
     a.insert(a.begin(), draw.one_in(4) ? 1 : batch);
     b.insert(b.begin(), draw.one_in(4) ? 1 : batch);
   }
-  const LayOut lay_out = [&](Dims shape) {
+  const LayoutOf layout_of = [&](Dims shape) {
     return draw.one_in(2) ? planar(std::move(shape)) : draw.strided(std::move(shape));
   };
-  graph::TensorType left = lay_out(a);
-  graph::TensorType right = lay_out(b);
+  graph::TensorType left = layout_of(a);
+  graph::TensorType right = layout_of(b);
   const std::int64_t epilogue = draw.one_of({0, 0, 1, 2, 3});
-  check_drawn(matmul(left, right, epilogue, lay_out,
+  check_drawn(matmul(left, right, epilogue, layout_of,
                      draw.one_in(3) ? graph::Role::Constant : graph::Role::Tensor),
               setup_for(seed), draw);
 }
@@ -137,18 +137,18 @@ TEST_CASE("dilated Winograd convolution and its gradients are right") {
 }
 
 TEST_CASE("awkward convolutions are right") {
-  const LayOut lay_out = GENERATE(LayOut{planar}, LayOut{interleaved});
+  const LayoutOf layout_of = GENERATE(LayoutOf{planar}, LayoutOf{interleaved});
   SECTION("a strided input gradient, with pixels that no window reaches") {
     check_default(Conv{{1, 9, 32, 32}, {3, 9, 5, 5}, {3, 3}, {1, 1}}.subgraph(Opcode::ConvInputGrad,
-                                                                              lay_out));
+                                                                              layout_of));
   }
   SECTION("a weight gradient with odd sizes and few channels") {
     const Conv conv{{2, 2, 100, 99}, {3, 2, 7, 7}, {1, 1}, {3, 3}};
-    check_default(conv.subgraph(Opcode::ConvWeightGrad, lay_out), host_setup(GENERATE(1, 7)));
+    check_default(conv.subgraph(Opcode::ConvWeightGrad, layout_of), host_setup(GENERATE(1, 7)));
   }
   SECTION("padding wider than the kernel, and a dilated 1×1") {
     check_default(Conv{{1, 3, 5, 5}, {4, 3, 1, 1}, {1, 1}, {3, 3}, {2, 2}}.subgraph(Opcode::Conv,
-                                                                                    lay_out, 1));
+                                                                                    layout_of, 1));
   }
 }
 
@@ -162,24 +162,26 @@ TEST_CASE("thin, prime and very deep matmuls are right") {
 TEST_CASE("a space has no Winograd tiling where the target rules it out") {
   const Graph conv =
       Conv{{2, 64, 28, 28}, {64, 64, 3, 3}, {1, 1}, {1, 1}}.subgraph(Opcode::Conv, planar);
-  kernels::Target target = host_setup().target;
-  const search::Space with = kernels::make_space(conv, target);
-  CHECK(kernels::uses_winograd(with, with.default_tiling()));
-  CHECK(kernels::least_work_share(with) < 1);
-
+  compiler::Target target = host_setup().target;
+  const compiler::KernelGenerator with{conv, target};
+  const search::Tiling& winograd = with.space().default_tiling();
+  CHECK(with.properties(winograd).accuracy == compiler::AccuracyClass::Winograd);
+  CHECK(with.least_work_share() < 1);
   target.winograd = false;
-  const search::Space without = kernels::make_space(conv, target);
-  CHECK(kernels::least_work_share(without) == 1);
-  CHECK_FALSE(search::parse_tiling(without, search::format_tiling(with, with.default_tiling())));
+  const compiler::KernelGenerator without{conv, target};
+  CHECK(without.properties(without.space().default_tiling()).accuracy ==
+        compiler::AccuracyClass::Direct);
+  CHECK(without.least_work_share() == 1);
+  CHECK_FALSE(without.parse_tiling(search::format_tiling(with.space(), winograd)));
 }
 
 TEST_CASE("Winograd's error is within what the manual states") {
   const Opcode op = GENERATE(from_range(kConvOps));
   const Graph conv =
       Conv{{4, 128, 28, 28}, {128, 128, 3, 3}, {1, 1}, {1, 1}}.subgraph(op, interleaved);
-  const search::Space space = kernels::make_space(conv, host_setup().target);
-  const search::Tiling tiling = search::refit_tiling(space, "algorithm=winograd4");
-  REQUIRE(kernels::uses_winograd(space, tiling));
+  const compiler::KernelGenerator generator{conv, host_setup().target};
+  const search::Tiling tiling = search::refit_tiling(generator.space(), "algorithm=winograd4");
+  REQUIRE(generator.properties(tiling).accuracy == compiler::AccuracyClass::Winograd);
   CHECK(check_kernel(conv, host_setup(), tiling, graph::sample_inputs(conv, 1)) < 3e-6);
 }
 

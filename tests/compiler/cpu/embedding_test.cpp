@@ -3,7 +3,7 @@
 
 #include "compiler/toolchain/compiler.h"
 #include "tests/catch.h"
-#include "tests/compiler/cpu/harness.h"
+#include "tests/compiler/harness.h"
 #include "tests/compiler/subgraphs.h"
 
 namespace aoe::test {
@@ -13,16 +13,16 @@ using graph::Dims;
 using graph::Graph;
 
 Graph embedding(bool gradient, const Dims& table, const graph::TensorType& ids, std::int64_t skip,
-                const LayOut& lay_out = planar) {
+                const LayoutOf& layout_of = planar) {
   const Dims rows{ids.shape[0], table[1]};
   const Dims& result = gradient ? table : rows;
   Graph g;
-  const graph::ValueId source = g.input(lay_out(gradient ? rows : table));
+  const graph::ValueId source = g.input(layout_of(gradient ? rows : table));
   graph::Attributes attributes;
   if (gradient) attributes["skip"] = Dims{skip};
   const Opcode op = gradient ? Opcode::EmbeddingGrad : Opcode::Embedding;
   const graph::ValueId value = g.add(op, {source, g.input(ids)}, attributes, {planar(result)})[0];
-  g.output(value, lay_out(result).strides);
+  g.output(value, layout_of(result).strides);
   return g;
 }
 
@@ -33,18 +33,17 @@ TEST_CASE("embedding and its gradient are right for any shape, layout and tiling
   const Dims table{draw.one_of({1, 2, 13, 100}), draw.between(1, 90)};
   const graph::TensorType ids{graph::DType::Int64, {draw.between(1, 60)}, {draw.between(1, 2)}};
   const std::int64_t skip = draw.one_in(2) ? -1 : draw.between(0, table[0] - 1);
-  const LayOut lay_out = [&](Dims shape) {
+  const LayoutOf layout_of = [&](Dims shape) {
     return draw.one_in(2) ? planar(std::move(shape)) : draw.strided(std::move(shape));
   };
-  check_drawn(embedding(draw.one_in(2), table, ids, skip, lay_out), setup_for(seed), draw);
+  check_drawn(embedding(draw.one_in(2), table, ids, skip, layout_of), setup_for(seed), draw);
 }
 
 TEST_CASE("an id outside the table is reported, and its row is never touched") {
   const bool gradient = GENERATE(false, true);
   const Graph g = embedding(gradient, {2, 1}, graph::contiguous({2}, graph::DType::Int64), -1);
-  const kernels::Target target = host_setup().target;
-  const runtime::Kernel kernel = toolchain::compile_kernel(
-      kernels::generate(g, target, kernels::make_space(g, target).default_tiling()).text());
+  const compiler::Target target = host_setup().target;
+  const runtime::Kernel kernel = toolchain::compile_kernel(default_source(g, target).text());
   using Limits = std::numeric_limits<std::int64_t>;
   for (const std::int64_t id : Dims{1, 2, -1, Limits::max(), Limits::min()}) {
     CAPTURE(gradient, id);

@@ -1,14 +1,14 @@
 #include <cmath>
 #include <cstring>
 
-#include "compiler/kernels.h"
+#include "compiler/generator.h"
 #include "compiler/toolchain/compiler.h"
 #include "graph/analysis/bucket.h"
 #include "graph/composites.h"
 #include "graph/operators.h"
 #include "graph/reference/reference.h"
 #include "tests/catch.h"
-#include "tests/compiler/cpu/harness.h"
+#include "tests/compiler/harness.h"
 
 using namespace aoe;
 using namespace aoe::graph;
@@ -75,11 +75,11 @@ Graph random_chain(Draw& draw) {
   return g;
 }
 
-/// Each output overwrites the last input of its type that is still free.
+/// Runs the chain in place: each output overwrites the last unused input that has its type.
 void check_in_place(const Graph& g, Draw& draw) {
-  const kernels::Target target{target::host_chip(), static_cast<int>(draw.between(1, 4))};
-  const kernels::Source source =
-      kernels::generate(g, target, draw_tiling(kernels::make_space(g, target), draw));
+  const compiler::Target target{target::host_chip(), static_cast<int>(draw.between(1, 4))};
+  const compiler::Source source = compiler::KernelGenerator(g, target).generate(
+      draw_tiling(compiler::KernelGenerator(g, target).space(), draw));
   INFO(source.header);
   Inputs inputs = sample_inputs(g, 1);
   const std::vector<Expected> expected = reference(g, inputs);
@@ -106,10 +106,6 @@ void check_in_place(const Graph& g, Draw& draw) {
   }
 }
 
-void check_on(const Graph& g, const Inputs& inputs, const Setup& setup = host_setup()) {
-  check_kernel(g, setup, kernels::make_space(g, setup.target).default_tiling(), inputs);
-}
-
 void mark_outputs(Graph& g, const std::vector<ValueId>& ids) {
   for (const ValueId id : ids) g.output(id, g.type(id).strides);
 }
@@ -122,7 +118,7 @@ void fill(std::vector<std::byte>& buffer, const std::vector<float>& pattern) {
 
 }  // namespace
 
-TEST_CASE("random chains, layouts and tilings match the reference", "[map_reduce]") {
+TEST_CASE("random chains, layouts and tilings match the reference") {
   const int seed = GENERATE(from_range(seeds(36)));
   INFO("seed " << seed);
   Draw draw(seed);
@@ -136,7 +132,7 @@ TEST_CASE("random chains, layouts and tilings match the reference", "[map_reduce
   }
 }
 
-TEST_CASE("batch norm updates its statistics in place, in both layouts", "[map_reduce]") {
+TEST_CASE("batch norm updates its statistics in place, in both layouts") {
   const int seed = GENERATE(from_range(seeds(8)));
   Draw draw(seed);
   const Dims shape{draw.one_of({3, 8}), draw.one_of({3, 20, 64}), 7, draw.one_of({7, 30})};
@@ -149,7 +145,7 @@ TEST_CASE("batch norm updates its statistics in place, in both layouts", "[map_r
   check_in_place(g, draw);
 }
 
-TEST_CASE("softmax and cross-entropy match the reference", "[map_reduce]") {
+TEST_CASE("softmax and cross-entropy match the reference") {
   const int seed = GENERATE(from_range(seeds(8)));
   Draw draw(seed);
   const Dims shape{13, draw.one_of({10, 100, 1000}), draw.one_of({1, 21})};
@@ -165,7 +161,7 @@ TEST_CASE("softmax and cross-entropy match the reference", "[map_reduce]") {
   check_drawn(g, setup_for(seed), draw);
 }
 
-TEST_CASE("layout changes match the reference", "[map_reduce]") {
+TEST_CASE("layout changes match the reference") {
   const int seed = GENERATE(from_range(seeds(4)));
   Draw draw(seed);
   const Dims shape{2, draw.one_of({3, 70}), 9, draw.one_of({5, 33})};
@@ -177,7 +173,7 @@ TEST_CASE("layout changes match the reference", "[map_reduce]") {
   check_drawn(g, setup_for(seed), draw);
 }
 
-TEST_CASE("every pointwise operator matches the reference, at NaN too", "[map_reduce]") {
+TEST_CASE("every pointwise operator matches the reference, at NaN too") {
   Graph g;
   const std::vector in{g.input(contiguous({203})), g.input(contiguous({203})), g.constant(-1),
                        g.constant(2)};
@@ -186,51 +182,49 @@ TEST_CASE("every pointwise operator matches the reference, at NaN too", "[map_re
   }
   Inputs inputs = sample_inputs(g, 1);
   fill(inputs.buffers[0], {NAN, 1, NAN, -2, 0, 3.5, -3.5, 0.25, -0.75, 7});
-  check_on(g, inputs);
+  check_default(g, host_setup(), inputs);
 }
 
-TEST_CASE("a maximum keeps NaN, and a softmax ignores masked scores", "[map_reduce]") {
+TEST_CASE("a maximum keeps NaN, and a softmax ignores masked scores") {
   Graph g;
   const ValueId x = g.input(contiguous({4, 3}));
   mark_outputs(g, {g.add(Opcode::Amax, {x}, {{"axes", Dims{1}}}), softmax(g, x, 1)});
   Inputs inputs = sample_inputs(g, 1);
   fill(inputs.buffers[0],
        {1, NAN, 2, -INFINITY, -5, -6, -INFINITY, -INFINITY, -INFINITY, 500, 0, 499});
-  check_on(g, inputs);
+  check_default(g, host_setup(), inputs);
 }
 
-TEST_CASE("a sum of seven million equal terms does not drift", "[map_reduce]") {
+TEST_CASE("a sum of seven million equal terms does not drift") {
   Graph g;
   mark_outputs(g, {sum(g, g.input(contiguous({7200001})), {0})});
   Inputs inputs = sample_inputs(g, 1);
   fill(inputs.buffers[0], {0.1F});
-  check_on(g, inputs);
+  check_default(g, host_setup(), inputs);
 }
 
-TEST_CASE("the variance of values far from zero is right", "[map_reduce]") {
+TEST_CASE("the variance of values far from zero is right") {
   Graph g;
   const ValueId x = g.input(contiguous({5, 3000}));
   mark_outputs(g, {layer_norm(g, x, {1}, {}, g.constant(0)).moments.rstd});
-  const kernels::Target target{target::host_chip(), 2};
+  const compiler::Target target{target::host_chip(), 2};
   Inputs inputs = sample_inputs(g, 1);
   fill(inputs.buffers[0], {10000, 10002});
   std::vector<float> rstd(5);
   const std::vector<void*> buffers{inputs.buffers[0].data(), rstd.data()};
-  const auto tiling = kernels::make_space(g, target).default_tiling();
-  toolchain::compile_kernel(kernels::generate(g, target, tiling).text())
-      .run(buffers.data(), nullptr, {});
+
+  toolchain::compile_kernel(default_source(g, target).text()).run(buffers.data(), nullptr, {});
   CHECK(rstd[4] == Approx(1).epsilon(1e-4));
 }
 
-TEST_CASE("layer norm turns a constant row of large values into zeros", "[map_reduce]") {
+TEST_CASE("layer norm turns a constant row of large values into zeros") {
   constexpr std::size_t kWidth = 387;
   Graph g;
   const ValueId x = g.input(contiguous({1, kWidth}));
   mark_outputs(g, {layer_norm(g, x, {1}, {}, g.constant(1e-5)).y});
-  const kernels::Target target{target::host_chip(), 1};
-  const auto tiling = kernels::make_space(g, target).default_tiling();
-  const runtime::Kernel kernel =
-      toolchain::compile_kernel(kernels::generate(g, target, tiling).text());
+  const compiler::Target target{target::host_chip(), 1};
+
+  const runtime::Kernel kernel = toolchain::compile_kernel(default_source(g, target).text());
   for (const float value : {1000.1F, 1234.567F, -98765.4F}) {
     std::vector<float> row(kWidth, value);
     std::vector<float> result(kWidth);
@@ -240,7 +234,7 @@ TEST_CASE("layer norm turns a constant row of large values into zeros", "[map_re
   }
 }
 
-TEST_CASE("one walk finds the variance of columns far from zero", "[map_reduce]") {
+TEST_CASE("a single pass finds the variance of columns far from zero") {
   constexpr std::int64_t kRows = 20001;
   constexpr std::int64_t kColumns = 100;
   const float first = GENERATE(10001.0F, 9000.0F);
@@ -251,19 +245,19 @@ TEST_CASE("one walk finds the variance of columns far from zero", "[map_reduce]"
   for (std::int64_t i = kColumns; i < kRows * kColumns; ++i) {
     data[i] = i < (kRows / 2 + 1) * kColumns ? 10000 : 10002;
   }
-  const kernels::Target target{target::host_chip(), 3};
-  const search::Space space = kernels::make_space(g, target);
+  const compiler::Target target{target::host_chip(), 3};
+  const search::Space space = compiler::KernelGenerator(g, target).space();
   const search::Tiling tiling = search::refit_tiling(space, "parts=3 band=32");
   REQUIRE_THAT(search::format_tiling(space, tiling), mentions("band=32"));
   std::vector<float> variance(kColumns);
   const std::vector<void*> buffers{data.data(), variance.data()};
-  toolchain::compile_kernel(kernels::generate(g, target, tiling).text())
+  toolchain::compile_kernel(compiler::KernelGenerator(g, target).generate(tiling).text())
       .run(buffers.data(), nullptr, {});
   const double off = first - 10001;
   CHECK(variance.back() == Approx((1 + off * off / kRows) * (kRows - 1) / kRows).epsilon(1e-4));
 }
 
-TEST_CASE("batch norm and its gradient match the reference in bands", "[map_reduce]") {
+TEST_CASE("batch norm and its gradient match the reference in bands") {
   const int seed = GENERATE(from_range(seeds(6)));
   Draw draw(seed);
   const Dims shape{3, draw.one_of({3, 24, 100, 530}), 7, draw.one_of({1, 7, 30})};
@@ -279,19 +273,19 @@ TEST_CASE("batch norm and its gradient match the reference in bands", "[map_redu
     mark_outputs(g, {d.x, d.affine.weight, d.affine.bias});
   }
   const Setup setup = setup_for(seed);
-  const search::Tiling tiling = search::refit_tiling(kernels::make_space(g, setup.target),
-                                                     "parts=2 band=8 jam=2 prefetch=ahead");
+  const search::Tiling tiling = search::refit_tiling(
+      compiler::KernelGenerator(g, setup.target).space(), "parts=2 band=8 jam=2 prefetch=ahead");
   check_kernel(g, setup, tiling, sample_inputs(g, 1));
 }
 
-TEST_CASE("a small chain is one task, and a graph of two chains is refused", "[map_reduce]") {
+TEST_CASE("a small chain is one task, and a graph of two chains is refused") {
   Graph g;
   const ValueId x = g.input(contiguous({64, 10}));
   mark_outputs(g, {sum(g, x, {0})});
-  const search::Space space = kernels::make_space(g, {target::host_chip(), 8});
+  const search::Space space = compiler::KernelGenerator(g, {target::host_chip(), 8}).space();
   CHECK_THAT(search::format_tiling(space, space.default_tiling()), mentions("blocks=1 parts=1 "));
   mark_outputs(g, {sum(g, x, {1})});
-  CHECK_THAT(kernels::unsupported(g).value_or(""), mentions("two sets of axes"));
+  CHECK_THAT(compiler::unsupported(g).value_or(""), mentions("two sets of axes"));
 }
 
 TEST_CASE("random chains are right on the kernels of their buckets") {

@@ -6,7 +6,7 @@
 
 #include "graph/key.h"
 #include "tests/catch.h"
-#include "tests/compiler/cpu/harness.h"
+#include "tests/compiler/harness.h"
 #include "tests/compiler/subgraphs.h"
 
 namespace aoe::test {
@@ -31,7 +31,8 @@ void check_outliers(const graph::Subgraph& subgraph, const Setup& setup, Draw& d
   constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
   constexpr std::array kOutliers{kNan, -HUGE_VALF, -3.4e38F, 1e20F, -1e8F, 1e6F, 3e4F};
   const float outlier = kOutliers.at(draw.random.below(kOutliers.size()));
-  // Of a weight gradient, only the image: a NaN gradient times the padding has no agreed value.
+  // For a weight gradient, spoil only the image: frameworks disagree on a NaN gradient times
+  // padding.
   const std::size_t which = graph::heavy_node(subgraph)->op == Opcode::ConvWeightGrad ? 1 : 0;
   const graph::TensorType& data = subgraph.type(subgraph.inputs[which]);
   const graph::Inputs clean = graph::sample_inputs(subgraph, draw.random.bits());
@@ -42,7 +43,7 @@ void check_outliers(const graph::Subgraph& subgraph, const Setup& setup, Draw& d
     std::memcpy(spoiled.buffers[which].data() + at, &outlier, sizeof(float));
     std::memcpy(marked.buffers[which].data() + at, &kNan, sizeof(float));
   }
-  const search::Space space = kernels::make_space(subgraph, setup.target);
+  const search::Space space = compiler::KernelGenerator(subgraph, setup.target).space();
   const search::Tiling tiling = draw_tiling(space, draw, fixed);
   CAPTURE(outlier, graph::describe(subgraph), search::format_tiling(space, tiling));
   if (std::isnan(outlier) || std::abs(outlier) < 1e30F)
@@ -78,10 +79,10 @@ TEST_CASE("Winograd convolution and its gradients keep an outlier in its recepti
             {draw.between(0, 2) * dilation[0], draw.between(0, 2 * dilation[1])},
             dilation};
   conv.fit();
-  const LayOut lay_out = [&](Dims shape) { return draw.image(std::move(shape)); };
+  const LayoutOf layout_of = [&](Dims shape) { return draw.image(std::move(shape)); };
   const Opcode op = kConvOps.at(static_cast<std::size_t>(seed / 3) % kConvOps.size());
   const graph::Role filter = draw.one_in(2) ? graph::Role::Constant : graph::Role::Tensor;
-  check_outliers(conv.subgraph(op, lay_out, draw.between(0, 1), filter), setup_for(seed), draw,
+  check_outliers(conv.subgraph(op, layout_of, draw.between(0, 1), filter), setup_for(seed), draw,
                  "algorithm=winograd");
 }
 
@@ -99,9 +100,9 @@ TEST_CASE("direct and depthwise convolutions keep an outlier in its receptive fi
             {draw.between(0, 1), draw.between(0, 2)},
             {1, draw.between(1, 2)}};
   conv.fit();
-  const LayOut lay_out = [&](Dims shape) { return draw.image(std::move(shape)); };
+  const LayoutOf layout_of = [&](Dims shape) { return draw.image(std::move(shape)); };
   const Opcode op = kConvOps.at(static_cast<std::size_t>(seed / 3) % kConvOps.size());
-  check_outliers(conv.subgraph(op, lay_out), setup_for(seed), draw);
+  check_outliers(conv.subgraph(op, layout_of), setup_for(seed), draw);
 }
 
 TEST_CASE("the rows of a matmul do not affect each other") {

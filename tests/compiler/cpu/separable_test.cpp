@@ -1,7 +1,7 @@
 #include "graph/analysis/separable.h"
 
 #include "tests/catch.h"
-#include "tests/compiler/cpu/harness.h"
+#include "tests/compiler/harness.h"
 #include "tests/compiler/samples.h"
 
 namespace aoe::test {

@@ -5,7 +5,7 @@
 
 #include "compiler/toolchain/compiler.h"
 #include "tests/catch.h"
-#include "tests/compiler/cpu/harness.h"
+#include "tests/compiler/harness.h"
 #include "tests/compiler/subgraphs.h"
 
 namespace aoe::test {
@@ -33,7 +33,7 @@ struct Pool {
     return shape;
   }
 
-  [[nodiscard]] Graph subgraph(Opcode op, const LayOut& lay_out, bool indexed = true,
+  [[nodiscard]] Graph subgraph(Opcode op, const LayoutOf& layout_of, bool indexed = true,
                                std::int64_t epilogue = 0) const {
     graph::Attributes attributes{
         {"size", size}, {"stride", stride}, {"pad", pad}, {"dilation", dilation}};
@@ -41,22 +41,23 @@ struct Pool {
       attributes["counted"] = count_pad ? Dims{pad[0], pad[1], pad[0], pad[1]} : Dims(4);
     }
     const bool gradient = op == Opcode::MaxPoolGrad || op == Opcode::AvgPoolGrad;
-    graph::TensorType indices = lay_out(y());
+    graph::TensorType indices = layout_of(y());
     indices.dtype = graph::DType::Int64;
     Graph g;
-    std::vector operands{g.input(lay_out(gradient ? y() : x))};
+    std::vector operands{g.input(layout_of(gradient ? y() : x))};
     std::vector results{planar(gradient ? x : y())};
     if (op == Opcode::MaxPoolGrad) operands.push_back(g.input(indices));
     if (op == Opcode::MaxPool && indexed) results.push_back(indices);
     const std::vector<graph::ValueId> values = g.add(op, operands, attributes, results);
-    finish(g, values[0], epilogue, 1, lay_out);
+    finish(g, values[0], epilogue, 1, layout_of);
     if (values.size() == 2) g.output(values[1], indices.strides);
     return g;
   }
 };
 
-/// Lanes run along columns only where every tensor is planar, so that case is drawn by itself.
-LayOut draw_layouts(Draw& draw, bool along_columns) {
+/// Lanes can run along columns only if every tensor is planar, which random layouts would rarely
+/// give.
+LayoutOf draw_layouts(Draw& draw, bool along_columns) {
   if (along_columns) return planar;
   if (draw.one_in(3)) return interleaved;
   return [&draw](Dims shape) { return draw.image(std::move(shape)); };
@@ -77,9 +78,9 @@ Pool draw_pool(Draw& draw, bool along_columns) {
   return pool;
 }
 
-/// With lanes along columns if that is wanted and the space has them.
+/// A random tiling, with lanes along columns if `along_columns` and the space allows it.
 search::Tiling draw_lanes(const Graph& g, const Setup& setup, Draw& draw, bool along_columns) {
-  const search::Space space = kernels::make_space(g, setup.target);
+  const search::Space space = compiler::KernelGenerator(g, setup.target).space();
   const bool forced = along_columns && space.knobs[0].name == "lanes";
   const bool offered = forced && space.knobs[0].values.size() == 2;
   return draw_tiling(space, draw, offered ? "lanes=columns" : "");
@@ -90,8 +91,7 @@ void set(std::vector<std::byte>& buffer, std::size_t index, Element value) {
   std::memcpy(buffer.data() + index * sizeof value, &value, sizeof value);
 }
 
-TEST_CASE("max pooling follows PyTorch on ties, infinities and NaN, for any window and tiling",
-          "[window]") {
+TEST_CASE("max pooling follows PyTorch on ties, infinities and NaN, for any window and tiling") {
   const int seed = GENERATE(from_range(seeds(14)));
   CAPTURE(seed);
   Draw draw{seed};
@@ -111,8 +111,7 @@ TEST_CASE("max pooling follows PyTorch on ties, infinities and NaN, for any wind
   check_kernel(g, setup_for(seed), draw_lanes(g, setup_for(seed), draw, along_columns), inputs);
 }
 
-TEST_CASE("average pooling and the pooling gradients are right for any window and tiling",
-          "[window]") {
+TEST_CASE("average pooling and the pooling gradients are right for any window and tiling") {
   const int seed = GENERATE(from_range(seeds(18)));
   CAPTURE(seed);
   Draw draw{seed};
@@ -126,8 +125,7 @@ TEST_CASE("average pooling and the pooling gradients are right for any window an
                graph::sample_inputs(g, 1));
 }
 
-TEST_CASE("depthwise convolution and its gradients are right for any window, layout and tiling",
-          "[window]") {
+TEST_CASE("depthwise convolution and its gradients are right for any window, layout and tiling") {
   const int seed = GENERATE(from_range(seeds(27)));
   CAPTURE(seed);
   Draw draw{seed};
@@ -140,15 +138,15 @@ TEST_CASE("depthwise convolution and its gradients are right for any window, lay
             {draw.one_of({1, 1, 2}), draw.one_of({1, 1, 2, 3})}};
   if (!along_columns && draw.one_in(5)) conv.w[3] = draw.one_of({34, 37});
   conv.fit();
-  const LayOut lay_out = draw_layouts(draw, along_columns);
+  const LayoutOf layout_of = draw_layouts(draw, along_columns);
   const std::int64_t epilogue = draw.one_of({0, 0, 1, 2, 3});
-  const Graph g = conv.subgraph(kConvOps.at(seed / 3 % 3), lay_out, epilogue,
+  const Graph g = conv.subgraph(kConvOps.at(seed / 3 % 3), layout_of, epilogue,
                                 draw.one_in(3) ? graph::Role::Constant : graph::Role::Tensor);
   check_kernel(g, setup_for(seed), draw_lanes(g, setup_for(seed), draw, along_columns),
                graph::sample_inputs(g, 1));
 }
 
-TEST_CASE("channels-last windows are right in the order of pixels", "[window]") {
+TEST_CASE("channels-last windows are right in the order of pixels") {
   const int seed = GENERATE(from_range(seeds(12)));
   CAPTURE(seed);
   Draw draw{seed};
@@ -159,28 +157,29 @@ TEST_CASE("channels-last windows are right in the order of pixels", "[window]") 
   const Graph g = seed % 4 == 3
                       ? Pool{x, {3, 3}, stride, {1, 1}}.subgraph(Opcode::MaxPool, interleaved)
                       : conv.subgraph(kConvOps.at(seed % 4), interleaved);
-  const search::Space space = kernels::make_space(g, setup_for(seed).target);
+  const search::Space space = compiler::KernelGenerator(g, setup_for(seed).target).space();
   const search::Tiling tiling = draw_tiling(space, draw, "order=pixels");
   REQUIRE(search::format_tiling(space, tiling).ends_with("order=pixels"));
   check_kernel(g, setup_for(seed), tiling, graph::sample_inputs(g, 1));
 }
 
-TEST_CASE("the windows of common networks are right with default tilings", "[window]") {
-  const LayOut lay_out = GENERATE(LayOut{planar}, LayOut{interleaved});
-  check_default(Pool{{8, 6, 28, 28}, {2, 2}, {2, 2}}.subgraph(Opcode::MaxPool, lay_out));
-  check_default(Pool{{1, 24, 40, 40}, {40, 40}, {40, 40}}.subgraph(Opcode::AvgPoolGrad, lay_out));
+TEST_CASE("the windows of common networks are right with default tilings") {
+  const LayoutOf layout_of = GENERATE(LayoutOf{planar}, LayoutOf{interleaved});
+  check_default(Pool{{8, 6, 28, 28}, {2, 2}, {2, 2}}.subgraph(Opcode::MaxPool, layout_of));
+  check_default(Pool{{1, 24, 40, 40}, {40, 40}, {40, 40}}.subgraph(Opcode::AvgPoolGrad, layout_of));
   // Large enough to be prefetched.
   const Conv conv{{2, 96, 70, 70}, {96, 1, 3, 3}, {2, 2}, {1, 1}};
-  for (const Opcode op : kConvOps) check_default(conv.subgraph(op, lay_out));
+  for (const Opcode op : kConvOps) check_default(conv.subgraph(op, layout_of));
 }
 
-TEST_CASE("the gradient of max pooling follows any index in the plane, and reports any other",
-          "[window]") {
-  const LayOut lay_out = GENERATE(LayOut{planar}, LayOut{interleaved});
+TEST_CASE("the gradient of max pooling follows any index in the plane, and reports any other") {
+  const LayoutOf layout_of = GENERATE(LayoutOf{planar}, LayoutOf{interleaved});
   const std::string clear = GENERATE("clear=planes", "clear=rows");
-  const Graph g = Pool{{2, 3, 9, 8}, {3, 3}, {2, 2}, {1, 1}}.subgraph(Opcode::MaxPoolGrad, lay_out);
-  const kernels::Target target = host_setup().target;
-  const search::Tiling tiling = search::parse_tiling(kernels::make_space(g, target), clear).value();
+  const Graph g =
+      Pool{{2, 3, 9, 8}, {3, 3}, {2, 2}, {1, 1}}.subgraph(Opcode::MaxPoolGrad, layout_of);
+  const compiler::Target target = host_setup().target;
+  const search::Tiling tiling =
+      search::parse_tiling(compiler::KernelGenerator(g, target).space(), clear).value();
   graph::Inputs inputs = graph::sample_inputs(g, 1);
   constexpr std::int64_t kPlane = 72;
   set(inputs.buffers[1], 0, kPlane - 1);
@@ -188,7 +187,7 @@ TEST_CASE("the gradient of max pooling follows any index in the plane, and repor
   check_kernel(g, host_setup(), tiling, inputs);
 
   const runtime::Kernel kernel =
-      toolchain::compile_kernel(kernels::generate(g, target, tiling).text());
+      toolchain::compile_kernel(compiler::KernelGenerator(g, target).generate(tiling).text());
   for (const std::int64_t index : {std::int64_t{-1}, kPlane, std::int64_t{1} << 32U}) {
     CAPTURE(index);
     set(inputs.buffers[1], 1, index);
@@ -201,14 +200,14 @@ TEST_CASE("the gradient of max pooling follows any index in the plane, and repor
   }
 }
 
-TEST_CASE("pooling that could not be exact is refused", "[window]") {
+TEST_CASE("pooling that could not be exact is refused") {
   const Pool largest{{1, 1, 4096, 4096}, {2, 2}, {2, 2}};
   const Pool too_large{{1, 1, 4098, 4096}, {2, 2}, {2, 2}};
-  CHECK_FALSE(kernels::unsupported(largest.subgraph(Opcode::MaxPool, planar)));
-  CHECK(kernels::unsupported(too_large.subgraph(Opcode::MaxPool, planar)));
-  CHECK_FALSE(kernels::unsupported(too_large.subgraph(Opcode::MaxPool, planar, false)));
+  CHECK_FALSE(compiler::unsupported(largest.subgraph(Opcode::MaxPool, planar)));
+  CHECK(compiler::unsupported(too_large.subgraph(Opcode::MaxPool, planar)));
+  CHECK_FALSE(compiler::unsupported(too_large.subgraph(Opcode::MaxPool, planar, false)));
   const Pool hollow{{1, 1, 5, 2}, {1, 2}, {1, 1}, {0, 1}, {1, 3}};
-  CHECK(kernels::unsupported(hollow.subgraph(Opcode::AvgPool, planar)));
+  CHECK(compiler::unsupported(hollow.subgraph(Opcode::AvgPool, planar)));
 }
 
 }  // namespace

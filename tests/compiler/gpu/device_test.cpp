@@ -8,8 +8,8 @@
 #include "runtime/device/compile.h"
 #include "target/gpu_names.h"
 #include "tests/catch.h"
-#include "tests/compiler/cpu/harness.h"
-#include "tests/compiler/gpu/bench.h"
+#include "tests/compiler/gpu/harness.h"
+#include "tests/compiler/harness.h"
 #include "tests/compiler/samples.h"
 #include "tests/mock_cuda/mock.h"
 
@@ -21,10 +21,10 @@ using target::GpuApi;
 constexpr std::int64_t kFloats = 1000;
 constexpr std::int64_t kFloatBytes = kFloats * 4;
 
-std::string scaling_source(const kernels::Target& target) {
+std::string scaling_source(const compiler::Target& target) {
   graph::Graph g;
   g.output(g.add(Opcode::Mul, {g.input(planar({kFloats})), g.scalar()}), {1});
-  return kernels::generate(g, target, kernels::make_space(g, target).default_tiling()).text();
+  return default_source(g, target).text();
 }
 
 /// Multiplies 0, 1, 2, … by `factor` in place.
@@ -47,7 +47,7 @@ std::shared_ptr<runtime::Device> mock_device(int index = 0) {
   return runtime::open_device(GpuApi::Cuda, index, AOE_MOCK_CUDA);
 }
 
-TEST_CASE("a missing driver or device is the user's to mend, and the error says how") {
+TEST_CASE("the error for a missing driver or device says how to fix it") {
   for (const GpuApi api : {GpuApi::Cuda, GpuApi::OpenCl}) {
     CHECK_THROWS_AS(runtime::list_devices(api, "libabsent.so"), std::invalid_argument);
     CHECK_THROWS_WITH(runtime::open_device(api, 0, "libabsent.so"), mentions("Install"));
@@ -79,7 +79,7 @@ TEST_CASE("a GPU's name is its chip's, whatever the board") {
   CHECK_FALSE(target::known_gpu("nvidia-h100-sm80"));
 }
 
-TEST_CASE("a launch survives its text, and a damaged one is refused") {
+TEST_CASE("a launch round-trips through text, and damaged text is refused") {
   const runtime::Launch launch{GpuApi::Cuda,
                                90,
                                128,
@@ -101,37 +101,37 @@ TEST_CASE("a launch survives its text, and a damaged one is refused") {
 }
 
 TEST_CASE("an image for another kind of device is refused before it is loaded") {
-  const kernels::Target a100{target::known_gpu("nvidia-a100-sm80").value_or(target::Chip{})};
+  const compiler::Target a100{target::known_gpu("nvidia-a100-sm80").value_or(target::Chip{})};
   CHECK_THROWS_WITH(runtime::DeviceKernel(mock_device(), scaling_source(a100)),
                     mentions("sm_80 does not run"));
-  CHECK_THROWS_AS(runtime::DeviceKernel(GpuBench::opencl().device, scaling_source(a100)),
+  CHECK_THROWS_AS(runtime::DeviceKernel(GpuHarness::opencl().device, scaling_source(a100)),
                   std::invalid_argument);
 }
 
 TEST_CASE("OpenCL runs one kernel from several threads, and reports its failures") {
-  const GpuBench bench = GpuBench::opencl();
-  const std::string source = scaling_source(bench.target);
-  const runtime::DeviceKernel kernel = bench.load(source);
+  const GpuHarness harness = GpuHarness::opencl();
+  const std::string source = scaling_source(harness.target);
+  const runtime::DeviceKernel kernel = harness.load(source);
   std::array<std::vector<float>, 3> results;
   {
     std::vector<std::jthread> threads;
     for (int i = 0; i < 3; ++i) {
       threads.emplace_back(
-          [&, i] { results.at(i) = scaled(*bench.device, kernel, static_cast<float>(i + 2)); });
+          [&, i] { results.at(i) = scaled(*harness.device, kernel, static_cast<float>(i + 2)); });
     }
   }
   for (int i = 0; i < 3; ++i) {
     CHECK(results.at(i).back() == static_cast<float>((kFloats - 1) * (i + 2)));
     CHECK(results.at(i).front() == results.at(i)[2]);
   }
-  const runtime::DeviceMemory memory = bench.device->allocate(1 << 20);
+  const runtime::DeviceMemory memory = harness.device->allocate(1 << 20);
   const auto fill = [&](std::int64_t bytes) {
-    bench.device->fill(memory.pointer(), {}, bytes, {});
+    harness.device->fill(memory.pointer(), {}, bytes, {});
   };
-  CHECK(bench.device->time_us([&] { fill(memory.bytes); }, {}) > 0);
+  CHECK(harness.device->time_us([&] { fill(memory.bytes); }, {}) > 0);
   CHECK_THROWS_WITH(fill(memory.bytes + 16), mentions("CL_INVALID_VALUE"));
-  CHECK_THROWS_AS(bench.device->allocate(std::int64_t{1} << 50), std::runtime_error);
-  CHECK_THROWS_WITH(bench.load(source + "nonsense x;"), mentions("nonsense"));
+  CHECK_THROWS_AS(harness.device->allocate(std::int64_t{1} << 50), std::runtime_error);
+  CHECK_THROWS_WITH(harness.load(source + "nonsense x;"), mentions("nonsense"));
 }
 
 TEST_CASE("CUDA works on the given stream, and leaves nothing behind") {

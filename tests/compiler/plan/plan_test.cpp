@@ -20,10 +20,10 @@ Plan check_program(const graph::Graph& graph, const graph::OptimizeOptions& opti
   static const TempFolder folder;
   support::Environment environment = support::read_environment();
   environment.cache_home = folder.path();
-  const kernels::Target target{target::host_chip(), 2};
+  const compiler::Target target{target::host_chip(), 2};
   Plan plan = make_plan(graph, options, {}, target);
   runtime::Program program =
-      load(plan, target, {environment, target.chip.isa}, {environment, target.chip.isa});
+      load(plan, target, {environment, target.chip.isa()}, {environment, target.chip.isa()});
 
   const graph::Inputs given = graph::sample_inputs(graph, 5);
   const std::vector<graph::Expected> expected = graph::reference(graph, given);
@@ -114,7 +114,7 @@ TEST_CASE("operators that no kernel computes are all named") {
   graph::Network g;
   const ValueId x = g.add_opaque("fourier", {g.input(contiguous({4}))}, {contiguous({4})}).front();
   g.finish(g.add_opaque("sort", {x}, {contiguous({4})}).front());
-  const kernels::Target target{target::host_chip(), 1};
+  const compiler::Target target{target::host_chip(), 1};
   CHECK_THROWS_WITH(make_plan(g, {}, {}, target), mentions("fourier") && mentions("sort"));
 }
 

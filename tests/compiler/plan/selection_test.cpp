@@ -23,10 +23,10 @@ graph::Subgraph matmul(std::int64_t rows, bool relu = false) {
 
 struct Fixture {
   TempFolder folder;
-  kernels::Target target{target::generic_chip(target::Isa::Avx2), 2};
+  compiler::Target target{target::generic_chip(target::Isa::Avx2), 2};
 
   void store(const graph::Subgraph& subgraph, const std::string& tiling,
-             int version = kernels::kGeneratorVersion) const {
+             int version = compiler::kGeneratorVersion) const {
     bank::Bank{folder.path()}.store(bank::Record{.key = graph::make_key(subgraph, target.threads),
                                                  .tiling = tiling,
                                                  .tuned_us = 1,
@@ -35,7 +35,7 @@ struct Fixture {
   }
 
   [[nodiscard]] Selection select(const graph::Subgraph& subgraph) const {
-    return select_tiling(bank::Snapshot{{.folder = folder.path()}}, subgraph, target);
+    return select_tiling(bank::Snapshot{{.folder = folder.path()}}, {subgraph, target});
   }
 };
 
@@ -46,7 +46,7 @@ TEST_CASE_METHOD(Fixture, "a tiling comes from the exact record, a variant or a 
     const Selection chosen = select(subgraph);
     CHECK(chosen.source == source);
     CHECK(chosen.miss.empty() == (source == TilingOrigin::Exact));
-    return search::format_tiling(kernels::make_space(subgraph, target), chosen.tiling)
+    return search::format_tiling(compiler::KernelGenerator(subgraph, target).space(), chosen.tiling)
                .find("unroll=2") != std::string::npos;
   };
   CHECK(unrolls(matmul(256), TilingOrigin::Exact));
@@ -58,7 +58,8 @@ TEST_CASE_METHOD(Fixture, "a tiling comes from the exact record, a variant or a 
 TEST_CASE_METHOD(Fixture, "a tiling that is estimated to be slow is used only for its own key") {
   store(matmul(256), "rows=1 vectors=1 column_block=256");
   const auto tiling_of = [&](const graph::Subgraph& subgraph) {
-    return search::format_tiling(kernels::make_space(subgraph, target), select(subgraph).tiling);
+    return search::format_tiling(compiler::KernelGenerator(subgraph, target).space(),
+                                 select(subgraph).tiling);
   };
   CHECK_THAT(tiling_of(matmul(256)), mentions(" rows=1 vectors=1 "));
   CHECK_THAT(tiling_of(matmul(384)), !mentions(" rows=1 ") && !mentions(" vectors=1 "));
@@ -69,8 +70,9 @@ TEST_CASE_METHOD(Fixture,
   store(matmul(2048), "rows=1 vectors=1 unroll=2");
   const Selection chosen = select(matmul(256));
   CHECK(chosen.source == TilingOrigin::Nearest);
-  CHECK_THAT(search::format_tiling(kernels::make_space(matmul(256), target), chosen.tiling),
-             mentions("unroll=2") && !mentions(" rows=1 "));
+  CHECK_THAT(
+      search::format_tiling(compiler::KernelGenerator(matmul(256), target).space(), chosen.tiling),
+      mentions("unroll=2") && !mentions(" rows=1 "));
 }
 
 TEST_CASE_METHOD(Fixture, "knobs that were chosen for another orientation are not carried") {
@@ -80,7 +82,7 @@ TEST_CASE_METHOD(Fixture, "knobs that were chosen for another orientation are no
 }
 
 TEST_CASE_METHOD(Fixture, "block prefetching is not carried over to other block sizes") {
-  const search::Space space = kernels::make_space(matmul(256), target);
+  const search::Space space = compiler::KernelGenerator(matmul(256), target).space();
   const bool by_default =
       search::format_tiling(space, space.default_tiling()).find("prefetch_block=yes") !=
       std::string::npos;
@@ -95,18 +97,20 @@ TEST_CASE_METHOD(Fixture,
   const graph::Subgraph subgraph =
       test::Conv{{2, 64, 28, 28}, {64, 64, 3, 3}, {1, 1}, {1, 1}}.subgraph(Opcode::Conv,
                                                                            test::planar);
-  const search::Space space = kernels::make_space(subgraph, target);
+  const compiler::KernelGenerator generator{subgraph, target};
+  const search::Space& space = generator.space();
+  const auto class_of = [&](const search::Tiling& one) {
+    return name_of(generator.properties(one).accuracy);
+  };
   const search::Tiling& direct = *std::ranges::find_if(
-      space.starts,
-      [&](const search::Tiling& one) { return accuracy_class_of(space, one).empty(); });
-  const auto fast = std::ranges::find_if(space.starts, [&](const search::Tiling& one) {
-    return !accuracy_class_of(space, one).empty();
-  });
+      space.starts, [&](const search::Tiling& one) { return class_of(one).empty(); });
+  const auto fast = std::ranges::find_if(
+      space.starts, [&](const search::Tiling& one) { return !class_of(one).empty(); });
   REQUIRE(fast != space.starts.end());
   bank::Bank bank{folder.path()};
   const auto race = [&](const search::Tiling& tiling, double our_us, double framework_us) {
     bank.store(bank::Verdict{.key = graph::make_key(subgraph, target.threads),
-                             .accuracy_class = accuracy_class_of(space, tiling),
+                             .accuracy_class = class_of(tiling),
                              .tiling = search::format_tiling(space, tiling),
                              .framework = kFramework,
                              .release = "2.13",
@@ -119,11 +123,11 @@ TEST_CASE_METHOD(Fixture,
   };
   for (const auto& [tiling, us] : {std::pair{direct, 8.0}, {*fast, 3.0}}) {
     bank.store(bank::Record{.key = graph::make_key(subgraph, target.threads),
-                            .accuracy_class = accuracy_class_of(space, tiling),
+                            .accuracy_class = class_of(tiling),
                             .tiling = search::format_tiling(space, tiling),
                             .tuned_us = us,
                             .default_us = 8,
-                            .generator_version = kernels::kGeneratorVersion});
+                            .generator_version = compiler::kGeneratorVersion});
   }
   CHECK(race(direct, 8, 25) == direct);
   CHECK(race(*fast, 3, 6) == *fast);
@@ -139,7 +143,7 @@ TEST_CASE_METHOD(Fixture, "a record of Strassen's algorithm is a miss, and so is
                           .accuracy_class = "winograd",
                           .tiling = tiling,
                           .tuned_us = 0.001,
-                          .generator_version = kernels::kGeneratorVersion});
+                          .generator_version = compiler::kGeneratorVersion});
   bank.store(bank::Verdict{.key = key,
                            .accuracy_class = "winograd",
                            .tiling = tiling,
@@ -165,7 +169,7 @@ TEST_CASE_METHOD(Fixture, "a record that no longer fits is a miss that says why"
     CHECK_THAT(select(matmul(256)).miss, mentions("rows=999"));
   }
   SECTION("another generator") {
-    store(matmul(256), "unroll=2", kernels::kGeneratorVersion + 1);
+    store(matmul(256), "unroll=2", compiler::kGeneratorVersion + 1);
     CHECK_THAT(select(matmul(256)).miss, mentions("generator version"));
   }
   CHECK(select(matmul(256)).source == TilingOrigin::Default);

@@ -42,7 +42,7 @@ struct Setup {
 
   TempFolder folder;
   support::Environment environment = support::read_environment();
-  target::Isa isa = target::host_chip().isa;
+  target::Isa isa = target::host_chip().isa();
 };
 
 runtime::Kernel load(const KernelCache& cache, const std::string& text, const Compiler& with) {

@@ -37,7 +37,7 @@ void aoe_run(const struct call* c) {{
   Measurement trial(const std::string& body) { return runner.trial(build(body), 1e-6, {}); }
 
   TempFolder folder;
-  toolchain::Compiler compiler{support::read_environment(), target::host_chip().isa};
+  toolchain::Compiler compiler{support::read_environment(), target::host_chip().isa()};
   Runner runner{{{AOE_PROGRAM, kWorkerArgument}}, {{runtime::Pool::OpenMp, 2}, 1 << 30}, {}};
   std::string right = "EACH y[i] = -x[i];";
 };

@@ -1,0 +1,50 @@
+// The operands and sizes of an attention operator, and the knobs of its kernel.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "compiler/ir/builder.h"
+#include "graph/analysis/attention.h"
+#include "graph/graph.h"
+
+namespace aoe::compiler::cpu::attention {
+
+struct AttentionLayer {
+  /// Throws `std::invalid_argument` if the subgraph contains any other operator.
+  explicit AttentionLayer(graph::Subgraph whole);
+
+  graph::Subgraph subgraph;
+  graph::Node node;
+  bool gradient = false;
+  bool causal = false;
+  graph::SoftmaxKind softmax = graph::SoftmaxKind::ZeroIfMasked;
+  graph::ValueId q = 0;
+  graph::ValueId k = 0;
+  graph::ValueId v = 0;
+  graph::ValueId scale = 0;
+  std::optional<graph::ValueId> mask;
+  std::optional<graph::ValueId> fill;
+  std::int64_t heads = 0;  ///< The batch size times the heads of a sample.
+  std::int64_t queries = 0;
+  std::int64_t keys = 0;
+  std::int64_t key_width = 0;
+  std::int64_t value_width = 0;
+};
+
+struct AttentionSchedule {
+  std::int64_t vectors = 1;    ///< The register tile's width, which is also a panel's.
+  std::int64_t rows = 1;       ///< The register tile's height.
+  std::int64_t key_tiles = 1;  ///< The register tiles in a block of keys.
+  std::int64_t parts = 1;      ///< The tasks that share the panels of one head.
+  std::int64_t unroll = 1;
+  bool pack = false;      ///< Whether a task first copies its keys and values to scratch.
+  bool prefetch = false;  ///< Whether a task prefetches the next head's tensors.
+};
+
+void emit_forward(ir::Builder& code, const AttentionLayer& layer,
+                  const AttentionSchedule& schedule);
+void emit_backward(ir::Builder& code, const AttentionLayer& layer,
+                   const AttentionSchedule& schedule);
+
+}  // namespace aoe::compiler::cpu::attention

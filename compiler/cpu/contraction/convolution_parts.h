@@ -1,0 +1,35 @@
+// Splits a convolution into parts that multiply no zeros: none from the padding, and none from the
+// taps that a strided input gradient skips.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "compiler/analysis/index_map.h"
+
+namespace aoe::compiler::cpu::contraction {
+
+/// An axis `d` is 0 for the image's rows and 1 for its columns.
+class ConvolutionParts {
+ public:
+  /// With `trim`, the terms that read padding are left out along each axis where they are many.
+  ConvolutionParts(const graph::Subgraph& subgraph, bool trim);
+
+  [[nodiscard]] bool trimmed() const { return trimmed_[0] || trimmed_[1]; }
+  /// The parts, which together cover the result once.
+  [[nodiscard]] std::vector<analysis::IndexMap> maps() const;
+  /// The lowest and the highest index at which the parts read their image, padding included.
+  [[nodiscard]] std::pair<std::int64_t, std::int64_t> read_range(std::size_t d) const;
+
+ private:
+  [[nodiscard]] std::vector<analysis::TermRange> without_padding(std::size_t d) const;
+  [[nodiscard]] std::vector<analysis::TermRange> term_ranges(std::size_t d) const;
+  [[nodiscard]] std::vector<analysis::PixelClass> pixel_classes(std::size_t d) const;
+
+  analysis::Convolution conv_;
+  std::array<bool, 2> trimmed_{};
+};
+
+}  // namespace aoe::compiler::cpu::contraction

@@ -1,0 +1,68 @@
+#include "compiler/cpu/contraction/direct/blocking.h"
+
+#include <algorithm>
+
+#include "compiler/knobs.h"
+
+namespace aoe::compiler::cpu::contraction {
+namespace {
+
+using ir::ceil_div;
+
+SideBlocking cut_side(const std::vector<StridedAxis>& axes, std::int64_t width, std::int64_t tile,
+                      std::int64_t block) {
+  SideBlocking side{extents_of(axes), width};
+  side.extents.back() = ceil_div(side.extents.back(), width);
+  side.units = product_of(side.extents);
+  side.tile = std::min(tile, side.units);
+  side.tiles = ceil_div(side.units, side.tile);
+  side.blocks = ceil_div(side.tiles, ceil_div(block, side.tile * width));
+  return side;
+}
+
+DepthBlocks cut_depth(const graph::Dims& extents, std::int64_t block, std::int64_t parts,
+                      std::int64_t multiple) {
+  DepthBlocks depth{extents.size() - 1};
+  if (extents.back() == 0) return {.grid = {1}};
+  block = std::min(block, ceil_div(product_of(extents), parts));
+  while (depth.cut > 0 && depth.inner * extents[depth.cut] <= block) {
+    depth.inner *= extents[depth.cut--];
+  }
+  const std::int64_t extent = extents[depth.cut];
+  depth.size = ceil_div(extent, ceil_div(extent, std::max<std::int64_t>(block / depth.inner, 1)));
+  if (depth.inner == 1) depth.size = std::min(ir::round_up(depth.size, multiple), extent);
+  depth.grid.assign(extents.begin(), extents.begin() + static_cast<std::ptrdiff_t>(depth.cut));
+  depth.grid.push_back(ceil_div(extent, depth.size));
+  depth.blocks = product_of(depth.grid);
+  return depth;
+}
+
+}  // namespace
+
+bool SideBlocking::regular() const {
+  std::int64_t left = tile;
+  std::size_t axis = extents.size() - 1;
+  while (axis > 0 && left % extents[axis] == 0) left /= extents[axis--];
+  return axis == 0 || extents[axis] % left == 0;
+}
+
+Blocking::Blocking(const Contraction& part, const ContractionSchedule& schedule,
+                   const Target& target)
+    : rows(cut_side(part.rows, 1, schedule.rows, schedule.row_block)),
+      columns(cut_side(part.columns, schedule.algorithm == Dot ? 1 : target.chip.lanes(),
+                       schedule.vectors, schedule.column_block)),
+      depth(cut_depth(extents_of(part.depth), schedule.depth_block, schedule.split,
+                      target.chip.lanes())),
+      batch(product_of(extents_of(part.batch))),
+      split(schedule.split) {
+  // If there are only a few tasks, add blocks until they divide evenly among the threads.
+  constexpr double kGoodBalance = 0.95;
+  SideBlocking& finer = rows.block_tiles() >= columns.block_tiles() ? rows : columns;
+  for (int tries = 1; tries < target.threads && tasks() > 1 && finer.blocks < finer.tiles &&
+                      load_balance(tasks(), target.threads) < kGoodBalance;
+       ++tries) {
+    ++finer.blocks;
+  }
+}
+
+}  // namespace aoe::compiler::cpu::contraction

@@ -1,0 +1,43 @@
+// Copies an operand into the order in which the micro-kernel reads it.
+#pragma once
+
+#include "compiler/cpu/contraction/direct/loop_nest.h"
+
+namespace aoe::compiler::cpu::contraction {
+
+/// A block of an operand, packed as [tile][depth][element]. With `by_rows` it is
+/// [tile][element][depth].
+struct Panels {
+  ir::Expr pointer;  ///< Points to the block's first step in tile `first_tile`.
+  ir::Expr first_tile;
+  std::int64_t steps = 0;
+  std::int64_t step_floats = 0;
+  bool by_rows = false;
+
+  [[nodiscard]] std::int64_t step_stride() const { return by_rows ? 1 : step_floats; }
+  [[nodiscard]] std::int64_t element_stride() const { return by_rows ? steps : 1; }
+  [[nodiscard]] std::int64_t floats() const { return steps * step_floats; }
+  [[nodiscard]] ir::Expr of(const ir::Expr& tile) const {
+    return pointer + (tile - first_tile) * floats();
+  }
+};
+
+/// One operand, packed as its schedule says.
+class PackedOperand {
+ public:
+  /// If the operand is packed whole, adds the stage that does it.
+  PackedOperand(const LoopNest& nest, TensorSlot operand);
+
+  /// Returns a task's block, and packs it first if necessary. The result is unused if the operand
+  /// is unpacked.
+  [[nodiscard]] Panels fetch(const TaskWork& work, const DepthBlock& block) const;
+  /// Locates a block of an operand that is packed whole.
+  [[nodiscard]] Panels find(const ir::Expr& batch, const DepthBlock& block) const;
+
+ private:
+  const LoopNest* nest_;
+  TensorSlot operand_;
+  ir::Expr whole_;
+};
+
+}  // namespace aoe::compiler::cpu::contraction

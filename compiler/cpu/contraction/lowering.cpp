@@ -1,0 +1,234 @@
+#include "compiler/cpu/contraction/lowering.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "compiler/cpu/contraction/convolution_parts.h"
+#include "compiler/cpu/copy_stages.h"
+
+namespace aoe::compiler::cpu::contraction {
+namespace {
+
+using graph::Dims;
+using graph::Node;
+using graph::TensorType;
+
+/// Turns an index map into strides and offsets, given the layouts of the tensors.
+class StrideTable {
+ public:
+  StrideTable(const Lowering& lowering, const Epilogue& epilogue)
+      : bounded_(!lowering.bounds.empty()) {
+    for (const Operand& operand : lowering.tensors) tensors_.push_back(operand.type.strides);
+    std::ranges::copy(epilogue.operand_strides(), std::back_inserter(tensors_));
+  }
+
+  [[nodiscard]] Contraction apply(const analysis::IndexMap& map) const {
+    Contraction result{axes(map.batch), axes(map.rows), axes(map.columns), axes(map.depth),
+                       distances({})};
+    for (const analysis::Steps& steps : map.start) {
+      std::ranges::transform(result.offsets, distances(steps), result.offsets.begin(), std::plus{});
+    }
+    return result;
+  }
+
+ private:
+  [[nodiscard]] Dims distances(const analysis::Steps& steps) const {
+    Dims all;
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      // The epilogue's operands move as C does.
+      const auto [axis, count] = steps.at(std::min<std::size_t>(i, SlotC));
+      all.push_back(tensors_[i][axis] * count);
+    }
+    const auto [axis, count] = steps[SlotA];
+    if (bounded_) all.insert(all.end(), {axis == 2 ? count : 0, axis == 3 ? count : 0});
+    return all;
+  }
+
+  [[nodiscard]] std::vector<StridedAxis> axes(const std::vector<analysis::Loop>& loops) const {
+    std::vector<StridedAxis> all;
+    all.reserve(loops.size());
+    for (const analysis::Loop& loop : loops) all.push_back({loop.extent, distances(loop.steps)});
+    return all;
+  }
+
+  bool bounded_;
+  std::vector<Dims> tensors_;
+};
+
+Contraction lower_matmul(const Lowering& lowering, const Epilogue& epilogue) {
+  const auto& [a, b, c] = lowering.tensors;
+  analysis::IndexMap map = analysis::matmul_map(a.type.shape, c.type.shape);
+  analysis::fold_broadcast_batch(map, a.type, b.type);
+  // `simplify` sorts the rows by A's strides. If those tie, the matrix's own axis is the outer one.
+  std::ranges::rotate(map.rows, map.rows.end() - 1);
+  return StrideTable{lowering, epilogue}.apply(map);
+}
+
+/// A bucket's matmul has at most one batch axis, which is never folded into the rows or columns.
+Contraction lower_open_matmul(const graph::Subgraph& subgraph, const Lowering& lowering,
+                              const Epilogue& epilogue) {
+  const Operand& a = lowering.tensors[SlotA];
+  const Operand& c = lowering.tensors[SlotC];
+  const analysis::IndexMap map = analysis::matmul_map(a.type.shape, c.type.shape);
+  Contraction result = StrideTable{lowering, epilogue}.apply(map);
+  const auto add_slots = [&](StridedAxis& axis, const analysis::Loop& loop,
+                             std::size_t extent_index) {
+    const auto add = [&](graph::ValueId id, analysis::Step step) {
+      axis.slots.push_back(step.count == 0 ? graph::OpenSizes::kFixed
+                                           : subgraph.open.slot(id, step.axis));
+    };
+    axis.extent_slot = subgraph.open.slot(graph::OpenSizes::kExtent, extent_index);
+    for (const TensorSlot slot : {SlotA, SlotB, SlotC})
+      add(lowering.tensors.at(slot).id, loop.steps.at(slot));
+    for (const graph::ValueId id : epilogue.tensors()) add(id, loop.steps[SlotC]);
+  };
+  const std::size_t rank = c.type.rank();
+  if (rank > 2) add_slots(result.batch[0], map.batch[0], 0);
+  add_slots(result.rows[0], map.rows[0], rank - 2);
+  add_slots(result.columns[0], map.columns[0], rank - 1);
+  add_slots(result.depth[0], map.depth[0], rank);
+  return result;
+}
+
+std::vector<Contraction> lower_convolution(const ConvolutionParts& parts, const Lowering& lowering,
+                                           const Epilogue& epilogue) {
+  const StrideTable strides{lowering, epilogue};
+  const auto& [a, b, c] = lowering.tensors;
+  std::vector<Contraction> contractions;
+  for (analysis::IndexMap& map : parts.maps()) {
+    for (const std::size_t d : {2, 3})
+      map.start.push_back({{{d, a.origin[d]}, {d, b.origin[d]}, {}}});
+    contractions.push_back(strides.apply(map));
+  }
+  return contractions;
+}
+
+/// Decides which operands of a convolution are copied first, to pad them or to change their layout.
+void plan_operand_copies(Lowering& lowering, graph::Opcode op, const ConvolutionParts& parts,
+                         const LayoutChoices& choices) {
+  const std::size_t image = op == graph::Opcode::ConvWeightGrad ? SlotB : SlotA;
+  for (std::size_t i = SlotA; i <= SlotB; ++i) {
+    Operand& operand = lowering.tensors.at(i);
+    Dims shape = operand.type.shape;
+    for (std::size_t d = 2; d < 4 && i == image; ++d) {
+      const auto [first, last] = parts.read_range(d - 2);
+      operand.origin[d] = -first;
+      shape[d] = std::max(shape[d], last + 1) - first;
+    }
+    const bool flip = ((choices.relayout >> i) & 1) != 0;
+    if (shape == operand.type.shape && !flip) continue;
+    if (choices.padding == VirtualPadding && i == SlotA && !flip && !choices.swap && !choices.dot &&
+        operand.type.strides[1] == 1 && !operand.narrow()) {
+      lowering.bounds = {operand.type.shape[2], operand.type.shape[3]};
+      operand.origin = Dims(4);
+      continue;
+    }
+    const bool channels_last = (operand.type.strides[1] == 1) != flip;
+    operand.type = dense_type(shape, channels_last ? std::vector<std::size_t>{0, 2, 3, 1}
+                                                   : std::vector<std::size_t>{0, 1, 2, 3});
+    operand.copied = true;
+  }
+}
+
+/// The axis of the result that vectors should run along.
+std::size_t vector_axis(const Node& node, std::size_t rank, bool swap) {
+  if (node.op == graph::Opcode::Matmul) return rank - (swap ? 2 : 1);
+  if (node.op == graph::Opcode::ConvWeightGrad) return swap ? 0 : 1;
+  return swap ? 3 : 1;
+}
+
+/// Sorts the axes by one tensor's strides, and merges neighbours that are contiguous in every
+/// tensor.
+void simplify(std::vector<StridedAxis>& axes, std::size_t by, std::size_t tensors) {
+  if (product_of(extents_of(axes)) == 0) axes = {{0, Dims(tensors)}};
+  std::erase_if(axes, [](const StridedAxis& axis) { return axis.extent == 1; });
+  std::ranges::stable_sort(axes, std::greater{},
+                           [&](const StridedAxis& axis) { return std::abs(axis.strides[by]); });
+  for (std::size_t i = axes.size(); i-- > 1;) {
+    const auto continues = [&](std::int64_t outer, std::int64_t inner) {
+      return outer == inner * axes[i].extent;
+    };
+    if (!std::ranges::equal(axes[i - 1].strides, axes[i].strides, continues)) continue;
+    axes[i - 1] = {axes[i - 1].extent * axes[i].extent, axes[i].strides};
+    axes.erase(axes.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+  if (axes.empty()) axes.push_back({1, Dims(tensors)});
+}
+
+void arrange(Contraction& part, bool swap) {
+  if (swap) {
+    std::swap(part.rows, part.columns);
+    std::swap(part.offsets[SlotA], part.offsets[SlotB]);
+    for (std::vector<StridedAxis>* group : {&part.batch, &part.rows, &part.columns, &part.depth}) {
+      for (StridedAxis& axis : *group) {
+        std::swap(axis.strides[SlotA], axis.strides[SlotB]);
+        if (!axis.slots.empty()) std::swap(axis.slots[SlotA], axis.slots[SlotB]);
+      }
+    }
+  }
+  const std::size_t tensors = part.offsets.size();
+  simplify(part.batch, SlotC, tensors);
+  simplify(part.rows, SlotA, tensors);
+  simplify(part.columns, SlotC, tensors);
+  // If packing transposes B, the depth must be in B's order. Otherwise B's order does not matter.
+  simplify(part.depth, part.columns.back().strides[SlotB] == 1 ? SlotA : SlotB, tensors);
+  // A single column counts as contiguous.
+  if (part.columns.back().extent == 1) part.columns.back().strides.assign(tensors, 1);
+}
+
+}  // namespace
+
+Dims extents_of(const std::vector<StridedAxis>& axes) {
+  Dims extents(axes.size());
+  std::ranges::transform(axes, extents.begin(), &StridedAxis::extent);
+  return extents;
+}
+
+bool has_open_result(const graph::Subgraph& subgraph) {
+  const graph::ValueId id = subgraph.outputs[0];
+  return std::ranges::any_of(subgraph.open.slots, [&](const auto& entry) {
+    const auto [value, axis] = entry.first;
+    return value == id || (value == graph::OpenSizes::kExtent && axis < subgraph.type(id).rank());
+  });
+}
+
+Lowering lower(const graph::Subgraph& subgraph, const Epilogue& epilogue,
+               const LayoutChoices& choices) {
+  const Node& node = *graph::heavy_node(subgraph);
+  const auto operand = [&](graph::ValueId id) {
+    return Operand{id, subgraph.type(id), Dims(subgraph.type(id).rank())};
+  };
+  Lowering result{{operand(node.inputs[0]), operand(node.inputs[1]), operand(subgraph.outputs[0])}};
+
+  Operand& c = result.tensors[SlotC];
+  const std::size_t along = vector_axis(node, c.type.rank(), choices.swap);
+  if (choices.split || (!choices.dot && c.type.strides[along] > 1 && !has_open_result(subgraph))) {
+    c.type =
+        choices.dot ? dense_type(c.type.shape, axis_order(c.type)) : with_innermost(c.type, along);
+    c.copied = true;
+  }
+
+  const auto widen = [&] {
+    Operand& a = result.tensors.at(choices.swap ? SlotB : SlotA);
+    if (!choices.broadcasts || !a.narrow()) return;
+    a.type = dense_type(a.type.shape, axis_order(a.type));
+    a.copied = true;
+  };
+  if (!subgraph.open.empty()) {
+    result.contractions = {lower_open_matmul(subgraph, result, epilogue)};
+  } else if (node.op == graph::Opcode::Matmul) {
+    widen();
+    result.contractions = {lower_matmul(result, epilogue)};
+  } else {
+    const ConvolutionParts parts{subgraph, choices.padding == TrimmedPadding};
+    plan_operand_copies(result, node.op, parts, choices);
+    widen();
+    result.contractions = lower_convolution(parts, result, epilogue);
+  }
+  if (choices.swap) std::swap(result.tensors[SlotA], result.tensors[SlotB]);
+  for (Contraction& part : result.contractions) arrange(part, choices.swap);
+  return result;
+}
+
+}  // namespace aoe::compiler::cpu::contraction

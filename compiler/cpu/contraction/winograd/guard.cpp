@@ -1,0 +1,160 @@
+#include "compiler/cpu/contraction/winograd/guard.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "compiler/cpu/band.h"
+#include "compiler/cpu/copy.h"
+#include "compiler/cpu/micro_kernel/register_tile.h"
+
+namespace aoe::compiler::cpu::contraction {
+namespace {
+
+using ir::Expr;
+
+constexpr std::int64_t kFilterSide = 3;
+constexpr std::int64_t kFilterTaps = kFilterSide * kFilterSide;
+
+/// Loads `active` channels of one pixel, or zeros outside the image. Unless `along_channels`, it
+/// broadcasts a single channel.
+Expr load_pixel(ir::Builder& code, const TiledImage& tensor, const std::array<Expr, 4>& position,
+                const Expr& active, bool along_channels = true) {
+  const graph::TensorType& type = tensor.type;
+  const Expr inside =
+      ir::both(ir::inside(position[2], type.shape[2]), ir::inside(position[3], type.shape[3]));
+  const Expr pointer = code.argument(tensor.id) + offset_of(position, type.strides);
+  return ir::select(inside, code.load(pointer, active, along_channels ? type.strides[1] : 0),
+                    code.splat(0));
+}
+
+/// Copies one vector of the filter's output channels to scratch, as [tap][input channel][lane].
+Expr copy_filter(ir::Builder& code, const TiledImage& filter, bool reversed, const TileRow& row) {
+  const std::int64_t depth = filter.type.shape[0];
+  Expr copy = code.local("direct_filter", kFilterTaps * depth * code.lanes());
+  code.loop("tap", kFilterTaps, [&](const Expr& tap) {
+    const Expr source = code.let("source", reversed ? Expr{kFilterTaps - 1} - tap : tap);
+    code.loop("c", depth, [&](const Expr& c) {
+      code.store(
+          copy + (tap * depth + c) * code.lanes(),
+          load_pixel(code, filter, {c, row.channel, source / kFilterSide, source % kFilterSide},
+                     row.active));
+    });
+  });
+  return copy;
+}
+
+/// Copies the pixels that a tile reads to scratch, as [row][column][channel], with `pitch` floats
+/// for each pixel.
+Expr copy_window(ir::Builder& code, const TiledImage& data, const TileRow& row, const Expr& tile,
+                 std::int64_t pitch) {
+  const std::int64_t side = data.window();
+  Expr copy = code.local("direct_window", side * side * pitch);
+  code.loop("pixel", side * side, [&](const Expr& pixel) {
+    const Expr h = code.let("h", data.row(row.band, pixel / side) - data.pad_top);
+    const Expr w = code.let("w", data.column(tile, pixel % side) - data.pad_left);
+    code.loop("c", 0, pitch, code.lanes(), [&](const Expr& c) {
+      const Expr active = active_channels(code, c, data.type.shape[1]);
+      code.store(copy + pixel * pitch + c, load_pixel(code, data, {row.image, c, h, w}, active));
+    });
+  });
+  return copy;
+}
+
+/// Adds the terms of one row of the gradient to the nine vectors at `totals`.
+void add_gradient_row(ir::Builder& code, const TiledImage& data, const TiledImage& gradient,
+                      bool vectors_of_data, const TileRow& row, const Expr& image, const Expr& h,
+                      const Expr& totals) {
+  const auto load = [&](const TiledImage& tensor, bool vectors, const Expr& y, const Expr& x) {
+    return load_pixel(code, tensor, {image, vectors ? row.channel : row.image, y, x}, row.active,
+                      vectors);
+  };
+  const std::int64_t lanes = code.lanes();
+  const std::int64_t width = gradient.type.shape[3];
+  const std::int64_t padded_width = width + (kFilterSide - 1) * data.column_dilation;
+  const Expr lines = code.local("direct_lines", kFilterSide * padded_width * lanes);
+  code.loop("i", kFilterSide, [&](const Expr& i) {
+    code.loop("w", padded_width, [&](const Expr& w) {
+      code.store(
+          lines + (i * padded_width + w) * lanes,
+          load(data, vectors_of_data, h + i * data.row_dilation - data.pad_top, w - data.pad_left));
+    });
+  });
+  std::vector<Expr> sums(kFilterTaps);
+  for (Expr& sum : sums) sum = code.var("sum", code.splat(0));
+  code.loop("w", width, [&](const Expr& w) {
+    const Expr factor = code.let("factor", load(gradient, !vectors_of_data, h, w));
+    const Expr corner = code.let("corner", lines + w * lanes);
+    std::int64_t tap = 0;
+    for (const Expr& sum : sums) {
+      const std::int64_t at =
+          tap / kFilterSide * padded_width + tap % kFilterSide * data.column_dilation;
+      code.assign(sum, sum + factor * code.load(corner + at * lanes));
+      ++tap;
+    }
+  });
+  Expr total = totals;
+  for (const Expr& sum : sums) {
+    code.store(total, code.load(total) + sum);
+    total = total + lanes;
+  }
+}
+
+}  // namespace
+
+double guard_ratio(std::int64_t additions) {
+  // In simulation, the largest errors were 1.8e-7 · √additions times the largest point, and 4.3e-7
+  // times it for the shortest sums. On normally distributed data the ratio is about 8.
+  return std::clamp(3072 / std::sqrt(static_cast<double>(additions)), 64.0, 384.0);
+}
+
+OutlierGuard guard_convolution(ir::Builder& code, const TiledImage& data, const TiledImage& filter,
+                               bool reversed, double ratio) {
+  const auto recompute = [&code, &data, &filter, reversed](
+                             const TileRow& row, const OutlierGuard::EachTile& each_tile) {
+    const std::int64_t lanes = code.lanes();
+    const std::int64_t depth = data.type.shape[1];
+    const std::int64_t pitch = ir::round_up(depth, lanes);
+    const std::int64_t line = data.window() * pitch;
+    const Expr weights = copy_filter(code, filter, reversed, row);
+    each_tile([&](const Expr& tile, const Expr& results) {
+      const Expr window = copy_window(code, data, row, tile, pitch);
+      // Compute two rows of results at a time, so that there are enough independent sums.
+      code.loop("i", 0, data.step, 2, [&](const Expr& i) {
+        RegisterTile product{.columns = {weights},
+                             .depth = {{kFilterSide, line, kFilterSide * depth * lanes},
+                                       {kFilterSide, pitch, depth * lanes},
+                                       {depth, 1, lanes}}};
+        const Expr corner = code.let("corner", window + i * line);
+        for (std::int64_t j = 0; j < 2 * data.step; ++j) {
+          product.rows.push_back(corner + (j / data.step * line + j % data.step * pitch));
+        }
+        accumulate_tile(code, product, results + i * data.step * lanes, lanes, 0);
+      });
+    });
+  };
+  return {ratio, recompute};
+}
+
+OutlierGuard guard_weight_gradient(ir::Builder& code, const TiledImage& data,
+                                   const TiledImage& gradient, bool vectors_of_data,
+                                   const ir::Range& bands, double ratio) {
+  const auto recompute = [&code, &data, &gradient, vectors_of_data, bands](
+                             const TileRow& row, const OutlierGuard::EachTile& each_tile) {
+    each_tile([&](const Expr&, const Expr& results) {
+      emit_fill(code, results, kFilterTaps * code.lanes());
+      code.loop("band", bands.begin, bands.begin + bands.count, 1, [&](const Expr& band) {
+        const Expr image = code.let("image", band / gradient.bands_per_image);
+        code.loop("i", gradient.step, [&](const Expr& i) {
+          const Expr h = code.let("h", gradient.row(band % gradient.bands_per_image, i));
+          code.when(ir::less(h, gradient.type.shape[2]), [&] {
+            add_gradient_row(code, data, gradient, vectors_of_data, row, image, h, results);
+          });
+        });
+      });
+    });
+  };
+  return {ratio, recompute, true};
+}
+
+}  // namespace aoe::compiler::cpu::contraction

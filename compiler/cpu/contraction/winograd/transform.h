@@ -1,0 +1,106 @@
+// Transforms blocks of an image or of a filter into Winograd's domain, and back.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "compiler/cpu/contraction/winograd/matrices.h"
+#include "compiler/cpu/copy_stages.h"
+#include "compiler/cpu/epilogue.h"
+#include "compiler/cpu/micro_kernel/prefetch_queue.h"
+
+namespace aoe::compiler::cpu::contraction {
+
+/// An [n, c, h, w] tensor cut into square tiles. A band is one row of tiles of one image. A filter
+/// counts as a batch of 3×3 images that have one tile each. With a dilation of d, a tile takes
+/// every d-th pixel, and d consecutive tiles are interleaved.
+struct TiledImage {
+  graph::ValueId id = 0;
+  graph::TensorType type;
+  TransformMatrix matrix;
+  std::int64_t step = 0;  ///< The pixels from one tile to the next.
+  std::int64_t pad_top = 0;
+  std::int64_t pad_left = 0;
+  std::int64_t bands_per_image = 1;
+  std::int64_t tiles_per_band = 1;
+  std::int64_t row_dilation = 1;  ///< It divides `pad_top`.
+  std::int64_t column_dilation = 1;
+
+  [[nodiscard]] std::int64_t points() const { return std::ssize(matrix) * std::ssize(matrix); }
+  [[nodiscard]] std::int64_t bands() const { return type.shape[0] * bands_per_image; }
+  [[nodiscard]] std::int64_t window() const { return std::ssize(matrix[0]); }
+  /// The column of a tile's `j`-th pixel, counted from the first column of the padding.
+  [[nodiscard]] ir::Expr column(const ir::Expr& tile, const ir::Expr& j) const {
+    return interleaved(tile, j, column_dilation);
+  }
+  /// The same for the `i`-th row of a band.
+  [[nodiscard]] ir::Expr row(const ir::Expr& band, const ir::Expr& i) const {
+    return interleaved(band, i, row_dilation);
+  }
+  [[nodiscard]] ir::Expr interleaved(const ir::Expr& tile, const ir::Expr& pixel,
+                                     std::int64_t gap) const {
+    return tile / gap * (gap * step) + tile % gap + pixel * gap;
+  }
+};
+
+/// A block in the transformed domain: [point][channel / group][tile][channel % group].
+struct PointLayout {
+  std::int64_t points = 0;
+  std::int64_t groups = 1;
+  std::int64_t tiles = 0;
+  std::int64_t group = 0;
+
+  [[nodiscard]] std::int64_t group_floats() const { return tiles * group; }
+  /// This is an odd number of cache lines, so that a tile's points fall into different cache sets.
+  [[nodiscard]] std::int64_t point_floats() const {
+    return (ir::ceil_div(groups * group_floats(), 16) | 1) * 16;
+  }
+  [[nodiscard]] std::int64_t floats() const { return points * point_floats(); }
+  /// The offset within one point.
+  [[nodiscard]] ir::Expr place(const ir::Expr& tile, const ir::Expr& channel) const {
+    return tile * group +
+           (groups == 1 ? channel : channel / group * group_floats() + channel % group);
+  }
+};
+
+struct PointBlock {
+  PointLayout layout;
+  ir::Expr pointer;
+  ir::Range bands;
+  ir::Range channels;  ///< Starts at a multiple of the vector width.
+};
+
+/// One band of results, in one vector of channels.
+struct TileRow {
+  ir::Expr image;
+  ir::Expr band;  ///< Within the image.
+  ir::Expr channel;
+  ir::Expr active;  ///< The number of lanes that hold channels.
+};
+
+/// How the inverse transform recomputes the tiles that fail the check in `check.h`.
+struct OutlierGuard {
+  /// Emits code that writes a tile's vectors to `results`, row after row.
+  using ComputeTile = std::function<void(const ir::Expr& tile, const ir::Expr& results)>;
+  /// Emits a loop over the tiles of a band that failed the check.
+  using EachTile = std::function<void(const ComputeTile&)>;
+
+  /// A tile fails if its largest point exceeds every channel of some pixel by this factor.
+  double ratio = 0;
+  std::function<void(const TileRow&, const EachTile&)> recompute;
+  bool of_weight_gradient = false;
+};
+
+/// Transforms the tensor at `image` into a `part` of the block's channels, which is counted from
+/// the block's first channel.
+void emit_forward_transform(ir::Builder& code, const TiledImage& tiled, const ir::Expr& image,
+                            const PointBlock& block, const ir::Range& part);
+/// Queues the part of the tensor at `image` that these bands and channels cover.
+void prefetch_block_of(ir::Builder& code, PrefetchQueue& queue, const TiledImage& tiled,
+                       const ir::Expr& image, const ir::Range& bands, const ir::Range& channels);
+/// Transforms a whole block back, applies the epilogue, and stores it in the tensor at `image`.
+void emit_inverse_transform(ir::Builder& code, const TiledImage& tiled, const ir::Expr& image,
+                            const PointBlock& block, const Epilogue& epilogue,
+                            const OutlierGuard& guard);
+
+}  // namespace aoe::compiler::cpu::contraction

@@ -1,0 +1,465 @@
+#include "compiler/cpu/contraction/winograd/winograd.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "compiler/cpu/band.h"
+#include "compiler/cpu/contraction/lowering.h"
+#include "compiler/cpu/contraction/winograd/guard.h"
+#include "compiler/cpu/micro_kernel/costs.h"
+#include "compiler/cpu/micro_kernel/register_tile.h"
+#include "compiler/knobs.h"
+
+namespace aoe::compiler::cpu::contraction {
+namespace {
+
+using graph::Dims;
+using ir::ceil_div;
+using ir::Expr;
+using ir::Range;
+
+/// The rows, the columns or the depth of the product: `extent` bands or channels, in blocks of
+/// `size`.
+struct BlockedExtent {
+  std::int64_t extent = 0;
+  std::int64_t size = 0;
+  std::int64_t scale = 1;  ///< The product's indices for each band or channel.
+
+  [[nodiscard]] std::int64_t blocks() const { return ceil_div(extent, size); }
+  [[nodiscard]] std::int64_t last() const { return extent - (blocks() - 1) * size; }
+};
+
+BlockedExtent cut(std::int64_t extent, std::int64_t scale, std::int64_t wanted,
+                  std::int64_t multiple, std::int64_t blocks_multiple = 1) {
+  std::int64_t blocks = ceil_div(extent, std::max<std::int64_t>(wanted / scale, 1));
+  if (blocks > 1) blocks = ir::round_up(blocks, blocks_multiple);
+  return {extent, std::min(ir::round_up(ceil_div(extent, blocks), multiple), extent), scale};
+}
+
+std::array<TiledImage, 3> tiled_images(const graph::Subgraph& subgraph, std::int64_t algorithm,
+                                       bool swap) {
+  const graph::Node& node = *graph::heavy_node(subgraph);
+  const bool weight_gradient = node.op == graph::Opcode::ConvWeightGrad;
+  const std::int64_t m = algorithm == Winograd2 ? 2 : 4;
+  const WinogradMatrices matrices = winograd_matrices(m);
+  const auto tiled = [&](graph::ValueId id, const TransformMatrix& matrix) {
+    return TiledImage{id, subgraph.type(id), matrix, m};
+  };
+  TiledImage data = tiled(node.inputs[weight_gradient ? 1 : 0], matrices.data);
+  TiledImage filter =
+      tiled(weight_gradient ? subgraph.outputs[0] : node.inputs[1], matrices.filter);
+  TiledImage result =
+      tiled(weight_gradient ? node.inputs[0] : subgraph.outputs[0], matrices.result);
+  const Dims& dilation = node.ints("dilation");
+  const auto tiles = [&](std::int64_t extent, std::int64_t gap) {
+    return extent / (gap * m) * gap + std::min(extent % (gap * m), gap);
+  };
+  data.bands_per_image = result.bands_per_image = tiles(result.type.shape[2], dilation[0]);
+  data.tiles_per_band = result.tiles_per_band = tiles(result.type.shape[3], dilation[1]);
+  data.row_dilation = result.row_dilation = dilation[0];
+  data.column_dilation = result.column_dilation = dilation[1];
+  data.pad_top = node.ints("pad")[0];
+  data.pad_left = node.ints("pad")[1];
+  if (node.op == graph::Opcode::ConvInputGrad) {
+    // The input gradient is a convolution with the filter rotated by 180°.
+    data.pad_top = 2 * dilation[0] - data.pad_top;
+    data.pad_left = 2 * dilation[1] - data.pad_left;
+    for (std::vector<double>& row : filter.matrix) std::ranges::reverse(row);
+  }
+  if (node.op == graph::Opcode::Conv || swap) {
+    std::swap(filter.type.shape[0], filter.type.shape[1]);
+    std::swap(filter.type.strides[0], filter.type.strides[1]);
+  }
+  if (weight_gradient) return {swap ? data : result, swap ? result : data, filter};
+  return {data, filter, result};
+}
+
+}  // namespace
+
+bool winograd_applies(const graph::Subgraph& subgraph) {
+  const graph::Node& node = *graph::heavy_node(subgraph);
+  if (node.op == graph::Opcode::Matmul) return false;
+  const Dims& filter =
+      subgraph.type(node.op == graph::Opcode::ConvWeightGrad ? node.outputs[0] : node.inputs[1])
+          .shape;
+  const Dims& pad = node.ints("pad");
+  const Dims& dilation = node.ints("dilation");
+  return filter[2] == 3 && filter[3] == 3 && node.ints("groups")[0] == 1 &&
+         node.ints("stride") == Dims{1, 1} && pad[0] % dilation[0] == 0 &&
+         pad[0] <= 2 * dilation[0] && pad[1] <= 2 * dilation[1];
+}
+
+Winograd::Winograd(const graph::Subgraph& subgraph, std::int64_t algorithm, bool swap)
+    : tensors_(tiled_images(subgraph, algorithm, swap)),
+      weight_gradient_(graph::heavy_node(subgraph)->op == graph::Opcode::ConvWeightGrad),
+      input_gradient_(graph::heavy_node(subgraph)->op == graph::Opcode::ConvInputGrad),
+      swap_(swap) {
+  for (const TensorSlot operand : {SlotA, SlotB}) {
+    constant_.at(operand) = subgraph.values[tensors_.at(operand).id].role == graph::Role::Constant;
+  }
+}
+
+std::array<std::int64_t, 3> Winograd::extents() const {
+  const auto& [a, b, c] = tensors_;
+  return {c.bands() * c.tiles_per_band, c.type.shape[1], b.bands() * b.tiles_per_band};
+}
+
+struct Winograd::Blocks {
+  BlockedExtent rows;
+  BlockedExtent columns;
+  BlockedExtent depth;
+  std::int64_t tile_rows;
+  std::int64_t tile_vectors;
+  std::array<PointLayout, 3> layouts;
+  /// The tasks across the columns. Each takes either one block of them or all.
+  std::int64_t column_tasks;
+  /// Whether a task transforms its block of A once, for all its column blocks.
+  bool hoisted;
+
+  Blocks(const Winograd& conv, const ContractionSchedule& schedule, const Target& target) {
+    const std::int64_t lanes = target.chip.lanes();
+    const auto& [a, b, c] = conv.tensors_;
+    tile_vectors = std::min(schedule.vectors, ceil_div(c.type.shape[1], lanes));
+    const std::int64_t panel = tile_vectors * lanes;
+    columns = cut(c.type.shape[1], 1, schedule.column_block, panel);
+    column_tasks = schedule.hold_rows != 0 ? 1 : columns.blocks();
+    const bool even = column_tasks * schedule.split % target.threads == 0;
+    rows = cut(c.bands(), c.tiles_per_band, schedule.row_block, conv.weight_gradient_ ? lanes : 1,
+               even ? 1 : target.threads);
+    depth = cut(b.bands(), b.tiles_per_band, schedule.depth_block,
+                conv.weight_gradient_ ? 1 : lanes, schedule.split);
+    tile_rows = std::min(schedule.rows, rows.size * rows.scale);
+    hoisted = depth.blocks() == 1;
+
+    const std::int64_t points = a.points();
+    const BlockedExtent& bands = conv.weight_gradient_ ? depth : rows;
+    const BlockedExtent& channels = conv.weight_gradient_ ? rows : depth;
+    const std::int64_t panels = ceil_div(columns.size, panel);
+    layouts = {PointLayout{points, 1, bands.size * bands.scale, ir::round_up(channels.size, lanes)},
+               PointLayout{points, panels, depth.size * depth.scale, panel},
+               PointLayout{points, panels, rows.size * rows.scale, panel}};
+  }
+
+  [[nodiscard]] const BlockedExtent& across(TensorSlot operand) const {
+    return operand == SlotA ? rows : columns;
+  }
+};
+
+std::optional<Estimate> Winograd::estimate(const ContractionSchedule& schedule,
+                                           const Target& target) const {
+  const Blocks blocks{*this, schedule, target};
+  if (schedule.split > (weight_gradient_ ? blocks.depth.blocks() : 1)) return std::nullopt;
+  const target::Chip& chip = target.chip;
+  const Costs costs = costs_of(chip);
+  const double points = to_double(blocks.layouts[SlotA].points);
+  const std::int64_t vectors = ceil_div(blocks.columns.extent, chip.lanes());
+  const auto over_row_blocks = [&](const auto& cost) {
+    return to_double(blocks.rows.blocks() - 1) * cost(blocks.rows.size * blocks.rows.scale) +
+           cost(blocks.rows.last() * blocks.rows.scale);
+  };
+  Estimate total{.tasks = blocks.rows.blocks() * blocks.column_tasks * schedule.split};
+  total.multiply = points * to_double(blocks.depth.extent * blocks.depth.scale) *
+                   over_row_blocks([&](std::int64_t rows) {
+                     return grid_cycles(chip, rows, vectors, blocks.tile_rows, blocks.tile_vectors);
+                   });
+  total.overhead =
+      points * to_double(blocks.depth.blocks()) * over_row_blocks([&](std::int64_t rows) {
+        return to_double(25 * ceil_div(rows, blocks.tile_rows) *
+                         ceil_div(vectors, blocks.tile_vectors)) +
+               costs.point_result * to_double(rows * vectors);
+      });
+  const auto bytes = [](std::int64_t floats) { return to_double(floats) * sizeof(float); };
+  const auto transform = [&](TensorSlot slot, std::int64_t times) {
+    const TiledImage& tiled = tensors_.at(slot);
+    const double tiles = to_double(tiled.bands() * tiled.tiles_per_band *
+                                   ceil_div(tiled.type.shape[1], chip.lanes()));
+    const double vectors_read = to_double(tiled.window() * 4);
+    const double transposing = channels_contiguous(tiled.type) ? 0 : 6 * vectors_read;
+    total.move += to_double(times) * tiles * (5.5 * points + transposing);
+    total.memory += to_double(times) * bytes(tiled.type.elements()) / costs.first_read;
+  };
+  transform(SlotC, schedule.split);
+  double resident = bytes(blocks.layouts[SlotC].floats());
+  total.scratch_floats = blocks.layouts[SlotC].floats() * target.threads;
+  for (const TensorSlot operand : {SlotA, SlotB}) {
+    const std::int64_t floats = blocks.layouts.at(operand).floats();
+    const std::int64_t whole = floats * blocks.depth.blocks() * blocks.across(operand).blocks();
+    const std::int64_t uses = blocks.across(operand == SlotA ? SlotB : SlotA).blocks();
+    if (schedule.packing(operand) == PerBlock) {
+      transform(operand, operand == SlotA && blocks.hoisted ? blocks.column_tasks : uses);
+      resident += bytes(floats);
+      total.scratch_floats += floats * target.threads;
+      continue;
+    }
+    if (!constant_.at(operand)) {
+      transform(operand, 1);
+      total.memory += 2 * bytes(whole) / costs.first_read;
+      ++total.stages;
+    }
+    const bool cached = bytes(whole) < 0.5 * to_double(chip.l2_bytes);
+    resident += cached ? bytes(whole) : 0.1 * to_double(chip.l2_bytes);
+    const double read = constant_.at(operand) ? costs.points_read : costs.first_read;
+    const double reread =
+        bytes(whole) > to_double(chip.l3_bytes) / 2 ? costs.first_read : costs.reread;
+    total.memory +=
+        bytes(whole) * (1 / read + to_double((cached ? target.threads : uses) - 1) / reread);
+    total.scratch_floats += whole;
+  }
+  total.l1_share = bytes(blocks.layouts[SlotB].group_floats()) / to_double(chip.l1_bytes);
+  total.l2_share = resident / to_double(chip.l2_bytes);
+  if (total.l1_share > 0.7) total.multiply *= 1.1;
+  const double spilled = std::max(0.0, resident - 0.7 * to_double(chip.l2_bytes));
+  // Data that overflows L2 is written out and read back, with no prefetching.
+  total.memory +=
+      costs.spill * spilled *
+      to_double(blocks.rows.blocks() * blocks.columns.blocks() * blocks.depth.blocks()) /
+      costs.first_read;
+  return total;
+}
+
+class Winograd::Emitter {
+ public:
+  Emitter(ir::Builder& code, const Winograd& conv, const ContractionSchedule& schedule,
+          const Target& target)
+      : code_(code),
+        conv_(conv),
+        schedule_(schedule),
+        blocks_(conv, schedule, target),
+        prefetch_bytes_(schedule.prefetch_block != 0 ? target.chip.l2_bytes : 0) {}
+
+  void emit(const Epilogue& epilogue) {
+    for (const TensorSlot operand : {SlotA, SlotB}) {
+      if (whole(operand)) transform_whole(operand);
+    }
+    TiledImage result = conv_.tensors_[SlotC];
+    const Tensor own{code_.argument(result.id), result.type};
+    Expr pointer = own.pointer;
+    const std::int64_t split = schedule_.split;
+    if (split > 1) {
+      result.type = dense_type(own.type.shape, axis_order(own.type));
+      pointer = code_.shared("partial_sums", split * own.type.elements());
+    }
+    code_.stage("multiply", product_of(grid()),
+                [&](const Expr& task) { run_task(task, result, pointer, epilogue); });
+    if (split > 1) combine_stages(code_, own, {pointer, result.type}, split);
+  }
+
+ private:
+  [[nodiscard]] bool whole(TensorSlot operand) const { return schedule_.packing(operand) == Whole; }
+
+  Range range(const std::string& name, const BlockedExtent& extent, const Expr& index) {
+    return code_.block(name, index, extent.size, extent.extent);
+  }
+
+  /// An operand's block number `across` along its rows or columns, and number `deep` along the
+  /// depth.
+  PointBlock block_of(TensorSlot operand, const Expr& across, const Expr& deep) {
+    const PointLayout& layout = blocks_.layouts.at(operand);
+    PointBlock block{layout, storage_.at(operand), range("k", blocks_.depth, deep),
+                     range(operand == SlotA ? "row" : "column", blocks_.across(operand), across)};
+    if (operand == SlotA && !conv_.weight_gradient_) std::swap(block.bands, block.channels);
+    if (whole(operand)) {
+      block.pointer = code_.let(
+          "block", block.pointer + (across * blocks_.depth.blocks() + deep) * layout.floats());
+    }
+    return block;
+  }
+
+  void transform_forward(TensorSlot operand, const PointBlock& block, const Range& part) {
+    const TiledImage& tiled = conv_.tensors_.at(operand);
+    emit_forward_transform(code_, tiled, code_.argument(tiled.id), block, part);
+  }
+
+  void transform_whole(TensorSlot operand) {
+    constexpr std::int64_t kEnoughTasks = 16;
+    const PointLayout& layout = blocks_.layouts.at(operand);
+    const std::int64_t count = blocks_.across(operand).blocks() * blocks_.depth.blocks();
+    const bool constant = conv_.constant_.at(operand);
+    const std::string name = operand == SlotA ? "points_a" : "points_b";
+    storage_.at(operand) = constant ? code_.prepared(name, count * layout.floats())
+                                    : code_.shared(name, count * layout.floats());
+    // If the blocks are few, tasks split them by channels, in whole cache lines.
+    const std::int64_t channels = layout.groups * layout.group;
+    const std::int64_t part = ir::round_up(ceil_div(channels, ceil_div(kEnoughTasks, count)), 16);
+    const Dims grid{blocks_.across(operand).blocks(), blocks_.depth.blocks(),
+                    ceil_div(channels, part)};
+    const auto transform_task = [&](const Expr& task) {
+      const std::vector<Expr> at = code_.unflatten(task, grid, "block");
+      const PointBlock block = block_of(operand, at[0], at[1]);
+      const Expr first = code_.let("first", at[2] * part);
+      transform_forward(operand, block,
+                        {first, code_.let("count", ir::min(block.channels.count - first, part))});
+    };
+    code_.stage(operand == SlotA ? "transform_a" : "transform_b", product_of(grid), transform_task,
+                constant);
+  }
+
+  PointBlock fetch(TensorSlot operand, const Expr& across, const Expr& deep) {
+    if (whole(operand)) return block_of(operand, across, deep);
+    storage_.at(operand) = code_.local(operand == SlotA ? "points_a" : "points_b",
+                                       blocks_.layouts.at(operand).floats());
+    PointBlock block = block_of(operand, across, deep);
+    transform_forward(operand, block, {0, block.channels.count});
+    return block;
+  }
+
+  [[nodiscard]] Dims grid() const {
+    return {schedule_.split, blocks_.column_tasks, blocks_.rows.blocks()};
+  }
+  [[nodiscard]] std::int64_t column_blocks_per_task() const {
+    return blocks_.columns.blocks() / blocks_.column_tasks;
+  }
+  [[nodiscard]] Expr first_depth_block(const Expr& part) const {
+    return part * blocks_.depth.blocks() / schedule_.split;
+  }
+
+  void run_task(const Expr& task, const TiledImage& result, const Expr& pointer,
+                const Epilogue& epilogue) {
+    const std::vector<Expr> at = code_.unflatten(task, grid(), "block");
+    const Expr& row_block = at[2];
+    const Expr target = code_.let("target", pointer + at[0] * result.type.elements());
+    const Expr first = code_.let("first", first_depth_block(at[0]));
+    const Expr end = code_.let("end", first_depth_block(at[0] + 1));
+    PointBlock a;
+    if (blocks_.hoisted) a = fetch(SlotA, row_block, 0);
+    code_.loop("column_block", column_blocks_per_task(), [&](const Expr& i) {
+      const Expr column_block = at[1] + i;
+      const PointBlock c{
+          blocks_.layouts[SlotC], code_.local("points_c", blocks_.layouts[SlotC].floats()),
+          range("row", blocks_.rows, row_block), range("column", blocks_.columns, column_block)};
+      code_.loop("depth_block", first, end, 1, [&](const Expr& k) {
+        if (!blocks_.hoisted) a = fetch(SlotA, row_block, k);
+        const PointBlock b = fetch(SlotB, column_block, k);
+        PrefetchQueue queue{code_, prefetch_bytes_};
+        if (prefetch_bytes_ > 0) {
+          const Expr last = ir::equal(k + 1, end);
+          code_.when(last,
+                     [&] { prefetch_block_of(code_, queue, result, target, c.bands, c.channels); });
+          prefetch_next(queue, task, i, k, last);
+        }
+        code_.outlined("multiply_points", [&] { multiply(a, b, c, ir::less(first, k), queue); });
+      });
+      emit_inverse_transform(code_, result, target, c, epilogue, guard(first, end));
+    });
+  }
+
+  /// The outlier guard for a task that sums the depth blocks from `first` up to `end`.
+  OutlierGuard guard(const Expr& first, const Expr& end) {
+    const TiledImage& a = conv_.tensors_[SlotA];
+    const TiledImage& b = conv_.tensors_[SlotB];
+    const BlockedExtent& depth = blocks_.depth;
+    const double ratio = guard_ratio(depth.size * depth.scale + depth.blocks());
+    if (!conv_.weight_gradient_) {
+      return guard_convolution(code_, a, b, conv_.input_gradient_, ratio);
+    }
+    const Expr begin = first * depth.size;
+    const Range bands{begin, ir::min(end * depth.size, depth.extent) - begin};
+    const bool swap = conv_.swap_;
+    return guard_weight_gradient(code_, swap ? a : b, swap ? b : a, !swap, bands, ratio);
+  }
+
+  /// Queues what the next product will transform. A task's last product is followed by the next
+  /// task's first.
+  void prefetch_next(PrefetchQueue& queue, const Expr& task, const Expr& column, const Expr& k,
+                     const Expr& last) {
+    const std::int64_t columns = column_blocks_per_task();
+    const Expr turn = code_.let("turn", task * columns + column + last);
+    code_.when(ir::less(turn, product_of(grid()) * columns), [&] {
+      Dims turns = grid();
+      turns.push_back(columns);
+      const std::vector<Expr> next = code_.unflatten(turn, turns, "next");
+      const Expr deep =
+          code_.let("next_depth", ir::select(last, first_depth_block(next[0]), k + 1));
+      for (const TensorSlot operand : {SlotA, SlotB}) {
+        if (whole(operand)) continue;
+        code_.when(operand == SlotA && blocks_.hoisted ? ir::equal(next[3], 0) : Expr{1}, [&] {
+          const PointBlock block =
+              block_of(operand, operand == SlotA ? next[2] : next[1] + next[3], deep);
+          const TiledImage& tiled = conv_.tensors_.at(operand);
+          prefetch_block_of(code_, queue, tiled, code_.argument(tiled.id), block.bands,
+                            block.channels);
+        });
+      }
+    });
+  }
+
+  void multiply(const PointBlock& a, const PointBlock& b, const PointBlock& c, const Expr& adding,
+                PrefetchQueue& queue) {
+    const std::int64_t lanes = code_.lanes();
+    const BlockedExtent& rows = blocks_.rows;
+    const BlockedExtent& columns = blocks_.columns;
+    const Expr vectors = code_.let("vectors", (c.channels.count + (lanes - 1)) / lanes);
+    const Dims vector_counts{ceil_div(columns.size, lanes), ceil_div(columns.last(), lanes)};
+    const Dims row_counts{rows.size * rows.scale, rows.last() * rows.scale};
+    const std::int64_t row_stride = conv_.weight_gradient_ ? 1 : a.layout.group;
+    const DepthLoop depth{code_.let("steps", b.bands.count * blocks_.depth.scale),
+                          conv_.weight_gradient_ ? a.layout.group : 1, b.layout.group};
+    const Expr tiles = (c.bands.count * rows.scale + (blocks_.tile_rows - 1)) / blocks_.tile_rows *
+                       ((vectors + (blocks_.tile_vectors - 1)) / blocks_.tile_vectors);
+    queue.close(tiles * depth.count * a.layout.points, ceil_div(c.layout.tiles, blocks_.tile_rows) *
+                                                           b.layout.groups * b.layout.tiles *
+                                                           a.layout.points);
+
+    code_.loop("point", a.layout.points, [&](const Expr& point) {
+      const auto at = [&](const PointBlock& block, const Expr& panel) {
+        return block.pointer + point * block.layout.point_floats() +
+               panel * block.layout.group_floats();
+      };
+      for_tiles(code_, "column_tile", vectors, vector_counts, blocks_.tile_vectors,
+                [&](const Expr& panel, std::int64_t width) {
+                  for_tiles(code_, "row_tile", c.bands.count * rows.scale, row_counts,
+                            blocks_.tile_rows, [&](const Expr& row_tile, std::int64_t height) {
+                              const Expr row = row_tile * blocks_.tile_rows;
+                              const Expr a_tile = code_.let("a_tile", at(a, 0) + row * row_stride);
+                              const Expr b_tile = code_.let("b_tile", at(b, panel));
+                              const bool full =
+                                  width == blocks_.tile_vectors && height == blocks_.tile_rows;
+                              RegisterTile tile{
+                                  .depth = {depth},
+                                  .unroll = full ? schedule_.unroll : 1,
+                                  .lookahead = lookahead(at(a, 0), b_tile, panel, row_tile),
+                                  .queue = &queue};
+                              for (std::int64_t i = 0; i < height; ++i)
+                                tile.rows.push_back(a_tile + i * row_stride);
+                              for (std::int64_t j = 0; j < width; ++j)
+                                tile.columns.push_back(b_tile + j * lanes);
+                              accumulate_tile(code_, tile, at(c, panel) + row * c.layout.group,
+                                              c.layout.group, adding);
+                            });
+                });
+    });
+  }
+
+  /// What a register tile should prefetch. Transformed operands are stored in their order of use: B
+  /// panel by panel, and A point by point.
+  [[nodiscard]] std::vector<Lookahead> lookahead(const Expr& a_point, const Expr& b_panel,
+                                                 const Expr& panel, const Expr& row_tile) const {
+    const auto& [a, b, c] = blocks_.layouts;
+    const std::int64_t row_tiles = ceil_div(c.tiles, blocks_.tile_rows);
+    std::vector<Lookahead> ahead;
+    if (schedule_.prefetch_tile != 0 && whole(SlotB)) {
+      const std::int64_t share = ceil_div(b.group, row_tiles);
+      ahead.push_back({b_panel + b.group_floats() + row_tile * (share * b.tiles), share});
+    }
+    if (schedule_.prefetch_tile != 0 && whole(SlotA)) {
+      const std::int64_t share = ceil_div(a.point_floats(), row_tiles * b.groups * b.tiles);
+      ahead.push_back(
+          {a_point + a.point_floats() + (panel * row_tiles + row_tile) * (share * b.tiles), share});
+    }
+    return ahead;
+  }
+
+  ir::Builder& code_;
+  const Winograd& conv_;
+  const ContractionSchedule& schedule_;
+  Blocks blocks_;
+  std::int64_t prefetch_bytes_;
+  std::array<Expr, 2> storage_;
+};
+
+void Winograd::emit(ir::Builder& code, const ContractionSchedule& schedule, const Target& target,
+                    const Epilogue& epilogue) const {
+  Emitter{code, *this, schedule, target}.emit(epilogue);
+}
+
+}  // namespace aoe::compiler::cpu::contraction

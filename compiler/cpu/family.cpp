@@ -1,0 +1,66 @@
+#include "compiler/cpu/family.h"
+
+#include <stdexcept>
+#include <utility>
+
+#include "compiler/analysis/window.h"
+#include "compiler/ir/c_printer.h"
+#include "graph/analysis/integers.h"
+
+namespace aoe::compiler::cpu {
+namespace {
+
+FamilyPointer choose_family(const graph::Subgraph& subgraph, const Target& target) {
+  const graph::Node* heavy = graph::heavy_node(subgraph);
+  if (heavy == nullptr) {
+    return graph::is_integer_chain(subgraph) ? make_indexing(subgraph, target)
+                                             : make_map_reduce(subgraph, target);
+  }
+  if (const auto parts = graph::as_separable(subgraph)) return make_separable(*parts, target);
+  using graph::HeavyOpcode;
+  switch (graph::heavy_opcode(*heavy)) {
+    case HeavyOpcode::Matmul:
+      return make_contraction(subgraph, target);
+    case HeavyOpcode::Conv:
+    case HeavyOpcode::ConvInputGrad:
+    case HeavyOpcode::ConvWeightGrad:
+      return analysis::depthwise_multiplier(subgraph, *heavy) == 1
+                 ? make_window(subgraph, target)
+                 : make_contraction(subgraph, target);
+    case HeavyOpcode::MaxPool:
+    case HeavyOpcode::AvgPool:
+    case HeavyOpcode::AvgPoolGrad:
+      return make_window(subgraph, target);
+    case HeavyOpcode::MaxPoolGrad:
+      return make_unpooling(subgraph, target);
+    case HeavyOpcode::Embedding:
+    case HeavyOpcode::EmbeddingGrad:
+      return make_embedding(subgraph, target);
+    case HeavyOpcode::Attention:
+    case HeavyOpcode::AttentionGrad:
+      return make_attention(subgraph, target);
+    case HeavyOpcode::Take:
+    case HeavyOpcode::Argmax:
+    case HeavyOpcode::Cumsum:
+      return make_indexing(subgraph, target);
+  }
+  throw std::logic_error("invalid opcode");
+}
+
+}  // namespace
+
+FamilyPointer make_family(const graph::Subgraph& subgraph, const Target& target) {
+  return with_streaming(choose_family(subgraph, target), subgraph, target);
+}
+
+Source CpuFamily::generate(const graph::Subgraph& subgraph, const Target& target,
+                           const search::Tiling& tiling) const {
+  ir::Builder code{subgraph, target.chip.lanes()};
+  emit(code, tiling);
+  const ir::Program program = std::move(code).finish();
+  return {.body = ir::print_c(program, target.chip),
+          .prepared_bytes = program.prepared_bytes,
+          .used = ir::used_buffers(program)};
+}
+
+}  // namespace aoe::compiler::cpu

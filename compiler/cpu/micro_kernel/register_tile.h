@@ -1,0 +1,75 @@
+// The innermost loops of every contraction, which sum a tile of results in registers.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "compiler/cpu/micro_kernel/prefetch_queue.h"
+#include "compiler/cpu/micro_kernel/table.h"
+#include "compiler/ir/builder.h"
+#include "target/chip.h"
+
+namespace aoe::compiler::cpu {
+
+/// One loop of the reduction, and how far each of its steps moves in the two operands.
+struct DepthLoop {
+  ir::Expr count;
+  ir::Expr a_stride;
+  ir::Expr b_stride;
+};
+
+/// Memory that a later tile will read. Each step of the reduction prefetches a little of it into
+/// L2, while the multiply-adds leave the memory system idle.
+struct Lookahead {
+  ir::Expr pointer;
+  std::int64_t floats_per_step = 0;
+};
+
+/// sums[i][j] = Σ over the depth of rows[i][a] · columns[j][b]. Each step broadcasts one float of
+/// each row, and loads one vector of each column.
+struct RegisterTile {
+  std::vector<ir::Expr> rows;     ///< Pointers into A.
+  std::vector<ir::Expr> columns;  ///< Pointers into B.
+  std::vector<ir::Expr> active;   ///< The lanes to read of each column; all if empty.
+  std::int64_t lane_stride = 1;
+  std::vector<DepthLoop> depth;  ///< Outermost first.
+  /// If set, both operands are loaded as vectors along the innermost depth loop, whose strides must
+  /// be 1. Each sum ends with its total in every lane.
+  bool dot = false;
+  /// If it adds several terms at once, the operands point to lanes that hold that many.
+  const MicroKernel* micro_kernel = &float32_micro_kernel();
+  std::int64_t unroll = 1;
+  std::vector<Lookahead> lookahead;
+  const PrefetchQueue* queue = nullptr;
+  /// If set, it computes the row pointers for each run of the innermost loop from the outer loops'
+  /// indices.
+  std::function<std::vector<ir::Expr>(const std::vector<ir::Expr>&)> rows_at;
+};
+
+using Sums = std::vector<std::vector<ir::Expr>>;
+
+Sums emit_tile(ir::Builder& code, const RegisterTile& tile);
+/// Emits the tile and stores its sums as whole vectors, in rows that are `row_stride` apart. If
+/// `adding` is true, it adds them to what is there.
+void accumulate_tile(ir::Builder& code, const RegisterTile& tile, const ir::Expr& result,
+                     std::int64_t row_stride, const ir::Expr& adding);
+
+/// Whether a tile's sums and the operands in flight fit in registers.
+bool tile_fits(const target::Chip& chip, std::int64_t rows, std::int64_t vectors);
+/// The cycles that one step of the reduction takes, with operands in L1.
+double tile_cycles(const target::Chip& chip, std::int64_t rows, std::int64_t vectors,
+                   const MicroKernel& kernel = float32_micro_kernel());
+/// The same for a grid of `rows` × `vectors` that is cut into tiles, with smaller ones at its
+/// edges.
+double grid_cycles(const target::Chip& chip, std::int64_t rows, std::int64_t vectors,
+                   std::int64_t tile_rows, std::int64_t tile_vectors,
+                   const MicroKernel& kernel = float32_micro_kernel());
+
+/// Covers `count` indices with tiles of `size`, and calls `body(tile number, tile size)` for each.
+/// `counts` lists the values that `count` may have, and each possible remainder gets its own code.
+void for_tiles(ir::Builder& code, const std::string& name, const ir::Expr& count,
+               const std::vector<std::int64_t>& counts, std::int64_t size,
+               const std::function<void(const ir::Expr&, std::int64_t)>& body);
+
+}  // namespace aoe::compiler::cpu

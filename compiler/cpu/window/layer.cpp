@@ -1,0 +1,95 @@
+#include "compiler/cpu/window/layer.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+#include "graph/analysis/fusion.h"
+
+namespace aoe::compiler::cpu::window {
+namespace {
+
+bool has_empty_window(const WindowAxis& axis) {
+  if ((axis.windows - 1) * axis.stride - axis.pad >= axis.pixels) return true;
+  for (std::int64_t i = 0; i < axis.windows && i * axis.stride < axis.pad; ++i) {
+    const std::int64_t before = axis.pad - i * axis.stride;
+    const std::int64_t skipped = ir::round_up(before, axis.dilation);
+    if (skipped > axis.reach() || skipped - before >= axis.pixels) return true;
+  }
+  return false;
+}
+
+void check_pooling(const WindowLayer& layer) {
+  if (has_empty_window(layer.rows) || has_empty_window(layer.columns)) {
+    throw std::invalid_argument("one of its windows lies entirely in the padding");
+  }
+  if (layer.op != graph::Opcode::MaxPool || !layer.indices) return;
+  // Indices and their offsets within a window are computed in floats, which must hold them exactly.
+  constexpr std::int64_t kExactFloats = std::int64_t{1} << 24U;
+  const std::int64_t rows = layer.rows.pixels + layer.rows.pad;
+  if (rows > (kExactFloats - layer.columns.pad) / layer.columns.pixels) {
+    throw std::invalid_argument("max_pool gives indices only in planes of up to 2^24 elements");
+  }
+}
+
+/// If the images follow each other at the channel stride, treats the batch as one image with more
+/// channels.
+void merge_images(WindowLayer& layer) {
+  std::vector<graph::TensorType*> types{&layer.source.type, &layer.target.type};
+  if (layer.indices) types.push_back(&layer.indices->type);
+  const bool mergeable = std::ranges::all_of(types, [](const graph::TensorType* type) {
+    return type->shape[1] == 1 || type->strides[0] == type->shape[1] * type->strides[1];
+  });
+  if (!mergeable) return;
+  for (graph::TensorType* type : types) {
+    if (type->shape[1] == 1) type->strides[1] = type->strides[0];
+    type->shape[1] *= type->shape[0];
+    type->shape[0] = 1;
+    type->strides[0] = 0;
+  }
+}
+
+}  // namespace
+
+std::int64_t WindowLayer::worthwhile_tasks(std::int64_t wanted) const {
+  constexpr std::int64_t kMinBytes = 32768;
+  return bytes() < kMinBytes ? 1 : wanted;
+}
+
+WindowLayer analyse(const graph::Subgraph& subgraph) {
+  const graph::Node& node = *graph::heavy_node(subgraph);
+  const auto buffer = [&](graph::ValueId id) { return Buffer{id, subgraph.type(id)}; };
+  WindowLayer layer{.op = node.op,
+                    .rows = analysis::window_axis(subgraph, node, 0),
+                    .columns = analysis::window_axis(subgraph, node, 1),
+                    .source = buffer(node.inputs[0]),
+                    .target = buffer(subgraph.outputs[0])};
+  if (subgraph.nodes.size() > 1 && !graph::takes_epilogue(node)) {
+    throw std::invalid_argument("no operator can be fused after " + node.name());
+  }
+  if (node.outputs.size() == 2 && subgraph.outputs.size() == 2) {
+    layer.target = buffer(node.outputs[0]);
+    layer.indices = buffer(node.outputs[1]);
+  } else {
+    layer.epilogue = Epilogue{subgraph};
+    if (!graph::is_float(layer.target.type.dtype)) {
+      throw std::invalid_argument("max_pool cannot give its indices without its values");
+    }
+  }
+
+  if (layer.op == graph::Opcode::ConvWeightGrad) {
+    layer.filter = layer.target;
+    layer.target = layer.source;
+    layer.source = buffer(node.inputs[1]);
+  } else if (graph::kind_of(node) == graph::OpKind::Contraction) {
+    layer.filter = buffer(node.inputs[1]);
+    layer.constant_filter = subgraph.values[node.inputs[1]].role == graph::Role::Constant;
+  } else {
+    if (layer.op == graph::Opcode::MaxPoolGrad) layer.indices = buffer(node.inputs[1]);
+    check_pooling(layer);
+    if (layer.epilogue.empty()) merge_images(layer);
+  }
+  return layer;
+}
+
+}  // namespace aoe::compiler::cpu::window
