@@ -26,8 +26,8 @@ target::Chip cpu_named(const std::string& soc_version) {
     if (name != generic.soc_version) continue;
     if (isa != host.isa()) return generic;
     host.features = generic.features;
-    host.soc_version =
-        name;  // The host's caches are kept, as they shaped the spaces of the bank's tilings.
+    // Keep the host's cache sizes: the bank's tilings come from spaces that depend on them.
+    host.soc_version = name;
     return host;
   }
   const bool ascend = name.starts_with("ascend") || name.starts_with("kirin");

@@ -13,7 +13,7 @@
 
 namespace aoe::converter {
 
-/// Kernels run in the measuring worker, so one that faults or hangs costs only itself.
+/// Kernels run in the measuring worker, so one that faults or hangs does not end the conversion.
 class DeviceCheck {
  public:
   DeviceCheck(const compiler::Target& target, const toolchain::Compiler& compiler,
@@ -22,7 +22,7 @@ class DeviceCheck {
 
   /// Compares each entry's image with the reference, unless the tuner has done so. One that is
   /// wrong gets another tiling that is right, and this then returns true: the program must be
-  /// planned again. The device must be at hand. Throws `std::runtime_error`, with the cause, if no
+  /// planned again. The device must be present. Throws `std::runtime_error`, with the cause, if no
   /// tiling is right or the deadline passes.
   bool replace_wrong_kernels(std::span<plan::PlannedKernel> entries, std::span<std::string> images,
                              const support::Deadline& deadline);

@@ -20,9 +20,9 @@ struct Feed {
   std::vector<runtime::Array> outputs;
 };
 
-/// With `files`, such as "a.npy,b.npy" or "mask=b.npy,ids=a.npy", the one feed that they make.
-/// Without, a random one for each specialisation: floats are normal, indices are in range, and a
-/// mask or any other integer is 1 but for the last quarter of its last axis, as after padding.
+/// Returns one feed from `files`, such as "a.npy,b.npy" or "mask=b.npy,ids=a.npy". Without files,
+/// returns a random feed for each specialisation: floats are normal and indices are in range. Masks
+/// and other integers are 1, except in the last quarter of the last axis, which imitates padding.
 std::vector<Feed> make_feeds(const runtime::Session& session,
                              const std::optional<std::string>& files, std::uint64_t seed);
 

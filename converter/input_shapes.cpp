@@ -156,7 +156,7 @@ std::vector<graph::Dims> groups_in(const ShapeFlag& flag, char separator, std::p
   return groups;
 }
 
-/// The sizes that take the places of the open ones, in turn, for each specialisation.
+/// For each specialisation, the values that replace the -1s of `patterns`, in order.
 std::vector<graph::Dims> dynamic_sizes(const ModelFlags& flags,
                                        const std::vector<DeclaredInput>& patterns) {
   std::ptrdiff_t total = 0;

@@ -12,8 +12,8 @@ namespace aoe::converter {
 
 using InputShapes = std::map<std::string, graph::Dims>;
 
-/// The shapes for each specialisation. Without a `--dynamic_*` flag there is one, and the reader
-/// refuses what it leaves open. Throws `std::invalid_argument`, naming the flag.
+/// The shapes for each specialisation. Without a `--dynamic_*` flag there is one, and the ONNX
+/// reader refuses any size still open. Throws `std::invalid_argument`, naming the flag.
 std::vector<InputShapes> input_shapes(const ModelFlags& flags,
                                       const std::vector<onnx::DeclaredInput>& declared);
 

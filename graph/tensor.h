@@ -41,7 +41,7 @@ Dims all_axes(std::size_t rank);
 
 /// Row-major.
 TensorType contiguous(Dims shape, DType dtype = DType::Float32);
-/// ChainAxis 1 innermost, the others row-major.
+/// Axis 1 is innermost, and the others are row-major.
 TensorType channels_last(Dims shape, DType dtype = DType::Float32);
 
 /// Within these limits, no count of elements or bytes overflows.

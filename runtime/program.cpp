@@ -35,7 +35,7 @@ void run_setup_step(Program& program, const Step& step, Threading threading) {
   }
 }
 
-/// What one run takes from the thread's arena, besides the program's own.
+/// The scratch that one run needs in addition to `Program::arena_bytes`.
 struct ScratchNeeds {
   std::int64_t buffers = 0;
   std::int64_t scalars = 0;

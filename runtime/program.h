@@ -63,6 +63,7 @@ struct Program {
 /// constant's uses over all steps.
 std::vector<std::size_t> constants_of(const Step& step);
 std::vector<std::size_t> constant_uses(const Program& program);
+/// Throws `std::invalid_argument`, for a setup step that met an index out of range.
 [[noreturn]] void refuse_constant_index();
 
 /// Runs the setup steps and drops them, along with each constant as soon as no step reads it.

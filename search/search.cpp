@@ -82,7 +82,7 @@ std::optional<Tiling> Search::next_by_enumeration() {
 }
 
 std::optional<Tiling> Search::next_by_neighbours() {
-  // The default is a centre too, so that there is one before any trial is told.
+  // Search around the default as well as around each trial, as there may be no trial yet.
   for (; next_centre_ <= history_.trials().size(); ++next_centre_) {
     const Tiling& centre =
         next_centre_ == 0 ? space_.default_tiling() : history_.trials()[next_centre_ - 1].tiling;

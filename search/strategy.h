@@ -1,4 +1,4 @@
-// The seam between a search and whoever measures its proposals.
+// The interface of a search strategy: the caller asks for tilings, and tells it their outcomes.
 #pragma once
 
 #include <cstddef>

@@ -251,7 +251,7 @@ Workload read_workload(const fs::path& folder, std::optional<aten::Mode> mode, b
       Task& task = collector.add(bucketed ? bucketed->subgraph : exact, calls, {file.call.op});
       if (task.origin || workload.mode == aten::Mode::Graph) continue;
       const std::string op = aten::base_name(file.call.op);
-      task.origin = Origin{op, op_calls[op], file.call, part};
+      task.origin = aten::Origin{op, op_calls[op], file.call, part};
     }
   }
   workload.recordings = std::move(dump.recordings);

@@ -15,17 +15,6 @@
 
 namespace aoe::dump {
 
-/// The PyTorch call that a subgraph replaces, and is raced against.
-struct Origin {
-  /// The operator without overload or in-place mark, such as "add". It becomes the `framework_op`
-  /// of the race's verdict, and eager mode overrides only the operators that a verdict in the bank
-  /// names.
-  std::string op;
-  double op_calls = 0;  ///< The calls of `op` in one step, with any arguments.
-  aten::Call call;
-  std::size_t part = 0;
-};
-
 /// A subgraph to tune. The tasks of a workload all have different keys.
 struct Task {
   graph::Subgraph subgraph;
@@ -33,7 +22,7 @@ struct Task {
   /// The ATen operators that it came from, such as "aten.addmm.default".
   std::vector<std::string> ops;
   /// Empty in graph mode, where no single call does the same work.
-  std::optional<Origin> origin;
+  std::optional<aten::Origin> origin;
   /// Multiplies the task's share of the trials. A model at batch 1 takes little time, but matters
   /// as much.
   double importance = 1;

@@ -21,7 +21,7 @@ std::string_view name_of(Stop stop) {
 }
 
 double first_gain_s(const SearchProgress& progress) {
-  // The race of another shape is only a hint, so a loss there still counts as a small gain here.
+  // `likely_speedup` comes from another shape, so expect a gain of 10% even if that one lost.
   return progress.calls * progress.best_s * std::max(progress.likely_speedup.value_or(2) - 1, 0.1);
 }
 

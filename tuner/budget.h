@@ -27,8 +27,8 @@ enum class Stop : std::uint8_t { Roofline, Stalled, Exhausted, MaxTrials, Budget
 /// "roofline", "stalled", "exhausted", "max_trials", "budget" or "interrupted".
 std::string_view name_of(Stop stop);
 
-/// The time that a step should save once it has any kernel of ours in place of the framework's.
-/// Without a likely speedup, that is proportional to the problem's cost.
+/// The time that a step is expected to save when our first kernel replaces the framework's.
+/// Without `likely_speedup`, it assumes a speedup of 2.
 double first_gain_s(const SearchProgress& progress);
 /// The time that a step could still save through this search: its calls, times the distance from
 /// the best time to the roofline.

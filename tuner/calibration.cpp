@@ -10,14 +10,15 @@ namespace {
 
 /// Which tiling is fastest changes a little with the host's other load. So the leaders are timed
 /// again now and then, those with the fewest readings first.
-std::vector<Trial> leaders_to_time_again(const Candidates& candidates, const Candidate& anchor) {
+std::vector<MeasuredCandidate> leaders_to_time_again(const Candidates& candidates,
+                                                     const Candidate& anchor) {
   constexpr std::size_t kLeaders = 6;
   constexpr std::size_t kAtOnce = 2;
   std::vector<Candidate*> leaders = candidates.ranking();
   leaders.resize(std::min(leaders.size(), kLeaders));
   const double near_s = 1.1 * leaders.front()->seconds();
   std::ranges::stable_sort(leaders, {}, [](const Candidate* one) { return one->readings.size(); });
-  std::vector<Trial> again;
+  std::vector<MeasuredCandidate> again;
   for (Candidate* leader : leaders) {
     if (leader == &anchor || leader->artifact.empty()) continue;
     if (leader->seconds() < near_s && again.size() < kAtOnce) again.push_back({leader});
@@ -27,12 +28,12 @@ std::vector<Trial> leaders_to_time_again(const Candidates& candidates, const Can
 
 }  // namespace
 
-void calibrate(std::span<Trial> batch, const Candidate& anchor, Problem& problem,
+void calibrate(std::span<MeasuredCandidate> batch, const Candidate& anchor, Problem& problem,
                Candidates& candidates, const support::Deadline& deadline) {
-  const auto time_with_anchor = [&](const std::vector<Trial*>& trials, int rounds,
+  const auto time_with_anchor = [&](const std::vector<MeasuredCandidate*>& trials, int rounds,
                                     double seconds_each) {
     std::vector<const Candidate*> all{&anchor};
-    for (const Trial* trial : trials) all.push_back(trial->candidate);
+    for (const MeasuredCandidate* trial : trials) all.push_back(trial->candidate);
     const Measurement timed = problem.compare(
         all, {rounds, seconds_each * static_cast<double>(all.size()), candidates.best_s()},
         deadline);
@@ -49,25 +50,26 @@ void calibrate(std::span<Trial> batch, const Candidate& anchor, Problem& problem
   constexpr double kClearlySlower = 1.5;
   const double earlier_drift = candidates.drift();
   const double best_s = candidates.ranking().front()->seconds();
-  std::vector<Trial*> fast;
-  std::vector<Trial*> slow;
-  for (Trial& trial : batch) {
+  std::vector<MeasuredCandidate*> fast;
+  std::vector<MeasuredCandidate*> slow;
+  for (MeasuredCandidate& trial : batch) {
     if (!trial.measurement.ok()) continue;
     trial.measurement.seconds /= earlier_drift;
     (trial.measurement.seconds > kClearlySlower * best_s ? slow : fast).push_back(&trial);
   }
   if (fast.empty() && slow.empty()) return;
-  std::vector<Trial> leaders = leaders_to_time_again(candidates, anchor);
-  std::vector<Trial*> first_pass = fast;
-  for (Trial& trial : leaders) first_pass.push_back(&trial);
+  std::vector<MeasuredCandidate> leaders = leaders_to_time_again(candidates, anchor);
+  std::vector<MeasuredCandidate*> first_pass = fast;
+  for (MeasuredCandidate& trial : leaders) first_pass.push_back(&trial);
   if (time_with_anchor(first_pass, 2, 0.003)) {
     for (const auto& [leader, timed] : leaders) candidates.add_reading(*leader, timed.seconds);
   }
 
   // Time a new best again, as the minimum of many noisy times is biased low. Also time those that
   // looked slow only because the machine had slowed down.
-  std::erase_if(fast, [&](const Trial* one) { return one->measurement.seconds >= best_s; });
-  for (Trial* trial : slow) {
+  std::erase_if(fast,
+                [&](const MeasuredCandidate* one) { return one->measurement.seconds >= best_s; });
+  for (MeasuredCandidate* trial : slow) {
     trial->measurement.seconds *= earlier_drift / candidates.drift();
     if (trial->measurement.seconds < kClearlySlower * best_s) fast.push_back(trial);
   }

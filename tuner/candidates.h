@@ -22,7 +22,7 @@ class Candidates {
  public:
   explicit Candidates(Problem& problem) : problem_(&problem) {}
 
-  /// Must come before `add`.
+  /// Call this before `add`.
   void start(std::unique_ptr<search::Strategy> strategy) { strategy_ = std::move(strategy); }
   [[nodiscard]] bool started() const { return strategy_ != nullptr; }
 
@@ -47,7 +47,7 @@ class Candidates {
   /// The fastest, if it gains enough on the default to be a hint for similar problems.
   [[nodiscard]] const Candidate* hint() const;
 
-  /// What one second of the reference scale took when the machine was last calibrated.
+  /// A time at the latest calibration, divided by that time on the reference scale.
   [[nodiscard]] double drift() const { return drift_; }
   void set_drift(double drift) { drift_ = drift; }
   /// The fastest candidate's time at the machine's present speed, or 0 if none has passed.

@@ -16,7 +16,7 @@ constexpr double kNoise = 1.02;
 
 }  // namespace
 
-void Finals::review(double trials_s) {
+void Finals::select_challengers(double trials_s) {
   constexpr double kTooSlow = 1.3;
   trials_s_ += trials_s;
   challengers_.clear();
@@ -66,7 +66,7 @@ double Finals::cost_s() const {
   return setup_s + (count + 0.5) * (0.01 + 8 * candidates_->best_s());
 }
 
-/// Empty if the default or a winner has not had its trial yet.
+/// The default, the winners and the challengers. Empty until the first two have had their trials.
 std::vector<Candidate*> Finals::entrants() const {
   Candidate* const default_one = candidates_->default_candidate();
   std::vector<Candidate*> all{default_one};
@@ -115,7 +115,7 @@ Measurement Finals::run(const support::Deadline& deadline) {
                         "For the rest, tune again on a quiet machine with REPEAT_TUNE=True.");
   }
   apply(all, finalists, result.contention);
-  review(0);
+  select_challengers(0);
   challenger_gain_ = trials_s_ = 0;
   return result;
 }
@@ -127,8 +127,8 @@ void Finals::apply(const std::vector<Candidate*>& entrants, const std::vector<Fi
     us[entrants[i]] = median(finalists[i].samples) * 1e6;
   }
   const std::vector<Winner>& earlier = records_->winners();
-  // Only the last winner can carry the reference scale over. A challenger is here because its time
-  // looked good, so that time is biased.
+  // Measure the drift on the previous winner. A challenger was selected for its low time, so that
+  // time is biased, and would bias the drift.
   const Candidate* const anchor = times_ ? earlier.front().candidate : nullptr;
   const double drift = anchor != nullptr ? us.at(anchor) * 1e-6 / anchor->seconds() : 1;
   candidates_->set_drift(drift);
@@ -156,7 +156,7 @@ void Finals::apply(const std::vector<Candidate*>& entrants, const std::vector<Fi
   } else if (had_incumbent && us.contains(incumbent)) {
     times.before_us = us.at(incumbent);
   } else {
-    // It was not timed in these finals, so its ratio to the last winner is carried over.
+    // The baseline was not timed in these finals, so keep its ratio to the previous winner.
     times.before_us =
         times_ ? times_->before_us / times_->tuned_us * us.at(anchor) : times.tuned_us;
   }

@@ -25,16 +25,16 @@ class Finals {
 
   /// Picks the candidates that may beat a winner, and deletes the artifacts of those that are too
   /// slow ever to do so. It follows each batch of trials, which took `trials_s` of the budget.
-  void review(double trials_s);
-  void drop_challengers() { challenger_gain_ = 0; }
+  void select_challengers(double trials_s);
+  void cancel_pending() { challenger_gain_ = 0; }
 
   /// Whether there is anything to decide.
   [[nodiscard]] bool needed() const { return !times_ || challenger_gain_ > 0; }
-  /// Whether it is worth interrupting the search for that.
+  /// Whether finals are worth holding now, in the middle of the search.
   [[nodiscard]] bool due() const;
   [[nodiscard]] double cost_s() const;
 
-  /// If the result is `ok`, the records have their new winners.
+  /// Holds the finals. If the result is `ok`, `Records` has been given the new winners.
   Measurement run(const support::Deadline& deadline);
   /// Empty until finals have been held.
   [[nodiscard]] const std::optional<FinalTimes>& times() const { return times_; }

@@ -7,16 +7,14 @@
 
 namespace aoe::tuner {
 
-Job::Job(Problem& problem, TuneContext& context, bool skip_if_tuned)
-    : problem_(&problem),
-      context_(&context),
-      skipped_(skip_if_tuned && records_.load_if_tuned()),
-      searching_(!skipped_) {
+void Job::look_up() {
+  skipped_ = !context_->repeat && records_.load_if_tuned();
   if (skipped_) {
+    searching_ = false;
     race_.load_verdict();
   } else if (!info().unmeasurable.empty()) {
     give_up(Status::Unreached, info().unmeasurable);
-  } else if (info().framework_call) {
+  } else if (info().origin) {
     likely_speedup_ = race_.likely_speedup();
   }
 }
@@ -83,7 +81,7 @@ void Job::measure(const Deadline& last_start, const Deadline& deadline) {
   const auto measured = static_cast<double>(trials_.run(anchor, last_start, deadline));
   const double batch_s = std::exchange(batch_s_, 0) + timer.elapsed_s();
   if (measured > 0) trial_cost_s_ = (trial_cost_s_ + batch_s / measured) / 2;
-  finals_.review(batch_s);
+  finals_.select_challengers(batch_s);
   roofline_s_ = problem_->roofline_s(candidates_.best_s(), deadline);
 
   constexpr std::int64_t kMostFailuresAtStart = 8;
@@ -116,7 +114,7 @@ void Job::give_up(Status status, const std::string& reason) {
   }
   context_->observer.log(Level::Warning,
                          fmt::format("{} keeps its last record: {}", info().description, reason));
-  finals_.drop_challengers();
+  finals_.cancel_pending();
 }
 
 void Job::commit(const Deadline& deadline) {
@@ -143,8 +141,7 @@ void Job::race(bool again, const Deadline& deadline) {
 double Job::closing_cost_s() const {
   if (!reached()) return 0;
   const bool finals = finals_.needed();
-  const bool races = info().framework_call && context_->racer &&
-                     context_->racer->unusable().empty() &&
+  const bool races = info().origin && context_->racer && context_->racer->unusable().empty() &&
                      (finals || needs_race() || verdict_in_doubt());
   return (finals ? finals_.cost_s() : 0) + (searching_ || unstored_ ? records_.store_cost_s() : 0) +
          (races ? race_.cost_s(candidates_.best_s()) : 0);
@@ -161,11 +158,11 @@ JobReport Job::report() const {
                    .trials = stats.count,
                    .failures = stats.failures,
                    .stop = stop_,
-                   .progress = stats.milestones,
+                   .milestones = stats.milestones,
                    .cut_short = records_.cut_short(),
                    .race = race_.result()};
   if (context_->tuning() && !skipped_ && stats.count > 0) report.strategy = strategy();
-  if (roofline_s_ > 0) report.roofline_us = roofline_s_.value_or(0) * 1e6;
+  if (roofline_s_) report.roofline_us = *roofline_s_ * 1e6;
   if (gave_up_) {
     report.status = gave_up_->status;
     report.reason = gave_up_->reason;

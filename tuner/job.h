@@ -20,8 +20,7 @@ class Job {
  public:
   using Deadline = support::Deadline;
 
-  /// With `skip_if_tuned`, it looks the problem up, and does not search if the bank has it.
-  Job(Problem& problem, TuneContext& context, bool skip_if_tuned);
+  Job(Problem& problem, TuneContext& context) : problem_(&problem), context_(&context) {}
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
@@ -32,12 +31,14 @@ class Job {
   [[nodiscard]] bool searching() const { return searching_; }
   /// Whether it has timed a working candidate.
   [[nodiscard]] bool reached() const { return !gave_up_ && candidates_.best_s() > 0; }
-  /// Until it is reached, the times are estimates.
+  /// Until a candidate has been timed, the times are estimates.
   [[nodiscard]] SearchProgress progress() const;
   /// Its best candidate, if that is worth trying on similar problems.
   [[nodiscard]] const Candidate* hint() const { return candidates_.hint(); }
   [[nodiscard]] JobReport report() const;
 
+  /// Reads the bank, and ends the job at once if its problem is tuned or cannot be measured.
+  void look_up();
   /// Builds candidates until about `count` are waiting, taking new `hints` first.
   void build(std::size_t count, const std::vector<std::string>& hints, const Deadline& deadline);
   /// Gives the waiting candidates their trials. None starts after `last_start`.
@@ -76,8 +77,8 @@ class Job {
   Finals finals_{*problem_, *context_, candidates_, records_};
   Race race_{*problem_, *context_, records_};
 
-  bool skipped_;
-  bool searching_;
+  bool skipped_ = false;
+  bool searching_ = true;
   std::optional<Stop> stop_;
   std::optional<GaveUp> gave_up_;
   bool unstored_ = false;  ///< The winners or the search's state have changed since the last store.

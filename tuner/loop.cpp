@@ -11,7 +11,7 @@ namespace {
 
 /// The survey's share of the budget. After it, an unreached problem competes by priority.
 constexpr double kSurveyShare = 0.7;
-/// The time to end the workers and write the report, and the time for each row of that.
+/// Reserved from the budget for exiting: a fixed time, and a time for each row of the report.
 constexpr double kExitS = 0.08;
 constexpr double kReportRowS = 30e-6;
 /// Under a shorter budget, the framework would not load in time to race.
@@ -55,9 +55,11 @@ Loop::Loop(std::span<Problem* const> problems, TuneContext& context, LoopHooks h
       end_(options_->deadline(budget_s_)),
       cutoff_(options_->deadline(budget_s_ * kOverrun)) {
   for (Problem* problem : problems) {
-    // Looking up thousands of problems takes seconds. Once time is up, the rest are only listed.
+    // Looking up thousands of problems takes seconds. Once time is up, the rest count as untuned.
     const bool late = jobs_.size() >= kAlwaysLookedUp && cutoff_.passed();
-    survey_order_.push_back(&jobs_.emplace_back(*problem, context, !context.repeat && !late));
+    Job& job = jobs_.emplace_back(*problem, context);
+    if (!late) job.look_up();
+    survey_order_.push_back(&job);
   }
   std::ranges::stable_sort(survey_order_, std::greater{},
                            [](const Job* job) { return first_gain_s(job->progress()); });
@@ -66,14 +68,14 @@ Loop::Loop(std::span<Problem* const> problems, TuneContext& context, LoopHooks h
 
 void Loop::run() {
   const bool racing = std::ranges::any_of(jobs_, [](const Job& job) {
-    return job.needs_race() || (job.searching() && job.info().framework_call);
+    return job.needs_race() || (job.searching() && job.info().origin);
   });
   if (to_search_ == 0 && !racing) return notify_of_first_records();
 
   if (racing && hooks_.start_racer && budget_s_ > kLeastBudgetToRaceS) {
     context_->racer = hooks_.start_racer();
   }
-  open_bank();
+  prepare();
   build_while_racer_loads();
   survey();
   search();
@@ -83,7 +85,7 @@ void Loop::run() {
 void Loop::run_briefly(const std::function<bool(const Problem&)>& urgent, double usual_s,
                        bool with_search) {
   if (to_search_ > 0 && !end_.passed()) {
-    open_bank();
+    prepare();
     for (Job* job : survey_order_) {
       if (urgent(job->problem())) run_batch_if_affordable(*job);
     }
@@ -102,7 +104,7 @@ void Loop::leave_untuned(const std::string& reason) {
   }
 }
 
-void Loop::open_bank() {
+void Loop::prepare() {
   if (to_search_ > 0 && hooks_.before_trials) {
     const ScopedTimer timer(*context_, context_->spent.compile_s);
     hooks_.before_trials(cutoff_);
@@ -130,7 +132,7 @@ void Loop::survey() {
   for (Job* job : survey_order_) {
     if (job->searching()) {
       if (!survey_end.passed()) run_batch_if_affordable(*job);
-    } else if (job->needs_race() && !search_end().passed()) {
+    } else if (job->needs_race() && !end_.passed() && !search_end().passed()) {
       race_if_ready(*job, end_.within(0));
     }
   }
@@ -166,13 +168,13 @@ void Loop::close() {
   for (Job* job : order) {
     job->stop(options_->interrupted() ? Stop::Interrupted : Stop::Budget);
     if (job->reached()) show("finals", *job);
-    job->commit(deadline);
+    catch_bugs(*job, [&] { job->commit(deadline); });
     if (!cutoff_.passed()) race_if_ready(*job, cutoff_.within(120));
   }
   // Doubtful verdicts are raced again only if the racer is running anyway, because a run that has
   // nothing else to do must end at once.
   for (Job* job : order) {
-    if (!job->verdict_in_doubt() || !job->info().framework_call || end_.passed()) continue;
+    if (!job->verdict_in_doubt() || !job->info().origin || end_.passed()) continue;
     if (!context_->racer || !context_->racer->ready(end_.within(0))) break;
     show("racing", *job);
     catch_bugs(*job, [&] { job->race(true, cutoff_); });
@@ -195,7 +197,7 @@ void Loop::run_batch(Job& job) {
     }
   }
   if (options_->interrupted() || (job.searching() && !job.commit_is_due())) return;
-  job.commit(cutoff_);
+  catch_bugs(job, [&] { job.commit(cutoff_); });
   // The framework's time is needed early, for priorities. After that, only the last winner is
   // raced.
   if (!job.searching() || !job.progress().framework_s) race_if_ready(job, end_.within(0));

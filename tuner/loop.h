@@ -21,8 +21,8 @@
 
 namespace aoe::tuner {
 
-/// Work that is under way when the budget ends may overrun it by this factor. Users are promised
-/// 1.1.
+/// Work that is under way when the budget ends may overrun it by this factor. That leaves a margin
+/// to the 10% that the manual allows.
 inline constexpr double kOverrun = 1.05;
 
 /// Each is optional.
@@ -37,7 +37,7 @@ struct LoopHooks {
 
 class Loop {
  public:
-  /// Looks the problems up in the bank. They should come costliest first.
+  /// Looks the problems up in the bank. Pass the costliest first, in case time runs out.
   Loop(std::span<Problem* const> problems, TuneContext& context, LoopHooks hooks = {});
 
   /// Winners are stored as soon as they are found. A problem's failure is in its report.
@@ -58,7 +58,7 @@ class Loop {
  private:
   using Deadline = support::Deadline;
 
-  void open_bank();
+  void prepare();
   void build_while_racer_loads();
   void survey();
   void search();
@@ -74,7 +74,7 @@ class Loop {
   [[nodiscard]] std::size_t batch_size(const Job& job) const;
   [[nodiscard]] std::vector<std::string> hints_for(const Job& job) const;
   [[nodiscard]] double step_s() const;
-  /// The run's end, less the time that the close needs.
+  /// The run's end, less the time that the last finals and races need.
   [[nodiscard]] Deadline search_end() const;
 
   TuneContext* context_;

@@ -19,7 +19,7 @@ enum class TuneMode : std::uint8_t {
   Both,  ///< Each problem's own choice of GA or RL.
   GA,
   RL,
-  NoTune,  ///< Time the defaults, and neither read nor write records.
+  NoTune,  ///< Time the defaults of problems that the bank lacks, and write nothing to it.
 };
 
 struct LoopOptions {

@@ -19,21 +19,13 @@
 
 namespace aoe::tuner {
 
-/// The framework's call that a problem's kernel would replace. The two are raced.
-struct FrameworkCall {
-  std::string op;       ///< The operator that eager mode overrides, such as "add".
-  double op_calls = 0;  ///< Calls of `op` in one step, with any arguments.
-  aten::Call call;
-  std::size_t part = 0;  ///< The part of `call` that the kernel computes.
-};
-
-/// The facts about a problem that cost nothing to find.
+/// What is known about a problem without building its space or any candidate.
 struct ProblemInfo {
   support::Key key;
   /// A record of an earlier version is stale: it is not used, and the next record replaces it.
   int version = 1;
   bank::AccuracyClasses accuracy_classes{""};  ///< Those whose records the problem may use.
-  std::string op;                              ///< For people to read, like `description`.
+  std::string op;                              ///< For display, as is `description`.
   std::string description;
   double calls = 1;       ///< In one step of the model.
   double importance = 1;  ///< Multiplies its share of the trials.
@@ -42,8 +34,8 @@ struct ProblemInfo {
   double estimate_s = 0;        ///< A guess at `Problem::roofline_s`. It only orders the problems.
   bool heavy = true;            ///< Its tilings differ widely in speed, so a long search pays.
   std::string strategy = "GA";  ///< Used unless the user chooses one.
-  std::optional<FrameworkCall> framework_call;
-  std::string unmeasurable;  ///< Why it cannot be measured in this run. Empty if it can.
+  std::optional<aten::Origin> origin;  ///< Without one, there is no race.
+  std::string unmeasurable;            ///< Why it cannot be measured in this run. Empty if it can.
 };
 
 /// One distinct source. Several tilings may generate it.
@@ -68,7 +60,8 @@ struct Candidate {
 
 /// A space of tilings, with a way to build each one and to check and time what was built.
 /// The loop never builds and measures at the same time. A candidate's failure is a value in the
-/// result. A `std::logic_error` fails this problem alone, and other exceptions end the run.
+/// result. Once the loop runs, a `std::logic_error` other than
+/// `std::invalid_argument` fails this problem alone. Any other exception ends the run.
 class Problem {
  public:
   using Deadline = support::Deadline;
@@ -85,8 +78,8 @@ class Problem {
                                               const Deadline& deadline) = 0;
   /// Names the compiler, for records.
   [[nodiscard]] virtual std::string compiler() const = 0;
-  /// Checks a built candidate's results, and then times it. `best_s` is the time to beat, in which
-  /// case a rough time is enough, or 0.
+  /// Checks a built candidate's results, and then times it. If `best_s` is 0, the time must be
+  /// precise. Otherwise `best_s` is the time to beat, and a rough time is enough.
   virtual Measurement trial(const Candidate& candidate, double best_s,
                             const Deadline& deadline) = 0;
   /// Times candidates that have passed their trials, in interleaved rounds.

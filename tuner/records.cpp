@@ -8,7 +8,7 @@ namespace aoe::tuner {
 using bank::SearchState;
 
 /// Makes the record a winner, unless it is stale or its tiling is not in the space.
-void Records::consider(bank::Record record) {
+void Records::add_if_current(bank::Record record) {
   const int version = problem_->info().version;
   if (record.generator_version < version) replaced_ids_.push_back(record.id);
   if (record.generator_version != version) return;
@@ -22,7 +22,7 @@ void Records::consider(bank::Record record) {
 bool Records::load_if_tuned() {
   const ProblemInfo& info = problem_->info();
   for (bank::Match& match : context_->snapshot.exact(info.key, info.accuracy_classes)) {
-    consider(std::move(match.record));
+    add_if_current(std::move(match.record));
   }
   const bool resume = earlier_state_ == SearchState::Interrupted && !context_->options.provisional;
   const bool tuned = !winners_.empty() && !resume;
@@ -36,13 +36,14 @@ std::vector<search::Tiling> Records::load_for_search() {
   // The custom bank is read again, as a colleague may have stored a winner since the run began.
   for (bank::Record& record : context_->bank.value().records(info.key)) {
     if (std::ranges::count(info.accuracy_classes, record.accuracy_class) > 0) {
-      consider(std::move(record));
+      add_if_current(std::move(record));
     }
   }
   std::vector<search::Tiling> starts;
   for (bank::Match& match : context_->snapshot.lookup(info.key, info.accuracy_classes, 4)) {
     starts.push_back(search::refit_tiling(problem_->space(), match.record.tiling));
-    if (match.builtin && match.source == bank::MatchKind::Exact) consider(std::move(match.record));
+    if (match.builtin && match.source == bank::MatchKind::Exact)
+      add_if_current(std::move(match.record));
   }
   return starts;
 }

@@ -1,4 +1,4 @@
-// A job's side of the bank: the records that it found there, and the winners that it stores.
+// A job's records: those that it loads from the bank, and the winners that it stores there.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,7 @@ class Records {
   Records(Problem& problem, TuneContext& context) : problem_(&problem), context_(&context) {}
 
   /// Returns whether the bank holds a search that need not be resumed. If so, the only winner is
-  /// the record that reuse will choose.
+  /// the record that a lookup at run time will return.
   bool load_if_tuned();
   /// Makes the problem's current records the winners. Returns tilings for the search to start from:
   /// the bank's best for this problem and for the nearest shapes.
@@ -48,7 +48,7 @@ class Records {
   [[nodiscard]] double store_cost_s() const { return store_cost_s_; }
 
  private:
-  void consider(bank::Record record);
+  void add_if_current(bank::Record record);
   [[nodiscard]] bank::SearchState state_after(std::optional<Stop> stop) const;
 
   Problem* problem_;

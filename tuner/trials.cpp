@@ -24,14 +24,14 @@ void Trials::build(const Deadline& deadline) {
     unbuilt[i]->build_log = builds[i].output;
     std::string().swap(unbuilt[i]->source);
     if (builds[i].library.empty()) {
-      record(*unbuilt[i], {.failure = search::Failure::CompileError, .error = builds[i].error});
+      set_result(*unbuilt[i], {.failure = search::Failure::CompileError, .error = builds[i].error});
     }
   }
 }
 
 std::size_t Trials::run(const Candidate* anchor, const Deadline& last_start,
                         const Deadline& deadline) {
-  std::vector<Trial> batch;
+  std::vector<MeasuredCandidate> batch;
   for (Candidate* candidate : candidates_->waiting()) {
     // No finals can be held without the times of the default and the winners.
     const bool needed =
@@ -43,11 +43,11 @@ std::size_t Trials::run(const Candidate* anchor, const Deadline& last_start,
     batch.push_back({candidate, std::move(measurement)});
   }
   if (anchor != nullptr) calibrate(batch, *anchor, *problem_, *candidates_, deadline);
-  for (const auto& [candidate, measurement] : batch) record(*candidate, measurement);
+  for (const auto& [candidate, measurement] : batch) set_result(*candidate, measurement);
   return batch.size();
 }
 
-void Trials::record(Candidate& candidate, const Measurement& measurement) {
+void Trials::set_result(Candidate& candidate, const Measurement& measurement) {
   const double earlier_best_s = candidates_->best_s();
   candidates_->set_outcome(candidate, {measurement.seconds, measurement.failure});
   if (&candidate == candidates_->default_candidate() || !records_->is_winner(candidate)) {

@@ -1,4 +1,4 @@
-// A job's measuring: it builds the waiting candidates, gives each a trial, and keeps the counts.
+// A job's trials: it builds the waiting candidates, gives each a trial, and keeps the counts.
 #pragma once
 
 #include <cstdint>
@@ -36,7 +36,7 @@ class Trials {
   [[nodiscard]] const TrialStats& stats() const { return stats_; }
 
  private:
-  void record(Candidate& candidate, const Measurement& measurement);
+  void set_result(Candidate& candidate, const Measurement& measurement);
   void report_failure(const Candidate& candidate, search::Failure failure,
                       const std::string& error);
 

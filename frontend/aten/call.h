@@ -67,6 +67,16 @@ struct Call {
   bool operator==(const Call&) const = default;
 };
 
+/// The PyTorch call that a kernel replaces, and is raced against.
+struct Origin {
+  /// The operator without overload or in-place mark, such as "add". It becomes the `framework_op`
+  /// of the race's verdict, and eager mode overrides only the operators that a verdict names.
+  std::string op;
+  double op_calls = 0;  ///< The calls of `op` in one step, with any arguments.
+  Call call;
+  std::size_t part = 0;  ///< The part of `call` that the kernel computes.
+};
+
 /// Returns null if the call has no such argument.
 const Value* find_argument(const Call& call, std::string_view name);
 /// Tests the name of an operator, an argument or a dtype.

@@ -17,7 +17,7 @@ bool gains_from_bfloat16(const Graph& graph, const Node& node) {
     return std::min(result.back(), result[result.size() - 2]) >= kMinSide;
   const Dims& filter =
       node.op == Opcode::ConvWeightGrad ? result : graph.type(node.inputs[1]).shape;
-  // Winograd's algorithm saves more.
+  // A 3×3 filter of stride 1 gains more from Winograd in float32 than from bfloat16.
   if (filter[2] == 3 && filter[3] == 3 && node.ints("stride") == Dims{1, 1}) return false;
   return std::min(filter[0] / node.ints("groups")[0], filter[1]) >= kMinSide;
 }

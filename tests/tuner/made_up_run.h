@@ -119,9 +119,10 @@ class MadeUpRacer : public Racer {
                  double seconds, const support::Deadline& /*deadline*/) override {
     simulated_s += seconds;
     ++script_->races;
+    const auto rounds = static_cast<std::size_t>(std::lround(seconds / 0.007));
     return {"9",
-            std::vector(8, 50.0),
-            {kernels.size(), {std::vector(8, script_->our_us)}},
+            std::vector(rounds, 50.0),
+            {kernels.size(), {std::vector(rounds, script_->our_us)}},
             script_->busy,
             script_->error};
   }

@@ -8,7 +8,7 @@ namespace {
 struct RacedRun : MadeUpRun {
   RacedRun() {
     options.max_trials = 1;
-    problem().facts.framework_call.emplace();
+    problem().facts.origin.emplace();
   }
 };
 
@@ -31,6 +31,13 @@ TEST_CASE_METHOD(RacedRun, "a race that cannot be held is held by a later run, a
   CHECK(warnings.empty());
 }
 
+TEST_CASE_METHOD(RacedRun, "a small lead is proved by more rounds, also under a short budget") {
+  options.time_budget_s = 1.7;
+  options.max_trials.reset();
+  race = {.our_us = 48, .busy = GENERATE(false, true)};
+  CHECK(run().race.value().won);
+}
+
 TEST_CASE_METHOD(RacedRun, "a lead within the noise gets a second race, and is then a tie") {
   race.our_us = 49.9;
   CHECK_FALSE(run().race.value().won);
@@ -50,7 +57,7 @@ TEST_CASE_METHOD(RacedRun,
   CHECK(race.races == 0);
 
   // A run that has other races to hold includes this one.
-  problems.emplace_back(4, 1e-4).facts.framework_call.emplace();
+  problems.emplace_back(4, 1e-4).facts.origin.emplace();
   run();
   problems.pop_back();
   const RaceReport settled = run().race.value();
@@ -71,7 +78,7 @@ TEST_CASE_METHOD(RacedRun, "the survey starts where similar shapes gained most o
   const auto use_sizes = [&](const std::vector<std::int64_t>& sizes) {
     problems.clear();
     for (const std::int64_t size : sizes) {
-      problems.emplace_back(size, 1e-6 * static_cast<double>(size)).facts.framework_call.emplace();
+      problems.emplace_back(size, 1e-6 * static_cast<double>(size)).facts.origin.emplace();
     }
   };
   const bool small_gained = GENERATE(true, false);

@@ -158,7 +158,7 @@ int run_atc(const AtcFlags& flags) {
       flags.soc_version
           ? converter::chip_named(*flags.soc_version, request.device.api, request.device.index)
           : request.device.chip();
-  // A portable CPU of this machine's instruction set is tuned, and banked, as this machine.
+  // For a portable CPU name, `options.chip` stays this machine, so its bank is tuned and used.
   if (chip.gpu) request.options.chip = chip;
   const bool tuning =
       flags.shared.auto_tune_mode && request.options.mode != tuner::TuneMode::NoTune;

@@ -14,7 +14,7 @@ namespace {
 using target::GpuApi;
 
 std::optional<GpuApi> api_of_target(const std::string& typed) {
-  const std::string target = normalised(typed);
+  const std::string target = lower_without_spaces(typed);
   if (target == "gpu" || target == "cuda") return GpuApi::Cuda;
   if (target == "opencl") return GpuApi::OpenCl;
   if (target.starts_with("ascend") || target == "npu") {
@@ -37,7 +37,7 @@ DeviceChoice choose_device(const DeviceFlags& flags, const support::Environment&
 }
 
 void imply_target(const std::string& soc_version, DeviceFlags& flags) {
-  const std::string name = normalised(soc_version);
+  const std::string name = lower_without_spaces(soc_version);
   std::optional<GpuApi> api;
   // NVIDIA makes CPUs too.
   if (name.starts_with("nvidia-") && !name.ends_with("-neon")) api = GpuApi::Cuda;

@@ -23,8 +23,7 @@ using Flag = std::optional<std::string>;
   throw std::invalid_argument(fmt::format("{} takes {}, not \"{}\".", name, accepted, value));
 }
 
-/// In lower case, without spaces.
-inline std::string normalised(std::string_view text) {
+inline std::string lower_without_spaces(std::string_view text) {
   std::string result;
   for (const unsigned char c : text) {
     if (c != ' ') result += static_cast<char>(std::tolower(c));
@@ -36,7 +35,7 @@ template <class Value>
 std::optional<Value> choice(const char* name, const Flag& flag, const char* accepted,
                             const std::map<std::string, Value>& values) {
   if (!flag) return std::nullopt;
-  const auto found = values.find(normalised(*flag));
+  const auto found = values.find(lower_without_spaces(*flag));
   if (found == values.end()) reject(name, *flag, accepted);
   return found->second;
 }
@@ -51,11 +50,11 @@ std::optional<Integer> integer(const char* name, const Flag& flag, Integer least
   return value;
 }
 
-/// A positive number and one of `units`, in the unit whose factor is 1.
+/// Parses a positive number followed by one of `units`, and multiplies it by that unit's factor.
 inline std::optional<double> quantity(const char* name, const Flag& flag, const char* accepted,
                                       const std::map<std::string, double>& units) {
   if (!flag) return std::nullopt;
-  const std::string text = normalised(*flag);
+  const std::string text = lower_without_spaces(*flag);
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   const auto unit = units.find(end);

@@ -383,7 +383,7 @@ void parse_arguments(CLI::App& app, int argc, char** argv) {
 }
 
 /// For --help and --version.
-int print_answer(const CLI::App& app, const CLI::Success& request) {
+int print_help_or_version(const CLI::App& app, const CLI::Success& request) {
   std::ostringstream answer;
   const int status = app.exit(request, answer);
   print(answer.str());
@@ -412,7 +412,7 @@ int parse_for_aoe(int argc, char** argv) {
   try {
     parse_arguments(app, argc, argv);
   } catch (const CLI::Success& done) {
-    return print_answer(app, done);
+    return print_help_or_version(app, done);
   } catch (const CLI::ParseError& error) {
     const std::vector<std::string> unknown = app.remaining(true);
     if (!unknown.empty() && !unknown.front().starts_with('-') &&
@@ -440,7 +440,7 @@ int parse_for_atc(int argc, char** argv) {
   try {
     parse_arguments(app, argc, argv);
   } catch (const CLI::Success& done) {
-    return print_answer(app, done);
+    return print_help_or_version(app, done);
   } catch (const CLI::ParseError& error) {
     refuse_arguments(app, error);
   }

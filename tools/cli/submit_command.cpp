@@ -43,13 +43,14 @@ int run_submit(const SubmitFlags& flags) {
     if (name == "--dump_path" || name == "--python" || name == "--tune_ops_file") continue;
     slurm.arguments.push_back(fmt::format("{}={}", name, value));
   }
-  const tuner::SlurmJob job = tuner::prepare_job(slurm, workload, request.options, environment);
+  const tuner::SlurmJob job =
+      tuner::prepare_slurm_job(slurm, workload, request.options, environment);
   print("{} subgraphs in {} shards of {} cores each, in {}\n", job.subgraphs, job.shards,
         job.threads, job.folder.string());
   if (flags.dry_run) return 0;
   const tuner::SbatchOutput output{[](const std::string& line) { print("{}\n", line); },
                                    [](const std::string& errors) { print_error(errors + '\n'); }};
-  return tuner::submit_job(*sbatch, job, flags.sbatch_options, output) ? 0 : 1;
+  return tuner::submit_slurm_job(*sbatch, job, flags.sbatch_options, output) ? 0 : 1;
 }
 
 int run_collect(const std::filesystem::path& folder) {

@@ -93,12 +93,13 @@ TuneRequest interpret(const TuneFlags& flags, const support::Environment& enviro
   TuneRequest request{.device = choose_device(flags.device, environment)};
   const bool surely_cpu = !request.device.api && (request.device.has_target || !flags.dump_path);
   if (surely_cpu) request.options.chip = request.device.chip();
-  // Inference starts from the recorded calls, so the cheaper way to cut the dump will do.
+  // `--for inference` uses only a dump's recordings, so read it in eager mode, which is cheaper.
   const aten::Mode inference_cut = flags.model.given() ? aten::Mode::Graph : aten::Mode::Eager;
   request.consumer = choice<aten::Mode>(
       "--for", flags.consumer, "eager, graph or inference",
       {{"eager", aten::Mode::Eager}, {"graph", aten::Mode::Graph}, {"inference", inference_cut}});
-  request.for_inference = flags.dump_path && normalised(flags.consumer.value_or("")) == "inference";
+  request.for_inference =
+      flags.dump_path && lower_without_spaces(flags.consumer.value_or("")) == "inference";
   request.progress_bar = choice<bool>("--progress_bar", flags.progress_bar, "on or off",
                                       {{"on", true}, {"off", false}})
                              .value_or(true);
@@ -148,7 +149,7 @@ TuneRequest interpret(const TuneFlags& flags, const support::Environment& enviro
         "then shard with --job_type 2.");
   }
   request.input = input_of(flags, request.consumer);
-  // A converted model runs on a session's pool.
+  // A converted model runs on TBB, so its kernels are timed there.
   if (flags.model.given() || request.for_inference) options.pool = runtime::Pool::Tbb;
   options.include_inference = flags.dump_path && !flags.consumer;
   return request;

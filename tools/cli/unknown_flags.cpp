@@ -12,7 +12,7 @@ namespace aoe::cli {
 namespace {
 
 struct AscendFlags {
-  std::string_view names;  ///< Each between spaces.
+  std::string_view names;  ///< Each name has a space before and after it.
   std::string_view advice;
 };
 
@@ -41,7 +41,7 @@ constexpr auto kAscendOnly = std::to_array<AscendFlags>({
      "--cluster_config --distributed_cluster_build --status_check --quant_dumpable "
      "--compress_weight_conf --atomic_clean_policy --tiling_schedule_optimize ",
      "Leave it out"},
-    {" --reload ", "An interrupted search is resumed by itself, and REPEAT_TUNE=True searches on"},
+    {" --reload ", "An interrupted search is resumed by itself, and REPEAT_TUNE=True continues it"},
     {" --op_bank_path --mdl_bank_path ", "Set TUNE_BANK_PATH to choose the bank"},
     {" --op_debug_level --op_debug_config --debug_dir ",
      "Use --log debug, or --graph_kernel_flags=--dump_as_text"},

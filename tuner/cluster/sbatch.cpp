@@ -59,8 +59,8 @@ void check_sbatch_options(const Arguments& options) {
   }
 }
 
-bool submit_job(const fs::path& sbatch, const SlurmJob& job, const Arguments& options,
-                const SbatchOutput& output) {
+bool submit_slurm_job(const fs::path& sbatch, const SlurmJob& job, const Arguments& options,
+                      const SbatchOutput& output) {
   Arguments array_options = options;
   const bool wait = std::erase(array_options, "--wait") + std::erase(array_options, "-W") > 0;
   const Submission array = run_sbatch(sbatch, job.folder / kTuneScriptName, "shard-%a.log",

@@ -19,7 +19,7 @@ struct SbatchOutput {
 };
 
 /// Returns whether sbatch succeeded. With `--wait` among the options, that means the merge did.
-bool submit_job(const std::filesystem::path& sbatch, const SlurmJob& job,
-                const std::vector<std::string>& options, const SbatchOutput& output);
+bool submit_slurm_job(const std::filesystem::path& sbatch, const SlurmJob& job,
+                      const std::vector<std::string>& options, const SbatchOutput& output);
 
 }  // namespace aoe::tuner

@@ -159,8 +159,9 @@ std::string exports_of(const support::Environment& environment) {
 
 }  // namespace
 
-SlurmJob prepare_job(const SlurmRequest& request, const dump::Workload& workload,
-                     const WorkloadOptions& options, const support::Environment& environment) {
+SlurmJob prepare_slurm_job(const SlurmRequest& request, const dump::Workload& workload,
+                           const WorkloadOptions& options,
+                           const support::Environment& environment) {
   const fs::path bank_root =
       plan::locate_bank(environment, bank::Purpose::Tuning).folder.parent_path();
   const TaskSelection selected = select_tasks(workload, options, environment, {});

@@ -34,8 +34,8 @@ struct SlurmJob {
 
 /// Fills a new folder with the scripts and with copies of all that the tasks read. A task may start
 /// hours later, and must split the same input as the others.
-SlurmJob prepare_job(const SlurmRequest& request, const dump::Workload& workload,
-                     const WorkloadOptions& options, const support::Environment& environment);
+SlurmJob prepare_slurm_job(const SlurmRequest& request, const dump::Workload& workload,
+                           const WorkloadOptions& options, const support::Environment& environment);
 
 struct ShardResults {
   int shards = 0;
@@ -43,7 +43,7 @@ struct ShardResults {
   std::vector<std::string> faults;  ///< A sentence for each shard that did not finish.
 };
 
-/// Throws `std::invalid_argument` if `prepare_job` did not make the folder.
+/// Throws `std::invalid_argument` if `prepare_slurm_job` did not make the folder.
 ShardResults read_shards(const std::filesystem::path& folder);
 
 }  // namespace aoe::tuner

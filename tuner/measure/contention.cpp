@@ -29,7 +29,7 @@ std::pair<double, double> core_ticks(const cpu_set_t& cores) {
   std::pair<double, double> ticks;
   std::ifstream counters("/proc/stat");
   std::string line;
-  std::getline(counters, line);  // Their sum.
+  std::getline(counters, line);  // Skip the first line, which sums all cores.
   while (std::getline(counters, line) && line.starts_with("cpu")) {
     std::istringstream fields(line.substr(3));
     int core = 0;

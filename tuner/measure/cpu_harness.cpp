@@ -205,7 +205,7 @@ void* const* CpuHarness::next_buffers() {
 
 std::unique_ptr<Harness::Kernel> CpuHarness::load(const Path& library) {
   runtime::Kernel kernel(library);
-  // Otherwise a kernel that fails to fill its scratch could pass on what the last one left there.
+  // Poison the scratch, or a kernel that reads it uninitialised could pass its check.
   const std::int64_t bytes = kernel.scratch_bytes(threading_.threads);
   std::fill_n(runtime::scratch_arena(bytes), bytes, kPoisonChar);
   return std::make_unique<CpuKernel>(*this, std::move(kernel));

@@ -58,9 +58,9 @@ class GuardedDeviceBuffer {
 
 class DeviceHarness final : public Harness {
  public:
-  DeviceHarness(DeviceKernelCache& device, const graph::Subgraph& subgraph,
+  DeviceHarness(DeviceKernelCache& cache, const graph::Subgraph& subgraph,
                 const graph::Inputs& inputs)
-      : kernels_(device), device_(*device.get()), inputs_(inputs), flag_(device.get()) {
+      : kernels_(cache), device_(*cache.device()), inputs_(inputs), flag_(cache.device()) {
     for (const graph::ValueId id : graph::buffer_values(subgraph)) {
       const graph::TensorType& type = subgraph.type(id);
       const std::int64_t width = graph::element_bytes(type.dtype);
@@ -138,7 +138,7 @@ class DeviceHarness final : public Harness {
     }
 
     double time_s(int calls) override {
-      // A flush can take far longer than a short kernel.
+      // Limit the wall time too, as the L2 flush can take far longer than a short kernel.
       constexpr double kEnoughS = 2e-3;
       if (!warm_) warm_up();
       const double end_s = support::now_s() + kEnoughS;

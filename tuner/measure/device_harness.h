@@ -10,13 +10,13 @@
 
 namespace aoe::tuner {
 
-/// A worker's device with the kernels loaded on it. An OpenCL driver may compile at each load.
+/// A device, and a cache of the kernels loaded on it, as an OpenCL driver may compile at each load.
 class DeviceKernelCache {
  public:
   explicit DeviceKernelCache(std::shared_ptr<runtime::Device> device)
       : device_(std::move(device)) {}
 
-  [[nodiscard]] const std::shared_ptr<runtime::Device>& get() const { return device_; }
+  [[nodiscard]] const std::shared_ptr<runtime::Device>& device() const { return device_; }
   runtime::DeviceKernel load(const std::filesystem::path& image);
 
  private:
@@ -25,7 +25,7 @@ class DeviceKernelCache {
 };
 
 /// Every call is timed by the device's own clock, after its L2 is flushed. `device` and `inputs`
-/// must outlive the harness. A device that is full is `std::bad_alloc`.
+/// must outlive the harness. Throws `std::bad_alloc` if the device is out of memory.
 std::unique_ptr<Harness> make_device_harness(DeviceKernelCache& device,
                                              const graph::Subgraph& subgraph,
                                              const graph::Inputs& inputs);

@@ -35,8 +35,8 @@ std::size_t winner_of(std::span<const Finalist> finalists, const Indices& among,
   return defender;
 }
 
-/// Those that the rounds so far cannot tell apart from the fastest of their class, and the classes'
-/// leaders that they cannot tell apart from each other.
+/// The finalists that need more rounds: those within the noise of their class's fastest, and the
+/// fastest of each class if it is within the noise of another class's.
 Indices undecided(std::span<const Finalist> finalists, double contention) {
   const auto clearly = [&](std::size_t fast, std::size_t slow) {
     return beats(finalists[fast].samples, finalists[slow].samples, contention);

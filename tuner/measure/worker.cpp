@@ -27,7 +27,7 @@ using nlohmann::json;
 using support::now_s;
 
 constexpr std::uint64_t kInputSeed = 1;
-/// A sample is as many calls as take this long: well above the clock's resolution, and well below
+/// A sample repeats a call for this long. That is well above the clock's resolution, and well below
 /// the scheduler's time slice, so that some samples are undisturbed even on a busy machine.
 constexpr double kSampleS = 200e-6;
 /// A longer call needs no warm-up, as waking the threads and fetching the code hardly add to it.

@@ -30,7 +30,7 @@ constexpr auto kAscendTypes = std::to_array<std::pair<std::string_view, std::str
     {"linear", "matmul"},
 });
 
-std::string normalised(std::string_view type) {
+std::string lower_without_underscores(std::string_view type) {
   std::string result;
   for (const unsigned char c : type) {
     if (c != '_') result += static_cast<char>(std::tolower(c));
@@ -78,7 +78,7 @@ std::string to_json(const OpFilter& filter) {
 
 OpMatcher::OpMatcher(const OpFilter& filter) : names_(filter.names.begin(), filter.names.end()) {
   for (const std::string& type : filter.types) {
-    std::string wanted = normalised(type);
+    std::string wanted = lower_without_underscores(type);
     for (const auto& [theirs, ours] : kAscendTypes) {
       if (wanted == theirs) wanted = ours;
     }
@@ -98,7 +98,7 @@ std::set<std::string> OpMatcher::matches(const dump::Task& task, const std::stri
     types.insert(types.end(), {op, base, "aten." + base, "aten::" + base});
   }
   for (const std::string& type : types) {
-    const auto entries = types_.find(normalised(type));
+    const auto entries = types_.find(lower_without_underscores(type));
     if (entries != types_.end()) found.insert(entries->second.begin(), entries->second.end());
   }
   return found;

@@ -8,7 +8,7 @@
 
 namespace aoe::tuner {
 
-/// Compiles the kernel that reuse would choose for each subgraph. Those with a record of their own
+/// Compiles the kernel that each subgraph would get at run time. Those with a record of their own
 /// are reported as skipped, and the others as unreached. It needs no right to write to the bank.
 /// `before_work` is as for `tune_workload`.
 Report precompile(const dump::Workload& workload, const WorkloadOptions& options,

@@ -95,9 +95,7 @@ SubgraphProblem::SubgraphProblem(const dump::Task& task, SubgraphTools& tools)
             .strategy = strategy_for(graph::heavy_node(task.subgraph))} {
   info_.accuracy_classes = plan::allowed_accuracy_classes(tools.target, info_.key);
   info_.unmeasurable = why_too_large(info_.bytes, tools.options);
-  if (const std::optional<dump::Origin>& origin = task.origin) {
-    info_.framework_call = {origin->op, origin->op_calls, origin->call, origin->part};
-  }
+  info_.origin = task.origin;
 }
 
 const compiler::KernelGenerator& SubgraphProblem::generator() const {
@@ -142,8 +140,8 @@ Measurement SubgraphProblem::compare(std::span<const Candidate* const> candidate
   return tools_->runner.compare(libraries, rounds, deadline);
 }
 
-// A user who rules Winograd out must find a record that is no worse than the default they would
-// get.
+// If the default uses Winograd, also try the direct default. With AOE_WINOGRAD=False, the bank's
+// direct record is then never slower than that default.
 std::vector<search::Tiling> SubgraphProblem::other_defaults() {
   const compiler::AccuracyClass accuracy =
       generator().properties(space().default_tiling()).accuracy;

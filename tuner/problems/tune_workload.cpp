@@ -1,11 +1,12 @@
-// Once every subgraph of a training step has a record, a plain run pauses for a smaller run on the
-// subgraphs that converting the model will need.
+// A run on a dump without `--for` has two parts. Once every subgraph of the training step has a
+// record, it pauses for a smaller run on the subgraphs that converting the model will need.
 #include "tuner/problems/tune_workload.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -18,7 +19,7 @@
 namespace aoe::tuner {
 namespace {
 
-/// The share of a plain run's budget that goes to the converted model's subgraphs.
+/// The share of the budget that goes to the converted model's subgraphs.
 constexpr double kInferenceShare = 0.15;
 /// The limit on that share while a convolution or matmul among them has no record of its sizes.
 constexpr double kLargestInferenceShare = 0.35;
@@ -55,12 +56,16 @@ struct WorkloadRun {
 /// Only for the costliest, as a source has tens of kilobytes and takes milliseconds to generate.
 void add_sources(std::vector<JobReport>& rows, std::deque<SubgraphProblem>& subgraphs) {
   constexpr std::size_t kMostSources = 100;
+  std::map<std::string, JobReport*> wanted;
   for (JobReport& row : std::span(rows).first(std::min(kMostSources, rows.size()))) {
-    if (row.tiling.empty()) continue;
-    SubgraphProblem& problem = *std::ranges::find(
-        subgraphs, row.key, [](const SubgraphProblem& one) { return one.info().key.text(); });
-    row.source =
-        problem.source_of(search::parse_tiling(problem.space(), row.tiling).value()).text();
+    if (!row.tiling.empty()) wanted[row.key] = &row;
+  }
+  for (SubgraphProblem& problem : subgraphs) {
+    const auto found = wanted.find(problem.info().key.text());
+    if (found == wanted.end()) continue;
+    const search::Tiling tiling =
+        search::parse_tiling(problem.space(), found->second->tiling).value();
+    found->second->source = problem.source_of(tiling).text();
   }
 }
 
@@ -79,8 +84,8 @@ auto first_contraction_of_its_sizes(const bank::Snapshot& snapshot) {
   };
 }
 
-/// Spends a plain run's share on the converted model, and ends within `left_s`. It has its own
-/// worker, as a converted model has other threads than training. Empty if there is no such model.
+/// Tunes the subgraphs that `atc` will need, and ends within `left_s`. It has its own worker, as a
+/// converted model uses another thread pool than training. Empty if the dump has no forward pass.
 std::optional<InferenceReport> tune_inference_share(const dump::Workload& training,
                                                     bool training_searched, double left_s,
                                                     const bank::Location& location,

@@ -117,7 +117,7 @@ bool PyTorchRacer::ready(const support::Deadline& deadline) {
 RaceTimes PyTorchRacer::race(const ProblemInfo& problem,
                              std::span<const std::filesystem::path> kernels, double seconds,
                              const support::Deadline& deadline) {
-  const FrameworkCall& framework = problem.framework_call.value();
+  const aten::Origin& framework = problem.origin.value();
   const json request{{"call", dump::to_json(framework.call)},
                      {"part", framework.part},
                      {"threads", threads_},

@@ -14,7 +14,7 @@ namespace {
 
 std::int64_t whole_calls(double calls) { return std::max<std::int64_t>(1, std::llround(calls)); }
 
-/// A race on a busy machine is marked as such, and does not need a wider margin.
+/// Passes no contention to `beats`: a busy race is flagged in its verdict instead.
 bool wins_race(const RaceTimes::Kernel& kernel, const RaceTimes& times) {
   return kernel.error.empty() && beats(kernel.rounds_us, times.framework_us, 0);
 }
@@ -25,6 +25,14 @@ bool has_unproven_lead(const RaceTimes& times) {
     return kernel.error.empty() && !wins_race(kernel, times) &&
            median(kernel.rounds_us) < median(times.framework_us);
   });
+}
+
+void add_rounds(RaceTimes& times, const RaceTimes& more) {
+  std::ranges::copy(more.framework_us, std::back_inserter(times.framework_us));
+  for (std::size_t i = 0; i < times.kernels.size(); ++i) {
+    std::ranges::copy(more.kernels[i].rounds_us, std::back_inserter(times.kernels[i].rounds_us));
+    if (times.kernels[i].error.empty()) times.kernels[i].error = more.kernels[i].error;
+  }
 }
 
 /// A race on a busy machine does not overturn a quiet race of the same tiling. Nor does it cancel a
@@ -76,22 +84,28 @@ bool Race::has_verdict(const Winner& winner) const {
 }
 
 bool Race::needed() const {
-  return problem_->info().framework_call && !failed_ &&
+  return problem_->info().origin && !failed_ &&
          !std::ranges::all_of(records_->winners(), [&](const Winner& w) { return has_verdict(w); });
 }
 
 RaceTimes Race::time_kernels(std::span<const std::filesystem::path> kernels,
                              const support::Deadline& deadline) {
   const ScopedTimer timer(*context_, context_->spent.race_s);
-  RaceTimes times = context_->racer->race(problem_->info(), kernels, 0.02, deadline);
+  const auto race = [&](double seconds) {
+    return context_->racer->race(problem_->info(), kernels, seconds, deadline);
+  };
+  constexpr double kShortRaceS = 0.02;
+  RaceTimes times = race(kShortRaceS);
   last_race_s_ = timer.elapsed_s();
   // A disturbance may pass, so a busy race is repeated. But if the race before it was busy too, the
   // machine is under lasting load, and repeating would only waste the budget.
-  const bool again = times.busy ? !context_->last_race_was_busy : has_unproven_lead(times);
-  if (again && deadline.left_s() > 8 * last_race_s_ + 1) {
-    const double seconds = times.busy ? 0.02 : 3 * last_race_s_;
-    RaceTimes second = context_->racer->race(problem_->info(), kernels, seconds, deadline);
-    if (second.error.empty() && (times.busy || !second.busy)) times = std::move(second);
+  if (times.busy && !context_->last_race_was_busy && deadline.left_s() > 8 * last_race_s_ + 1) {
+    if (RaceTimes again = race(kShortRaceS); again.error.empty()) times = std::move(again);
+  }
+  // A short race has about three rounds, which can prove only a large gain.
+  if (has_unproven_lead(times) && deadline.left_s() > 4 * last_race_s_) {
+    const RaceTimes more = race(3 * last_race_s_);
+    if (more.error.empty() && (times.busy || !more.busy)) add_rounds(times, more);
   }
   context_->last_race_was_busy = times.busy;
   return times;
@@ -123,7 +137,7 @@ void Race::run(bool again, const support::Deadline& deadline) {
 void Race::store_verdict(const Winner& winner, const RaceTimes& times,
                          const RaceTimes::Kernel& kernel) {
   const ProblemInfo& info = problem_->info();
-  const FrameworkCall& call = info.framework_call.value();
+  const aten::Origin& call = info.origin.value();
   raced_tilings_[winner.record.accuracy_class] = winner.record.tiling;
   const bool ran = kernel.error.empty();
   if (!ran) {
@@ -152,8 +166,7 @@ void Race::store_verdict(const Winner& winner, const RaceTimes& times,
     if (!overruled) result_->our_us = ran ? std::optional(our_us) : std::nullopt;
   }
   if (!context_->tuning() || overruled) return;
-  // A winner that this run only raced has had no trial, so this was its first check on this
-  // machine.
+  // A skipped job's kernel has had no trial. The race has now checked it, so it may be cached.
   if (ran && !winner.candidate->outcome) problem_->cache(*winner.candidate);
   context_->bank.value().store(verdict);
   stored_[verdict.accuracy_class] = verdict;

@@ -1,4 +1,4 @@
-// The seam between a job's race and the framework that it is held against.
+// The interface through which a job times its kernels against a framework's.
 #pragma once
 
 #include <filesystem>
@@ -32,7 +32,7 @@ class Racer {
   virtual bool ready(const support::Deadline& deadline) = 0;
   /// Why it will never be ready. Empty as long as it may be.
   [[nodiscard]] virtual std::string unusable() const = 0;
-  /// It must be ready, and the problem must have a framework call. Takes about `seconds`.
+  /// It must be ready, and the problem must have an origin. Takes about `seconds`.
   virtual RaceTimes race(const ProblemInfo& problem, std::span<const std::filesystem::path> kernels,
                          double seconds, const support::Deadline& deadline) = 0;
 };

@@ -47,7 +47,7 @@ struct JobReport {
   std::int64_t trials = 0;                       ///< In this run.
   std::map<std::string, std::int64_t> failures;  ///< Trials that failed, by kind.
   std::optional<Stop> stop;
-  std::vector<Milestone> progress;
+  std::vector<Milestone> milestones;
   bool cut_short = false;  ///< A budget ended its record's search.
 
   std::string tiling;

@@ -71,7 +71,7 @@ Json subgraph_json(const JobReport& subgraph) {
   object["beats_framework"] = race ? Json(race->won) : Json();
   object["verdict_in_doubt"] = race && race->in_doubt;
   object["progress"] = Json::array();
-  for (const Milestone& milestone : subgraph.progress) {
+  for (const Milestone& milestone : subgraph.milestones) {
     Json& entry = object["progress"].emplace_back();
     entry["trial"] = milestone.trial;
     entry["seconds"] = rounded(milestone.run_s);
@@ -181,7 +181,7 @@ std::string to_ascend_json(const Report& report) {
   opat["model_performance_improvement"] = improvement(before_us, after_us);
   opat["opat_tuning_result"] = outcome_of(report);
   opat["repo_modified_operators"] = modified;
-  // Ascend counts as hits those that the bank held, whether they were then reserved or updated.
+  // In Ascend's terms, a hit is a subgraph that the bank held, and "reserved" means unchanged.
   const std::int64_t reserved = report.count(Status::Skipped) + report.count(Status::Kept);
   Json& summary = opat["repo_summary"];
   summary["repo_add_num"] = report.count(Status::Added);

@@ -12,7 +12,7 @@
 
 namespace aoe::tuner {
 
-/// The part of a plain run that went to the subgraphs of the dump's model once it is converted.
+/// The part of a run that tuned the subgraphs which `atc` will make from the dump's model.
 struct InferenceReport {
   int threads = 1;
   double seconds = 0;

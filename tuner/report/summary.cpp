@@ -32,7 +32,7 @@ std::string table(const Report& report) {
 
   const auto line = [&](const std::string& subgraph, const std::string& calls,
                         const std::string& framework, const auto&... cells) {
-    // A model has no framework to race.
+    // An ONNX model is not raced against PyTorch, so its table has no column for that.
     return fmt::format("{:<{}} {:>5}", subgraph, width, calls) +
            (report.framework.empty() ? "" : fmt::format(" {:>11}", framework)) +
            fmt::format(fmt::runtime(" {:>11} {:>9} {:>8} {:>6}  {}\n"), cells...);
@@ -70,7 +70,7 @@ std::string not_tuned(const Report& report) {
   return text.empty() ? "" : "Not tuned:\n" + text + '\n';
 }
 
-/// What `atc` will find of the dump's model. The table and the totals do not include this.
+/// Says how many of the subgraphs that `atc` will need have records. The totals leave them out.
 std::string conversion_note(const Report& report) {
   if (report.for_inference) {
     return fmt::format(
@@ -117,7 +117,7 @@ std::string totals(const Report& report) {
   if (report.count(Status::Skipped) > 0) {
     text += fmt::format(
         "The bank already holds the skipped ones; {} of them had been cut short by a budget. "
-        "REPEAT_TUNE=True searches on.\n",
+        "REPEAT_TUNE=True continues their search.\n",
         cut_short);
   }
   if (raced > 0) {

@@ -8,8 +8,8 @@ stdin does. Nothing else reaches stdout. Once PyTorch is loaded, which takes sec
 
 A request:
 
-    {"call": {...},           the object in dump::Origin::call
-     "part": 0,               dump::Origin::part
+    {"call": {...},           the object in aten::Origin::call
+     "part": 0,               aten::Origin::part
      "threads": 2,
      "seconds": 0.3,          the time to spend; a slow operator still gets 3 rounds after a warm-up
      "kernels": ["/a.so"]}    compiled kernels of that part's subgraph; none times PyTorch alone
