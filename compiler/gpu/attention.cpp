@@ -144,8 +144,7 @@ class AttentionParts {
     const graph::ValueId x = masked(softmax, scores);
     const graph::ValueId top = g.add(graph::Opcode::Amax, {x}, keys);
     // If all of a query's keys are masked, its powers are zeros. A plain softmax then gives 0 / 0
-    // and
-    // a logsumexp of −∞. The other kinds use a sum of 1, and so give zeros.
+    // and a logsumexp of −∞. The other kinds use a sum of 1, and so give zeros.
     const graph::ValueId all_masked = g.add(graph::Opcode::Eq, {top, g.constant(kMinusInfinity)});
     const graph::ValueId shift = g.add(graph::Opcode::MaskedFill, {top, all_masked, g.constant(0)});
     const graph::ValueId powers =
