@@ -8,37 +8,22 @@ the model's batch-8 training step. It exits 1 if any result differs from the flo
 """
 
 import argparse
-import contextlib
 import json
 import os
 import shutil
 import statistics
-import subprocess
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 
 from common import cli
+from inference_bench.processes import program, take_turns
 
 MODELS = ["resnet18", "resnet50", "mobilenet_v2", "minilm", "vit_b_16"]
 STAGES = ["export", "tune", "train", "convert", "time"]
 PEERS = ["onnxruntime", "openvino", "inductor"]
 BANKS = ["tuned", "empty", "training"]
 TOLERANCE = 1e-4
-
-
-def program(name: str, folder: Path, bank: str, *arguments: object) -> float:
-    """Runs `aoe` or `atc` on one of the model's banks, and returns the seconds that it took."""
-    places = {"TUNE_BANK_PATH": bank, "AOE_BUILTIN_BANK_PATH": "none", "XDG_CACHE_HOME": "cache"}
-    for place in places.values():
-        (folder / place).mkdir(exist_ok=True)
-    environment = os.environ | {variable: str(folder / place) for variable, place in places.items()}
-    command = [str(Path(sys.executable).with_name(name)), *map(str, arguments)]
-    start = time.perf_counter()
-    with (folder / f"{name}-{bank}.log").open("w") as log:
-        subprocess.run(command, cwd=folder, env=environment, stdout=log, check=True)
-    return time.perf_counter() - start
 
 
 def export(folder: Path) -> None:
@@ -87,41 +72,8 @@ def race(folder: Path, options: argparse.Namespace) -> bool:
         entrants[peer] = (peer, folder if peer == "inductor" else folder / "model.onnx")
     if "onnxruntime" in options.peers:
         entrants["onnxruntime fused"] = ("onnxruntime", folder / "fused.onnx")
-    turns: dict[str, list[dict[str, float]]] = {}
-    runners: dict[str, subprocess.Popen[bytes]] = {}
-
-    def read_turn(name: str) -> None:
-        pipe = runners[name].stdout
-        line = pipe.readline() if pipe else ""
-        if not line:
-            sys.exit(f"{name} failed. See {folder / 'runners.log'}")
-        turns.setdefault(name, []).append(json.loads(line))
-
-    with contextlib.ExitStack() as stack:
-        log = stack.enter_context((folder / "runners.log").open("w"))
-        for name, (kind, file) in entrants.items():
-            if not file.exists():
-                continue
-            command = [sys.executable, "-m", "inference_bench.runner", kind, file, folder]
-            runners[name] = stack.enter_context(
-                subprocess.Popen(
-                    [*map(str, command), str(options.threads)],
-                    cwd=Path(__file__).parent,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=log,
-                    bufsize=0,
-                )
-            )
-            read_turn(name)
-        order, end = list(runners), time.perf_counter() + options.seconds
-        while time.perf_counter() < end or len(turns[order[0]]) <= 5:
-            for name in order:
-                if pipe := runners[name].stdin:
-                    pipe.write(b"\n")
-                read_turn(name)
-            order.reverse()
-
+    present = {name: entrant for name, entrant in entrants.items() if entrant[1].exists()}
+    turns = take_turns(present, folder, options.threads, options.seconds)
     medians = {name: statistics.median(t["ms"] for t in own[1:]) for name, own in turns.items()}
     peers = [ms for name, ms in medians.items() if not name.startswith("aoe")]
     fastest = min(peers or medians.values())

@@ -1,1 +1,1 @@
-"""The parts of `inference.py`."""
+"""The parts of `inference.py` and `quantised.py`."""

@@ -3,6 +3,7 @@
 Each line on stdin asks for a turn, and each line on stdout is a JSON answer.
 """
 
+import functools
 import json
 import os
 import statistics
@@ -38,17 +39,19 @@ def load_onnxruntime(file: Path, feeds: Feeds, threads: int) -> Run:
     return lambda: session.run(None, feeds)[0]
 
 
-def load_openvino(file: Path, feeds: Feeds, threads: int) -> Run:
+def load_openvino(file: Path, feeds: Feeds, threads: int, float32: bool = True) -> Run:
+    """Without `float32`, it chooses the precision itself: bfloat16, on a chip that has it."""
     # Its Python package would otherwise import the converter, which reports usage to its maker.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,
     }
+    if float32:
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     request = openvino.Core().compile_model(file, "CPU", settings).create_infer_request()
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 
@@ -80,10 +83,11 @@ def turn_ms(run: Run) -> float:
 def main(kind: str, file: Path, folder: Path, threads: int) -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    loaders = {
+    loaders: dict[str, Callable[[Path, Feeds, int], Run]] = {
         "aoe": load_aoe,
         "onnxruntime": load_onnxruntime,
         "openvino": load_openvino,
+        "openvino as installed": functools.partial(load_openvino, float32=False),
         "inductor": load_inductor,
     }
     feeds, expected = dict(np.load(folder / "inputs.npz")), np.load(folder / "expected.npy")
