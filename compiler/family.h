@@ -43,7 +43,7 @@ class Family {
       const search::Tiling& /*tiling*/) const {
     return std::nullopt;
   }
-  /// Whether a value that is good for knob number `knob` in one tiling is so in another.
+  /// Whether a good value of knob number `knob` in `from` is likely to be good in `to` as well.
   [[nodiscard]] virtual bool knob_transfers(std::size_t /*knob*/, const search::Tiling& /*from*/,
                                             const search::Tiling& /*to*/) const {
     return true;

@@ -54,7 +54,8 @@ const search::Space& KernelGenerator::space() const {
 }
 
 std::optional<Tiling> KernelGenerator::parse_tiling(std::string_view text) const {
-  // Missing knobs take the default's values. Any placeholder will do if the text lacks none.
+  // Only a missing knob needs the default, which is slow to find. So parse with a placeholder
+  // default first, and accept the result if the text gave every knob.
   search::Space quick = space_without_starts(state_->family);
   Tiling& placeholder = quick.starts.emplace_back();
   for (const search::Knob& knob : quick.knobs) placeholder.push_back(knob.values.front());

@@ -31,7 +31,9 @@ struct Target {
   target::Chip chip;
   int threads = 1;
   bool winograd = true;
-  bool tf32 = false;  ///< Whether a GPU may round float32 operands to TF32, for its tensor cores.
+  /// Allows TF32 in every GPU contraction. Only tests set it: a model's contractions have the
+  /// attribute `tf32` instead.
+  bool tf32 = false;
 };
 
 /// The bank keeps a best record in each class, because a user may rule out the less accurate one.
@@ -83,10 +85,10 @@ class KernelGenerator {
   /// `graph::flops` would take at the chip's float32 peak.
   [[nodiscard]] double least_work_share() const;
 
-  /// Decides how much of another subgraph's tiling, refitted to this space, to use without timing
-  /// it. That is all of it, if it is estimated to be as fast as the default. Otherwise it is the
-  /// default with those knobs changed that do not worsen its estimate. Returns nothing if there are
-  /// no such knobs, or if the family has no estimate.
+  /// Takes another subgraph's tiling, refitted to this space, and returns one to use untimed. That
+  /// is the same tiling, if it is estimated to be as fast as the default. Otherwise it is the
+  /// default, plus each of the tiling's knob values that does not worsen the estimate. Returns
+  /// nothing if there is no such value, or if the family has no estimate.
   [[nodiscard]] std::optional<search::Tiling> transfer_tiling(const search::Tiling& tiling) const;
 
  private:

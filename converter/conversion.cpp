@@ -84,7 +84,7 @@ class Converter {
       if (entry.calls == 0) continue;
       const std::string& miss = entry.selection.miss;
       observer_.log(tuner::Level::Debug, fmt::format("{}: {}{}{}", graph::describe(entry.subgraph),
-                                                     name_of(entry.selection.source),
+                                                     name_of(entry.selection.origin),
                                                      miss.empty() ? "" : ", as ", miss));
     }
     return plan::load(plan, conversion_.target, cache_, compiler_, until_signal_);

@@ -40,7 +40,7 @@ bool DeviceCheck::replace_wrong_kernels(std::span<plan::PlannedKernel> entries,
   bool replaced = false;
   for (std::size_t i = 0; i < entries.size(); ++i) {
     plan::PlannedKernel& entry = entries[i];
-    if (entry.selection.source == plan::TilingOrigin::Exact) continue;
+    if (entry.selection.origin == plan::TilingOrigin::Exact) continue;
     if (!checked_.contains(entry.key)) checked_.emplace(entry.key, check(worker, entry, images[i]));
     const std::optional<Replacement>& replacement = checked_.at(entry.key);
     if (!replacement) continue;

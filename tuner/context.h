@@ -36,7 +36,7 @@ struct TuneContext {
   std::set<std::string> warned_about;
 
   /// False if the run only times the defaults.
-  [[nodiscard]] bool tuning() const { return options.mode != TuneMode::NoTune; }
+  [[nodiscard]] bool tuning() const { return options.tuning; }
   /// The first message on a topic is a warning, and later ones are debug messages.
   void warn_once(const std::string& topic, const std::string& message) {
     observer.log(warned_about.insert(topic).second ? Level::Warning : Level::Debug, message);

@@ -34,8 +34,7 @@ SearchProgress Job::progress() const {
 }
 
 std::string Job::strategy() const {
-  if (context_->options.mode == TuneMode::GA) return "GA";
-  return context_->options.mode == TuneMode::RL ? "RL" : info().strategy;
+  return context_->options.strategy.empty() ? info().strategy : context_->options.strategy;
 }
 
 void Job::start_search() {

@@ -15,15 +15,11 @@ namespace aoe::tuner {
 /// The limit on a run that has no time budget.
 inline constexpr double kLongestRunS = 600;
 
-enum class TuneMode : std::uint8_t {
-  Both,  ///< Each problem's own choice of GA or RL.
-  GA,
-  RL,
-  NoTune,  ///< Time the defaults of problems that the bank lacks, and write nothing to it.
-};
-
 struct LoopOptions {
-  TuneMode mode = TuneMode::Both;
+  /// One of `search::strategy_names`, for all problems. If it is empty, each has its own.
+  std::string strategy;
+  /// False: time the defaults of the problems that the bank lacks, and write nothing to it.
+  bool tuning = true;
   /// Without it, the run goes on until its gains stop, for at most `kLongestRunS`.
   std::optional<double> time_budget_s;
   std::optional<std::int64_t> max_trials;  ///< For each problem.

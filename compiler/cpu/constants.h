@@ -1,4 +1,4 @@
-// The sizes in which the CPU families reckon memory.
+// The sizes of a float and of a cache line.
 #pragma once
 
 #include <cstdint>

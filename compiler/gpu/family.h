@@ -1,5 +1,4 @@
-// The families of kernels for GPUs. Each builds one program, which is printed as CUDA C or OpenCL
-// C.
+// The families of kernels for GPUs. Each builds one program, to print as CUDA C or OpenCL C.
 //
 //   builder.h, values.h    the builder for device code, and scalar formulas
 //   printer.h, prelude.h   the two languages

@@ -16,10 +16,9 @@ Definition define_rounding(std::string_view name, int x86_mode, char neon_mode) 
                 with(fmt::format("frint{} %0.4s, %0.4s", neon_mode), 'w'));
 }
 
-// sin(
-// x
-// + phase · 2π). 1 / 2π is split into pieces of 28 bits, so that each product is exact and whole
-// turns can be removed for any float. A product above 2^52 needs two roundings for that.
+// Computes sin(x + phase · 2π). 1 / 2π is split into pieces of 28 bits, so that each product is
+// exact and whole turns can be removed for any float. A product above 2^52 needs two roundings for
+// that.
 constexpr std::string_view kSine = R"(NOINLINE vec sine(vec x, double phase) {
   static const double pieces[] = {0x28be60dp-28,  0xb939105p-56,  0x4a7f09dp-84, 0x5f47d4dp-112,
                                   0x377036dp-140, 0x8a5664fp-168, 0x10e4107p-196};

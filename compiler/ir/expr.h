@@ -32,8 +32,7 @@ enum class Op : std::uint8_t {
   Select,
   Element,  ///< (pointer, index)
   Cast,
-  Named,  ///< A call of the function that the node names: an `Intrinsic`, or one of a GPU's
-          ///< prelude.
+  Named,  ///< A call by name: of an `Intrinsic`, or of a function in the GPU prelude.
   // The rest are calls of the functions that `c_prelude.h` defines.
   MinIndex,
   MaxIndex,
@@ -62,7 +61,7 @@ enum class Op : std::uint8_t {
   KeepLanes,
   Max,
   Min,
-  MaxOrSecond,
+  MaxOrSecond,  ///< Like `Max`, but gives the second operand if either is NaN.
   MinOrSecond,
   Abs,
   Sqrt,

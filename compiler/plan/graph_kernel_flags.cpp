@@ -21,8 +21,6 @@ std::optional<bool> parse_bool(std::string word) {
   return std::nullopt;
 }
 
-}  // namespace
-
 GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_view origin,
                                           GraphKernelFlags flags) {
   std::istringstream stream(text);
@@ -63,11 +61,14 @@ GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_v
   return flags;
 }
 
+}  // namespace
+
 GraphKernelFlags graph_kernel_flags(const std::string& given, std::string_view origin,
-                                    const support::Environment& environment) {
-  return given.empty()
-             ? parse_graph_kernel_flags(environment.graph_kernel_flags, "MS_GRAPH_KERNEL_FLAGS")
-             : parse_graph_kernel_flags(given, origin);
+                                    const support::Environment& environment,
+                                    GraphKernelFlags defaults) {
+  return given.empty() ? parse_graph_kernel_flags(environment.graph_kernel_flags,
+                                                  "MS_GRAPH_KERNEL_FLAGS", defaults)
+                       : parse_graph_kernel_flags(given, origin, defaults);
 }
 
 }  // namespace aoe::plan

@@ -15,14 +15,11 @@ struct GraphKernelFlags {
   bool operator==(const GraphKernelFlags&) const = default;
 };
 
-/// Parses text such as "--opt_level=2 --dump_as_text", which overrides `flags`. Throws
-/// `std::invalid_argument` with `origin`, the wrong flag and the accepted values.
-GraphKernelFlags parse_graph_kernel_flags(const std::string& text, std::string_view origin,
-                                          GraphKernelFlags flags = {});
-
-/// Parses `given`, which errors call `origin`. If it is empty, parses MS_GRAPH_KERNEL_FLAGS
-/// instead.
+/// Parses text such as "--opt_level=2 --dump_as_text", which errors call `origin`. If `given` is
+/// empty, it parses MS_GRAPH_KERNEL_FLAGS instead. Throws `std::invalid_argument` with the wrong
+/// flag and the accepted values.
 GraphKernelFlags graph_kernel_flags(const std::string& given, std::string_view origin,
-                                    const support::Environment& environment);
+                                    const support::Environment& environment,
+                                    GraphKernelFlags defaults = {});
 
 }  // namespace aoe::plan

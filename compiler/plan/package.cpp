@@ -132,7 +132,7 @@ void add_specialisation(om::Contents& contents, const graph::Model& model, const
     if (entry.calls == 0) continue;
     specialisation.subgraphs.push_back({entry.key, graph::op_name(entry.subgraph),
                                         graph::describe(entry.subgraph), entry.source.tiling,
-                                        std::string(name_of(entry.selection.source)),
+                                        std::string(name_of(entry.selection.origin)),
                                         static_cast<std::int64_t>(entry.calls)});
   }
   if (weights == Weights::Packed) {

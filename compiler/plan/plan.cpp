@@ -91,8 +91,10 @@ Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
     if (reused[i]) continue;
     check_deadline(deadline);
     PlannedKernel& entry = plan.entries[i];
-    entry.selection = select_tiling(entry.calls > 0 ? snapshot : bank::Snapshot{}, generators[i]);
-    entry.source = generators[i].generate(entry.selection.tiling);
+    // Moving it here frees its space and its analysis after this entry.
+    const compiler::KernelGenerator generator = std::move(generators[i]);
+    entry.selection = select_tiling(entry.calls > 0 ? snapshot : bank::Snapshot{}, generator);
+    entry.source = generator.generate(entry.selection.tiling);
   }
   plan.program = build_program(optimized, options, kernels, plan.entries);
   for (const graph::ValueId id : optimized.graph.outputs)

@@ -48,7 +48,7 @@ Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
                const bank::Snapshot& snapshot, const compiler::Target& target,
                std::span<const PlannedKernel> known = {}, const support::Deadline& deadline = {});
 
-/// The plan's program with its compiled kernels, or with their images for a device. Throws like
+/// Returns the program with its compiled kernels, or with their images for a device. Throws like
 /// `KernelCache::load_all`, and throws `std::runtime_error` if a kernel does not compile.
 runtime::Program load(const Plan& plan, const compiler::Target& target,
                       const toolchain::KernelCache& cache, const toolchain::Compiler& compiler,

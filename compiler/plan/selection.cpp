@@ -51,8 +51,8 @@ std::string name_of(compiler::AccuracyClass accuracy) {
   return std::string{accuracy == compiler::AccuracyClass::Winograd ? kWinogradClass : ""};
 }
 
-std::string_view name_of(TilingOrigin source) {
-  switch (source) {
+std::string_view name_of(TilingOrigin origin) {
+  switch (origin) {
     case TilingOrigin::Exact:
       return "exact";
     case TilingOrigin::Variant:
@@ -115,7 +115,7 @@ Selection select_winner(const bank::Snapshot& snapshot, const graph::Subgraph& s
     return {.miss = explain_difference(best.front(), key)};
   const compiler::KernelGenerator generator{subgraph, target};
   Selection selection = select_tiling(snapshot, generator);
-  if (selection.source != TilingOrigin::Exact) return selection;
+  if (selection.origin != TilingOrigin::Exact) return selection;
   if (!verdict) return {.miss = "it was tuned, but not raced against PyTorch"};
   if (!selection.record || selection.record->accuracy_class == verdict->accuracy_class)
     return selection;

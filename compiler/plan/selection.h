@@ -33,11 +33,11 @@ std::string name_of(compiler::AccuracyClass accuracy);
 enum class TilingOrigin : std::uint8_t { Exact, Variant, Nearest, Default };
 
 /// "exact", "variant", "nearest" or "default".
-std::string_view name_of(TilingOrigin source);
+std::string_view name_of(TilingOrigin origin);
 
 struct Selection {
   search::Tiling tiling;
-  TilingOrigin source = TilingOrigin::Default;
+  TilingOrigin origin = TilingOrigin::Default;
   /// The record that the tiling is from, unless it is the default.
   std::optional<bank::Record> record;
   /// Why there was no exact record to use. Empty if there was.

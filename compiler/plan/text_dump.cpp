@@ -75,7 +75,7 @@ Plan make_plan_with_text(const fs::path& folder, const graph::Graph& graph,
     list +=
         fmt::format("# {}: {}, {} tiling\n# {}\n{}\n", name,
                     entry.calls == 0 ? "prepares constants" : fmt::format("{} a run", entry.calls),
-                    name_of(entry.selection.source), entry.key, graph::to_text(entry.subgraph));
+                    name_of(entry.selection.origin), entry.key, graph::to_text(entry.subgraph));
   }
   write_text(folder / "kernels.txt", list);
   return plan;

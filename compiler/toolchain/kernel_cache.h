@@ -43,10 +43,6 @@ class KernelCache {
 
   /// The result is not `ok` if the entry is missing or damaged.
   [[nodiscard]] LoadedKernel fetch(std::string_view source) const;
-  /// Like `fetch`, for a CPU kernel.
-  [[nodiscard]] std::optional<runtime::Kernel> find(std::string_view source) const {
-    return fetch(source).kernel;
-  }
   /// Stores a copy of `library`, and evicts the least recently used entries. Returns the error if
   /// it cannot.
   std::error_code publish(std::string_view source, const std::filesystem::path& library) const;

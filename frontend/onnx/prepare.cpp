@@ -142,7 +142,7 @@ class ModelChecker {
       if (shown < names.size()) text += fmt::format(" and {} more", names.size() - shown);
     }
     throw std::invalid_argument(text +
-                                "\nExport the model without them. docs/onnx.md lists "
+                                "\nExport the model without them. docs/reference/onnx.md lists "
                                 "the supported ones");
   }
 

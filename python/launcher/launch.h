@@ -1,7 +1,7 @@
 // Runs an unedited script with AOE's hook, for `aoe dump` and `aoe exec`.
 //
 // Each Python that the command starts finds python/site/sitecustomize.py on its path, which starts
-// the hook. Each of them writes a JSON note when it ends, and these functions add the notes up.
+// the hook. Each of them keeps a JSON note of its progress, and these functions add the notes up.
 #pragma once
 
 #include <cstddef>

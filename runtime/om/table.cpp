@@ -77,6 +77,10 @@ Json encode_kernel(const StoredKernel& code, BlobLayout& blobs) {
 }
 
 Json encode_metadata(const Contents& contents) {
+  // A feature that the file left out would not be checked, and its instructions would fault.
+  if (!target::Features{target::Feature::FastBFloat16Dot}.includes(contents.extensions)) {
+    throw std::logic_error("the .om table has no field for a feature that a kernel needs");
+  }
   return {{"producer", contents.producer},
           {"model", contents.model},
           {"soc_version", contents.soc_version},

@@ -22,7 +22,7 @@ TEST_CASE_METHOD(MadeUpRun, "a tuned problem is banked, skipped, and searched on
   CHECK(second.tuned_us == first.tuned_us);
   CHECK(simulated_s == 0);
 
-  options.mode = TuneMode::RL;
+  options.strategy = "RL";
   options.max_trials = 40;
   repeat = true;
   const JobReport third = run();
@@ -177,7 +177,7 @@ TEST_CASE_METHOD(MadeUpRun, "an interrupted search keeps its record, and is resu
 }
 
 TEST_CASE_METHOD(MadeUpRun, "NO_TUNE times the default, and leaves the bank alone") {
-  options.mode = TuneMode::NoTune;
+  options.tuning = false;
   const JobReport report = run();
   CHECK(report.default_us.value() == Approx(2450).epsilon(0.01));
   CHECK(report.tuned_us == report.default_us);

@@ -160,8 +160,7 @@ int run_atc(const AtcFlags& flags) {
           : request.device.chip();
   // For a portable CPU name, `options.chip` stays this machine, so its bank is tuned and used.
   if (chip.gpu) request.options.chip = chip;
-  const bool tuning =
-      flags.shared.auto_tune_mode && request.options.mode != tuner::TuneMode::NoTune;
+  const bool tuning = flags.shared.auto_tune_mode && request.options.tuning;
   if (request.options.threads > kMostThreads) {
     reject("--threads", flags.shared.threads.value_or(""), fmt::format("at most {}", kMostThreads));
   }

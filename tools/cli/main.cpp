@@ -234,7 +234,8 @@ void add_tuning(CLI::App& app, TuneFlags& flags) {
   add("--for", flags.consumer, "eager|graph|inference",
       "Tune single operators, fused subgraphs, or what atc needs");
   add("--job_type", flags.job_type, "1|2", "Tune operators (2), and fusion and layout too (1)");
-  add("--auto_tune_mode", flags.auto_tune_mode, "MODE", "RL,GA (default), GA, RL or NO_TUNE");
+  add("--auto_tune_mode", flags.auto_tune_mode, "MODE",
+      "RL,GA (default), GA, RL, random or NO_TUNE");
   add("--time_budget", flags.time_budget, "SECONDS", "For the whole run (default: at most 600)");
   add("--max_trials", flags.max_trials, "N", "Trials for each subgraph");
   add("--seed", flags.seed, "N", "The search's seed (default 0)");

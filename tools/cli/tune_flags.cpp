@@ -1,6 +1,7 @@
 #include "tools/cli/tune_flags.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -9,6 +10,7 @@
 #include <stdexcept>
 
 #include "converter/networks.h"
+#include "search/strategy.h"
 #include "support/signals.h"
 #include "tools/cli/flag_values.h"
 #include "tuner/measure/worker.h"
@@ -54,6 +56,19 @@ fs::path input_of(const TuneFlags& flags, std::optional<aten::Mode> consumer) {
   return model.model.value_or(model.singleop.value_or(flags.dump_path.value_or("")));
 }
 
+void choose_strategy(const Flag& flag, tuner::LoopOptions& options) {
+  const std::string mode = lower_without_spaces(flag.value_or("RL,GA"));
+  options.tuning = mode != "no_tune";
+  if (!options.tuning || mode == "rl,ga" || mode == "ga,rl") return;
+  const std::vector<std::string_view> names = search::strategy_names();
+  const auto named = std::ranges::find(names, mode, lower_without_spaces);
+  if (named == names.end()) {
+    reject("--auto_tune_mode", flag.value_or(""),
+           fmt::format(R"("RL,GA", "GA,RL", {} or NO_TUNE)", fmt::join(names, ", ")));
+  }
+  options.strategy = *named;
+}
+
 std::optional<tuner::Shard> choose_shard(const TuneFlags& flags) {
   if (!flags.shard) return std::nullopt;
   tuner::Shard shard{-1, 0};
@@ -87,7 +102,6 @@ fs::path find_python(const TuneFlags& flags, const support::Environment& environ
 
 TuneRequest interpret(const TuneFlags& flags, const support::Environment& environment) {
   using tuner::Level;
-  using tuner::TuneMode;
   if (flags.job_type && flags.job_type != "1" && flags.job_type != "2")
     reject("--job_type", *flags.job_type, "1 or 2");
   TuneRequest request{.device = choose_device(flags.device, environment)};
@@ -113,14 +127,7 @@ TuneRequest interpret(const TuneFlags& flags, const support::Environment& enviro
           .value_or(Level::Info);
 
   tuner::WorkloadOptions& options = request.options;
-  options.mode = choice<TuneMode>("--auto_tune_mode", flags.auto_tune_mode,
-                                  R"("RL,GA", "GA,RL", GA, RL or NO_TUNE)",
-                                  {{"rl,ga", TuneMode::Both},
-                                   {"ga,rl", TuneMode::Both},
-                                   {"ga", TuneMode::GA},
-                                   {"rl", TuneMode::RL},
-                                   {"no_tune", TuneMode::NoTune}})
-                     .value_or(TuneMode::Both);
+  choose_strategy(flags.auto_tune_mode, options);
   options.started_s = flags.started_s;
   options.time_budget_s =
       quantity("--time_budget", flags.time_budget, "a positive number of seconds",
@@ -141,8 +148,7 @@ TuneRequest interpret(const TuneFlags& flags, const support::Environment& enviro
 
   request.graph_flags = plan::graph_kernel_flags(flags.graph_kernel_flags.value_or(""),
                                                  "--graph_kernel_flags", environment);
-  request.search_graphs =
-      flags.job_type == "1" && options.mode != TuneMode::NoTune && !flags.precompile_only;
+  request.search_graphs = flags.job_type == "1" && options.tuning && !flags.precompile_only;
   if (request.search_graphs && options.shard && options.shard->count > 1) {
     throw std::invalid_argument(
         "--job_type 1 changes the subgraphs that shards divide. Run it once without --shard, and "

@@ -24,7 +24,7 @@ JobReport describe(const dump::Task& task, const compiler::Target& target,
                 .flops = graph::flops(task.subgraph),
                 .bytes = graph::buffer_bytes(task.subgraph),
                 .reason = selection.miss};
-  if (selection.source == plan::TilingOrigin::Exact) {
+  if (selection.origin == plan::TilingOrigin::Exact) {
     row.status = Status::Skipped;
     row.tiling = selection.record->tiling;
     row.before_us = row.tuned_us = selection.record->tuned_us;

@@ -148,7 +148,7 @@ Report tune_workload(const dump::Workload& workload, const WorkloadOptions& opti
 
   Report report = report_on(workload, selection, location);
   bool searches = false;
-  if (options.include_inference && options.mode != TuneMode::NoTune) {
+  if (options.include_inference && options.tuning) {
     run.hooks.after_first_records = [&](double left_s) {
       report.inference = tune_inference_share(workload, searches, left_s, location, options,
                                               environment, observer);

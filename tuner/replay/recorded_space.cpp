@@ -103,6 +103,13 @@ std::optional<double> parse_time(const Row& row, std::size_t column) {
   return time;
 }
 
+/// Such as "1,024". It could also be a decimal comma, or a label that lists two numbers.
+bool has_thousands_separator(std::string_view text) {
+  return text.size() > 4 && text[text.size() - 4] == ',' &&
+         text.find_first_not_of("0123456789,") == std::string_view::npos &&
+         text.find(',', text.size() - 3) == std::string_view::npos;
+}
+
 /// Makes a knob of one column, and appends each row's value to that row's tiling.
 search::Knob read_knob(const Table& table, std::size_t column,
                        std::vector<search::Tiling>& tilings) {
@@ -116,6 +123,11 @@ search::Knob read_knob(const Table& table, std::size_t column,
           row.line,
           fmt::format("{} is \"{}\", a spreadsheet error or a comment. Fix or delete the row.",
                       knob.name, row.cells[column]));
+    }
+    if (has_thousands_separator(row.cells[column])) {
+      reject_line(row.line,
+                  fmt::format("{} is \"{}\". Write numbers without a thousands separator.",
+                              knob.name, row.cells[column]));
     }
     codes.try_emplace(row.cells[column]);
   }

@@ -93,7 +93,7 @@ class HeadEmitter {
   /// weight of zero. This returns whether that is safe: whether the first `rows` rows of the other
   /// factor are finite.
   [[nodiscard]] ir::Expr may_multiply_hidden(const Matrix& matrix, std::int64_t rows) const;
-  /// The number of keys that tiles read, given that attention is causal.
+  /// The number of keys that register tiles read in causal attention.
   [[nodiscard]] std::int64_t keys_read() const;
   /// For causal attention, zeroes the lanes of the queries that come before each key of the block.
   void clear_hidden(const Panel& panel, const ir::Range& block, const ir::Expr& scratch) const;

@@ -57,8 +57,8 @@ struct Chain {
   }
   [[nodiscard]] bool is_sum(graph::ValueId reduction) const;
   [[nodiscard]] double identity(graph::ValueId reduction) const;
-  /// The values that `targets` need and that do not vary along `loops`, without those that only
-  /// such values need.
+  /// The values to hoist: those that `targets` need and that do not vary along `loops`. A value
+  /// that only other invariants read is left out.
   [[nodiscard]] std::vector<graph::ValueId> invariants(std::span<const graph::ValueId> targets,
                                                        AxisSet loops) const;
 

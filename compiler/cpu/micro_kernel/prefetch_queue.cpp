@@ -28,9 +28,9 @@ void nest(ir::Builder& code, const Expr& corner, std::span<const BoxAxis> axes,
 PrefetchQueue::PrefetchQueue(ir::Builder& code, std::int64_t max_bytes)
     : code_(&code), max_lines_(max_bytes / 4 / kLineFloats) {
   if (max_lines_ == 0) return;
-  list_ = code.let("wishes",
-                   ir::cast(ir::kInt64.pointer(), code.local("wish_list", 2 * (max_lines_ + 1))));
-  length_ = code.var("wished", 0);
+  list_ = code.let(
+      "queue", ir::cast(ir::kInt64.pointer(), code.local("queue_storage", 2 * (max_lines_ + 1))));
+  length_ = code.var("queue_length", 0);
 }
 
 void PrefetchQueue::add(const Expr& corner, std::vector<BoxAxis> axes, std::int64_t times) {
@@ -71,8 +71,8 @@ void PrefetchQueue::close(const Expr& steps, std::int64_t max_steps) {
   lines_per_step_ = static_cast<double>(lines_) / static_cast<double>(max_steps);
   // Write an entry after the last, because even an empty queue has its first entry read.
   code_->assign(ir::element(list_, length_), ir::cast(ir::kIndex, list_));
-  rate_ = code_->let("pace", length_ * (std::int64_t{1} << kFractionBits) / steps);
-  position_ = code_->var("wish", 0);
+  rate_ = code_->let("queue_rate", length_ * (std::int64_t{1} << kFractionBits) / steps);
+  position_ = code_->var("queue_position", 0);
 }
 
 void PrefetchQueue::advance(std::int64_t steps) const {

@@ -1,4 +1,5 @@
-// To add an instruction, add a row here, and a `target::Feature` if it needs a new one.
+// To add an instruction, add a row here. If it needs a new `target::Feature`, target/chip.cpp must
+// detect that, and runtime/om/table.cpp must store it.
 #include "compiler/cpu/micro_kernel/table.h"
 
 #include <array>

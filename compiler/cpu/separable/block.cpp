@@ -120,8 +120,8 @@ class BlockEmitter {
     const std::int64_t depth = conv.filter.type.shape[1];
     code_.outlined("expand", [&] {
       const Expr rows = code_.let("rows", wide_ + (from - top) * row_floats_);
-      std::vector<std::pair<Expr, Expr>>
-          vectors;  // Vectors past the last channel repeat the operands of the last real one.
+      // Vectors past the last channel repeat the operands of the last real one.
+      std::vector<std::pair<Expr, Expr>> vectors;
       for (std::int64_t j = 0; j < schedule_.vectors; ++j) {
         Expr channel = strip * width_ + j * lanes_;
         if (channels_ % width_ != 0)

@@ -20,7 +20,7 @@ struct WindowSchedule {
   std::int64_t band = 1;      ///< The rows of tiles in a band.
   std::int64_t block = 1;     ///< The strips of a band that one task takes.
   std::int64_t split = 1;     ///< The tasks among which the bands are divided.
-  std::int64_t prefetch = 0;  ///< A sum of `kPrefetchSource` and `kPrefetchTarget`.
+  std::int64_t prefetch = 0;  ///< The bits `kPrefetchSource` and `kPrefetchTarget`.
   /// Whether a tile goes through all of a task's channels before the next tile starts. Each row of
   /// a channels-last tensor is then read in address order.
   std::int64_t by_pixels = 0;

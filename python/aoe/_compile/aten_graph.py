@@ -81,7 +81,7 @@ class AtenGraph:
     inputs: int  # How many of the first values are inputs.
     instructions: list[Instruction]
     outputs: list[Any]
-    results: int  # The outputs after these are saved for the backward graph.
+    results: int  # How many outputs are results. The rest are saved for the backward graph.
     weights: frozenset[int] = frozenset()  # The inputs that the user has frozen.
     # By output position, strides that would save a copy later.
     preferred_strides: dict[int, tuple[int, ...]] = dataclasses.field(default_factory=dict)

@@ -16,7 +16,7 @@ from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
 from torch._functorch.partitioners import default_partition
 from torch._inductor import config as inductor_config
 
-from aoe import _context
+from aoe import _context, _core
 from aoe._compile import rewrites
 from aoe._compile.aten_graph import AtenGraph, Ref, TensorType, from_fx
 from aoe._compile.compiled_graph import CompiledGraph
@@ -105,8 +105,12 @@ def _weights_of(graph: AtenGraph) -> dict[int, TensorType]:
 
 @functools.cache
 def _source_digest() -> str:
+    """Changes with the code that rewrites the cached graphs, which is partly C++."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    digest = hashlib.sha256(Path(_core.__file__).read_bytes())
+    for source in sources:
+        digest.update(source.read_bytes())
+    return digest.hexdigest()
 
 
 @contextlib.contextmanager

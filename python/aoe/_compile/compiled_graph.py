@@ -184,7 +184,7 @@ class CompiledGraph(OutputCode):
         sizing: Sizing,
         request_compile: Callable[[], str | None],
     ) -> _Program | str:
-        """Returns a reason to wait instead, if new bucket kernels may not be compiled yet."""
+        """Returns the program, or the reason why its bucket kernels may not be compiled yet."""
         context = self._context
         if reason := _why_not_compilable(self._graph, [args[i] for i in self._signature_inputs]):
             return _Program(fallback, self._counts_for_miss(reason), sizing)

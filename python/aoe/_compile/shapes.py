@@ -5,7 +5,7 @@ import enum
 from collections.abc import Hashable
 
 MAX_COMPILED = 32
-# Compilations for buckets that need no waiting: enough for all lengths up to a few thousand.
+# This many bucket compilations need not wait. They cover all lengths up to a few thousand.
 FREE_BUCKET_COMPILES = 24
 # A shape gets exact kernels once it has been seen this often, and in over half of the calls.
 MIN_CALLS_TO_DOMINATE = 16
@@ -26,7 +26,7 @@ class Sizing(enum.Enum):
 class ShapeCounts:
     """Counts the shapes that one graph is called with.
 
-    Where a method takes `urgent`, that skips the wait for a rare shape, as a dump must see kernels.
+    A rare shape waits before it is compiled. `urgent` skips that wait while a dump is recorded.
     """
 
     def __init__(self, takes_buckets: bool, has_attention: bool) -> None:

@@ -73,9 +73,10 @@ def same_strides(kind: TensorType, strides: Sequence[int]) -> bool:
 
 
 class SizedGraph:
-    """A graph with concrete sizes. Each value that is not a view is a storage of the same number.
+    """A graph with concrete sizes.
 
-    `known` has each value's concrete type or number, and `bases` has its storage.
+    `known` has each value's concrete type or number, and `bases` has the number of its storage. A
+    view has its base's storage. Any other value's storage has the same number as the value.
     """
 
     def __init__(self, graph: AtenGraph, args: Sequence[Any]) -> None:

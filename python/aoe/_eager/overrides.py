@@ -118,7 +118,7 @@ def make_override(
     on_cuda: bool = False,
     on_new_plan: Callable[[], None] = lambda: None,
 ) -> _core.Override:
-    """It falls back on the kernel that `op` has now, so no override may be registered yet."""
+    """The override falls back on `op`'s current kernel, so call this before registering any."""
     return _core.Override(router, _OperatorAdapter(op, on_cuda, on_new_plan))
 
 

@@ -106,7 +106,7 @@ class _Storages:
 
 
 class DumpMode(TorchDispatchMode):
-    """Skips `skip` steps and records `steps`. If that is None, one step lasts until `finish`."""
+    """Skips `skip` steps and records `steps`. With `steps=None` it records until `finish`."""
 
     supports_higher_order_operators = True
 

@@ -94,7 +94,7 @@ std::vector<CompiledPart> compile_parts(const std::vector<Request>& requests, in
     sources.push_back(compiler::KernelGenerator(subgraph, target).generate(selection.tiling).body);
     std::string tiling = search::format_tiling(compiler::KernelGenerator(subgraph, target).space(),
                                                selection.tiling);
-    chosen.emplace_back(std::move(part), std::move(tiling), plan::name_of(selection.source));
+    chosen.emplace_back(std::move(part), std::move(tiling), plan::name_of(selection.origin));
   }
   const std::vector<toolchain::LoadedKernel> loaded =
       toolchain::KernelCache{environment, target.chip.isa()}.load_all(

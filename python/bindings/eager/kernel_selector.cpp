@@ -101,7 +101,7 @@ KernelChoice KernelSelector::choose(const graph::Subgraph& subgraph, int threads
     toolchain::LoadedKernel loaded = load({&subgraph, selection}, wanted);
     choice.kernel = loaded.kernel ? AnyKernel{std::move(*loaded.kernel)}
                                   : AnyKernel{resident_kernel(chip_, loaded.image)};
-    choice.note = plan::name_of(selection.source);
+    choice.note = plan::name_of(selection.origin);
   } catch (const std::exception& error) {
     choice.note = error.what();
     warn("an operator stays with PyTorch, and aoe.stats() lists any others: " + choice.note);

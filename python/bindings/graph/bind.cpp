@@ -69,7 +69,8 @@ class GraphPlan {
     try {
       partition_ = aten::partition_graph(traced_, planner);
     } catch (const std::invalid_argument&) {
-      // Asking the generators about each call takes time, and they seldom refuse one.
+      // A generator refused a subgraph, so partition again and ask about each call. That is slow
+      // and refusals are rare, so the first attempt does not ask.
       regions_.clear();
       partition_ = aten::partition_graph(traced_, planner, why_no_generator);
     }
@@ -84,13 +85,13 @@ class GraphPlan {
     }
   }
 
-  /// The source of the tiling of each kernel that a run needs and the plan cache lacks.
+  /// For each kernel that a run needs and the plan cache lacks, its `TilingOrigin` by name.
   [[nodiscard]] std::vector<std::string> new_kernels() const {
     std::vector<std::string> sources;
     for (const Planned& planned : regions_) {
       for (const plan::PlannedKernel& entry : planned.plan.entries) {
         if (entry.calls > 0 && !plan_cache_->has(entry.key))
-          sources.emplace_back(plan::name_of(entry.selection.source));
+          sources.emplace_back(plan::name_of(entry.selection.origin));
       }
     }
     return sources;
@@ -114,14 +115,14 @@ class GraphPlan {
       for (const plan::PlannedKernel& entry : planned.plan.entries) {
         if (entry.calls == 0) continue;
         rows.append(nb::make_tuple(graph::op_name(entry.subgraph), graph::describe(entry.subgraph),
-                                   entry.key, std::string(plan::name_of(entry.selection.source)),
+                                   entry.key, std::string(plan::name_of(entry.selection.origin)),
                                    entry.calls));
       }
     }
     return rows;
   }
 
-  /// Nothing if the plan is right for all weights.
+  /// Returns a check of the frozen weights' values, or nothing if the plan suits any values.
   [[nodiscard]] std::optional<FoldCheck> fold_check() const {
     FoldCheck check;
     for (const Planned& planned : regions_) check.add(planned.region, weights_);
@@ -213,10 +214,8 @@ void fill_dropout_mask(nb::handle mask, std::int64_t count, std::int64_t seed, f
 }
 
 std::pair<int, bool> read_graph_flags(const std::string& given, bool fuse) {
-  const support::Environment environment = support::read_environment();
-  const std::string flags = given.empty() ? environment.graph_kernel_flags : given;
-  const auto [level, text] = plan::parse_graph_kernel_flags(
-      flags, given.empty() ? "MS_GRAPH_KERNEL_FLAGS" : "graph_kernel_flags",
+  const auto [level, text] = plan::graph_kernel_flags(
+      given, "graph_kernel_flags", support::read_environment(),
       fuse ? plan::GraphKernelFlags{} : plan::GraphKernelFlags{.opt_level = 0});
   return {level, text};
 }

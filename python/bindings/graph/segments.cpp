@@ -10,7 +10,7 @@ namespace {
 
 using runtime::Place;
 
-/// A cut must free this much. It costs microseconds, and computing on these bytes takes hundreds.
+/// A cut must free this much, so that its cost is small beside the computation on those bytes.
 constexpr std::int64_t kMinFreedBytes = std::int64_t{2} << 20;
 constexpr std::int64_t kMaxSegments = 64;
 

@@ -40,11 +40,11 @@ struct Fixture {
 };
 
 TEST_CASE_METHOD(Fixture, "a tiling comes from the exact record, a variant or a near shape") {
-  CHECK(select(matmul(256)).source == TilingOrigin::Default);
+  CHECK(select(matmul(256)).origin == TilingOrigin::Default);
   store(matmul(256), "unroll=2");
   const auto unrolls = [&](const graph::Subgraph& subgraph, TilingOrigin source) {
     const Selection chosen = select(subgraph);
-    CHECK(chosen.source == source);
+    CHECK(chosen.origin == source);
     CHECK(chosen.miss.empty() == (source == TilingOrigin::Exact));
     return search::format_tiling(compiler::KernelGenerator(subgraph, target).space(), chosen.tiling)
                .find("unroll=2") != std::string::npos;
@@ -69,7 +69,7 @@ TEST_CASE_METHOD(Fixture,
                  "the harmless knobs of a slow tiling are carried over to a smaller batch") {
   store(matmul(2048), "rows=1 vectors=1 unroll=2");
   const Selection chosen = select(matmul(256));
-  CHECK(chosen.source == TilingOrigin::Nearest);
+  CHECK(chosen.origin == TilingOrigin::Nearest);
   CHECK_THAT(
       search::format_tiling(compiler::KernelGenerator(matmul(256), target).space(), chosen.tiling),
       mentions("unroll=2") && !mentions(" rows=1 "));
@@ -77,8 +77,8 @@ TEST_CASE_METHOD(Fixture,
 
 TEST_CASE_METHOD(Fixture, "knobs that were chosen for another orientation are not carried") {
   store(matmul(2048), "swap=yes pack_b=block rows=1 vectors=1 unroll=2");
-  REQUIRE(select(matmul(2048)).source == TilingOrigin::Exact);
-  CHECK(select(matmul(256)).source == TilingOrigin::Default);
+  REQUIRE(select(matmul(2048)).origin == TilingOrigin::Exact);
+  CHECK(select(matmul(256)).origin == TilingOrigin::Default);
 }
 
 TEST_CASE_METHOD(Fixture, "block prefetching is not carried over to other block sizes") {
@@ -154,11 +154,11 @@ TEST_CASE_METHOD(Fixture, "a record of Strassen's algorithm is a miss, and so is
                            .our_us = 3,
                            .calls = 1,
                            .op_calls = 1});
-  CHECK(select(subgraph).source == TilingOrigin::Default);
-  CHECK(select(matmul(128)).source == TilingOrigin::Default);
+  CHECK(select(subgraph).origin == TilingOrigin::Default);
+  CHECK(select(matmul(128)).origin == TilingOrigin::Default);
 
   store(subgraph, "unroll=2");
-  CHECK(select(subgraph).source == TilingOrigin::Exact);
+  CHECK(select(subgraph).origin == TilingOrigin::Exact);
   CHECK_THAT(select_winner(bank::Snapshot{{.folder = folder.path()}}, subgraph, target).miss,
              mentions("not raced"));
 }
@@ -172,7 +172,7 @@ TEST_CASE_METHOD(Fixture, "a record that no longer fits is a miss that says why"
     store(matmul(256), "unroll=2", compiler::kGeneratorVersion + 1);
     CHECK_THAT(select(matmul(256)).miss, mentions("generator version"));
   }
-  CHECK(select(matmul(256)).source == TilingOrigin::Default);
+  CHECK(select(matmul(256)).origin == TilingOrigin::Default);
 }
 
 }  // namespace

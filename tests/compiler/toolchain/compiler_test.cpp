@@ -108,9 +108,9 @@ TEST_CASE_METHOD(Setup, "a damaged entry is compiled again") {
   const fs::path entry = entries().at(0);
   for (const std::uintmax_t size : {fs::file_size(entry) / 2, std::uintmax_t{0}}) {
     fs::resize_file(entry, size);
-    CHECK_FALSE(cache.find(source(1)));
+    CHECK_FALSE(cache.fetch(source(1)).ok());
     CHECK(load(cache, source(1), compiler()).header().local_bytes == 1);
-    CHECK(cache.find(source(1)));
+    CHECK(cache.fetch(source(1)).ok());
   }
 }
 
@@ -125,7 +125,7 @@ TEST_CASE_METHOD(Setup, "the cache stays within its size limit") {
   const KernelCache cache(environment, isa, 300 * entry_bytes);
   for (int i = 0; i < 600; ++i) REQUIRE_FALSE(cache.publish(source(i), library));
   CHECK(entries().size() <= 300);
-  CHECK(cache.find(source(599)));
+  CHECK(cache.fetch(source(599)).ok());
 }
 
 }  // namespace

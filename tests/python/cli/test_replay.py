@@ -64,6 +64,7 @@ def test_files_from_spreadsheets_and_data_frames_read_the_same(replay, text):
         (SMALL + "8,mn,nan\n", [], 'line 6: time_ms is "nan"'),
         (SMALL + ",mn,1\n", [], "line 6: rows has no value"),
         (SMALL + "#N/A,mn,1\n", [], 'line 6: rows is "#N/A"'),
+        (SMALL + '"1,024",mn,1\n', [], "without a thousands separator"),
         (SMALL + "4,mn,9\n", [], "repeat line 4"),
         (SMALL, ["--auto_tune_mode=RL,GA"], "one strategy"),
         (SMALL, ["--learning=none"], "needs --auto_tune_mode RL"),

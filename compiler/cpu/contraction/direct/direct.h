@@ -1,4 +1,4 @@
-// The direct and dot algorithms: blocked loops, with optional packing, around the micro-kernel.
+// The direct and dot algorithms: blocked loops, with optional packing, around the register tile.
 #pragma once
 
 #include <optional>

@@ -25,7 +25,7 @@ class LanePacking {
   /// The pointer to an operand's lanes. Adds a stage that packs them, unless the terms already lie
   /// side by side.
   [[nodiscard]] ir::Expr pointer(ir::Builder& code, graph::ValueId id) const;
-  /// Adds the cost of those stages.
+  /// Adds the cost of the stages that `pointer` adds.
   void add_cost(Estimate& estimate, const target::Chip& chip) const;
 
  private:

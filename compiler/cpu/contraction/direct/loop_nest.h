@@ -84,7 +84,7 @@ struct LoopNest {
   [[nodiscard]] ir::Expr tile_count(TensorSlot operand) const;
   [[nodiscard]] ir::Expr depth_block_count() const;
   [[nodiscard]] ir::Expr has_batch(const ir::Expr& batch) const;
-  /// Whether a range of tiles is not empty. Only in a bucket can it be.
+  /// Whether a range has any tiles. It can be empty only in a bucket.
   [[nodiscard]] ir::Expr has_tiles(TensorSlot operand, const ir::Range& tiles) const;
 
   [[nodiscard]] TaskWork work_of(const ir::Expr& task) const;

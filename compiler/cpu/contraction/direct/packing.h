@@ -1,4 +1,4 @@
-// Copies an operand into the order in which the micro-kernel reads it.
+// Copies an operand into the order in which the register tile reads it.
 #pragma once
 
 #include "compiler/cpu/contraction/direct/loop_nest.h"

@@ -14,7 +14,7 @@ std::vector<Lookahead> next_tile(const LoopNest& nest, const std::array<Panels, 
                                  const TaskWork& work, const std::array<TileSide, 2>& sides,
                                  const DepthBlock& block);
 
-/// Queues what the depth block after number `index` reads and this one does not. A task's last
+/// Queues the data that depth block `index` + 1 reads and block `index` does not. A task's last
 /// block is followed by the next task's first.
 PrefetchQueue next_block(const LoopNest& nest, const std::array<PackedOperand, 2>& operands,
                          const ir::Expr& task, const TaskWork& work, const ir::Expr& index,
