@@ -28,7 +28,7 @@ FILES = ["quantised", "float"]
 
 def model_flags(folder: Path, file: str, threads: int) -> list[object]:
     inputs = np.load(folder / "inputs.npz")
-    shapes = ";".join(f"{name}:{','.join(map(str, inputs[name].shape))}" for name in inputs)
+    shapes = ";".join(f"{name}:{','.join(map(str, inputs[name].shape[1:]))}" for name in inputs)
     return ["--model", f"{file}.onnx", "--input_shape", shapes, "--threads", threads]
 
 

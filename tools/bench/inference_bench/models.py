@@ -57,10 +57,11 @@ def build(name: str) -> torch.nn.Module:
 
 def export(name: str, folder: Path) -> None:
     model, inputs = build(name), inputs_of(name)
-    np.savez(folder / "inputs.npz", allow_pickle=False, **{k: v.numpy() for k, v in inputs.items()})
+    samples = {name: tensor.numpy()[None] for name, tensor in inputs.items()}
+    np.savez(folder / "inputs.npz", allow_pickle=False, **samples)
     with torch.no_grad():
         wide = [v.double() if v.is_floating_point() else v for v in inputs.values()]
-        np.save(folder / "expected.npy", copy.deepcopy(model).double()(*wide).numpy())
+        np.save(folder / "expected.npy", copy.deepcopy(model).double()(*wide).numpy()[None])
     torch.onnx.export(
         model,
         tuple(inputs.values()),

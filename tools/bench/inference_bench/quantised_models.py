@@ -18,7 +18,7 @@ Feeds = dict[str, Any]
 
 TIMM_NAMES = {"resnet50": "resnet50.a1_in1k", "mobilenet_v2": "mobilenetv2_100.ra_in1k"}
 TOKENS = 128
-CALIBRATION_IMAGES = 32
+IMAGES = 32  # For calibration, and as many again for the error.
 # English prose that every checkout has.
 TEXT = Path(__file__).parents[3] / "LICENSE"
 
@@ -58,14 +58,13 @@ class CalibrationReader:
         return next(self.samples, None)
 
 
-def write_classifier(name: str, batch: int, folder: Path) -> Feeds:
+def write_classifier(name: str, batch: int, folder: Path) -> list[Feeds]:
     """Static int8 in QDQ form, with a scale for each output channel."""
     import timm
 
     batches = photo_batches(batch)
-    feeds = next(batches)
-    samples = [next(batches) for _ in range(max(1, CALIBRATION_IMAGES // batch))]
-    export(timm.create_model(TIMM_NAMES[name], pretrained=True), feeds, folder / "float.onnx")
+    samples, held_out = ([next(batches) for _ in range(max(1, IMAGES // batch))] for _ in range(2))
+    export(timm.create_model(TIMM_NAMES[name], pretrained=True), samples[0], folder / "float.onnx")
     quantization.quant_pre_process(
         folder / "float.onnx", folder / "prepared.onnx", skip_symbolic_shape=True
     )
@@ -77,7 +76,7 @@ def write_classifier(name: str, batch: int, folder: Path) -> Feeds:
         reduce_range=sums_saturate(),
         activation_type=quantization.QuantType.QUInt8,
     )
-    return feeds
+    return held_out
 
 
 def token_ids(repository: str, count: int) -> Any:
@@ -88,7 +87,7 @@ def token_ids(repository: str, count: int) -> Any:
     return tokenizer(text, truncation=True, max_length=count, return_tensors="np")["input_ids"]
 
 
-def write_minilm(folder: Path) -> Feeds:
+def write_minilm(folder: Path) -> list[Feeds]:
     """Both files as they are published. The quantised one is dynamic int8."""
     from huggingface_hub import hf_hub_download
 
@@ -96,7 +95,7 @@ def write_minilm(folder: Path) -> Feeds:
     for theirs, ours in (("model", "float"), ("model_quantized", "quantised")):
         shutil.copyfile(hf_hub_download(repository, f"onnx/{theirs}.onnx"), folder / f"{ours}.onnx")
     ids = token_ids(repository, TOKENS)
-    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    return [{"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}]
 
 
 class DecoderStep(torch.nn.Module):
@@ -116,7 +115,7 @@ class DecoderStep(torch.nn.Module):
         return logits
 
 
-def write_smollm2(folder: Path) -> Feeds:
+def write_smollm2(folder: Path) -> list[Feeds]:
     """One step after `TOKENS` tokens, with 4-bit weights in blocks of 32 (`MatMulNBits`)."""
     import transformers
 
@@ -137,15 +136,16 @@ def write_smollm2(folder: Path) -> Feeds:
     )
     quantiser.process()
     onnx.save(quantiser.model.model, folder / "quantised.onnx")
-    return feeds
+    return [feeds]
 
 
 def write(name: str, batch: int, folder: Path) -> None:
     """Also writes inputs.npz, and the float model's first output as expected.npy."""
     if name in TIMM_NAMES:
-        feeds = write_classifier(name, batch, folder)
+        samples = write_classifier(name, batch, folder)
     else:
-        feeds = {"minilm": write_minilm, "smollm2": write_smollm2}[name](folder)
-    np.savez(folder / "inputs.npz", allow_pickle=False, **feeds)
+        samples = {"minilm": write_minilm, "smollm2": write_smollm2}[name](folder)
+    stacked = {key: np.stack([feeds[key] for feeds in samples]) for key in samples[0]}
+    np.savez(folder / "inputs.npz", allow_pickle=False, **stacked)
     session = onnxruntime.InferenceSession(folder / "float.onnx")
-    np.save(folder / "expected.npy", session.run(None, feeds)[0])
+    np.save(folder / "expected.npy", [session.run(None, feeds)[0] for feeds in samples])

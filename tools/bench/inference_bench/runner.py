@@ -1,5 +1,6 @@
 """Runs one model on one runtime in a separate process, so that no threads or memory are shared.
 
+The folder's inputs.npz and expected.npy hold one or more samples, stacked along a first axis.
 Each line on stdin asks for a turn, and each line on stdout is a JSON answer.
 """
 
@@ -90,7 +91,8 @@ def main(kind: str, file: Path, folder: Path, threads: int) -> None:
         "openvino as installed": functools.partial(load_openvino, float32=False),
         "inductor": load_inductor,
     }
-    feeds, expected = dict(np.load(folder / "inputs.npz")), np.load(folder / "expected.npy")
+    samples, expected = dict(np.load(folder / "inputs.npz")), np.load(folder / "expected.npy")
+    feeds = {name: stacked[0].copy() for name, stacked in samples.items()}
     if file.is_file():
         with file.open("rb") as stream:
             while stream.read(1 << 20):
@@ -98,7 +100,12 @@ def main(kind: str, file: Path, folder: Path, threads: int) -> None:
     start = time.perf_counter()
     run = loaders[kind](file, feeds, threads)
     load_ms = (time.perf_counter() - start) * 1e3
-    error = float(np.sqrt(np.square(run() - expected).sum() / np.square(expected).sum()))
+    squared_error = 0.0
+    for index, wanted in enumerate(expected):
+        for name, stacked in samples.items():
+            feeds[name][...] = stacked[index]
+        squared_error += np.square(run() - wanted).sum()
+    error = float(np.sqrt(squared_error / np.square(expected).sum()))
     while True:
         ms = turn_ms(run)
         wait_for_idle_threads()
