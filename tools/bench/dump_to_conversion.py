@@ -18,7 +18,7 @@ import torch
 
 import aoe
 from common.step_models import MODELS
-from inference import program
+from inference_bench.processes import program
 
 MIN_SHARE = 0.9
 
