@@ -97,7 +97,7 @@ void check_model_flags(const ModelFlags& flags) {
   if (flags.framework) check_framework(*flags.framework);
 }
 
-std::vector<Network> read_networks(const ModelFlags& flags) {
+std::vector<Network> read_networks(const ModelFlags& flags, bool for_device) {
   std::vector<Network> networks;
   if (flags.model) networks.push_back(read_onnx_network(flags, *flags.model));
   if (flags.singleop) {
@@ -106,7 +106,8 @@ std::vector<Network> read_networks(const ModelFlags& flags) {
       networks.push_back({std::move(op.name), {std::move(op.model)}, output});
     }
   }
-  for (const Network& network : networks) {
+  for (Network& network : networks) {
+    if (!for_device) std::ranges::for_each(network.specialisations, graph::lower_quantized);
     if (network.output.empty()) continue;
     support::check_replaceable(network.output, "--output " + network.output.string());
   }

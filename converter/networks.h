@@ -23,8 +23,9 @@ struct Network {
 /// Throws `std::invalid_argument` on a flag that does not go with the others.
 void check_model_flags(const ModelFlags& flags);
 
-/// Also finds out whether the outputs can be written. Throws `std::invalid_argument`.
-std::vector<Network> read_networks(const ModelFlags& flags);
+/// Also finds out whether the outputs can be written. Throws `std::invalid_argument`. Unless they
+/// are for a device, quantised models get integer operators.
+std::vector<Network> read_networks(const ModelFlags& flags, bool for_device);
 
 /// `--job_type 1`: times choices of fusion and layout in them, and banks the best.
 void search_networks(const std::vector<Network>& networks, int opt_level,

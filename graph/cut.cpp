@@ -156,9 +156,8 @@ class Cutter {
       const auto is_iota = [&](ValueId id) {
         return producer_[id] != kNone && graph_.nodes[producer_[id]].op == Opcode::Iota;
       };
-      if (kinds_[n] != OpKind::Pointwise || group_of_[n] != n || runs_once(n) != runs_once(heavy) ||
-          !is_float(graph_.type(result(n)).dtype) ||
-          graph_.type(result(n)).shape != graph_.type(result(heavy)).shape ||
+      if (!fits_epilogue(graph_, graph_.nodes[heavy], graph_.nodes[n]) || group_of_[n] != n ||
+          runs_once(n) != runs_once(heavy) ||
           std::ranges::any_of(graph_.nodes[n].inputs, is_iota)) {
         break;
       }

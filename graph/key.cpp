@@ -16,6 +16,7 @@
 #include "graph/analysis/fusion.h"
 #include "graph/analysis/integers.h"
 #include "graph/analysis/separable.h"
+#include "graph/quantization.h"
 #include "graph/shapes.h"
 
 namespace aoe::graph {
@@ -295,10 +296,21 @@ support::Key operator_key(const Subgraph& subgraph, const Node& node, KeyAttribu
   const std::string family =
       node.name() + '.' +
       (node.attributes.contains("tf32") ? "tf32" : dtype_word(subgraph.type(node.inputs[0]).dtype));
+  const auto weights = [&] { return fmt::format(".w{}", weight_bits(node)); };
   Dims result = subgraph.type(node.outputs[0]).shape;
   switch (heavy_opcode(node)) {
     case HeavyOpcode::Matmul:
       return {family, matmul_sizes(shape(0), shape(1))};
+    case HeavyOpcode::IntegerMatmul:
+      return {family + weights(), matmul_sizes(shape(0), shape(1))};
+    case HeavyOpcode::IntegerConv:
+      return window_key(family + weights(), subgraph, node, attributes);
+    case HeavyOpcode::DequantizeMatmul: {
+      // Scales for whole columns are one family, whatever the depth.
+      const std::int64_t block = node.ints("block")[0];
+      return {family + weights() + (shape(2)[0] > 1 ? fmt::format(".b{}", block) : ""),
+              matmul_sizes(shape(0), shape(1))};
+    }
     case HeavyOpcode::Conv:
     case HeavyOpcode::ConvInputGrad:
     case HeavyOpcode::ConvWeightGrad:

@@ -60,6 +60,9 @@ F expm1(const F& x) {
   return select(abs(x) < 0.3, x * series, exp(x) - 1);
 }
 
+/// Clamps to the 256 values from `least` on.
+F saturate(const F& x, const F& least) { return min(select(least < x, x, least), least + 255); }
+
 /// The result has the sign of the divisor.
 F remainder(const F& x, const F& y) {
   const F r = fmod(x, y);

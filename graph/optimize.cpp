@@ -7,6 +7,7 @@
 #include "graph/analysis/bucket.h"
 #include "graph/passes/layout.h"
 #include "graph/passes/passes.h"
+#include "graph/quantization.h"
 #include "graph/view.h"
 
 namespace aoe::graph {
@@ -131,6 +132,14 @@ std::vector<ValueLocation> locate_values(const Graph& graph) {
     }
   }
   return locations;
+}
+
+void lower_quantized(Model& model) {
+  const auto is_quantized = [](const Node& node) {
+    return has_zero_point(node) || is_integer_product(node);
+  };
+  if (std::ranges::none_of(model.graph.nodes, is_quantized)) return;
+  model.graph = passes::use_integer_operators(passes::tidy(model.graph), model.weights);
 }
 
 std::vector<bool> fold_decisions(const Graph& graph, const OptimizeOptions& options) {

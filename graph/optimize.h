@@ -14,6 +14,7 @@
 
 #include "graph/cut.h"
 #include "graph/graph.h"
+#include "graph/model.h"
 
 namespace aoe::graph {
 
@@ -59,6 +60,10 @@ struct ValueLocation {
 std::vector<ValueLocation> locate_values(const Graph& graph);
 
 Optimized optimize(const Graph& graph, const OptimizeOptions& options = {});
+
+/// Rewrites a quantised model to use the operators that work on bytes, which only CPUs have kernels
+/// for. It comes before `optimize`, and leaves any other model as it is.
+void lower_quantized(Model& model);
 
 /// The decisions that `optimize` takes from the values of `options.weights`. A plan stays correct
 /// for any other weights that give the same decisions.

@@ -4,10 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
+#include <ranges>
 #include <stdexcept>
 #include <utility>
 
 #include "graph/analysis/attention.h"
+#include "graph/quantization.h"
 
 namespace aoe::graph {
 namespace {
@@ -27,6 +30,7 @@ std::optional<WindowShapes> window_shapes(const Node& node, const std::vector<Di
   };
   switch (heavy_opcode(node)) {
     case HeavyOpcode::Conv:
+    case HeavyOpcode::IntegerConv:
       return WindowShapes{operands[0], operands[1], result};
     case HeavyOpcode::ConvInputGrad:
       return WindowShapes{result, operands[1], operands[0]};
@@ -39,6 +43,8 @@ std::optional<WindowShapes> window_shapes(const Node& node, const std::vector<Di
     case HeavyOpcode::AvgPoolGrad:
       return WindowShapes{result, pooling_filter(), operands[0]};
     case HeavyOpcode::Matmul:
+    case HeavyOpcode::IntegerMatmul:
+    case HeavyOpcode::DequantizeMatmul:
     case HeavyOpcode::Embedding:
     case HeavyOpcode::EmbeddingGrad:
     case HeavyOpcode::Attention:
@@ -70,9 +76,10 @@ class NodeChecker {
     }
     const std::size_t arity = operator_of(node.op).arity +
                               (kind_ == OpKind::Attention ? node.attributes.count("fill") : 0);
-    const bool masked = kind_ == OpKind::Attention && operands_.size() == arity + 1;
+    const bool optional =
+        (kind_ == OpKind::Attention || is_integer_product(node)) && operands_.size() == arity + 1;
     const bool longer = node.op == Opcode::Concat && operands_.size() > arity;
-    require(operands_.size() == arity || masked || longer,
+    require(operands_.size() == arity || optional || longer,
             fmt::format("it takes {} operands", arity));
   }
 
@@ -117,6 +124,11 @@ class NodeChecker {
       case HeavyOpcode::Matmul:
         check_floats(results, 1);
         return expect("the result", results[0].shape, matmul());
+      case HeavyOpcode::IntegerMatmul:
+      case HeavyOpcode::IntegerConv:
+        return integer_product(results);
+      case HeavyOpcode::DequantizeMatmul:
+        return dequantize_matmul(results);
       case HeavyOpcode::Conv:
       case HeavyOpcode::ConvInputGrad:
       case HeavyOpcode::ConvWeightGrad:
@@ -185,7 +197,7 @@ class NodeChecker {
     require(result.dtype == wanted, fmt::format("the result must be {}", dtype_name(wanted)));
   }
 
-  /// All operands and results are floats, except for indices.
+  /// All operands and results are floats, except for indices and for the bytes that pooling takes.
   void check_floats(const std::vector<TensorType>& results, std::size_t count) const {
     require_results(results, count);
     const auto check = [&](std::string_view what, std::size_t i, DType given, bool indices) {
@@ -196,6 +208,8 @@ class NodeChecker {
       check("result", i, results[i].dtype, node_.op == Opcode::MaxPool && i == 1);
     }
     const bool indexed = kind_ == OpKind::Embedding || node_.op == Opcode::MaxPoolGrad;
+    const bool pools = node_.op == Opcode::MaxPool || node_.op == Opcode::AvgPool;
+    if (pools && count == 1 && is_byte(dtype(0))) return;
     for (std::size_t i = 0; i < operands_.size(); ++i)
       check("operand", i, dtype(i), indexed && i == 1);
   }
@@ -300,7 +314,7 @@ class NodeChecker {
   }
 
   [[nodiscard]] Dims matmul() const {
-    allow_attributes({"tf32"});
+    if (node_.op == Opcode::Matmul) allow_attributes({"tf32"});
     Dims a = operands_[0];
     Dims b = operands_[1];
     const std::size_t rank = a.size();
@@ -312,15 +326,56 @@ class NodeChecker {
     return shape.value_or(Dims{});
   }
 
+  void integer_product(const std::vector<TensorType>& results) const {
+    require_results(results, 1);
+    expect_dtype(results[0], DType::Int32);
+    if (node_.attributes.contains("bits")) require_ints("bits", 1, 7, 7);
+    // The largest shapes that the two zero points may have.
+    std::array<Dims, 2> zeros{results[0].shape, results[0].shape};
+    if (node_.op == Opcode::IntegerConv) {
+      window(results);
+      zeros = {Dims(4, 1), Dims{1, operands_[1][0], 1, 1}};
+    } else {
+      allow_attributes({"bits"});
+      expect("the result", results[0].shape, matmul());
+      zeros[0].back() = *(zeros[1].end() - 2) = 1;
+    }
+    require(is_byte(dtype(0)) && is_byte(dtype(1)), "it multiplies int8 or uint8");
+    for (std::size_t i = 2; i < operands_.size(); ++i) {
+      require(dtype(i) == dtype(i - 2), "a zero point must have the dtype of its operand");
+      require(broadcast(operands_[i], zeros.at(i - 2)) == zeros.at(i - 2),
+              "a zero point must not vary along the sums");
+    }
+  }
+
+  void dequantize_matmul(const std::vector<TensorType>& results) const {
+    require_results(results, 1);
+    expect_dtype(results[0], DType::Float32);
+    allow_attributes({"block", "bits"});
+    require_ints("block", 1, 1, kMaxElements);
+    require(node_.ints("bits") == Dims{4} || node_.ints("bits") == Dims{8}, "bits must be 4 or 8");
+    require(operands_[0].size() == 2, "it multiplies matrices");
+    expect("the result", results[0].shape, matmul());
+    require(dtype(0) == DType::Float32 && is_byte(dtype(1)) && dtype(2) == DType::Float32 &&
+                dtype(3) == dtype(1),
+            "it takes float32, bytes, float32 scales, and zero points with the dtype of the bytes");
+    const std::int64_t block = node_.ints("block")[0];
+    expect("the scales", operands_[2], {(operands_[1][0] + block - 1) / block, operands_[1][1]});
+    require(broadcast(operands_[3], operands_[2]) == operands_[2],
+            "the zero points must broadcast to the scales");
+  }
+
   void window(const std::vector<TensorType>& results) const {
     const Dims& shape = results[0].shape;
     require(shape.size() == 4, "the result must have 4 axes");
-    for (const Dims& operand : operands_) require(operand.size() == 4, "operands must have 4 axes");
+    for (const Dims& operand : operands_ | std::views::take(2))
+      require(operand.size() == 4, "operands must have 4 axes");
     require_ints("stride", 2, 1, kMaxWindow);
     require_ints("dilation", 2, 1, kMaxWindow);
     require_ints("pad", 2, 0, kMaxWindow);
     if (kind_ == OpKind::Contraction) {
-      allow_attributes({"stride", "dilation", "pad", "groups", "tf32"});
+      allow_attributes(
+          {"stride", "dilation", "pad", "groups", is_integer_product(node_) ? "bits" : "tf32"});
       require_ints("groups", 1, 1, kMaxWindow);
       convolution(window_shapes(node_, operands_, shape).value_or(WindowShapes{}));
       return;

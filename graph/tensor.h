@@ -14,6 +14,8 @@ using Dims = std::vector<std::int64_t>;
 enum class DType : std::uint8_t { Float32, Int64, Bool, Int32, Int8, Uint8, BFloat16, Float16 };
 
 bool is_float(DType dtype);
+/// Whether it is int8 or uint8.
+inline bool is_byte(DType dtype) { return dtype == DType::Int8 || dtype == DType::Uint8; }
 
 std::int64_t element_bytes(DType dtype);
 /// PyTorch's and NumPy's spelling: "float32".

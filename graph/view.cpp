@@ -68,6 +68,14 @@ std::optional<View> compose(const View& inner, const View& outer) {
   return result;
 }
 
+std::optional<View> operand_view(const Dims& operand, const Dims& shape, const View& mapping) {
+  auto seen = compose({shape, row_major(operand).strides}, mapping);
+  for (std::size_t axis = 0; seen && axis < seen->shape.size(); ++axis) {
+    if (seen->strides[axis] == 0) seen->shape[axis] = 1;
+  }
+  return seen;
+}
+
 View row_major(const Dims& shape) { return normalized_view({shape, contiguous(shape).strides}); }
 
 View view_of(const Graph& graph, const Node& node) {

@@ -21,6 +21,9 @@ struct View {
 
 /// The single view that equals `outer` applied to the result of `inner`, if strides can express it.
 std::optional<View> compose(const View& inner, const View& outer);
+/// What `mapping`, a view of a value of `shape`, makes of an operand that broadcasts to that shape.
+/// The result has size 1 along the axes on which it does not vary.
+std::optional<View> operand_view(const Dims& operand, const Dims& shape, const View& mapping);
 /// The identity view of that shape.
 View row_major(const Dims& shape);
 /// The view that a `view` node applies.

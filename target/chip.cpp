@@ -12,6 +12,8 @@
 #include <cpuid.h>
 
 #include <cstring>
+#else
+#include <sys/auxv.h>
 #endif
 
 namespace aoe::target {
@@ -32,8 +34,14 @@ std::string host_design() {
 }
 
 void read_extensions(Chip& chip) {
-  if (!chip.has(Feature::Avx512)) return;
   std::array<unsigned, 4> r{};
+  if (!chip.has(Feature::Avx512)) {
+    constexpr unsigned kAvxVnni = 1U << 4U;
+    __cpuid_count(7, 1, r[0], r[1], r[2], r[3]);
+    if ((r[0] & kAvxVnni) != 0) chip.features.add({Feature::AvxVnni});
+    return;
+  }
+  if (__builtin_cpu_supports("avx512vnni")) chip.features.add({Feature::Avx512Vnni});
   __cpuid_count(7, 0, r[0], r[1], r[2], r[3]);
   constexpr unsigned kAmxBFloat16 = 1U << 22U;
   if ((r[3] & kAmxBFloat16) != 0) chip.features.add({Feature::AmxBFloat16});
@@ -42,7 +50,9 @@ void read_extensions(Chip& chip) {
   }
 }
 #else
-void read_extensions(Chip& /*chip*/) {}
+void read_extensions(Chip& chip) {
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) chip.features.add({Feature::NeonDot});
+}
 
 std::string host_design() {
   std::uint64_t midr = 0;

@@ -14,6 +14,10 @@ enum class Feature : std::uint8_t {
   /// run it at half that rate and gain nothing.
   FastBFloat16Dot,
   AmxBFloat16,  ///< AOE's kernels do not use it, but PyTorch's do.
+  AmxInt8,
+  Avx512Vnni,
+  AvxVnni,  ///< VNNI on 256-bit vectors. A chip with `Avx512` does not count.
+  NeonDot,  ///< `sdot`
 };
 
 /// A set of features.

@@ -31,6 +31,10 @@ struct WindowAxis {
   [[nodiscard]] bool counts_every_tap() const {
     return pad <= counted_before && last_pixel() < pixels + counted_after;
   }
+  /// The number of a window's taps that count in its average.
+  [[nodiscard]] ir::Expr counted_taps(const ir::Expr& window) const;
+  /// Throws `std::invalid_argument` if a window lies entirely in the padding.
+  void require_no_empty_window() const;
 };
 
 /// `d` is 0 for the rows and 1 for the columns. The node must have a sliding window.

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "compiler/cpu/pointwise.h"
+#include "graph/analysis/fusion.h"
 
 namespace aoe::compiler::cpu {
 namespace {
@@ -44,7 +45,8 @@ Epilogue::Epilogue(const graph::Subgraph& subgraph) {
       throw std::invalid_argument(node.name() + " cannot follow " + heavy->name() +
                                   " in one kernel");
     }
-    if (node.op != graph::Opcode::Constant && !graph::is_float(dtypes_[node.outputs[0]])) {
+    if (node.op != graph::Opcode::Constant && !graph::is_float(dtypes_[node.outputs[0]]) &&
+        !graph::fits_epilogue(subgraph, *heavy, node)) {
       throw std::invalid_argument("the chain after " + heavy->name() + " must give floats");
     }
     nodes_.push_back(node);
@@ -72,11 +74,12 @@ bool Epilogue::is_long() const {
   return length > kMaxInstructions;
 }
 
-Expr Epilogue::apply(ir::Builder& code, const Expr& value,
-                     const std::function<Expr(std::size_t, const Expr&)>& load) const {
+Expr Epilogue::apply(ir::Builder& code, const Expr& value, const Loader& load,
+                     const Emitter& emit) const {
   if (empty()) return value;
+  const graph::DType dtype = dtypes_[source_];
   std::map<graph::ValueId, Expr> values{
-      {source_, code.let("result", as_stored(value, dtypes_[source_]))}};
+      {source_, code.let("result", graph::is_float(dtype) ? as_stored(value, dtype) : value)}};
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     values[tensors_[i]] = code.let("operand", load(i, code.argument(tensors_[i])));
   }
@@ -86,7 +89,9 @@ Expr Epilogue::apply(ir::Builder& code, const Expr& value,
     for (const graph::ValueId id : node.inputs) {
       operands.push_back(values.contains(id) ? values[id] : code.argument(id));
     }
-    values[node.outputs[0]] = emit_pointwise(code, node, dtypes_[node.outputs[0]], operands);
+    const std::optional<Expr> own = emit ? emit(node, operands) : std::nullopt;
+    values[node.outputs[0]] =
+        own ? *own : emit_pointwise(code, node, dtypes_[node.outputs[0]], operands);
   }
   return values.at(result_);
 }

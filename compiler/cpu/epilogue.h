@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,6 +13,11 @@ namespace aoe::compiler::cpu {
 
 class Epilogue {
  public:
+  using Loader = std::function<ir::Expr(std::size_t, const ir::Expr&)>;
+  /// May emit a node in its own way, given the node's operands.
+  using Emitter =
+      std::function<std::optional<ir::Expr>(const graph::Node&, std::span<const ir::Expr>)>;
+
   /// An empty epilogue.
   Epilogue() = default;
   /// Throws `std::invalid_argument` unless the subgraph is a heavy operator on its inputs,
@@ -27,8 +33,8 @@ class Epilogue {
 
   /// Applies the epilogue to a vector. `load(i, tensor)` must give the matching lanes of operand
   /// `i`.
-  ir::Expr apply(ir::Builder& code, const ir::Expr& value,
-                 const std::function<ir::Expr(std::size_t, const ir::Expr&)>& load) const;
+  ir::Expr apply(ir::Builder& code, const ir::Expr& value, const Loader& load,
+                 const Emitter& emit = {}) const;
   /// The same for a vector of `active` results that starts at `position` and runs along
   /// `vector_axis`.
   ir::Expr apply(ir::Builder& code, const ir::Expr& value, std::span<const ir::Expr> position,

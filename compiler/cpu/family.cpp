@@ -6,6 +6,7 @@
 #include "compiler/analysis/window.h"
 #include "compiler/ir/c_printer.h"
 #include "graph/analysis/integers.h"
+#include "graph/quantization.h"
 
 namespace aoe::compiler::cpu {
 namespace {
@@ -27,10 +28,18 @@ FamilyPointer choose_family(const graph::Subgraph& subgraph, const Target& targe
       return analysis::depthwise_multiplier(subgraph, *heavy) == 1
                  ? make_window(subgraph, target)
                  : make_contraction(subgraph, target);
+    case HeavyOpcode::IntegerConv:
+      if (FamilyPointer depthwise = make_integer_window(subgraph, target)) return depthwise;
+      [[fallthrough]];
+    case HeavyOpcode::IntegerMatmul:
+      return make_integer_product(subgraph, target);
+    case HeavyOpcode::DequantizeMatmul:
+      throw std::invalid_argument("no family multiplies by quantised weights");
     case HeavyOpcode::MaxPool:
     case HeavyOpcode::AvgPool:
     case HeavyOpcode::AvgPoolGrad:
-      return make_window(subgraph, target);
+      return graph::reads_bytes(subgraph, *heavy) ? make_integer_window(subgraph, target)
+                                                  : make_window(subgraph, target);
     case HeavyOpcode::MaxPoolGrad:
       return make_unpooling(subgraph, target);
     case HeavyOpcode::Embedding:

@@ -33,6 +33,10 @@ FamilyPointer make_window(const graph::Subgraph& subgraph, const Target& target)
 FamilyPointer make_unpooling(const graph::Subgraph& subgraph, const Target& target);
 /// A depthwise convolution, fused with the 1×1 convolutions before and after it.
 FamilyPointer make_separable(const graph::Separable& parts, const Target& target);
+/// `integer_matmul` and `integer_conv`, with an epilogue.
+FamilyPointer make_integer_product(const graph::Subgraph& subgraph, const Target& target);
+/// Pooling and depthwise convolution of bytes. Returns null for any other convolution.
+FamilyPointer make_integer_window(const graph::Subgraph& subgraph, const Target& target);
 /// Fused attention and its gradient.
 FamilyPointer make_attention(const graph::Subgraph& subgraph, const Target& target);
 /// Embedding look-up and its gradient.

@@ -35,6 +35,10 @@ FamilyPointer make_family(const graph::Subgraph& subgraph, const Target& target)
     case HeavyOpcode::ConvWeightGrad:
       return analysis::depthwise_multiplier(subgraph, *heavy) ? make_window(subgraph, target)
                                                               : make_contraction(subgraph, target);
+    case HeavyOpcode::IntegerMatmul:
+    case HeavyOpcode::IntegerConv:
+    case HeavyOpcode::DequantizeMatmul:
+      throw std::invalid_argument("only CPUs have kernels for quantised products");
     case HeavyOpcode::MaxPool:
     case HeavyOpcode::MaxPoolGrad:
     case HeavyOpcode::AvgPool:

@@ -194,6 +194,10 @@ void Builder::outlined(const std::string& name, const Body& body) {
   current_.push_back({Kind::Outlined, {}, std::move(statements), {}, fresh(name, kVoid)->name});
 }
 
+void Builder::run(const Intrinsic& function, std::vector<Expr> operands) {
+  current_.push_back({Kind::Call, {call(function, kVoid, std::move(operands))}});
+}
+
 void Builder::fault() { assign(element(fault_flag()), 1); }
 
 std::vector<Expr> Builder::unflatten(const Expr& index, std::span<const std::int64_t> extents,

@@ -67,6 +67,8 @@ class Builder {
   void outlined(const std::string& name, const Body& body);
   /// Applies `stream_stores` to an output, in the stages built so far.
   void stream(graph::ValueId id, const std::vector<Expr>& inputs);
+  /// Calls an intrinsic that returns nothing.
+  void run(const Intrinsic& function, std::vector<Expr> operands);
   /// Tells the host that an index was out of range.
   void fault();
 

@@ -229,6 +229,7 @@ std::vector<Function> register_functions() {
       {Op::MaxIndex, "max", {}, same("INLINE long max(long a, long b) { return a > b ? a : b; }")},
       // Subtracting +0 changes nothing, not even the sign of zero, so only the broadcast remains.
       {Op::Splat, "splat", {}, same("#define splat(x) ((float)(x) - (vec){0})")},
+      {Op::Splat, "splat_int32", {}, same("#define splat_int32(x) ((int)(x) + (ivec){0})"), kInt32},
       {Op::Blend,
        "blend",
        {},

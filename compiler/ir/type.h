@@ -50,6 +50,7 @@ struct Type {
 inline constexpr Type kVoid{};
 inline constexpr Type kIndex{Type::Kind::Index, 64};
 inline constexpr Type kInt8{Type::Kind::Int, 8};
+inline constexpr Type kInt16{Type::Kind::Int, 16};
 inline constexpr Type kInt32{Type::Kind::Int, 32};
 inline constexpr Type kInt64{Type::Kind::Int, 64};
 inline constexpr Type kUInt8{Type::Kind::UInt, 8};

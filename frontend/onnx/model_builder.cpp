@@ -179,12 +179,21 @@ class ModelBuilder::Pruner {
     if (!builder_.is_known(id)) return false;
     if (builder_.is_float64(id)) return true;
     if (builder_.folder_.is_unstored(id)) return builder_.elements(id) <= 1;
+    if (is_quantized_weight(id)) return false;
     const graph::Node* producer = builder_.folder_.producer(id);
     if (producer == nullptr || producer->op != Opcode::View || !graph::is_float(builder_.dtype(id)))
       return true;
     const graph::View view = graph::view_of(builder_.graph, *producer);
     return builder_.elements(id) == 0 || view == graph::row_major(view.shape) ||
            !graph::dense_order(view, builder_.elements(producer->inputs[0]));
+  }
+
+  /// Whether the value is a dequantised tensor, or a view of one. Those stay bytes.
+  bool is_quantized_weight(ValueId id) {
+    const graph::Node* producer = builder_.folder_.producer(id);
+    while (producer != nullptr && producer->op == Opcode::View)
+      producer = builder_.folder_.producer(producer->inputs[0]);
+    return producer != nullptr && producer->op == Opcode::Dequantize && builder_.elements(id) > 1;
   }
 
   std::vector<std::size_t> needed_nodes() {
@@ -229,9 +238,14 @@ class ModelBuilder::Pruner {
                            const graph::Attributes& attributes,
                            const std::vector<ValueId>& results) {
     const bool pointwise = graph::operator_of(op).kind == graph::OpKind::Pointwise;
+    // A literal is part of the key. Scales and zero points stay inputs, so that layers which differ
+    // only in those share a kernel and a record.
+    const bool quantizes = op == Opcode::Quantize || op == Opcode::Dequantize;
     for (ValueId& id : operands) {
       const bool scale = op == Opcode::Attention && builder_.rank(id) == 0;
-      const std::optional<double> value = pointwise || scale ? literal(id) : std::nullopt;
+      const bool stays_input = quantizes && &id - operands.data() < 3;
+      const std::optional<double> value =
+          (pointwise || scale) && !stays_input ? literal(id) : std::nullopt;
       id = value ? out_.graph.constant(*value) : operand(id);
     }
     std::vector<graph::TensorType> types;

@@ -202,8 +202,8 @@ const Rules& rules() {
 
 const Rule* find_rule(const OperatorId& op) {
   const auto& [domain, name, overload] = op;
-  const auto found = rules().find(name);
-  return domain.empty() && found != rules().end() ? &found->second : nullptr;
+  const auto found = rules().find(domain.empty() ? name : domain + '.' + name);
+  return found != rules().end() ? &found->second : nullptr;
 }
 
 bool is_branch(const OperatorId& op) { return op == OperatorId{"", "If", ""}; }

@@ -114,6 +114,7 @@ struct Rule {
   std::function<void(NodeContext&)> convert;
   FloatInputs floats = FloatInputs::Widened;
 };
+/// By name, such as "Conv" or "com.microsoft.QGemm".
 using Rules = std::map<std::string, Rule, std::less<>>;
 
 const Rules& rules();

@@ -40,8 +40,11 @@ double heavy_flops(const Graph& graph, const Node& node) {
   const Dims& first = graph.type(node.inputs[0]).shape;
   switch (heavy_opcode(node)) {
     case HeavyOpcode::Matmul:
+    case HeavyOpcode::IntegerMatmul:
+    case HeavyOpcode::DequantizeMatmul:
       return 2 * product(graph.type(node.outputs[0]).shape) * static_cast<double>(first.back());
     case HeavyOpcode::Conv:
+    case HeavyOpcode::IntegerConv:
     case HeavyOpcode::ConvInputGrad:
     case HeavyOpcode::ConvWeightGrad:
       return 2 * window_shapes(graph, node).value().terms();

@@ -8,6 +8,7 @@
 #include "graph/analysis/chain.h"
 #include "graph/analysis/integers.h"
 #include "graph/analysis/separable.h"
+#include "graph/quantization.h"
 #include "graph/shapes.h"
 
 namespace aoe::graph {
@@ -61,9 +62,7 @@ Refusal why_not_heavy(const Graph& graph, const Node& heavy) {
     if (node.op == Opcode::Constant) continue;
     const bool first = std::exchange(last, &node) == nullptr;
     if (&node == &heavy) continue;
-    if (first || !takes_epilogue(heavy) || kind_of(node) != OpKind::Pointwise ||
-        !is_float(graph.type(node.outputs[0]).dtype) ||
-        graph.type(node.outputs[0]).shape != graph.type(heavy.outputs[0]).shape) {
+    if (first || !takes_epilogue(heavy) || !fits_epilogue(graph, heavy, node)) {
       return fmt::format("{} does not fuse with {}", node.name(), heavy.name());
     }
   }
@@ -75,6 +74,15 @@ Refusal why_not_heavy(const Graph& graph, const Node& heavy) {
 
 bool takes_epilogue(const Node& node) {
   return node.outputs.size() == 1 && operator_of(node.op).takes_epilogue;
+}
+
+bool fits_epilogue(const Graph& graph, const Node& heavy, const Node& node) {
+  if (kind_of(node) != OpKind::Pointwise) return false;
+  const TensorType& result = graph.type(node.outputs[0]);
+  const bool gives_bytes =
+      is_byte(result.dtype) && reads_bytes(graph, heavy) && !needs_int64(graph, node);
+  return (is_float(result.dtype) || gives_bytes) &&
+         result.shape == graph.type(heavy.outputs[0]).shape;
 }
 
 std::optional<std::string> why_not_subgraph(const Graph& graph) {

@@ -22,5 +22,8 @@ std::optional<std::string> why_not_subgraph(const Graph& graph);
 
 /// Whether pointwise operators can be fused after this node.
 bool takes_epilogue(const Node& node);
+/// Whether `node` may be part of the epilogue of `heavy`: it is pointwise, and keeps the shape. It
+/// must give floats, or bytes if `heavy` reads bytes.
+bool fits_epilogue(const Graph& graph, const Node& heavy, const Node& node);
 
 }  // namespace aoe::graph

@@ -24,7 +24,31 @@ Magnitudes measure(const void* floats, std::int64_t count) {
   return bounds;
 }
 
+template <typename Element>
+std::optional<std::pair<double, double>> range_of(const void* elements, std::int64_t count) {
+  Element least = std::numeric_limits<Element>::max();
+  Element most = std::numeric_limits<Element>::lowest();
+  for (std::int64_t i = 0; i < count; ++i) {
+    Element value{};
+    std::memcpy(&value, static_cast<const char*>(elements) + i * sizeof value, sizeof value);
+    if (std::isnan(value)) return std::nullopt;
+    least = std::min(least, value);
+    most = std::max(most, value);
+  }
+  return std::pair<double, double>{least, most};
+}
+
 }  // namespace
+
+std::optional<std::pair<double, double>> ConstantValues::range(Rewriter& rewriter, ValueId id) {
+  while (const auto seen = rewriter.producer(id, Opcode::View)) id = seen->inputs[0];
+  const void* elements = rewriter.is_constant(id) ? contents(rewriter, id) : nullptr;
+  if (elements == nullptr) return std::nullopt;
+  const TensorType& type = rewriter.graph.type(id);
+  if (type.dtype == DType::Int8) return range_of<std::int8_t>(elements, type.span());
+  if (type.dtype == DType::Uint8) return range_of<std::uint8_t>(elements, type.span());
+  return type.dtype == DType::Float32 ? range_of<float>(elements, type.span()) : std::nullopt;
+}
 
 std::optional<Magnitudes> ConstantValues::magnitudes(Rewriter& rewriter, ValueId id) {
   // The bounds of a view's operand hold for the view too, which saves copying a transposed weight.

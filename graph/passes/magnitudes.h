@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "graph/passes/rewriter.h"
@@ -28,6 +29,9 @@ class ConstantValues {
 
   /// The bounds of a constant float32 value. Returns nothing if it depends on an unknown weight.
   std::optional<Magnitudes> magnitudes(Rewriter& rewriter, ValueId id);
+  /// The least and the greatest element of a constant int8, uint8 or float32 value, or a wider
+  /// range. Returns nothing if it depends on an unknown weight, or has a NaN.
+  std::optional<std::pair<double, double>> range(Rewriter& rewriter, ValueId id);
   /// Records bounds that follow from those of the operands, so that the value need not be
   /// evaluated.
   void set_magnitudes(ValueId id, std::optional<Magnitudes> bounds) { magnitudes_[id] = bounds; }

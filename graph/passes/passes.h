@@ -33,6 +33,10 @@ FoldedNorms fold_norms(const Graph& graph, std::span<const std::shared_ptr<const
 /// Rounds the float32 operands of large contractions to bfloat16. This is the only pass that lowers
 /// precision.
 Graph round_operands(const Graph& graph);
+/// Moves `dequantize_linear` towards its readers, and replaces the products, poolings and residual
+/// additions that read it by operators that work on the bytes.
+Graph use_integer_operators(const Graph& graph,
+                            std::span<const std::shared_ptr<const char>> weights);
 /// Eliminates common subexpressions, and arithmetic that changes nothing.
 Graph simplify(const Graph& graph);
 

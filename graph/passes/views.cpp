@@ -5,6 +5,7 @@
 #include "graph/analysis/fusion.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriter.h"
+#include "graph/quantization.h"
 #include "graph/view.h"
 
 namespace aoe::graph::passes {
@@ -77,16 +78,6 @@ std::optional<View> inverse(const View& mapping, const Dims& from) {
   return compose(sorted, row_major(from));
 }
 
-/// The view that brings an operand, which broadcasts to `shape`, into the axes from before a
-/// reshape or transpose. `back` is the inverse of that reshape or transpose.
-std::optional<View> operand_before_view(const Dims& operand, const Dims& shape, const View& back) {
-  auto mapping = compose({shape, row_major(operand).strides}, back);
-  for (std::size_t axis = 0; mapping && axis < mapping->shape.size(); ++axis) {
-    if (mapping->strides[axis] == 0) mapping->shape[axis] = 1;
-  }
-  return mapping;
-}
-
 /// Whether a pointwise reader of `id` would join the kernel that computes it.
 bool would_fuse(Rewriter& rewriter, ValueId id) {
   const auto node = rewriter.exclusive_producer(id);
@@ -101,11 +92,13 @@ std::optional<ValueId> sink_through(Rewriter& rewriter, Node node, const Node& v
   const auto back = inverse(mapping, from);
   if (!back || mapping.shape != type.shape || !would_fuse(rewriter, view_node.inputs[0]))
     return std::nullopt;
+  const bool is_sums = is_integer_product(*rewriter.producer(view_node.inputs[0]));
   for (ValueId& id : node.inputs) {
     if (rewriter.graph.type(id).rank() == 0) continue;
-    const auto moved_view = operand_before_view(rewriter.shape(id), type.shape, *back);
+    const auto moved_view = operand_view(rewriter.shape(id), type.shape, *back);
     // If another operand could fuse on this side of the view, moving the node gains nothing.
-    if (!moved_view || would_fuse(rewriter, id) || !is_float(rewriter.graph.type(id).dtype))
+    if (!moved_view || would_fuse(rewriter, id)) return std::nullopt;
+    if (!is_float(rewriter.graph.type(id).dtype) && !has_zero_point(node) && !is_sums)
       return std::nullopt;
     id = merged_view(rewriter, id, *moved_view);
   }

@@ -109,6 +109,10 @@ std::vector<Array> compute(const Graph& graph, const Node& node, const Operands&
 Array matmul(const Array& a, const Array& b, const Dims& shape);
 /// Convolution and its gradients.
 Array convolve(const Graph& graph, const Node& node, const Operands& operands);
+/// `integer_matmul` and `integer_conv`.
+Array integer_product(const Graph& graph, const Node& node, const Operands& operands);
+/// The weights that `dequantize_matmul` multiplies by.
+Array dequantize_blocks(const Node& node, const Operands& operands);
 /// Pooling and its gradients.
 std::vector<Array> pool(const Graph& graph, const Node& node, const Operands& operands);
 Array embed(const Node& node, const Operands& operands, const Dims& shape);

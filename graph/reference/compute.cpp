@@ -24,6 +24,11 @@ std::vector<Array> compute_heavy(const Graph& graph, const Node& node, const Ope
     case HeavyOpcode::ConvInputGrad:
     case HeavyOpcode::ConvWeightGrad:
       return only(convolve(graph, node, in));
+    case HeavyOpcode::IntegerMatmul:
+    case HeavyOpcode::IntegerConv:
+      return only(integer_product(graph, node, in));
+    case HeavyOpcode::DequantizeMatmul:
+      return only(matmul(*in[0], dequantize_blocks(node, in), type.shape));
     case HeavyOpcode::MaxPool:
     case HeavyOpcode::MaxPoolGrad:
     case HeavyOpcode::AvgPool:

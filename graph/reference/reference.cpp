@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "graph/analysis/integers.h"
+#include "graph/quantization.h"
 #include "graph/reference/array.h"
 #include "graph/shapes.h"
 
@@ -34,9 +35,10 @@ double sum_length(const Graph& graph, const Node& node) {
   if (kind != OpKind::Reduction && kind != OpKind::Contraction && kind != OpKind::Pooling) return 1;
   const auto results = static_cast<double>(graph.type(node.outputs[0]).elements());
   const TensorType& first = graph.type(node.inputs[0]);
-  if (node.op == Opcode::Matmul) return static_cast<double>(first.shape.back());
   auto total = static_cast<double>(first.elements());
-  if (const auto shapes = window_shapes(graph, node); shapes && kind == OpKind::Contraction) {
+  if (kind == OpKind::Contraction) {
+    const auto shapes = window_shapes(graph, node);
+    if (!shapes) return static_cast<double>(first.shape.back());
     total = shapes->terms();
   }
   return total / std::max(results, 1.0);
@@ -108,8 +110,8 @@ class Interpreter {
   [[nodiscard]] bool is_float_arithmetic(const Node& node, std::size_t result) const {
     const OpKind kind = kind_of(node);
     if (kind == OpKind::Reduction) return !integer_operands(graph_, node)[0];
-    const bool pooling_indices = kind == OpKind::Pooling && result > 0;
-    return is_heavy(node) && kind != OpKind::Indexing && !pooling_indices;
+    return is_heavy(node) && kind != OpKind::Indexing &&
+           is_float(graph_.type(node.outputs[result]).dtype);
   }
 
   void run_pointwise(const Node& node, const Formula& formula, const exact::Operands& operands) {
@@ -138,9 +140,10 @@ class Interpreter {
   /// Assumes that the terms of a heavy operator's sums are independent, and of typical size.
   void estimate_noise(const Node& node, const exact::Operands& operands) {
     Array& result = arrays_[node.outputs[0]];
-    if (std::ssize(result.values) > exact::kMaxTracked) return;
+    if (std::ssize(result.values) > exact::kMaxTracked || is_integer_product(node)) return;
     if (kind_of(node) == OpKind::Contraction) {
-      result.noise.assign(result.values.size(), std::sqrt(sum_length(graph_, node)) *
+      const double scale = node.op == Opcode::DequantizeMatmul ? root_mean_square(*operands[2]) : 1;
+      result.noise.assign(result.values.size(), std::sqrt(sum_length(graph_, node)) * scale *
                                                     root_mean_square(*operands[0]) *
                                                     root_mean_square(*operands[1]));
     } else if (node.op == Opcode::AvgPool) {
@@ -194,8 +197,11 @@ std::vector<bool> depends_on_step_function(const Graph& graph) {
   return after;
 }
 
-/// A rounding error flips the result of a step function for about one element in a million.
-std::int64_t max_mismatches(std::int64_t elements) {
+/// A rounding error flips the result of a step function for about one element in a million, and
+/// that of a quantiser, which has 256 steps, about ten times as often.
+std::int64_t max_mismatches(const Graph& graph, std::int64_t elements) {
+  if (std::ranges::count(graph.nodes, Opcode::Quantize, &Node::op) > 0)
+    return elements < 64 ? 0 : 2 + elements / 25000;
   return elements < 1024 ? 0 : 2 + elements / 50000;
 }
 
@@ -226,7 +232,7 @@ std::vector<Expected> reference(const Graph& graph, std::span<const void* const>
     const TensorType& type = graph.type(id);
     results.push_back({std::move(array.values), std::max(tolerance, rounding_tolerance(type.dtype)),
                        least, std::move(array.integers),
-                       stepped[id] ? max_mismatches(type.elements()) : 0});
+                       stepped[id] ? max_mismatches(graph, type.elements()) : 0});
   }
   return results;
 }

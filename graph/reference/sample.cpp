@@ -1,7 +1,10 @@
 // Random inputs for which a subgraph's results are well defined.
+#include <cmath>
 #include <cstring>
+#include <optional>
 
 #include "graph/analysis/integers.h"
+#include "graph/quantization.h"
 #include "graph/reference/array.h"
 #include "graph/reference/random.h"
 #include "graph/reference/reference.h"
@@ -110,6 +113,76 @@ std::vector<std::byte> sample_integers(const Subgraph& subgraph, ValueId id, Ran
   return fill_as(type, [&] { return static_cast<double>(first + random.below(end - first)); });
 }
 
+std::vector<std::byte> sample_between(const TensorType& type, IntegerRange range, Random& random) {
+  return fill(type.span(), [&] {
+    return static_cast<std::uint8_t>(range.least + random.below(range.most - range.least + 1));
+  });
+}
+
+/// Small multiples of a power of two, near `typical`. Float32 arithmetic with them is exact, so a
+/// kernel must round every tie as the reference does.
+std::vector<std::byte> sample_scales(const TensorType& type, double typical, Random& random) {
+  const double unit = std::exp2(std::round(std::log2(typical / 5)));
+  return fill_as(type, [&] { return static_cast<double>(3 + random.below(5)) * unit; });
+}
+
+/// Most trained weights are small, and the speed of some kernels depends on that.
+std::vector<std::byte> sample_weights(const TensorType& type, IntegerRange range, Random& random) {
+  const std::int64_t half = (range.most - range.least + 1) / 2;
+  return fill(type.span(), [&] {
+    const std::int64_t reach = random.below(16) == 0 ? half : half / 4;
+    const std::int64_t value = range.middle() - reach + random.below(2 * reach + 1);
+    return static_cast<std::uint8_t>(std::min(value, range.most));
+  });
+}
+
+/// The typical size of the sums of an integer product's sample.
+double typical_sum(const Subgraph& subgraph, const Node& product) {
+  constexpr double kTypicalTerm = 1000;  // With 7-bit weights.
+  const auto windows = window_shapes(subgraph, product);
+  const Dims& weights = subgraph.type(product.inputs[1]).shape;
+  const std::int64_t terms =
+      windows ? weights[1] * weights[2] * weights[3] : weights[weights.size() - 2];
+  return std::sqrt(static_cast<double>(terms)) * kTypicalTerm * (weight_bits(product) == 7 ? 1 : 2);
+}
+
+/// Samples an input that `node` reads as operand `place`, if that gives it a part in quantisation.
+/// Scales and zero points are such that few results saturate.
+std::optional<std::vector<std::byte>> sample_quantized(const Subgraph& subgraph, const Node& node,
+                                                       std::size_t place, Random& random) {
+  const TensorType& type = subgraph.type(node.inputs[place]);
+  const Node* heavy = heavy_node(subgraph);
+  if (node.op == Opcode::Mul && heavy != nullptr && is_integer_product(*heavy) &&
+      node.inputs[1 - place] == heavy->outputs[0] && is_float(type.dtype)) {
+    return sample_scales(type, 1 / typical_sum(subgraph, *heavy), random);
+  }
+  const bool has_weights = is_integer_product(node) || node.op == Opcode::DequantizeMatmul;
+  if (!has_weights && !has_zero_point(node) && !reads_bytes(subgraph, node)) return std::nullopt;
+  const std::size_t first_parameter = has_weights || node.op == Opcode::AddDequantized ? 2 : 1;
+  if (!is_byte(type.dtype)) {
+    if (place != first_parameter) return std::nullopt;
+    return sample_scales(type, 1.0 / 25, random);
+  }
+  const IntegerRange range =
+      weight_range(type.dtype, has_weights && place % 2 == 1 ? weight_bits(node) : 8);
+  if (place >= first_parameter) {
+    const std::int64_t reach = has_weights ? 3 : 40;
+    return sample_between(type, {range.middle() - reach, range.middle() + reach}, random);
+  }
+  return is_integer_product(node) && place == 1 ? sample_weights(type, range, random)
+                                                : sample_between(type, range, random);
+}
+
+std::optional<std::vector<std::byte>> sample_quantized(const Subgraph& subgraph, ValueId id,
+                                                       Random& random) {
+  for (const Node& node : subgraph.nodes) {
+    const std::size_t place = std::ranges::find(node.inputs, id) - node.inputs.begin();
+    if (place == node.inputs.size()) continue;
+    if (auto bytes = sample_quantized(subgraph, node, place, random)) return bytes;
+  }
+  return std::nullopt;
+}
+
 void replace(const Subgraph& subgraph, ValueId id, const exact::Array& array, Inputs& inputs) {
   const std::vector<ValueId> ids = buffer_values(subgraph);
   const auto place = std::ranges::find(ids, id) - ids.begin();
@@ -155,17 +228,24 @@ Inputs sample_inputs(const Subgraph& subgraph, std::uint64_t seed) {
   // A chain needs inputs large enough to reach every branch of an activation. A heavy operator's
   // sums get that large by themselves.
   const float reach = heavy != nullptr ? 1 : 4;
+  // Floats of few bits keep the arithmetic before a quantiser exact.
+  const bool quantizes = std::ranges::count(subgraph.nodes, Opcode::Quantize, &Node::op) > 0;
 
   Inputs inputs;
   for (const ValueId id : subgraph.inputs) {
     const TensorType& type = subgraph.type(id);
     if (subgraph.values[id].role == Role::Scalar) {
       inputs.scalars.push_back(random.between(0.05F, 0.45F));
+    } else if (auto bytes = sample_quantized(subgraph, id, random)) {
+      inputs.buffers.push_back(std::move(*bytes));
     } else if (!is_float(type.dtype)) {
       inputs.buffers.push_back(sample_integers(subgraph, id, random));
     } else {
       const float low = positive[id] ? reach / 8 : -reach;
-      const auto draw = [&] { return random.between(low, reach); };
+      const auto draw = [&] {
+        const float value = random.between(low, reach);
+        return quantizes ? std::round(value * 64) / 64 : value;
+      };
       inputs.buffers.push_back(type.dtype == DType::Float32 ? fill(type.span(), draw)
                                                             : fill_as(type, draw));
     }

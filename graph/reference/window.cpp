@@ -159,7 +159,7 @@ Array convolve(const Graph& graph, const Node& node, const Operands& operands) {
       patches.assign(depth * count, 0);
       results.assign(filters * count, 0);
       const std::int64_t filter = group * filters * depth;
-      if (node.op == Opcode::Conv) {
+      if (node.op == Opcode::Conv || node.op == Opcode::IntegerConv) {
         columns.each_patch_element(group, gather(*operands[0], patches));
         multiply_add({operands[1]->values.data() + filter, filters, depth},
                      {patches.data(), depth, count}, results.data());

@@ -58,7 +58,13 @@ std::string runnable_text(const compiler::Source& source, Isa isa) {
   std::string text = source.text();
   const target::Chip& host = target::host_chip();
   for (const compiler::cpu::MicroKernel& row : compiler::cpu::micro_kernels()) {
-    if (!row.instruction || (isa == host.isa() && host.features.includes(row.needs))) continue;
+    // The emulator has all of Arm's instructions, and x86 code that cannot run here is only
+    // compiled.
+    const bool native_only = !target::host_runs(isa) && (row.sum == compiler::ir::kInt32);
+    if (!row.instruction || native_only || (isa == host.isa() && row.runs_on(host)) ||
+        row.portable_instruction.empty()) {
+      continue;
+    }
     const std::string_view native = row.instruction->definition;
     if (const std::size_t at = text.find(native); at != std::string::npos) {
       text.replace(at, native.size(), row.portable_instruction);

@@ -191,7 +191,7 @@ int run_atc(const AtcFlags& flags) {
 
   const std::vector<converter::Network> networks = [&] {
     const support::Watchdog watchdog;
-    return read_networks(flags.shared.model);
+    return read_networks(flags.shared.model, chip.gpu.has_value());
   }();
   if (tuning) {
     conversion.target.threads = tune_first(networks, request, conversion, environment, console);

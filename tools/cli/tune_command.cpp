@@ -127,7 +127,8 @@ int run_tune(const TuneFlags& flags) {
                                          : preparation_deadline_s(request.options));
   };
   start_watchdog();
-  const std::vector<converter::Network> networks = read_networks(flags.model);
+  const std::vector<converter::Network> networks =
+      read_networks(flags.model, request.device.api.has_value());
   dump::Workload workload;
   if (flags.model.given()) {
     const int opt_level = request.graph_flags.opt_level;

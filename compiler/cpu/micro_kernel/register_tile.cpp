@@ -62,8 +62,9 @@ class TileEmitter {
     sums_.resize(tile.rows.size());
     for (std::vector<Expr>& row : sums_) {
       for (std::size_t j = 0; j < tile.columns.size(); ++j) {
+        const Expr first = tile.initial.empty() ? 0 : tile.initial[j];
         row.push_back(
-            code.var("sum", ir::promote(0, tile.micro_kernel->sum.with_lanes(code.lanes()))));
+            code.var("sum", ir::promote(first, tile.micro_kernel->sum.with_lanes(code.lanes()))));
       }
     }
   }
@@ -95,6 +96,7 @@ class TileEmitter {
       }
       look_ahead(count);
       if (tile_.queue != nullptr) tile_.queue->advance(tile_.dot ? 1 : count);
+      if (tile_.after_pass) tile_.after_pass(sums_);
     };
     std::int64_t unroll = 1;
     if (innermost) unroll = tile_.dot ? code_.lanes() : pass_length(loop.count, tile_.unroll);
@@ -140,6 +142,8 @@ class TileEmitter {
       return code_.let("a", code_.load(a_.at(i, a), dot_lanes, tile_.dot ? 1 : 0));
     };
     const auto column = [&](std::size_t j) {
+      if (const auto& load = tile_.micro_kernel->load_weights)
+        return code_.let("b", ir::call(*load, code_.vector_type(), {b_.at(j, b)}));
       const Expr active = tile_.active.empty() ? dot_lanes : tile_.active[j];
       return code_.let("b", code_.load(b_.at(j, b), active, tile_.lane_stride));
     };
@@ -152,7 +156,8 @@ class TileEmitter {
       const Expr streamed = hold_columns ? row(i) : column(i);
       for (std::size_t j = 0; j < held.size(); ++j) {
         const Expr& sum = hold_columns ? sums_[i][j] : sums_[j][i];
-        code_.assign(sum, tile_.micro_kernel->multiply_add(sum, streamed, held[j]));
+        code_.assign(sum, tile_.micro_kernel->multiply_add(sum, hold_columns ? streamed : held[j],
+                                                           hold_columns ? held[j] : streamed));
       }
     }
   }

@@ -26,6 +26,8 @@ struct Lookahead {
   std::int64_t floats_per_step = 0;
 };
 
+using Sums = std::vector<std::vector<ir::Expr>>;
+
 /// sums[i][j] = Σ over the depth of rows[i][a] · columns[j][b]. Each step broadcasts one float of
 /// each row, and loads one vector of each column.
 struct RegisterTile {
@@ -45,9 +47,10 @@ struct RegisterTile {
   /// If set, it computes the row pointers for each run of the innermost loop from the outer loops'
   /// indices.
   std::function<std::vector<ir::Expr>(const std::vector<ir::Expr>&)> rows_at;
+  std::vector<ir::Expr> initial;  ///< What the sums of each column start from; zero if empty.
+  /// If set, it is emitted after every `unroll` steps, which must divide the innermost loop.
+  std::function<void(const Sums&)> after_pass;
 };
-
-using Sums = std::vector<std::vector<ir::Expr>>;
 
 Sums emit_tile(ir::Builder& code, const RegisterTile& tile);
 /// Emits the tile and stores its sums as whole vectors, in rows that are `row_stride` apart. If

@@ -9,20 +9,9 @@
 namespace aoe::compiler::cpu::window {
 namespace {
 
-bool has_empty_window(const WindowAxis& axis) {
-  if ((axis.windows - 1) * axis.stride - axis.pad >= axis.pixels) return true;
-  for (std::int64_t i = 0; i < axis.windows && i * axis.stride < axis.pad; ++i) {
-    const std::int64_t before = axis.pad - i * axis.stride;
-    const std::int64_t skipped = ir::round_up(before, axis.dilation);
-    if (skipped > axis.reach() || skipped - before >= axis.pixels) return true;
-  }
-  return false;
-}
-
 void check_pooling(const WindowLayer& layer) {
-  if (has_empty_window(layer.rows) || has_empty_window(layer.columns)) {
-    throw std::invalid_argument("one of its windows lies entirely in the padding");
-  }
+  layer.rows.require_no_empty_window();
+  layer.columns.require_no_empty_window();
   if (layer.op != graph::Opcode::MaxPool || !layer.indices) return;
   // Indices and their offsets within a window are computed in floats, which must hold them exactly.
   constexpr std::int64_t kExactFloats = std::int64_t{1} << 24U;

@@ -52,17 +52,8 @@ void maximum(ir::Builder& code, const WindowLayer& layer, const WindowLoops& loo
   if (layer.indices) store_indices(code, layer, loops, tile, distances);
 }
 
-/// The number of a window's taps along one axis that count in its average.
-Expr counted_taps(const WindowAxis& axis, const Expr& window) {
-  if (axis.counts_every_tap()) return axis.taps;
-  const Expr start = axis.start(window);
-  const Expr first = ir::max(axis.dilation - 1 - axis.counted_before - start, 0) / axis.dilation;
-  return ir::min((axis.pixels + axis.counted_after - 1 - start) / axis.dilation + 1, axis.taps) -
-         first;
-}
-
 Expr divisor(const WindowLayer& layer, const Expr& row, const Expr& column) {
-  const Expr taps = counted_taps(layer.rows, row) * counted_taps(layer.columns, column);
+  const Expr taps = layer.rows.counted_taps(row) * layer.columns.counted_taps(column);
   return ir::cast(ir::kFloat32, taps);
 }
 

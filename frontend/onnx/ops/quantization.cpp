@@ -1,4 +1,8 @@
-// QuantizeLinear and DequantizeLinear. The operators between them are computed in float32.
+// QuantizeLinear and DequantizeLinear.
+#include "graph/quantization.h"
+
+#include <algorithm>
+
 #include "frontend/onnx/node_context.h"
 #include "graph/view.h"
 
@@ -28,6 +32,18 @@ ValueId quantization_parameter(NodeContext& op, std::size_t index) {
   return graph::slice(op.graph, repeat(b, given, times, Repeat::Elements), axis, 0, shape[axis]);
 }
 
+ValueId zero_point(NodeContext& op, DType dtype) {
+  if (!op.has(2)) return op.builder.filled({}, 0, dtype);
+  require(op.builder.dtype(op.input(2)) == dtype, "its zero point has the wrong type");
+  return quantization_parameter(op, 2);
+}
+
+/// Whether `graph::quantize` may take this scale.
+bool is_usual(ModelBuilder& b, ValueId scale) {
+  return b.depends_on_input(scale) ||
+         (b.is_known(scale) && std::ranges::all_of(b.read_reals(scale), graph::is_usual_scale));
+}
+
 void quantize(NodeContext& op) {
   ModelBuilder& b = op.builder;
   const ElementType named = op.integer("output_dtype", 0);
@@ -39,6 +55,10 @@ void quantize(NodeContext& op) {
   require(precision != kDouble, "its precision is float64, which is not supported");
   const ValueId scale = quantization_parameter(op, 1);
   const DType quotient = precision != 0 ? supported_dtype(precision) : b.dtype(op.float_input(1));
+  if (quotient == DType::Float32 && b.dtype(scale) == quotient && is_usual(b, scale)) {
+    const ValueId x = b.cast(op.input(0), quotient);
+    return op.output(graph::quantize(op.graph, x, scale, zero_point(op, dtype)));
+  }
   ValueId y =
       b.map(Opcode::Round, {b.map(Opcode::Div, {op.input(0), scale}, quotient)}, DType::Float32);
   if (op.has(2)) y = b.map(Opcode::Add, {y, quantization_parameter(op, 2)});
@@ -52,6 +72,11 @@ void dequantize(NodeContext& op) {
   require(named != kDouble && !b.is_float64(op.input(1)), "the type float64 is not supported");
   const DType dtype = named != 0 ? supported_dtype(named) : b.dtype(op.float_input(1));
   ValueId x = op.input(0);
+  if (graph::is_byte(b.dtype(x))) {
+    const ValueId scale = b.cast(quantization_parameter(op, 1), DType::Float32);
+    const ValueId zero = zero_point(op, b.dtype(x));
+    return op.output(b.cast(graph::dequantize(op.graph, x, scale, zero), dtype));
+  }
   if (op.has(2)) x = b.map(Opcode::Sub, {x, quantization_parameter(op, 2)}, DType::Float32);
   op.output(b.map(Opcode::Mul, {x, quantization_parameter(op, 1)}, dtype));
 }

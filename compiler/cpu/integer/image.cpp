@@ -1,0 +1,159 @@
+#include "compiler/cpu/integer/image.h"
+
+#include <algorithm>
+
+#include "compiler/knobs.h"
+
+namespace aoe::compiler::cpu::integer {
+namespace {
+
+using ir::Expr;
+
+constexpr std::int64_t kLaneBytes = 4;
+
+// Copies `n` bytes, with their top bits flipped or not, to elements of `size` bytes.
+constexpr ir::Intrinsic kCopyBytes{
+    "copy_bytes",
+    R"(typedef unsigned char bytes16 __attribute__((vector_size(16), aligned(1), may_alias));
+typedef unsigned short words16 __attribute__((vector_size(32), aligned(1), may_alias));
+INLINE void copy_bytes(unsigned char* to, long to_stride, const void* source, long stride, long n,
+                       unsigned char flip, long size) {
+  const unsigned char* from = source;
+  const long whole = to_stride == size && stride <= 1 ? n / 16 * 16 : 0;
+  LOOP (long i = 0; i < whole; i += 16) {
+    bytes16 v = (bytes16){0} + *from;
+    if (stride) v = *(const bytes16*)(from + i);
+    v ^= flip;
+    if (size == 1) *(bytes16*)(to + i) = v;
+    else *(words16*)(to + 2 * i) = __builtin_convertvector(v, words16);
+  }
+  LOOP (long i = whole; i < n; ++i) {
+    to[i * to_stride] = from[i * stride] ^ flip;
+    if (size == 2) to[i * to_stride + 1] = 0;
+  }
+})"};
+
+/// Micro-kernels take int8, or else values from 0 to 255.
+std::int64_t shift_for(const IntegerProduct& product, const MicroKernel& kernel) {
+  const bool is_signed = product.dtype(product.image) == graph::DType::Int8;
+  if (kernel.operand == ir::kInt8) return is_signed ? 0 : -128;
+  return is_signed ? 128 : 0;
+}
+
+std::int64_t padded_size(const analysis::WindowAxis& axis) {
+  return axis.last_pixel() + axis.pad + 1;
+}
+
+}  // namespace
+
+bool reads_image_in_place(const IntegerProduct& product, const MicroKernel& kernel) {
+  const DepthLayout depth{product, kernel};
+  const auto is_plain = [](const analysis::WindowAxis& axis, std::int64_t stride) {
+    return axis.pad == 0 && axis.last_pixel() < axis.pixels &&
+           (axis.taps == 1 || stride % kLaneBytes == 0);
+  };
+  const graph::Dims& strides = product.pixel_strides;
+  const bool has_gaps =
+      depth.merges_columns && product.horizontal.taps > 1 && strides[2] != product.channels;
+  return kernel.operand.bits == 8 && shift_for(product, kernel) == 0 && strides[0] == 1 &&
+         !has_gaps && depth.run_terms == depth.run_steps * kernel.terms &&
+         is_plain(product.vertical, strides[1]) && is_plain(product.horizontal, strides[2]);
+}
+
+Image::Image(ir::Builder& code, const IntegerProduct& product, const MicroKernel& kernel,
+             int threads)
+    : product_(product),
+      kernel_(kernel),
+      depth_(product, kernel),
+      shift_(shift_for(product, kernel)),
+      bytes_(as_bytes(code.argument(product.image))),
+      group_bytes_(product.grouped ? product.channels * kernel.operand.bits / 8 : 0),
+      row_bytes_(product.pixel_strides[1]),
+      pixel_bytes_(product.pixel_strides[2]) {
+  graph::Dims extents = product.image_counts;
+  graph::Dims strides = product.image_strides;
+  if (!reads_image_in_place(product, kernel)) {
+    copy(code, threads);
+    extents = {product_of(extents)};
+    strides = {padded_size(product.vertical) * row_bytes_};
+  }
+  extents.insert(extents.end(), {product.vertical.windows, product.horizontal.windows});
+  strides.insert(strides.end(),
+                 {product.vertical.stride * row_bytes_, product.horizontal.stride * pixel_bytes_});
+  windows_ = {extents, strides};
+}
+
+void Image::copy(ir::Builder& code, int threads) {
+  const analysis::WindowAxis& vertical = product_.vertical;
+  const analysis::WindowAxis& horizontal = product_.horizontal;
+  const graph::Dims& strides = product_.pixel_strides;
+  const std::int64_t size = kernel_.operand.bits / 8;
+  const std::int64_t channels = product_.channels * (product_.grouped ? product_.matrices : 1);
+  const std::int64_t height = padded_size(vertical);
+  const std::int64_t width = padded_size(horizontal);
+  pixel_bytes_ = ir::round_up(channels * size, depth_.merges_columns ? 1 : kLaneBytes);
+  row_bytes_ = ir::round_up(width * pixel_bytes_, kLaneBytes);
+  const std::int64_t rows = product_of(product_.image_counts) * height;
+  const Expr source = bytes_;
+  // The last run reads on into its filling.
+  const std::int64_t slack = depth_.run_steps * kLaneBytes - depth_.run_terms * size;
+  bytes_ = byte_scratch(code, "image", rows * row_bytes_ + slack, false);
+
+  const auto copy_bytes = [&](const Expr& to, std::int64_t to_stride, const Expr& from,
+                              std::int64_t stride, std::int64_t count) {
+    if (count > 0)
+      code.run(kCopyBytes, {to, to_stride, from, stride, count, shift_ == 0 ? 0 : 128, size});
+  };
+  const std::int64_t begin = std::min(horizontal.pad, width);
+  const std::int64_t end = std::min(begin + horizontal.pixels, width);
+  const auto copy_pixels = [&](const Expr& to, const Expr& from) {
+    const std::int64_t pixels = end - begin;
+    if (pixel_bytes_ == channels * size && strides[2] == channels * strides[0]) {
+      copy_bytes(to, size, from, strides[0], pixels * channels);
+    } else if (pixels > channels && strides[0] != 1) {
+      code.loop("c", channels, [&](const Expr& c) {
+        copy_bytes(to + c * size, pixel_bytes_, from + c * strides[0], strides[2], pixels);
+      });
+    } else {
+      code.loop("x", pixels, [&](const Expr& x) {
+        copy_bytes(to + x * pixel_bytes_, size, from + x * strides[2], strides[0], channels);
+      });
+    }
+  };
+  const auto copy_row = [&](const Expr& row) {
+    const Expr to = code.let("to", bytes_ + row * row_bytes_);
+    const auto pad = [&](std::int64_t first, std::int64_t until) {
+      copy_bytes(to + first * pixel_bytes_, size, code.argument(product_.image_zero), 0,
+                 (until - first) * pixel_bytes_ / size);
+    };
+    const Expr y = code.let("y", row % height - vertical.pad);
+    const Expr image = FlatAxes{product_.image_counts, product_.image_strides}.offset(row / height);
+    const auto fill = [&] {
+      pad(0, begin);
+      copy_pixels(to + begin * pixel_bytes_, code.let("from", source + image + y * strides[1]));
+      pad(end, width);
+    };
+    code.when(ir::inside(y, vertical.pixels), fill, [&] { pad(0, width); });
+  };
+  constexpr std::int64_t kLeastTaskBytes = 4096;
+  const std::int64_t task_rows =
+      std::max(ir::ceil_div(rows, 2 * std::int64_t{threads}), kLeastTaskBytes / row_bytes_);
+  code.stage("copy_image", ir::ceil_div(rows, task_rows), [&](const Expr& task) {
+    const ir::Range range = code.block("rows", task, task_rows, rows);
+    code.loop("row", range.begin, range.begin + range.count, 1, copy_row);
+  });
+}
+
+std::vector<DepthLoop> Image::depth_loops(std::int64_t step_bytes) const {
+  std::vector<DepthLoop> loops{{depth_.run_steps, 1, step_bytes / kLaneBytes}};
+  const auto add_outer = [&](const analysis::WindowAxis& axis, std::int64_t bytes) {
+    if (axis.taps == 1) return;
+    const Expr weights = loops.front().count * loops.front().b_stride;
+    loops.insert(loops.begin(), {axis.taps, axis.dilation * bytes / kLaneBytes, weights});
+  };
+  if (!depth_.merges_columns) add_outer(product_.horizontal, pixel_bytes_);
+  add_outer(product_.vertical, row_bytes_);
+  return loops;
+}
+
+}  // namespace aoe::compiler::cpu::integer

@@ -1,0 +1,220 @@
+#include "compiler/cpu/integer/multiply.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "compiler/cpu/integer/image.h"
+#include "compiler/cpu/integer/short_sums.h"
+
+namespace aoe::compiler::cpu::integer {
+namespace {
+
+using ir::Expr;
+
+/// With a and b as they are packed, za and zb their zero points, and K terms:
+///
+///   Σ (a − za)(b − zb) = Σ a b − za Σ b − zb (Σ a − K za)
+///
+/// The sums start from the second term, unless za varies by row. All of it may wrap around.
+class ProductTask {
+ public:
+  ProductTask(ir::Builder& code, const IntegerProduct& product, const MicroKernel& kernel,
+              const ProductSchedule& schedule, int threads)
+      : code_(code),
+        product_(product),
+        kernel_(kernel),
+        schedule_(schedule),
+        lanes_(code.lanes()),
+        steps_(DepthLayout{product, kernel}.steps()),
+        blocks_(product, schedule, lanes_),
+        pitch_((blocks_.vectors.size + (product.needs_row_sums() ? 1 : 0)) * lanes_),
+        weights_(code, product, kernel, schedule.vectors),
+        image_(code, product, kernel, threads) {}
+
+  [[nodiscard]] std::int64_t tasks() const { return blocks_.tasks; }
+
+  void run(const Expr& task) {
+    graph::Dims counts{product_.matrices, blocks_.rows.count, blocks_.vectors.count};
+    if (schedule_.share_columns != 0) std::swap(counts[1], counts[2]);
+    std::vector<Expr> at = code_.unflatten(task, counts);
+    if (schedule_.share_columns != 0) std::swap(at[1], at[2]);
+    matrix_ = at[0];
+    rows_ = code_.block("rows", at[1], blocks_.rows.size, product_.rows);
+    if (!product_.grouped)
+      rows_.begin = code_.let("first_row", rows_.begin + matrix_ * product_.rows);
+    const ir::Range vectors =
+        code_.block("vectors", at[2], blocks_.vectors.size, blocks_.vectors.extent);
+    first_column_ = vectors.begin * lanes_;
+    sums_ = code_.local("sums", rows_.max_count * pitch_);
+    list_windows();
+
+    for_tiles(code_, "panel", vectors.count, {vectors.max_count, blocks_.vectors.last_size()},
+              schedule_.vectors, [&](const Expr& tile, std::int64_t width) {
+                const Expr index = vectors.begin / schedule_.vectors + tile;
+                multiply(weights_.panel(matrix_, index, width),
+                         tile * (schedule_.vectors * lanes_));
+              });
+    if (product_.needs_row_sums()) multiply(weights_.ones(matrix_), pitch_ - lanes_, false);
+
+    const std::int64_t size = blocks_.vectors.size * lanes_;
+    const std::int64_t rest = product_.columns % size;
+    code_.when(
+        rest == 0 ? Expr{1} : ir::less(at[2], product_.columns / size), [&] { write(size); },
+        [&] { write(rest); });
+  }
+
+ private:
+  [[nodiscard]] bool has_one_image_zero() const {
+    return product_.subgraph.type(product_.image_zero).span() == 1;
+  }
+  [[nodiscard]] Expr result_column(const Expr& column) const {
+    return first_column_ + column + (product_.grouped ? matrix_ * product_.columns : 0);
+  }
+
+  /// Lists the offsets of the block's windows, if each takes divisions to find.
+  void list_windows() {
+    if (image_.windows().is_linear()) return;
+    windows_ = ir::cast(ir::kInt64.pointer(), code_.local("windows", 2 * rows_.max_count));
+    code_.loop("i", rows_.count, [&](const Expr& i) {
+      code_.assign(ir::element(*windows_, i), image_.windows().offset(rows_.begin + i));
+    });
+  }
+
+  /// The pointers to `count` windows, from row `first` of the block on.
+  std::vector<Expr> window_pointers(const Expr& first, std::int64_t count) {
+    const Expr start = image_.start(matrix_);
+    std::vector<Expr> pointers;
+    const std::int64_t stride = image_.windows().offset(1)->integer;
+    for (std::int64_t i = 0; i < count; ++i) {
+      if (windows_) {
+        pointers.push_back(as_lanes(start + ir::element(*windows_, first + i)));
+      } else if (stride % 4 == 0) {
+        pointers.push_back(code_.let("a_tile", as_lanes(start + (rows_.begin + first) * stride)) +
+                           i * stride / 4);
+      } else {
+        pointers.push_back(as_lanes(start + (rows_.begin + first + i) * stride));
+      }
+    }
+    return pointers;
+  }
+
+  [[nodiscard]] std::vector<Expr> initial_sums(const Panel& panel) const {
+    std::vector<Expr> sums(panel.vectors, splat_int(code_, 0));
+    if (!has_one_image_zero()) return sums;
+    const Expr zero = ir::element(code_.argument(product_.image_zero)) + image_.shift();
+    for (std::int64_t j = 0; j < panel.vectors; ++j) {
+      sums[j] = code_.let("initial", load_ints(code_, panel.column_sums + j * lanes_) *
+                                         splat_int(code_, zero * -1));
+    }
+    return sums;
+  }
+
+  /// Multiplies the block's rows by one panel, into the scratch from `column` on.
+  void multiply(Panel panel, const Expr& column, bool is_weights = true) {
+    panel.weights = code_.let("panel", panel.weights);
+    panel.run_ends = code_.let("ends", panel.run_ends);
+    code_.outlined("multiply", [&] {
+      const std::vector<Expr> initial = initial_sums(panel);
+      std::optional<ShortSums> short_sums;
+      if (kernel_.short_sums) short_sums.emplace(code_, kernel_, panel, steps_, initial);
+      const auto multiply_tile = [&](const Expr& number, std::int64_t height) {
+        const Expr first = code_.let("first", number * schedule_.rows);
+        const Expr to = code_.let("to", sums_ + first * pitch_ + column);
+        RegisterTile tile = describe_tile(panel, first, height);
+        if (is_weights) prefetch(tile, panel, number, column);
+        if (short_sums) return short_sums->multiply(code_, tile, to, pitch_);
+        tile.initial = initial;
+        const Sums sums = emit_tile(code_, tile);
+        for (std::int64_t i = 0; i < height; ++i) {
+          for (std::int64_t j = 0; j < panel.vectors; ++j)
+            store_ints(code_, to + i * pitch_ + j * lanes_, sums[i][j]);
+        }
+      };
+      for_tiles(code_, "tile", rows_.count, {rows_.max_count, blocks_.rows.last_size()},
+                schedule_.rows, multiply_tile);
+    });
+  }
+
+  RegisterTile describe_tile(const Panel& panel, const Expr& first, std::int64_t height) {
+    const std::int64_t vector_bytes = lanes_ * kernel_.terms;
+    RegisterTile tile{.rows = window_pointers(first, height),
+                      .depth = image_.depth_loops(panel.vectors * vector_bytes),
+                      .micro_kernel = &kernel_,
+                      .unroll = height == schedule_.rows ? schedule_.unroll : 1};
+    for (std::int64_t j = 0; j < panel.vectors; ++j)
+      tile.columns.push_back(as_lanes(panel.weights) + j * vector_bytes / 4);
+    return tile;
+  }
+
+  /// Each tile prefetches its share of the next panel, and the results that it leads to.
+  void prefetch(RegisterTile& tile, const Panel& panel, const Expr& number, const Expr& column) {
+    if (schedule_.prefetch_weights != 0) {
+      const std::int64_t step_floats = panel.vectors * lanes_ * kernel_.terms / 4;
+      const std::int64_t share =
+          ir::ceil_div(step_floats, ir::ceil_div(rows_.max_count, schedule_.rows));
+      tile.lookahead.push_back(
+          {as_lanes(panel.weights) + (number * share + step_floats) * steps_, share});
+    }
+    for (std::int64_t i = 0; schedule_.prefetch_result != 0 && i < std::ssize(tile.rows); ++i) {
+      product_.writer.prefetch(code_, rows_.begin + number * schedule_.rows + i,
+                               result_column(column), panel.vectors * lanes_);
+    }
+  }
+
+  void write(std::int64_t columns) {
+    const ResultWriter& writer = product_.writer;
+    writer.write(code_, rows_, result_column(0), columns, [&](const ResultVector& at) {
+      const Expr row = sums_ + at.block_row * pitch_;
+      const auto zero_point = [&](graph::ValueId id, std::int64_t shift) {
+        return to_ints(writer.load(code_, id, at)) + shift;
+      };
+      Expr sum = load_ints(code_, row + at.block_column);
+      Expr row_sum = load_ints(code_, row + (pitch_ - lanes_));
+      if (!has_one_image_zero()) {
+        const Expr zero = code_.let("zero", zero_point(product_.image_zero, image_.shift()));
+        const Expr column_sums = weights_.column_sums(matrix_) + first_column_ + at.block_column;
+        sum = sum - zero * load_ints(code_, column_sums);
+        row_sum = row_sum - zero * product_.terms();
+      }
+      if (!product_.needs_row_sums()) return sum;
+      const std::int64_t shift = -product_.weight_shift();
+      return sum -
+             row_sum * (product_.weight_zero ? zero_point(*product_.weight_zero, shift) : shift);
+    });
+  }
+
+  ir::Builder& code_;
+  const IntegerProduct& product_;
+  const MicroKernel& kernel_;
+  const ProductSchedule& schedule_;
+  std::int64_t lanes_;
+  std::int64_t steps_;
+  ProductBlocks blocks_;
+  std::int64_t pitch_;  ///< The lanes in a row of `sums_`. The row sums, if any, come last.
+  PackedWeights weights_;
+  Image image_;
+
+  // The task's block. Rows count in the whole result, and columns in the matrix.
+  Expr matrix_;
+  ir::Range rows_;
+  Expr first_column_;
+  Expr sums_;
+  std::optional<Expr> windows_;
+};
+
+}  // namespace
+
+Blocks::Blocks(std::int64_t units, std::int64_t tile_units, std::int64_t most_tiles)
+    : extent(units) {
+  const std::int64_t tiles = ir::ceil_div(units, tile_units);
+  size = std::min(ir::ceil_div(tiles, ir::ceil_div(tiles, most_tiles)) * tile_units, units);
+  count = ir::ceil_div(units, size);
+}
+
+void emit_product(ir::Builder& code, const IntegerProduct& product, const MicroKernel& kernel,
+                  const ProductSchedule& schedule, int threads) {
+  ProductTask task{code, product, kernel, schedule, threads};
+  code.stage("product", task.tasks(), [&](const Expr& number) { task.run(number); });
+}
+
+}  // namespace aoe::compiler::cpu::integer

@@ -1,0 +1,51 @@
+// The weights of an integer product, packed as int8 for a micro-kernel.
+//
+// Each matrix is cut into panels as wide as the register tile, and laid out as
+// [panel][step][column][term]. If the product needs the sums of A's rows, a last panel of one
+// vector holds ones. Packing runs once if the weights are constant.
+#pragma once
+
+#include "compiler/cpu/integer/product.h"
+
+namespace aoe::compiler::cpu::integer {
+
+struct Panel {
+  ir::Expr weights;      ///< Bytes.
+  ir::Expr column_sums;  ///< One int32 lane for each column.
+  ir::Expr run_ends;     ///< See short_sums.h.
+  std::int64_t vectors = 0;
+};
+
+class PackedWeights {
+ public:
+  /// Adds the stage that packs them.
+  PackedWeights(ir::Builder& code, const IntegerProduct& product, const MicroKernel& kernel,
+                std::int64_t tile_vectors);
+
+  /// Panel number `index` of a matrix, which the caller knows to have that many vectors.
+  [[nodiscard]] Panel panel(const ir::Expr& matrix, const ir::Expr& index,
+                            std::int64_t vectors) const;
+  [[nodiscard]] Panel ones(const ir::Expr& matrix) const;
+  [[nodiscard]] ir::Expr column_sums(const ir::Expr& matrix) const;
+
+ private:
+  [[nodiscard]] Panel panel_at(const ir::Expr& matrix, const ir::Expr& index,
+                               const ir::Expr& first_vector, std::int64_t vectors) const;
+  void pack(ir::Builder& code, const Panel& to, const ir::Expr& columns,
+            const std::optional<ir::Expr>& from) const;
+
+  const IntegerProduct& product_;
+  const MicroKernel& kernel_;
+  DepthLayout depth_;
+  std::int64_t lanes_;
+  std::int64_t tile_vectors_;
+  // These describe one matrix, without its ones.
+  std::int64_t vectors_;
+  std::int64_t panels_;
+  std::int64_t ones_;  ///< 1 if there is a panel of ones.
+  ir::Expr weights_;
+  ir::Expr column_sums_;
+  ir::Expr run_ends_;
+};
+
+}  // namespace aoe::compiler::cpu::integer
