@@ -5,6 +5,7 @@
 #include <string>
 
 #include "graph/graph.h"
+#include "graph/quantization.h"
 #include "tests/compiler/draw.h"
 
 namespace aoe::test {
@@ -96,6 +97,20 @@ inline graph::Subgraph draw_conv(const Conv& conv, Draw& draw) {
   return conv.subgraph(
       op, [&](graph::Dims shape) { return draw.image(std::move(shape)); }, epilogue,
       draw.one_in(3) ? graph::Role::Constant : graph::Role::Tensor);
+}
+
+/// Quantises its first input. It applies the other operators that have a zero point to the result.
+inline graph::Graph quantization_chain(graph::DType dtype) {
+  graph::Graph g;
+  const graph::ValueId x = g.input(graph::contiguous({203}));
+  const graph::ValueId scale = g.input(graph::contiguous({203}));
+  const graph::ValueId zero = g.input(graph::contiguous({}, dtype));
+  const graph::ValueId bytes = graph::quantize(g, x, scale, zero);
+  const graph::ValueId back = graph::dequantize(g, bytes, scale, zero);
+  const graph::ValueId other = g.input(graph::contiguous({203}, dtype));
+  const graph::ValueId sum = g.add(graph::Opcode::AddDequantized, {back, other, scale, zero});
+  for (const graph::ValueId id : {bytes, back, sum}) g.output(id, {1});
+  return g;
 }
 
 }  // namespace aoe::test

@@ -55,6 +55,12 @@ def pointwise():
         "hardsigmoid_backward": aten.hardsigmoid_backward(two, x),
         "hardswish_backward": aten.hardswish_backward(two, x),
     }
+    rounded = torch.fake_quantize_per_tensor_affine(x.float(), 0.5, 3, -4, 251)
+    results |= {
+        "quantize_linear": rounded / 0.5 + 3,
+        "dequantize_linear": (x - 3) * 0.5,
+        "add_dequantized": x + (0.5 + 4) * 3,
+    }
     cases.update({name: y.double().tolist() for name, y in results.items()})
 
 

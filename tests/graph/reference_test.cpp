@@ -80,7 +80,8 @@ TEST_CASE("pointwise operators agree with PyTorch, at NaN and the infinities too
     if (!row.formula || row.opcode == Opcode::Copy) continue;
     if (!kPyTorch.contains(name)) FAIL("add " << name << " to pytorch_values.py, and run it");
     Case c;
-    std::vector<ValueId> operands{c.given({10}, special), c.constant(0.5), c.constant(3)};
+    std::vector<ValueId> operands{c.given({10}, special), c.constant(0.5), c.constant(3),
+                                  c.constant(-4)};
     if (name.ends_with("_backward")) operands.insert(operands.begin(), c.constant(2));
     operands.resize(row.arity);
     const std::vector<double> actual = c.run({c.add(row.opcode, operands)})[0].values;

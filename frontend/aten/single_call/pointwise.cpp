@@ -16,10 +16,14 @@ namespace aoe::aten {
 namespace {
 
 /// Rows whose ATen namesake differs: ATen's comparisons return booleans, and the others take more
-/// arguments.
-constexpr std::array kNotAten{Opcode::Copy, Opcode::Eq,       Opcode::Ne, Opcode::Lt,
-                              Opcode::Le,   Opcode::Gt,       Opcode::Ge, Opcode::Isnan,
-                              Opcode::Elu,  Opcode::Softplus, Opcode::Pow};
+/// arguments. ATen has no operator for the rows of quantisation.
+constexpr std::array kNotAten{Opcode::Copy,       Opcode::Eq,
+                              Opcode::Ne,         Opcode::Lt,
+                              Opcode::Le,         Opcode::Gt,
+                              Opcode::Ge,         Opcode::Isnan,
+                              Opcode::Elu,        Opcode::Softplus,
+                              Opcode::Pow,        Opcode::Quantize,
+                              Opcode::Dequantize, Opcode::AddDequantized};
 
 /// Builds a pointwise call: reads its tensors and scalars, and lays out its result.
 class Pointwise {

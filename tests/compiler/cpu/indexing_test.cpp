@@ -9,6 +9,7 @@
 #include "graph/composites.h"
 #include "graph/cut.h"
 #include "graph/operators.h"
+#include "graph/quantization.h"
 #include "graph/reference/reference.h"
 #include "tests/catch.h"
 #include "tests/compiler/harness.h"
@@ -104,6 +105,7 @@ TEST_CASE("every pointwise operator is exact at the ends of int64") {
   const graph::TensorType type = graph::contiguous({81}, DType::Int64);
   const std::vector in{g.input(type), g.input(type), g.constant(-0x1p63), g.constant(2)};
   for (const graph::Operator& row : graph::operators()) {
+    if (graph::has_zero_point({row.opcode})) continue;
     if (!row.formula || !graph::is_integer(*row.formula, {true, true, true, true})) continue;
     g.output(typed_pointwise(g, row.opcode, {in.begin(), in.begin() + row.arity}, DType::Int64),
              {1});

@@ -6,9 +6,11 @@
 #include "graph/analysis/bucket.h"
 #include "graph/composites.h"
 #include "graph/operators.h"
+#include "graph/quantization.h"
 #include "graph/reference/reference.h"
 #include "tests/catch.h"
 #include "tests/compiler/harness.h"
+#include "tests/compiler/subgraphs.h"
 
 using namespace aoe;
 using namespace aoe::graph;
@@ -178,10 +180,19 @@ TEST_CASE("every pointwise operator matches the reference, at NaN too") {
   const std::vector in{g.input(contiguous({203})), g.input(contiguous({203})), g.constant(-1),
                        g.constant(2)};
   for (const Operator& row : operators()) {
-    if (row.formula) mark_outputs(g, {g.add(row.opcode, {in.begin(), in.begin() + row.arity})});
+    if (row.formula && !graph::has_zero_point({row.opcode}))
+      mark_outputs(g, {g.add(row.opcode, {in.begin(), in.begin() + row.arity})});
   }
   Inputs inputs = sample_inputs(g, 1);
   fill(inputs.buffers[0], {NAN, 1, NAN, -2, 0, 3.5, -3.5, 0.25, -0.75, 7});
+  check_default(g, host_setup(), inputs);
+}
+
+TEST_CASE("every pointwise operator of quantisation matches the reference, at NaN too") {
+  const Graph g = quantization_chain(GENERATE(DType::Int8, DType::Uint8));
+  Inputs inputs = sample_inputs(g, 1);
+  check_default(g, host_setup(), inputs);
+  fill(inputs.buffers[0], {NAN, INFINITY, -INFINITY, 3e38, -3e38, 0, -0.0F});
   check_default(g, host_setup(), inputs);
 }
 

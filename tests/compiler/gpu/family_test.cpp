@@ -7,10 +7,12 @@
 
 #include "graph/analysis/separable.h"
 #include "graph/operators.h"
+#include "graph/quantization.h"
 #include "tests/catch.h"
 #include "tests/compiler/gpu/harness.h"
 #include "tests/compiler/harness.h"
 #include "tests/compiler/samples.h"
+#include "tests/compiler/subgraphs.h"
 
 namespace aoe::test {
 namespace {
@@ -166,6 +168,7 @@ TEST_CASE("every pointwise operator is right on a GPU, on floats and on integers
                               Opcode::Maximum,   Opcode::Minimum, Opcode::Where, Opcode::Ne,
                               Opcode::Le,        Opcode::Relu};
       for (const graph::Operator& row : graph::operators()) {
+        if (graph::has_zero_point({row.opcode})) continue;
         if (!row.formula || (dtype == DType::Int64 && std::ranges::count(whole, row.opcode) == 0))
           continue;
         // Sample inputs are positive where a root or a logarithm reads them. Give those operators
@@ -183,6 +186,12 @@ TEST_CASE("every pointwise operator is right on a GPU, on floats and on integers
           poke<float>(inputs, 0, i, {static_cast<float>(i) / 32 - 4.7F});
         poke<float>(inputs, 0, 0, {NAN});
       }
+      harness.check(g, tiling_with(g, harness, ""), inputs);
+    }
+    for (const DType dtype : {DType::Int8, DType::Uint8}) {
+      const graph::Graph g = quantization_chain(dtype);
+      graph::Inputs inputs = graph::sample_inputs(g, 1);
+      poke<float>(inputs, 0, 0, {NAN, INFINITY, -INFINITY});
       harness.check(g, tiling_with(g, harness, ""), inputs);
     }
   }
