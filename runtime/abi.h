@@ -5,7 +5,8 @@
 //   const long aoe_kernel[];   a `KernelHeader`, then the task count of each stage
 //   void aoe_run(const KernelCall* call, long stage, long task, char* local);
 //
-// The kernel of a bucket also exports `const long aoe_sizes[]`: its sizes at their largest.
+// The kernel of a bucket also exports `const long aoe_sizes[]`: its sizes at their largest. A
+// kernel that uses AMX exports `aoe_amx`, and the host must then get Linux's permission for it.
 //
 // Stages run in order. The tasks of a stage are independent, and results do not depend on which
 // thread runs which. Neighbouring tasks tend to share data. `local` is the calling thread's

@@ -15,6 +15,7 @@
 #include "runtime/region.h"
 #include "support/descriptor.h"
 #include "support/read_file.h"
+#include "target/extensions.h"
 
 namespace aoe::runtime {
 namespace {
@@ -66,6 +67,9 @@ void Kernel::load(const std::string& path) {
   if (header_ == nullptr || entry_ == nullptr || header_->abi_version != kAbiVersion) {
     throw std::runtime_error(
         fmt::format("{} is not a kernel of ABI version {}.", path, kAbiVersion));
+  }
+  if (::dlsym(handle, "aoe_amx") != nullptr) {
+    if (const auto refusal = target::request_amx()) throw std::runtime_error(*refusal + ".");
   }
   largest_sizes_ = static_cast<const std::int64_t*>(::dlsym(handle, "aoe_sizes"));
   stage_tasks_ = {reinterpret_cast<const std::int64_t*>(header_ + 1),

@@ -6,14 +6,13 @@
 #include <fstream>
 #include <stdexcept>
 
+#include "target/extensions.h"
 #include "target/microarchitecture.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 
 #include <cstring>
-#else
-#include <sys/auxv.h>
 #endif
 
 namespace aoe::target {
@@ -32,28 +31,7 @@ std::string host_design() {
   if (family == 0xf) family += (r[0] >> 20U) & 0xffU;
   return x86_design(vendor, family, ((r[0] >> 4U) & 0xfU) | ((r[0] >> 12U) & 0xf0U));
 }
-
-void read_extensions(Chip& chip) {
-  std::array<unsigned, 4> r{};
-  if (!chip.has(Feature::Avx512)) {
-    constexpr unsigned kAvxVnni = 1U << 4U;
-    __cpuid_count(7, 1, r[0], r[1], r[2], r[3]);
-    if ((r[0] & kAvxVnni) != 0) chip.features.add({Feature::AvxVnni});
-    return;
-  }
-  if (__builtin_cpu_supports("avx512vnni")) chip.features.add({Feature::Avx512Vnni});
-  __cpuid_count(7, 0, r[0], r[1], r[2], r[3]);
-  constexpr unsigned kAmxBFloat16 = 1U << 22U;
-  if ((r[3] & kAmxBFloat16) != 0) chip.features.add({Feature::AmxBFloat16});
-  if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd")) {
-    chip.features.add({Feature::FastBFloat16Dot});
-  }
-}
 #else
-void read_extensions(Chip& chip) {
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) chip.features.add({Feature::NeonDot});
-}
-
 std::string host_design() {
   std::uint64_t midr = 0;
   std::ifstream("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1") >> std::hex >> midr;
@@ -66,7 +44,8 @@ Chip detect_chip() {
     if (!host_runs(isa)) continue;
     Chip chip = generic_chip(isa);
     chip.soc_version = fmt::format("{}-{}", host_design(), isa_name(isa));
-    read_extensions(chip);
+    chip.features.add(host_extensions());
+    if (isa == Isa::Avx512) chip.features = without(chip.features, {Feature::AvxVnni});
     return chip;
   }
   throw std::invalid_argument(

@@ -1,11 +1,13 @@
 #include "runtime/om/compatibility.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <stdexcept>
 
 #include "runtime/device/device.h"
 #include "support/environment.h"
+#include "target/extensions.h"
 
 namespace aoe::runtime::om {
 namespace {
@@ -37,14 +39,21 @@ target::Chip chip_to_run(const Contents& contents, const std::filesystem::path& 
                     "convert the model again with --soc_version {3}.",
                     made, target::target_name(contents.api), *device, chip.soc_version));
   }
-  if (!chip.gpu &&
-      (!target::host_runs(contents.isa) || !chip.features.includes(contents.extensions))) {
-    throw std::invalid_argument(fmt::format(
-        "{}, whose instruction set ({}{}) this machine, {}, lacks. Convert the model again on this "
-        "machine, or with --soc_version {}.",
-        made, target::isa_name(contents.isa),
-        contents.extensions.has(target::Feature::FastBFloat16Dot) ? " with AMD's bfloat16" : "",
-        chip.soc_version, target::generic_chip(chip.isa()).soc_version));
+  if (chip.gpu) return chip;
+  const std::string advice =
+      fmt::format("Convert the model again on this machine, or with --soc_version {}.",
+                  target::generic_chip(chip.isa()).soc_version);
+  target::Features missing = target::without(contents.extensions, target::host_extensions());
+  if (!target::host_runs(contents.isa))
+    missing.add(target::without(target::features_of(contents.isa), chip.features));
+  if (!missing.empty()) {
+    throw std::invalid_argument(
+        fmt::format("{}, whose instruction set ({}) this machine, {}, lacks. {}", made,
+                    fmt::join(target::feature_names(missing), ", "), chip.soc_version, advice));
+  }
+  if (const auto refusal =
+          target::uses_amx(contents.extensions) ? target::request_amx() : std::nullopt) {
+    throw std::invalid_argument(fmt::format("{}, and {}. {}", made, *refusal, advice));
   }
   return chip;
 }

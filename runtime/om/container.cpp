@@ -27,7 +27,7 @@ constexpr std::array<char, 8> kMagic{'\x89', 'A', 'O', 'E', '.', 'O', 'M', '\n'}
 
 struct Header {
   std::array<char, 8> magic = kMagic;
-  std::uint64_t version = kVersion;
+  std::uint64_t version = 0;
   std::int64_t file_bytes = 0;
   std::int64_t table_bytes = 0;
 };
@@ -134,8 +134,9 @@ std::int64_t BlobLayout::add(const Constant& blob) {
   return offset;
 }
 
-void write_container(support::AtomicFile& file, std::string_view table, const BlobLayout& blobs) {
-  Header header{.table_bytes = std::ssize(table)};
+void write_container(support::AtomicFile& file, std::uint64_t version, std::string_view table,
+                     const BlobLayout& blobs) {
+  Header header{.version = version, .table_bytes = std::ssize(table)};
   const std::int64_t start = blobs_start(header);
   header.file_bytes = start + blobs.bytes() + kChecksumBytes;
   const auto bytes = std::bit_cast<std::array<char, kHeaderBytes>>(header);

@@ -31,7 +31,8 @@ class BlobLayout {
   std::int64_t bytes_ = 0;
 };
 
-void write_container(support::AtomicFile& file, std::string_view table, const BlobLayout& blobs);
+void write_container(support::AtomicFile& file, std::uint64_t version, std::string_view table,
+                     const BlobLayout& blobs);
 
 struct Container {
   std::shared_ptr<const FileBytes> source;

@@ -22,8 +22,8 @@
 
 namespace aoe::runtime::om {
 
-/// Incremented when a reader of the earlier version would run a file wrongly.
-inline constexpr std::uint64_t kVersion = 1;
+/// The latest version. Incremented when a reader of the earlier one would run a file wrongly.
+inline constexpr std::uint64_t kVersion = 2;
 
 /// What a kernel does with one of its buffers.
 struct BufferUse {
@@ -77,6 +77,12 @@ struct Contents {
   /// At least one. They agree in the names and dtypes of their inputs and outputs.
   std::vector<Specialisation> specialisations;
   std::shared_ptr<const FileBytes> source;  ///< The file's bytes, if this was read from a file.
+
+  /// The earliest version whose readers run it correctly. Those of version 1 do not check
+  /// `features`.
+  [[nodiscard]] std::uint64_t version() const {
+    return target::Features{target::Feature::FastBFloat16Dot}.includes(extensions) ? 1 : 2;
+  }
 };
 
 }  // namespace aoe::runtime::om

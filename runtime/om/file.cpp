@@ -17,7 +17,7 @@ void write(support::AtomicFile& file, const Contents& contents) {
   }
   BlobLayout blobs;
   const std::string table = encode_table(contents, blobs);
-  write_container(file, table, blobs);
+  write_container(file, contents.version(), table, blobs);
 }
 
 Contents read(const std::filesystem::path& path, int threads) {

@@ -9,6 +9,8 @@
 #include <set>
 #include <stdexcept>
 
+#include "target/extensions.h"
+
 namespace aoe::runtime::om {
 namespace {
 
@@ -77,16 +79,13 @@ Json encode_kernel(const StoredKernel& code, BlobLayout& blobs) {
 }
 
 Json encode_metadata(const Contents& contents) {
-  // A feature that the file left out would not be checked, and its instructions would fault.
-  if (!target::Features{target::Feature::FastBFloat16Dot}.includes(contents.extensions)) {
-    throw std::logic_error("the .om table has no field for a feature that a kernel needs");
-  }
   return {{"producer", contents.producer},
           {"model", contents.model},
           {"soc_version", contents.soc_version},
           {"isa", contents.api ? target::target_name(contents.api)
                                : kIsaNames.at(static_cast<std::size_t>(contents.isa))},
           {"bfloat16_pairs", contents.extensions.has(target::Feature::FastBFloat16Dot)},
+          {"features", target::feature_names(contents.extensions)},
           {"threads", contents.threads},
           {"opt_level", contents.opt_level}};
 }
@@ -125,6 +124,17 @@ Enum named(std::span<const std::string_view> names, const Json& json) {
   const auto found = std::ranges::find(names, json.get_ref<const std::string&>());
   if (found == names.end()) throw std::invalid_argument("its table has an unknown name");
   return static_cast<Enum>(found - names.begin());
+}
+
+target::Features decode_features(const Json& table) {
+  target::Features features;
+  if (table.value("bfloat16_pairs", false)) features.add({target::Feature::FastBFloat16Dot});
+  for (const std::string& name : table.value("features", std::vector<std::string>{})) {
+    const std::optional<target::Feature> feature = target::feature_named(name);
+    if (!feature) throw std::invalid_argument("its table has an unknown CPU feature");
+    features.add({*feature});
+  }
+  return features;
 }
 
 Port decode_port(const Json& json) {
@@ -216,9 +226,7 @@ Contents decode_table(const Container& container) {
             .model = json.at("model"),
             .soc_version = json.at("soc_version"),
             .isa = api ? target::Isa{} : named<target::Isa>(kIsaNames, json.at("isa")),
-            .extensions = json.value("bfloat16_pairs", false)
-                              ? target::Features{target::Feature::FastBFloat16Dot}
-                              : target::Features{},
+            .extensions = decode_features(json),
             .api = api,
             .threads = static_cast<int>(whole_number(json.at("threads"), kLargestInt)),
             .opt_level = static_cast<int>(whole_number(json.at("opt_level"), kLargestInt)),
@@ -234,7 +242,7 @@ Contents decode_table(const Container& container) {
 
 std::string describe(const Contents& contents) {
   Json json = encode_metadata(contents);
-  json["version"] = kVersion;
+  json["version"] = contents.version();
   json["kernels"] = contents.kernels.size();
   json["specialisations"] = list_of(contents.specialisations, encode_summary);
   std::set<std::pair<const char*, std::int64_t>> stored;

@@ -12,6 +12,7 @@
 #include "runtime/om/file.h"
 #include "runtime/session.h"
 #include "support/read_file.h"
+#include "target/extensions.h"
 #include "tests/catch.h"
 #include "tests/runtime/om_fixture.h"
 #include "tests/temp_folder.h"
@@ -94,14 +95,19 @@ TEST_CASE("a file for another instruction set is refused before its code is load
 TEST_CASE("a file keeps the extensions that its kernels need, and only runs where they are") {
   om::Contents contents = om::read(om_fixture("packed.om"));
   CHECK(contents.extensions.empty());
-  contents.extensions = {target::Feature::FastBFloat16Dot};
+  const std::string name =
+      GENERATE("amd_avx512_bf16", "amx_bf16", "amx_int8", "avx512_vnni", "avx_vnni", "neon_dot");
+  contents.extensions = {target::feature_named(name).value()};
   const TempFolder folder;
-  support::AtomicFile output(folder.path() / "m.om");
+  const std::filesystem::path path = folder.path() / "m.om";
+  support::AtomicFile output(path);
   om::write(output, contents);
   output.commit();
-  CHECK(om::read(folder.path() / "m.om").extensions == contents.extensions);
-  if (target::host_chip().features.includes(contents.extensions)) return;
-  CHECK(mentions(error_from([&] { const Session session(folder.path() / "m.om"); }), "bfloat16"));
+  CHECK(om::read(path).extensions == contents.extensions);
+  // A reader of version 1 checks only that one feature, so it must refuse the other files.
+  CHECK(support::read_file(path).at(8) == (name == "amd_avx512_bf16" ? 1 : 2));
+  if (target::host_extensions().includes(contents.extensions)) return;
+  CHECK(mentions(error_from([&] { const Session session(path); }), name.c_str()));
 }
 
 TEST_CASE("a file of many pieces stores equal blobs once, and has each piece checked") {
@@ -160,7 +166,7 @@ TEST_CASE("a foreign, truncated or corrupted file is refused with the cause") {
   CHECK(mentions(error_for(file.substr(0, 20)), "cut off"));
   CHECK(mentions(error_for(file.substr(0, file.size() - 1)), "cut off"));
   CHECK(mentions(error_for(file + '\n'), "its header says"));
-  CHECK(mentions(error_for(resealed(std::string(file).replace(8, 1, "\2"))), "format version 2"));
+  CHECK(mentions(error_for(resealed(std::string(file).replace(8, 1, "\3"))), "format version 3"));
   CHECK(mentions(error_from([&] { om::read(folder.path()); }), "directory"));
 
   std::mt19937_64 random(1);

@@ -2,6 +2,7 @@
 
 #include "target/chip.h"
 #include "target/cores.h"
+#include "target/extensions.h"
 #include "target/microarchitecture.h"
 #include "target/topology.h"
 #include "tests/catch.h"
@@ -85,6 +86,20 @@ TEST_CASE("the host's soc_version is usable as a folder's name") {
   CHECK(chip.soc_version.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") ==
         std::string::npos);
   CHECK(host_runs(chip.isa()));
+}
+
+TEST_CASE("every feature has a name") {
+  for (int i = 0; i <= static_cast<int>(Feature::NeonDot); ++i) {
+    const auto feature = static_cast<Feature>(i);
+    REQUIRE(feature_names({feature}).size() == 1);
+    CHECK(feature_named(feature_names({feature})[0]) == feature);
+  }
+}
+
+TEST_CASE("Linux grants AMX on just the machines where it is detected") {
+  const std::optional<std::string> refusal = request_amx();
+  INFO(refusal.value_or("granted"));
+  CHECK(uses_amx(host_extensions()) == !refusal);
 }
 
 TEST_CASE("a chip's baseline and vector registers follow from its features") {

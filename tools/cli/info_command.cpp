@@ -1,6 +1,7 @@
 #include "tools/cli/info_command.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -15,6 +16,7 @@
 #include "compiler/toolchain/kernel_cache.h"
 #include "converter/chips.h"
 #include "target/cores.h"
+#include "target/extensions.h"
 #include "tools/cli/print.h"
 #include "tuner/measure/contention.h"
 
@@ -83,6 +85,7 @@ int run_info(const support::Environment& environment, const DeviceFlags& device,
         "other programs are using {:.1f} of {} cores. Tuning now would miss small gains.",
         load.busy, load.cores));
   }
+  info["features"] = target::feature_names(chip.gpu ? target::Features{} : chip.features);
   info["l1_bytes"] = chip.l1_bytes;
   info["l2_bytes"] = chip.l2_bytes;
   info["l3_bytes"] = chip.l3_bytes;
@@ -107,8 +110,10 @@ int run_info(const support::Environment& environment, const DeviceFlags& device,
     print(info.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
   } else {
     for (const auto& [name, value] : info.items()) {
-      const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
-      print("{:<14}{}\n", name, value.is_null() ? "none" : text);
+      std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+      if (value.is_array())
+        text = fmt::to_string(fmt::join(value.get<std::vector<std::string>>(), " "));
+      print("{:<14}{}\n", name, value.empty() ? "none" : text);
     }
     print("\n{:<17}{:<10}{}\n", "--device_target", "--device", "soc_version");
     for (const auto& one : all) {

@@ -1,5 +1,5 @@
-// To add an instruction, add a row here. If it needs a new `target::Feature`, target/chip.cpp must
-// detect that, and runtime/om/table.cpp must store it.
+// To add an instruction, add a row here. If it needs a new `target::Feature`, target/extensions.cpp
+// must name and detect that.
 #include "compiler/cpu/micro_kernel/table.h"
 
 #include <array>
