@@ -34,7 +34,7 @@ FamilyPointer choose_family(const graph::Subgraph& subgraph, const Target& targe
     case HeavyOpcode::IntegerMatmul:
       return make_integer_product(subgraph, target);
     case HeavyOpcode::DequantizeMatmul:
-      throw std::invalid_argument("no family multiplies by quantised weights");
+      return make_narrow_product(subgraph, target);
     case HeavyOpcode::MaxPool:
     case HeavyOpcode::AvgPool:
     case HeavyOpcode::AvgPoolGrad:

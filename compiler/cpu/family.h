@@ -37,6 +37,8 @@ FamilyPointer make_separable(const graph::Separable& parts, const Target& target
 FamilyPointer make_integer_product(const graph::Subgraph& subgraph, const Target& target);
 /// Pooling and depthwise convolution of bytes. Returns null for any other convolution.
 FamilyPointer make_integer_window(const graph::Subgraph& subgraph, const Target& target);
+/// `dequantize_matmul`, with an epilogue.
+FamilyPointer make_narrow_product(const graph::Subgraph& subgraph, const Target& target);
 /// Fused attention and its gradient.
 FamilyPointer make_attention(const graph::Subgraph& subgraph, const Target& target);
 /// Embedding look-up and its gradient.

@@ -37,6 +37,9 @@ Graph round_operands(const Graph& graph);
 /// additions that read it by operators that work on the bytes.
 Graph use_integer_operators(const Graph& graph,
                             std::span<const std::shared_ptr<const char>> weights);
+/// Replaces a float matmul by dequantised weights with `dequantize_matmul`, and makes a look-up in
+/// a dequantised table take the bytes first.
+Graph keep_weights_narrow(const Graph& graph, std::span<const std::shared_ptr<const char>> weights);
 /// Eliminates common subexpressions, and arithmetic that changes nothing.
 Graph simplify(const Graph& graph);
 
