@@ -3,10 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
+#include "converter/rounding_noise.h"
 #include "frontend/ascend/single_op.h"
 #include "frontend/onnx/onnx_file.h"
+#include "graph/reference/constant_folding.h"
 #include "graph/reference/reference.h"
 
 namespace aoe::converter {
@@ -14,6 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using runtime::Port;
+
+constexpr double kLeastThreshold = 1e-4;
 
 graph::Model golden_model(const fs::path& golden, const runtime::om::Contents& contents,
                           const std::vector<Port>& inputs) {
@@ -50,10 +55,56 @@ std::optional<std::vector<const void*>> golden_inputs(const graph::Model& model,
   return addresses;
 }
 
+/// ‖values − expected‖ / ‖expected‖ over the finite elements, or the numerator if those are zero.
+double relative_distance(const std::vector<double>& values, const std::vector<double>& expected) {
+  double differences = 0;
+  double squares = 0;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const double difference = values[i] - expected[i];
+    if (!std::isfinite(difference)) continue;
+    differences += difference * difference;
+    squares += expected[i] * expected[i];
+  }
+  return std::sqrt(squares > 0 ? differences / squares : differences);
+}
+
+/// Raises the threshold of each quantised output that fails, to a multiple of the most that tipped
+/// roundings move it. That varies widely for an output of few elements, so this draws again until
+/// the output passes, or clearly will not.
+void allow_for_quantization(const graph::Graph& graph, std::span<const void* const> inputs,
+                            const std::vector<graph::Expected>& expected,
+                            std::vector<OutputError>& errors) {
+  constexpr double kMargin = 1.5;
+  constexpr int kMostDraws = 16;
+  // With this many elements, a draw is seldom far below the others.
+  constexpr std::size_t kManyElements = 256;
+  constexpr int kMostDrawsOfMany = 3;
+  const std::vector<bool> quantized = outputs_after_quantizers(graph);
+  for (int draw = 0; draw < kMostDraws; ++draw) {
+    std::vector<std::size_t> failing;
+    for (std::size_t i = 0; i < errors.size(); ++i) {
+      const double error = errors[i].relative_error;
+      const bool hopeless = expected[i].values.size() >= kManyElements &&
+                            draw >= kMostDrawsOfMany && error > 2 * errors[i].threshold;
+      if (quantized[i] && std::isfinite(error) && !errors[i].passes() && !hopeless)
+        failing.push_back(i);
+    }
+    if (failing.empty()) return;
+    const auto tipped = graph::reference(with_tipped_roundings(graph, draw), inputs);
+    for (const std::size_t i : failing) {
+      const double allowed = kMargin * relative_distance(tipped[i].values, expected[i].values);
+      if (allowed <= errors[i].threshold) continue;
+      errors[i].threshold = allowed;
+      errors[i].allows_for_quantization = true;
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<OutputError> compare_with_golden(const runtime::Session& session, Feed& feed,
-                                             const fs::path& golden) {
+                                             const fs::path& golden,
+                                             std::optional<double> threshold) {
   const runtime::om::Contents& contents = session.contents();
   const runtime::om::Specialisation& one = contents.specialisations[feed.specialisation];
   const graph::Model model = golden_model(golden, contents, one.inputs);
@@ -66,12 +117,17 @@ std::vector<OutputError> compare_with_golden(const runtime::Session& session, Fe
   }
   session.run(feed.specialisation, buffers_of(feed.inputs), buffers_of(feed.outputs));
   const std::vector<graph::Expected> expected = graph::reference(model.graph, *inputs);
+  const std::vector<bool> quantized = outputs_after_quantizers(model.graph);
   std::vector<OutputError> errors;
   for (std::size_t i = 0; i < expected.size(); ++i) {
-    errors.push_back({graph::relative_error(model.graph.type(model.graph.outputs[i]),
-                                            feed.outputs[i].data.data(), expected[i]),
-                      expected[i].tolerance});
+    const graph::TensorType& type = model.graph.type(model.graph.outputs[i]);
+    const char* actual = feed.outputs[i].data.data();
+    double error = graph::relative_error(type, actual, expected[i]);
+    if (quantized[i] && !is_float(type.dtype) && error > 0)
+      error = relative_distance(graph::to_doubles(type, {actual, false}), expected[i].values);
+    errors.push_back({error, threshold.value_or(std::max(kLeastThreshold, expected[i].tolerance))});
   }
+  if (!threshold) allow_for_quantization(model.graph, *inputs, expected, errors);
   return errors;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "converter/feeds.h"
@@ -9,13 +10,20 @@
 namespace aoe::converter {
 
 struct OutputError {
-  double relative_error = 0;  ///< Not finite if an integer, a NaN or an infinity differs.
-  double tolerance = 0;       ///< What rounding alone may cause.
+  /// Not finite if a NaN or an infinity differs, or an integer that no quantiser precedes.
+  double relative_error = 0;
+  double threshold = 0;
+  /// Whether the threshold comes from the noise that `rounding_noise.h` describes.
+  bool allows_for_quantization = false;
+
+  [[nodiscard]] bool passes() const { return relative_error <= threshold; }
 };
 
 /// Runs the feed, and returns one entry for each output. `golden` is an ONNX model or a
 /// `--singleop` file. Throws `std::invalid_argument` if it does not fit the converted model.
+/// Without a `threshold`, each output gets one that covers what rounding alone may cause.
 std::vector<OutputError> compare_with_golden(const runtime::Session& session, Feed& feed,
-                                             const std::filesystem::path& golden);
+                                             const std::filesystem::path& golden,
+                                             std::optional<double> threshold);
 
 }  // namespace aoe::converter

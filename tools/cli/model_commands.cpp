@@ -72,21 +72,21 @@ std::vector<fs::path> output_files(const fs::path& folder, const std::vector<Por
 /// Prints a line for each output, and returns how many are past the threshold.
 int compare_feed(const Session& session, Feed& feed, const fs::path& golden,
                  std::optional<double> threshold) {
-  constexpr double kDefaultThreshold = 1e-4;
-  const auto errors = converter::compare_with_golden(session, feed, golden);
+  const auto errors = converter::compare_with_golden(session, feed, golden, threshold);
   const auto& one = session.contents().specialisations[feed.specialisation];
   print("{}\n", shapes_in_words(one.inputs));
   int failed = 0;
   for (std::size_t i = 0; i < errors.size(); ++i) {
     const Port& port = one.outputs[i];
     const double error = errors[i].relative_error;
-    const double most = threshold.value_or(std::max(kDefaultThreshold, errors[i].tolerance));
-    failed += int{!(error <= most)};
-    print("  {} {} {}: {}, {} the threshold of {:.1e}\n", port.name, port.dtype,
+    failed += int{!errors[i].passes()};
+    print("  {} {} {}: {}, {} the threshold of {:.1e}{}\n", port.name, port.dtype,
           runtime::bracketed(port.shape),
           std::isfinite(error) ? fmt::format("relative error {:.1e}", error)
                                : "an integer, a NaN or an infinity differs",
-          error <= most ? "within" : "PAST", most);
+          errors[i].passes() ? "within" : "PAST", errors[i].threshold,
+          errors[i].allows_for_quantization ? ", which allows for the model's quantisation noise"
+                                            : "");
   }
   return failed;
 }
