@@ -141,6 +141,7 @@ void lower_quantized(Model& model) {
   if (std::ranges::none_of(model.graph.nodes, is_quantized)) return;
   model.graph = passes::use_integer_operators(passes::tidy(model.graph), model.weights);
   model.graph = passes::keep_weights_narrow(model.graph, model.weights);
+  model.graph = passes::split_maxima_by_rows(model.graph);
 }
 
 std::vector<bool> fold_decisions(const Graph& graph, const OptimizeOptions& options) {

@@ -16,11 +16,11 @@ template <class... Args>
 
 Rules make_rules() {
   Rules all;
-  for (const auto add :
-       {add_attention_rules, add_constant_rules, add_convolution_rules, add_elementwise_rules,
-        add_indexing_rules, add_norm_rules, add_pooling_rules, add_product_rules,
-        add_quantization_rules, add_recurrent_rules, add_reduction_rules, add_resize_rules,
-        add_sequence_rules, add_shape_rules}) {
+  for (const auto add : {add_attention_rules, add_constant_rules, add_convolution_rules,
+                         add_dynamic_quantization_rules, add_elementwise_rules, add_indexing_rules,
+                         add_norm_rules, add_pooling_rules, add_product_rules, add_qlinear_rules,
+                         add_quantization_rules, add_recurrent_rules, add_reduction_rules,
+                         add_resize_rules, add_sequence_rules, add_shape_rules}) {
     add(all);
   }
   return all;
@@ -61,6 +61,10 @@ ValueId NodeContext::float_input(std::size_t index) {
                 quote(node_.inputs[index]), graph::dtype_name(builder.dtype(id)));
   }
   return id;
+}
+
+std::string NodeContext::input_name(std::size_t index) const {
+  return quote(node_.inputs.at(index));
 }
 
 std::vector<ValueId> NodeContext::inputs() {
@@ -160,6 +164,22 @@ std::optional<Dims> NodeContext::list(Name name, std::size_t index, std::int64_t
 
 bool NodeContext::wants(std::size_t index) const {
   return index < node_.outputs.size() && !node_.outputs[index].empty();
+}
+
+ValueId NodeContext::apply_rule(Name rule, const std::vector<ValueId>& operands,
+                                std::int64_t version) {
+  std::vector<std::optional<TensorOrSequence>> arguments;
+  arguments.reserve(operands.size());
+  for (const ValueId id : operands) arguments.emplace_back(TensorOrSequence{id});
+  const NodeDef unnamed{.inputs = std::vector<std::string>(operands.size())};
+  NodeContext inner(builder, unnamed, version, attributes_, std::move(arguments));
+  rules().at(std::string(rule)).convert(inner);
+  seen_attributes_.merge(inner.seen_attributes_);
+  return inner.outputs_.front().id;
+}
+
+ValueId NodeContext::apply_plain_rule(Name rule, const std::vector<ValueId>& operands) {
+  return NodeContext(builder, node_, opset, {}, {}).apply_rule(rule, operands, opset);
 }
 
 std::vector<TensorOrSequence> NodeContext::finish() {

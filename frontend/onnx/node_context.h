@@ -51,6 +51,8 @@ class NodeContext {
   const TensorOrSequence& argument(std::size_t index);
   ValueId input(std::size_t index);
   ValueId float_input(std::size_t index);
+  /// The name of an input that the node has, in quotes.
+  [[nodiscard]] std::string input_name(std::size_t index) const;
   std::vector<ValueId> inputs();
   /// An input that must be known when the model is converted.
   ValueId known(std::size_t index);
@@ -80,6 +82,12 @@ class NodeContext {
   /// Sets the next output.
   void output(ValueId id) { outputs_.push_back({id}); }
   void output(TensorOrSequence argument) { outputs_.push_back(std::move(argument)); }
+
+  /// Applies another operator's rule to `operands`, as of that opset, and returns its first output.
+  /// The rule reads this node's attributes.
+  ValueId apply_rule(Name rule, const std::vector<ValueId>& operands, std::int64_t version);
+  /// The same in this node's opset, but the rule sees no attributes.
+  ValueId apply_plain_rule(Name rule, const std::vector<ValueId>& operands);
 
   /// Returns the outputs. Refuses the node if the rule ignored an input, an attribute or an output.
   std::vector<TensorOrSequence> finish();
@@ -125,11 +133,13 @@ bool is_branch(const OperatorId& op);
 void add_attention_rules(Rules& rules);
 void add_constant_rules(Rules& rules);
 void add_convolution_rules(Rules& rules);
+void add_dynamic_quantization_rules(Rules& rules);
 void add_elementwise_rules(Rules& rules);
 void add_indexing_rules(Rules& rules);
 void add_norm_rules(Rules& rules);
 void add_pooling_rules(Rules& rules);
 void add_product_rules(Rules& rules);
+void add_qlinear_rules(Rules& rules);
 void add_quantization_rules(Rules& rules);
 void add_recurrent_rules(Rules& rules);
 void add_reduction_rules(Rules& rules);

@@ -40,6 +40,8 @@ Graph use_integer_operators(const Graph& graph,
 /// Replaces a float matmul by dequantised weights with `dequantize_matmul`, and makes a look-up in
 /// a dequantised table take the bytes first.
 Graph keep_weights_narrow(const Graph& graph, std::span<const std::shared_ptr<const char>> weights);
+/// Takes the maximum of a whole tensor row by row first, where that part then fuses into a norm.
+Graph split_maxima_by_rows(const Graph& graph);
 /// Eliminates common subexpressions, and arithmetic that changes nothing.
 Graph simplify(const Graph& graph);
 

@@ -1,9 +1,10 @@
-// Convolutions and their transposes, in one to three dimensions.
+// Convolutions, their transposes and ConvInteger, in one to three dimensions.
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "frontend/onnx/node_context.h"
+#include "frontend/onnx/ops/quantized_operands.h"
 #include "frontend/onnx/ops/window.h"
 #include "graph/view.h"
 
@@ -13,23 +14,30 @@ namespace {
 /// Limits the graph's size, because each plane of a 3-D filter becomes a node.
 constexpr std::int64_t kMaxFilterDepth = 64;
 
+enum class ConvKind : std::uint8_t { Plain, Transposed, Integer };
+
 class ConvConverter {
  public:
-  ConvConverter(NodeContext& op, bool transposed)
-      : op_(op), b_(op.builder), transposed_(transposed), groups_(op.integer("group", 1)) {
-    const Dims image = b_.shape(op.float_input(0));
-    const Dims filter = b_.shape(op.float_input(1));
+  ConvConverter(NodeContext& op, ConvKind kind)
+      : op_(op),
+        b_(op.builder),
+        transposed_(kind == ConvKind::Transposed),
+        integer_(kind == ConvKind::Integer),
+        groups_(op.integer("group", 1)) {
+    const Dims image = b_.shape(integer_ ? byte_input(op, 0) : op.float_input(0));
+    const Dims filter = b_.shape(integer_ ? byte_input(op, 1) : op.float_input(1));
     require(image.size() >= 3 && image.size() <= 5, "it must have 1, 2 or 3 spatial axes");
     require(filter.size() == image.size() && groups_ > 0 && groups_ <= image[1] &&
                 image[1] % groups_ == 0 && filter[0] % groups_ == 0 && product(filter) > 0 &&
-                (transposed ? filter[0] == image[1] : filter[1] == image[1] / groups_),
+                (transposed_ ? filter[0] == image[1] : filter[1] == image[1] / groups_),
             fmt::format("a {} filter in {} group(s) does not fit an input of shape {}",
                         graph::shape_text(filter), groups_, graph::shape_text(image)));
     const Dims size(filter.begin() + 2, filter.end());
     require(op.integers("kernel_shape", size) == size, "its kernel_shape is not its filter's");
     window_ = read_window(op, image, size);
-    channels_ = transposed ? filter[1] * groups_ : filter[0];
-    if (transposed) {
+    channels_ = transposed_ ? filter[1] * groups_ : filter[0];
+    if (integer_) read_zero_points();
+    if (transposed_) {
       set_transposed_outputs();
     } else {
       set_outputs(window_, false);
@@ -48,7 +56,7 @@ class ConvConverter {
     } else {
       y = rank == 4 ? conv_2d(x, w) : conv_3d(x, w);
     }
-    if (op_.has(2)) {
+    if (!integer_ && op_.has(2)) {
       require(b_.shape(op_.float_input(2)) == Dims{channels_},
               "its bias must have one number for each output channel");
       y = b_.map(Opcode::Add, {y, b_.along(op_.input(2), 1, b_.rank(y))});
@@ -57,6 +65,13 @@ class ConvConverter {
   }
 
  private:
+  void read_zero_points() {
+    zero_points_ = {zero_point_input(op_, 2, op_.input(0))};
+    if (!op_.has(3)) return;
+    const ValueId zero = zero_point_input(op_, 3, op_.input(1), 0);
+    zero_points_.push_back(b_.rank(zero) == 0 ? zero : b_.along(zero, 1, 4));
+  }
+
   /// Computes the pads and output sizes of a transposed convolution. Its pads crop the output, and
   /// a negative pad extends it.
   void set_transposed_outputs() {
@@ -93,7 +108,13 @@ class ConvConverter {
     }
     const graph::Attributes attributes = frontend::conv_attributes(plane[0], plane[1], groups_);
     const auto type =
-        graph::contiguous({b_.shape(x)[0], channels_, plane[0].output, plane[1].output});
+        graph::contiguous({b_.shape(x)[0], channels_, plane[0].output, plane[1].output},
+                          integer_ ? DType::Int32 : DType::Float32);
+    if (integer_) {
+      std::vector operands{x, w};
+      operands.insert(operands.end(), zero_points_.begin(), zero_points_.end());
+      return b_.graph.add(Opcode::IntegerConv, operands, attributes, {type})[0];
+    }
     ValueId y = b_.graph.add(transposed_ ? Opcode::ConvInputGrad : Opcode::Conv, {x, w}, attributes,
                              {type})[0];
     for (std::size_t i = 0; i < 2; ++i) y = pad(b_, y, 2 + i, lead[i], 0, b_.number(0));
@@ -108,7 +129,7 @@ class ConvConverter {
     require(depth.size <= kMaxFilterDepth,
             fmt::format("its filter is more than {} deep", kMaxFilterDepth));
     const Dims shape = b_.shape(x);
-    const ValueId zero = b_.number(0);
+    const ValueId zero = integer_ ? zero_points_[0] : b_.number(0);
     x = graph::permute(b_.graph, x, {0, 2, 1, 3, 4});
     if (transposed_) {
       x = pad(b_, unsqueeze(b_, x, {2}), 2, 0, depth.stride - 1, zero);
@@ -139,16 +160,19 @@ class ConvConverter {
   NodeContext& op_;
   ModelBuilder& b_;
   bool transposed_;
+  bool integer_;
   std::int64_t groups_;
   std::int64_t channels_ = 0;
   Window window_;
+  std::vector<ValueId> zero_points_;
 };
 
 }  // namespace
 
 void add_convolution_rules(Rules& rules) {
-  rules["Conv"] = {[](NodeContext& op) { ConvConverter(op, false).run(); }};
-  rules["ConvTranspose"] = {[](NodeContext& op) { ConvConverter(op, true).run(); }};
+  rules["Conv"] = {[](NodeContext& op) { ConvConverter(op, ConvKind::Plain).run(); }};
+  rules["ConvInteger"] = {[](NodeContext& op) { ConvConverter(op, ConvKind::Integer).run(); }};
+  rules["ConvTranspose"] = {[](NodeContext& op) { ConvConverter(op, ConvKind::Transposed).run(); }};
 }
 
 }  // namespace aoe::onnx

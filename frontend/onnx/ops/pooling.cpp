@@ -1,6 +1,7 @@
 // Max and average pooling, in any number of dimensions.
 #include <algorithm>
 
+#include "frontend/onnx/ops/quantized_operands.h"
 #include "frontend/onnx/ops/window.h"
 
 namespace aoe::onnx {
@@ -56,7 +57,9 @@ void max_pool(NodeContext& op) {
           "it takes floats or 8-bit integers");
   const ValueId x = b.cast(op.input(0), DType::Float32);
   const bool by_columns = op.flag("storage_order");
-  op.output(b.cast(pooled(b, x, window, std::nullopt), dtype));
+  const auto greatest = [&](ValueId image) { return pooled(b, image, window, std::nullopt); };
+  op.output(graph::is_byte(dtype) ? through_floats(b, op.input(0), greatest)
+                                  : b.cast(greatest(x), dtype));
   if (!op.wants(1)) return;
 
   // AOE's indices count within one image, but ONNX's count through the whole tensor.

@@ -1,9 +1,10 @@
-// RNN, GRU and LSTM, unrolled over time.
+// RNN, GRU, LSTM and DynamicQuantizeLSTM, unrolled over time.
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "frontend/onnx/node_context.h"
+#include "frontend/onnx/ops/quantized_operands.h"
 #include "graph/view.h"
 
 namespace aoe::onnx {
@@ -16,7 +17,8 @@ enum class Cell : std::uint8_t { Plain = 1, Gru = 3, Lstm = 4 };
 
 class RnnConverter {
  public:
-  RnnConverter(NodeContext& op, Cell cell)
+  /// With `quantized`, the weights are bytes, and each product quantises its other operand.
+  RnnConverter(NodeContext& op, Cell cell, bool quantized = false)
       : op_(op),
         b_(op.builder),
         cell_(cell),
@@ -24,12 +26,15 @@ class RnnConverter {
         batch_first_(op.flag("layout")),
         direction_(op.choice("direction", {"forward", "reverse", "bidirectional"})),
         directions_(direction_ == "bidirectional" ? 2 : 1),
-        reset_after_(cell == Cell::Gru && op.flag("linear_before_reset")) {
-    require(b_.rank(op.float_input(0)) == 3 && b_.rank(op.float_input(2)) == 3 &&
-                b_.elements(op.input(0)) > 0 && b_.elements(op.input(2)) > 0,
+        reset_after_(cell == Cell::Gru && op.flag("linear_before_reset")),
+        quantized_(quantized),
+        input_weights_(weights(1, 8)),
+        state_weights_(weights(2, 10)) {
+    require(b_.rank(op.float_input(0)) == 3 && b_.rank(state_weights_) == 3 &&
+                b_.elements(op.input(0)) > 0 && b_.elements(state_weights_) > 0,
             "its input and weights must have 3 axes, and not be empty");
     x_ = in_layout(op.input(0), {1, 0, 2});
-    hidden_ = b_.shape(op.input(2))[2];
+    hidden_ = b_.shape(state_weights_)[2];
     require(op.integer("hidden_size", hidden_) == hidden_, "its hidden_size is not its weights'");
     require(cell != Cell::Lstm || !op.flag("input_forget"), "its attribute input_forget must be 0");
     require(b_.shape(x_)[0] <= kMaxTimeSteps,
@@ -56,6 +61,26 @@ class RnnConverter {
   /// Converts between the time-first layout and the node's.
   ValueId in_layout(ValueId x, const Dims& order) {
     return batch_first_ ? graph::permute(op_.graph, x, order) : x;
+  }
+
+  /// Reads [directions, gates × hidden, inputs]. Quantised weights have their last two axes
+  /// swapped, and their scales and zero points are the inputs from `parameters` on.
+  ValueId weights(std::size_t index, std::size_t parameters) {
+    if (!quantized_) return op_.float_input(index);
+    const ValueId bytes = byte_input(op_, index);
+    const Dims shape = b_.shape(bytes);
+    require(shape.size() == 3, "its weights must have 3 axes");
+    const auto parameter = [&](ValueId given) {
+      const bool per_gate = b_.shape(given) == Dims{shape[0], shape[2]};
+      require(per_gate || b_.shape(given) == Dims{shape[0]},
+              "its scales and zero points must be per direction, or per direction and column");
+      return b_.reshape(given, {shape[0], 1, per_gate ? shape[2] : 1});
+    };
+    require(b_.dtype(op_.input(parameters + 1)) == b_.dtype(bytes),
+            "its zero points must have the type of its weights");
+    const QuantizedTensor w{bytes, parameter(op_.float_input(parameters)),
+                            parameter(op_.input(parameters + 1))};
+    return graph::transpose(op_.graph, dequantized(b_, w));
   }
 
   void read_activations() {
@@ -92,6 +117,7 @@ class RnnConverter {
   }
 
   ValueId linear(ValueId x, ValueId weight) {
+    if (quantized_) x = dequantized(b_, quantize_dynamically(op_, x));
     return op_.graph.add(Opcode::Matmul, {x, graph::transpose(op_.graph, weight)});
   }
 
@@ -115,8 +141,8 @@ class RnnConverter {
     };
     state_ = {initial(5, "initial_h")};
     if (cell_ == Cell::Lstm) state_.push_back(initial(6, "initial_c"));
-    recurrent_ = direction_slice(op_.input(2), "R", {gates_ * hidden_, hidden_});
-    const ValueId weight = direction_slice(op_.float_input(1), "W", {gates_ * hidden_, shape[2]});
+    recurrent_ = direction_slice(state_weights_, "R", {gates_ * hidden_, hidden_});
+    const ValueId weight = direction_slice(input_weights_, "W", {gates_ * hidden_, shape[2]});
     ValueId inputs = linear(b_.reshape(x_, {shape[0] * batch, shape[2]}), weight);
     if (op_.has(3)) {
       const ValueId both = direction_slice(op_.float_input(3), "B", {2 * gates_ * hidden_});
@@ -190,6 +216,9 @@ class RnnConverter {
   std::string_view direction_;
   std::int64_t directions_;
   bool reset_after_;
+  bool quantized_;
+  ValueId input_weights_;
+  ValueId state_weights_;
   std::vector<Opcode> activations_;
   ValueId x_ = 0;
   std::int64_t hidden_ = 0;
@@ -207,6 +236,8 @@ void add_recurrent_rules(Rules& rules) {
   rules["GRU"] = {[](NodeContext& op) { RnnConverter(op, Cell::Gru).run(); }};
   rules["LSTM"] = {[](NodeContext& op) { RnnConverter(op, Cell::Lstm).run(); }};
   rules["RNN"] = {[](NodeContext& op) { RnnConverter(op, Cell::Plain).run(); }};
+  rules["com.microsoft.DynamicQuantizeLSTM"] = {
+      [](NodeContext& op) { RnnConverter(op, Cell::Lstm, true).run(); }};
 }
 
 }  // namespace aoe::onnx

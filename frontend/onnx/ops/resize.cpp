@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "frontend/onnx/node_context.h"
+#include "frontend/onnx/ops/quantized_operands.h"
 #include "graph/composites.h"
 
 namespace aoe::onnx {
@@ -33,8 +34,17 @@ class ResizeConverter {
   }
 
   ValueId run() {
-    ValueId x = op_.input(0);
-    if (mode_ != "nearest") op_.float_input(0);
+    const ValueId x = op_.input(0);
+    if (mode_ == "nearest") return resized(x);
+    if (!graph::is_byte(b_.dtype(x))) return resized(op_.float_input(0));
+    return through_floats(b_, x, [&](ValueId floats) { return resized(floats); });
+  }
+
+ private:
+  /// A filter with at most this many taps is unrolled into one fused sum.
+  static constexpr std::int64_t kUnrolledTaps = 4;
+
+  ValueId resized(ValueId x) {
     Dims repeats(axes_.size(), 1);
     // Resize the innermost axis first, while the tensor is still small, because it is the most
     // costly.
@@ -57,10 +67,6 @@ class ResizeConverter {
     }
     return x;
   }
-
- private:
-  /// A filter with at most this many taps is unrolled into one fused sum.
-  static constexpr std::int64_t kUnrolledTaps = 4;
 
   void read_filter() {
     coordinates_ =
