@@ -1,6 +1,7 @@
 // Rewrites float operators between `dequantize_linear` and `quantize_linear` to work on the bytes.
 // Whatever matches no rule still runs in float32.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -94,12 +95,57 @@ class IntegerRewriter {
       return same && has_usual_scale(wanted) ? std::optional{x->bytes} : std::nullopt;
     };
     auto joined = rewriter_.exclusive_producer(node.inputs[0], Opcode::Concat);
-    if (!joined) return unchanged(node.inputs[0]);
+    const auto simplified = [&](ValueId id) -> std::optional<ValueId> {
+      if (const std::optional<ValueId> bytes = unchanged(id)) return bytes;
+      const auto steps = has_long_scale(wanted) ? divided(id, wanted.scale) : std::nullopt;
+      if (!steps) return std::nullopt;
+      return quantize(graph_, *steps, graph_.constant(1), wanted.zero);
+    };
+    if (!joined) return simplified(node.inputs[0]);
     for (ValueId& part : joined->inputs) {
-      const std::optional<ValueId> bytes = unchanged(part);
+      const std::optional<ValueId> bytes = simplified(part);
       part = bytes ? *bytes : quantize(graph_, part, wanted.scale, wanted.zero);
     }
     return concat(graph_, joined->inputs, joined->ints("axis")[0]);
+  }
+
+  /// Whether a constant scale has so many bits that float32 cannot hold the inputs that lie halfway
+  /// between two steps, as calibrated scales do. A division by it then has no ties to keep.
+  bool has_long_scale(const Quantized& x) {
+    constexpr int kShortBits = 16;
+    if (!has_usual_scale(x)) return false;
+    int exponent = 0;
+    const double scale = constants_.range(rewriter_, x.scale).value().first;
+    const double digits = std::ldexp(std::frexp(scale, &exponent), kShortBits);
+    return digits != std::floor(digits);
+  }
+
+  /// Divides a sum of integers times constants by `scale`, by dividing those constants.
+  std::optional<ValueId> divided(ValueId id, ValueId scale, int depth = 0) {
+    constexpr int kMaxDepth = 8;
+    if (graph_.type(id).dtype != DType::Float32 || depth > kMaxDepth) return std::nullopt;
+    if (depth > 0 && rewriter_.is_constant(id)) {
+      const ValueId quotient = graph_.add(Opcode::Div, {id, scale});
+      const auto range = constants_.range(rewriter_, quotient);
+      const bool fits = range && is_usual_scale(std::max({-range->first, range->second, 1.0}));
+      return fits ? std::optional{quotient} : std::nullopt;
+    }
+    std::optional<Node> node = rewriter_.exclusive_producer(id);
+    if (!node) return std::nullopt;
+    const bool scales_sums =
+        node->op == Opcode::Mul && !is_float(graph_.type(node->inputs[0]).dtype);
+    Dims operands;
+    if (scales_sums || node->op == Opcode::Dequantize) operands = {1};
+    if (node->op == Opcode::Relu) operands = {0};
+    if (node->op == Opcode::Add) operands = {0, 1};
+    if (node->op == Opcode::AddDequantized) operands = {0, 2};
+    for (const std::int64_t i : operands) {
+      const std::optional<ValueId> part = divided(node->inputs[i], scale, depth + 1);
+      if (!part) return std::nullopt;
+      node->inputs[i] = *part;
+    }
+    if (operands.empty()) return std::nullopt;
+    return graph_.add(node->op, node->inputs, {}, {TensorType{graph_.type(id)}}).front();
   }
 
   /// Adds an integer product, with what is known about its weights.

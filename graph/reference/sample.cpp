@@ -13,6 +13,9 @@
 namespace aoe::graph {
 namespace {
 
+/// How many steps from the zero point a sample's quantised results typically lie.
+constexpr double kTypicalSteps = 25;
+
 /// SplitMix64. The standard's distributions differ between libraries, and are several times slower.
 class Random {
  public:
@@ -126,24 +129,36 @@ std::vector<std::byte> sample_scales(const TensorType& type, double typical, Ran
   return fill_as(type, [&] { return static_cast<double>(3 + random.below(5)) * unit; });
 }
 
-/// Most trained weights are small, and the speed of some kernels depends on that.
-std::vector<std::byte> sample_weights(const TensorType& type, IntegerRange range, Random& random) {
-  const std::int64_t half = (range.most - range.least + 1) / 2;
+/// The number of terms in each sum of an integer product.
+double term_count(const Subgraph& subgraph, const Node& product) {
+  const Dims& weights = subgraph.type(product.inputs[1]).shape;
+  return static_cast<double>(product.op == Opcode::IntegerConv
+                                 ? weights[1] * weights[2] * weights[3]
+                                 : weights[weights.size() - 2]);
+}
+
+/// The speed of some kernels depends on the weights' sizes. Those of trained layers fall off
+/// exponentially, and the largest of each sum's terms fills the range.
+double mean_weight(const Subgraph& subgraph, const Node& product) {
+  return std::exp2(static_cast<double>(weight_bits(product) - 1)) /
+         (0.7 * std::log(term_count(subgraph, product)) + 1);
+}
+
+std::vector<std::byte> sample_weights(const TensorType& type, IntegerRange range, double mean,
+                                      Random& random) {
   return fill(type.span(), [&] {
-    const std::int64_t reach = random.below(16) == 0 ? half : half / 4;
-    const std::int64_t value = range.middle() - reach + random.below(2 * reach + 1);
-    return static_cast<std::uint8_t>(std::min(value, range.most));
+    const float draw = random.between(-1, 1);
+    const auto weight = std::lround(std::copysign(mean * std::log(std::abs(draw) + 1e-6F), draw));
+    return static_cast<std::uint8_t>(std::clamp(range.middle() + weight, range.least, range.most));
   });
 }
 
-/// The typical size of the sums of an integer product's sample.
-double typical_sum(const Subgraph& subgraph, const Node& product) {
-  constexpr double kTypicalTerm = 1000;  // With 7-bit weights.
-  const auto windows = window_shapes(subgraph, product);
-  const Dims& weights = subgraph.type(product.inputs[1]).shape;
-  const std::int64_t terms =
-      windows ? weights[1] * weights[2] * weights[3] : weights[weights.size() - 2];
-  return std::sqrt(static_cast<double>(terms)) * kTypicalTerm * (weight_bits(product) == 7 ? 1 : 2);
+/// The typical size of what the subgraph's quantisers get. One whose scale is a number gets steps.
+double typical_result(const Subgraph& subgraph) {
+  const bool in_steps = std::ranges::any_of(subgraph.nodes, [&](const Node& node) {
+    return node.op == Opcode::Quantize && constant_value(subgraph, node.inputs[1]);
+  });
+  return in_steps ? kTypicalSteps : 1;
 }
 
 /// Samples an input that `node` reads as operand `place`, if that gives it a part in quantisation.
@@ -154,14 +169,17 @@ std::optional<std::vector<std::byte>> sample_quantized(const Subgraph& subgraph,
   const Node* heavy = heavy_node(subgraph);
   if (node.op == Opcode::Mul && heavy != nullptr && is_integer_product(*heavy) &&
       node.inputs[1 - place] == heavy->outputs[0] && is_float(type.dtype)) {
-    return sample_scales(type, 1 / typical_sum(subgraph, *heavy), random);
+    constexpr double kTypicalByte = 100;
+    const double typical_sum =
+        std::sqrt(term_count(subgraph, *heavy)) * mean_weight(subgraph, *heavy) * kTypicalByte;
+    return sample_scales(type, typical_result(subgraph) / typical_sum, random);
   }
   const bool has_weights = is_integer_product(node) || node.op == Opcode::DequantizeMatmul;
   if (!has_weights && !has_zero_point(node) && !reads_bytes(subgraph, node)) return std::nullopt;
   const std::size_t first_parameter = has_weights || node.op == Opcode::AddDequantized ? 2 : 1;
   if (!is_byte(type.dtype)) {
     if (place != first_parameter) return std::nullopt;
-    return sample_scales(type, 1.0 / 25, random);
+    return sample_scales(type, typical_result(subgraph) / kTypicalSteps, random);
   }
   const IntegerRange range =
       weight_range(type.dtype, has_weights && place % 2 == 1 ? weight_bits(node) : 8);
@@ -169,8 +187,9 @@ std::optional<std::vector<std::byte>> sample_quantized(const Subgraph& subgraph,
     const std::int64_t reach = has_weights ? 3 : 40;
     return sample_between(type, {range.middle() - reach, range.middle() + reach}, random);
   }
-  return is_integer_product(node) && place == 1 ? sample_weights(type, range, random)
-                                                : sample_between(type, range, random);
+  return is_integer_product(node) && place == 1
+             ? sample_weights(type, range, mean_weight(subgraph, node), random)
+             : sample_between(type, range, random);
 }
 
 std::optional<std::vector<std::byte>> sample_quantized(const Subgraph& subgraph, ValueId id,

@@ -33,6 +33,35 @@ INLINE void copy_bytes(unsigned char* to, long to_stride, const void* source, lo
   }
 })"};
 
+// Interleaves `n` pixels, a multiple of 16, of two to four planes. A table lookup gives zero for
+// the index 255.
+constexpr ir::Intrinsic kInterleave{
+    "interleave",
+    R"(typedef unsigned char pixels16 __attribute__((vector_size(16), aligned(1), may_alias));
+INLINE pixels16 from_plane(const unsigned char* plane, unsigned char c, unsigned char planes,
+                           unsigned char first) {
+  const pixels16 at = (pixels16){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} + first;
+  const pixels16 index = at / planes | (pixels16)(at % planes != c);
+  pixels16 v = {0};
+  if (c >= planes) return v;
+  v = *(const pixels16*)plane;
+#ifdef __aarch64__
+  __asm__("tbl %0.16b, {%0.16b}, %1.16b" : "+w"(v) : "w"(index));
+#else
+  __asm__("vpshufb %1, %0, %0" : "+v"(v) : "v"(index));
+#endif
+  return v;
+}
+INLINE void interleave(unsigned char* to, const unsigned char* from, long stride, long planes, long n,
+                       unsigned char flip) {
+#define PLANE(c, o) from_plane(from + i + c * stride, c, planes, 16 * o)
+#define PART(o) if (o < planes) *(pixels16*)(to + i * planes + 16 * o) = \
+    (PLANE(0, o) | PLANE(1, o) | PLANE(2, o) | PLANE(3, o)) ^ flip;
+  LOOP (long i = 0; i < n; i += 16) { PART(0) PART(1) PART(2) PART(3) }
+#undef PART
+#undef PLANE
+})"};
+
 /// Micro-kernels take int8, or else values from 0 to 255.
 std::int64_t shift_for(const IntegerProduct& product, const MicroKernel& kernel) {
   const bool is_signed = product.dtype(product.image) == graph::DType::Int8;
@@ -99,10 +128,10 @@ void Image::copy(ir::Builder& code, int threads) {
   const std::int64_t slack = depth_.run_steps * kLaneBytes - depth_.run_terms * size;
   bytes_ = byte_scratch(code, "image", rows * row_bytes_ + slack, false);
 
+  const std::int64_t flip = shift_ == 0 ? 0 : 128;
   const auto copy_bytes = [&](const Expr& to, std::int64_t to_stride, const Expr& from,
                               std::int64_t stride, std::int64_t count) {
-    if (count > 0)
-      code.run(kCopyBytes, {to, to_stride, from, stride, count, shift_ == 0 ? 0 : 128, size});
+    if (count > 0) code.run(kCopyBytes, {to, to_stride, from, stride, count, flip, size});
   };
   const std::int64_t begin = std::min(horizontal.pad, width);
   const std::int64_t end = std::min(begin + horizontal.pixels, width);
@@ -111,8 +140,13 @@ void Image::copy(ir::Builder& code, int threads) {
     if (pixel_bytes_ == channels * size && strides[2] == channels * strides[0]) {
       copy_bytes(to, size, from, strides[0], pixels * channels);
     } else if (pixels > channels && strides[0] != 1) {
-      code.loop("c", channels, [&](const Expr& c) {
-        copy_bytes(to + c * size, pixel_bytes_, from + c * strides[0], strides[2], pixels);
+      // A network's first layer reads a few planes.
+      const bool interleaves = channels <= 4 && pixel_bytes_ == channels && strides[2] == 1;
+      const std::int64_t done = interleaves ? pixels / 16 * 16 : 0;
+      if (done > 0) code.run(kInterleave, {to, from, strides[0], channels, done, flip});
+      code.loop("c", done < pixels ? channels : 0, [&](const Expr& c) {
+        copy_bytes(to + c * size + done * pixel_bytes_, pixel_bytes_, from + c * strides[0] + done,
+                   strides[2], pixels - done);
       });
     } else {
       code.loop("x", pixels, [&](const Expr& x) {

@@ -167,7 +167,8 @@ class ProductFamily final : public CpuFamily {
     ProductEstimate guess{
         .multiply = matrices * steps *
                     grid_cycles(chip, product_.rows, vectors, schedule.rows, schedule.vectors, row),
-        .overhead = 15 * tiles + 3 * results + 4 * matrices * to_double(product_.rows) * stores +
+        .overhead = to_double(8 + 2 * schedule.rows) * tiles + 3 * results +
+                    4 * matrices * to_double(product_.rows) * stores +
                     150 * to_double(blocks.tasks),
         .l1_share = to_double(blocks.rows.size * blocks.vectors.size * chip.vector_bits() / 8) /
                     to_double(chip.l1_bytes),

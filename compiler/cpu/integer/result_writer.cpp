@@ -73,9 +73,9 @@ constexpr ir::Intrinsic kStoreElements{
 /// What a `quantize_linear` with one constant scale and zero point needs, computed outside the
 /// loops.
 struct Quantizer {
-  Expr reciprocal;
   Expr lowest;  ///< The input that gives the least byte.
   Expr highest;
+  std::optional<Expr> reciprocal;  ///< Not set if the scale is the number 1.
 };
 
 }  // namespace
@@ -126,15 +126,16 @@ class ResultWriter::Block {
     const graph::ValueId scale = node.inputs[1];
     const graph::ValueId zero = node.inputs[2];
     const auto [least, most] = graph::weight_range(subgraph_.type(node.outputs[0]).dtype);
-    if (!scalars_.contains(scale) || !scalars_.contains(zero) ||
-        subgraph_.values[scale].role != graph::Role::Constant) {
-      return;
-    }
+    const bool divides = graph::constant_value(subgraph_, scale) != 1;
+    const bool is_constant =
+        scalars_.contains(scale) && subgraph_.values[scale].role == graph::Role::Constant;
+    if (!scalars_.contains(zero) || (divides && !is_constant)) return;
+    const Expr step = divides ? scalars_[scale] : code_.splat(1);
     const auto input_for = [&](std::int64_t byte) {
-      return code_.let("bound", (code_.splat(byte) - scalars_[zero]) * scalars_[scale]);
+      return code_.let("bound", (code_.splat(byte) - scalars_[zero]) * step);
     };
-    quantizers_[node.outputs[0]] = {code_.let("reciprocal", ir::real(1) / scalars_[scale]),
-                                    input_for(least), input_for(most)};
+    Quantizer& quantizer = quantizers_[node.outputs[0]] = {input_for(least), input_for(most)};
+    if (divides) quantizer.reciprocal = code_.let("reciprocal", ir::real(1) / step);
     if (node.outputs[0] != writer_.result_) return;
     constexpr std::int64_t kWordValues = 1 << 16;
     const Expr word = (ir::element(code_.argument(zero)) + kWordValues) % kWordValues;
@@ -157,12 +158,13 @@ class ResultWriter::Block {
   std::optional<Expr> quantize(const graph::Node& node, std::span<const Expr> operands) {
     const auto found = quantizers_.find(node.outputs[0]);
     if (found == quantizers_.end()) return std::nullopt;
-    const auto& [reciprocal, lowest, highest] = found->second;
+    const auto& [lowest, highest, reciprocal] = found->second;
     const bool is_last = node.outputs[0] == writer_.result_;
     Expr x = operands[0];
     if (!is_last || !writer_.is_x86_) x = ir::lanewise(ir::Op::MaxOrSecond, x, lowest);
     x = ir::lanewise(ir::Op::MinOrSecond, highest, x);
-    const Expr quotient = code_.let("q", ir::call(kDivide, x.type(), {x, operands[1], reciprocal}));
+    if (reciprocal) x = ir::call(kDivide, x.type(), {x, operands[1], *reciprocal});
+    const Expr quotient = code_.let("q", x);
     if (is_last) return quotient;
     const Expr steps = code_.let("steps", ir::lanewise(ir::Op::Round, quotient));
     steps_[{node.outputs[0], node.inputs[2]}] = steps;

@@ -39,6 +39,7 @@ class ByteGraph {
   }
   graph::TensorType layout(const graph::Dims& shape, bool is_image) {
     if (draw_.one_in(4)) return draw_.strided(shape);
+    if (is_image && shape[1] < 4) return graph::contiguous(shape);
     return is_image ? graph::channels_last(shape) : graph::contiguous(shape);
   }
 
@@ -79,8 +80,9 @@ class ByteGraph {
  private:
   /// Zero to two quantisers, with a residual between them.
   ValueId requantized(ValueId y, bool is_image) {
+    const bool in_steps = draw_.one_in(2);
     for (std::int64_t left = draw_.between(0, 2); left > 0; --left) {
-      const ValueId scale = parameter({}, DType::Float32);
+      const ValueId scale = in_steps ? graph_.constant(1) : parameter({}, DType::Float32);
       const ValueId zero = parameter({}, any_bytes());
       y = graph::quantize(graph_, y, scale, zero);
       if (left == 1) break;
@@ -114,7 +116,7 @@ struct RandomWindow {
       dilation.push_back(pools ? 1 : draw.one_of({1, 1, 1, 2}));
       pad.push_back(draw.between(0, taps.back() / 2));
       const std::int64_t reach = (taps.back() - 1) * dilation.back();
-      image.push_back(reach + draw.between(1, 12));
+      image.push_back(reach + draw.between(1, channels < 4 && axis == 1 ? 50 : 12));
       result.push_back((image.back() + 2 * pad.back() - reach - 1) / stride.back() + 1);
     }
     attributes = {{"stride", stride}, {"dilation", dilation}, {"pad", pad}};
@@ -166,7 +168,7 @@ TEST_CASE("integer convolutions are exact, and pad with the zero point") {
   Draw draw{seed};
   const bool depthwise = draw.one_in(3);
   const std::int64_t groups = depthwise ? draw.between(2, 80) : draw.one_of({1, 1, 1, 2, 3});
-  const std::int64_t channels = depthwise ? 1 : draw.one_of({1, 3, 5, 8, 16, 24});
+  const std::int64_t channels = depthwise ? 1 : draw.one_of({1, 3, 3, 5, 8, 16, 24});
   const std::int64_t filters = groups * (depthwise ? 1 : draw.between(1, 40));
   RandomWindow window{draw, groups * channels, filters, false};
   window.attributes["groups"] = graph::Dims{groups};
