@@ -191,6 +191,13 @@ class ProductFamily final : public CpuFamily {
       reads = std::min<std::int64_t>(reads, target_.threads);
     constexpr double kBytesPerCycle = 16;
     guess.memory = (image_bytes + weight_bytes + other * to_double(reads - 1)) / kBytesPerCycle;
+    // Neighbouring layers usually give each thread its own rows. Any other division moves the image
+    // and the result between cores, which is slower than reading weights.
+    if (shares_columns && product_.rows > 1) {
+      constexpr double kBytesPerCycleBetweenCores = 4;
+      const double moved = image_bytes + matrices * to_double(product_.rows * product_.columns);
+      guess.memory += moved * (1 - 1.0 / target_.threads) / kBytesPerCycleBetweenCores;
+    }
     return guess;
   }
 

@@ -309,7 +309,9 @@ class ByteWindowFamily final : public CpuFamily {
     const double stores =
         to_double(blocks(schedule) * ir::round_up(schedule.vectors, 4)) / to_double(all_vectors());
     const double row_vectors = to_double(layer_.columns.windows * schedule.vectors);
-    const double work = 1 + 0.2 * repeated + 0.3 * stores + 8 / row_vectors +
+    // Neighbouring layers usually give each thread its own rows.
+    const bool moves_rows = layer_.image.shape[0] * bands(schedule) < target_.threads;
+    const double work = (moves_rows ? 1.25 : 1) + 0.2 * repeated + 0.3 * stores + 8 / row_vectors +
                         0.1 * std::min(std::max(l1_share(schedule) - 0.75, 0.0), 2.0);
     return work / load_balance(tasks(schedule), target_.threads) *
            (1 + 0.1 * target_.threads / to_double(tasks(schedule)));
