@@ -1,6 +1,7 @@
 #include "compiler/plan/package.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <memory>
 #include <set>
@@ -77,6 +78,46 @@ std::size_t add_code(om::Contents& contents, KernelIndex& index, om::StoredKerne
   return index.emplace(om::bytes_of(contents.kernels.back().library), index.size())->second;
 }
 
+/// Whether a kernel dequantises a tensor that is large enough to matter for a file's size.
+bool widens_weights(const graph::Subgraph& subgraph) {
+  constexpr std::int64_t kLeastElements = 4096;
+  return std::ranges::any_of(subgraph.nodes, [&](const graph::Node& node) {
+    return node.op == graph::Opcode::Dequantize &&
+           subgraph.type(node.outputs[0]).elements() >= kLeastElements;
+  });
+}
+
+/// Runs the setup steps, except those that widen quantised weights or work on the result. Those run
+/// when the file is read, so that it holds the narrow weights.
+void prepare_stored(runtime::Program& program, const Plan& plan) {
+  std::vector<std::vector<std::size_t>> users(program.constants.size());
+  std::vector<std::size_t> open;
+  for (std::size_t i = 0; i < program.setup.size(); ++i) {
+    const runtime::Step& step = program.setup[i];
+    for (const std::size_t constant : runtime::constants_of(step)) users[constant].push_back(i);
+    if (!step.packed && widens_weights(plan.entries[step.kernel].subgraph)) open.push_back(i);
+  }
+  std::vector<bool> postponed(program.setup.size());
+  while (!open.empty()) {
+    const std::size_t i = open.back();
+    open.pop_back();
+    if (postponed[i]) continue;
+    postponed[i] = true;
+    const runtime::Step& step = program.setup[i];
+    const std::size_t written = step.packed ? 0 : plan.entries[step.kernel].subgraph.outputs.size();
+    for (std::size_t b = step.buffers.size() - written; b < step.buffers.size(); ++b)
+      std::ranges::copy(std::exchange(users[step.buffers[b].index], {}), std::back_inserter(open));
+  }
+  // While they are listed among the steps, `prepare` keeps the constants that they read.
+  const std::ptrdiff_t steps = std::ssize(program.steps);
+  std::vector<runtime::Step> setup = std::exchange(program.setup, {});
+  for (std::size_t i = 0; i < setup.size(); ++i)
+    (postponed[i] ? program.steps : program.setup).push_back(std::move(setup[i]));
+  runtime::prepare(program, {runtime::Pool::Tbb, target::usable_cores()});
+  program.setup.assign(program.steps.begin() + steps, program.steps.end());
+  program.steps.resize(steps);
+}
+
 /// Keeps only the kernels and weights that a step still needs.
 void move_program(runtime::Program program, const Plan& plan, om::Contents& contents,
                   om::Specialisation& specialisation) {
@@ -135,9 +176,7 @@ void add_specialisation(om::Contents& contents, const graph::Model& model, const
                                         std::string(name_of(entry.selection.origin)),
                                         static_cast<std::int64_t>(entry.calls)});
   }
-  if (weights == Weights::Packed) {
-    runtime::prepare(program, {runtime::Pool::Tbb, target::usable_cores()});
-  }
+  if (weights == Weights::Packed) prepare_stored(program, plan);
   move_program(std::move(program), plan, contents, specialisation);
   contents.specialisations.push_back(std::move(specialisation));
 }

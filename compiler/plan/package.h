@@ -8,7 +8,8 @@
 namespace aoe::plan {
 
 enum class Weights : std::uint8_t {
-  /// Folded and packed for the program's kernels, so that it runs as soon as it is read.
+  /// Folded and packed for the program's kernels, so that it runs as soon as it is read. Only
+  /// quantised weights that a kernel needs as floats are widened and packed when it is read.
   Packed,
   /// As in the model, together with the steps that pack them, so that specialisations can share
   /// them. A program for a device always has raw weights, so that converting it needs no device.

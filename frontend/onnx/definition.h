@@ -32,7 +32,8 @@ struct TensorDef {
   std::string name;
   ElementType type = 0;
   Dims shape;
-  /// Row-major and aligned. Null for an unsupported type, except float64.
+  /// Row-major and aligned. Null for an unsupported type, except float64 and the types of
+  /// `held_integers.h`, which are unpacked.
   std::shared_ptr<const char> data;
 };
 

@@ -8,6 +8,7 @@
 #include <span>
 #include <stdexcept>
 
+#include "frontend/onnx/held_integers.h"
 #include "graph/composites.h"
 #include "graph/reference/constant_folding.h"
 #include "graph/view.h"
@@ -63,6 +64,14 @@ ValueId ModelBuilder::floats(const std::vector<double>& values, const std::optio
   const auto type = graph::contiguous(shape.value_or(Dims{std::ssize(values)}));
   if (folder_.float64_mode()) return table(type, bytes_of(values), true);
   return table(type, bytes_of(std::vector<float>(values.begin(), values.end())));
+}
+
+ValueId ModelBuilder::unpacked(ValueId known, std::int64_t bits) {
+  const auto [entry, added] = unpacked_.try_emplace({known, bits});
+  if (!added) return entry->second;
+  const std::int64_t count = elements(known) * (8 / bits);
+  return entry->second = weight(graph::contiguous({count}, DType::Uint8),
+                                unpack_integers(folder_.data(known).get(), count, {bits}));
 }
 
 std::pair<ValueId, ValueId> ModelBuilder::mask_positions(std::int64_t rows, std::int64_t columns,

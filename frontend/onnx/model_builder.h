@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -34,6 +35,8 @@ class ModelBuilder : public frontend::GraphBuilder {
   /// These add a constant of int64 or float32. Without a shape, it is a vector.
   ValueId integers(Dims values, const std::optional<Dims>& shape = {});
   ValueId floats(const std::vector<double>& values, const std::optional<Dims>& shape = {});
+  /// A uint8 vector of the values of 2 or 4 bits that a known uint8 tensor packs.
+  ValueId unpacked(ValueId known, std::int64_t bits);
   /// Returns the row and column numbers of a matrix in the last two of `rank` axes, from which to
   /// build a mask. A large mask is not stored: kernels compute it in every run. Its positions are
   /// then float32 if `prefer_float` and they fit, so that they fuse with a float kernel.
@@ -71,6 +74,7 @@ class ModelBuilder : public frontend::GraphBuilder {
 
   graph::Graph graph_;
   ConstantFolder folder_{graph_};
+  std::map<std::pair<ValueId, std::int64_t>, ValueId> unpacked_;  ///< By tensor and bits.
   std::int64_t table_elements_ = 0;
   std::int64_t given_elements_ = 0;  ///< The total of all inputs and weights.
   std::int64_t largest_varying_elements_ = 0;

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "frontend/onnx/held_integers.h"
+
 namespace aoe::onnx {
 namespace {
 
@@ -213,6 +215,13 @@ ValueId constant_of(ModelBuilder& builder, const TensorDef& tensor) {
   const DType dtype = supported_dtype(tensor.type);
   return builder.weight(graph::contiguous(tensor.shape, dtype), tensor.data,
                         tensor.type == kDouble);
+}
+
+TensorOrSequence held_constant_of(ModelBuilder& builder, const TensorDef& tensor) {
+  const std::optional<IntegerType> held = held_integer(tensor.type);
+  if (!held) return {constant_of(builder, tensor)};
+  return {.id = builder.weight(graph::contiguous(tensor.shape, held->dtype()), tensor.data),
+          .held_type = tensor.type};
 }
 
 const Rules& rules() {

@@ -29,6 +29,9 @@ using frontend::wrap_axis;
 struct TensorOrSequence {
   ValueId id = 0;
   std::optional<std::vector<ValueId>> sequence;
+  ElementType held_type = 0;  ///< The tensor's own type, if it is one of `held_integers.h`.
+  /// A rule may give a 16-bit result's float32 value here, for the next operator to read.
+  std::optional<ValueId> unrounded;
 };
 
 using AttributeRefs = std::map<std::string_view, const AttributeDef*>;
@@ -110,6 +113,8 @@ DType supported_dtype(ElementType type);
 /// Unlike the value's dtype, this distinguishes float64 from float32.
 ElementType element_type_of(ModelBuilder& builder, ValueId id);
 ValueId constant_of(ModelBuilder& builder, const TensorDef& tensor);
+/// The same, but it also takes the types of `held_integers.h`.
+TensorOrSequence held_constant_of(ModelBuilder& builder, const TensorDef& tensor);
 
 /// How a rule gets its floating-point inputs.
 enum class FloatInputs : std::uint8_t {
@@ -118,9 +123,13 @@ enum class FloatInputs : std::uint8_t {
   Raw       ///< Unchanged, and the rule sets the float64 mode itself.
 };
 
+/// Whether a rule takes the types of `held_integers.h`. One whose floats are `Moved` always does.
+enum class HeldIntegers : std::uint8_t { Refused, Read };
+
 struct Rule {
   std::function<void(NodeContext&)> convert;
   FloatInputs floats = FloatInputs::Widened;
+  HeldIntegers held = HeldIntegers::Refused;
 };
 /// By name, such as "Conv" or "com.microsoft.QGemm".
 using Rules = std::map<std::string, Rule, std::less<>>;

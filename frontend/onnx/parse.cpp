@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "frontend/onnx/files.h"
+#include "frontend/onnx/held_integers.h"
 #include "onnx_schema.pb.h"
 #include "support/text.h"
 
@@ -146,10 +147,15 @@ class ProtoReader {
   TensorDef tensor(pb::TensorProto& proto) {
     TensorDef tensor{proto.name(), proto.data_type(), {proto.dims().begin(), proto.dims().end()}};
     const std::optional<DType> dtype = dtype_of(tensor.type);
-    if (!dtype && tensor.type != kDouble) return tensor;
+    const std::optional<IntegerType> held = held_integer(tensor.type);
+    if (!dtype && !held && tensor.type != kDouble) return tensor;
     try {
       const std::int64_t count = graph::contiguous(tensor.shape).elements();
-      if (proto.data_location() != pb::TensorProto::EXTERNAL && !proto.has_raw_data()) {
+      if (held) {
+        tensor.data = unpack_integers(packed_field(proto, *held, count).get(), count, *held);
+        return tensor;
+      }
+      if (!has_raw_bytes(proto)) {
         tensor.data = typed_field(proto, dtype, count);
         return tensor;
       }
@@ -166,6 +172,20 @@ class ProtoReader {
       throw std::invalid_argument(fmt::format("tensor {}: {}", quote(tensor.name), cause.what()));
     }
     return tensor;
+  }
+
+  static bool has_raw_bytes(const pb::TensorProto& proto) {
+    return proto.data_location() == pb::TensorProto::EXTERNAL || proto.has_raw_data();
+  }
+
+  /// Without raw bytes, each int32 of the file holds one packed byte, or one 16-bit value.
+  std::shared_ptr<const char> packed_field(pb::TensorProto& proto, IntegerType type,
+                                           std::int64_t count) {
+    const std::int64_t bytes = type.packed_bytes(count);
+    if (has_raw_bytes(proto)) return raw(proto, bytes);
+    expect_size(proto.int32_data_size(), std::min(count, bytes), "numbers");
+    return type.bits == 16 ? stored_as<std::uint16_t>(proto.int32_data())
+                           : stored_as<std::uint8_t>(proto.int32_data());
   }
 
   static std::shared_ptr<const char> typed_field(const pb::TensorProto& proto,

@@ -28,6 +28,20 @@ struct Scope {
   std::unordered_map<std::string_view, const TensorDef*> initializers;
 };
 
+/// The type of `held_integers.h` that a rule's results inherit from its inputs, or 0. Refuses such
+/// an input if the rule would take it for the wider dtype.
+ElementType moved_held_type(const Rule& rule, const NodeDef& node, const Arguments& inputs) {
+  for (std::size_t i = 0; i < inputs.size() && rule.held == HeldIntegers::Refused; ++i) {
+    const ElementType type = inputs[i].value_or(TensorOrSequence{}).held_type;
+    if (type == 0) continue;
+    require(rule.floats == FloatInputs::Moved,
+            fmt::format("its input {} is {}, which is not supported", quote(node.inputs[i]),
+                        type_name(type)));
+    return type;
+  }
+  return 0;
+}
+
 class Translator {
  public:
   explicit Translator(const ModelDef& model) : model_(model) {}
@@ -49,6 +63,8 @@ class Translator {
     const std::string name = "output " + quote(declared.name);
     require(!result.sequence, name + " is a sequence, and only tensors are supported");
     require(!builder_.is_float64(result.id), name + " is float64, which is not supported");
+    require(result.held_type == 0,
+            fmt::format("{} is {}, which is not supported", name, type_name(result.held_type)));
     const ElementType type = element_type(builder_.dtype(result.id));
     require(declared.type == 0 || declared.type == type,
             fmt::format("{} is declared as {}, but computed as {}", name, type_name(declared.type),
@@ -86,7 +102,7 @@ class Translator {
     for (Scope* at = &scope; at != nullptr && !name.empty(); at = at->outer) {
       if (const auto found = at->values.find(name); found != at->values.end()) return found->second;
       if (const auto found = at->initializers.find(name); found != at->initializers.end()) {
-        return at->values[found->first] = TensorOrSequence{constant_of(builder_, *found->second)};
+        return at->values[found->first] = held_constant_of(builder_, *found->second);
       }
     }
     return std::nullopt;
@@ -133,6 +149,7 @@ class Translator {
 
   std::vector<TensorOrSequence> apply(const Rule& rule, const NodeDef& node, std::int64_t opset,
                                       AttributeRefs attributes, Arguments inputs) {
+    const ElementType held_type = moved_held_type(rule, node, inputs);
     // ONNX gives a floating-point result the type of the first such input.
     std::optional<TensorOrSequence> first;
     const auto is_unrounded = [&](const auto& input) {
@@ -156,6 +173,9 @@ class Translator {
     std::vector<TensorOrSequence> results = op.finish();
     for (TensorOrSequence& result : results) {
       if (result.sequence) continue;
+      if (held_type != 0 && !graph::is_float(builder_.dtype(result.id)))
+        result.held_type = held_type;
+      if (result.unrounded) unrounded_[result.id] = *result.unrounded;
       builder_.check_size(result.id);
       const bool needs_folding =
           builder_.is_float64(result.id) || (float64 && !builder_.depends_on_input(result.id));

@@ -8,15 +8,15 @@
 namespace aoe::onnx {
 namespace {
 
-ValueId constant_value(NodeContext& op) {
+TensorOrSequence constant_value(NodeContext& op) {
   ModelBuilder& b = op.builder;
-  if (op.has("value_int")) return b.integers({op.integer("value_int")}, Dims{});
-  if (op.has("value_ints")) return b.integers(op.integers("value_ints"));
-  if (op.has("value_float")) return b.floats({op.real("value_float")}, Dims{});
-  if (op.has("value_floats")) return b.floats(op.reals("value_floats"));
+  if (op.has("value_int")) return {b.integers({op.integer("value_int")}, Dims{})};
+  if (op.has("value_ints")) return {b.integers(op.integers("value_ints"))};
+  if (op.has("value_float")) return {b.floats({op.real("value_float")}, Dims{})};
+  if (op.has("value_floats")) return {b.floats(op.reals("value_floats"))};
   require(!op.has("sparse_value"), "sparse tensors are not supported");
   require(!op.has("value_string") && !op.has("value_strings"), "the type string is not supported");
-  return constant_of(b, op.tensor("value"));
+  return held_constant_of(b, op.tensor("value"));
 }
 
 void constant_of_shape(NodeContext& op) {
@@ -135,7 +135,7 @@ void add_constant_rules(Rules& rules) {
   rules["EyeLike"] = {eye_like, FloatInputs::Raw};
   rules["NonZero"] = {non_zero};
   rules["Range"] = {range};
-  rules["Shape"] = {shape_of_input, FloatInputs::Raw};
+  rules["Shape"] = {shape_of_input, FloatInputs::Raw, HeldIntegers::Read};
   rules["Size"] = {[](NodeContext& op) {
                      op.output(op.builder.integers({op.builder.elements(op.input(0))}, Dims{}));
                    },

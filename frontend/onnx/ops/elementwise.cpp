@@ -233,7 +233,8 @@ void add_elementwise_rules(Rules& rules) {
   rules["Not"] = {[](NodeContext& op) {
     op.output(op.builder.map(Opcode::Eq, {op.input(0), op.builder.number(0)}, DType::Bool));
   }};
-  rules["Cast"] = {[](NodeContext& op) { cast_to(op, op.integer("to")); }, FloatInputs::Raw};
+  rules["Cast"] = {[](NodeContext& op) { cast_to(op, op.integer("to")); }, FloatInputs::Raw,
+                   HeldIntegers::Read};
   rules["CastLike"] = {cast_like, FloatInputs::Raw};
   rules["Clip"] = {clip};
   rules["Dropout"] = {dropout, FloatInputs::Moved};

@@ -226,7 +226,8 @@ void add_shape_rules(Rules& rules) {
   rules["DepthToSpace"] = {[](NodeContext& op) { depth_to_space(op, true); }, FloatInputs::Moved};
   rules["Expand"] = {expand_node, FloatInputs::Moved};
   rules["Flatten"] = {flatten, FloatInputs::Moved};
-  rules["Identity"] = {[](NodeContext& op) { op.output(op.argument(0)); }, FloatInputs::Raw};
+  rules["Identity"] = {[](NodeContext& op) { op.output(op.argument(0)); }, FloatInputs::Raw,
+                       HeldIntegers::Read};
   rules["Pad"] = {pad_node, FloatInputs::Moved};
   rules["Reshape"] = {reshape_node, FloatInputs::Moved};
   rules["Slice"] = {slice_node, FloatInputs::Moved};

@@ -1,0 +1,47 @@
+#include "frontend/onnx/held_integers.h"
+
+#include <string>
+#include <vector>
+
+namespace aoe::onnx {
+namespace {
+
+template <class To, int kBits>
+std::shared_ptr<const char> unpack_as(const char* packed, std::int64_t count, bool is_signed) {
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(packed);
+  const int sign = is_signed ? 1 << (kBits - 1) : 0;
+  // Allocate one extra element, so that an empty tensor has an address too.
+  const auto values = std::make_shared<std::vector<To>>(count + 1);
+  To* to = values->data();
+  for (std::size_t i = 0; i < static_cast<std::size_t>(count); ++i) {
+    const int field = kBits == 16 ? bytes[2 * i] | bytes[2 * i + 1] << 8
+                                  : bytes[i * kBits / 8] >> (i * kBits % 8) & ((1 << kBits) - 1);
+    to[i] = static_cast<To>((field ^ sign) - sign);
+  }
+  return {values, reinterpret_cast<const char*>(to)};
+}
+
+}  // namespace
+
+DType IntegerType::dtype() const {
+  if (bits > 8) return DType::Int32;
+  return is_signed ? DType::Int8 : DType::Uint8;
+}
+
+std::optional<IntegerType> held_integer(ElementType type) {
+  const std::string name = type_name(type);
+  for (const std::int64_t bits : {2, 4, 16}) {
+    if (name == "int" + std::to_string(bits)) return IntegerType{bits, true};
+    if (name == "uint" + std::to_string(bits)) return IntegerType{bits, false};
+  }
+  return std::nullopt;
+}
+
+std::shared_ptr<const char> unpack_integers(const char* packed, std::int64_t count,
+                                            IntegerType type) {
+  if (type.bits == 16) return unpack_as<std::int32_t, 16>(packed, count, type.is_signed);
+  return type.bits == 4 ? unpack_as<std::uint8_t, 4>(packed, count, type.is_signed)
+                        : unpack_as<std::uint8_t, 2>(packed, count, type.is_signed);
+}
+
+}  // namespace aoe::onnx
