@@ -214,6 +214,48 @@ Dims batch_and_heads(Rewriter& rewriter, const Scores& scores) {
   return full_shape;
 }
 
+/// If each run of `group` heads of `id` repeats one head of another value, returns that value and
+/// its view with one head for each run.
+std::optional<std::pair<ValueId, View>> unrepeated_heads(Rewriter& rewriter, ValueId id,
+                                                         std::int64_t group) {
+  const Dims shape = rewriter.shape(id);
+  std::optional<View> runs = row_major({shape[0], shape[1] / group, group, shape[2], shape[3]});
+  while (runs && runs->strides[2] != 0) {
+    const auto node = rewriter.producer(id, Opcode::View);
+    if (!node) return std::nullopt;
+    runs = compose(view_of(rewriter.graph, *node), *runs);
+    id = node->inputs[0];
+  }
+  if (!runs) return std::nullopt;
+  runs->shape.erase(runs->shape.begin() + 2);
+  runs->strides.erase(runs->strides.begin() + 2);
+  return std::pair{id, *runs};
+}
+
+/// In a decoder's step with grouped queries, several heads of one query each share their keys and
+/// values. As one head of several queries they need no repeated copy of those, and read them once.
+void merge_grouped_heads(Rewriter& rewriter, std::vector<ValueId>& operands) {
+  constexpr std::int64_t kMaxGroup = 256;
+  Graph& graph = rewriter.graph;
+  const Dims q = rewriter.shape(operands[0]);
+  if (q[2] != 1) return;
+  for (std::int64_t group = std::min(q[1], kMaxGroup); group > 1; --group) {
+    if (q[1] % group != 0) continue;
+    const auto keys = unrepeated_heads(rewriter, operands[1], group);
+    const auto values = unrepeated_heads(rewriter, operands[2], group);
+    if (!keys || !values) continue;
+    operands[1] = view(graph, keys->first, keys->second);
+    operands[2] = view(graph, values->first, values->second);
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const Dims shape = rewriter.shape(operands[i]);
+      const bool by_query = i == 0 || i > 3;
+      if (by_query && shape[1] > 1)
+        operands[i] = reshape(graph, operands[i], {shape[0], q[1] / group, group, shape[3]});
+    }
+    return;
+  }
+}
+
 std::optional<ValueId> fuse_attention(Rewriter& rewriter, ValueId id) {
   const auto product = rewriter.producer(id, Opcode::Matmul);
   if (!product || rewriter.is_constant(id) || rewriter.graph.type(id).dtype != DType::Float32)
@@ -245,11 +287,11 @@ std::optional<ValueId> fuse_attention(Rewriter& rewriter, ValueId id) {
   }
   Attributes attributes{{"causal", Dims{0}}, {"softmax", Dims{static_cast<std::int64_t>(kind)}}};
   if (scores->fill) attributes["fill"] = Dims{1};
-  const std::int64_t queries = result[result.size() - 2];
+  merge_grouped_heads(rewriter, operands);
+  const Dims q = rewriter.shape(operands[0]);
   const std::vector<ValueId> results =
       graph.add(Opcode::Attention, std::move(operands), std::move(attributes),
-                {contiguous({outer[0], outer[1], queries, result.back()}),
-                 contiguous({outer[0], outer[1], queries})});
+                {contiguous({q[0], q[1], q[2], result.back()}), contiguous({q[0], q[1], q[2]})});
   return reshape(graph, results[0], result);
 }
 

@@ -134,6 +134,21 @@ ValueId scaled_layer(Example& g) {
   return g.perhaps_discontinuous(y);
 }
 
+/// One query for each of 6 heads, in groups that share their keys and values.
+ValueId grouped_step(Example& g) {
+  const std::int64_t shared = g.one_of({1, 2, 3});
+  const auto repeated = [&] {
+    const ValueId heads = g.random_input({2, shared, 1, 4, 2});
+    return reshape(g, expand(g, heads, {2, shared, 6 / shared, 4, 2}), {2, 6, 4, 2});
+  };
+  const ValueId q = g.random_input({2, 6, 1, 2});
+  ValueId s = g.add(Opcode::Matmul, {q, transpose(g, repeated())});
+  if (g.one_in(2))
+    s = g.add(Opcode::Add, {s, g.mask({g.one_of({1, 2}), g.one_of({1, 6}), 1, 4}, 1, -kInf)});
+  const ValueId p = softmax(g, s, 3);
+  return g.add(Opcode::Matmul, {p, repeated()});
+}
+
 ValueId decomposed_attention(Example& g) {
   const auto perhaps_scaled = [&](ValueId x) {
     if (!g.one_in(3)) return x;
@@ -249,6 +264,13 @@ TEST_CASE("folding factors and terms into a layer changes only rounding") {
 
 TEST_CASE("recognising attention changes only rounding") {
   CHECK(check_examples(decomposed_attention, 300, Opcode::Matmul) > 150);
+}
+
+TEST_CASE("a step with grouped queries does not repeat its keys and values") {
+  CHECK(check_examples(grouped_step, 40, Opcode::Matmul) > 30);
+  Example g(1);
+  g.finish(grouped_step(g));
+  CHECK(optimize(g, {}).pieces.size() == 1);
 }
 
 TEST_CASE("recognising activations and norms changes only rounding") {
