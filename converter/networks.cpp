@@ -108,6 +108,8 @@ std::vector<Network> read_networks(const ModelFlags& flags, bool for_device) {
   }
   for (Network& network : networks) {
     if (!for_device) std::ranges::for_each(network.specialisations, graph::lower_quantized);
+    if (for_device || network.specialisations.size() > 1)
+      std::ranges::for_each(network.specialisations, graph::shrink_raw_weights);
     if (network.output.empty()) continue;
     support::check_replaceable(network.output, "--output " + network.output.string());
   }

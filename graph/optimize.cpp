@@ -142,7 +142,10 @@ void lower_quantized(Model& model) {
   model.graph = passes::use_integer_operators(passes::tidy(model.graph), model.weights);
   model.graph = passes::keep_weights_narrow(model.graph, model.weights);
   model.graph = passes::split_maxima_by_rows(model.graph);
+  passes::store_nibbles(model, passes::NibbleWeights::Dequantized);
 }
+
+void shrink_raw_weights(Model& model) { passes::store_nibbles(model, passes::NibbleWeights::All); }
 
 std::vector<bool> fold_decisions(const Graph& graph, const OptimizeOptions& options) {
   return run_passes(graph, options).decisions;

@@ -64,6 +64,9 @@ Optimized optimize(const Graph& graph, const OptimizeOptions& options = {});
 /// Rewrites a quantised model to use the operators that work on bytes, which only CPUs have kernels
 /// for. It comes before `optimize`, and leaves any other model as it is.
 void lower_quantized(Model& model);
+/// Packs 4-bit weights two to a byte, for an .om file that holds the model's own weights and not
+/// those that its kernels have packed.
+void shrink_raw_weights(Model& model);
 
 /// The decisions that `optimize` takes from the values of `options.weights`. A plan stays correct
 /// for any other weights that give the same decisions.

@@ -78,13 +78,17 @@ std::size_t add_code(om::Contents& contents, KernelIndex& index, om::StoredKerne
   return index.emplace(om::bytes_of(contents.kernels.back().library), index.size())->second;
 }
 
-/// Whether a kernel dequantises a tensor that is large enough to matter for a file's size.
+/// Whether a kernel turns bytes into a result of at least twice their size, which is large enough
+/// to matter for a file.
 bool widens_weights(const graph::Subgraph& subgraph) {
-  constexpr std::int64_t kLeastElements = 4096;
-  return std::ranges::any_of(subgraph.nodes, [&](const graph::Node& node) {
-    return node.op == graph::Opcode::Dequantize &&
-           subgraph.type(node.outputs[0]).elements() >= kLeastElements;
-  });
+  constexpr std::int64_t kLeastBytes = 1 << 14;
+  std::int64_t narrow = 0;
+  for (const graph::ValueId id : subgraph.inputs) {
+    if (graph::is_byte(subgraph.type(id).dtype))
+      narrow = std::max(narrow, subgraph.type(id).span_bytes());
+  }
+  const std::int64_t written = subgraph.type(subgraph.outputs[0]).span_bytes();
+  return narrow > 1 && written >= std::max(2 * narrow, kLeastBytes);
 }
 
 /// Runs the setup steps, except those that widen quantised weights or work on the result. Those run

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/model.h"
 
 namespace aoe::graph::passes {
 
@@ -42,6 +43,9 @@ Graph use_integer_operators(const Graph& graph,
 Graph keep_weights_narrow(const Graph& graph, std::span<const std::shared_ptr<const char>> weights);
 /// Takes the maximum of a whole tensor row by row first, where that part then fuses into a norm.
 Graph split_maxima_by_rows(const Graph& graph);
+enum class NibbleWeights : std::uint8_t { Dequantized, All };
+/// Halves the weights whose values have 4 bits: all of them, or those that are dequantised whole.
+void store_nibbles(Model& model, NibbleWeights which);
 /// Eliminates common subexpressions, and arithmetic that changes nothing.
 Graph simplify(const Graph& graph);
 
