@@ -11,7 +11,9 @@
 
 #include "compiler/plan/package.h"
 #include "compiler/plan/text_dump.h"
+#include "compiler/toolchain/scratch_folder.h"
 #include "converter/device_check.h"
+#include "graph/analysis/arithmetic.h"
 #include "graph/key.h"
 #include "runtime/om/file.h"
 #include "support/signals.h"
@@ -62,6 +64,11 @@ class Converter {
     return contents;
   }
 
+  /// Of a subgraph that has been compiled.
+  [[nodiscard]] const std::string& dtype_of(const std::string& key) const {
+    return dtypes_.at(key);
+  }
+
  private:
   plan::Plan plan_for(const graph::Model& model, const std::string& name) {
     throw_if_interrupted();
@@ -81,6 +88,7 @@ class Converter {
       if (conversion_.cache_mode == CacheMode::Force && recompiled_.insert(entry.key).second) {
         cache_.forget(entry.source.body);
       }
+      dtypes_[entry.key] = graph::arithmetic_dtype(entry.subgraph);
       if (entry.calls == 0) continue;
       const std::string& miss = entry.selection.miss;
       observer_.log(tuner::Level::Debug, fmt::format("{}: {}{}{}", graph::describe(entry.subgraph),
@@ -109,17 +117,19 @@ class Converter {
   DeviceCheck device_check_;
   support::Deadline until_signal_{.cancelled = &support::interruption().stop};
   std::set<std::string> recompiled_;
+  std::map<std::string, std::string> dtypes_;
 };
 
-std::vector<om::SubgraphNote> distinct_subgraphs(const std::vector<om::Contents>& files) {
-  std::vector<om::SubgraphNote> all;
+std::vector<ConvertedSubgraph> distinct_subgraphs(const std::vector<om::Contents>& files,
+                                                  const Converter& converter) {
+  std::vector<ConvertedSubgraph> all;
   std::map<std::string_view, std::size_t> positions;
   for (const om::Contents& contents : files) {
     for (const om::Specialisation& one : contents.specialisations) {
       for (const om::SubgraphNote& note : one.subgraphs) {
         const auto [entry, added] = positions.try_emplace(note.key, all.size());
         if (added) {
-          all.push_back(note);
+          all.push_back({note, converter.dtype_of(note.key)});
         } else {
           all[entry->second].calls += note.calls;
         }
@@ -144,18 +154,34 @@ void write_om(const std::filesystem::path& output, const om::Contents& contents)
   file.commit();
 }
 
+om::Contents checked_contents(Converter& converter, Network network, const FileCheck& check) {
+  for (;;) {
+    om::Contents contents = converter.contents_of(network);
+    const toolchain::ScratchFolder scratch;
+    const std::filesystem::path file = scratch.path() / "model.om";
+    write_om(file, contents);
+    std::optional<graph::Model> replacement = check(file);
+    if (!replacement) return contents;
+    network.specialisations = {std::move(*replacement)};
+  }
+}
+
 }  // namespace
 
-std::vector<om::SubgraphNote> convert(const std::vector<Network>& networks,
-                                      const Conversion& conversion,
-                                      support::Environment environment,
-                                      const tuner::Observer& observer,
-                                      const std::function<void(const std::string&)>& written) {
+std::vector<ConvertedSubgraph> convert(const std::vector<Network>& networks,
+                                       const Conversion& conversion,
+                                       support::Environment environment,
+                                       const tuner::Observer& observer,
+                                       const std::function<void(const std::string&)>& written,
+                                       const FileCheck& check) {
   if (conversion.cache_mode == CacheMode::Disable) environment.cache_home.clear();
   Converter converter(conversion, environment, observer);
   std::vector<om::Contents> files;
   try {
-    for (const Network& network : networks) files.push_back(converter.contents_of(network));
+    for (const Network& network : networks) {
+      files.push_back(check ? checked_contents(converter, network, check)
+                            : converter.contents_of(network));
+    }
   } catch (const std::exception&) {
     throw_if_interrupted();
     throw;
@@ -170,10 +196,10 @@ std::vector<om::SubgraphNote> convert(const std::vector<Network>& networks,
                         megabytes < 1 ? 2 : 1, kernels, kernels == 1 ? "" : "s",
                         files[i].soc_version));
   }
-  return distinct_subgraphs(files);
+  return distinct_subgraphs(files, converter);
 }
 
-std::string count_sources(const std::vector<om::SubgraphNote>& subgraphs) {
+std::string count_sources(const std::vector<ConvertedSubgraph>& subgraphs) {
   const auto count = [&](std::string_view source) {
     return std::ranges::count(subgraphs, source, &om::SubgraphNote::source);
   };
@@ -183,12 +209,14 @@ std::string count_sources(const std::vector<om::SubgraphNote>& subgraphs) {
 }
 
 std::string conversion_report(const Conversion& conversion,
-                              const std::vector<om::SubgraphNote>& subgraphs, double seconds) {
+                              const std::vector<ConvertedSubgraph>& subgraphs,
+                              const tuner::PrecisionReport& precision, double seconds) {
   nlohmann::json rows = nlohmann::json::array();
-  for (const om::SubgraphNote& note : subgraphs) {
+  for (const ConvertedSubgraph& note : subgraphs) {
     rows.push_back({{"key", note.key},
                     {"op", note.op},
                     {"description", note.description},
+                    {"dtype", note.dtype},
                     {"calls", note.calls},
                     {"source", note.source},
                     {"tiling", note.tiling}});
@@ -199,6 +227,7 @@ std::string conversion_report(const Conversion& conversion,
                               {"threads", conversion.target.threads},
                               {"opt_level", conversion.graph_flags.opt_level},
                               {"seconds", seconds},
+                              {"precision", nlohmann::json::parse(to_json(precision))},
                               {"subgraphs", rows}};
   return report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
 }

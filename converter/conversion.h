@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,7 @@
 #include "runtime/om/contents.h"
 #include "support/environment.h"
 #include "tuner/options.h"
+#include "tuner/report/precision_report.h"
 
 namespace aoe::converter {
 
@@ -30,19 +33,29 @@ struct Conversion {
   toolchain::Command worker;  ///< The measuring worker, which checks kernels on their device.
 };
 
+struct ConvertedSubgraph : runtime::om::SubgraphNote {
+  std::string dtype;
+};
+
+/// Is given a finished .om file before it is put in place. Returns a model to convert instead, if
+/// the file will not do.
+using FileCheck = std::function<std::optional<graph::Model>(const std::filesystem::path&)>;
+
 /// Compiles each network, and then writes those that have an output, calling `written` with a
 /// sentence for each. Returns their distinct subgraphs. Throws `support::Interrupted` after a
 /// signal.
-std::vector<runtime::om::SubgraphNote> convert(
-    const std::vector<Network>& networks, const Conversion& conversion,
-    support::Environment environment, const tuner::Observer& observer,
-    const std::function<void(const std::string&)>& written);
+std::vector<ConvertedSubgraph> convert(const std::vector<Network>& networks,
+                                       const Conversion& conversion,
+                                       support::Environment environment,
+                                       const tuner::Observer& observer,
+                                       const std::function<void(const std::string&)>& written,
+                                       const FileCheck& check);
 
 /// "24 subgraphs: 20 exact, 2 variant, 0 nearest, 2 default."
-std::string count_sources(const std::vector<runtime::om::SubgraphNote>& subgraphs);
+std::string count_sources(const std::vector<ConvertedSubgraph>& subgraphs);
 /// The text of `atc --report`.
 std::string conversion_report(const Conversion& conversion,
-                              const std::vector<runtime::om::SubgraphNote>& subgraphs,
-                              double seconds);
+                              const std::vector<ConvertedSubgraph>& subgraphs,
+                              const tuner::PrecisionReport& precision, double seconds);
 
 }  // namespace aoe::converter

@@ -11,6 +11,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "converter/samples.h"
 #include "graph/reference/reference.h"
 #include "support/deadline.h"
 
@@ -87,6 +88,13 @@ Feed read_feed(const runtime::Session& session, const std::string& files) {
   return feed;
 }
 
+void add_outputs(const runtime::Session& session, Feed& feed) {
+  for (const Port& port : session.contents().specialisations[feed.specialisation].outputs) {
+    feed.outputs.push_back(
+        {port.dtype, port.shape, std::vector<char>(static_cast<std::size_t>(port.bytes()))});
+  }
+}
+
 }  // namespace
 
 std::vector<Feed> make_feeds(const runtime::Session& session,
@@ -99,12 +107,20 @@ std::vector<Feed> make_feeds(const runtime::Session& session,
     Feed& feed = feeds.emplace_back(Feed{i});
     for (const Port& port : all[i].inputs) feed.inputs.push_back(random_for(port, random));
   }
-  for (Feed& feed : feeds) {
-    for (const Port& port : all[feed.specialisation].outputs) {
-      feed.outputs.push_back(
-          {port.dtype, port.shape, std::vector<char>(static_cast<std::size_t>(port.bytes()))});
-    }
+  for (Feed& feed : feeds) add_outputs(session, feed);
+  return feeds;
+}
+
+std::vector<Feed> sample_feeds(const runtime::Session& session, const std::string& folder) {
+  InputPorts ports;
+  for (const auto& one : session.contents().specialisations) ports.push_back(one.inputs);
+  std::vector<Feed> feeds;
+  for (const std::filesystem::path& file : list_samples(folder)) {
+    Sample sample = read_sample(file, ports);
+    feeds.push_back({sample.specialisation, std::move(sample.inputs), {}, file});
+    add_outputs(session, feeds.back());
   }
+  std::ranges::stable_sort(feeds, {}, &Feed::specialisation);
   return feeds;
 }
 
@@ -115,15 +131,26 @@ std::vector<void*> buffers_of(std::vector<Array>& arrays) {
   return buffers;
 }
 
-std::vector<double> time_runs(const runtime::Session& session, Feed& feed,
+void run_feed(const runtime::Session& session, Feed& feed) {
+  try {
+    session.run(feed.specialisation, buffers_of(feed.inputs), buffers_of(feed.outputs));
+  } catch (const std::invalid_argument& cause) {
+    if (feed.sample.empty()) throw;
+    throw std::invalid_argument(
+        fmt::format("the sample {}: {}", feed.sample.string(), cause.what()));
+  }
+}
+
+std::vector<double> time_runs(const runtime::Session& session, std::span<Feed> feeds,
                               std::optional<int> loop) {
   constexpr int kMostRuns = 10'000;
-  const std::vector<void*> inputs = buffers_of(feed.inputs);
-  const std::vector<void*> outputs = buffers_of(feed.outputs);
-  session.run(feed.specialisation, inputs, outputs);  // Warms up threads and memory.
+  for (Feed& feed : feeds) run_feed(session, feed);  // Warms up threads and memory.
   std::vector<double> times_ms;
   const double end_s = support::now_s() + 1;
   do {  // NOLINT(cppcoreguidelines-avoid-do-while)
+    Feed& feed = feeds[times_ms.size() % feeds.size()];
+    const std::vector<void*> inputs = buffers_of(feed.inputs);
+    const std::vector<void*> outputs = buffers_of(feed.outputs);
     const double start_s = support::now_s();
     session.run(feed.specialisation, inputs, outputs);
     times_ms.push_back((support::now_s() - start_s) * 1e3);

@@ -1,10 +1,11 @@
-// Runs a converted model on the user's .npy files or on random inputs, for `aoe run` and `aoe
-// test`.
+// Runs a converted model on the user's files or on random inputs, for `aoe run` and `aoe test`.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct Feed {
   std::size_t specialisation = 0;
   std::vector<runtime::Array> inputs;
   std::vector<runtime::Array> outputs;
+  std::filesystem::path sample;  ///< The .npz file that it is from, if any.
 };
 
 /// Returns one feed from `files`, such as "a.npy,b.npy" or "mask=b.npy,ids=a.npy". Without files,
@@ -26,10 +28,18 @@ struct Feed {
 std::vector<Feed> make_feeds(const runtime::Session& session,
                              const std::optional<std::string>& files, std::uint64_t seed);
 
-std::vector<void*> buffers_of(std::vector<runtime::Array>& arrays);
+/// Returns a feed for each file of a `--samples` folder, ordered by specialisation and then by
+/// name.
+std::vector<Feed> sample_feeds(const runtime::Session& session, const std::string& folder);
 
-/// The milliseconds of each run, sorted. Without `loop`, it runs for about a second.
-std::vector<double> time_runs(const runtime::Session& session, Feed& feed, std::optional<int> loop);
+std::vector<void*> buffers_of(std::vector<runtime::Array>& arrays);
+/// Like `Session::run`, but an error names the sample.
+void run_feed(const runtime::Session& session, Feed& feed);
+
+/// Runs each feed once, and then times runs that take them in turn. Returns the milliseconds of
+/// each, sorted. Without `loop`, it runs for about a second.
+std::vector<double> time_runs(const runtime::Session& session, std::span<Feed> feeds,
+                              std::optional<int> loop);
 
 /// "x [1,3,224,224], mask [1,128]"
 std::string shapes_in_words(const std::vector<runtime::Port>& ports);

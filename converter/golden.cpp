@@ -115,7 +115,7 @@ std::vector<OutputError> compare_with_golden(const runtime::Session& session, Fe
                     "converted from {}.",
                     golden.string(), contents.model));
   }
-  session.run(feed.specialisation, buffers_of(feed.inputs), buffers_of(feed.outputs));
+  run_feed(session, feed);
   const std::vector<graph::Expected> expected = graph::reference(model.graph, *inputs);
   const std::vector<bool> quantized = outputs_after_quantizers(model.graph);
   std::vector<OutputError> errors;

@@ -50,16 +50,15 @@ Network read_onnx_network(const ModelFlags& flags, const fs::path& path) {
   Network network{.name = path.filename().string(),
                   .output = flags.output ? om_file(*flags.output) : ""};
   const onnx::OnnxFile file(path);
-  for (const InputShapes& shapes : input_shapes(flags, file.inputs())) {
-    network.specialisations.push_back(file.read(shapes));
+  if (flags.samples) network.samples = list_samples(*flags.samples);
+  std::vector<InputShapes> all = input_shapes(flags, file.inputs());
+  if (all.size() == 1) take_open_sizes(network.samples, file.inputs(), all.front());
+  for (const InputShapes& shapes : all) network.specialisations.push_back(file.read(shapes));
+  network.samples = distinct_samples(network.samples, input_ports(network.specialisations));
+  if (flags.keep_dtype) {
+    network.kept = precision::read_kept_nodes(*flags.keep_dtype, network.specialisations);
   }
   return network;
-}
-
-int tuning_threads(const tuner::WorkloadOptions& options, const support::Environment& environment) {
-  const int cores = target::usable_cores();
-  const int wanted = std::min(options.threads.value_or(cores), cores);
-  return plan::target_for(options.chip, wanted, environment).threads;
 }
 
 std::vector<const graph::Model*> models_of(const std::vector<Network>& networks) {
@@ -79,14 +78,18 @@ void check_model_flags(const ModelFlags& flags) {
   }
   for (const auto& [name, flag] : {Named{"--model", &flags.model},
                                    {"--singleop", &flags.singleop},
-                                   {"--output", &flags.output}}) {
+                                   {"--output", &flags.output},
+                                   {"--samples", &flags.samples},
+                                   {"--keep_dtype", &flags.keep_dtype}}) {
     if (*flag == "") throw std::invalid_argument(fmt::format("{} is empty. Give it a path.", name));
   }
   for (const auto& [name, flag] : {Named{"--framework", &flags.framework},
                                    {"--input_shape", &flags.input_shape},
                                    {"--dynamic_batch_size", &flags.dynamic_batch_size},
                                    {"--dynamic_image_size", &flags.dynamic_image_size},
-                                   {"--dynamic_dims", &flags.dynamic_dims}}) {
+                                   {"--dynamic_dims", &flags.dynamic_dims},
+                                   {"--samples", &flags.samples},
+                                   {"--keep_dtype", &flags.keep_dtype}}) {
     if (*flag && !flags.model) {
       throw std::invalid_argument(fmt::format("{} goes only with --model.", name));
     }
@@ -95,6 +98,7 @@ void check_model_flags(const ModelFlags& flags) {
     throw std::invalid_argument("--output goes only with --model or --singleop.");
   }
   if (flags.framework) check_framework(*flags.framework);
+  precision::parse_request(flags);
 }
 
 std::vector<Network> read_networks(const ModelFlags& flags, bool for_device) {
@@ -106,7 +110,9 @@ std::vector<Network> read_networks(const ModelFlags& flags, bool for_device) {
       networks.push_back({std::move(op.name), {std::move(op.model)}, output});
     }
   }
+  const bool keeps_dtypes = precision::parse_request(flags).mode == precision::Mode::KeepDtype;
   for (Network& network : networks) {
+    if (!keeps_dtypes) network.as_read = network.specialisations;
     if (!for_device) std::ranges::for_each(network.specialisations, graph::lower_quantized);
     if (for_device || network.specialisations.size() > 1)
       std::ranges::for_each(network.specialisations, graph::shrink_raw_weights);
@@ -114,6 +120,12 @@ std::vector<Network> read_networks(const ModelFlags& flags, bool for_device) {
     support::check_replaceable(network.output, "--output " + network.output.string());
   }
   return networks;
+}
+
+int tuning_threads(const tuner::WorkloadOptions& options, const support::Environment& environment) {
+  const int cores = target::usable_cores();
+  const int wanted = std::min(options.threads.value_or(cores), cores);
+  return plan::target_for(options.chip, wanted, environment).threads;
 }
 
 void search_networks(const std::vector<Network>& networks, int opt_level,

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "converter/model_flags.h"
+#include "converter/precision/request.h"
+#include "converter/samples.h"
 #include "graph/model.h"
 #include "subgraph_dump/workload.h"
 #include "support/environment.h"
@@ -18,6 +20,10 @@ struct Network {
   std::string name;  ///< Safe as a file name.
   std::vector<graph::Model> specialisations;
   std::filesystem::path output;  ///< Empty without `--output`.
+  /// The specialisations before any pass, if `--precision_mode` may change them.
+  std::vector<graph::Model> as_read;
+  precision::NodeNames kept;  ///< `--keep_dtype`
+  SampleFiles samples;        ///< They fit the model, and no two are the same.
 };
 
 /// Throws `std::invalid_argument` on a flag that does not go with the others.
@@ -26,6 +32,9 @@ void check_model_flags(const ModelFlags& flags);
 /// Also finds out whether the outputs can be written. Throws `std::invalid_argument`. Unless they
 /// are for a device, quantised models get integer operators.
 std::vector<Network> read_networks(const ModelFlags& flags, bool for_device);
+
+/// The thread count that the networks are tuned for.
+int tuning_threads(const tuner::WorkloadOptions& options, const support::Environment& environment);
 
 /// `--job_type 1`: times choices of fusion and layout in them, and banks the best.
 void search_networks(const std::vector<Network>& networks, int opt_level,

@@ -134,6 +134,10 @@ std::vector<ValueLocation> locate_values(const Graph& graph) {
   return locations;
 }
 
+Graph rewrite_operators(const Graph& graph, const OptimizeOptions& options) {
+  return run_passes(graph, options).graph;
+}
+
 void lower_quantized(Model& model) {
   const auto is_quantized = [](const Node& node) {
     return has_zero_point(node) || is_integer_product(node);

@@ -61,6 +61,9 @@ std::vector<ValueLocation> locate_values(const Graph& graph);
 
 Optimized optimize(const Graph& graph, const OptimizeOptions& options = {});
 
+/// Runs only the passes that change operators. `optimize` can then take their result.
+Graph rewrite_operators(const Graph& graph, const OptimizeOptions& options);
+
 /// Rewrites a quantised model to use the operators that work on bytes, which only CPUs have kernels
 /// for. It comes before `optimize`, and leaves any other model as it is.
 void lower_quantized(Model& model);

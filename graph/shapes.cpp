@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "graph/analysis/attention.h"
+#include "graph/model.h"
 #include "graph/quantization.h"
 
 namespace aoe::graph {
@@ -177,7 +178,8 @@ class NodeChecker {
   /// Rejects all other attributes, which would otherwise be silently ignored.
   void allow_attributes(std::initializer_list<std::string_view> names) const {
     for (const auto& [name, value] : node_.attributes) {
-      require(std::ranges::find(names, name) != names.end(), "it has no attribute " + name);
+      require(std::ranges::find(names, name) != names.end() || name == kSourceAttribute,
+              "it has no attribute " + name);
     }
   }
 

@@ -73,6 +73,7 @@ aoe_test(compiler/ir test_harness)
 aoe_test(compiler/cpu test_harness)
 aoe_test(compiler/toolchain aoe_toolchain)
 aoe_test(compiler/plan aoe_plan)
+aoe_test(converter aoe_converter)
 aoe_test(tuner aoe_tuner)
 # The measuring worker is the aoe program.
 target_compile_definitions(test_tuner PRIVATE AOE_PROGRAM="$<TARGET_FILE:aoe>")

@@ -151,6 +151,7 @@ JobReport Job::report() const {
   JobReport report{.key = info().key.text(),
                    .op = info().op,
                    .description = info().description,
+                   .dtype = info().dtype,
                    .calls = info().calls,
                    .flops = info().flops,
                    .bytes = info().bytes,

@@ -27,6 +27,7 @@ struct ProblemInfo {
   bank::AccuracyClasses accuracy_classes{""};  ///< Those whose records the problem may use.
   std::string op;                              ///< For display, as is `description`.
   std::string description;
+  std::string dtype;      ///< What it computes in, if that is known.
   double calls = 1;       ///< In one step of the model.
   double importance = 1;  ///< Multiplies its share of the trials.
   double flops = 0;

@@ -174,6 +174,12 @@ class ModelBuilder::Pruner {
                                           : operand(id));
       out_.output_names.push_back(name);
     }
+    for (const auto& [name, first, end] : builder_.sources_) {
+      graph::SourceNode& source = out_.source_nodes.emplace_back(graph::SourceNode{name});
+      for (ValueId id = first; id < end; ++id) {
+        if (const std::optional<ValueId> kept = renamed_[id]) source.values.push_back(*kept);
+      }
+    }
     return std::move(out_);
   }
 

@@ -62,12 +62,20 @@ class ModelBuilder : public frontend::GraphBuilder {
   /// Returns the value as a number, if it is known and has one element.
   std::optional<double> known_scalar(ValueId id);
 
+  /// Notes that the values from `first` on, up to the newest, come from the file's node `name`.
+  void name_values(std::string name, ValueId first) {
+    sources_.push_back({std::move(name), first, graph_.values.size()});
+  }
   void output(std::string name, ValueId id);
   /// Returns the model, without the nodes that no output needs.
   graph::Model finish();
 
  private:
   class Pruner;
+  struct Source {
+    std::string name;
+    ValueId first = 0, end = 0;
+  };
 
   ValueId table(const graph::TensorType& type, std::shared_ptr<const char> data,
                 bool float64 = false);
@@ -80,6 +88,7 @@ class ModelBuilder : public frontend::GraphBuilder {
   std::int64_t largest_varying_elements_ = 0;
   std::vector<std::pair<std::string, ValueId>> inputs_;
   std::vector<std::pair<std::string, ValueId>> outputs_;
+  std::vector<Source> sources_;
 };
 
 }  // namespace aoe::onnx

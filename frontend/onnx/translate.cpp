@@ -80,7 +80,10 @@ class Translator {
         throw std::invalid_argument(fmt::format("it has more than {} nodes", kMaxNodes));
       }
       try {
+        const ValueId first = builder_.graph.values.size();
         const std::vector<TensorOrSequence> results = convert(node, scope, depth);
+        builder_.name_values(
+            node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name, first);
         for (std::size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
           scope.values[node.outputs[i]] = results[i];
         }

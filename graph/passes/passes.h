@@ -32,8 +32,10 @@ struct FoldedNorms {
 /// weight and bias. See `OptimizeOptions::weights`.
 FoldedNorms fold_norms(const Graph& graph, std::span<const std::shared_ptr<const char>> weights);
 /// Rounds the float32 operands of large contractions to bfloat16. This is the only pass that lowers
-/// precision.
-Graph round_operands(const Graph& graph);
+/// precision. It leaves node `n` alone if `kept[n]` is set.
+Graph round_operands(const Graph& graph, const std::vector<bool>& kept = {});
+/// Whether `round_operands` changes the node.
+bool rounds_operands(const Graph& graph, const Node& node);
 /// Moves `dequantize_linear` towards its readers, and replaces the products, poolings and residual
 /// additions that read it by operators that work on the bytes.
 Graph use_integer_operators(const Graph& graph,

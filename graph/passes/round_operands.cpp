@@ -24,21 +24,27 @@ bool gains_from_bfloat16(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-Graph round_operands(const Graph& graph) {
-  return simplify(
-      Rewriter::apply(graph, [](Rewriter& rewriter, ValueId id) -> std::optional<ValueId> {
-        std::optional<Node> node = rewriter.producer(id);
-        if (!node || !bfloat16_pair_axes(rewriter.graph, *node) ||
-            !gains_from_bfloat16(rewriter.graph, *node))
-          return {};
-        const auto wide = [&](ValueId input) {
-          return rewriter.graph.type(input).dtype == DType::Float32;
-        };
-        if (!std::ranges::all_of(node->inputs, wide)) return {};
-        for (ValueId& input : node->inputs) input = cast(rewriter.graph, input, DType::BFloat16);
-        const TensorType result = rewriter.graph.type(id);
-        return rewriter.graph.add(node->op, node->inputs, node->attributes, {result}).front();
-      }));
+bool rounds_operands(const Graph& graph, const Node& node) {
+  const auto wide = [&](ValueId input) { return graph.type(input).dtype == DType::Float32; };
+  return bfloat16_pair_axes(graph, node) && std::ranges::all_of(node.inputs, wide) &&
+         gains_from_bfloat16(graph, node);
+}
+
+Graph round_operands(const Graph& graph, const std::vector<bool>& kept) {
+  std::vector<ValueId> renamed;
+  Graph rounded = copy_inputs(graph, renamed);
+  for (std::size_t n = 0; n < graph.nodes.size(); ++n) {
+    Node node = graph.nodes[n];
+    if ((n < kept.size() && kept[n]) || !rounds_operands(graph, node)) {
+      copy_node(graph, std::move(node), rounded, renamed);
+      continue;
+    }
+    for (ValueId& input : node.inputs) input = cast(rounded, renamed[input], DType::BFloat16);
+    const ValueId result = node.outputs[0];
+    renamed[result] = rounded.add(node.op, node.inputs, node.attributes, {graph.type(result)})[0];
+  }
+  for (const ValueId id : graph.outputs) rounded.outputs.push_back(renamed[id]);
+  return simplify(rounded);
 }
 
 }  // namespace aoe::graph::passes

@@ -11,6 +11,7 @@
 #include "compiler/plan/selection.h"
 #include "converter/chips.h"
 #include "converter/conversion.h"
+#include "converter/precision/precision.h"
 #include "runtime/om/file.h"
 #include "runtime/om/table.h"
 #include "support/output_file.h"
@@ -27,7 +28,7 @@
 namespace aoe::cli {
 namespace {
 
-using runtime::om::SubgraphNote;
+using converter::ConvertedSubgraph;
 
 constexpr const char* kAtcSuccess = "ATC run success.\n";
 /// More than any machine has, yet small enough that no product with a size overflows.
@@ -68,6 +69,10 @@ std::string tuning_command(const AtcFlags& flags, const target::Chip& chip,
                                    {"--dynamic_batch_size", &model.dynamic_batch_size},
                                    {"--dynamic_image_size", &model.dynamic_image_size},
                                    {"--dynamic_dims", &model.dynamic_dims},
+                                   {"--samples", &model.samples},
+                                   {"--precision_mode", &model.precision_mode},
+                                   {"--max_error", &model.max_error},
+                                   {"--keep_dtype", &model.keep_dtype},
                                    {"--graph_kernel_flags", &flags.shared.graph_kernel_flags},
                                    {"--threads", &flags.shared.threads}}) {
     if (*flag) command += fmt::format(" {}={}", name, support::shell_word(**flag));
@@ -120,14 +125,14 @@ int tune_first(const std::vector<converter::Network>& networks, const TuneReques
   return report.threads;
 }
 
-void check_conversion_flags(const AtcFlags& flags, bool tuning) {
+void check_conversion_flags(const AtcFlags& flags, bool tuning, bool mixes_precision) {
   if (flags.om || flags.json) throw std::invalid_argument("--om and --json go only with --mode 1.");
   if (!flags.shared.model.output) {
     throw std::invalid_argument(flags.shared.model.model
                                     ? "--output is required: --output m writes m.om."
                                     : "--output is required. Give it a folder for the .om files.");
   }
-  if (!tuning && (flags.shared.time_budget || flags.shared.max_trials)) {
+  if (!tuning && ((flags.shared.time_budget && !mixes_precision) || flags.shared.max_trials)) {
     throw std::invalid_argument(
         "--time_budget and --max_trials limit tuning. Add --auto_tune_mode \"RL,GA\" to tune.");
   }
@@ -161,6 +166,8 @@ int run_atc(const AtcFlags& flags) {
   // For a portable CPU name, `options.chip` stays this machine, so its bank is tuned and used.
   if (chip.gpu) request.options.chip = chip;
   const bool tuning = flags.shared.auto_tune_mode && request.options.tuning;
+  const precision::Request wanted = precision::parse_request(flags.shared.model);
+  const bool mixes_precision = wanted.mode == precision::Mode::Mixed;
   if (request.options.threads > kMostThreads) {
     reject("--threads", flags.shared.threads.value_or(""), fmt::format("at most {}", kMostThreads));
   }
@@ -168,7 +175,8 @@ int run_atc(const AtcFlags& flags) {
   converter::Conversion conversion{
       .target = plan::target_for(chip, request.options.threads.value_or(target::usable_cores()),
                                  environment),
-      .bank = bank_for(flags, environment, tuning ? bank::Purpose::Tuning : bank::Purpose::Reuse,
+      .bank = bank_for(flags, environment,
+                       tuning || mixes_precision ? bank::Purpose::Tuning : bank::Purpose::Reuse,
                        request.options.chip, console),
       .graph_flags = request.graph_flags,
       .cache_mode = choice<converter::CacheMode>("--op_compiler_cache_mode", flags.cache_mode,
@@ -178,7 +186,7 @@ int run_atc(const AtcFlags& flags) {
                                                   {"force", converter::CacheMode::Force}})
                         .value_or(converter::CacheMode::Enable),
       .worker = request.options.worker};
-  check_conversion_flags(flags, tuning);
+  check_conversion_flags(flags, tuning, mixes_precision);
   const bool native = chip.gpu ? chip.gpu->devices > 0 : chip.isa() == target::host_chip().isa();
   if (!native && tuning) {
     throw std::invalid_argument(fmt::format(
@@ -189,25 +197,32 @@ int run_atc(const AtcFlags& flags) {
   if (!native && !chip.gpu)
     conversion.bank = {.folder = conversion.bank.folder.parent_path() / chip.soc_version};
 
-  const std::vector<converter::Network> networks = [&] {
+  std::vector<converter::Network> networks = [&] {
     const support::Watchdog watchdog;
     return read_networks(flags.shared.model, chip.gpu.has_value());
   }();
+  precision::PrecisionChoice chosen(
+      wanted, networks,
+      {conversion.target, request.graph_flags.opt_level, conversion.bank, request.options,
+       environment, console.observer(), tuning});
+  console.clear_bar();
+  support::throw_if_interrupted();
   if (tuning) {
     conversion.target.threads = tune_first(networks, request, conversion, environment, console);
   }
-  const std::vector<SubgraphNote> subgraphs =
-      convert(networks, conversion, environment, console.observer(),
-              [](const std::string& line) { print(line + '\n'); });
+  const std::vector<ConvertedSubgraph> subgraphs = convert(
+      networks, conversion, environment, console.observer(),
+      [](const std::string& line) { print(line + '\n'); }, chosen.file_check());
+  print(chosen.summary());
   print(converter::count_sources(subgraphs) + '\n');
   if (native &&
-      std::ranges::count(subgraphs, "exact", &SubgraphNote::source) < std::ssize(subgraphs)) {
+      std::ranges::count(subgraphs, "exact", &ConvertedSubgraph::source) < std::ssize(subgraphs)) {
     print(fmt::format("To tune the rest, run this and then convert again:\n  {}\n",
                       tuning_command(flags, chip, environment)));
   }
   for (const std::string& file : flags.shared.reports) {
-    support::write_text(
-        file, conversion_report(conversion, subgraphs, support::now_s() - flags.shared.started_s));
+    support::write_text(file, conversion_report(conversion, subgraphs, chosen.report(),
+                                                support::now_s() - flags.shared.started_s));
   }
   print(kAtcSuccess);
   return 0;

@@ -19,6 +19,7 @@ constexpr auto kExamples = std::to_array<std::pair<std::string_view, std::string
     {"atc", "atc --mode 1 --om m.om --json m.json"},
     {"aoe", "aoe --model m.onnx --job_type 1 --output m"},
     {"atc", "atc --model m.onnx --framework 5 --output m --input_shape \"x:1,3,224,224\""},
+    {"atc", "atc --model m.onnx --output m --precision_mode allow_mix_precision --samples inputs"},
     {"aoe info", "aoe info --json"},
     {"aoe dump", "aoe dump --dump_path graphs -- python train.py --batch 64"},
     {"aoe dump", "aoe dump --dump_path graphs -- torchrun --nproc-per-node 2 train.py"},

@@ -179,6 +179,11 @@ void add_models(CLI::App& app, TuneFlags& flags) {
   add("--dynamic_dims", model.dynamic_dims, "SIZES", R"(For every -1, in turn: "1,64;8,128")");
   add("--singleop", model.singleop, "FILE", "JSON that lists single operators");
   add("--output", model.output, "NAME", "Write NAME.om; with --singleop, into this folder");
+  add("--samples", model.samples, "DIR", "Real inputs: an .npz file for each run");
+  add("--precision_mode", model.precision_mode, "MODE",
+      "must_keep_origin_dtype (default), allow_fp32_to_bf16 or allow_mix_precision");
+  add("--max_error", model.max_error, "ERROR", "For allow_mix_precision, relative (default 0.01)");
+  add("--keep_dtype", model.keep_dtype, "FILE", "Nodes that keep their precision, one name a line");
   add("--graph_kernel_flags", flags.graph_kernel_flags, "FLAGS",
       R"(Such as "--opt_level=2 --dump_as_text")");
 }
@@ -192,6 +197,7 @@ void add_sessions(CLI::App& app, Action& action) {
     add("--model", flags->model, "FILE.om", "What atc wrote");
     add("--input", flags->input, "FILES", "a.npy,b.npy or name=a.npy (default: random inputs)",
         ",");
+    add("--samples", flags->samples, "DIR", "In place of --input: an .npz file for each run");
     add("--seed", flags->seed, "N", "Of the random inputs (default 0)");
     add("--threads", flags->threads, "N", "Default: the usable cores");
     add("--device", flags->device, "N", "For a GPU's model (default: ASCEND_DEVICE_ID, or 0)");

@@ -34,6 +34,10 @@ Session open_session(const SessionFlags& flags) {
 }
 
 std::vector<Feed> feeds_for(const Session& session, const SessionFlags& flags) {
+  if (flags.samples && flags.input)
+    throw std::invalid_argument("give --input or --samples, not both.");
+  if (flags.samples == "") reject("--samples", "", "a folder");
+  if (flags.samples) return converter::sample_feeds(session, *flags.samples);
   return converter::make_feeds(session, flags.input,
                                integer<std::uint64_t>("--seed", flags.seed, 0).value_or(0));
 }
@@ -69,12 +73,26 @@ std::vector<fs::path> output_files(const fs::path& folder, const std::vector<Por
   return files;
 }
 
+void write_outputs(const Feed& feed, const std::vector<fs::path>& files,
+                   const std::vector<Port>& ports) {
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    const runtime::Array& array = feed.outputs[i];
+    support::AtomicFile file(files[i]);
+    file.append(to_npy(array));
+    file.commit();
+    const std::string& name = ports[i].name;
+    print("Wrote {}: {}{}\n", files[i].string(), runtime::bracketed(array.shape),
+          files[i].stem() == name ? "" : fmt::format(", the output \"{}\"", name));
+  }
+}
+
 /// Prints a line for each output, and returns how many are past the threshold.
 int compare_feed(const Session& session, Feed& feed, const fs::path& golden,
                  std::optional<double> threshold) {
   const auto errors = converter::compare_with_golden(session, feed, golden, threshold);
   const auto& one = session.contents().specialisations[feed.specialisation];
-  print("{}\n", shapes_in_words(one.inputs));
+  print("{}{}\n", feed.sample.empty() ? "" : feed.sample.filename().string() + ": ",
+        shapes_in_words(one.inputs));
   int failed = 0;
   for (std::size_t i = 0; i < errors.size(); ++i) {
     const Port& port = one.outputs[i];
@@ -101,31 +119,31 @@ int run_model(const SessionFlags& flags) {
   const double load_ms = (now_s() - start_s) * 1e3;
   std::vector<Feed> feeds = feeds_for(session, flags);
   const auto& all = session.contents().specialisations;
-  if (flags.output && feeds.size() > 1) {
+  if (flags.output && !flags.samples && feeds.size() > 1) {
     throw std::invalid_argument(
         "the model has several specialisations, so --output needs --input to choose one.");
   }
-  const std::vector<fs::path> files =
-      flags.output ? output_files(*flags.output, all[0].outputs) : std::vector<fs::path>{};
+  std::vector<std::vector<fs::path>> files;
+  for (std::size_t i = 0; flags.output && i < feeds.size(); ++i) {
+    const fs::path folder =
+        flags.samples ? *flags.output / feeds[i].sample.stem() : fs::path(*flags.output);
+    files.push_back(output_files(folder, all[0].outputs));
+  }
 
   const std::string where = session.chip().gpu ? session.chip().soc_version
                                                : fmt::format("{} thread{}", session.threads(),
                                                              session.threads() == 1 ? "" : "s");
-  print(fmt::format("Loaded in {:.1f} ms. Running on {}, with {}.\n", load_ms, where,
-                    flags.input.value_or("random inputs")));
-  for (Feed& feed : feeds) {
-    print("{}\n  {}\n", shapes_in_words(all[feed.specialisation].inputs),
-          time_summary(time_runs(session, feed, loop)));
+  print(fmt::format(
+      "Loaded in {:.1f} ms. Running on {}, with {}.\n", load_ms, where,
+      flags.samples ? "the samples in " + *flags.samples : flags.input.value_or("random inputs")));
+  for (auto first = feeds.begin(); first != feeds.end();) {
+    const auto end =
+        std::ranges::upper_bound(feeds, first->specialisation, {}, &Feed::specialisation);
+    print("{}\n  {}\n", shapes_in_words(all[first->specialisation].inputs),
+          time_summary(converter::time_runs(session, {first, end}, loop)));
+    first = end;
   }
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    const runtime::Array& array = feeds[0].outputs[i];
-    support::AtomicFile file(files[i]);
-    file.append(to_npy(array));
-    file.commit();
-    const std::string& name = all[0].outputs[i].name;
-    print("Wrote {}: {}{}\n", files[i].string(), runtime::bracketed(array.shape),
-          files[i].stem() == name ? "" : fmt::format(", the output \"{}\"", name));
-  }
+  for (std::size_t i = 0; i < files.size(); ++i) write_outputs(feeds[i], files[i], all[0].outputs);
   return 0;
 }
 

@@ -9,7 +9,7 @@ namespace aoe::cli {
 /// As they were typed.
 struct SessionFlags {
   using Flag = std::optional<std::string>;
-  Flag model, input, threads, device, seed;
+  Flag model, input, samples, threads, device, seed;
   Flag output, loop;       ///< Of `aoe run`.
   Flag golden, threshold;  ///< Of `aoe test`.
 };

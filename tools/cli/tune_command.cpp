@@ -10,6 +10,7 @@
 #include "compiler/plan/bank_location.h"
 #include "compiler/plan/selection.h"
 #include "converter/conversion.h"
+#include "converter/precision/precision.h"
 #include "support/output_file.h"
 #include "support/signals.h"
 #include "support/watchdog.h"
@@ -50,12 +51,16 @@ int exit_status(const tuner::Report& report) {
   return report.input_errors.empty() ? 0 : 2;
 }
 
-void write_reports(const tuner::Report& report, const TuneFlags& flags, const fs::path& result) {
-  print(summarize(report));
+void write_report_files(const tuner::Report& report, const TuneFlags& flags) {
   for (const std::string& file : flags.reports) {
     support::write_text(file,
                         file.ends_with(".html") ? tuner::to_html(report) : tuner::to_json(report));
   }
+}
+
+void write_reports(const tuner::Report& report, const TuneFlags& flags, const fs::path& result) {
+  print(summarize(report));
+  write_report_files(report, flags);
   if (!result.empty()) {
     support::write_text(result, tuner::to_ascend_json(report));
     print(fmt::format("Result: {}\n", result.string()));
@@ -112,8 +117,11 @@ int run_tune(const TuneFlags& flags) {
                 "--job_type 1 times fusion and layout in a whole model, so it takes --model. This "
                 "dump's subgraphs are tuned as with --job_type 2.");
   }
+  const precision::Request wanted = precision::parse_request(flags.model);
+  // A mixture's error is measured on the converted model.
   const bool converting = flags.model.given() && (flags.model.output || flags.precompile_only ||
-                                                  request.graph_flags.dump_as_text);
+                                                  request.graph_flags.dump_as_text ||
+                                                  wanted.mode == precision::Mode::Mixed);
   target::Chip& chip = request.options.chip;
   std::optional<support::Watchdog> watchdog;
   const auto start_watchdog = [&] {
@@ -127,13 +135,21 @@ int run_tune(const TuneFlags& flags) {
                                          : preparation_deadline_s(request.options));
   };
   start_watchdog();
-  const std::vector<converter::Network> networks =
+  std::vector<converter::Network> networks =
       read_networks(flags.model, request.device.api.has_value());
+  std::optional<precision::PrecisionChoice> chosen;
   dump::Workload workload;
   if (flags.model.given()) {
     const int opt_level = request.graph_flags.opt_level;
     watchdog.reset();
     chip = request.device.chip();
+    chosen.emplace(
+        wanted, networks,
+        precision::Setting{
+            plan::target_for(chip, converter::tuning_threads(request.options, environment),
+                             environment),
+            opt_level, plan::locate_bank(environment, bank::Purpose::Reuse, chip), request.options,
+            environment, console.observer(), request.options.tuning && !flags.precompile_only});
     if (request.search_graphs)
       search_networks(networks, opt_level, request.options, environment, console.observer());
     start_watchdog();
@@ -151,6 +167,7 @@ int run_tune(const TuneFlags& flags) {
   tuner::Report report = (flags.precompile_only ? tuner::precompile : tuner::tune_workload)(
       workload, request.options, environment, console.observer(), stop_watchdog);
   report.name = request.input.string();
+  if (chosen) report.precision = chosen->report();
   console.clear_bar();
 
   write_reports(report, flags, result);
@@ -164,9 +181,13 @@ int run_tune(const TuneFlags& flags) {
         plan::locate_bank(environment, bank::Purpose::Reuse, chip), request.graph_flags,
         converter::CacheMode::Enable, request.options.worker};
     const auto print_line = [](const std::string& line) { print(line + '\n'); };
-    print_line(converter::count_sources(
-        convert(networks, conversion, environment, console.observer(), print_line)));
+    print_line(
+        converter::count_sources(convert(networks, conversion, environment, console.observer(),
+                                         print_line, chosen.value().file_check())));
+    report.precision = chosen.value().report();
+    if (report.precision.error) write_report_files(report, flags);
   }
+  if (chosen && exit_status(report) == 0) print(chosen->summary());
   return finish_run(report, flags);
 }
 

@@ -21,10 +21,10 @@ constexpr auto kAscendOnly = std::to_array<AscendFlags>({
      "AOE tunes for the chip or --device_target that it runs on, which aoe info shows; --threads "
      "sets the cores"},
     {" --ip --port ", "Run aoe on the machine that the model will run on"},
-    {" --precision_mode --precision_mode_v2 --op_precision_mode --modify_mixlist --keep_dtype "
+    {" --precision_mode_v2 --op_precision_mode --modify_mixlist "
      "--customize_dtypes --op_select_implmode --optypelist_for_implmode --input_fp16_nodes "
      "--output_type --compression_optimize_conf --enable_compress_weight --sparsity ",
-     "Kernels keep the model's own precision; AOE_WINOGRAD=False gives the closest results"},
+     "Use --precision_mode and --keep_dtype; AOE_WINOGRAD=False gives the closest results"},
     {" --insert_op_conf --input_format --is_input_adjust_hw_layout --is_output_adjust_hw_layout "
      "--enable_small_channel --out_nodes --weight ",
      "Layouts, outputs and preprocessing are the model's own: change them before it is exported"},

@@ -8,6 +8,7 @@
 
 #include "compiler/plan/bank_location.h"
 #include "compiler/plan/loading.h"
+#include "graph/analysis/arithmetic.h"
 #include "graph/analysis/cost.h"
 #include "graph/key.h"
 #include "tuner/problems/select_tasks.h"
@@ -20,6 +21,7 @@ JobReport describe(const dump::Task& task, const compiler::Target& target,
   JobReport row{.key = graph::make_key(task.subgraph, target.threads).text(),
                 .op = graph::op_name(task.subgraph),
                 .description = graph::describe(task.subgraph),
+                .dtype = graph::arithmetic_dtype(task.subgraph),
                 .calls = task.calls,
                 .flops = graph::flops(task.subgraph),
                 .bytes = graph::buffer_bytes(task.subgraph),

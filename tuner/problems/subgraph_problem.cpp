@@ -8,6 +8,7 @@
 
 #include "compiler/peak.h"
 #include "compiler/plan/selection.h"
+#include "graph/analysis/arithmetic.h"
 #include "graph/analysis/cost.h"
 #include "graph/key.h"
 #include "tuner/problems/failed_candidate.h"
@@ -86,6 +87,7 @@ SubgraphProblem::SubgraphProblem(const dump::Task& task, SubgraphTools& tools)
             .version = compiler::kGeneratorVersion,
             .op = graph::op_name(task.subgraph),
             .description = graph::describe(task.subgraph),
+            .dtype = graph::arithmetic_dtype(task.subgraph),
             .calls = task.calls,
             .importance = task.importance,
             .flops = graph::flops(task.subgraph),

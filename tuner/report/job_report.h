@@ -37,6 +37,7 @@ struct JobReport {
   std::string key;
   std::string op;
   std::string description;
+  std::string dtype;
   double calls = 0;
   double flops = 0;
   std::int64_t bytes = 0;  ///< Of its inputs and outputs.

@@ -51,6 +51,7 @@ Json subgraph_json(const JobReport& subgraph) {
   object["key"] = subgraph.key;
   object["op"] = subgraph.op;
   object["description"] = subgraph.description;
+  object["dtype"] = text(subgraph.dtype);
   object["calls"] = count(subgraph.calls);
   object["flops"] = subgraph.flops;
   object["bytes"] = subgraph.bytes;
@@ -148,6 +149,7 @@ std::string to_json(const Report& report) {
   for (const std::string& error : report.input_errors) {
     object["problems"].push_back(support::without_folders(error));
   }
+  object["precision"] = Json::parse(to_json(report.precision));
   object["inference"] = report.inference ? inference_json(*report.inference) : Json();
   return print(object);
 }

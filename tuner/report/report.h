@@ -9,6 +9,7 @@
 
 #include "subgraph_dump/workload.h"
 #include "tuner/report/job_report.h"
+#include "tuner/report/precision_report.h"
 
 namespace aoe::tuner {
 
@@ -37,6 +38,7 @@ struct Report {
   std::vector<JobReport> subgraphs;  ///< Costliest first.
   std::vector<dump::Untunable> untuned;
   std::vector<std::string> input_errors;  ///< One for each file that could not be used.
+  PrecisionReport precision;
   /// Of the fields above, only `seconds` includes this part.
   std::optional<InferenceReport> inference;
 

@@ -237,7 +237,7 @@ def test_every_help_has_an_example():
         (("inf",), "Did you mean info?"),
         (("info", "--jsn"), "Did you mean --json?"),
         (("--seed=1", "info"), "--seed"),
-        (("--precision_mode=force_fp16",), "--precision_mode is an Ascend flag"),
+        (("--precision_mode=force_fp16",), "The nearest is allow_fp32_to_bf16"),
         (("--soc_version", "Ascend910B"), "--soc_version is an Ascend flag"),
         (("--device_target=Ascend",), "Ascend chip"),
         (("--model", "m.onnx", "--dump_path=x"), "only one of --dump_path, --model"),

@@ -144,7 +144,7 @@ def test_graph_kernel_flags_win_over_their_variable():
         ((*FIXED, "--framework=3"), "TensorFlow"),
         ((*FIXED, "--soc_version=Ascend310P3"), f"Ascend310P3 is an Ascend chip.*{PORTABLE}"),
         ((*FIXED, "--soc_version=amd-k6-mmx"), "run atc on that chip"),
-        ((*FIXED, "--precision_mode=force_fp16"), "--precision_mode is an Ascend flag"),
+        ((*FIXED, "--precision_mode=force_fp16"), "The nearest is allow_fp32_to_bf16"),
         ((*FIXED, "--soc_verison=x"), "Did you mean --soc_version"),
         ((*FIXED, "--time_budget=5"), "Add --auto_tune_mode"),
         ((*FIXED, "--threads=0"), "--threads takes"),

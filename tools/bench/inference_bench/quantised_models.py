@@ -17,6 +17,7 @@ from torchvision.transforms import v2
 Feeds = dict[str, Any]
 
 TIMM_NAMES = {"resnet50": "resnet50.a1_in1k", "mobilenet_v2": "mobilenetv2_100.ra_in1k"}
+MINILM = "Xenova/all-MiniLM-L6-v2"
 TOKENS = 128
 IMAGES = 32  # For calibration, and as many again for the error.
 # English prose that every checkout has.
@@ -91,10 +92,9 @@ def write_minilm(folder: Path) -> list[Feeds]:
     """Both files as they are published. The quantised one is dynamic int8."""
     from huggingface_hub import hf_hub_download
 
-    repository = "Xenova/all-MiniLM-L6-v2"
     for theirs, ours in (("model", "float"), ("model_quantized", "quantised")):
-        shutil.copyfile(hf_hub_download(repository, f"onnx/{theirs}.onnx"), folder / f"{ours}.onnx")
-    ids = token_ids(repository, TOKENS)
+        shutil.copyfile(hf_hub_download(MINILM, f"onnx/{theirs}.onnx"), folder / f"{ours}.onnx")
+    ids = token_ids(MINILM, TOKENS)
     return [{"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}]
 
 
@@ -139,13 +139,17 @@ def write_smollm2(folder: Path) -> list[Feeds]:
     return [feeds]
 
 
+def write_expected(model: Path, samples: list[Feeds], folder: Path) -> None:
+    """Writes inputs.npz, and the model's first output as expected.npy."""
+    stacked = {key: np.stack([feeds[key] for feeds in samples]) for key in samples[0]}
+    np.savez(folder / "inputs.npz", allow_pickle=False, **stacked)
+    session = onnxruntime.InferenceSession(model)
+    np.save(folder / "expected.npy", [session.run(None, feeds)[0] for feeds in samples])
+
+
 def write(name: str, batch: int, folder: Path) -> None:
-    """Also writes inputs.npz, and the float model's first output as expected.npy."""
     if name in TIMM_NAMES:
         samples = write_classifier(name, batch, folder)
     else:
         samples = {"minilm": write_minilm, "smollm2": write_smollm2}[name](folder)
-    stacked = {key: np.stack([feeds[key] for feeds in samples]) for key in samples[0]}
-    np.savez(folder / "inputs.npz", allow_pickle=False, **stacked)
-    session = onnxruntime.InferenceSession(folder / "float.onnx")
-    np.save(folder / "expected.npy", [session.run(None, feeds)[0] for feeds in samples])
+    write_expected(folder / "float.onnx", samples, folder)

@@ -1,0 +1,55 @@
+// Applies `--precision_mode` to the networks of one command, and checks the finished file.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "converter/conversion.h"
+#include "converter/precision/request.h"
+#include "converter/precision/setting.h"
+#include "tuner/report/precision_report.h"
+
+namespace aoe::precision {
+
+class MixtureSearch;
+
+class PrecisionChoice {
+ public:
+  /// Replaces the networks' models by those to tune and convert. A signal ends it early, and the
+  /// caller's next step reports that. Throws `std::invalid_argument` if the mode cannot serve these
+  /// networks or this target.
+  PrecisionChoice(const Request& request, std::vector<converter::Network>& networks,
+                  Setting setting);
+  PrecisionChoice(const PrecisionChoice&) = delete;
+  PrecisionChoice& operator=(const PrecisionChoice&) = delete;
+  ~PrecisionChoice();
+
+  /// For `convert`. It measures the file's error, and is empty if there is none to measure.
+  [[nodiscard]] converter::FileCheck file_check();
+  [[nodiscard]] const tuner::PrecisionReport& report() const { return report_; }
+  /// Lines for the user about what was chosen. Empty in the default mode.
+  [[nodiscard]] std::string summary() const;
+
+ private:
+  void round_to_bfloat16(std::vector<converter::Network>& networks);
+  void search_mixtures(converter::Network& network);
+  std::optional<graph::Model> check(const std::filesystem::path& file);
+
+  Request request_;
+  Setting setting_;
+  tuner::PrecisionReport report_;
+  /// What a file is compared with. Both are empty if it is not.
+  std::vector<graph::Model> originals_;
+  converter::SampleFiles sample_files_;
+  std::unique_ptr<MixtureSearch> search_;
+};
+
+/// The model with the operands of its products rounded to bfloat16, wherever that is faster on a
+/// chip that gains from it. `model` is as its front end made it. Adds those products to `rounded`.
+graph::Model with_bfloat16_products(graph::Model model, const NodeNames& kept, int opt_level,
+                                    std::vector<std::string>& rounded);
+
+}  // namespace aoe::precision
