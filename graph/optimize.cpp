@@ -143,7 +143,14 @@ void lower_quantized(Model& model) {
     return has_zero_point(node) || is_integer_product(node);
   };
   if (std::ranges::none_of(model.graph.nodes, is_quantized)) return;
-  model.graph = passes::use_integer_operators(passes::tidy(model.graph), model.weights);
+  // x86's dot products take unsigned activations, and Arm's signed ones.
+#if defined(__aarch64__)
+  constexpr DType kActivations = DType::Int8;
+#else
+  constexpr DType kActivations = DType::Uint8;
+#endif
+  model.graph = passes::with_activation_dtype(passes::tidy(model.graph), kActivations);
+  model.graph = passes::use_integer_operators(model.graph, model.weights);
   model.graph = passes::keep_weights_narrow(model.graph, model.weights);
   model.graph = passes::split_maxima_by_rows(model.graph);
   passes::store_nibbles(model, passes::NibbleWeights::Dequantized);

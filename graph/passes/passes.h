@@ -36,6 +36,8 @@ FoldedNorms fold_norms(const Graph& graph, std::span<const std::shared_ptr<const
 Graph round_operands(const Graph& graph, const std::vector<bool>& kept = {});
 /// Whether `round_operands` changes the node.
 bool rounds_operands(const Graph& graph, const Node& node);
+/// Gives the activations that the graph quantises this dtype, which is int8 or uint8.
+Graph with_activation_dtype(const Graph& graph, DType dtype);
 /// Moves `dequantize_linear` towards its readers, and replaces the products, poolings and residual
 /// additions that read it by operators that work on the bytes.
 Graph use_integer_operators(const Graph& graph,
