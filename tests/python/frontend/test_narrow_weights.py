@@ -266,7 +266,8 @@ def test_node_cases_of_blocks_and_of_held_types(tmp_path):
 @pytest.mark.parametrize("domain", ["", MICROSOFT])
 @pytest.mark.parametrize("element_type", [TensorProto.INT4, TensorProto.UINT16])
 def test_activations_saturate_to_their_own_type(element_type, domain, tmp_path):
-    zero = helper.make_tensor("z", element_type, [3], [1, 2, 7])  # Not in raw_data.
+    zeros = [1, 2, 7]
+    zero = helper.make_tensor("z", element_type, [3], zeros)  # Not in raw_data.
     nodes = [
         helper.make_node("Constant", [], ["given"], value=zero),
         helper.make_node("Unsqueeze", ["given", "first"], ["row"]),
@@ -278,7 +279,7 @@ def test_activations_saturate_to_their_own_type(element_type, domain, tmp_path):
     x = np.array([-1e6, -8.5, -2.5, 0.25, 1.5, 6.5, 300, 1e6], np.float32)[:, None].repeat(3, 1)
     model = model_of(nodes, {"x": x}, {"s": scales, "first": np.array([0])})
     limits = (-8, 7) if element_type == TensorProto.INT4 else (0, 65535)
-    wanted = (np.clip(np.rint(x / scales) + [1, 2, 7], *limits) - [1, 2, 7]) * scales
+    wanted = (np.clip(np.rint(x / scales) + zeros, *limits) - zeros) * scales
     np.testing.assert_array_equal(onnx_runs.run(model, {"x": x}, tmp_path)[0], wanted)
 
 
