@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum { kMost = 64, kPage = 65536 };
 
@@ -44,6 +46,10 @@ int main(int argc, char** argv) {
     fputs(dlerror(), stderr);
     return 2;
   }
+#ifdef __x86_64__
+  // ARCH_REQ_XCOMP_PERM, for the tile registers.
+  if (dlsym(library, "aoe_amx") && syscall(SYS_arch_prctl, 0x1023, 18L) != 0) return 2;
+#endif
   const long* aoe_kernel = dlsym(library, "aoe_kernel");
   Run* aoe_run = (Run*)dlsym(library, "aoe_run");
   if (!take(counts, sizeof counts) || !take(scalars, 4 * counts[1])) return 2;

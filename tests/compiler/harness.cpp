@@ -16,6 +16,7 @@
 #include "graph/analysis/fusion.h"
 #include "graph/key.h"
 #include "search/moves.h"
+#include "target/extensions.h"
 #include "tests/catch.h"
 #include "tests/temp_folder.h"
 
@@ -60,7 +61,8 @@ std::string runnable_text(const compiler::Source& source, Isa isa) {
   for (const compiler::cpu::MicroKernel& row : compiler::cpu::micro_kernels()) {
     // The emulator has all of Arm's instructions, and x86 code that cannot run here is only
     // compiled.
-    const bool native_only = !target::host_runs(isa) && (row.sum == compiler::ir::kInt32);
+    const bool native_only =
+        !target::host_runs(isa) && (row.sum == compiler::ir::kInt32 || row.tiles);
     if (!row.instruction || native_only || (isa == host.isa() && row.runs_on(host)) ||
         row.portable_instruction.empty()) {
       continue;
@@ -146,6 +148,13 @@ Setup setup_for(int seed) {
   Setup setup{{target::generic_chip(isa), 1 + seed % 5}, clang ? "clang" : "gcc"};
   if (emulated(isa))
     setup.compiler = clang ? "clang --target=aarch64-linux-gnu" : "aarch64-linux-gnu-gcc";
+  return setup;
+}
+
+Setup amx_setup(int seed) {
+  // AVX2 is the widest that every x86 machine runs. These seeds give it with gcc and with clang.
+  Setup setup = setup_for(std::array{1, 4, 7, 10, 13, 0, 16, 3}.at(seed % 8) + seed / 8 * 12);
+  setup.target.chip.features.add(target::kAmx);
   return setup;
 }
 

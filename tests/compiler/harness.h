@@ -24,6 +24,8 @@ struct Setup {
 Setup host_setup(int threads = 2);
 /// Cycles through the instruction sets, compilers and thread counts.
 Setup setup_for(int seed);
+/// The same among chips with AMX. A machine without it runs a model of its instructions.
+Setup amx_setup(int seed);
 
 compiler::Source default_source(const graph::Subgraph& subgraph, const compiler::Target& target);
 

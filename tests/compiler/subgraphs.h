@@ -48,6 +48,13 @@ inline graph::Graph matmul(graph::TensorType a, graph::TensorType b, std::int64_
   return g;
 }
 
+inline graph::Subgraph with_bfloat16_operands(graph::Subgraph subgraph) {
+  for (const graph::ValueId id : graph::heavy_node(subgraph)->inputs) {
+    subgraph.values[id].type.dtype = graph::DType::BFloat16;
+  }
+  return subgraph;
+}
+
 struct Conv {
   graph::Dims x;
   graph::Dims w;

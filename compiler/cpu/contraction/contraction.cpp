@@ -2,8 +2,10 @@
 //
 //   schedule.h   the knobs as a struct
 //   lowering.h   the operator as matrix products, with a stride for each loop and tensor
+//   staging.h    the copies that pad an operand or change a layout
 //   direct/      blocked loops and packing around the register tile
 //   winograd/    Winograd's algorithm for 3×3 convolutions
+//   amx/         bfloat16 on AMX's tile registers
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -12,10 +14,13 @@
 #include <set>
 #include <stdexcept>
 
+#include "compiler/cpu/contraction/amx/amx.h"
 #include "compiler/cpu/contraction/convolution_parts.h"
 #include "compiler/cpu/contraction/direct/direct.h"
+#include "compiler/cpu/contraction/staging.h"
 #include "compiler/cpu/contraction/winograd/winograd.h"
 #include "compiler/cpu/family.h"
+#include "compiler/cpu/micro_kernel/amx_tile.h"
 #include "compiler/cpu/micro_kernel/costs.h"
 #include "compiler/cpu/micro_kernel/register_tile.h"
 #include "graph/analysis/cost.h"
@@ -60,7 +65,7 @@ class ContractionFamily final : public CpuFamily {
     std::vector<Tiling> starts;
     bool direct = false;
     for (const auto& [cost, tiling] : guesses) {
-      const bool is_direct = !kScheduleFields.unpack(tiling).winograd();
+      const bool is_direct = kScheduleFields.unpack(tiling).algorithm <= Dot;
       if ((cost <= kWorthTrying * guesses.begin()->first && starts.size() < kMaxStarts) ||
           (is_direct && !direct)) {
         starts.push_back(tiling);
@@ -98,11 +103,13 @@ class ContractionFamily final : public CpuFamily {
   [[nodiscard]] TilingProperties properties(const Tiling& tiling) const override {
     const ContractionSchedule schedule = kScheduleFields.unpack(tiling);
     if (schedule.winograd()) return {.accuracy = AccuracyClass::Winograd};
+    if (schedule.algorithm == Amx) return {.extensions = amx_->needs};
     return {.extensions = direct(schedule).micro_kernel().needs};
   }
 
   /// Winograd counts only if it is among the starts, which means that it is estimated to compete.
   [[nodiscard]] double least_work_share(std::span<const Tiling> starts) const override {
+    if (amx_ != nullptr) return 1 / amx_->rate;
     // F(4×4, 3×3) does 36 multiplications where the direct algorithm does 144.
     constexpr double kWinogradShare = 0.25;
     const auto is_winograd = [](const Tiling& tiling) {
@@ -131,6 +138,8 @@ class ContractionFamily final : public CpuFamily {
     const ContractionSchedule schedule = kScheduleFields.unpack(tiling);
     if (schedule.winograd()) {
       winograd(schedule).emit(code, schedule, target_, epilogue_);
+    } else if (schedule.algorithm == Amx) {
+      emit_amx(code, amx(schedule), schedule);
     } else {
       emit_direct(code, direct(schedule), schedule);
     }
@@ -147,12 +156,25 @@ class ContractionFamily final : public CpuFamily {
         schedule.pairs != 0};
     const LanePacking* lane_packing = choices.pairs && lane_packing_ ? &*lane_packing_ : nullptr;
     const graph::Subgraph& seen = lane_packing != nullptr ? lane_packing->subgraph() : subgraph_;
+    return {seen, epilogue_, lowering(seen, choices), target_, lane_packing};
+  }
+
+  [[nodiscard]] AmxContraction amx(const ContractionSchedule& schedule) const {
+    const LayoutChoices choices{.swap = schedule.swap != 0,
+                                .relayout = schedule.relayout,
+                                .split = schedule.split > 1,
+                                .narrow_copies = true};
+    return {subgraph_, epilogue_, lowering(subgraph_, choices), target_, *amx_};
+  }
+
+  [[nodiscard]] const Lowering& lowering(const graph::Subgraph& seen,
+                                         const LayoutChoices& choices) const {
     const std::scoped_lock lock{mutex_};
     auto found = lowerings_.find(choices);
     if (found == lowerings_.end()) {
       found = lowerings_.emplace(choices, lower(seen, epilogue_, choices)).first;
     }
-    return {seen, epilogue_, found->second, target_, lane_packing};
+    return found->second;
   }
 
   [[nodiscard]] const Winograd& winograd(const ContractionSchedule& schedule) const {
@@ -180,10 +202,11 @@ class ContractionFamily final : public CpuFamily {
     if (op_ != graph::Opcode::Matmul) {
       last_padding = ConvolutionParts{subgraph_, true}.trimmed() ? TrimmedPadding : VirtualPadding;
     }
+    std::vector<std::int64_t> algorithms =
+        consecutive_values(0, winograds_.empty() ? Dot : Winograd4);
+    if (amx_ != nullptr) algorithms.push_back(Amx);
     return {
-        {"algorithm",
-         consecutive_values(0, winograds_.empty() ? Dot : Winograd4),
-         {"direct", "dot", "winograd2", "winograd4"}},
+        {"algorithm", algorithms, {"direct", "dot", "winograd2", "winograd4", "amx"}},
         {"swap", {0, 1}, {"no", "yes"}},
         {"relayout", consecutive_values(0, relayouts() - 1), {"none", "first", "second", "both"}},
         {"padding", consecutive_values(0, last_padding), {"copied", "virtual", "trimmed"}},
@@ -214,8 +237,32 @@ class ContractionFamily final : public CpuFamily {
     return schedule.padding != VirtualPadding || !direct(schedule).lowering.bounds.empty();
   }
 
+  [[nodiscard]] ContractionSchedule repaired_for_amx(const ContractionSchedule& given) const {
+    ContractionSchedule schedule{.algorithm = Amx,
+                                 .swap = given.swap,
+                                 .relayout = given.relayout,
+                                 .split = given.split,
+                                 .hold_rows = given.hold_rows};
+    const Lowering& lowered = amx(schedule).lowering;
+    const auto packing = [&](TensorSlot slot) -> std::int64_t {
+      if (slot == SlotA && given.pack_a == Unpacked && amx_reads_in_place(lowered)) return Unpacked;
+      const bool once = given.packing(slot) == Whole || Staging{subgraph_, lowered}.constant(slot);
+      return once ? Whole : PerBlock;
+    };
+    schedule.pack_a = packing(SlotA);
+    schedule.pack_b = packing(SlotB);
+    // A block is never smaller than a tile of 32×32 results, or than one instruction's 32 terms.
+    for (const Field field : {&ContractionSchedule::row_block, &ContractionSchedule::column_block,
+                              &ContractionSchedule::depth_block}) {
+      schedule.*field = std::max(given.*field, nearest_value(knob(field), 2 * kAmxSide));
+    }
+    return schedule;
+  }
+
   [[nodiscard]] ContractionSchedule repaired(ContractionSchedule schedule) const {
-    if (schedule.winograd() && winograds_.empty()) schedule.algorithm = Direct;
+    if (schedule.algorithm == Amx && amx_ != nullptr) return repaired_for_amx(schedule);
+    if (schedule.algorithm == Amx || (schedule.winograd() && winograds_.empty()))
+      schedule.algorithm = Direct;
     if (schedule.winograd() || !lane_packing_) schedule.pairs = 0;
     if (schedule.winograd() || !padding_applies(schedule)) schedule.padding = CopiedPadding;
     if (schedule.algorithm == Dot) {
@@ -284,9 +331,14 @@ class ContractionFamily final : public CpuFamily {
   }
 
   [[nodiscard]] std::optional<Estimate> estimate(const ContractionSchedule& schedule) const {
-    std::optional<Estimate> guess = schedule.winograd()
-                                        ? winograd(schedule).estimate(schedule, target_)
-                                        : estimate_direct(direct(schedule), schedule);
+    std::optional<Estimate> guess;
+    if (schedule.winograd()) {
+      guess = winograd(schedule).estimate(schedule, target_);
+    } else if (schedule.algorithm == Amx) {
+      guess = estimate_amx(amx(schedule), schedule);
+    } else {
+      guess = estimate_direct(direct(schedule), schedule);
+    }
     // Limit the scratch: packing all the windows of a large image takes many times the image's
     // memory.
     constexpr std::int64_t kFreeFloats = std::int64_t{4} << 20U;
@@ -343,6 +395,10 @@ class ContractionFamily final : public CpuFamily {
     for (const std::int64_t swap : {0, 1}) {
       for (const std::int64_t pairs : knob(&ContractionSchedule::pairs).values)
         add_direct_schedules({.swap = swap, .pairs = pairs}, all);
+      for (const std::int64_t hold_rows : {0, 1}) {
+        if (amx_ == nullptr) continue;
+        all.push_back({.algorithm = Amx, .swap = swap, .depth_block = 512, .hold_rows = hold_rows});
+      }
       if (winograds_.empty() || (swap != 0 && op_ != graph::Opcode::ConvWeightGrad)) continue;
       for (const std::int64_t algorithm : {Winograd4, Winograd2}) {
         ContractionSchedule kind{.algorithm = algorithm,
@@ -366,17 +422,18 @@ class ContractionFamily final : public CpuFamily {
     kind.rows = 6;
     kind.vectors = target_.chip.vector_registers() > 16 ? 4 : 2;
     kind.row_block = kind.winograd() ? 32 : 256;
-    kind.column_block = 64;
+    kind.column_block = kind.algorithm == Amx ? 256 : 64;
     // Unrolling to about 48 multiply-adds hides the loop's overhead.
     kind.unroll = medium_ ? 64 / target_.chip.vector_registers() : 1;
     kind.prefetch_result = large_ ? 1 : 0;
     for (const Field field : kScheduleFields.fields)
       kind.*field = nearest_value(knob(field), kind.*field);
 
-    const bool in_place = kind.algorithm == Direct && kind.pack_b == Unpacked;
+    const bool repack =
+        kind.algorithm == Amx || (kind.algorithm == Direct && kind.pack_b != Unpacked);
     std::vector<ContractionSchedule> found;
     for (kind.relayout = 0; kind.relayout < (kind.winograd() ? 1 : relayouts()); ++kind.relayout) {
-      found.push_back(coordinate_descent(repaired(kind), kind.algorithm == Direct && !in_place));
+      found.push_back(coordinate_descent(repaired(kind), repack));
     }
     ContractionSchedule best =
         std::ranges::min(found, {}, [&](const ContractionSchedule& one) { return cycles(one); });
@@ -440,6 +497,7 @@ class ContractionFamily final : public CpuFamily {
   Epilogue epilogue_;
   graph::Opcode op_;
   std::optional<LanePacking> lane_packing_ = LanePacking::of(subgraph_, target_.chip);
+  const MicroKernel* amx_ = amx_micro_kernel(subgraph_, target_.chip);
   bool narrow_ = std::ranges::any_of(graph::heavy_node(subgraph_)->inputs, [&](graph::ValueId id) {
     return subgraph_.type(id).dtype != graph::DType::Float32;
   });

@@ -125,8 +125,10 @@ void plan_operand_copies(Lowering& lowering, graph::Opcode op, const Convolution
       continue;
     }
     const bool channels_last = (operand.type.strides[1] == 1) != flip;
+    const graph::DType dtype = operand.type.dtype;
     operand.type = dense_type(shape, channels_last ? std::vector<std::size_t>{0, 2, 3, 1}
                                                    : std::vector<std::size_t>{0, 1, 2, 3});
+    if (choices.narrow_copies) operand.type.dtype = dtype;
     operand.copied = true;
   }
 }

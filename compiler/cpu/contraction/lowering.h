@@ -51,7 +51,8 @@ struct Operand {
   graph::Dims origin;  ///< Where the tensor starts within that copy.
   bool copied = false;
 
-  /// Whether the contractions read 16-bit floats. A copy is always float32.
+  /// Whether the contractions read 16-bit floats. A copy is float32, unless
+  /// `narrow_copies` is set.
   [[nodiscard]] bool narrow() const { return type.dtype != graph::DType::Float32; }
 };
 
@@ -78,7 +79,8 @@ struct LayoutChoices {
   std::int64_t padding = CopiedPadding;
   /// A is read unpacked, one element at a time, which is fast only for float32.
   bool broadcasts = false;
-  bool pairs = false;  ///< The subgraph is that of a `LanePacking`.
+  bool pairs = false;          ///< The subgraph is that of a `LanePacking`.
+  bool narrow_copies = false;  ///< A copy of an operand keeps its dtype.
 
   auto operator<=>(const LayoutChoices&) const = default;
 };

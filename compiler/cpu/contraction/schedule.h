@@ -17,6 +17,8 @@ enum Algorithm : std::uint8_t {
   Dot,  ///< Vectors run along the depth, which suits thin products of row-major operands.
   Winograd2,
   Winograd4,
+  Amx,  ///< bfloat16 on tile registers. Of the later knobs, it has those up to `pack_b`, except
+  ///< for the padding and the register tile.
 };
 
 enum Packing : std::uint8_t {
@@ -59,7 +61,7 @@ struct ContractionSchedule {
   /// then count lanes instead of terms.
   std::int64_t pairs = 0;
 
-  [[nodiscard]] bool winograd() const { return algorithm >= Winograd2; }
+  [[nodiscard]] bool winograd() const { return algorithm == Winograd2 || algorithm == Winograd4; }
   [[nodiscard]] std::int64_t packing(TensorSlot operand) const {
     return operand == SlotA ? pack_a : pack_b;
   }

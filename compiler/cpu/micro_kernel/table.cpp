@@ -4,6 +4,9 @@
 
 #include <array>
 
+#include "compiler/cpu/micro_kernel/amx_instructions.h"
+#include "target/extensions.h"
+
 namespace aoe::compiler::cpu {
 namespace {
 
@@ -15,6 +18,9 @@ constexpr std::string_view kPortableDotBytes = R"(INLINE ivec dot_bytes(ivec sum
   return sum;
 })";
 
+constexpr ir::Intrinsic kPairUp{"pair_up",
+                                "#define pair_up(a, b) ((vec)((uvec)(a) >> 16 | (uvec)(b)))"};
+
 // The float32 multiply-add must come first.
 constexpr std::array kMicroKernels{
     MicroKernel{},
@@ -23,7 +29,7 @@ constexpr std::array kMicroKernels{
                 .needs = {Feature::FastBFloat16Dot},
                 .rate = 2,
                 .lane_name = "pair",
-                .pack = {{"pair_up", "#define pair_up(a, b) ((vec)((uvec)(a) >> 16 | (uvec)(b)))"}},
+                .pack = kPairUp,
                 .instruction = {{"dot_pairs", R"(INLINE vec dot_pairs(vec sum, vec a, vec b) {
   __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
@@ -32,6 +38,16 @@ constexpr std::array kMicroKernels{
   sum += (vec)((uvec)a & 0xffff0000) * (vec)((uvec)b & 0xffff0000);
   return sum + (vec)((uvec)a << 16) * (vec)((uvec)b << 16);
 })"},
+    MicroKernel{.name = "amx",
+                .operand = ir::kBFloat16,
+                .terms = 2,
+                .needs = {Feature::AmxBFloat16},
+                .rate = 16,
+                .tiles = true,
+                .unproven = true,
+                .pack = kPairUp,
+                .instruction = {{"tdpbf16ps", kAmxInstructions}},
+                .portable_instruction = kAmxModel},
     MicroKernel{.name = "words",
                 .operand = ir::kInt16,
                 .sum = ir::kInt32,
@@ -81,6 +97,7 @@ constexpr std::array kMicroKernels{
                 .terms = 4,
                 .needs = {Feature::Avx512Vnni},
                 .rate = 4,
+                .unproven = true,
                 .instruction = {{"dot_bytes", R"(INLINE ivec dot_bytes(ivec sum, vec a, vec b) {
   __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
@@ -93,6 +110,7 @@ constexpr std::array kMicroKernels{
                 .terms = 4,
                 .needs = {Feature::AvxVnni},
                 .rate = 4,
+                .unproven = true,
                 .instruction = {{"dot_bytes", R"(INLINE ivec dot_bytes(ivec sum, vec a, vec b) {
   __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
   return sum;
@@ -123,6 +141,7 @@ constexpr std::array kMicroKernels{
         .terms = 4,
         .needs = {Feature::NeonDot},
         .rate = 4,
+        .unproven = true,
         .instruction = {{"dot_signed", R"(__asm__(".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,"
         "16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n.set .Lv\\n, \\n\n.endr");
 INLINE ivec dot_signed(ivec sum, vec a, vec b) {
@@ -148,6 +167,11 @@ const MicroKernel& best_micro_kernel(const target::Chip& chip, ir::Type operand)
     }
   }
   return *best;
+}
+
+const MicroKernel& best_vector_micro_kernel(target::Chip chip, ir::Type operand) {
+  chip.features = target::without(chip.features, target::kAmx);
+  return best_micro_kernel(chip, operand);
 }
 
 }  // namespace aoe::compiler::cpu

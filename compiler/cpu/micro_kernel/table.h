@@ -27,6 +27,11 @@ struct MicroKernel {
   /// If set, the instruction adds into 16-bit halves of each lane, which wrap around. See
   /// compiler/cpu/integer/short_sums.h.
   bool short_sums = false;
+  /// If set, the instruction multiplies AMX's tile registers, and only amx_tile.h can emit it.
+  bool tiles = false;
+  /// Set if it has never run on real hardware. Each machine then checks it before it is used: see
+  /// compiler/plan/instruction_check.h.
+  bool unproven = false;
 
   std::string_view lane_name;  ///< What generated source calls the terms of one lane.
   /// `pack(term...)` takes `terms` vectors that were loaded as float32, and puts their narrow
@@ -54,5 +59,7 @@ std::span<const MicroKernel> micro_kernels();
 inline const MicroKernel& float32_micro_kernel() { return micro_kernels().front(); }
 /// The fastest row that the chip has for operands of that type, or else the float32 one.
 const MicroKernel& best_micro_kernel(const target::Chip& chip, ir::Type operand);
+/// The same among the rows that work on vector registers.
+const MicroKernel& best_vector_micro_kernel(target::Chip chip, ir::Type operand);
 
 }  // namespace aoe::compiler::cpu

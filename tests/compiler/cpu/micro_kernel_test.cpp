@@ -16,13 +16,6 @@ Setup setup_with_pairs(int seed) {
   return setup;
 }
 
-graph::Subgraph with_bfloat16_operands(graph::Subgraph subgraph) {
-  for (const graph::ValueId id : graph::heavy_node(subgraph)->inputs) {
-    subgraph.values[id].type.dtype = graph::DType::BFloat16;
-  }
-  return subgraph;
-}
-
 graph::Subgraph paired_product(const graph::TensorType& a, const graph::TensorType& b,
                                std::int64_t epilogue = 0, graph::Role role = graph::Role::Tensor) {
   return with_bfloat16_operands(matmul(a, b, epilogue, planar, role));

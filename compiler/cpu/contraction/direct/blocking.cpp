@@ -20,6 +20,8 @@ SideBlocking cut_side(const std::vector<StridedAxis>& axes, std::int64_t width, 
   return side;
 }
 
+}  // namespace
+
 DepthBlocks cut_depth(const graph::Dims& extents, std::int64_t block, std::int64_t parts,
                       std::int64_t multiple) {
   DepthBlocks depth{extents.size() - 1};
@@ -37,7 +39,17 @@ DepthBlocks cut_depth(const graph::Dims& extents, std::int64_t block, std::int64
   return depth;
 }
 
-}  // namespace
+std::int64_t balanced_blocks(std::int64_t blocks, std::int64_t tiles, std::int64_t tasks_per_block,
+                             int threads) {
+  constexpr double kGoodBalance = 0.95;
+  const auto tasks = [&] { return blocks * tasks_per_block; };
+  for (int tries = 1; tries < threads && tasks() > 1 && blocks < tiles &&
+                      load_balance(tasks(), threads) < kGoodBalance;
+       ++tries) {
+    ++blocks;
+  }
+  return blocks;
+}
 
 bool SideBlocking::regular() const {
   std::int64_t left = tile;
@@ -55,14 +67,8 @@ Blocking::Blocking(const Contraction& part, const ContractionSchedule& schedule,
                       target.chip.lanes())),
       batch(product_of(extents_of(part.batch))),
       split(schedule.split) {
-  // If there are only a few tasks, add blocks until they divide evenly among the threads.
-  constexpr double kGoodBalance = 0.95;
   SideBlocking& finer = rows.block_tiles() >= columns.block_tiles() ? rows : columns;
-  for (int tries = 1; tries < target.threads && tasks() > 1 && finer.blocks < finer.tiles &&
-                      load_balance(tasks(), target.threads) < kGoodBalance;
-       ++tries) {
-    ++finer.blocks;
-  }
+  finer.blocks = balanced_blocks(finer.blocks, finer.tiles, tasks() / finer.blocks, target.threads);
 }
 
 }  // namespace aoe::compiler::cpu::contraction

@@ -37,6 +37,15 @@ struct DepthBlocks {
   [[nodiscard]] std::int64_t steps() const { return size * inner; }
 };
 
+/// Cuts a depth into even blocks of about `block` terms, and into at least `parts` if it can. A
+/// block that cuts the innermost axis has a multiple of `multiple` terms, unless it is the last.
+DepthBlocks cut_depth(const graph::Dims& extents, std::int64_t block, std::int64_t parts,
+                      std::int64_t multiple);
+
+/// If there are only a few tasks, adds blocks until the tasks divide evenly among the threads.
+std::int64_t balanced_blocks(std::int64_t blocks, std::int64_t tiles, std::int64_t tasks_per_block,
+                             int threads);
+
 struct Blocking {
   SideBlocking rows;
   SideBlocking columns;

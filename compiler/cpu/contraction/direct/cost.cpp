@@ -5,6 +5,7 @@
 
 #include "compiler/cpu/contraction/direct/blocking.h"
 #include "compiler/cpu/contraction/direct/direct.h"
+#include "compiler/cpu/contraction/staging.h"
 #include "compiler/cpu/micro_kernel/costs.h"
 #include "compiler/cpu/micro_kernel/register_tile.h"
 
@@ -13,12 +14,6 @@ namespace {
 
 constexpr double kLineBytes = kLineFloats * kFloatBytes;
 constexpr double kL2BytesPerCycle = 28;
-
-/// The cycles to copy or transpose one float, when the floats come in contiguous runs of `run`.
-double move_cycles(const target::Chip& chip, bool transposed, std::int64_t run) {
-  const double vector = transposed ? costs_of(chip).transpose : costs_of(chip).copy;
-  return vector * to_double(ir::ceil_div(run, chip.lanes())) / to_double(run);
-}
 
 double packing_cycles(const Contraction& part, TensorSlot operand, std::int64_t run,
                       const target::Chip& chip) {
@@ -228,24 +223,7 @@ std::optional<Estimate> estimate_direct(const DirectContraction& direct,
     if (!possible(part, blocking, schedule)) return std::nullopt;
     add_part(total, direct, part, blocking, schedule);
   }
-  for (const TensorSlot slot : {SlotA, SlotB, SlotC}) {
-    const Operand& operand = direct.lowering.tensors.at(slot);
-    if (!operand.copied) continue;
-    const std::int64_t floats = operand.type.elements() * (slot == SlotC ? schedule.split : 1);
-    total.scratch_floats += floats;
-    if (direct.constant(slot)) continue;
-    const auto contiguous = [](const graph::TensorType& type) {
-      return std::ranges::find(type.strides, 1) - type.strides.begin();
-    };
-    const bool transposed =
-        contiguous(operand.type) != contiguous(direct.subgraph.type(operand.id));
-    const auto along = static_cast<std::size_t>(contiguous(operand.type));
-    const bool in_runs = transposed && along < operand.type.rank();
-    total.move += to_double(floats) *
-                  move_cycles(chip, transposed, in_runs ? operand.type.shape[along] : chip.lanes());
-    total.memory += 2 * to_double(floats) * kFloatBytes / costs_of(chip).first_read;
-    ++total.stages;
-  }
+  Staging{direct.subgraph, direct.lowering, schedule.split}.add_cost(total, chip);
   if (direct.lane_packing != nullptr) direct.lane_packing->add_cost(total, chip);
   return total;
 }

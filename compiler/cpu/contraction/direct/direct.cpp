@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "compiler/cpu/contraction/direct/prefetch.h"
+#include "compiler/cpu/contraction/staging.h"
 #include "compiler/cpu/copy.h"
-#include "compiler/cpu/copy_stages.h"
 
 namespace aoe::compiler::cpu::contraction {
 namespace {
@@ -240,27 +240,15 @@ void run_task(const LoopNest& nest, const std::array<PackedOperand, 2>& operands
 
 void emit_direct(ir::Builder& code, const DirectContraction& direct,
                  const ContractionSchedule& schedule) {
-  const auto tensor = [&](const Expr& pointer, const Operand& operand) {
-    return Tensor{pointer, direct.subgraph.type(operand.id)};
-  };
+  const Staging staging{direct.subgraph, direct.lowering, schedule.split};
   std::array<Expr, 3> pointers;
   for (const TensorSlot slot : {SlotA, SlotB}) {
-    const Operand& operand = direct.lowering.tensors.at(slot);
-    const Expr given = direct.lane_packing != nullptr
-                           ? direct.lane_packing->pointer(code, operand.id)
-                           : code.argument(operand.id);
-    pointers.at(slot) = given;
-    if (!operand.copied) continue;
-    const bool constant = direct.constant(slot);
-    const std::string name = slot == SlotA ? "staged_a" : "staged_b";
-    const std::int64_t floats = operand.type.elements();
-    pointers.at(slot) = constant ? code.prepared(name, floats) : code.shared(name, floats);
-    relayout_stage(code, slot == SlotA ? "stage_a" : "stage_b", {pointers.at(slot), operand.type},
-                   tensor(given, operand), operand.origin, constant);
+    const graph::ValueId id = direct.lowering.tensors.at(slot).id;
+    const Expr given =
+        direct.lane_packing != nullptr ? direct.lane_packing->pointer(code, id) : code.argument(id);
+    pointers.at(slot) = staging.operand(code, slot, given);
   }
-  const Operand& result = direct.lowering.tensors[SlotC];
-  pointers[SlotC] = result.copied ? code.shared("staged_c", schedule.split * result.type.elements())
-                                  : code.argument(result.id);
+  pointers[SlotC] = staging.result(code);
   for (const Contraction& part : direct.lowering.contractions) {
     const LoopNest nest{code, direct, schedule, part, pointers};
     const std::array operands{PackedOperand{nest, SlotA}, PackedOperand{nest, SlotB}};
@@ -272,9 +260,7 @@ void emit_direct(ir::Builder& code, const DirectContraction& direct,
                 [&] { run_task(nest, operands, task, work); });
     });
   }
-  if (!result.copied) return;
-  combine_stages(code, tensor(code.argument(result.id), result), {pointers[SlotC], result.type},
-                 schedule.split);
+  staging.finish(code, pointers[SlotC]);
 }
 
 }  // namespace aoe::compiler::cpu::contraction

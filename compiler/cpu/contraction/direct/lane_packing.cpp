@@ -12,7 +12,7 @@ std::optional<LanePacking> LanePacking::of(const graph::Subgraph& subgraph,
                                            const target::Chip& chip) {
   const graph::Node& node = *graph::heavy_node(subgraph);
   const graph::TensorType& a = subgraph.type(node.inputs[SlotA]);
-  const MicroKernel& kernel = best_micro_kernel(chip, ir::type_of(a.dtype));
+  const MicroKernel& kernel = best_vector_micro_kernel(chip, ir::type_of(a.dtype));
   if (kernel.terms == 1 || subgraph.type(node.inputs[SlotB]).dtype != a.dtype ||
       node.inputs[SlotA] == node.inputs[SlotB]) {
     return std::nullopt;
