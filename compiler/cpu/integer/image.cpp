@@ -1,6 +1,8 @@
 #include "compiler/cpu/integer/image.h"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include "compiler/knobs.h"
 
@@ -73,6 +75,18 @@ std::int64_t padded_size(const analysis::WindowAxis& axis) {
   return axis.last_pixel() + axis.pad + 1;
 }
 
+/// The bytes from one row of the image to the next, and from one pixel to the next, as it is read.
+std::pair<std::int64_t, std::int64_t> byte_strides(const IntegerProduct& product,
+                                                   const MicroKernel& kernel) {
+  if (reads_image_in_place(product, kernel))
+    return {product.pixel_strides[1], product.pixel_strides[2]};
+  const std::int64_t channels = product.channels * (product.grouped ? product.matrices : 1);
+  const std::int64_t pixel =
+      ir::round_up(channels * kernel.operand.bits / 8,
+                   DepthLayout{product, kernel}.merges_columns ? 1 : kLaneBytes);
+  return {ir::round_up(padded_size(product.horizontal) * pixel, kLaneBytes), pixel};
+}
+
 }  // namespace
 
 bool reads_image_in_place(const IntegerProduct& product, const MicroKernel& kernel) {
@@ -89,6 +103,20 @@ bool reads_image_in_place(const IntegerProduct& product, const MicroKernel& kern
          is_plain(product.vertical, strides[1]) && is_plain(product.horizontal, strides[2]);
 }
 
+FlatAxes window_offsets(const IntegerProduct& product, const MicroKernel& kernel) {
+  const auto [row_bytes, pixel_bytes] = byte_strides(product, kernel);
+  graph::Dims extents = product.image_counts;
+  graph::Dims strides = product.image_strides;
+  if (!reads_image_in_place(product, kernel)) {
+    extents = {product_of(extents)};
+    strides = {padded_size(product.vertical) * row_bytes};
+  }
+  extents.insert(extents.end(), {product.vertical.windows, product.horizontal.windows});
+  strides.insert(strides.end(),
+                 {product.vertical.stride * row_bytes, product.horizontal.stride * pixel_bytes});
+  return {extents, strides};
+}
+
 Image::Image(ir::Builder& code, const IntegerProduct& product, const MicroKernel& kernel,
              int threads)
     : product_(product),
@@ -97,19 +125,9 @@ Image::Image(ir::Builder& code, const IntegerProduct& product, const MicroKernel
       shift_(shift_for(product, kernel)),
       bytes_(as_bytes(code.argument(product.image))),
       group_bytes_(product.grouped ? product.channels * kernel.operand.bits / 8 : 0),
-      row_bytes_(product.pixel_strides[1]),
-      pixel_bytes_(product.pixel_strides[2]) {
-  graph::Dims extents = product.image_counts;
-  graph::Dims strides = product.image_strides;
-  if (!reads_image_in_place(product, kernel)) {
-    copy(code, threads);
-    extents = {product_of(extents)};
-    strides = {padded_size(product.vertical) * row_bytes_};
-  }
-  extents.insert(extents.end(), {product.vertical.windows, product.horizontal.windows});
-  strides.insert(strides.end(),
-                 {product.vertical.stride * row_bytes_, product.horizontal.stride * pixel_bytes_});
-  windows_ = {extents, strides};
+      windows_(window_offsets(product, kernel)) {
+  std::tie(row_bytes_, pixel_bytes_) = byte_strides(product, kernel);
+  if (!reads_image_in_place(product, kernel)) copy(code, threads);
 }
 
 void Image::copy(ir::Builder& code, int threads) {
@@ -120,8 +138,6 @@ void Image::copy(ir::Builder& code, int threads) {
   const std::int64_t channels = product_.channels * (product_.grouped ? product_.matrices : 1);
   const std::int64_t height = padded_size(vertical);
   const std::int64_t width = padded_size(horizontal);
-  pixel_bytes_ = ir::round_up(channels * size, depth_.merges_columns ? 1 : kLaneBytes);
-  row_bytes_ = ir::round_up(width * pixel_bytes_, kLaneBytes);
   const std::int64_t rows = product_of(product_.image_counts) * height;
   const Expr source = bytes_;
   // The last run reads on into its filling.

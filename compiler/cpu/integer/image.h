@@ -10,6 +10,8 @@
 namespace aoe::compiler::cpu::integer {
 
 bool reads_image_in_place(const IntegerProduct& product, const MicroKernel& kernel);
+/// From a row of the whole result to the byte offset of its window.
+FlatAxes window_offsets(const IntegerProduct& product, const MicroKernel& kernel);
 
 class Image {
  public:
@@ -20,7 +22,6 @@ class Image {
   [[nodiscard]] ir::Expr start(const ir::Expr& matrix) const {
     return bytes_ + matrix * group_bytes_;
   }
-  /// From a row of the whole result to the byte offset of its window.
   [[nodiscard]] const FlatAxes& windows() const { return windows_; }
   /// The loops over a window, for weights of which each step takes `step_bytes`.
   [[nodiscard]] std::vector<DepthLoop> depth_loops(std::int64_t step_bytes) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "compiler/cpu/integer/amx_block.h"
 #include "compiler/cpu/integer/image.h"
 #include "compiler/cpu/integer/short_sums.h"
 
@@ -27,7 +28,9 @@ class ProductTask {
         lanes_(code.lanes()),
         steps_(DepthLayout{product, kernel}.steps()),
         blocks_(product, schedule, lanes_),
-        pitch_((blocks_.vectors.size + (product.needs_row_sums() ? 1 : 0)) * lanes_),
+        stored_lanes_(kernel.tiles ? kAmxSide : lanes_),
+        pitch_(ir::round_up(blocks_.vectors.size * lanes_, stored_lanes_) +
+               (product.needs_row_sums() ? stored_lanes_ : 0)),
         weights_(code, product, kernel, schedule.vectors),
         image_(code, product, kernel, threads) {}
 
@@ -45,16 +48,14 @@ class ProductTask {
     const ir::Range vectors =
         code_.block("vectors", at[2], blocks_.vectors.size, blocks_.vectors.extent);
     first_column_ = vectors.begin * lanes_;
-    sums_ = code_.local("sums", rows_.max_count * pitch_);
-    list_windows();
-
-    for_tiles(code_, "panel", vectors.count, {vectors.max_count, blocks_.vectors.last_size()},
-              schedule_.vectors, [&](const Expr& tile, std::int64_t width) {
-                const Expr index = vectors.begin / schedule_.vectors + tile;
-                multiply(weights_.panel(matrix_, index, width),
-                         tile * (schedule_.vectors * lanes_));
-              });
-    if (product_.needs_row_sums()) multiply(weights_.ones(matrix_), pitch_ - lanes_, false);
+    if (kernel_.tiles) {
+      multiply_tiles(vectors);
+    } else {
+      sums_ = code_.local("sums", rows_.max_count * pitch_);
+      list_windows();
+      each_panel(vectors, [&](const Panel& panel, const Expr& column) { multiply(panel, column); });
+      if (product_.needs_row_sums()) multiply(weights_.ones(matrix_), row_sums_column(), false);
+    }
 
     const std::int64_t size = blocks_.vectors.size * lanes_;
     const std::int64_t rest = product_.columns % size;
@@ -69,6 +70,32 @@ class ProductTask {
   }
   [[nodiscard]] Expr result_column(const Expr& column) const {
     return first_column_ + column + (product_.grouped ? matrix_ * product_.columns : 0);
+  }
+
+  [[nodiscard]] std::int64_t row_sums_column() const { return pitch_ - stored_lanes_; }
+
+  void each_panel(const ir::Range& vectors, const PanelBody& body) {
+    for_tiles(code_, "panel", vectors.count, {vectors.max_count, blocks_.vectors.last_size()},
+              schedule_.vectors, [&](const Expr& tile, std::int64_t width) {
+                const Expr index = vectors.begin / schedule_.vectors + tile;
+                body(weights_.panel(matrix_, index, width), tile * (schedule_.vectors * lanes_));
+              });
+  }
+
+  void multiply_tiles(const ir::Range& vectors) {
+    const auto with_ones = [&](const PanelBody& body) {
+      each_panel(vectors, body);
+      if (product_.needs_row_sums()) body(weights_.ones(matrix_), row_sums_column());
+    };
+    const Expr initial = code_.local("initial_sums", pitch_);
+    with_ones([&](const Panel& panel, const Expr& column) {
+      const std::vector<Expr> sums = initial_sums(panel);
+      for (std::int64_t j = 0; j < panel.vectors; ++j)
+        store_ints(code_, initial + column + j * lanes_, sums[j]);
+    });
+    sums_ = code_.local("sums", (rows_.max_count + 2 * kAmxSide) * pitch_) + kAmxSide * pitch_;
+    multiply_on_amx(code_, {kernel_, image_, AmxUnits{product_, kernel_, schedule_.gather != 0},
+                            matrix_, rows_, sums_, pitch_, initial, with_ones});
   }
 
   /// Lists the offsets of the block's windows, if each takes divisions to find.
@@ -169,7 +196,7 @@ class ProductTask {
         return to_ints(writer.load(code_, id, at)) + shift;
       };
       Expr sum = load_ints(code_, row + at.block_column);
-      Expr row_sum = load_ints(code_, row + (pitch_ - lanes_));
+      Expr row_sum = load_ints(code_, row + row_sums_column());
       if (!has_one_image_zero()) {
         const Expr zero = code_.let("zero", zero_point(product_.image_zero, image_.shift()));
         const Expr column_sums = weights_.column_sums(matrix_) + first_column_ + at.block_column;
@@ -190,6 +217,7 @@ class ProductTask {
   std::int64_t lanes_;
   std::int64_t steps_;
   ProductBlocks blocks_;
+  std::int64_t stored_lanes_;  ///< How many sums of a row are stored at a time.
   std::int64_t pitch_;  ///< The lanes in a row of `sums_`. The row sums, if any, come last.
   PackedWeights weights_;
   Image image_;

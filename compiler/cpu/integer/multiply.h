@@ -18,6 +18,7 @@ struct ProductSchedule {
   std::int64_t unroll = 1;
   std::int64_t prefetch_weights = 0;
   std::int64_t prefetch_result = 0;
+  std::int64_t gather = 0;  ///< On AMX, whether a tile's windows are copied before they are loaded.
 };
 
 /// How one axis of the result is cut into blocks of whole tiles, as evenly as possible.

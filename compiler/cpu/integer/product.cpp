@@ -4,10 +4,22 @@
 #include <utility>
 
 #include "compiler/cpu/integer/short_sums.h"
+#include "compiler/cpu/micro_kernel/amx_tile.h"
 #include "compiler/knobs.h"
 #include "graph/quantization.h"
 
 namespace aoe::compiler::cpu::integer {
+namespace {
+
+std::int64_t filled_steps(std::int64_t steps, const MicroKernel& kernel) {
+  if (!kernel.tiles) return ir::round_up(steps, kernel.short_sums ? kPassSteps : 1);
+  // Equal instructions must cover a run. One more of them is cheaper than the copy of the image
+  // that filling needs.
+  const std::int64_t fewest = ir::ceil_div(steps, kAmxSide);
+  return steps / amx_steps_dividing(steps) <= fewest + 1 ? steps : ir::round_up(steps, fewest);
+}
+
+}  // namespace
 
 IntegerProduct::IntegerProduct(graph::Subgraph whole, const target::Chip& chip)
     : subgraph(std::move(whole)), writer(subgraph, chip) {
@@ -60,7 +72,6 @@ DepthLayout::DepthLayout(const IntegerProduct& product, const MicroKernel& kerne
                      (product.horizontal.dilation == 1 && product.matrices == 1)),
       runs(product.vertical.taps * (merges_columns ? 1 : product.horizontal.taps)),
       run_terms(product.terms() / runs),
-      run_steps(ir::round_up(ir::ceil_div(run_terms, kernel.terms),
-                             kernel.short_sums ? kPassSteps : 1)) {}
+      run_steps(filled_steps(ir::ceil_div(run_terms, kernel.terms), kernel)) {}
 
 }  // namespace aoe::compiler::cpu::integer

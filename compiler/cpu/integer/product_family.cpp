@@ -5,12 +5,14 @@
 //   weights.h        the second operand, packed
 //   multiply.h       the knobs, and the loops around the register tile
 //   short_sums.h     16-bit sums, for x86 without VNNI
+//   amx_block.h      the loops around AMX's tile registers
 //   result_writer.h  the epilogue, with requantisation; window.cpp shares it
 #include <algorithm>
 #include <cmath>
 #include <set>
 
 #include "compiler/cpu/family.h"
+#include "compiler/cpu/integer/amx_block.h"
 #include "compiler/cpu/integer/image.h"
 #include "compiler/cpu/integer/multiply.h"
 
@@ -20,11 +22,11 @@ namespace {
 
 using search::Tiling;
 
-constexpr KnobFields<ProductSchedule, 9> kProductFields{
+constexpr KnobFields<ProductSchedule, 10> kProductFields{
     {&ProductSchedule::instruction, &ProductSchedule::rows, &ProductSchedule::vectors,
      &ProductSchedule::row_tiles, &ProductSchedule::column_tiles, &ProductSchedule::share_columns,
      &ProductSchedule::unroll, &ProductSchedule::prefetch_weights,
-     &ProductSchedule::prefetch_result}};
+     &ProductSchedule::prefetch_result, &ProductSchedule::gather}};
 
 /// Cycles, summed over all threads.
 struct ProductEstimate {
@@ -62,8 +64,13 @@ class ProductFamily final : public CpuFamily {
     }
     constexpr double kWorthTrying = 1.2;
     std::vector<Tiling> starts;
+    // No measurement backs the estimate for AMX, so always try vector registers too.
+    bool has_vectors = false;
     for (const auto& [cost, tiling] : guesses) {
-      if (cost <= kWorthTrying * guesses.begin()->first) starts.push_back(tiling);
+      const bool is_first_with_vectors = !has_vectors && !kernel(kProductFields.unpack(tiling)).tiles;
+      if (cost <= kWorthTrying * guesses.begin()->first || is_first_with_vectors)
+        starts.push_back(tiling);
+      has_vectors = has_vectors || is_first_with_vectors;
     }
     return starts;
   }
@@ -95,7 +102,7 @@ class ProductFamily final : public CpuFamily {
 
   void emit(ir::Builder& code, const Tiling& tiling) const override {
     const ProductSchedule schedule = kProductFields.unpack(tiling);
-    emit_product(code, product_, kernel(schedule), schedule, target_.threads);
+    emit_product(code, product_, kernel(schedule), with_tile(schedule), target_.threads);
   }
 
  private:
@@ -111,6 +118,17 @@ class ProductFamily final : public CpuFamily {
     return ir::ceil_div(product_.columns, target_.chip.lanes());
   }
 
+  [[nodiscard]] AmxUnits amx_units(const ProductSchedule& schedule) const {
+    return {product_, kernel(schedule), schedule.gather != 0};
+  }
+  /// On AMX, the tile does not come from the knobs `rows` and `vectors`. This fills it in.
+  [[nodiscard]] ProductSchedule with_tile(ProductSchedule schedule) const {
+    if (!kernel(schedule).tiles) return schedule;
+    schedule.rows = amx_units(schedule).tile_rows();
+    schedule.vectors = 2 * kAmxSide / target_.chip.lanes();
+    return schedule;
+  }
+
   [[nodiscard]] std::vector<search::Knob> make_knobs() const {
     constexpr std::int64_t kMaxRows = 12;
     constexpr std::int64_t kMaxVectors = 6;
@@ -118,6 +136,7 @@ class ProductFamily final : public CpuFamily {
     std::vector<std::string> names;
     names.reserve(kernels_.size());
     for (const MicroKernel* row : kernels_) names.emplace_back(row->name);
+    const bool has_tiles = std::ranges::any_of(kernels_, &MicroKernel::tiles);
     return {{"instruction", consecutive_values(0, std::ssize(kernels_) - 1), names},
             {"rows", consecutive_values(1, std::min(product_.rows, kMaxRows))},
             {"vectors", consecutive_values(1, std::min(all_vectors(), kMaxVectors))},
@@ -126,7 +145,8 @@ class ProductFamily final : public CpuFamily {
             {"share", {0, 1}, {"rows", "columns"}},
             {"unroll", {1, 2, 4}},
             {"prefetch_weights", {0, 1}, {"no", "yes"}},
-            {"prefetch_result", {0, 1}, {"no", "yes"}}};
+            {"prefetch_result", {0, 1}, {"no", "yes"}},
+            {"gather", consecutive_values(0, has_tiles ? 1 : 0), {"no", "yes"}}};
   }
 
   /// Whether the tile fits in registers, with those that its instruction needs for itself.
@@ -139,20 +159,45 @@ class ProductFamily final : public CpuFamily {
   }
 
   [[nodiscard]] ProductSchedule repaired(ProductSchedule schedule) const {
+    if (kernel(schedule).tiles) {
+      schedule.rows = schedule.vectors = schedule.unroll = 1;
+      schedule.prefetch_weights = schedule.prefetch_result = 0;
+    } else {
+      schedule.gather = 0;
+    }
     while (!fits(schedule)) --schedule.rows;
+    const ProductSchedule tile = with_tile(schedule);
     const auto limit = [&](Field field, std::int64_t tiles) {
       const auto enough = std::ranges::lower_bound(values(field), tiles);
       if (enough != values(field).end()) schedule.*field = std::min(schedule.*field, *enough);
     };
-    limit(&ProductSchedule::row_tiles, ir::ceil_div(product_.rows, schedule.rows));
-    limit(&ProductSchedule::column_tiles, ir::ceil_div(all_vectors(), schedule.vectors));
-    const ProductBlocks blocks{product_, schedule, target_.chip.lanes()};
+    limit(&ProductSchedule::row_tiles, ir::ceil_div(product_.rows, tile.rows));
+    limit(&ProductSchedule::column_tiles, ir::ceil_div(all_vectors(), tile.vectors));
+    const ProductBlocks blocks{product_, with_tile(schedule), target_.chip.lanes()};
     if (blocks.rows.count == 1 || blocks.vectors.count == 1) schedule.share_columns = 0;
     if (kernel(schedule).short_sums) schedule.unroll = 2;
     return schedule;
   }
 
-  [[nodiscard]] ProductEstimate estimate(const ProductSchedule& schedule) const {
+  /// The cycles in the tiles of one block, and in gathering its windows.
+  [[nodiscard]] double amx_block_cycles(const ProductSchedule& schedule,
+                                        const ProductBlocks& blocks) const {
+    const AmxUnits units = amx_units(schedule);
+    const DepthLayout depth{product_, kernel(schedule)};
+    const std::int64_t rows = units.count(blocks.rows.size)->integer;
+    const std::int64_t columns = ir::ceil_div(blocks.vectors.size * target_.chip.lanes(), kAmxSide);
+    const std::int64_t ones = product_.needs_row_sums() ? 1 : 0;
+    const double instructions = to_double(depth.steps()) / to_double(units.instruction_steps);
+    const double tiles = to_double(ir::ceil_div(rows, 2) * (ir::ceil_div(columns, 2) + ones));
+    const double copies = to_double(blocks.rows.size * depth.runs *
+                                    ir::ceil_div(depth.run_steps, target_.chip.lanes()));
+    return instructions * (amx_grid_cycles(rows, columns) + amx_grid_cycles(rows, ones)) +
+           tiles * kAmxTileCycles + kAmxTaskCycles +
+           (units.gathers ? 10 * to_double(blocks.rows.size) + 2.5 * copies : 0);
+  }
+
+  [[nodiscard]] ProductEstimate estimate(const ProductSchedule& knobs) const {
+    const ProductSchedule schedule = with_tile(knobs);
     const target::Chip& chip = target_.chip;
     const MicroKernel& row = kernel(schedule);
     const ProductBlocks blocks{product_, schedule, chip.lanes()};
@@ -167,12 +212,13 @@ class ProductFamily final : public CpuFamily {
     ProductEstimate guess{
         .multiply = matrices * steps *
                     grid_cycles(chip, product_.rows, vectors, schedule.rows, schedule.vectors, row),
-        .overhead = to_double(8 + 2 * schedule.rows) * tiles + 3 * results +
+        .overhead = (row.tiles ? 0 : to_double(8 + 2 * schedule.rows) * tiles) + 3 * results +
                     4 * matrices * to_double(product_.rows) * stores +
                     150 * to_double(blocks.tasks),
         .l1_share = to_double(blocks.rows.size * blocks.vectors.size * chip.vector_bits() / 8) /
                     to_double(chip.l1_bytes),
         .tasks = blocks.tasks};
+    if (row.tiles) guess.multiply = to_double(blocks.tasks) * amx_block_cycles(schedule, blocks);
     if (row.short_sums) {
       guess.overhead +=
           1.5 * results + 1.5 * matrices * steps * to_double(blocks.rows.count * vectors);
@@ -231,7 +277,11 @@ class ProductFamily final : public CpuFamily {
     best.row_tiles = std::min<std::int64_t>(16, values(&ProductSchedule::row_tiles).back());
     best.column_tiles = std::min<std::int64_t>(4, values(&ProductSchedule::column_tiles).back());
     for (int round = 0; round < 2; ++round) {
-      choose(&ProductSchedule::rows, &ProductSchedule::vectors);
+      if (kernel(best).tiles) {
+        choose(&ProductSchedule::gather, &ProductSchedule::row_tiles);
+      } else {
+        choose(&ProductSchedule::rows, &ProductSchedule::vectors);
+      }
       choose(&ProductSchedule::row_tiles, &ProductSchedule::column_tiles);
     }
     best.unroll = 2;

@@ -52,22 +52,23 @@ void multiply_tiles(ir::Builder& code, const AmxTile& tile, int rows, int column
 }
 
 void sum_tiles(ir::Builder& code, const AmxTile& tile, int rows, int columns) {
-  const auto each_sum = [&](std::string_view instruction, bool in_memory) {
+  const auto move_sums = [&](std::string_view instruction, const std::array<Expr, 2>& memory,
+                             std::int64_t row_lanes) {
     for (int i = 0; i < rows; ++i) {
-      for (int j = 0; j < columns; ++j) {
-        std::vector<Expr> operands{2 * i + j};
-        if (in_memory) {
-          operands.insert(operands.end(),
-                          {tile.sums.at(i) + j * kAmxSide, 4 * tile.sums_row_lanes});
-        }
-        run_amx(code, instruction, std::move(operands));
-      }
+      for (int j = 0; j < columns; ++j)
+        run_amx(code, instruction, {2 * i + j, memory.at(i) + j * kAmxSide, 4 * row_lanes});
+    }
+  };
+  const auto start_sums = [&] {
+    if (tile.initial) return move_sums("tileloadd", {*tile.initial, *tile.initial}, 0);
+    for (int i = 0; i < rows; ++i) {
+      for (int j = 0; j < columns; ++j) run_amx(code, "tilezero", {2 * i + j});
     }
   };
   code.when(
-      tile.adding, [&] { each_sum("tileloadd", true); }, [&] { each_sum("tilezero", false); });
+      tile.adding, [&] { move_sums("tileloadd", tile.sums, tile.sums_row_lanes); }, start_sums);
   multiply_tiles(code, tile, rows, columns, tile.depth, 0, 0);
-  each_sum("tilestored", true);
+  move_sums("tilestored", tile.sums, tile.sums_row_lanes);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "compiler/cpu/micro_kernel/register_tile.h"
@@ -39,6 +40,8 @@ struct AmxTile {
   std::array<ir::Expr, 2> sums;
   std::int64_t sums_row_lanes = 2 * kAmxSide;
   ir::Expr adding;  ///< Whether the sums start from what is in the scratch, and not from zero.
+  /// If set, it points to the lanes that the sums of every row start from instead.
+  std::optional<ir::Expr> initial;
 };
 
 /// It must be inside `with_amx`.

@@ -12,8 +12,18 @@ using graph::DType;
 using graph::Opcode;
 using graph::ValueId;
 
+constexpr int kFirstAmxSeed = 1'000'000;
+
+/// `count` seeds for vector registers, and a third as many for AMX.
+std::vector<int> seeds_with_amx(int count) {
+  std::vector<int> all = seeds(count);
+  for (const int seed : seeds(count / 3)) all.push_back(kFirstAmxSeed + seed);
+  return all;
+}
+
 /// Each instruction set, with and without its dot product of bytes.
 Setup integer_setup(int seed) {
+  if (seed >= kFirstAmxSeed) return amx_setup(seed);
   Setup setup = setup_for(seed % 4 == 0 ? seed : seed * 3 + 1 + seed % 4 / 3);
   target::Chip& chip = setup.target.chip;
   if (seed / 4 % 2 == 0) return setup;
@@ -144,12 +154,13 @@ void check_exactly(const graph::Subgraph& subgraph, const Setup& setup,
 void check_exactly(const graph::Subgraph& subgraph, int seed, Draw& draw) {
   const Setup setup = integer_setup(seed);
   const search::Space space = compiler::KernelGenerator(subgraph, setup.target).space();
-  check_exactly(subgraph, setup, draw.one_in(4) ? space.default_tiling() : draw_tiling(space, draw),
+  const bool on_amx = seed >= kFirstAmxSeed && space.knobs[0].name == "instruction";
+  check_exactly(subgraph, setup, draw.one_in(4) && !on_amx ? space.default_tiling() : draw_tiling(space, draw, on_amx ? "instruction=amx" : ""),
                 graph::sample_inputs(subgraph, seed));
 }
 
 TEST_CASE("integer matmuls are exact") {
-  const int seed = GENERATE(from_range(seeds(32)));
+  const int seed = GENERATE(from_range(seeds_with_amx(32)));
   CAPTURE(seed);
   Draw draw{seed};
   const std::int64_t batch = draw.one_of({1, 1, 3});
@@ -163,10 +174,10 @@ TEST_CASE("integer matmuls are exact") {
 }
 
 TEST_CASE("integer convolutions are exact, and pad with the zero point") {
-  const int seed = GENERATE(from_range(seeds(48)));
+  const int seed = GENERATE(from_range(seeds_with_amx(48)));
   CAPTURE(seed);
   Draw draw{seed};
-  const bool depthwise = draw.one_in(3);
+  const bool depthwise = draw.one_in(3) && seed < kFirstAmxSeed;
   const std::int64_t groups = depthwise ? draw.between(2, 80) : draw.one_of({1, 1, 1, 2, 3});
   const std::int64_t channels = depthwise ? 1 : draw.one_of({1, 3, 3, 5, 8, 16, 24});
   const std::int64_t filters = groups * (depthwise ? 1 : draw.between(1, 40));
@@ -192,7 +203,7 @@ TEST_CASE("pooling reads bytes") {
 }
 
 TEST_CASE("no instruction saturates or wraps on the largest bytes and weights") {
-  const int seed = GENERATE(1, 3, 5, 7);
+  const int seed = GENERATE(1, 3, 5, 7, +kFirstAmxSeed);
   const std::int64_t bits = GENERATE(7, 8);
   const Setup setup = integer_setup(seed);
   constexpr std::int64_t kDepth = 64;
