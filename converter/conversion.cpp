@@ -54,6 +54,9 @@ class Converter {
     for (const graph::Model& model : network.specialisations) {
       const std::string suffix = several ? fmt::format("-{}", contents.specialisations.size()) : "";
       plan::Plan plan = plan_for(model, network.name + suffix);
+      for (const std::string& warning : plan.warnings) {
+        if (warned_.insert(warning).second) observer_.log(tuner::Level::Warning, warning);
+      }
       runtime::Program program = compiled(plan);
       if (target.chip.gpu && target.chip.gpu->devices > 0) check_on_device(model, plan, program);
       const bool packed = !several && !network.output.empty() && !contents.api;
@@ -115,6 +118,7 @@ class Converter {
   toolchain::Compiler compiler_;
   toolchain::KernelCache cache_;
   DeviceCheck device_check_;
+  std::set<std::string> warned_;
   support::Deadline until_signal_{.cancelled = &support::interruption().stop};
   std::set<std::string> recompiled_;
   std::map<std::string, std::string> dtypes_;

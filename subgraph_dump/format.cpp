@@ -19,7 +19,7 @@ constexpr std::string_view kManifestFormat = "aoe-dump-manifest";
 constexpr std::array<std::string_view, 2> kModes{"eager", "graph"};
 constexpr std::array<std::string_view, 4> kPhases{"forward", "no_grad", "backward", "optimizer"};
 constexpr std::array<std::string_view, 3> kSizings{"exact", "buckets", "only_buckets"};
-constexpr std::array<std::string_view, 3> kProducts{"as_given", "rounded", "no_bfloat16"};
+constexpr std::array<std::string_view, 2> kProducts{"as_given", "rounded"};
 
 // Far above any real tensor, and low enough that sums and byte counts cannot overflow.
 constexpr std::int64_t kMaxElements = std::int64_t{1} << 48;
@@ -277,7 +277,8 @@ aten::TracedGraph read_traced(const Json& json) {
   aten::TracedGraph traced{.level =
                                static_cast<int>(read_int(json.at("opt_level"), "opt_level", 0, 3))};
   if (json.contains("sizing")) traced.sizing = read_enum<aten::Sizing>(json["sizing"], kSizings);
-  if (json.contains("products"))
+  // Release 0.1.0 wrote "no_bfloat16" on chips with AMX, and rounded nothing.
+  if (json.contains("products") && json["products"] != "no_bfloat16")
     traced.products = read_enum<aten::ProductPrecision>(json["products"], kProducts);
   for (const Json& input : list(json.at("inputs"))) {
     traced.inputs.push_back({read_index(input.at("storage"), "a storage", kMaxCount),

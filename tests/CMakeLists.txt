@@ -72,7 +72,7 @@ target_compile_definitions(test_harness PRIVATE AOE_SOURCE_DIR="${PROJECT_SOURCE
 aoe_test(compiler/ir test_harness)
 aoe_test(compiler/cpu test_harness)
 aoe_test(compiler/toolchain aoe_toolchain)
-aoe_test(compiler/plan aoe_plan)
+aoe_test(compiler/plan aoe_plan test_harness)
 aoe_test(converter aoe_converter)
 aoe_test(tuner aoe_tuner)
 # The measuring worker is the aoe program.

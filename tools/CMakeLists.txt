@@ -11,13 +11,16 @@ foreach(program aoe atc)
 endforeach()
 install(TARGETS aoe atc)
 
-# Whatever compiles kernels finds it through support/installation.h.
+# Whatever compiles kernels finds these through support/installation.h.
 add_executable(compile-image compile_image.cpp)
-target_link_libraries(compile-image PRIVATE aoe_runtime fmt::fmt)
-set_target_properties(compile-image PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/aoe)
-add_dependencies(aoe_toolchain compile-image)
-install(TARGETS compile-image DESTINATION libexec/aoe)
+add_executable(run-kernel run_kernel.cpp)
+foreach(program compile-image run-kernel)
+  target_link_libraries(${program} PRIVATE aoe_runtime fmt::fmt)
+  set_target_properties(${program} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/aoe)
+  add_dependencies(aoe_toolchain ${program})
+  install(TARGETS ${program} DESTINATION libexec/aoe)
+endforeach()
 
 add_executable(bank_benchmark EXCLUDE_FROM_ALL bank_benchmark.cpp)
 target_link_libraries(bank_benchmark PRIVATE aoe_bank fmt::fmt)

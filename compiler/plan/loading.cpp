@@ -14,9 +14,6 @@
 namespace aoe::plan {
 namespace {
 
-using HostBuffers = std::vector<std::vector<std::byte>>;
-
-/// This and `run_on_device` return false if the kernel met an index out of range.
 bool run_on_host(const std::filesystem::path& library, HostBuffers& buffers,
                  std::span<const float> scalars) {
   std::vector<void*> addresses;
@@ -46,30 +43,20 @@ bool run_on_device(const std::shared_ptr<runtime::Device>& device,
   return !fault.take();
 }
 
-bool matches_reference(const std::filesystem::path& library, const KernelRequest& request,
-                       const compiler::Target& target) {
+bool is_right(const std::filesystem::path& library, const KernelRequest& request,
+              const compiler::Target& target) {
   const std::shared_ptr<runtime::Device> device = runtime::open_device(target.chip);
   if (target.chip.gpu && !device) return true;
   const graph::Subgraph& subgraph = *request.subgraph;
-  const double slack =
-      compiler::KernelGenerator(subgraph, target).properties(request.selection.tiling).tolerance;
-  graph::Inputs inputs = graph::sample_inputs(subgraph, 0);
-  const std::vector<graph::Expected> expected = graph::reference(subgraph, inputs);
-  const std::size_t first_output = inputs.buffers.size();
-  for (const graph::ValueId id : subgraph.outputs) {
-    const graph::TensorType& type = subgraph.type(id);
-    inputs.buffers.emplace_back(type.span_bytes(), std::byte{0xff});
-  }
-  const bool in_range = device ? run_on_device(device, library, inputs.buffers, inputs.scalars)
-                               : run_on_host(library, inputs.buffers, inputs.scalars);
-  if (!in_range) return false;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    const graph::TensorType& type = subgraph.type(subgraph.outputs[i]);
-    const double error =
-        graph::relative_error(type, inputs.buffers[first_output + i].data(), expected[i]);
-    if (!(error <= expected[i].tolerance + slack)) return false;
-  }
-  return true;
+  const compiler::TilingProperties properties =
+      request.source != nullptr
+          ? request.source->properties
+          : compiler::KernelGenerator(subgraph, target).properties(request.selection.tiling);
+  const auto run = [&](HostBuffers& buffers, std::span<const float> scalars) {
+    return device ? run_on_device(device, library, buffers, scalars)
+                  : run_on_host(library, buffers, scalars);
+  };
+  return matches_reference(subgraph, run, properties.tolerance);
 }
 
 std::vector<toolchain::LoadedKernel> load_batch(std::span<const KernelRequest> requests,
@@ -87,7 +74,7 @@ std::vector<toolchain::LoadedKernel> load_batch(std::span<const KernelRequest> r
   const auto inspect = [&](std::size_t index, const std::filesystem::path& library) -> std::string {
     const std::optional<bank::Record>& record = requests[index].selection.record;
     if (!record || record->compiler == compiler.identity()) return "";
-    if (matches_reference(library, requests[index], target)) return "";
+    if (is_right(library, requests[index], target)) return "";
     return fmt::format("a kernel tuned with {} gives wrong results with {}", record->compiler,
                        compiler.identity());
   };
@@ -95,6 +82,24 @@ std::vector<toolchain::LoadedKernel> load_batch(std::span<const KernelRequest> r
 }
 
 }  // namespace
+
+bool matches_reference(const graph::Subgraph& subgraph, const KernelRun& run, double slack) {
+  graph::Inputs inputs = graph::sample_inputs(subgraph, 0);
+  const std::vector<graph::Expected> expected = graph::reference(subgraph, inputs);
+  const std::size_t first_output = inputs.buffers.size();
+  for (const graph::ValueId id : subgraph.outputs) {
+    const graph::TensorType& type = subgraph.type(id);
+    inputs.buffers.emplace_back(type.span_bytes(), std::byte{0xff});
+  }
+  if (!run(inputs.buffers, inputs.scalars)) return false;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const graph::TensorType& type = subgraph.type(subgraph.outputs[i]);
+    const double error =
+        graph::relative_error(type, inputs.buffers[first_output + i].data(), expected[i]);
+    if (!(error <= expected[i].tolerance + slack)) return false;
+  }
+  return true;
+}
 
 std::vector<toolchain::LoadedKernel> load_kernels(std::span<const KernelRequest> requests,
                                                   const compiler::Target& target,

@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "compiler/plan/banked_choices.h"
+#include "compiler/plan/instruction_check.h"
 #include "compiler/plan/loading.h"
 #include "compiler/plan/program_builder.h"
 #include "graph/key.h"
@@ -65,7 +66,7 @@ Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
     if (added) {
       plan.entries.push_back({subgraph, entry->first});
       try {
-        generators.emplace_back(subgraph, target);
+        generators.emplace_back(subgraph, checked_target(subgraph, target, plan.warnings));
       } catch (const std::invalid_argument& why) {
         unsupported.insert(graph::describe(subgraph) + ": " + why.what());
       }

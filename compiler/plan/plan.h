@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -33,6 +34,7 @@ struct Plan {
   /// For each of the program's steps, the size of each buffer in bytes. The buffers of a bucket's
   /// subgraph are larger than these.
   std::vector<graph::Dims> buffer_bytes;
+  std::set<std::string> warnings;  ///< Of instructions that failed their check.
 };
 
 /// Like `graph::optimize`, but throws `std::runtime_error` between two passes once the deadline has

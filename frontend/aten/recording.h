@@ -28,8 +28,7 @@ enum class Sizing : std::uint8_t {
 /// How a graph's matrix products and convolutions use bfloat16.
 enum class ProductPrecision : std::uint8_t {
   AsGiven,
-  Rounded,     ///< Float32 operands may be rounded to bfloat16.
-  NoBFloat16,  ///< bfloat16 products are left to PyTorch, whose kernels use AMX.
+  Rounded,  ///< Float32 operands may be rounded to bfloat16.
 };
 
 /// A block of memory. Views of one tensor share it.

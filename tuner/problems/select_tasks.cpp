@@ -7,6 +7,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "compiler/plan/instruction_check.h"
 #include "compiler/plan/selection.h"
 #include "graph/key.h"
 #include "target/cores.h"
@@ -75,6 +76,17 @@ void warn_of_other_chip(const dump::Workload& workload, const std::string& ours,
   throw std::invalid_argument(message);
 }
 
+/// Keeps the search from starting with instructions that a plan would not use.
+void drop_failing_features(TaskSelection& selected, const Observer& observer) {
+  std::set<std::string> warnings;
+  for (const dump::Task* task : selected.tasks) {
+    compiler::Target checked = plan::checked_target(task->subgraph, selected.target, warnings);
+    // All subgraphs are tuned for one instruction set. Each candidate is checked in any case.
+    if (checked.chip.isa() == selected.target.chip.isa()) selected.target = std::move(checked);
+  }
+  for (const std::string& warning : warnings) observer.log(Level::Warning, warning);
+}
+
 }  // namespace
 
 TaskSelection select_tasks(const dump::Workload& workload, const WorkloadOptions& options,
@@ -101,6 +113,7 @@ TaskSelection select_tasks(const dump::Workload& workload, const WorkloadOptions
     }
   }
   for (const auto& [cost, task] : by_cost) selected.tasks.push_back(task);
+  drop_failing_features(selected, observer);
   for (const auto& [why, calls] : left_out)
     selected.untuned.push_back({why.first, why.second, calls});
   selected.untuned.insert(selected.untuned.end(), workload.untunable.begin(),

@@ -2,8 +2,8 @@
 //
 // A tile register loads up to 16 windows at a constant stride: a *unit*. That holds within one line
 // of an image, or everywhere in a matmul. A unit that would pass the end starts earlier, and stores
-// some sums a second time. Alternatively, each tile's windows are first gathered into scratch, which
-// suits narrow images.
+// some sums a second time. Alternatively, each tile's windows are first gathered into scratch,
+// which suits narrow images.
 #pragma once
 
 #include <functional>

@@ -218,7 +218,7 @@ class ProductTask {
   std::int64_t steps_;
   ProductBlocks blocks_;
   std::int64_t stored_lanes_;  ///< How many sums of a row are stored at a time.
-  std::int64_t pitch_;  ///< The lanes in a row of `sums_`. The row sums, if any, come last.
+  std::int64_t pitch_;         ///< The lanes in a row of `sums_`. The row sums, if any, come last.
   PackedWeights weights_;
   Image image_;
 

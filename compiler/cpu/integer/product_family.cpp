@@ -67,7 +67,8 @@ class ProductFamily final : public CpuFamily {
     // No measurement backs the estimate for AMX, so always try vector registers too.
     bool has_vectors = false;
     for (const auto& [cost, tiling] : guesses) {
-      const bool is_first_with_vectors = !has_vectors && !kernel(kProductFields.unpack(tiling)).tiles;
+      const bool is_first_with_vectors =
+          !has_vectors && !kernel(kProductFields.unpack(tiling)).tiles;
       if (cost <= kWorthTrying * guesses.begin()->first || is_first_with_vectors)
         starts.push_back(tiling);
       has_vectors = has_vectors || is_first_with_vectors;

@@ -49,17 +49,6 @@ void check_part(const Part& part, const Bases& bases, BoundCall& bound) {
   }
 }
 
-bool multiplies_bfloat16(const graph::Graph& part) {
-  return std::ranges::any_of(part.nodes, [&](const graph::Node& node) {
-    const graph::OpKind kind = graph::kind_of(node);
-    if (kind != graph::OpKind::Contraction && kind != graph::OpKind::Attention) return false;
-    const graph::TensorType& first = part.type(node.inputs[0]);
-    const bool depthwise =
-        node.attributes.contains("groups") && node.ints("groups")[0] == first.shape[1];
-    return first.dtype == graph::DType::BFloat16 && !depthwise;
-  });
-}
-
 /// Throws `std::invalid_argument`, with the reason, if the call is left to PyTorch.
 void bind_call(const Event& event, const Bases& bases, const Veto& veto, const TracedGraph& traced,
                BoundCall& bound) {
@@ -70,8 +59,6 @@ void bind_call(const Event& event, const Bases& bases, const Veto& veto, const T
   bound.lowering = std::get<Lowering>(std::move(lowered));
   for (const Part& part : bound.lowering.parts) {
     check_part(part, bases, bound);
-    require(traced.products != ProductPrecision::NoBFloat16 || !multiplies_bfloat16(part.subgraph),
-            "PyTorch multiplies bfloat16 with AMX");
     require(traced.sizing != Sizing::OnlyBuckets ||
                 std::ranges::all_of(part.subgraph.nodes, graph::has_buckets),
             "its shapes change, and it needs a kernel for each");

@@ -16,6 +16,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "compiler/narrow_arithmetic.h"
 #include "compiler/plan/graph_kernel_flags.h"
 #include "compiler/plan/text_dump.h"
 #include "frontend/aten/traced_graph/changing_shapes.h"
@@ -46,9 +47,8 @@ std::optional<std::string> why_no_generator(const graph::Graph& part) {
 
 /// An `aten::ProductPrecision`, as a dump spells it.
 const char* products_policy(bool reduce_precision) {
-  const target::Chip& chip = target::host_chip();
-  if (chip.has(target::Feature::AmxBFloat16)) return "no_bfloat16";
-  return reduce_precision && chip.has(target::Feature::FastBFloat16Dot) ? "rounded" : "as_given";
+  const bool gains = compiler::gains_from_bfloat16(target::host_chip());
+  return reduce_precision && gains ? "rounded" : "as_given";
 }
 
 /// One traced graph, planned with the bank and the kernels of a `PlanCache`.
@@ -64,7 +64,6 @@ class GraphPlan {
         weights_(std::move(weights)),
         traced_(std::move(traced)) {
     const bank::Snapshot& snapshot = plan_cache_->snapshot(environment_, warnings);
-    for (std::string& warning : warnings) warning = support::escape_controls(warning);
     const auto planner = [&](const aten::Region& region) { return add(region, snapshot); };
     try {
       partition_ = aten::partition_graph(traced_, planner);
@@ -74,6 +73,11 @@ class GraphPlan {
       regions_.clear();
       partition_ = aten::partition_graph(traced_, planner, why_no_generator);
     }
+    std::set<std::string> of_plans;
+    for (const Planned& planned : regions_)
+      of_plans.insert(planned.plan.warnings.begin(), planned.plan.warnings.end());
+    warnings.insert(warnings.end(), of_plans.begin(), of_plans.end());
+    for (std::string& warning : warnings) warning = support::escape_controls(warning);
   }
 
   /// Compiles what the kernel cache lacks.

@@ -155,7 +155,10 @@ void check_exactly(const graph::Subgraph& subgraph, int seed, Draw& draw) {
   const Setup setup = integer_setup(seed);
   const search::Space space = compiler::KernelGenerator(subgraph, setup.target).space();
   const bool on_amx = seed >= kFirstAmxSeed && space.knobs[0].name == "instruction";
-  check_exactly(subgraph, setup, draw.one_in(4) && !on_amx ? space.default_tiling() : draw_tiling(space, draw, on_amx ? "instruction=amx" : ""),
+  check_exactly(subgraph, setup,
+                draw.one_in(4) && !on_amx
+                    ? space.default_tiling()
+                    : draw_tiling(space, draw, on_amx ? "instruction=amx" : ""),
                 graph::sample_inputs(subgraph, seed));
 }
 

@@ -14,7 +14,6 @@ from oracle import (
     generated_ops,
     kernel_values,
     miss_reasons,
-    missed_because,
 )
 
 import aoe
@@ -136,20 +135,7 @@ def test_reduced_precision_rounds_only_large_products_and_is_dumped(monkeypatch,
 
 
 @pytest.mark.usefixtures("graph_mode")
-def test_with_amx_bfloat16_products_stay_with_pytorch(monkeypatch):
-    monkeypatch.setattr(_core, "products_policy", lambda _: "no_bfloat16")
-    model, x, target = small_network()
-    ours = gradients(torch.compile(model, backend="aoe"), x, target)
-    assert_close(ours, gradients(model, x, target, autocast=False).double(), 0.02)
-    assert missed_because("AMX")
-    families = {kernel["key"].split(".")[0] for kernel in aoe.stats()["kernels"]}
-    assert families
-    assert not any(family.startswith(("conv", "matmul")) for family in families)
-
-
-@pytest.mark.usefixtures("graph_mode")
-def test_a_compiled_step_under_autocast(monkeypatch):
-    monkeypatch.setattr(_core, "products_policy", lambda _: "as_given")
+def test_a_compiled_step_under_autocast():
     model, x, target = small_network()
     exact = gradients(model, x, target, autocast=False)
     ours = gradients(torch.compile(model, backend="aoe"), x, target)
