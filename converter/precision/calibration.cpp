@@ -138,16 +138,75 @@ std::vector<double> with_headroom(std::vector<double> values) {
   return values;
 }
 
+/// Some rows of a matmul's input, from which to estimate the error of dynamic rounding.
+class RowSample {
+ public:
+  explicit RowSample(std::size_t channels) : channels_(channels) {}
+
+  void add(Floats values, std::size_t most_rows) {
+    const std::size_t rows = values.size() / channels_;
+    const std::size_t stride = (rows + most_rows - 1) / most_rows;
+    for (std::size_t row = calls_++ % stride; row < rows; row += stride) {
+      std::ranges::copy(values.subspan(row * channels_, channels_), std::back_inserter(values_));
+    }
+  }
+
+  [[nodiscard]] bool empty() const { return values_.empty(); }
+
+  /// The zero point that suits the scaled rows, and the mean square of the steps that it gives.
+  [[nodiscard]] std::pair<std::uint8_t, double> fit(const std::vector<double>& scales) const {
+    std::vector<std::pair<double, double>> reaches(values_.size() / channels_);
+    double below = 0;
+    double both = std::numeric_limits<double>::min();
+    for (std::size_t row = 0; row < reaches.size(); ++row) {
+      auto& [down, up] = reaches[row];
+      for (std::size_t c = 0; c < channels_; ++c) {
+        const double value = values_[row * channels_ + c] / scales[c];
+        down = std::max(down, -value);
+        up = std::max(up, value);
+      }
+      below += down;
+      both += down + up;
+    }
+    // Other rows may have values of a sign that these lack.
+    const double zero = std::clamp(std::round(below / both * kByteSteps), 8.0, kByteSteps - 8);
+    double squares = 0;
+    for (const auto& [down, up] : reaches)
+      squares += std::pow(std::max(down / zero, up / (kByteSteps - zero)), 2);
+    return {static_cast<std::uint8_t>(zero), squares / static_cast<double>(reaches.size())};
+  }
+
+ private:
+  std::size_t channels_;
+  std::size_t calls_ = 0;
+  std::vector<float> values_;
+};
+
+/// Empty unless every scale is usual.
+ByteScales byte_scales(const std::vector<double>& scales, double factor, std::uint8_t zero) {
+  ByteScales chosen{.zero = zero};
+  for (const double scale : scales) {
+    if (!graph::is_usual_scale(scale * factor)) return {};
+    chosen.scales.push_back(static_cast<float>(scale * factor));
+  }
+  return chosen;
+}
+
 /// Chooses the scales of one activation.
 class ScaleChooser {
  public:
   explicit ScaleChooser(const Activation& activation)
-      : activation_(&activation), ranges_(activation.channels) {}
+      : activation_(&activation), ranges_(activation.channels), rows_(activation.channels) {}
 
-  void add_to_ranges(Floats values) { ranges_.add(values); }
+  /// Keeps up to `most_rows` rows for dynamic rounding.
+  void add_to_ranges(Floats values, std::size_t most_rows) {
+    ranges_.add(values);
+    if (most_rows > 0) rows_.add(values, most_rows);
+  }
 
   /// Tries scales of the form range^α / weight^β, which move the differences between channels from
   /// the tensor into the weights (SmoothQuant), and keeps those with the least estimated error.
+  /// Dynamic rounding moves less, since an outlier then harms only its own row.
   void equalise(const LayerGraph& network, const std::vector<Moments>& moments, double levels) {
     constexpr auto kExponents = std::to_array<std::pair<double, double>>(
         {{0, 0}, {0.25, 0}, {0.5, 0}, {0.75, 0}, {1, 0}, {0.5, 0.25}, {0.5, 0.5}, {0.75, 0.25}});
@@ -169,17 +228,29 @@ class ScaleChooser {
     range = with_headroom(std::move(range));
     weight = with_headroom(std::move(weight));
     double least_error = std::numeric_limits<double>::infinity();
+    double least_dynamic_error = least_error;
     for (const auto& [alpha, beta] : kExponents) {
       std::vector<double> scales(channels);
       for (std::size_t c = 0; c < channels; ++c) {
         scales[c] = std::pow(range[c], alpha) / std::pow(weight[c], beta);
       }
-      double error = rounding_noise(scales);
+      double in_weights = 0;
       for (const Reader& reader : readers)
-        error += reader.weight_noise(scales, levels) / reader.signal;
-      if (error < least_error) {
+        in_weights += reader.weight_noise(scales, levels) / reader.signal;
+      const auto error_with = [&](double squared_step) {
+        return in_weights + rounding_noise(scales) * squared_step;
+      };
+      const auto [low, high] = ranges_.extremes(scales);
+      if (const double error = error_with(std::pow((high - low) / kByteSteps, 2));
+          error < least_error) {
         least_error = error;
-        scales_ = std::move(scales);
+        scales_ = scales;
+      }
+      if (rows_.empty()) continue;
+      if (const auto [zero, squared_step] = rows_.fit(scales);
+          error_with(squared_step) < least_dynamic_error) {
+        least_dynamic_error = error_with(squared_step);
+        dynamic_ = byte_scales(scales, 1, zero);
       }
     }
     std::tie(low_, high_) = ranges_.extremes(scales_);
@@ -196,18 +267,12 @@ class ScaleChooser {
       mass[c] = importance_[c] * scales_[c] * scales_[c];
     }
     for (std::size_t row = 0; row < values.size(); row += channels) {
-      double row_low = 0;
-      double row_high = 0;
       for (std::size_t c = 0; c < channels; ++c) {
         const double value = values[row + c] * inverse[c];
-        row_low = std::min(row_low, value);
-        row_high = std::max(row_high, value);
         const auto bin = static_cast<std::int64_t>((value - low_) * bins_per_unit);
         // Zero is exact.
         histogram_[std::clamp<std::int64_t>(bin, 0, kBins - 1)] += value != 0 ? mass[c] : 0;
       }
-      row_lows_ += row_low;
-      row_highs_ += row_high;
     }
   }
 
@@ -215,27 +280,20 @@ class ScaleChooser {
     if (scales_.empty()) return {};
     const auto [low, high] = clipping_range();
     const double step = (high - low) / kByteSteps;
-    const double negative_share = -row_lows_ / (row_highs_ - row_lows_);
-    ActivationScales chosen{.zero = static_cast<std::uint8_t>(std::lround(-low / step)),
-                            .dynamic_zero = static_cast<std::uint8_t>(
-                                std::clamp(std::lround(negative_share * kByteSteps), 8L, 247L))};
-    for (const double scale : scales_) {
-      if (!graph::is_usual_scale(scale * step)) return {};
-      chosen.scales.push_back(static_cast<float>(scale * step));
-    }
-    return chosen;
+    return {byte_scales(scales_, step, static_cast<std::uint8_t>(std::lround(-low / step))),
+            dynamic_};
   }
 
  private:
   static constexpr std::int64_t kBins = 1024;
 
+  /// The relative variance that rounding the scaled values to integers causes in the readers.
   [[nodiscard]] double rounding_noise(const std::vector<double>& scales) const {
-    const auto [low, high] = ranges_.extremes(scales);
     double noise = 0;
     for (std::size_t c = 0; c < scales.size(); ++c) {
       noise += importance_[c] * scales[c] * scales[c] * ranges_.nonzero[c] / ranges_.rows;
     }
-    return noise * std::pow((high - low) / kByteSteps, 2) / 12;
+    return noise / 12;
   }
 
   [[nodiscard]] double clipping_error(double low, double high) const {
@@ -263,11 +321,12 @@ class ScaleChooser {
 
   const Activation* activation_;
   ChannelRanges ranges_;
+  RowSample rows_;
+  ByteScales dynamic_;
   std::vector<double> scales_;
   /// For each channel, the relative variance that noise of variance 1 causes in the readers.
   std::vector<double> importance_;
-  double low_ = 0, high_ = 0;            ///< The extremes of the scaled values.
-  double row_lows_ = 0, row_highs_ = 0;  ///< The sums of each row's extremes.
+  double low_ = 0, high_ = 0;  ///< The extremes of the scaled values.
   std::vector<double> histogram_ = std::vector<double>(kBins);
 };
 
@@ -277,6 +336,7 @@ Calibration calibrate(const LayerGraph& network, std::span<const Sample> samples
                       ModelCompiler& compiler, const support::Deadline& deadline) {
   // Several times `kCovarianceBlock`, over all the samples.
   constexpr std::int64_t kRowsForMoments = 2048;
+  constexpr std::size_t kRowsForDynamic = 512;
   const CompiledModel model = compiler.compile(with_activations_as_outputs(network), deadline);
   Outputs tensors;
   const auto values_of = [&](std::size_t a) {
@@ -296,7 +356,11 @@ Calibration calibrate(const LayerGraph& network, std::span<const Sample> samples
   for (const Layer& layer : network.layers) meters.emplace_back(network.graph(), layer);
   for (const Sample& sample : samples) {
     model.run(sample, tensors);
-    in_parallel(choosers.size(), [&](std::size_t a) { choosers[a].add_to_ranges(values_of(a)); });
+    in_parallel(choosers.size(), [&](std::size_t a) {
+      const bool for_matmuls = !network.layers[network.activations[a].readers.front()].is_conv;
+      choosers[a].add_to_ranges(values_of(a),
+                                for_matmuls ? kRowsForDynamic / samples.size() + 1 : 0);
+    });
     in_parallel(meters.size(), [&](std::size_t l) {
       meters[l].add(values_of(network.layers[l].input).data(),
                     kRowsForMoments / std::ssize(samples) + 1);

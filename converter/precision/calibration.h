@@ -13,12 +13,15 @@ namespace aoe::precision {
 
 /// A byte is round(x / scale) + zero. Each channel has its own scale, and the layers that read the
 /// bytes multiply their weights by it.
-struct ActivationScales {
+struct ByteScales {
   /// Empty if the tensor cannot be rounded: it was not finite, or was always zero.
   std::vector<float> scales;
   std::uint8_t zero = 0;
-  /// The zero point of dynamic rounding, where each row is also scaled to fill the bytes.
-  std::uint8_t dynamic_zero = 128;
+};
+
+struct ActivationScales {
+  ByteScales fixed;
+  ByteScales dynamic;  ///< Each row is then scaled again, to fill the bytes.
 };
 
 struct Calibration {

@@ -110,8 +110,6 @@ void measure_format(const Quantizer& quantizer, const Mixture& mixture, Format f
 void measure_layer_errors(const Quantizer& quantizer, const FormatLists& allowed,
                           std::span<const Sample> samples, ModelCompiler& compiler,
                           const support::Deadline& deadline, Costs& costs) {
-  // More samples hardly change the ranking.
-  constexpr std::size_t kMostSamples = 8;
   struct Totals {
     double saved_s = 0;
     double layers = 0;
@@ -130,10 +128,9 @@ void measure_layer_errors(const Quantizer& quantizer, const FormatLists& allowed
   try {
     for (const auto& [format, own] : order) {
       check_time(deadline);
-      measure_format(quantizer, uniform_mixture(allowed, costs.activations.size(), format), format,
-                     samples.first(std::min(samples.size(), kMostSamples)), compiler,
-                     deadline.within(deadline.left_s() * own.layers / layers_left), deadline,
-                     costs);
+      measure_format(
+          quantizer, uniform_mixture(allowed, costs.activations.size(), format), format, samples,
+          compiler, deadline.within(deadline.left_s() * own.layers / layers_left), deadline, costs);
       layers_left -= own.layers;
     }
   } catch (const std::runtime_error&) {

@@ -190,15 +190,17 @@ void time_layers(Quantizer& quantizer, const Setting& setting, const support::De
         elements * kBytesMoved / (2 * compiler::typical_rates(setting.target).bytes_per_s);
   }
   for (std::size_t l = 0; l < allowed.size(); ++l) {
-    const Layer& layer = network.layers[l];
+    std::erase_if(allowed[l], [&](Format format) { return costs.layers[l][format].seconds == 0; });
+  }
+}
+
+void drop_slow_formats(const LayerGraph& network, const Costs& costs, FormatLists& allowed) {
+  for (std::size_t l = 0; l < allowed.size(); ++l) {
+    // Between layers that work on bytes, a slower one can still pay by saving two conversions.
+    const double conversions_s = 2 * costs.activations[network.layers[l].input].conversion_s;
     std::erase_if(allowed[l], [&](Format format) {
-      // A slower layer can still pay between others that work on bytes, as it saves two
-      // conversions.
-      const double saved_s = format == Format::Static8 || format == Format::Static7
-                                 ? 2 * costs.activations[layer.input].conversion_s
-                                 : 0;
-      const double seconds = costs.layers[l][format].seconds;
-      return seconds == 0 || seconds - saved_s >= costs.layers[l][Format::Float32].seconds;
+      const double saved_s = info_of(format).input == InputRounding::Static ? conversions_s : 0;
+      return costs.layers[l][format].seconds - saved_s >= costs.layers[l][Format::Float32].seconds;
     });
   }
 }

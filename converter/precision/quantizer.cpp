@@ -35,12 +35,6 @@ Data share(const std::shared_ptr<const void>& owner, const std::vector<Element>&
   return {owner, reinterpret_cast<const char*>(values.data())};
 }
 
-/// Static and dynamic rounding use the same weights.
-std::size_t weights_slot(Format format) {
-  if (format == Format::Dynamic8) format = Format::Static8;
-  return static_cast<std::size_t>(format == Format::Dynamic7 ? Format::Static7 : format);
-}
-
 /// The operands of a `dequantize_linear`.
 struct Bytes {
   ValueId values = 0;
@@ -129,9 +123,9 @@ class ModelCopy {
     return graph.add(Opcode::Add, {product, constant(shape, std::move(bias))});
   }
 
-  ValueId channel_scales(std::size_t a, bool inverted) {
+  ValueId channel_scales(std::size_t a, InputRounding rounding, bool inverted = false) {
     const Activation& activation = network_.activations[a];
-    std::vector<float> values = quantizer_.scales(a).scales;
+    std::vector<float> values = quantizer_.scales(a, rounding).scales;
     for (float& value : values) value = inverted ? 1 / value : value;
     Dims shape(from_.type(activation.value).rank(), 1);
     shape[activation.channel_axis] = activation.channels;
@@ -144,9 +138,9 @@ class ModelCopy {
     const auto [entry, added] = bytes_.try_emplace({a, rounding});
     if (!added) return entry->second;
     const Activation& activation = network_.activations[a];
-    const ValueId factors = channel_scales(a, true);
+    const ValueId factors = channel_scales(a, rounding, true);
     if (rounding == InputRounding::Dynamic) return entry->second = round_rows(a, factors);
-    Bytes rounded{.scale = scalar(1), .zero = zero_point(quantizer_.scales(a).zero)};
+    Bytes rounded{.scale = scalar(1), .zero = zero_point(quantizer_.scales(a, rounding).zero)};
     rounded.values = in_writers ? round_in_writers(activation.value, factors, rounded)
                                 : round(activation.value, factors, rounded);
     return entry->second = rounded;
@@ -186,7 +180,7 @@ class ModelCopy {
   Bytes round_rows(std::size_t a, ValueId factors) {
     constexpr double kLeastScale = 0x1p-80;
     const Activation& activation = network_.activations[a];
-    const std::uint8_t zero = quantizer_.scales(a).dynamic_zero;
+    const std::uint8_t zero = quantizer_.scales(a, InputRounding::Dynamic).zero;
     const ValueId x = graph.add(Opcode::Mul, {renamed_[activation.value], factors});
     const ValueId above = graph.add(Opcode::Mul, {x, scalar(1 / static_cast<float>(255 - zero))});
     const ValueId below = graph.add(Opcode::Mul, {x, scalar(-1 / static_cast<float>(zero))});
@@ -264,11 +258,12 @@ class MixtureBuilder {
     const bool pools = kind_of(node) == graph::OpKind::Pooling;
     const auto result = shortcuts_.replace(copy_, node, [&](std::size_t a) {
       Bytes x = bytes(a, InputRounding::Static);
-      if (!pools) x.scale = copy_.channel_scales(a, false);
+      if (!pools) x.scale = copy_.channel_scales(a, InputRounding::Static);
       return copy_.dequantize(x);
     });
     if (!result || !pools) return result;
-    const ValueId scales = copy_.channel_scales(shortcuts_.activations.at(node.inputs[0]), false);
+    const ValueId scales =
+        copy_.channel_scales(shortcuts_.activations.at(node.inputs[0]), InputRounding::Static);
     return copy_.graph.add(Opcode::Mul, {*result, scales});
   }
 
@@ -362,7 +357,7 @@ class ProbeBuilder {
         rounding == InputRounding::BFloat16
             ? cast(graph, cast(graph, x, DType::BFloat16), DType::Float32)
             : graph.add(Opcode::Mul, {copy_.dequantize(copy_.bytes(a, rounding)),
-                                      copy_.channel_scales(a, false)});
+                                      copy_.channel_scales(a, rounding)});
     const ValueId on = copy_.scalar(0);
     probe.switches.push_back(when_rounded(share(std::vector{1.0F})));
     return graph.add(Opcode::Where, {on, rounded, x});
@@ -433,18 +428,19 @@ bool Quantizer::supports(std::size_t layer, Format format) const {
 
 std::span<const float> Quantizer::input_scales(std::size_t layer, Format format) const {
   if (!info_of(format).multiplies_bytes()) return {};
-  return scales(network_->layers[layer].input).scales;
+  return scales(network_->layers[layer].input, info_of(format).input).scales;
 }
 
 const std::shared_ptr<const RoundedWeights>& Quantizer::weights(std::size_t layer,
                                                                 Format format) const {
-  return weights_[layer].at(weights_slot(format));
+  return weights_[layer].at(static_cast<std::size_t>(format));
 }
 
 void Quantizer::round_weights_for(const Mixture& mixture, const support::Deadline& deadline) {
   tbb::parallel_for(std::size_t{0}, weights_.size(), [&](std::size_t l) {
     const FormatInfo& format = info_of(mixture.formats[l]);
-    std::shared_ptr<const RoundedWeights>& slot = weights_[l].at(weights_slot(format.format));
+    std::shared_ptr<const RoundedWeights>& slot =
+        weights_[l].at(static_cast<std::size_t>(format.format));
     if (slot || format.weight_bits == 0 || deadline.passed()) return;
     slot = std::make_shared<const RoundedWeights>(
         round_weights(network_->layers[l], calibration_.layers[l], input_scales(l, format.format),

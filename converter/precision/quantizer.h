@@ -44,8 +44,9 @@ class Quantizer {
                                                                      Format format) const;
 
   [[nodiscard]] const LayerGraph& network() const { return *network_; }
-  [[nodiscard]] const ActivationScales& scales(std::size_t activation) const {
-    return calibration_.activations[activation];
+  [[nodiscard]] const ByteScales& scales(std::size_t activation, InputRounding rounding) const {
+    const ActivationScales& both = calibration_.activations[activation];
+    return rounding == InputRounding::Dynamic ? both.dynamic : both.fixed;
   }
   /// What the layer's weights are multiplied by in that format. Empty if nothing.
   [[nodiscard]] std::span<const float> input_scales(std::size_t layer, Format format) const;

@@ -129,10 +129,17 @@ Mixture Ranking::fastest() const {
 }
 
 Mixture Ranking::fastest_within(double error) const {
+  // Using up the whole limit must save this share of the time, or noise would decide to round.
+  constexpr double kLeastGain = 0.02;
   const double limit = error * error;
+  const double seconds_per_error =
+      kLeastGain * steps_.back().second.seconds / std::max(limit, kLeastSquaredError);
+  const auto price = [&](const Cost& cost) {
+    return cost.seconds + seconds_per_error * cost.squared_error;
+  };
   const auto* best = &steps_.back();
   for (const auto& step : steps_) {
-    if (step.second.squared_error <= limit && step.second.seconds < best->second.seconds) {
+    if (step.second.squared_error <= limit && price(step.second) < price(best->second)) {
       best = &step;
     }
   }
@@ -141,12 +148,9 @@ Mixture Ranking::fastest_within(double error) const {
   double spare = limit - best->second.squared_error;
   const auto time_saved_per_error = [&](const Cost& added) {
     if (added.squared_error > spare) return 0.0;
-    return (-added.seconds - kLeastSeconds) / std::max(added.squared_error, kLeastSquaredError);
+    return (-price(added) - kLeastSeconds) / std::max(added.squared_error, kLeastSquaredError);
   };
   while (improve(mixture, time_saved_per_error)) spare = limit - predict(mixture).squared_error;
-  for (std::size_t a = 0; a < activations_.size(); ++a) {
-    mixture.byte_shortcuts[a] = stays_in_bytes(activations_[a], a, mixture);
-  }
   return mixture;
 }
 

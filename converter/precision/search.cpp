@@ -55,7 +55,7 @@ MixtureSearch::MixtureSearch(graph::Model original, FoldedModel folded,
     read_samples(files);
     network_ = find_layers(std::move(network_.folded));
     if (network_.layers.empty()) return;
-    prepare_ranking();
+    time_and_rank();
     approach_limit();
     check_on_held_out();
     const Trial* before = chosen();
@@ -113,7 +113,7 @@ void MixtureSearch::read_samples(const converter::SampleFiles& files) {
   held_out_ = expect(std::move(parts.held_out));
 }
 
-void MixtureSearch::prepare_ranking() {
+void MixtureSearch::time_and_rank() {
   show("calibrating");
   Quantizer& quantizer =
       quantizer_.emplace(network_, calibrate(network_, calibration_samples_, compiler_, deadline_));
@@ -130,9 +130,31 @@ void MixtureSearch::prepare_ranking() {
   time_layers(quantizer, setting_, deadline_.within(deadline_.left_s() * kLayerTimesShare),
               deadline_, allowed, costs);
   compiler_.reread_bank();
+  try_fastest_format(allowed, costs);
+  // More samples hardly change the ranking. If that mixture fits, there is little left to decide.
+  const std::size_t count =
+      chosen() != nullptr ? 1 : std::min<std::size_t>(8, selection_.samples.size());
   show("measuring each layer's error");
-  measure_layer_errors(quantizer, allowed, selection_.samples, compiler_,
+  drop_slow_formats(network_, costs, allowed);
+  measure_layer_errors(quantizer, allowed, std::span(selection_.samples).first(count), compiler_,
                        deadline_.within(deadline_.left_s() * kLayerErrorsShare), costs);
+  log_costs(allowed, costs);
+  ranking_.emplace(network_.activations, std::move(costs));
+}
+
+/// One format throughout gives a short budget an early result. It also covers for single layers
+/// whose times were disturbed.
+void MixtureSearch::try_fastest_format(const FormatLists& allowed, const Costs& costs) {
+  const Ranking by_time(network_.activations, costs);
+  std::vector<Mixture> mixtures;
+  for (const FormatInfo& info : kFormats)
+    mixtures.push_back(uniform_mixture(allowed, network_.activations.size(), info.format));
+  Trial& trial = run_trial(std::ranges::min(
+      mixtures, {}, [&](const Mixture& one) { return by_time.predict(one).seconds; }));
+  trial.predicted_error = trial.error;
+}
+
+void MixtureSearch::log_costs(const FormatLists& allowed, const Costs& costs) const {
   for (std::size_t l = 0; l < allowed.size(); ++l) {
     std::string line =
         fmt::format("{}: float32 {:.1f} us", network_.folded.names[network_.layers[l].node],
@@ -144,7 +166,6 @@ void MixtureSearch::prepare_ranking() {
     }
     setting_.observer.log(Level::Debug, line);
   }
-  ranking_.emplace(network_.activations, std::move(costs));
 }
 
 void MixtureSearch::time_against_original(const CompiledModel& model, Trial& trial) {
@@ -171,24 +192,32 @@ void MixtureSearch::time_against_original(const CompiledModel& model, Trial& tri
 }
 
 const MixtureSearch::Trial& MixtureSearch::trial_within(double predicted_error) {
+  Trial& trial = run_trial(ranking_.value().fastest_within(predicted_error));
+  trial.predicted_error = std::sqrt(ranking_.value().predict(trial.mixture).squared_error);
+  return trial;
+}
+
+MixtureSearch::Trial& MixtureSearch::run_trial(Mixture mixture) {
   constexpr double kLargestMargin = 0.25;
-  Trial trial{ranking_.value().fastest_within(predicted_error)};
+  for (std::size_t a = 0; a < network_.activations.size(); ++a) {
+    const Activation& activation = network_.activations[a];
+    mixture.byte_shortcuts[a] = activation.has_shortcut && stays_in_bytes(activation, a, mixture);
+  }
+  Trial trial{std::move(mixture)};
   const auto known = std::ranges::find(trials_, trial.mixture, &Trial::mixture);
   if (known != trials_.end()) return *known;
   if (is_all_float32(trial.mixture)) return trials_.emplace_back(std::move(trial));
   show("running mixtures");
   const double start_s = support::now_s();
-  trial.predicted_error = std::sqrt(ranking_.value().predict(trial.mixture).squared_error);
   const CompiledModel model = compiler_.compile(quantizer_.value().build(trial.mixture), deadline_);
   const ErrorMeter meter = measure_error(model, selection_.samples, selection_.outputs, deadline_);
   trial.error = meter.error();
   trial.likely_error =
       trial.error * (1 + std::min(2 * meter.uncertainty(), kLargestMargin)) / kRoomForTuning;
   time_against_original(model, trial);
-  setting_.observer.log(
-      Level::Debug,
-      fmt::format("{}: {:.3f} ms, {:.2f}x, error {:.3g}, predicted {:.3g}", describe(trial.mixture),
-                  trial.seconds * 1e3, trial.speedup, trial.error, trial.predicted_error));
+  setting_.observer.log(Level::Debug,
+                        fmt::format("{}: {:.3f} ms, {:.2f}x, error {:.3g}", describe(trial.mixture),
+                                    trial.seconds * 1e3, trial.speedup, trial.error));
   last_trial_s_ = support::now_s() - start_s;
   return trials_.emplace_back(std::move(trial));
 }
@@ -204,8 +233,8 @@ void MixtureSearch::approach_limit() {
   constexpr double kCloseEnough = 0.95;
   double within = 0;
   double beyond = kUnknownError;
-  // Errors that are measured one by one tend to be too low, and a first result should be usable.
-  double wanted = 0.8 * limit;
+  // The first result should be usable, in case there is time for no other.
+  double wanted = 0.85 * limit;
   for (int step = 0; step < kMostSteps && within < kCloseEnough * beyond; ++step) {
     const Trial& trial = trial_within(wanted);
     const bool fits = trial.likely_error <= limit;
@@ -260,7 +289,8 @@ void MixtureSearch::back_off(double held_out_error) {
                                     "so a safer one is taken.",
                                     held_out_error));
   max_selection_error_ = std::nextafter(std::min(limit, max_selection_error_), -1);
-  if (compiled_original_ && predicted > 0 && has_time_for(2)) trial_within(0.9 * predicted);
+  if (compiled_original_ && ranking_ && predicted > 0 && has_time_for(2))
+    trial_within(0.9 * predicted);
 }
 
 const MixtureSearch::Trial* MixtureSearch::chosen() const {

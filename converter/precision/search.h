@@ -54,11 +54,14 @@ class MixtureSearch {
   };
 
   void read_samples(const converter::SampleFiles& files);
-  void prepare_ranking();
+  void time_and_rank();
+  void try_fastest_format(const FormatLists& allowed, const Costs& costs);
+  void log_costs(const FormatLists& allowed, const Costs& costs) const;
   void approach_limit();
   void measure_other_limits();
   void check_on_held_out();
   const Trial& trial_within(double predicted_error);
+  Trial& run_trial(Mixture mixture);
   void time_against_original(const CompiledModel& model, Trial& trial);
   [[nodiscard]] const Trial* chosen() const;
   [[nodiscard]] bool has_time_for(int trials) const;

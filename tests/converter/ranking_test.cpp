@@ -43,7 +43,8 @@ TEST_CASE("a shortcut reads bytes only if its error is known and affordable") {
   costs.activations[1].shortcut_error = 7;
   const Ranking ranking(activations, costs);
   CHECK(ranking.fastest_within(3.1).byte_shortcuts[1]);
-  CHECK(ranking.fastest_within(2.9) == Mixture{{Format::Static8, Format::Static8}, {false, false}});
+  CHECK(ranking.fastest_within(2.9).formats == std::vector(2, Format::Static8));
+  CHECK_FALSE(ranking.fastest_within(2.9).byte_shortcuts[1]);
 }
 
 TEST_CASE("the ranking keeps to the error, and gains nearly what trying every mixture does") {

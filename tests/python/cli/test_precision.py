@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from browser import visit
 from command_line import ATC, atc, best_records, run
 from conversion import assert_right, feed, save_model
 from onnx import numpy_helper
@@ -69,7 +70,7 @@ def test_the_reported_error_is_the_files_and_is_within_the_limit():
     save_perceptron()
     Path("keep.txt").write_bytes("# the head\r\n\r\n last \r\n".encode("utf-16"))
     flags = (*MODEL, *MIX, "--max_error=0.025", "--keep_dtype=keep.txt", "--max_trials=1")
-    printed = run(*flags, "--report=r.json").stdout
+    printed = run(*flags, "--report=r.json", "--report=r.html").stdout
     precision = precision_in("r.json")
     assert (precision["mode"], precision["max_error"]) == ("allow_mix_precision", 0.025)
     assert precision["samples"] == len(precision["held_out"]) == 4
@@ -92,6 +93,11 @@ def test_the_reported_error_is_the_files_and_is_within_the_limit():
     assert precision_in("c.json")["held_out"] == precision["held_out"]
     assert error_on(precision["held_out"]) <= 0.025
     assert set(best_records()) == keys
+
+    seen = visit(Path("r.html").read_text())
+    assert f"on {precision['samples']} held-out samples" in seen["text"]
+    assert all(mixture["description"] in seen["text"] for mixture in precision["mixtures"])
+    assert "NaN" not in str(seen["points"])
 
 
 def test_a_budget_that_ends_at_once_gives_the_original_model():
