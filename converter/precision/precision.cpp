@@ -168,7 +168,9 @@ std::string PrecisionChoice::summary() const {
                   ? "no product of this model would be faster in bfloat16"
                   : fmt::format("bfloat16 is no faster than float32 on {}", chip.soc_version);
     } else {
-      text += "no faster mixture was found within --max_error";
+      text += search_->found_no_layer()
+                  ? "it has no float32 convolution or matmul with constant weights to choose for"
+                  : "no faster mixture was found within --max_error";
     }
   }
   text += ".\n";

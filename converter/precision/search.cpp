@@ -54,7 +54,8 @@ MixtureSearch::MixtureSearch(graph::Model original, FoldedModel folded,
   try {
     read_samples(files);
     network_ = find_layers(std::move(network_.folded));
-    if (network_.layers.empty()) return;
+    found_no_layer_ = network_.layers.empty();
+    if (found_no_layer_) return;
     time_and_rank();
     approach_limit();
     check_on_held_out();
@@ -149,6 +150,8 @@ void MixtureSearch::try_fastest_format(const FormatLists& allowed, const Costs& 
   std::vector<Mixture> mixtures;
   for (const FormatInfo& info : kFormats)
     mixtures.push_back(uniform_mixture(allowed, network_.activations.size(), info.format));
+  std::erase_if(mixtures, is_all_float32);
+  if (mixtures.empty()) return;
   Trial& trial = run_trial(std::ranges::min(
       mixtures, {}, [&](const Mixture& one) { return by_time.predict(one).seconds; }));
   trial.predicted_error = trial.error;

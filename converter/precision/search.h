@@ -33,6 +33,7 @@ class MixtureSearch {
   MixtureSearch& operator=(const MixtureSearch&) = delete;
 
   [[nodiscard]] bool keeps_original() const { return chosen() == nullptr; }
+  [[nodiscard]] bool found_no_layer() const { return found_no_layer_; }
   [[nodiscard]] graph::Model chosen_model() const;
   /// Gives up the chosen mixture, which had this error on the held-out samples, for a safer one.
   void back_off(double held_out_error);
@@ -74,6 +75,7 @@ class MixtureSearch {
   ModelCompiler compiler_;
   graph::Model original_;
   LayerGraph network_;
+  bool found_no_layer_ = false;
   std::optional<CompiledModel> compiled_original_;
   std::vector<Sample> calibration_samples_;
   Expectations selection_;

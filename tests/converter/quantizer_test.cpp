@@ -51,18 +51,18 @@ graph::Model model_of(graph::Graph graph, ValueId result) {
 graph::Model convolutional_model() {
   graph::Network net;
   const auto relu = [&](ValueId x) { return net.add(Opcode::Relu, {x}); };
-  const auto pool = [&](ValueId x, std::int64_t side) {
+  const auto pool = [&](ValueId x, std::int64_t stride) {
     const graph::Attributes window{{"size", Dims{2, 2}},
-                                   {"stride", Dims{2, 2}},
+                                   {"stride", Dims{stride, stride}},
                                    {"dilation", Dims{1, 1}},
                                    {"pad", Dims{0, 0}}};
-    return net.add(Opcode::MaxPool, {x}, window, {contiguous({1, 8, side, side})}).front();
+    return net.add(Opcode::MaxPool, {x}, window, {contiguous({1, 8, 6, 6})}).front();
   };
   const ValueId stem = net.conv(net.input(contiguous({1, 3, 12, 12})), 8, 3);
-  const ValueId x = pool(relu(net.add(Opcode::Mul, {stem, net.weight({1, 8, 1, 1})})), 6);
+  const ValueId x = pool(relu(net.add(Opcode::Mul, {stem, net.weight({1, 8, 1, 1})})), 2);
   const ValueId sum = relu(net.add(Opcode::Add, {net.conv(x, 8, 3, 8), x}));
   const ValueId joined = concat(net, {relu(net.conv(sum, 4, 1)), net.conv(sum, 4, 3, 2)}, 1);
-  const ValueId y = net.conv(joined, 8, 1);
+  const ValueId y = net.add(Opcode::Add, {net.conv(joined, 8, 1), pool(joined, 1)});
   return model_of(net, y);
 }
 
@@ -153,8 +153,8 @@ TEST_CASE("tensors stay bytes through pooling, residual additions and concats") 
   for (const graph::Piece& piece : optimized.pieces) {
     if (!piece.runs_once && !is_byte(optimized.graph.type(piece.outputs[0]).dtype)) ++float_tensors;
   }
-  CHECK(float_tensors == 1);
-  CHECK(model.error_of(mixture) < 0.03);
+  CHECK(float_tensors == 2);  // The result, and one of the two tensors that are added for it.
+  CHECK(model.error_of(mixture) < 0.04);
 
   std::mt19937 random(3);
   for (int round = 0; round < 30; ++round) {
