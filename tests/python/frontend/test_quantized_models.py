@@ -104,12 +104,11 @@ def write_models(mode, folder):
     return files
 
 
-def peer_output(path, feed):
+def peer_output(path, feed, mode):
     options = onnxruntime.SessionOptions()
     # Without this, its sums saturate on x86 chips that lack VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    if "QLinear" not in {node.op_type[:7] for node in onnx.load(path).graph.node}:
-        options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int("u8-s8" in mode)))
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     return onnxruntime.InferenceSession(path, options).run(None, feed)[0]
 
 
@@ -121,7 +120,7 @@ def test_quantized_models_run_in_integers(mode, tmp_path):
 
     feed = sample(name, 100)
     (got,) = aoe.Session(converted).run(None, feed)
-    exact, theirs = peer_output(original, feed), peer_output(quantized, feed)
+    exact, theirs = (peer_output(path, feed, mode) for path in (original, quantized))
     norm = np.linalg.norm
     assert norm(theirs - exact) < 0.3 * norm(exact)
     assert norm(got - exact) < 1.1 * norm(theirs - exact)
