@@ -64,6 +64,15 @@ class FormulaEmitter {
   std::vector<std::pair<const Formula*, Expr>> done_;
 };
 
+/// Equals the formula of `quantize_linear` in about half the instructions. One clamp disposes of a
+/// NaN, and the result is then a valid byte, which needs no wrapping.
+Expr emit_quantize(ir::Builder& code, std::span<const Expr> operands) {
+  const auto operand = [&](std::size_t i) { return code.splat(operands[i]); };
+  const Expr steps = ir::lanewise(ir::Op::Round, operand(0) / operand(1)) + operand(2);
+  const Expr raised = ir::lanewise(ir::Op::MaxOrSecond, steps, operand(3));
+  return code.let("t", ir::lanewise(ir::Op::MinOrSecond, raised, operand(3) + ir::real(255)));
+}
+
 }  // namespace
 
 Expr emit_pointwise(ir::Builder& code, const graph::Node& node, graph::DType dtype,
@@ -73,6 +82,8 @@ Expr emit_pointwise(ir::Builder& code, const graph::Node& node, graph::DType dty
     if (graph::is_float(dtype)) return as_stored(code.splat(ir::real(value)), dtype);
     return code.splat(graph::wrap_to_dtype(graph::truncate_to_int64(value), dtype));
   }
+  if (node.op == graph::Opcode::Quantize && graph::is_byte(dtype))
+    return emit_quantize(code, operands);
   const std::optional<Formula>& formula = graph::operator_of(node.op).formula;
   if (!formula) throw std::logic_error(node.name() + " is not pointwise");
   Expr result = FormulaEmitter{code, operands}.value(*formula);

@@ -9,32 +9,33 @@
 namespace aoe::graph::passes {
 namespace {
 
-/// Whether pointwise operators compute `id` from a reduction of its rows. `budget` limits the
-/// values that the search visits.
-bool follows_row_reduction(Rewriter& rewriter, ValueId id, const Dims& whole, int& budget) {
-  const auto node = budget-- > 0 ? rewriter.producer(id) : std::nullopt;
-  if (!node) return false;
-  if (kind_of(*node) == OpKind::Reduction) {
-    return rewriter.shape(node->inputs[0]) == whole &&
-           node->ints("axes") == Dims{std::ssize(whole) - 1};
+/// Whether a few pointwise operators compute `x` from a reduction of its rows.
+bool follows_row_reduction(Rewriter& rewriter, ValueId x) {
+  constexpr std::size_t kMaxVisits = 32;
+  const Dims shape = rewriter.shape(x);
+  std::vector<ValueId> found{x};
+  for (std::size_t i = 0; i < std::min(found.size(), kMaxVisits); ++i) {
+    const auto node = rewriter.producer(found[i]);
+    if (!node) continue;
+    if (kind_of(*node) == OpKind::Pointwise) {
+      found.insert(found.end(), node->inputs.begin(), node->inputs.end());
+    } else if (kind_of(*node) == OpKind::Reduction && rewriter.shape(node->inputs[0]) == shape &&
+               node->ints("axes") == Dims{std::ssize(shape) - 1}) {
+      return true;
+    }
   }
-  return kind_of(*node) == OpKind::Pointwise &&
-         std::ranges::any_of(node->inputs, [&](ValueId operand) {
-           return follows_row_reduction(rewriter, operand, whole, budget);
-         });
+  return false;
 }
 
 }  // namespace
 
 Graph split_maxima_by_rows(const Graph& graph) {
   return Rewriter::apply(graph, [](Rewriter& rewriter, ValueId id) -> std::optional<ValueId> {
-    constexpr int kSearchedValues = 32;
     const auto node = rewriter.producer(id, Opcode::Amax);
     if (!node || rewriter.graph.type(id).elements() != 1) return std::nullopt;
     const TensorType x = rewriter.graph.type(node->inputs[0]);
-    int budget = kSearchedValues;
     if (x.rank() < 2 || x.shape.back() == x.elements() || x.dtype != DType::Float32 ||
-        !follows_row_reduction(rewriter, node->inputs[0], x.shape, budget)) {
+        !follows_row_reduction(rewriter, node->inputs[0])) {
       return std::nullopt;
     }
     const Attributes last{{"axes", Dims{std::ssize(x.shape) - 1}}};

@@ -25,7 +25,11 @@ MapReduceSchedule::MapReduceSchedule(const Chain& chain, const ChainKnobs& wante
   settings.blocks = ceil_div(tiles, tiles_per_block);
 
   std::int64_t parts = wanted.parts;
-  if (chain.reduces()) {
+  const auto has_sum = [&](const Pass& pass) {
+    return std::ranges::any_of(pass.reductions,
+                               [&](graph::ValueId id) { return chain.is_sum(id); });
+  };
+  if (std::ranges::any_of(chain.passes, has_sum)) {
     const std::int64_t most = kMaxTerms * std::max(settings.unroll, settings.band);
     parts = std::max(parts, ceil_div(chain.units(chain.pass_axes), most));
   }
