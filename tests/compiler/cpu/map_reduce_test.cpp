@@ -196,6 +196,19 @@ TEST_CASE("every pointwise operator of quantisation matches the reference, at Na
   check_default(g, host_setup(), inputs);
 }
 
+TEST_CASE("dynamic quantisation matches the reference when its zero point is a tie") {
+  Graph g;
+  const ValueId x = g.input(contiguous({40003}));
+  const auto most = [&](ValueId id) { return g.add(Opcode::Amax, {id}, {{"axes", Dims{0}}}); };
+  const ValueId below = most(g.add(Opcode::Neg, {x}));
+  const ValueId scale = g.add(Opcode::Div, {g.add(Opcode::Add, {most(x), below}), g.constant(255)});
+  const ValueId zero = quantize(g, below, scale, g.input(contiguous({}, DType::Uint8)));
+  mark_outputs(g, {scale, zero, quantize(g, x, scale, zero)});
+  Inputs inputs = sample_inputs(g, 1);
+  inputs.buffers[1] = {std::byte{0}};
+  check_default(g, host_setup(), inputs);
+}
+
 TEST_CASE("a maximum keeps NaN, and a softmax ignores masked scores") {
   Graph g;
   const ValueId x = g.input(contiguous({4, 3}));
