@@ -255,7 +255,9 @@ class ModelBuilder::Pruner {
     const bool pointwise = graph::operator_of(op).kind == graph::OpKind::Pointwise;
     // A literal is part of the key. Scales and zero points stay inputs, so that layers which differ
     // only in those share a kernel and a record.
-    const bool quantizes = op == Opcode::Quantize || op == Opcode::Dequantize;
+    const auto is_dynamic_scale = [&](ValueId id) { return builder_.dynamic_scales_.contains(id); };
+    const bool quantizes = op == Opcode::Quantize || op == Opcode::Dequantize ||
+                           (op == Opcode::Mul && std::ranges::any_of(operands, is_dynamic_scale));
     for (ValueId& id : operands) {
       const bool scale = op == Opcode::Attention && builder_.rank(id) == 0;
       const bool stays_input = quantizes && &id - operands.data() < 3;

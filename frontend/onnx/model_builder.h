@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -66,6 +67,8 @@ class ModelBuilder : public frontend::GraphBuilder {
   void name_values(std::string name, ValueId first) {
     sources_.push_back({std::move(name), first, graph_.values.size()});
   }
+  /// Notes a scale that is computed in each run. The model multiplies it by the weights' scales.
+  void mark_dynamic_scale(ValueId id) { dynamic_scales_.insert(id); }
   void output(std::string name, ValueId id);
   /// Returns the model, without the nodes that no output needs.
   graph::Model finish();
@@ -89,6 +92,7 @@ class ModelBuilder : public frontend::GraphBuilder {
   std::vector<std::pair<std::string, ValueId>> inputs_;
   std::vector<std::pair<std::string, ValueId>> outputs_;
   std::vector<Source> sources_;
+  std::set<ValueId> dynamic_scales_;
 };
 
 }  // namespace aoe::onnx

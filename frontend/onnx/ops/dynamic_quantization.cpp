@@ -11,6 +11,7 @@ namespace {
 void dynamic_quantize_linear(NodeContext& op) {
   require(!op.builder.is_float64(op.float_input(0)), "the type float64 is not supported");
   const auto [bytes, scale, zero] = quantize_dynamically(op, op.input(0));
+  op.builder.mark_dynamic_scale(scale);
   for (const ValueId id : {bytes, scale, zero}) op.output(id);
 }
 

@@ -24,8 +24,8 @@ CNN = """
     _j = GlobalAveragePool(_i)  _k = Flatten(_j)  y = MatMul(_k, head)
 """
 TRANSFORMER = """
-    _heads = Constant<value_ints = [2, 12, 4, 32]>()  _joined = Constant<value_ints = [2, 12, 128]>()
-    _root = Constant<value = float {0.177}>()
+    _heads = Constant<value_ints = [2, 12, 4, 32]>()
+    _joined = Constant<value_ints = [2, 12, 128]>()  _root = Constant<value = float {0.177}>()
     _q = MatMul(x, query)  _q1 = Reshape(_q, _heads)  _q2 = Transpose<perm = [0, 2, 1, 3]>(_q1)
     _k = MatMul(x, key)  _k1 = Reshape(_k, _heads)  _k2 = Transpose<perm = [0, 2, 3, 1]>(_k1)
     _v = MatMul(x, value)  _v1 = Reshape(_v, _heads)  _v2 = Transpose<perm = [0, 2, 1, 3]>(_v1)
@@ -129,6 +129,8 @@ def test_quantized_models_run_in_integers(mode, tmp_path):
     subgraphs = subgraphs_in(tmp_path / "report.json")
     products = sum(s["calls"] for s in subgraphs if s["description"].startswith("integer_"))
     assert products >= MODELS[name][3]
+    # Layers that differ only in their scales share their kernels.
+    assert [s["description"] for s in subgraphs].count("mul scalar") <= 1
     if mode.startswith("transformer-dynamic"):
         assert any(s["description"].startswith("attention") for s in subgraphs)
         # The layer norm finds the range of each row, and one kernel does so for any other tensor.
@@ -139,7 +141,17 @@ def test_quantized_models_run_in_integers(mode, tmp_path):
     assert "Passed" in run("test", "--model", converted, "--golden", quantized).stdout
 
 
-def write_deep_model(path, seed=0, changed_scale=1):
+@pytest.mark.all_onnx
+def test_qlinear_operators_run_on_a_device(tmp_path):
+    _, quantized = write_models("cnn-QOperator-u8-s8-channel-8", tmp_path)
+    converted = onnx_runs.convert(quantized, "--device_target=OpenCL")
+    assert "Passed" in run("test", "--model", converted, "--golden", quantized).stdout
+    _, dynamic = write_models("cnn-dynamic-u8-s8-channel-8", tmp_path)
+    with pytest.raises(onnx_runs.RefusedError, match="only CPUs have kernels"):
+        onnx_runs.convert(dynamic, "--device_target=OpenCL")
+
+
+def write_deep_model(path, seed=0, weight_scale=1, output_scale=1):
     """Eight equal layers. Their scales put many quotients within a rounding error of a tie."""
     layers = (f"_x{i + 1} = QLinearMatMul(_x{i}, s, z, w, ws, z, s, z)" for i in range(8))
     nodes = f"_x0 = QuantizeLinear(x, s, z) {' '.join(layers)}"
@@ -148,10 +160,10 @@ def write_deep_model(path, seed=0, changed_scale=1):
     rotation = np.linalg.qr(np.random.default_rng(seed).standard_normal((128, 128))).Q
     constants = {
         "s": np.float32(0.03),
-        "out": np.float32(0.03 * changed_scale),
+        "out": np.float32(0.03 * output_scale),
         "z": np.int8(0),
         "w": np.rint(rotation * 150).astype(np.int8),
-        "ws": np.float32(1 / 150),
+        "ws": np.float32(weight_scale / 150),
     }
     model.graph.initializer.extend(numpy_helper.from_array(x, n) for n, x in constants.items())
     onnx.save(model, path)
@@ -159,8 +171,10 @@ def write_deep_model(path, seed=0, changed_scale=1):
 
 
 def test_aoe_test_allows_for_tipped_roundings_and_no_more(tmp_path):
-    golden = write_deep_model(tmp_path / "m.onnx")
-    test = "test", "--model", onnx_runs.convert(golden), "--golden"
+    converted = onnx_runs.convert(write_deep_model(tmp_path / "m.onnx"))
+    test = "test", "--model", converted, "--golden"
+    # A change in the last bits of a scale tips roundings on every chip.
+    golden = write_deep_model(tmp_path / "golden.onnx", weight_scale=1 + 5e-7)
     passed = run(*test, golden).stdout
     thresholds = re.findall(r"within the threshold of (\S+), which allows for the model's", passed)
     assert len(thresholds) == 2
@@ -168,5 +182,5 @@ def test_aoe_test_allows_for_tipped_roundings_and_no_more(tmp_path):
     assert run(*test, golden, "--threshold", "1e-4", status=1).stdout.count("PAST") == 2
     other_weights = write_deep_model(tmp_path / "other.onnx", seed=1)
     assert run(*test, other_weights, status=1).stdout.count("PAST") == 2
-    other_scale = write_deep_model(tmp_path / "other.onnx", changed_scale=1.1)
+    other_scale = write_deep_model(tmp_path / "other.onnx", output_scale=1.1)
     assert run(*test, other_scale, status=1).stdout.count("PAST") == 1
