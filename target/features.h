@@ -13,7 +13,7 @@ enum class Feature : std::uint8_t {
   /// `vdpbf16ps` at the rate of a float32 multiply-add. Intel's chips do not count, because they
   /// run it at half that rate and gain nothing.
   FastBFloat16Dot,
-  AmxBFloat16,  ///< AOE's kernels do not use it, but PyTorch's do.
+  AmxBFloat16,  ///< A process may use AMX only after `request_amx`.
   AmxInt8,
   Avx512Vnni,
   AvxVnni,  ///< VNNI on 256-bit vectors. A chip with `Avx512` does not count.

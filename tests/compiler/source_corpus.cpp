@@ -28,6 +28,8 @@ using graph::DType;
 std::map<std::string, compiler::Target> corpus_targets() {
   target::Chip pairs = target::generic_chip(target::Isa::Avx512);
   pairs.features.add({target::Feature::FastBFloat16Dot});
+  target::Chip amx = target::generic_chip(target::Isa::Avx512);
+  amx.features.add({target::Feature::AmxBFloat16, target::Feature::AmxInt8});
   const target::Chip a100 = target::known_gpu("nvidia-a100-sm80").value();
   target::Chip opencl = a100;
   opencl.gpu = {.api = target::GpuApi::OpenCl,
@@ -37,6 +39,7 @@ std::map<std::string, compiler::Target> corpus_targets() {
   return {{"avx2", {target::generic_chip(target::Isa::Avx2), 2}},
           {"avx512", {target::generic_chip(target::Isa::Avx512), 16}},
           {"avx512-bf16", {pairs, 2}},
+          {"avx512-amx", {amx, 2}},
           {"neon", {target::generic_chip(target::Isa::Neon), 4}},
           {"sm80", {a100}},
           {"sm90-tf32", {.chip = target::known_gpu("nvidia-h100-sm90").value(), .tf32 = true}},

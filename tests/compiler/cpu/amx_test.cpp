@@ -94,7 +94,7 @@ TEST_CASE("convolutions and their gradients on AMX are right at any size, layout
   check_on_amx(subgraph, seed, draw);
 }
 
-TEST_CASE("the products of a training step take AMX by default, on a chip that has it") {
+TEST_CASE("the products of training and decoding take AMX by default, on a chip that has it") {
   const Conv conv{{8, 64, 28, 28}, {128, 64, 3, 3}, {1, 1}, {1, 1}};
   std::vector products{matmul(planar({500, 256}), transposed(256, 1024)),
                        matmul(planar({500, 1024}), planar({1024, 256})),
@@ -103,6 +103,8 @@ TEST_CASE("the products of a training step take AMX by default, on a chip that h
   for (std::size_t i = 0; i < 4; ++i)
     products.push_back(graph::bucket_of(products[i]).value().subgraph);
   for (const Opcode op : kConvOps) products.push_back(conv.subgraph(op, interleaved));
+  products.push_back(
+      matmul(planar({1, 576}), planar({576, 1536}), 0, planar, graph::Role::Constant));
   const compiler::Target plain{target::generic_chip(target::Isa::Avx512), 2};
   compiler::Target with_amx = plain;
   with_amx.chip.features.add(target::kAmx);

@@ -133,6 +133,11 @@ def test_reduced_precision_rounds_only_large_products_and_is_dumped(monkeypatch,
     assert any(key.startswith("matmul.bf16") for key in dumped)
     assert dumped <= kernel_values("key")
 
+    # Release 0.1.0 wrote this policy on chips with AMX.
+    (manifest,) = graphs.glob("*manifest.json")
+    manifest.write_text(manifest.read_text().replace('"rounded"', '"no_bfloat16"'))
+    assert any(key.startswith("matmul.f32") for key in dumped_keys(graphs, fused=True) - dumped)
+
 
 @pytest.mark.usefixtures("graph_mode")
 def test_a_compiled_step_under_autocast():

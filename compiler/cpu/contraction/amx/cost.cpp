@@ -61,8 +61,10 @@ void add_operand(Estimate& total, const AmxContraction& amx, const Geometry& geo
   if (bytes < 0.3 * l2) passes = std::min(passes, to_double(amx.target.threads));
   if (operand == SlotB && block_bytes(geometry, SlotB) > 0.4 * l2)
     passes = to_double(other.tiles());
-  total.memory += bytes * (1 / (constant ? costs.weights_read : costs.first_read) +
-                           (passes - 1) / costs.reread);
+  // The hardware prefetches packed weights, as they are one stream. Without this allowance, which
+  // the direct algorithm gets too, a thin product would rather read them as float32.
+  const double first = constant ? 0.4 / costs.weights_read : 1 / costs.first_read;
+  total.memory += bytes * (first + (passes - 1) / costs.reread);
 
   const double packing_cycles = pairs * pair_cycles(geometry, operand, chip);
   if (packing == PerBlock) total.move += packing_cycles * to_double(other.blocks);
