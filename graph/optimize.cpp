@@ -47,7 +47,9 @@ passes::FoldedNorms run_passes(const Graph& graph, const OptimizeOptions& option
     trace("fold_norms");
   }
   if (options.reduce_precision) {
-    result.graph = passes::round_operands(result.graph);
+    result.graph = passes::round_operands(result.graph, [&](const Node& node) {
+      return passes::gains_from_rounding(result.graph, node, false);
+    });
     trace("round_operands");
   }
   return result;

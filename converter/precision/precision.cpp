@@ -53,20 +53,22 @@ void check_searchable(const converter::Network& network, const Setting& setting)
   }
 }
 
-}  // namespace
-
-graph::Model with_bfloat16_products(graph::Model model, const NodeNames& kept, int opt_level,
+/// Adds the names of the products whose operands it rounds to `rounded`.
+graph::Model with_bfloat16_products(FoldedModel folded, const target::Chip& chip,
                                     std::vector<std::string>& rounded) {
-  FoldedModel folded = fold_model(std::move(model), kept, opt_level);
-  graph::Graph& graph = folded.model.graph;
-  for (std::size_t n = 0; n < graph.nodes.size(); ++n) {
-    if (!folded.kept[n] && graph::passes::rounds_operands(graph, graph.nodes[n])) {
-      rounded.push_back(folded.names[n]);
-    }
-  }
-  graph = graph::passes::round_operands(graph, folded.kept);
+  const graph::Graph& graph = folded.model.graph;
+  folded.model.graph = graph::passes::round_operands(graph, [&](const graph::Node& node) {
+    const auto n = static_cast<std::size_t>(&node - graph.nodes.data());
+    const bool rounds =
+        !folded.kept[n] &&
+        graph::passes::gains_from_rounding(graph, node, compiler::bfloat16_beats_winograd(chip));
+    if (rounds) rounded.push_back(folded.names[n]);
+    return rounds;
+  });
   return std::move(folded.model);
 }
+
+}  // namespace
 
 PrecisionChoice::PrecisionChoice(const Request& request, std::vector<converter::Network>& networks,
                                  Setting setting)
@@ -98,8 +100,8 @@ void PrecisionChoice::round_to_bfloat16(std::vector<converter::Network>& network
     std::vector<std::string> rounded;
     for (std::size_t s = 0; s < network.specialisations.size(); ++s) {
       std::vector<std::string> own;
-      graph::Model model =
-          with_bfloat16_products(network.as_read[s], network.kept, setting_.opt_level, own);
+      graph::Model model = with_bfloat16_products(
+          fold_model(network.as_read[s], network.kept, setting_.opt_level), chip, own);
       if (!own.empty()) network.specialisations[s] = std::move(model);
       if (own.size() > rounded.size()) rounded = std::move(own);
     }

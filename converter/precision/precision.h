@@ -47,9 +47,4 @@ class PrecisionChoice {
   std::unique_ptr<MixtureSearch> search_;
 };
 
-/// The model with the operands of its products rounded to bfloat16, wherever that is faster on a
-/// chip that gains from it. `model` is as its front end made it. Adds those products to `rounded`.
-graph::Model with_bfloat16_products(graph::Model model, const NodeNames& kept, int opt_level,
-                                    std::vector<std::string>& rounded);
-
 }  // namespace aoe::precision

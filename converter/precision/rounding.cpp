@@ -31,7 +31,7 @@ MatrixXf error_feedback(const MatrixXf& covariance, std::int64_t rows) {
   constexpr float kDamping = 0.01F;
   const std::int64_t size = covariance.rows();
   // Few rows show correlations that other inputs will not have, so shrink towards the diagonal.
-  const float trust = static_cast<float>(rows) / static_cast<float>(rows + size / 2);
+  const float trust = static_cast<float>(2 * rows) / static_cast<float>(2 * rows + size);
   const float mean = covariance.diagonal().mean();
   if (!std::isnormal(mean) || mean < 0) return MatrixXf::Zero(size, size);
   MatrixXf damped = covariance.selfadjointView<Eigen::Lower>();

@@ -2,6 +2,7 @@
 // rounding and nothing else: NaNs, infinities, zeros and ties must give the same results as before.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -31,11 +32,12 @@ struct FoldedNorms {
 /// Folds constant factors and terms after a convolution or matmul, such as a batch norm's, into its
 /// weight and bias. See `OptimizeOptions::weights`.
 FoldedNorms fold_norms(const Graph& graph, std::span<const std::shared_ptr<const char>> weights);
-/// Rounds the float32 operands of large contractions to bfloat16. This is the only pass that lowers
-/// precision. It leaves node `n` alone if `kept[n]` is set.
-Graph round_operands(const Graph& graph, const std::vector<bool>& kept = {});
-/// Whether `round_operands` changes the node.
-bool rounds_operands(const Graph& graph, const Node& node);
+/// Whether a node is a float32 contraction that gains from bfloat16 operands. With
+/// `beats_winograd`, so does a 3×3 convolution.
+bool gains_from_rounding(const Graph& graph, const Node& node, bool beats_winograd);
+/// Rounds the operands of the `chosen` nodes to bfloat16. This is the only pass that lowers
+/// precision.
+Graph round_operands(const Graph& graph, const std::function<bool(const Node&)>& chosen);
 /// Gives the activations that the graph quantises this dtype, which is int8 or uint8.
 Graph with_activation_dtype(const Graph& graph, DType dtype);
 /// Moves `dequantize_linear` towards its readers, and replaces the products, poolings and residual

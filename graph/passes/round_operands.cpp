@@ -10,32 +10,32 @@ namespace aoe::graph::passes {
 namespace {
 
 /// Rounding costs a pass over each operand, which pays only if each element is used many times.
-bool gains_from_bfloat16(const Graph& graph, const Node& node) {
+bool is_large_enough(const Graph& graph, const Node& node, bool beats_winograd) {
   constexpr std::int64_t kMinSide = 64;
   const Dims& result = graph.type(node.outputs[0]).shape;
   if (node.op == Opcode::Matmul)
     return std::min(result.back(), result[result.size() - 2]) >= kMinSide;
   const Dims& filter =
       node.op == Opcode::ConvWeightGrad ? result : graph.type(node.inputs[1]).shape;
-  // A 3×3 filter of stride 1 gains more from Winograd in float32 than from bfloat16.
-  if (filter[2] == 3 && filter[3] == 3 && node.ints("stride") == Dims{1, 1}) return false;
+  const bool has_winograd = filter[2] == 3 && filter[3] == 3 && node.ints("stride") == Dims{1, 1};
+  if (has_winograd && !beats_winograd) return false;
   return std::min(filter[0] / node.ints("groups")[0], filter[1]) >= kMinSide;
 }
 
 }  // namespace
 
-bool rounds_operands(const Graph& graph, const Node& node) {
+bool gains_from_rounding(const Graph& graph, const Node& node, bool beats_winograd) {
   const auto wide = [&](ValueId input) { return graph.type(input).dtype == DType::Float32; };
   return bfloat16_pair_axes(graph, node) && std::ranges::all_of(node.inputs, wide) &&
-         gains_from_bfloat16(graph, node);
+         is_large_enough(graph, node, beats_winograd);
 }
 
-Graph round_operands(const Graph& graph, const std::vector<bool>& kept) {
+Graph round_operands(const Graph& graph, const std::function<bool(const Node&)>& chosen) {
   std::vector<ValueId> renamed;
   Graph rounded = copy_inputs(graph, renamed);
-  for (std::size_t n = 0; n < graph.nodes.size(); ++n) {
-    Node node = graph.nodes[n];
-    if ((n < kept.size() && kept[n]) || !rounds_operands(graph, node)) {
+  for (const Node& original : graph.nodes) {
+    Node node = original;
+    if (!chosen(original)) {
       copy_node(graph, std::move(node), rounded, renamed);
       continue;
     }

@@ -252,5 +252,19 @@ TEST_CASE("allow_fp32_to_bf16 rounds only on a chip that gains, and not what is 
   CHECK(apply(fast, {"0"}).first == Names{"float32", "bfloat16"});
 }
 
+TEST_CASE("only AMX makes a 3x3 convolution faster in bfloat16 than Winograd does") {
+  graph::Network net;
+  const ValueId y = net.conv(net.input(contiguous({1, 64, 8, 8})), 64, 3);
+  const graph::Model model = model_of(net, y);
+  for (const auto feature : {target::Feature::FastBFloat16Dot, target::Feature::AmxBFloat16}) {
+    std::vector<converter::Network> networks{{.specialisations = {model}, .as_read = {model}}};
+    Setting setting{.target = {target::generic_chip(target::Isa::Avx512)}};
+    setting.target.chip.features.add({feature});
+    const PrecisionChoice choice({Mode::BFloat16}, networks, setting);
+    CHECK(heavy_dtypes(networks[0].specialisations[0])[0] ==
+          (feature == target::Feature::AmxBFloat16 ? "bfloat16" : "float32"));
+  }
+}
+
 }  // namespace
 }  // namespace aoe::precision

@@ -36,7 +36,7 @@ def save_samples(feeds, save=np.savez):
 
 
 def save_perceptron(samples=16):
-    """One input channel is a thousand times as large as the rest, and its weights as much smaller."""
+    """One input channel is 1,000 times as large as the rest, and its weights as much smaller."""
     random = np.random.default_rng(0)
     sizes = np.float32([1000] + [1] * 255)
     weights = random.standard_normal((3, 256, 256), np.float32) / 16
