@@ -332,13 +332,14 @@ class NodeChecker {
     require_results(results, 1);
     expect_dtype(results[0], DType::Int32);
     if (node_.attributes.contains("bits")) require_ints("bits", 1, 7, 7);
+    if (node_.attributes.contains("outliers")) require_ints("outliers", 1, 1, 1);
     // The largest shapes that the two zero points may have.
     std::array<Dims, 2> zeros{results[0].shape, results[0].shape};
     if (node_.op == Opcode::IntegerConv) {
       window(results);
       zeros = {Dims(4, 1), Dims{1, operands_[1][0], 1, 1}};
     } else {
-      allow_attributes({"bits"});
+      allow_attributes({"bits", "outliers"});
       expect("the result", results[0].shape, matmul());
       zeros[0].back() = *(zeros[1].end() - 2) = 1;
     }
@@ -376,8 +377,11 @@ class NodeChecker {
     require_ints("dilation", 2, 1, kMaxWindow);
     require_ints("pad", 2, 0, kMaxWindow);
     if (kind_ == OpKind::Contraction) {
-      allow_attributes(
-          {"stride", "dilation", "pad", "groups", is_integer_product(node_) ? "bits" : "tf32"});
+      if (is_integer_product(node_)) {
+        allow_attributes({"stride", "dilation", "pad", "groups", "bits", "outliers"});
+      } else {
+        allow_attributes({"stride", "dilation", "pad", "groups", "tf32"});
+      }
       require_ints("groups", 1, 1, kMaxWindow);
       convolution(window_shapes(node_, operands_, shape).value_or(WindowShapes{}));
       return;

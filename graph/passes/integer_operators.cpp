@@ -150,11 +150,16 @@ class IntegerRewriter {
 
   /// Adds an integer product, with what is known about its weights.
   ValueId add_product(Node node, const Dims& shape) {
-    const IntegerRange narrow = weight_range(graph_.type(node.inputs[1]).dtype, 7);
-    const auto range = constants_.range(rewriter_, node.inputs[1]);
-    if (range && range->first >= static_cast<double>(narrow.least) &&
-        range->second <= static_cast<double>(narrow.most)) {
+    // With one scale for a whole tensor, few weights need the eighth bit.
+    constexpr double kFewOutliers = 1.0 / 32;
+    const ValueId weights = node.inputs[1];
+    const DType dtype = graph_.type(weights).dtype;
+    const std::int64_t middle = weight_range(dtype).middle();
+    if (constants_.share_outside(rewriter_, weights, weight_range(dtype, 7)) == 0) {
       node.attributes["bits"] = Dims{7};
+    } else if (constants_.share_outside(rewriter_, weights, {middle - 64, middle + 64}) <
+               kFewOutliers) {
+      node.attributes["outliers"] = Dims{1};
     }
     if (node.inputs.size() > 3 &&
         constants_.range(rewriter_, node.inputs[3]) == std::pair{0.0, 0.0})

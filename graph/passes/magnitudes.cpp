@@ -50,6 +50,18 @@ std::optional<std::pair<double, double>> ConstantValues::range(Rewriter& rewrite
   return type.dtype == DType::Float32 ? range_of<float>(elements, type.span()) : std::nullopt;
 }
 
+double ConstantValues::share_outside(Rewriter& rewriter, ValueId id, IntegerRange inside) {
+  while (const auto seen = rewriter.producer(id, Opcode::View)) id = seen->inputs[0];
+  const void* elements = rewriter.is_constant(id) ? contents(rewriter, id) : nullptr;
+  const std::int64_t count = rewriter.graph.type(id).span();
+  if (elements == nullptr || count == 0) return 1;
+  const auto outside = std::ranges::count_if(
+      std::span(static_cast<const std::uint8_t*>(elements), count), [&](std::uint8_t byte) {
+        return static_cast<std::uint8_t>(byte - inside.least) > inside.most - inside.least;
+      });
+  return static_cast<double>(outside) / static_cast<double>(count);
+}
+
 std::optional<Magnitudes> ConstantValues::magnitudes(Rewriter& rewriter, ValueId id) {
   // The bounds of a view's operand hold for the view too, which saves copying a transposed weight.
   if (const auto seen = rewriter.producer(id, Opcode::View)) id = seen->inputs[0];

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "graph/passes/rewriter.h"
+#include "graph/quantization.h"
 
 namespace aoe::graph::passes {
 
@@ -32,6 +33,9 @@ class ConstantValues {
   /// The least and the greatest element of a constant int8, uint8 or float32 value, or a wider
   /// range. Returns nothing if it depends on an unknown weight, or has a NaN.
   std::optional<std::pair<double, double>> range(Rewriter& rewriter, ValueId id);
+  /// The share of a constant int8 or uint8 value's elements that lie outside a range, or 1 if they
+  /// are not known. For a view, it is that of the view's operand.
+  double share_outside(Rewriter& rewriter, ValueId id, IntegerRange inside);
   /// Records bounds that follow from those of the operands, so that the value need not be
   /// evaluated.
   void set_magnitudes(ValueId id, std::optional<Magnitudes> bounds) { magnitudes_[id] = bounds; }

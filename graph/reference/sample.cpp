@@ -140,7 +140,8 @@ double term_count(const Subgraph& subgraph, const Node& product) {
 /// The speed of some kernels depends on the weights' sizes. Those of trained layers fall off
 /// exponentially, and the largest of each sum's terms fills the range.
 double mean_weight(const Subgraph& subgraph, const Node& product) {
-  return std::exp2(static_cast<double>(weight_bits(product) - 1)) /
+  const std::int64_t bits = product.attributes.contains("outliers") ? 7 : weight_bits(product);
+  return std::exp2(static_cast<double>(bits - 1)) /
          (0.7 * std::log(term_count(subgraph, product)) + 1);
 }
 

@@ -29,6 +29,7 @@ IntegerProduct::IntegerProduct(graph::Subgraph whole, const target::Chip& chip)
   image_zero = node.inputs[2];
   if (node.inputs.size() > 3) weight_zero = node.inputs[3];
   weight_bits = graph::weight_bits(node);
+  few_outliers = node.attributes.contains("outliers");
   const graph::TensorType& a = subgraph.type(image);
   const graph::TensorType& b = subgraph.type(weights);
   const graph::Dims& result = subgraph.type(node.outputs[0]).shape;

@@ -33,6 +33,7 @@ struct IntegerProduct {
   graph::ValueId image_zero = 0;
   std::optional<graph::ValueId> weight_zero;
   std::int64_t weight_bits = 8;
+  bool few_outliers = false;  ///< Whether few weights need all 8 bits.
 
   /// The number of weight matrices: a convolution's groups, or a matmul's batch.
   std::int64_t matrices = 1;

@@ -43,7 +43,7 @@ class ProductFamily final : public CpuFamily {
       : target_(std::move(target)), product_(subgraph, target_.chip) {
     for (const MicroKernel& row : micro_kernels()) {
       if (row.sum == ir::kInt32 && row.runs_on(target_.chip) &&
-          row.weight_bits >= product_.weight_bits) {
+          (row.weight_bits >= product_.weight_bits || (row.short_sums && product_.few_outliers))) {
         kernels_.push_back(&row);
       }
     }

@@ -8,6 +8,9 @@
 // Two steps, which are one pass, always fit. Packing marks how many passes each run has, from the
 // weights themselves. With trained weights a run has about three. Each task computes the starting
 // values, which would take half as much memory as the weights if they were stored.
+//
+// With 8-bit weights, a pass may have a pair of weights that could saturate the instruction. Such a
+// pass is a run of its own. Its sums are dropped, and it is computed again one term at a time.
 #pragma once
 
 #include "compiler/cpu/integer/weights.h"
@@ -17,7 +20,7 @@ namespace aoe::compiler::cpu::integer {
 
 inline constexpr std::int64_t kPassSteps = 2;
 
-/// Sets `panel.run_ends`: one byte for each pass, which is 1 if a run ends with that pass.
+/// Sets `panel.run_ends`: one byte for each pass, which is not 0 if a run ends with that pass.
 void find_run_ends(ir::Builder& code, const MicroKernel& kernel, const Panel& panel,
                    std::int64_t steps);
 
@@ -32,9 +35,14 @@ class ShortSums {
   void multiply(ir::Builder& code, RegisterTile tile, const ir::Expr& to, std::int64_t pitch) const;
 
  private:
+  void redo_saturating_passes(ir::Builder& code, const RegisterTile& tile, const ir::Expr& to,
+                              std::int64_t pitch) const;
+
   Panel panel_;
-  ir::Expr starts_;  ///< [run][vector]
-  ir::Expr totals_;  ///< Less the starting values of all runs.
+  ir::Expr starts_;      ///< [run][vector]
+  ir::Expr totals_;      ///< Less the starting values of all runs.
+  ir::Expr saturating_;  ///< The numbers of the passes that could saturate.
+  ir::Expr saturating_count_;
 };
 
 }  // namespace aoe::compiler::cpu::integer

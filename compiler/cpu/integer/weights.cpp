@@ -62,8 +62,8 @@ Panel PackedWeights::panel_at(const Expr& matrix, const Expr& index, const Expr&
                               std::int64_t vectors) const {
   const Expr column = (matrix * (vectors_ + ones_) + first_vector) * lanes_;
   return {weights_ + column * (depth_.steps() * kernel_.terms), column_sums_ + column,
-          run_ends_ + (matrix * (panels_ + ones_) + index) * (depth_.steps() / kPassSteps),
-          vectors};
+          run_ends_ + (matrix * (panels_ + ones_) + index) * (depth_.steps() / kPassSteps), vectors,
+          product_.weight_bits == 8};
 }
 
 /// Without `from`, every weight is 1.

@@ -14,6 +14,7 @@ struct Panel {
   ir::Expr column_sums;  ///< One int32 lane for each column.
   ir::Expr run_ends;     ///< See short_sums.h.
   std::int64_t vectors = 0;
+  bool has_8_bits = false;
 };
 
 class PackedWeights {

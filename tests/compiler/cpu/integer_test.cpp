@@ -68,7 +68,11 @@ class ByteGraph {
     operands.push_back(parameter(!is_image && draw_.one_in(3) ? by_row : graph::Dims{}, a_dtype));
     if (draw_.one_in(3))
       operands.push_back(parameter(draw_.one_in(2) ? by_column : graph::Dims{}, b_dtype));
-    if (!draw_.one_in(3)) attributes["bits"] = graph::Dims{7};
+    if (draw_.one_in(2)) {
+      attributes["bits"] = graph::Dims{7};
+    } else if (draw_.one_in(2)) {
+      attributes["outliers"] = graph::Dims{1};
+    }
     ValueId y = graph_.add(op, operands, attributes, {graph::contiguous(result, DType::Int32)})[0];
     if (draw_.one_in(4)) return finish(y, is_image);
     y = graph_.add(Opcode::Mul, {y, parameter(by_column, DType::Float32)});
@@ -192,6 +196,27 @@ TEST_CASE("integer convolutions are exact, and pad with the zero point") {
                 seed, draw);
 }
 
+TEST_CASE("16-bit sums are exact with any number of 8-bit weights") {
+  const int seed = GENERATE(from_range(seeds(6)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const Setup setup = setup_for(1);
+  if (!setup.target.chip.has(target::Feature::Avx2)) return;
+  RandomWindow window{draw, 24, 20, false};
+  window.attributes["groups"] = graph::Dims{1};
+  graph::Subgraph subgraph = ByteGraph(draw).product(Opcode::IntegerConv, window.image,
+                                                     {20, 24, window.taps[0], window.taps[1]},
+                                                     window.result, window.attributes);
+  subgraph.nodes[0].attributes.erase("bits");
+  subgraph.nodes[0].attributes["outliers"] = graph::Dims{1};
+  graph::Inputs inputs = graph::sample_inputs(subgraph, seed);
+  for (std::byte& weight : inputs.buffers[1]) {
+    if (draw.one_in(seed % 2 == 0 ? 8 : 40)) weight = static_cast<std::byte>(draw.random.bits());
+  }
+  const search::Space space = compiler::KernelGenerator(subgraph, setup.target).space();
+  check_exactly(subgraph, setup, draw_tiling(space, draw, "instruction=short_sums"), inputs);
+}
+
 TEST_CASE("pooling reads bytes") {
   const int seed = GENERATE(from_range(seeds(12)));
   CAPTURE(seed);
@@ -216,7 +241,7 @@ TEST_CASE("no instruction saturates or wraps on the largest bytes and weights") 
   const ValueId b = subgraph.input(graph::contiguous({kDepth, kColumns}, DType::Int8));
   const ValueId zero = subgraph.input(graph::contiguous({}, DType::Uint8));
   graph::Attributes attributes;
-  if (bits == 7) attributes["bits"] = graph::Dims{7};
+  attributes[bits == 7 ? "bits" : "outliers"] = graph::Dims{bits == 7 ? 7 : 1};
   subgraph.outputs = subgraph.add(Opcode::IntegerMatmul, {a, b, zero}, attributes,
                                   {graph::contiguous({4, kColumns}, DType::Int32)});
   // The first columns have the extremes. The others fill a 16-bit run of four passes exactly.
