@@ -66,17 +66,34 @@ class NarrowEmitter {
 
   void sum_in_registers(const Expr& panel) {
     for_row_tiles(0, [&](const std::vector<Expr>& rows, const Expr& totals) {
-      emit_fill(code_, totals, std::ssize(rows) * panels_.width());
-      for_tiles(code_, "group", product_.depth, {product_.depth}, product_.group,
-                [&](const Expr& group, std::int64_t terms) {
-                  add_group(panel, group, terms, rows, totals);
-                });
+      const std::int64_t count = std::ssize(rows) * panels_.width();
+      const auto sum = [&](Widening widening) {
+        emit_fill(code_, totals, count);
+        for_tiles(code_, "group", product_.depth, {product_.depth}, product_.group,
+                  [&](const Expr& group, std::int64_t terms) {
+                    add_group(panel, group, terms, rows, totals, widening);
+                  });
+      };
+      sum(widening_);
+      if (widening_ != Widening::TopByte) return;
+      // The factor makes huge activations overflow early, so such a tile is summed again without
+      // it.
+      const Expr check = code_.var("check", code_.splat(0));
+      code_.loop("c", 0, count, code_.lanes(), [&](const Expr& c) {
+        const Expr total =
+            code_.let("total", code_.load(totals + c) * ir::real(1 / kTopByteFactor));
+        code_.store(totals + c, total);
+        code_.assign(check, check + (total - total));
+      });
+      code_.when(
+          ir::equal(ir::sum_lanes(check), ir::real(0)), [] {},
+          [&] { code_.outlined("sum_again", [&] { sum(Widening::Shifts); }); });
     });
   }
 
   /// Sums a group without its scales, and then adds the scaled sums to the totals.
   void add_group(const Expr& panel, const Expr& group, std::int64_t terms,
-                 const std::vector<Expr>& rows, const Expr& totals) {
+                 const std::vector<Expr>& rows, const Expr& totals, Widening widening) {
     Sums sums(rows.size());
     for (std::vector<Expr>& row : sums) {
       while (std::ssize(row) < schedule_.vectors)
@@ -93,7 +110,7 @@ class NarrowEmitter {
           code_.assign(sums[i][j], sums[i][j] + factors[i] * weight);
       }
     };
-    panels_.for_terms(panel, group, terms, widening_, add_term);
+    panels_.for_terms(panel, group, terms, widening, add_term);
     const std::vector<Expr> scales = panels_.scales(panel, group);
     for (std::size_t i = 0; i < rows.size(); ++i) {
       for (std::size_t j = 0; j < scales.size(); ++j) {
@@ -139,8 +156,7 @@ class NarrowEmitter {
     const auto write = [&](std::int64_t columns) {
       code_.loop("r", rows_.count, [&](const Expr& r) {
         code_.vector_loop("c", columns, [&](const Expr& c, const Expr& active) {
-          Expr total = code_.load(totals_ + (r * panels_.width() + c));
-          if (widening_ == Widening::TopByte) total = total * ir::real(1 / kTopByteFactor);
+          const Expr total = code_.load(totals_ + (r * panels_.width() + c));
           const std::array position{rows_.begin + r, panel * panels_.width() + c};
           code_.store(product_.result.at(code_, position[0], position[1]),
                       product_.epilogue.apply(code_, total, position, 1, active), active,

@@ -61,13 +61,13 @@ TEST_CASE("products with narrow weights match the reference") {
   }
 }
 
-TEST_CASE("an infinite activation times narrow weights gives infinities") {
+TEST_CASE("narrow weights give infinities for an infinite activation, and not for a huge one") {
+  const float activation = GENERATE(1e34F, std::numeric_limits<float>::infinity());
   for (const char* widen : {"widen=registers", "widen=scratch"}) {
     Draw draw(1);
     const graph::Subgraph subgraph = narrow_product({2, 40, 24, 16, 4}, draw);
     graph::Inputs inputs = graph::sample_inputs(subgraph, 1);
-    const float infinity = std::numeric_limits<float>::infinity();
-    std::memcpy(inputs.buffers[0].data(), &infinity, sizeof infinity);
+    std::memcpy(inputs.buffers[0].data(), &activation, sizeof activation);
     const compiler::KernelGenerator generator(subgraph, host_setup().target);
     check_kernel(subgraph, host_setup(), draw_tiling(generator.space(), draw, widen), inputs);
   }
