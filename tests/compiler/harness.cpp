@@ -57,7 +57,7 @@ const toolchain::Compiler& compiler_for(const Setup& setup) {
 /// The source, with a portable definition for each instruction that this machine cannot run.
 std::string runnable_text(const compiler::Source& source, Isa isa) {
   std::string text = source.text();
-  const target::Chip& host = target::host_chip();
+  const target::Chip host = usable_host_chip();
   for (const compiler::cpu::MicroKernel& row : compiler::cpu::micro_kernels()) {
     // The emulator has all of Arm's instructions, and x86 code that cannot run here is only
     // compiled.
@@ -136,6 +136,12 @@ void run_program(std::vector<std::string> arguments) {
 compiler::Source default_source(const graph::Subgraph& subgraph, const compiler::Target& target) {
   const compiler::KernelGenerator generator{subgraph, target};
   return generator.generate(generator.space().default_tiling());
+}
+
+target::Chip usable_host_chip() {
+  target::Chip chip = target::host_chip();
+  if (target::request_amx()) chip.features = target::without(chip.features, target::kAmx);
+  return chip;
 }
 
 Setup host_setup(int threads) { return {{target::host_chip(), threads}}; }

@@ -21,6 +21,8 @@ struct Setup {
   std::string compiler = "cc";
 };
 
+/// This machine's chip, without AMX if Linux refuses it.
+target::Chip usable_host_chip();
 Setup host_setup(int threads = 2);
 /// Cycles through the instruction sets, compilers and thread counts.
 Setup setup_for(int seed);

@@ -168,10 +168,10 @@ TEST_CASE("a kernel for AMX loads only if Linux lets the process use it") {
                      amx_setup(0).target)
           .text();
   const auto load = [&] { return toolchain::compile_kernel(source, target::Isa::Avx2); };
-  if (target::uses_amx(target::host_extensions())) {
-    CHECK_NOTHROW(load());
-  } else {
+  if (target::request_amx()) {
     CHECK_THROWS_WITH(load(), mentions("Linux does not let this process use AMX"));
+  } else {
+    CHECK_NOTHROW(load());
   }
 }
 #endif

@@ -37,7 +37,7 @@ TEST_CASE("probes that pass are remembered, and then need no compiler") {
   const TempFolder folder;
   support::Environment environment = support::read_environment();
   environment.cache_home = folder.path();
-  const target::Chip& chip = target::host_chip();
+  const target::Chip chip = test::usable_host_chip();
   std::vector<Probe> probes = quantized_probes(chip);
   for (const MicroKernel& row : compiler::cpu::micro_kernels()) {
     if (row.unproven && row.runs_on(chip))
@@ -68,11 +68,15 @@ TEST_CASE("an instruction that computes something else fails its probe") {
 TEST_CASE("a plan warns of a feature that the chip claims and lacks, and does without it") {
   const auto [feature, reason] = GENERATE(table<Feature, std::string>(
       {{Feature::AvxVnni, "Illegal instruction"}, {Feature::AmxBFloat16, "Linux does not let"}}));
-  if (target::host_extensions().has(feature)) return;
   compiler::Target target{target::generic_chip(target::Isa::Avx2), 2};
   target.chip.features.add({feature});
   const auto rows = compiler::cpu::micro_kernels();
   const MicroKernel& row = *std::ranges::find(rows, target::Features{feature}, &MicroKernel::needs);
+  // A virtual machine may hide a feature whose instructions still run, so try them.
+  const bool works = row.tiles ? !target::request_amx()
+                               : !probe_failure(micro_kernel_probes(row), target.chip,
+                                                support::read_environment());
+  if (works) return;
   const graph::Subgraph product = micro_kernel_probes(row)[1].subgraph;
   const compiler::KernelGenerator unchecked{product, target};
   REQUIRE(unchecked.properties(unchecked.space().default_tiling()).extensions == row.needs);
