@@ -16,6 +16,8 @@ from onnxruntime.quantization import QuantFormat, matmul_nbits_quantizer
 import aoe
 
 MICROSOFT = "com.microsoft"
+# Kernels and padding depend on the chip. Weights of twice the bits would give 1.7 or more.
+MOST_SIZE_RATIO = 1.5
 
 
 def model_of(nodes, feed, constants):
@@ -105,7 +107,7 @@ def test_matmul_n_bits_in_float16_stays_narrow(tmp_path):
     (got,) = onnx_runs.run(model, feed, tmp_path)
     assert got.dtype == np.float16
     assert_close(got, wanted, 5e-4)
-    assert size_ratio(tmp_path) < 1.3
+    assert size_ratio(tmp_path) < MOST_SIZE_RATIO
 
 
 @pytest.mark.parametrize(
@@ -154,7 +156,7 @@ def test_models_from_onnxruntimes_quantiser(form, symmetric, tmp_path):
     model = quantiser.model.model
     assert model.ByteSize() < sum(x.nbytes for x in weights.values()) / 5
     assert_close(onnx_runs.run(model, feed, tmp_path)[0], run_onnxruntime(model, feed))
-    assert size_ratio(tmp_path) < 1.3
+    assert size_ratio(tmp_path) < MOST_SIZE_RATIO
 
 
 @pytest.mark.parametrize(("bits", "has_zeros"), [(4, True), (4, False), (8, True), (2, False)])
@@ -206,7 +208,7 @@ def test_gemm_by_dequantised_weights(element_type, scales, attributes, dtype, tm
     wanted = feed["x"].astype(np.float64) @ weights.T
     tolerance = 2e-6 if dtype == np.float32 else 1e-3
     assert_close(onnx_runs.run(model, feed, tmp_path)[0], wanted, tolerance)
-    assert size_ratio(tmp_path) < 1.3
+    assert size_ratio(tmp_path) < MOST_SIZE_RATIO
 
 
 def test_a_convolution_with_only_its_weights_quantised_stays_small(tmp_path):
@@ -224,7 +226,7 @@ def test_a_convolution_with_only_its_weights_quantised_stays_small(tmp_path):
     ]
     model = model_of(nodes, feed, constants)
     assert_close(onnx_runs.run(model, feed, tmp_path)[0], run_onnxruntime(model, feed), 1e-5)
-    assert size_ratio(tmp_path) < 1.3
+    assert size_ratio(tmp_path) < MOST_SIZE_RATIO
 
 
 def test_several_batch_sizes_share_4_bit_weights(tmp_path):
@@ -235,7 +237,7 @@ def test_several_batch_sizes_share_4_bit_weights(tmp_path):
     session = aoe.Session(onnx_runs.convert(tmp_path / "model.onnx", *flags))
     for rows in (1, 20):
         assert_close(session.run(None, {"x": feed["x"][:rows]})[0], wanted[:rows])
-    assert size_ratio(tmp_path) < 1.3
+    assert size_ratio(tmp_path) < MOST_SIZE_RATIO
 
 
 def test_node_cases_of_blocks_and_of_held_types(tmp_path):

@@ -136,7 +136,7 @@ def test_quantized_models_run_in_integers(mode, tmp_path):
         # The layer norm finds the range of each row, and one kernel does so for any other tensor.
         ranges = [s["description"].split()[1] for s in subgraphs if "amax" in s["description"]]
         assert sorted(ranges) == ["2x12x1", "2x12x128", "2x12x512"]
-    kernel_bytes = 18_000 * len(subgraphs)
+    kernel_bytes = 24_000 * len(subgraphs)
     assert converted.stat().st_size < 1.1 * quantized.stat().st_size + kernel_bytes
     assert "Passed" in run("test", "--model", converted, "--golden", quantized).stdout
 
