@@ -46,6 +46,8 @@ def check(function, *inputs, ops, roundings=3):
     ours = copies()
     with forced():
         actual = evaluate(function, ours)
+    if any("Linux does not let this process use AMX" in reason for reason in miss_reasons()):
+        pytest.skip("this sandbox offers AMX, and then refuses it")
     missed = {miss["op"].split(".")[1] for miss in aoe.stats()["misses"]}
     assert generated_ops() >= set(ops.split())
     assert not missed & set(ops.split()) - {"_to_copy"}
