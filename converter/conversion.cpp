@@ -49,7 +49,8 @@ class Converter {
                           .isa = target.chip.isa(),
                           .api = target.chip.api(),
                           .threads = target.threads,
-                          .opt_level = conversion_.graph_flags.opt_level};
+                          .opt_level = conversion_.graph_flags.opt_level,
+                          .precision = network.precision};
     const bool several = network.specialisations.size() > 1;
     for (const graph::Model& model : network.specialisations) {
       const std::string suffix = several ? fmt::format("-{}", contents.specialisations.size()) : "";
@@ -164,9 +165,7 @@ om::Contents checked_contents(Converter& converter, Network network, const FileC
     const toolchain::ScratchFolder scratch;
     const std::filesystem::path file = scratch.path() / "model.om";
     write_om(file, contents);
-    std::optional<graph::Model> replacement = check(file);
-    if (!replacement) return contents;
-    network.specialisations = {std::move(*replacement)};
+    if (check(file, network)) return contents;
   }
 }
 

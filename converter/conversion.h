@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,9 +36,9 @@ struct ConvertedSubgraph : runtime::om::SubgraphNote {
   std::string dtype;
 };
 
-/// Is given a finished .om file before it is put in place. Returns a model to convert instead, if
-/// the file will not do.
-using FileCheck = std::function<std::optional<graph::Model>(const std::filesystem::path&)>;
+/// Is given a finished .om file before it is put in place. If the file will not do, it changes the
+/// network, which is then converted again, and returns false.
+using FileCheck = std::function<bool(const std::filesystem::path&, Network&)>;
 
 /// Compiles each network, and then writes those that have an output, calling `written` with a
 /// sentence for each. Returns their distinct subgraphs. Throws `support::Interrupted` after a

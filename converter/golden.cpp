@@ -126,9 +126,33 @@ std::vector<OutputError> compare_with_golden(const runtime::Session& session, Fe
     if (quantized[i] && !is_float(type.dtype) && error > 0)
       error = relative_distance(graph::to_doubles(type, {actual, false}), expected[i].values);
     errors.push_back({error, threshold.value_or(std::max(kLeastThreshold, expected[i].tolerance))});
+    for (const double value : expected[i].values) {
+      if (std::isfinite(value)) errors.back().squared_norm += value * value;
+    }
   }
   if (!threshold) allow_for_quantization(model.graph, *inputs, expected, errors);
   return errors;
+}
+
+OutputError error_over_runs(std::span<const OutputError> runs,
+                            const runtime::om::ReducedPrecision& precision) {
+  // Other samples may err somewhat more than those that the conversion held out.
+  constexpr double kMargin = 1.5;
+  // Each product in bfloat16 errs by about 0.002, and the errors of successive layers add up.
+  constexpr double kBFloat16Threshold = 0.03;
+  OutputError all;
+  double squared_distance = 0;
+  for (const OutputError& run : runs) {
+    // Where the reference is zero, the run's error is already a distance.
+    squared_distance +=
+        run.relative_error * run.relative_error * (run.squared_norm > 0 ? run.squared_norm : 1);
+    all.squared_norm += run.squared_norm;
+    all.threshold = std::max(all.threshold, run.threshold);
+    all.allows_for_quantization |= run.allows_for_quantization;
+  }
+  all.relative_error = std::sqrt(squared_distance / (all.squared_norm > 0 ? all.squared_norm : 1));
+  all.threshold += precision.max_error ? kMargin * *precision.max_error : kBFloat16Threshold;
+  return all;
 }
 
 }  // namespace aoe::converter

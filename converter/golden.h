@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "converter/feeds.h"
@@ -13,6 +14,7 @@ struct OutputError {
   /// Not finite if a NaN or an infinity differs, or an integer that no quantiser precedes.
   double relative_error = 0;
   double threshold = 0;
+  double squared_norm = 0;  ///< Of the reference's finite elements.
   /// Whether the threshold comes from the noise that `rounding_noise.h` describes.
   bool allows_for_quantization = false;
 
@@ -25,5 +27,10 @@ struct OutputError {
 std::vector<OutputError> compare_with_golden(const runtime::Session& session, Feed& feed,
                                              const std::filesystem::path& golden,
                                              std::optional<double> threshold);
+
+/// For a file of reduced precision: the error of one output over all runs together, as
+/// `--max_error` defines it. The threshold grows by what that precision may cost.
+OutputError error_over_runs(std::span<const OutputError> runs,
+                            const runtime::om::ReducedPrecision& precision);
 
 }  // namespace aoe::converter

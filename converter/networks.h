@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,7 @@
 #include "converter/precision/request.h"
 #include "converter/samples.h"
 #include "graph/model.h"
+#include "runtime/om/contents.h"
 #include "subgraph_dump/workload.h"
 #include "support/environment.h"
 #include "tuner/problems/workload_options.h"
@@ -24,6 +26,7 @@ struct Network {
   std::vector<graph::Model> as_read;
   precision::NodeNames kept;  ///< `--keep_dtype`
   SampleFiles samples;        ///< They fit the model, and no two are the same.
+  std::optional<runtime::om::ReducedPrecision> precision;
 };
 
 /// Throws `std::invalid_argument` on a flag that does not go with the others.

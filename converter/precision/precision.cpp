@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 #include <utility>
 
@@ -105,6 +106,7 @@ void PrecisionChoice::round_to_bfloat16(std::vector<converter::Network>& network
       if (!own.empty()) network.specialisations[s] = std::move(model);
       if (own.size() > rounded.size()) rounded = std::move(own);
     }
+    if (!rounded.empty()) network.precision = {report_.mode};
     for (std::string& name : rounded) report_.layers.push_back({std::move(name), "bfloat16"});
   }
   if (!report_.layers.empty()) {
@@ -123,16 +125,24 @@ void PrecisionChoice::search_mixtures(converter::Network& network) {
   }();
   search_ = std::make_unique<MixtureSearch>(originals_.front(), std::move(folded), sample_files_,
                                             request_.max_error, setting_);
+  apply_mixture(network);
+}
+
+void PrecisionChoice::apply_mixture(converter::Network& network) {
   search_->fill_in(report_);
   network.specialisations = {search_->chosen_model()};
+  network.precision.reset();
+  if (!search_->keeps_original()) network.precision = {report_.mode, request_.max_error};
 }
 
 converter::FileCheck PrecisionChoice::file_check() {
   if (originals_.empty()) return {};
-  return [this](const std::filesystem::path& file) { return check(file); };
+  return [this](const std::filesystem::path& file, converter::Network& network) {
+    return check(file, network);
+  };
 }
 
-std::optional<graph::Model> PrecisionChoice::check(const std::filesystem::path& file) {
+bool PrecisionChoice::check(const std::filesystem::path& file, converter::Network& network) {
   constexpr std::size_t kMostSamples = 32;
   Expectations fresh;
   const bool is_mixture = search_ && !search_->keeps_original();
@@ -149,14 +159,14 @@ std::optional<graph::Model> PrecisionChoice::check(const std::filesystem::path& 
   const double error = error_of_file(file, expected, setting_.target.threads);
   if (is_mixture && !(error <= request_.max_error)) {
     search_->back_off(error);
-    search_->fill_in(report_);
-    return search_->chosen_model();
+    apply_mixture(network);
+    return false;
   }
   report_.error = error;
   for (const Sample& sample : expected.samples)
     report_.held_out.push_back(sample.file.filename().string());
   std::ranges::sort(report_.held_out);
-  return std::nullopt;
+  return true;
 }
 
 std::string PrecisionChoice::summary() const {
@@ -194,9 +204,9 @@ std::string PrecisionChoice::summary() const {
   }
   constexpr double kWorthMentioning = 1.1;
   if (chosen != nullptr && fastest->speedup > kWorthMentioning * chosen->speedup &&
-      fastest->error > chosen->error) {
+      fastest->error > chosen->error && std::isfinite(fastest->error)) {
     text += fmt::format(
-        "  The fastest mixture that was measured is {:.2f}x as fast, with an error of {:.2g}.\n",
+        "  A larger --max_error could give {:.2f}x the original's speed, at an error of {:.2g}.\n",
         fastest->speedup, fastest->error);
   }
   return text;

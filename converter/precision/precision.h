@@ -3,7 +3,6 @@
 
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,7 +35,8 @@ class PrecisionChoice {
  private:
   void round_to_bfloat16(std::vector<converter::Network>& networks);
   void search_mixtures(converter::Network& network);
-  std::optional<graph::Model> check(const std::filesystem::path& file);
+  void apply_mixture(converter::Network& network);
+  bool check(const std::filesystem::path& file, converter::Network& network);
 
   Request request_;
   Setting setting_;

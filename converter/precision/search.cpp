@@ -9,6 +9,7 @@
 
 #include "converter/precision/layer_errors.h"
 #include "converter/precision/layer_times.h"
+#include "graph/reference/constant_folding.h"
 #include "tuner/measure/statistics.h"
 
 namespace aoe::precision {
@@ -56,6 +57,7 @@ MixtureSearch::MixtureSearch(graph::Model original, FoldedModel folded,
     network_ = find_layers(std::move(network_.folded));
     found_no_layer_ = network_.layers.empty();
     if (found_no_layer_) return;
+    warn_of_zero_outputs();
     time_and_rank();
     approach_limit();
     check_on_held_out();
@@ -114,11 +116,44 @@ void MixtureSearch::read_samples(const converter::SampleFiles& files) {
   held_out_ = expect(std::move(parts.held_out));
 }
 
+void MixtureSearch::warn_of_zero_outputs() const {
+  const std::vector<graph::TensorType>& types = held_out_.output_types.front();
+  for (std::size_t o = 0; o < types.size(); ++o) {
+    if (!is_float(types[o].dtype) || types[o].elements() == 0) continue;
+    const auto is_zero = [&](const Outputs& outputs) {
+      return std::ranges::count(graph::to_doubles(types[o], {outputs[o].data()}), 0.0) ==
+             types[o].elements();
+    };
+    if (!std::ranges::all_of(held_out_.outputs, is_zero)) continue;
+    setting_.observer.log(
+        Level::Warning,
+        fmt::format("the output \"{}\" is zero for every held-out sample, so they cannot show its "
+                    "error. Add samples for which it is not.",
+                    original_.output_names[o]));
+  }
+}
+
+void MixtureSearch::warn_of_uncalibrated_layers() const {
+  std::vector<std::string_view> names;
+  for (std::size_t l = 0; l < network_.layers.size(); ++l) {
+    if (!quantizer_.value().supports(l, Format::Static8))
+      names.push_back(network_.folded.names[network_.layers[l].node]);
+  }
+  if (names.empty()) return;
+  setting_.observer.log(
+      Level::Warning,
+      fmt::format("int8 is not tried for the layer \"{}\"{}. On the calibration samples, its input "
+                  "has a NaN or an extreme value, or is always zero.",
+                  names.front(),
+                  names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : ""));
+}
+
 void MixtureSearch::time_and_rank() {
   show("calibrating");
   Quantizer& quantizer =
       quantizer_.emplace(network_, calibrate(network_, calibration_samples_, compiler_, deadline_));
   calibration_samples_.clear();
+  warn_of_uncalibrated_layers();
   FormatLists allowed;
   for (std::size_t l = 0; l < network_.layers.size(); ++l) {
     std::erase_if(

@@ -55,6 +55,8 @@ class MixtureSearch {
   };
 
   void read_samples(const converter::SampleFiles& files);
+  void warn_of_zero_outputs() const;
+  void warn_of_uncalibrated_layers() const;
   void time_and_rank();
   void try_fastest_format(const FormatLists& allowed, const Costs& costs);
   void log_costs(const FormatLists& allowed, const Costs& costs) const;

@@ -63,6 +63,12 @@ struct Specialisation {
   std::vector<std::size_t> kernels;
 };
 
+/// How a conversion traded precision for speed.
+struct ReducedPrecision {
+  std::string mode;                 ///< The `--precision_mode`.
+  std::optional<double> max_error;  ///< Set if the mode keeps within one, on real samples.
+};
+
 struct Contents {
   std::string producer;  ///< "aoe 0.1.0"
   std::string model;     ///< The name of the file that it was converted from.
@@ -73,6 +79,7 @@ struct Contents {
       api;          ///< If set, the kernels are images for a device, and `isa` does not apply.
   int threads = 1;  ///< The thread count that the tilings were chosen for.
   int opt_level = 2;
+  std::optional<ReducedPrecision> precision;  ///< Empty if every layer keeps its own.
   std::vector<StoredKernel> kernels;
   /// At least one. They agree in the names and dtypes of their inputs and outputs.
   std::vector<Specialisation> specialisations;

@@ -79,15 +79,20 @@ Json encode_kernel(const StoredKernel& code, BlobLayout& blobs) {
 }
 
 Json encode_metadata(const Contents& contents) {
-  return {{"producer", contents.producer},
-          {"model", contents.model},
-          {"soc_version", contents.soc_version},
-          {"isa", contents.api ? target::target_name(contents.api)
-                               : kIsaNames.at(static_cast<std::size_t>(contents.isa))},
-          {"bfloat16_pairs", contents.extensions.has(target::Feature::FastBFloat16Dot)},
-          {"features", target::feature_names(contents.extensions)},
-          {"threads", contents.threads},
-          {"opt_level", contents.opt_level}};
+  Json json{{"producer", contents.producer},
+            {"model", contents.model},
+            {"soc_version", contents.soc_version},
+            {"isa", contents.api ? target::target_name(contents.api)
+                                 : kIsaNames.at(static_cast<std::size_t>(contents.isa))},
+            {"bfloat16_pairs", contents.extensions.has(target::Feature::FastBFloat16Dot)},
+            {"features", target::feature_names(contents.extensions)},
+            {"threads", contents.threads},
+            {"opt_level", contents.opt_level}};
+  if (contents.precision) {
+    json["precision_mode"] = contents.precision->mode;
+    if (contents.precision->max_error) json["max_error"] = *contents.precision->max_error;
+  }
+  return json;
 }
 
 Json encode_summary(const Specialisation& specialisation) {
@@ -135,6 +140,13 @@ target::Features decode_features(const Json& table) {
     features.add({*feature});
   }
   return features;
+}
+
+std::optional<ReducedPrecision> decode_precision(const Json& table) {
+  if (!table.contains("precision_mode")) return std::nullopt;
+  ReducedPrecision precision{table.at("precision_mode").get<std::string>()};
+  if (table.contains("max_error")) precision.max_error = table.at("max_error").get<double>();
+  return precision;
 }
 
 Port decode_port(const Json& json) {
@@ -230,6 +242,7 @@ Contents decode_table(const Container& container) {
             .api = api,
             .threads = static_cast<int>(whole_number(json.at("threads"), kLargestInt)),
             .opt_level = static_cast<int>(whole_number(json.at("opt_level"), kLargestInt)),
+            .precision = decode_precision(json),
             .kernels = each_of(json.at("kernels"),
                                [&](const Json& item) { return decode_kernel(item, container); }),
             .specialisations = each_of(json.at("specialisations"), [&](const Json& item) {

@@ -217,8 +217,12 @@ int run_atc(const AtcFlags& flags) {
   print(converter::count_sources(subgraphs) + '\n');
   if (native &&
       std::ranges::count(subgraphs, "exact", &ConvertedSubgraph::source) < std::ssize(subgraphs)) {
-    print(fmt::format("To tune the rest, run this and then convert again:\n  {}\n",
-                      tuning_command(flags, chip, environment)));
+    const std::string command = tuning_command(flags, chip, environment);
+    // A second search may choose another mixture, so the run that tunes must also write the file.
+    print(mixes_precision
+              ? fmt::format("To tune it too, run this instead:\n  {} --output={}\n", command,
+                            support::shell_word(flags.shared.model.output.value_or("")))
+              : fmt::format("To tune the rest, run this and then convert again:\n  {}\n", command));
   }
   for (const std::string& file : flags.shared.reports) {
     support::write_text(file, conversion_report(conversion, subgraphs, chosen.report(),

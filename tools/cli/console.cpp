@@ -33,7 +33,9 @@ std::string progress_line(const tuner::RunProgress& progress, std::size_t room) 
   }
   for (const std::string& part :
        {fmt::format("  up to {}:{:02} left", left_s / 60, left_s % 60),
-        fmt::format("  {}/{} subgraphs", progress.reached, progress.problems),
+        progress.problems > 0
+            ? fmt::format("  {}/{} subgraphs", progress.reached, progress.problems)
+            : "",
         fmt::format("  {} trials", progress.trials)}) {
     if (line.size() + part.size() > room) return line.substr(0, room);
     line += part;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <span>
 #include <stdexcept>
 
 #include "converter/golden.h"
@@ -86,25 +87,54 @@ void write_outputs(const Feed& feed, const std::vector<fs::path>& files,
   }
 }
 
-/// Prints a line for each output, and returns how many are past the threshold.
-int compare_feed(const Session& session, Feed& feed, const fs::path& golden,
+/// Prints the output's line, and returns whether it passes.
+bool print_verdict(const Port& port, const converter::OutputError& error) {
+  print("  {} {} {}: {}, {} the threshold of {:.1e}{}\n", port.name, port.dtype,
+        runtime::bracketed(port.shape),
+        std::isfinite(error.relative_error)
+            ? fmt::format("relative error {:.1e}", error.relative_error)
+            : "an integer, a NaN or an infinity differs",
+        error.passes() ? "within" : "PAST", error.threshold,
+        error.allows_for_quantization ? ", which allows for the model's quantisation noise" : "");
+  return error.passes();
+}
+
+/// These two print a line for each output, and return how many are past the threshold.
+int compare_each(const Session& session, std::span<Feed> feeds, const fs::path& golden,
                  std::optional<double> threshold) {
-  const auto errors = converter::compare_with_golden(session, feed, golden, threshold);
-  const auto& one = session.contents().specialisations[feed.specialisation];
-  print("{}{}\n", feed.sample.empty() ? "" : feed.sample.filename().string() + ": ",
-        shapes_in_words(one.inputs));
   int failed = 0;
-  for (std::size_t i = 0; i < errors.size(); ++i) {
-    const Port& port = one.outputs[i];
-    const double error = errors[i].relative_error;
-    failed += int{!errors[i].passes()};
-    print("  {} {} {}: {}, {} the threshold of {:.1e}{}\n", port.name, port.dtype,
-          runtime::bracketed(port.shape),
-          std::isfinite(error) ? fmt::format("relative error {:.1e}", error)
-                               : "an integer, a NaN or an infinity differs",
-          errors[i].passes() ? "within" : "PAST", errors[i].threshold,
-          errors[i].allows_for_quantization ? ", which allows for the model's quantisation noise"
-                                            : "");
+  for (Feed& feed : feeds) {
+    const auto errors = converter::compare_with_golden(session, feed, golden, threshold);
+    const auto& one = session.contents().specialisations[feed.specialisation];
+    print("{}{}\n", feed.sample.empty() ? "" : feed.sample.filename().string() + ": ",
+          shapes_in_words(one.inputs));
+    for (std::size_t i = 0; i < errors.size(); ++i)
+      failed += int{!print_verdict(one.outputs[i], errors[i])};
+  }
+  return failed;
+}
+
+int compare_together(const Session& session, std::span<Feed> feeds, const fs::path& golden,
+                     const runtime::om::ReducedPrecision& precision) {
+  const std::vector<Port>& ports =
+      session.contents().specialisations[feeds.front().specialisation].outputs;
+  print("It was converted with --precision_mode {}{}. The error over {} run{}:\n", precision.mode,
+        precision.max_error ? fmt::format(" --max_error {}", *precision.max_error) : "",
+        feeds.size(), feeds.size() == 1 ? "" : "s");
+  std::vector<std::vector<converter::OutputError>> runs(ports.size());
+  for (Feed& feed : feeds) {
+    const auto errors = converter::compare_with_golden(session, feed, golden, std::nullopt);
+    for (std::size_t i = 0; i < errors.size(); ++i) runs[i].push_back(errors[i]);
+  }
+  int failed = 0;
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const Port& port = ports[i];
+    if (port.dtype.find("float") != std::string::npos) {
+      failed += int{!print_verdict(port, converter::error_over_runs(runs[i], precision))};
+    } else {
+      print("  {} {} {}: not compared, as rounding may change an integer\n", port.name, port.dtype,
+            runtime::bracketed(port.shape));
+    }
   }
   return failed;
 }
@@ -157,10 +187,15 @@ int test_model(const SessionFlags& flags) {
     throw std::invalid_argument("--golden is required. Give it the ONNX model that was converted.");
   }
   const Session session = open_session(flags);
-  int failed = 0;
-  for (Feed& feed : feeds_for(session, flags)) {
-    failed += compare_feed(session, feed, golden, threshold);
+  const auto precision = threshold ? std::nullopt : session.contents().precision;
+  if (precision && precision->max_error && !flags.samples && !flags.input) {
+    throw std::invalid_argument(
+        "this model's precision was chosen for real inputs, and random ones would not show "
+        "whether it is right. Give --samples or --input, or else a --threshold.");
   }
+  std::vector<Feed> feeds = feeds_for(session, flags);
+  const int failed = precision ? compare_together(session, feeds, golden, *precision)
+                               : compare_each(session, feeds, golden, threshold);
   print(failed == 0 ? "Passed: it matches the float64 reference.\n"
                     : fmt::format("Failed: {} output{} past the threshold.\n", failed,
                                   failed == 1 ? " is" : "s are"));

@@ -118,10 +118,11 @@ int run_tune(const TuneFlags& flags) {
                 "dump's subgraphs are tuned as with --job_type 2.");
   }
   const precision::Request wanted = precision::parse_request(flags.model);
-  // A mixture's error is measured on the converted model.
-  const bool converting = flags.model.given() && (flags.model.output || flags.precompile_only ||
-                                                  request.graph_flags.dump_as_text ||
-                                                  wanted.mode == precision::Mode::Mixed);
+  // The error is measured on the converted model.
+  const bool measures_error = wanted.mode != precision::Mode::KeepDtype && flags.model.samples;
+  const bool converting =
+      flags.model.given() && (flags.model.output || flags.precompile_only ||
+                              request.graph_flags.dump_as_text || measures_error);
   target::Chip& chip = request.options.chip;
   std::optional<support::Watchdog> watchdog;
   const auto start_watchdog = [&] {
