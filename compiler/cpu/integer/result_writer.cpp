@@ -164,7 +164,7 @@ class ResultWriter::Block {
     if (!is_last || !writer_.is_x86_) x = ir::lanewise(ir::Op::MaxOrSecond, x, lowest);
     x = ir::lanewise(ir::Op::MinOrSecond, highest, x);
     if (reciprocal) x = ir::call(kDivide, x.type(), {x, operands[1], *reciprocal});
-    const Expr quotient = code_.let("q", x);
+    Expr quotient = code_.let("q", x);
     if (is_last) return quotient;
     const Expr steps = code_.let("steps", ir::lanewise(ir::Op::Round, quotient));
     steps_[{node.outputs[0], node.inputs[2]}] = steps;

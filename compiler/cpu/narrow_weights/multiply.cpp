@@ -83,7 +83,7 @@ class NarrowEmitter {
         const Expr total =
             code_.let("total", code_.load(totals + c) * ir::real(1 / kTopByteFactor));
         code_.store(totals + c, total);
-        code_.assign(check, check + (total - total));
+        code_.assign(check, check + total * ir::real(0));
       });
       code_.when(
           ir::equal(ir::sum_lanes(check), ir::real(0)), [] {},
