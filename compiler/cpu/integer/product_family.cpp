@@ -220,10 +220,10 @@ class ProductFamily final : public CpuFamily {
                     to_double(chip.l1_bytes),
         .tasks = blocks.tasks};
     if (row.tiles) guess.multiply = to_double(blocks.tasks) * amx_block_cycles(schedule, blocks);
-    if (row.short_sums) {
-      guess.overhead +=
-          1.5 * results + 1.5 * matrices * steps * to_double(blocks.rows.count * vectors);
-    }
+    // Each block of rows brings each panel into the cache anew, and short sums then scan it.
+    guess.overhead +=
+        (row.short_sums ? 1.5 : 1) * matrices * steps * to_double(blocks.rows.count * vectors);
+    if (row.short_sums) guess.overhead += 1.5 * results;
     guess.overhead += std::clamp(guess.l1_share - 0.5, 0.0, 1.0) * results;
     const double image_bytes = matrices * to_double(product_.rows * product_.channels);
     if (!reads_image_in_place(product_, row)) guess.overhead += 1000 + image_bytes / 8;
