@@ -18,6 +18,7 @@ from onnx.backend.test.loader import load_model_tests
 
 MANUAL = (ROOT / "docs/reference/onnx.md").read_text()
 CLAIMED = set(re.findall(r"`(\w+)`", MANUAL.split("## Operators")[1].split("\n\n")[1]))
+INDEX_TYPES = (np.int32, np.int64)
 NEEDS_CONSTANT = re.compile(r'its input "([^"]+)" must be a constant')
 # The limits that the manual states. Any other refusal is a failure.
 LIMITS = {
@@ -58,7 +59,7 @@ def run_with_constants(model, feed, folder):
             return onnx_runs.run(model, feed, folder)
         except onnx_runs.RefusedError as refusal:
             named = NEEDS_CONSTANT.search(str(refusal))
-            integers = [name for name in feed if getattr(feed[name], "dtype", 0) == np.int64]
+            integers = [name for name in feed if getattr(feed[name], "dtype", 0) in INDEX_TYPES]
             if not named or (named[1] not in feed and not integers):
                 return str(refusal)
         for name in [named[1]] if named[1] in feed else integers:
