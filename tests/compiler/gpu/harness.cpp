@@ -71,9 +71,9 @@ std::string mock_image(const std::string& source) {
 }
 
 GpuHarness GpuHarness::opencl() {
-  // With AVX2, the default method of PoCL 3.1 gives some tilings a misaligned store to the stack.
-  // The tuner and atc survive that in their worker, but these tests run kernels in this process.
-  setenv("POCL_WORK_GROUP_METHOD", "loops", 0);
+  // PoCL 3.1's optimiser makes some tilings crash, and which ones depends on the CPU. The tuner and
+  // atc survive that in their worker, but these tests run kernels in this process.
+  setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable", 0);
   static const auto device = runtime::open_device(GpuApi::OpenCl, 0);
   return {device, {device->chip()}};
 }
