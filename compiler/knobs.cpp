@@ -22,6 +22,12 @@ std::vector<std::int64_t> powers_of_two(std::int64_t first, std::int64_t last) {
   return values;
 }
 
+void limit_to_extent(std::int64_t& value, std::span<const std::int64_t> values,
+                     std::int64_t extent) {
+  const auto enough = std::ranges::lower_bound(values, extent);
+  if (enough != values.end()) value = std::min(value, *enough);
+}
+
 std::int64_t nearest_value(const search::Knob& knob, std::int64_t wanted) {
   const auto above = std::ranges::lower_bound(knob.values, wanted);
   if (above == knob.values.end()) return knob.values.back();

@@ -20,6 +20,9 @@ std::vector<std::int64_t> powers_of_two(std::int64_t first, std::int64_t last);
 std::vector<std::int64_t> geometric_values(std::int64_t least, std::int64_t most);
 /// The value of `knob` that is nearest to `wanted` by ratio.
 std::int64_t nearest_value(const search::Knob& knob, std::int64_t wanted);
+/// Lowers `value` to the smallest of the ascending `values` that covers `extent`, if there is one.
+void limit_to_extent(std::int64_t& value, std::span<const std::int64_t> values,
+                     std::int64_t extent);
 
 /// Converts between a tiling and a struct that has a field for each knob.
 template <typename Struct, std::size_t kCount>

@@ -27,6 +27,8 @@ struct WindowAxis {
   [[nodiscard]] ir::Expr start(const ir::Expr& window) const { return window * stride - pad; }
   /// The pixel under the last window's last tap. It may lie in the padding.
   [[nodiscard]] std::int64_t last_pixel() const { return (windows - 1) * stride - pad + reach(); }
+  /// The pixels that the windows cover, padding included.
+  [[nodiscard]] std::int64_t padded_pixels() const { return last_pixel() + pad + 1; }
   /// Whether every average is divided by the full number of taps.
   [[nodiscard]] bool counts_every_tap() const {
     return pad <= counted_before && last_pixel() < pixels + counted_after;

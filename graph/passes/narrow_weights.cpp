@@ -93,9 +93,7 @@ class NarrowRewriter {
     const auto joined = rewriter_.producer(id, Opcode::Concat);
     const IntegerRange allowed = weight_range(graph_.type(id).dtype, 4);
     return std::ranges::all_of(joined ? joined->inputs : std::vector{id}, [&](ValueId part) {
-      const auto range = constants_.range(rewriter_, part);
-      return range && range->first >= static_cast<double>(allowed.least) &&
-             range->second <= static_cast<double>(allowed.most);
+      return constants_.share_outside(rewriter_, part, allowed) == 0;
     });
   }
 

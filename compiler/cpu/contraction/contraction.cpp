@@ -226,11 +226,8 @@ class ContractionFamily final : public CpuFamily {
         {"pairs", consecutive_values(0, lane_packing_ ? 1 : 0), {"no", "yes"}}};
   }
 
-  /// Lowers a knob to the smallest of its values that covers `extent`.
   void limit(ContractionSchedule& schedule, Field field, std::int64_t extent) const {
-    const std::vector<std::int64_t>& values = knob(field).values;
-    const auto enough = std::ranges::lower_bound(values, extent);
-    if (enough != values.end()) schedule.*field = std::min(schedule.*field, *enough);
+    limit_to_extent(schedule.*field, knob(field).values, extent);
   }
 
   [[nodiscard]] bool padding_applies(const ContractionSchedule& schedule) const {

@@ -71,10 +71,6 @@ std::int64_t shift_for(const IntegerProduct& product, const MicroKernel& kernel)
   return is_signed ? 128 : 0;
 }
 
-std::int64_t padded_size(const analysis::WindowAxis& axis) {
-  return axis.last_pixel() + axis.pad + 1;
-}
-
 /// The bytes from one row of the image to the next, and from one pixel to the next, as it is read.
 std::pair<std::int64_t, std::int64_t> byte_strides(const IntegerProduct& product,
                                                    const MicroKernel& kernel) {
@@ -84,7 +80,7 @@ std::pair<std::int64_t, std::int64_t> byte_strides(const IntegerProduct& product
   const std::int64_t pixel =
       ir::round_up(channels * kernel.operand.bits / 8,
                    DepthLayout{product, kernel}.merges_columns ? 1 : kLaneBytes);
-  return {ir::round_up(padded_size(product.horizontal) * pixel, kLaneBytes), pixel};
+  return {ir::round_up(product.horizontal.padded_pixels() * pixel, kLaneBytes), pixel};
 }
 
 }  // namespace
@@ -109,7 +105,7 @@ FlatAxes window_offsets(const IntegerProduct& product, const MicroKernel& kernel
   graph::Dims strides = product.image_strides;
   if (!reads_image_in_place(product, kernel)) {
     extents = {product_of(extents)};
-    strides = {padded_size(product.vertical) * row_bytes};
+    strides = {product.vertical.padded_pixels() * row_bytes};
   }
   extents.insert(extents.end(), {product.vertical.windows, product.horizontal.windows});
   strides.insert(strides.end(),
@@ -136,8 +132,8 @@ void Image::copy(ir::Builder& code, int threads) {
   const graph::Dims& strides = product_.pixel_strides;
   const std::int64_t size = kernel_.operand.bits / 8;
   const std::int64_t channels = product_.channels * (product_.grouped ? product_.matrices : 1);
-  const std::int64_t height = padded_size(vertical);
-  const std::int64_t width = padded_size(horizontal);
+  const std::int64_t height = vertical.padded_pixels();
+  const std::int64_t width = horizontal.padded_pixels();
   const std::int64_t rows = product_of(product_.image_counts) * height;
   const Expr source = bytes_;
   // The last run reads on into its filling.

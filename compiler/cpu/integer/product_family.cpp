@@ -169,8 +169,7 @@ class ProductFamily final : public CpuFamily {
     while (!fits(schedule)) --schedule.rows;
     const ProductSchedule tile = with_tile(schedule);
     const auto limit = [&](Field field, std::int64_t tiles) {
-      const auto enough = std::ranges::lower_bound(values(field), tiles);
-      if (enough != values(field).end()) schedule.*field = std::min(schedule.*field, *enough);
+      limit_to_extent(schedule.*field, values(field), tiles);
     };
     limit(&ProductSchedule::row_tiles, ir::ceil_div(product_.rows, tile.rows));
     limit(&ProductSchedule::column_tiles, ir::ceil_div(all_vectors(), tile.vectors));

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "compiler/cpu/constants.h"
 #include "compiler/cpu/micro_kernel/register_tile.h"
 #include "graph/quantization.h"
 #include "graph/shapes.h"
@@ -223,7 +224,6 @@ Expr ResultWriter::load(const ir::Builder& code, graph::ValueId id, const Result
 
 void ResultWriter::prefetch(ir::Builder& code, const Expr& row, const Expr& first_column,
                             std::int64_t columns) const {
-  constexpr std::int64_t kLineBytes = 64;
   std::vector<graph::ValueId> tensors = epilogue_.tensors();
   tensors.push_back(result_);
   for (const graph::ValueId id : tensors) {

@@ -44,7 +44,6 @@ struct ByteWindow {
   [[nodiscard]] std::int64_t channels() const { return image.shape[1]; }
   [[nodiscard]] std::int64_t taps() const { return rows.taps * columns.taps; }
   [[nodiscard]] std::int64_t ring_rows() const { return rows.reach() + 1; }
-  [[nodiscard]] std::int64_t padded_width() const { return columns.last_pixel() + columns.pad + 1; }
 
   graph::Node node;
   graph::TensorType image;
@@ -95,15 +94,15 @@ class WindowTask {
   }
   /// `y` counts from the top of the padding.
   [[nodiscard]] Expr ring_row(const Expr& y) const {
-    return code_.let("line",
-                     block_.ring + y % layer_.ring_rows() * (layer_.padded_width() * pitch()));
+    return code_.let(
+        "line", block_.ring + y % layer_.ring_rows() * (layer_.columns.padded_pixels() * pitch()));
   }
 
   void convert_row(const Expr& y) const {
     const graph::Dims& strides = layer_.image.strides;
     const Expr to = ring_row(y);
     const Expr row = y - layer_.rows.pad;
-    const std::int64_t width = layer_.padded_width();
+    const std::int64_t width = layer_.columns.padded_pixels();
     const std::int64_t begin = std::min(layer_.columns.pad, width);
     const std::int64_t end = std::min(begin + layer_.columns.pixels, width);
     const auto pad = [&](std::int64_t from, std::int64_t until) {
@@ -261,12 +260,13 @@ class ByteWindowFamily final : public CpuFamily {
       const Expr first_row = band_start(at[1]);
       const Expr end_row = band_start(at[1] + 1);
       const Expr channel = code.let("channel", at[2] * size);
-      WindowTask::Block block{at[0],
-                              channel,
-                              size,
-                              filter + channel * layer_.taps(),
-                              code.local("ring", layer_.ring_rows() * layer_.padded_width() * size),
-                              code.local("sums", layer_.columns.windows * size)};
+      WindowTask::Block block{
+          at[0],
+          channel,
+          size,
+          filter + channel * layer_.taps(),
+          code.local("ring", layer_.ring_rows() * layer_.columns.padded_pixels() * size),
+          code.local("sums", layer_.columns.windows * size)};
       const auto run = [&](std::int64_t channels) {
         block.channels = channels;
         WindowTask{code, layer_, block, schedule.columns, holds_filter(schedule)}.run(first_row,
@@ -296,7 +296,8 @@ class ByteWindowFamily final : public CpuFamily {
     return layer_.convolves() && layer_.taps() + schedule.columns < target_.chip.vector_registers();
   }
   [[nodiscard]] double l1_share(const WindowSchedule& schedule) const {
-    const std::int64_t pixels = layer_.ring_rows() * layer_.padded_width() + layer_.columns.windows;
+    const std::int64_t pixels =
+        layer_.ring_rows() * layer_.columns.padded_pixels() + layer_.columns.windows;
     return to_double(pixels * schedule.vectors * target_.chip.vector_bits() / 8) /
            to_double(target_.chip.l1_bytes);
   }

@@ -55,17 +55,16 @@ class NarrowFamily final : public CpuFamily {
   [[nodiscard]] Tiling canonical(Tiling tiling) const override {
     NarrowSchedule schedule = kNarrowFields.unpack(tiling);
     while (!fits(schedule)) --(schedule.rows > 1 ? schedule.rows : schedule.vectors);
-    const auto at_most_enough = [&](Field field, std::int64_t needed) {
-      const auto enough = std::ranges::lower_bound(values(field), needed);
-      if (enough != values(field).end()) schedule.*field = std::min(schedule.*field, *enough);
+    const auto limit = [&](Field field, std::int64_t needed) {
+      limit_to_extent(schedule.*field, values(field), needed);
     };
-    at_most_enough(&NarrowSchedule::row_tiles, ir::ceil_div(product_.rows, schedule.rows));
-    at_most_enough(&NarrowSchedule::column_tiles, blocks_of(schedule).panels);
+    limit(&NarrowSchedule::row_tiles, ir::ceil_div(product_.rows, schedule.rows));
+    limit(&NarrowSchedule::column_tiles, blocks_of(schedule).panels);
     if (schedule.in_scratch == 0) {
       schedule.depth_block = kDefaultDepthBlock;
       schedule.unroll = 1;
     }
-    at_most_enough(&NarrowSchedule::depth_block, product_.groups() * product_.group);
+    limit(&NarrowSchedule::depth_block, product_.groups() * product_.group);
     return kNarrowFields.pack(schedule);
   }
 

@@ -12,7 +12,6 @@
 namespace aoe::compiler::cpu::contraction {
 namespace {
 
-constexpr double kLineBytes = kLineFloats * kFloatBytes;
 constexpr double kL2BytesPerCycle = 28;
 
 double packing_cycles(const Contraction& part, TensorSlot operand, std::int64_t run,
