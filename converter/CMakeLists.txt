@@ -1,4 +1,4 @@
-aoe_library(converter USES aoe_ascend aoe_onnx aoe_tuner
+aoe_library(converter USES aoe_ascend aoe_onnx_file aoe_session aoe_tuner
                       LINKS Boost::headers Eigen3::Eigen libzip::zip nlohmann_json::nlohmann_json
                             TBB::tbb)
 target_compile_definitions(aoe_converter PRIVATE AOE_VERSION="${PROJECT_VERSION}")

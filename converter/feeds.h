@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "runtime/npy.h"
-#include "runtime/session.h"
+#include "runtime/session/session.h"
 
 namespace aoe::converter {
 

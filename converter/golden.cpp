@@ -8,7 +8,7 @@
 
 #include "converter/rounding_noise.h"
 #include "frontend/ascend/single_op.h"
-#include "frontend/onnx/onnx_file.h"
+#include "frontend/onnx/file/onnx_file.h"
 #include "graph/reference/constant_folding.h"
 #include "graph/reference/reference.h"
 

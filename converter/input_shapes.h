@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "converter/model_flags.h"
-#include "frontend/onnx/onnx_file.h"
+#include "frontend/onnx/file/onnx_file.h"
 
 namespace aoe::converter {
 

@@ -12,7 +12,7 @@
 #include "compiler/plan/selection.h"
 #include "converter/input_shapes.h"
 #include "frontend/ascend/single_op.h"
-#include "frontend/onnx/onnx_file.h"
+#include "frontend/onnx/file/onnx_file.h"
 #include "graph/optimize.h"
 #include "support/output_file.h"
 #include "target/cores.h"

@@ -49,7 +49,7 @@ struct Node {
   bool operator==(const Node&) const = default;
 };
 
-/// The extents and strides that a kernel takes at run time. See `graph/analysis/bucket.h`.
+/// The extents and strides that a kernel takes at run time. See `graph/analysis/open_sizes.h`.
 struct OpenSizes {
   /// Used instead of a `ValueId` for the extent of a loop, which belongs to no value.
   static constexpr ValueId kExtent = ~ValueId{0};
@@ -57,11 +57,11 @@ struct OpenSizes {
 
   /// Maps a value and an axis to the position of that stride in the kernel's run-time sizes.
   std::map<std::pair<ValueId, std::size_t>, std::int64_t> slots;
-  /// The largest value of each run-time size, which the subgraph's own types also hold. A kernel is
-  /// never given a larger extent.
-  Dims largest;
+  /// The value of each run-time size that the subgraph is tuned at, which its own types also hold.
+  /// A kernel may be given any other.
+  Dims typical;
 
-  [[nodiscard]] bool empty() const { return largest.empty(); }
+  [[nodiscard]] bool empty() const { return typical.empty(); }
   [[nodiscard]] std::int64_t slot(ValueId id, std::size_t axis) const {
     const auto found = slots.find({id, axis});
     return found == slots.end() ? kFixed : found->second;
@@ -76,7 +76,7 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<ValueId> inputs;   ///< The kernel's input buffers and its scalars, each in order.
   std::vector<ValueId> outputs;  ///< The kernel's buffers after the inputs.
-  OpenSizes open;                ///< Empty, except in the subgraph of a bucket.
+  OpenSizes open;                ///< Empty if all sizes are fixed.
 
   [[nodiscard]] const TensorType& type(ValueId id) const { return values.at(id).type; }
 

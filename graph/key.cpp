@@ -166,7 +166,7 @@ std::string roles_text(const Subgraph& subgraph) {
 std::string variant_digest(const Subgraph& subgraph, std::string hashed) {
   if (subgraph.open.empty()) return digest(hashed);
   const std::vector<ValueId> buffers = buffer_values(subgraph);
-  std::vector<std::string> places(subgraph.open.largest.size());
+  std::vector<std::string> places(subgraph.open.typical.size());
   for (const auto& [place, slot] : subgraph.open.slots) {
     const auto buffer = std::ranges::find(buffers, place.first) - buffers.begin();
     places.at(slot) =
@@ -474,7 +474,7 @@ std::string op_name(const Subgraph& subgraph) {
 
 std::string describe(const Subgraph& subgraph) {
   const Node* heavy = heavy_node(subgraph);
-  const char* reach = subgraph.open.empty() ? "" : " or smaller";
+  const char* reach = subgraph.open.empty() ? "" : " and other sizes";
   if (heavy == nullptr) {
     Dims domain;
     for (const Value& value : subgraph.values) {

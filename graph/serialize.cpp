@@ -69,14 +69,14 @@ Node read_node(const Json& json) {
   return node;
 }
 
-/// Each open size is `[value, axis, largest]`. The value is -1 for an extent.
+/// Each open size is `[value, axis, typical]`. The value is -1 for an extent.
 OpenSizes read_open_sizes(const Json& json) {
   OpenSizes open;
   for (const Json& item : json.get_ref<const Json::array_t&>()) {
     const Dims numbers = read_integers<std::int64_t>(item);
     if (numbers.size() != 3) throw std::invalid_argument("an open size has three integers");
-    open.slots[{numbers[0], numbers[1]}] = std::ssize(open.largest);
-    open.largest.push_back(numbers[2]);
+    open.slots[{numbers[0], numbers[1]}] = std::ssize(open.typical);
+    open.typical.push_back(numbers[2]);
   }
   return open;
 }
@@ -148,7 +148,7 @@ std::string to_json(const Graph& graph) {
   for (const auto& [place, slot] : graph.open.slots) {
     json["open"][static_cast<std::size_t>(slot)] =
         Dims{static_cast<std::int64_t>(place.first), static_cast<std::int64_t>(place.second),
-             graph.open.largest[slot]};
+             graph.open.typical[slot]};
   }
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

@@ -41,7 +41,8 @@ file(WRITE ${dist_info}/entry_points.txt
 function(aoe_python_module target name)
   # A domain of its own keeps our translation of exceptions from applying to other modules.
   nanobind_add_module(${target} NB_SUPPRESS_WARNINGS NB_DOMAIN aoe ${ARGN})
-  target_link_libraries(${target} PRIVATE aoe_plan aoe_subgraph_dump fmt::fmt ${CMAKE_DL_LIBS})
+  target_link_libraries(${target} PRIVATE aoe_plan aoe_session aoe_subgraph_dump fmt::fmt
+                                          ${CMAKE_DL_LIBS})
   # PyTorch has its own copies of some of our libraries, and neither must see the other's symbols.
   target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${package})

@@ -5,8 +5,14 @@
 //   const long aoe_kernel[];   a `KernelHeader`, then the task count of each stage
 //   void aoe_run(const KernelCall* call, long stage, long task, char* local);
 //
-// The kernel of a bucket also exports `const long aoe_sizes[]`: its sizes at their largest. A
-// kernel that uses AMX exports `aoe_amx`, and the host must then get Linux's permission for it.
+// A kernel with open sizes also exports `const long aoe_sizes[]`, the sizes that it is tuned at. If
+// its scratch or its tasks depend on the sizes, `aoe_kernel` has 0 for those, and it exports
+//
+//   void aoe_needs(const KernelCall* call, long* needs);
+//
+// which reads only `call->sizes`, and gives the shared bytes, the local bytes, and each stage's
+// tasks. A kernel that uses AMX exports `aoe_amx`, and the host must then get Linux's permission
+// for it.
 //
 // Stages run in order. The tasks of a stage are independent, and results do not depend on which
 // thread runs which. Neighbouring tasks tend to share data. `local` is the calling thread's
@@ -38,7 +44,7 @@ struct KernelCall {
   char* shared;
   /// Starts at 0. A task that meets an index out of range skips it and stores 1 here.
   std::int64_t* fault;
-  const std::int64_t* sizes = nullptr;  ///< A bucket kernel's run-time extents and strides.
+  const std::int64_t* sizes = nullptr;  ///< The extents and strides that are open.
 };
 
 using KernelEntry = void (*)(const KernelCall*, std::int64_t stage, std::int64_t task, char* local);

@@ -11,6 +11,7 @@
 #include <stdexcept>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "runtime/region.h"
 #include "support/descriptor.h"
@@ -21,9 +22,13 @@ namespace aoe::runtime {
 namespace {
 
 /// The bytes for the threads' scratch and the list of stages. The shared scratch follows them.
-std::int64_t team_bytes(const KernelHeader& header, int threads) {
-  return region_bytes(header.local_bytes, threads) +
-         round_up(header.stages * std::int64_t{sizeof(StageCall)}, kPageBytes);
+std::int64_t team_bytes(const KernelNeeds& needs, int threads) {
+  return region_bytes(needs.local_bytes, threads) +
+         round_up(std::ssize(needs.tasks) * std::int64_t{sizeof(StageCall)}, kPageBytes);
+}
+
+std::int64_t total_bytes(const KernelNeeds& needs, int threads) {
+  return team_bytes(needs, threads) + round_up(needs.shared_bytes, kPageBytes);
 }
 
 }  // namespace
@@ -71,25 +76,37 @@ void Kernel::load(const std::string& path) {
   if (::dlsym(handle, "aoe_amx") != nullptr) {
     if (const auto refusal = target::request_amx()) throw std::runtime_error(*refusal + ".");
   }
-  largest_sizes_ = static_cast<const std::int64_t*>(::dlsym(handle, "aoe_sizes"));
-  stage_tasks_ = {reinterpret_cast<const std::int64_t*>(header_ + 1),
-                  static_cast<std::size_t>(header_->stages)};
+  typical_sizes_ = static_cast<const std::int64_t*>(::dlsym(handle, "aoe_sizes"));
+  needs_ = reinterpret_cast<decltype(needs_)>(::dlsym(handle, "aoe_needs"));
 }
 
-std::int64_t Kernel::scratch_bytes(int threads) const {
-  return team_bytes(*header_, threads) + round_up(header_->shared_bytes, kPageBytes);
+KernelNeeds Kernel::needs(std::span<const std::int64_t> sizes) const {
+  const auto stages = static_cast<std::size_t>(header_->stages);
+  if (needs_ == nullptr) {
+    return {header_->shared_bytes,
+            header_->local_bytes,
+            {reinterpret_cast<const std::int64_t*>(header_ + 1), stages}};
+  }
+  static thread_local std::vector<std::int64_t> numbers;
+  numbers.resize(2 + stages);
+  const KernelCall call{.sizes = sizes.empty() ? typical_sizes_ : sizes.data()};
+  needs_(&call, numbers.data());
+  return {numbers[0], numbers[1], std::span(numbers).subspan(2)};
 }
+
+std::int64_t Kernel::scratch_bytes(int threads) const { return total_bytes(needs(), threads); }
 
 Memory Kernel::prepare(void* const* buffers, Threading threading) const {
   threading.threads = std::max(1, threading.threads);
   Memory prepared(header_->prepared_bytes);
   // Zero it, as bytes that the stages never write may end up in an .om file.
   std::fill_n(prepared.data(), prepared.bytes(), 0);
-  char* scratch = scratch_arena(scratch_bytes(threading.threads));
+  const KernelNeeds wanted = needs();
+  char* scratch = scratch_arena(total_bytes(wanted, threading.threads));
   std::int64_t fault = 0;
   const KernelCall call{buffers, nullptr, prepared.data(),
-                        scratch + team_bytes(*header_, threading.threads), &fault};
-  run_stages(call, 0, header_->preparing_stages, scratch, threading);
+                        scratch + team_bytes(wanted, threading.threads), &fault};
+  run_stages(call, wanted, 0, header_->preparing_stages, scratch, threading);
   return prepared;
 }
 
@@ -97,27 +114,29 @@ bool Kernel::run(void* const* buffers, const float* scalars, Threading threading
                  const Memory* prepared, std::span<const std::int64_t> sizes) const {
   threading.threads = std::max(1, threading.threads);
   const bool ready = prepared != nullptr;
-  const std::int64_t bytes = scratch_bytes(threading.threads);
+  const KernelNeeds wanted = needs(sizes);
+  const std::int64_t bytes = total_bytes(wanted, threading.threads);
   char* scratch = scratch_arena(bytes + (ready ? 0 : header_->prepared_bytes));
   std::int64_t fault = 0;
   const KernelCall call{buffers,
                         scalars,
                         ready ? prepared->data() : scratch + bytes,
-                        scratch + team_bytes(*header_, threading.threads),
+                        scratch + team_bytes(wanted, threading.threads),
                         &fault,
-                        sizes.empty() ? largest_sizes_ : sizes.data()};
-  run_stages(call, ready ? header_->preparing_stages : 0, header_->stages, scratch, threading);
+                        sizes.empty() ? typical_sizes_ : sizes.data()};
+  run_stages(call, wanted, ready ? header_->preparing_stages : 0, header_->stages, scratch,
+             threading);
   return fault == 0;
 }
 
-void Kernel::run_stages(const KernelCall& call, std::int64_t first, std::int64_t end, char* locals,
-                        Threading threading) const {
+void Kernel::run_stages(const KernelCall& call, const KernelNeeds& wanted, std::int64_t first,
+                        std::int64_t end, char* locals, Threading threading) const {
   auto* stages =
-      reinterpret_cast<StageCall*>(locals + region_bytes(header_->local_bytes, threading.threads));
+      reinterpret_cast<StageCall*>(locals + region_bytes(wanted.local_bytes, threading.threads));
   for (std::int64_t i = first; i < end; ++i) {
-    std::construct_at(stages + i, StageCall{entry_, &call, i, stage_tasks_[i]});
+    std::construct_at(stages + i, StageCall{entry_, &call, i, wanted.tasks[i]});
   }
-  run_region({stages + first, stages + end}, header_->local_bytes, locals, threading);
+  run_region({stages + first, stages + end}, wanted.local_bytes, locals, threading);
 }
 
 }  // namespace aoe::runtime

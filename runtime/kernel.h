@@ -15,6 +15,13 @@
 
 namespace aoe::runtime {
 
+/// What one call of a kernel needs.
+struct KernelNeeds {
+  std::int64_t shared_bytes = 0;
+  std::int64_t local_bytes = 0;
+  std::span<const std::int64_t> tasks;  ///< For each stage.
+};
+
 /// Copies share the loaded code. Any number of threads may run one kernel at once, at any thread
 /// count, and so may a forked child.
 class Kernel {
@@ -28,18 +35,19 @@ class Kernel {
   /// The bytes of the file that it was loaded from. Empty after `from_image`.
   [[nodiscard]] std::string_view image() const { return image_ ? *image_ : std::string_view{}; }
   [[nodiscard]] const KernelHeader& header() const { return *header_; }
-  /// The number of tasks in each stage.
-  [[nodiscard]] std::span<const std::int64_t> stage_tasks() const { return stage_tasks_; }
+  /// At these sizes, or by default at the typical ones. `tasks` is valid until the calling thread's
+  /// next call of this.
+  [[nodiscard]] KernelNeeds needs(std::span<const std::int64_t> sizes = {}) const;
 
   /// Runs the preparing stages, which read only the constant inputs among `buffers`.
   [[nodiscard]] Memory prepare(void* const* buffers, Threading threading) const;
 
   /// `buffers` are the inputs, then the outputs. Without `prepared`, constants are prepared anew.
   /// Scratch comes from `scratch_arena`. Returns false if the kernel met an index out of range.
-  /// Without `sizes`, the kernel of a bucket runs at its largest.
+  /// Without `sizes`, a kernel with open sizes runs at the typical ones.
   bool run(void* const* buffers, const float* scalars, Threading threading,
            const Memory* prepared = nullptr, std::span<const std::int64_t> sizes = {}) const;
-  [[nodiscard]] bool serves_bucket() const { return largest_sizes_ != nullptr; }
+  [[nodiscard]] bool serves_bucket() const { return typical_sizes_ != nullptr; }
 
   /// The scratch that `run` takes from the arena, when given `prepared`.
   [[nodiscard]] std::int64_t scratch_bytes(int threads) const;
@@ -49,15 +57,15 @@ class Kernel {
  private:
   Kernel() = default;
   void load(const std::string& path);
-  void run_stages(const KernelCall& call, std::int64_t first, std::int64_t end, char* locals,
-                  Threading threading) const;
+  void run_stages(const KernelCall& call, const KernelNeeds& wanted, std::int64_t first,
+                  std::int64_t end, char* locals, Threading threading) const;
 
   std::shared_ptr<void> library_;
   std::shared_ptr<const std::string> image_;
   const KernelHeader* header_ = nullptr;
-  std::span<const std::int64_t> stage_tasks_;
+  void (*needs_)(const KernelCall*, std::int64_t*) = nullptr;
   KernelEntry entry_ = nullptr;
-  const std::int64_t* largest_sizes_ = nullptr;
+  const std::int64_t* typical_sizes_ = nullptr;
 };
 
 }  // namespace aoe::runtime

@@ -48,12 +48,12 @@ ScratchNeeds needs_of(const Program& program) {
   ScratchNeeds needs;
   std::int64_t shared = 0;
   for (const Step& step : program.steps) {
-    const KernelHeader& header = program.kernels[step.kernel].header();
+    const KernelNeeds own = program.kernels[step.kernel].needs(step.sizes);
     needs.buffers += std::ssize(step.buffers);
     needs.scalars += std::ssize(step.scalars);
-    needs.stages += header.stages;
-    needs.local_bytes = std::max(needs.local_bytes, header.local_bytes);
-    shared = (step.alongside ? shared : 0) + round_up(header.shared_bytes, kPageBytes);
+    needs.stages += std::ssize(own.tasks);
+    needs.local_bytes = std::max(needs.local_bytes, own.local_bytes);
+    shared = (step.alongside ? shared : 0) + round_up(own.shared_bytes, kPageBytes);
     needs.shared_bytes = std::max(needs.shared_bytes, shared);
   }
   return needs;
@@ -140,6 +140,7 @@ bool run(const Program& program, std::span<void* const> inputs, std::span<void* 
   for (const Step& step : program.steps) {
     const Kernel& kernel = program.kernels[step.kernel];
     const KernelHeader& header = kernel.header();
+    const KernelNeeds own = kernel.needs(step.sizes);
     if (!step.alongside) shared = memory + shared_at;
     char* const packed = step.packed ? writable(program.constants[*step.packed]) : nullptr;
     std::construct_at(call, KernelCall{buffer, scalar, packed, shared, &fault, step.sizes.data()});
@@ -147,10 +148,9 @@ bool run(const Program& program, std::span<void* const> inputs, std::span<void* 
     for (const std::size_t index : step.scalars) *scalar++ = scalars[index];
     for (std::int64_t i = header.preparing_stages; i < header.stages; ++i) {
       const bool waits = !step.alongside || i > header.preparing_stages;
-      std::construct_at(stage++,
-                        StageCall{kernel.entry(), call, i, kernel.stage_tasks()[i], waits});
+      std::construct_at(stage++, StageCall{kernel.entry(), call, i, own.tasks[i], waits});
     }
-    shared += round_up(header.shared_bytes, kPageBytes);
+    shared += round_up(own.shared_bytes, kPageBytes);
     ++call;
   }
   run_region({stages, stage}, needs.local_bytes, memory + team_at, threading);

@@ -57,7 +57,7 @@ aoe_test(search aoe_search)
 aoe_test(bank aoe_bank SQLite::SQLite3)
 target_compile_definitions(test_bank PRIVATE
   AOE_BANK_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/bank/version_1")
-aoe_test(runtime aoe_runtime aoe_toolchain)
+aoe_test(runtime aoe_session aoe_toolchain)
 aoe_test(subgraph_dump aoe_subgraph_dump)
 target_compile_definitions(test_subgraph_dump PRIVATE
   AOE_DUMP_FIXTURE="${CMAKE_CURRENT_SOURCE_DIR}/subgraph_dump/version_1")

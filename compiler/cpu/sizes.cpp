@@ -2,9 +2,19 @@
 
 #include <algorithm>
 
+#include "graph/analysis/open_sizes.h"
+
 namespace aoe::compiler::cpu {
 
 using ir::Expr;
+
+Expr axis_extent(const graph::Subgraph& subgraph, graph::ValueId id, std::size_t axis) {
+  return ir::open_size(graph::extent_slot(subgraph, id, axis), subgraph.type(id).shape[axis]);
+}
+
+Expr axis_stride(const graph::Subgraph& subgraph, graph::ValueId id, std::size_t axis) {
+  return ir::open_size(subgraph.open.slot(id, axis), subgraph.type(id).strides[axis]);
+}
 
 Expr loop_extent(const graph::ChainAxis& axis) {
   return ir::open_size(axis.extent_slot, axis.extent);

@@ -1,5 +1,5 @@
-// A subgraph's extents and strides as expressions. They are constants, or are open: given to a
-// bucket's kernel at run time. Scratch, tasks and tiles are always planned for the largest sizes.
+// A subgraph's extents and strides as expressions. They are constants, or are open: given to the
+// kernel at run time. `graph/analysis/open_sizes.h` has the rules.
 #pragma once
 
 #include <span>
@@ -10,6 +10,10 @@
 #include "graph/analysis/chain.h"
 
 namespace aoe::compiler::cpu {
+
+/// A buffer's extent, and its stride, along one of its axes.
+ir::Expr axis_extent(const graph::Subgraph& subgraph, graph::ValueId id, std::size_t axis);
+ir::Expr axis_stride(const graph::Subgraph& subgraph, graph::ValueId id, std::size_t axis);
 
 ir::Expr loop_extent(const graph::ChainAxis& axis);
 /// A buffer's stride along the loop.

@@ -51,8 +51,8 @@ Builder::Builder(const graph::Subgraph& subgraph, int lanes) : lanes_(lanes) {
     bind(id, "out", type_of(subgraph.type(id).dtype).pointer(), Binding::Source::Buffer, buffers++);
   }
   program_.bindings.push_back({fault_flag(), Binding::Source::Fault});
-  program_.largest_sizes = subgraph.open.largest;
-  for (std::int64_t slot = 0; slot < std::ssize(program_.largest_sizes); ++slot) {
+  program_.typical_sizes = subgraph.open.typical;
+  for (std::int64_t slot = 0; slot < std::ssize(program_.typical_sizes); ++slot) {
     program_.bindings.push_back({open_size(slot, 0), Binding::Source::Size, slot});
   }
 }
@@ -67,23 +67,38 @@ Expr Builder::fresh(const std::string& name, Type type) {
   return variable(uses == 0 ? name : name + "_" + std::to_string(uses), type);
 }
 
-Expr Builder::scratch(const std::string& name, Binding::Source source, std::int64_t& used_bytes,
-                      std::int64_t floats) {
+Expr Builder::derived(const std::string& name, const Expr& value) {
+  if (value.constant() || value->op == Op::Variable) return value;
+  for (const Binding& binding : program_.bindings) {
+    if (binding.source == Binding::Source::Derived && binding.position.same(value))
+      return binding.variable;
+  }
+  program_.bindings.push_back({fresh(name, kIndex), Binding::Source::Derived, value});
+  return program_.bindings.back().variable;
+}
+
+Expr Builder::scratch(const std::string& name, Binding::Source source, Expr& used_bytes,
+                      const Expr& floats) {
+  constexpr std::int64_t kFloatsInLine = runtime::kScratchAlignment / sizeof(float);
   Expr pointer = fresh(name, kFloat32.pointer());
   program_.bindings.push_back({pointer, source, used_bytes});
-  used_bytes += round_up(floats * std::int64_t{sizeof(float)}, runtime::kScratchAlignment);
+  const Expr lines = (floats + (kFloatsInLine - 1)) / kFloatsInLine;
+  used_bytes = used_bytes + lines * runtime::kScratchAlignment;
   return pointer;
 }
 
-Expr Builder::shared(const std::string& name, std::int64_t floats) {
+Expr Builder::shared(const std::string& name, const Expr& floats) {
   return scratch(name, Binding::Source::Shared, program_.shared_bytes, floats);
 }
 
 Expr Builder::prepared(const std::string& name, std::int64_t floats) {
-  return scratch(name, Binding::Source::Prepared, program_.prepared_bytes, floats);
+  Expr used_bytes = program_.prepared_bytes;
+  Expr pointer = scratch(name, Binding::Source::Prepared, used_bytes, floats);
+  program_.prepared_bytes = used_bytes->integer;
+  return pointer;
 }
 
-Expr Builder::local(const std::string& name, std::int64_t floats) {
+Expr Builder::local(const std::string& name, const Expr& floats) {
   return scratch(name, Binding::Source::Local, stage_local_bytes_, floats);
 }
 
@@ -95,13 +110,13 @@ std::vector<Statement> Builder::collect(const Body& body) {
   return std::exchange(current_, std::move(outer));
 }
 
-void Builder::stage(const std::string& name, std::int64_t tasks, const IndexedBody& body,
+void Builder::stage(const std::string& name, const Expr& tasks, const IndexedBody& body,
                     bool preparing) {
   stage_local_bytes_ = 0;
-  const Expr task = tasks == 1 ? Expr{0} : variable("task", kIndex);
+  const Expr task = tasks.is(1) ? Expr{0} : variable("task", kIndex);
   std::vector<Statement> statements = collect([&] { body(task); });
   program_.stages.push_back({fresh(name, kVoid)->name, tasks, preparing, std::move(statements)});
-  program_.local_bytes = std::max(program_.local_bytes, stage_local_bytes_);
+  program_.local_bytes = max(program_.local_bytes, stage_local_bytes_);
 }
 
 Expr Builder::let(const std::string& name, const Expr& value) {
@@ -159,7 +174,7 @@ void Builder::loop(const std::string& name, const Expr& begin, const Expr& end, 
 
 void Builder::vector_loop(const std::string& name, const Expr& count,
                           const std::function<void(const Expr&, const Expr&)>& body) {
-  if (!count.constant() && !program_.largest_sizes.empty()) {
+  if (!count.constant() && !program_.typical_sizes.empty()) {
     const Expr whole = let("whole", count / lanes_ * lanes_);
     loop(name, 0, whole, lanes_, [&](const Expr& first) { body(first, lanes_); });
     when(less(whole, count), [&] { body(whole, let("active", count - whole)); });

@@ -37,15 +37,18 @@ class Builder {
 
   /// The pointer to an input or output of the subgraph, or the float of a run-time scalar.
   [[nodiscard]] Expr argument(graph::ValueId id) const { return arguments_.at(id); }
+  /// Names a function of the run-time sizes, for use anywhere in the kernel. The size of scratch
+  /// and the number of tasks may depend on these and on run-time sizes, but on no other variable.
+  Expr derived(const std::string& name, const Expr& value);
   /// Scratch for `floats` floats that all tasks and stages share.
-  Expr shared(const std::string& name, std::int64_t floats);
+  Expr shared(const std::string& name, const Expr& floats);
   /// Like `shared`, but filled by preparing stages and kept between calls.
   Expr prepared(const std::string& name, std::int64_t floats);
   /// Scratch for one task of the stage being built.
-  Expr local(const std::string& name, std::int64_t floats);
+  Expr local(const std::string& name, const Expr& floats);
 
-  /// A `preparing` stage runs once, and may read only constant inputs.
-  void stage(const std::string& name, std::int64_t tasks, const IndexedBody& body,
+  /// A `preparing` stage runs once, and may read only constant inputs and no run-time size.
+  void stage(const std::string& name, const Expr& tasks, const IndexedBody& body,
              bool preparing = false);
 
   /// Names a value so that it is computed once. Names are made unique.
@@ -57,7 +60,7 @@ class Builder {
   void loop(const std::string& name, const Expr& begin, const Expr& end, std::int64_t step,
             const IndexedBody& body);
   /// Covers `count` elements one vector at a time, and calls `body(first element, active lanes)`.
-  /// If the count is constant, or the kernel is a bucket's, it emits a loop over whole vectors and
+  /// If the count is constant, or the kernel has open sizes, it emits a loop over whole vectors and
   /// a tail. Otherwise it emits one loop over masked vectors.
   void vector_loop(const std::string& name, const Expr& count,
                    const std::function<void(const Expr&, const Expr&)>& body);
@@ -111,8 +114,8 @@ class Builder {
   std::vector<Statement>& statements() { return current_; }
 
  private:
-  Expr scratch(const std::string& name, Binding::Source source, std::int64_t& used_bytes,
-               std::int64_t floats);
+  Expr scratch(const std::string& name, Binding::Source source, Expr& used_bytes,
+               const Expr& floats);
   std::vector<Statement> collect(const Body& body);
   void emit_call(Op op, std::vector<Expr> operands, Type overload = kFloat32);
 
@@ -123,7 +126,7 @@ class Builder {
   std::vector<Statement> current_;
   std::vector<std::pair<Expr, Expr>> addresses_;  ///< The named pointers in scope: (value, name).
   std::map<std::string, Expr> rounded_;           ///< The `AsStored` calls, by their names.
-  std::int64_t stage_local_bytes_ = 0;
+  Expr stage_local_bytes_;
 };
 
 }  // namespace aoe::compiler::ir

@@ -98,51 +98,32 @@ std::string float_literal(double value) {
   return text + "f";
 }
 
-std::string bound_value(const Binding& binding) {
-  const auto scratch = [&](std::string_view base) {
-    return fmt::format("(float*)({} + {})", base, binding.position);
-  };
-  switch (binding.source) {
-    case Binding::Source::Buffer:
-      return fmt::format("call->buffers[{}]", binding.position);
-    case Binding::Source::Scalar:
-      return fmt::format("call->scalars[{}]", binding.position);
-    case Binding::Source::Prepared:
-      return scratch("call->prepared");
-    case Binding::Source::Shared:
-      return scratch("call->shared");
-    case Binding::Source::Local:
-      return scratch("local");
-    case Binding::Source::Fault:
-      return "call->fault";
-    case Binding::Source::Size:
-      return fmt::format("call->sizes[{}]", binding.position);
-  }
-  return {};
-}
-
 class Printer {
  public:
   explicit Printer(const target::Chip& chip) : chip_(chip) {}
 
   std::string print(const Program& program) {
-    std::vector<std::int64_t> header{runtime::kAbiVersion,
-                                     program.prepared_bytes,
-                                     program.shared_bytes,
-                                     program.local_bytes,
-                                     std::ranges::count_if(program.stages, &Stage::preparing),
-                                     std::ssize(program.stages)};
+    std::vector<Expr> needs{program.shared_bytes, program.local_bytes};
     std::string dispatch;
     for (std::size_t i = 0; i < program.stages.size(); ++i) {
       const Stage& stage = program.stages[i];
       print_stage(program, stage);
-      header.push_back(stage.tasks);
+      needs.push_back(stage.tasks);
       dispatch += fmt::format("  if (stage == {}) {}(call, task, local);\n", i, stage.name);
     }
-    const bool takes_sizes = !program.largest_sizes.empty();
+    std::vector<std::int64_t> header{runtime::kAbiVersion,
+                                     program.prepared_bytes,
+                                     program.shared_bytes.constant().value_or(0),
+                                     program.local_bytes.constant().value_or(0),
+                                     std::ranges::count_if(program.stages, &Stage::preparing),
+                                     std::ssize(program.stages)};
+    for (const Stage& stage : program.stages) header.push_back(stage.tasks.constant().value_or(0));
+    if (!std::ranges::all_of(needs, [](const Expr& need) { return need.constant().has_value(); }))
+      print_needs(program, needs);
+    const bool takes_sizes = !program.typical_sizes.empty();
     if (takes_sizes) {
       functions_ += fmt::format("\nconst long aoe_sizes[] = {{{}}};\n",
-                                fmt::join(program.largest_sizes, ", "));
+                                fmt::join(program.typical_sizes, ", "));
     }
     return fmt::format(
         "{}{}\nconst long aoe_kernel[] = {{{}}};\n\n"
@@ -162,15 +143,58 @@ class Printer {
   void print_stage(const Program& program, const Stage& stage) {
     function_ = {};
     print_block(stage.body, 1);
+    const std::string bound = bindings(program);
     functions_ += fmt::format(
-        "\nNOINLINE void {}(const struct call* call, long task, char* local) {{\n", stage.name);
-    for (const Binding& binding : program.bindings) {
+        "\nNOINLINE void {}(const struct call* call, long task, char* local) {{\n{}{}}}\n",
+        stage.name, bound, function_.text);
+  }
+
+  void print_needs(const Program& program, const std::vector<Expr>& needs) {
+    function_ = {};
+    for (std::size_t i = 0; i < needs.size(); ++i)
+      function_.text += fmt::format("  needs[{}] = {};\n", i, text(needs[i]));
+    const std::string bound = bindings(program);
+    functions_ += fmt::format("\nvoid aoe_needs(const struct call* call, long* needs) {{\n{}{}}}\n",
+                              bound, function_.text);
+  }
+
+  /// Declares the bound variables that the function uses. Each may use those before it.
+  std::string bindings(const Program& program) {
+    std::string lines;
+    for (std::size_t i = program.bindings.size(); i-- > 0;) {
+      const Binding& binding = program.bindings[i];
       if (!function_.free.contains(binding.variable->name)) continue;
-      functions_ +=
-          fmt::format("  {} const {} = {};\n", c_type(binding.variable.type(), chip_.lanes()),
-                      binding.variable->name, bound_value(binding));
+      lines.insert(
+          0, fmt::format("  {} const {} = {};\n", c_type(binding.variable.type(), chip_.lanes()),
+                         binding.variable->name, bound_value(binding)));
     }
-    functions_ += function_.text + "}\n";
+    return lines;
+  }
+
+  std::string bound_value(const Binding& binding) {
+    std::string position = text(binding.position, 6);
+    const auto scratch = [&](std::string_view base) {
+      return fmt::format("(float*)({} + {})", base, position);
+    };
+    switch (binding.source) {
+      case Binding::Source::Buffer:
+        return fmt::format("call->buffers[{}]", position);
+      case Binding::Source::Scalar:
+        return fmt::format("call->scalars[{}]", position);
+      case Binding::Source::Prepared:
+        return scratch("call->prepared");
+      case Binding::Source::Shared:
+        return scratch("call->shared");
+      case Binding::Source::Local:
+        return scratch("local");
+      case Binding::Source::Fault:
+        return "call->fault";
+      case Binding::Source::Size:
+        return fmt::format("call->sizes[{}]", position);
+      case Binding::Source::Derived:
+        break;
+    }
+    return position;
   }
 
   /// Writes the body as a function of the variables that it uses, and returns the call.

@@ -29,27 +29,37 @@ struct Statement {
 /// A parallel loop over tasks. Its body may use the variable `task` and the program's bindings.
 struct Stage {
   std::string name;
-  std::int64_t tasks = 0;
+  Expr tasks;
   bool preparing = false;
   std::vector<Statement> body;
 };
 
 /// A variable that is bound to an argument of the call, or to scratch.
 struct Binding {
-  enum class Source : std::uint8_t { Buffer, Scalar, Prepared, Shared, Local, Fault, Size };
+  enum class Source : std::uint8_t {
+    Buffer,
+    Scalar,
+    Prepared,
+    Shared,
+    Local,
+    Fault,
+    Size,
+    Derived
+  };
   Expr variable;
   Source source;
-  /// The index of the buffer, scalar or size, or the byte offset in scratch.
-  std::int64_t position = 0;
+  /// The index of the buffer, scalar or size, the byte offset in scratch, or a derived size's
+  /// value.
+  Expr position;
 };
 
 struct Program {
   std::vector<Binding> bindings;
   std::vector<Stage> stages;  ///< Preparing stages first.
   std::int64_t prepared_bytes = 0;
-  std::int64_t shared_bytes = 0;
-  std::int64_t local_bytes = 0;
-  std::vector<std::int64_t> largest_sizes;  ///< The upper bounds of a bucket's run-time sizes.
+  Expr shared_bytes;
+  Expr local_bytes;
+  std::vector<std::int64_t> typical_sizes;  ///< The run-time sizes that the kernel is tuned at.
 };
 
 /// For each buffer, whether any stage other than a preparing one refers to it.

@@ -4,7 +4,7 @@
 #include <random>
 #include <utility>
 
-#include "runtime/session.h"
+#include "runtime/session/session.h"
 #include "support/signals.h"
 
 namespace aoe::precision {

@@ -1,1 +1,1 @@
-aoe_library(ascend USES aoe_onnx LINKS nlohmann_json::nlohmann_json)
+aoe_library(ascend USES aoe_onnx_file LINKS nlohmann_json::nlohmann_json)

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -66,6 +67,7 @@ struct NodeDef {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   AttributeDefs attributes;
+  std::int64_t opset = 0;  ///< 0 for that of the model or function that it is in.
 };
 
 struct GraphDef {
@@ -85,6 +87,12 @@ struct ModelDef {
   GraphDef graph;
   std::map<OperatorId, FunctionDef> functions;
   std::int64_t opset = 0;  ///< The version of ONNX's own domain.
+};
+
+/// Thrown for a valid node that kernels cannot compute, because of a type or because its result's
+/// shape depends on data. On a CPU, a host operator computes it.
+struct NeedsHost : std::invalid_argument {
+  using std::invalid_argument::invalid_argument;
 };
 
 /// Quotes text from the file, and makes it safe to print.

@@ -16,6 +16,11 @@ template <class... Args>
   throw std::invalid_argument(fmt::format(format, std::forward<Args>(args)...));
 }
 
+template <class... Args>
+[[noreturn]] void leave_to_host(fmt::format_string<Args...> format, Args&&... args) {
+  throw NeedsHost(fmt::format(format, std::forward<Args>(args)...));
+}
+
 Rules make_rules() {
   Rules all;
   for (const auto add :
@@ -60,8 +65,8 @@ ValueId NodeContext::input(std::size_t index) {
 ValueId NodeContext::float_input(std::size_t index) {
   const ValueId id = input(index);
   if (!graph::is_float(builder.dtype(id))) {
-    refuse_node("its input {} is {}, and only floating-point types are supported there",
-                quote(node_.inputs[index]), graph::dtype_name(builder.dtype(id)));
+    leave_to_host("its input {} is {}, and only floating-point types are supported there",
+                  quote(node_.inputs[index]), graph::dtype_name(builder.dtype(id)));
   }
   return id;
 }
@@ -79,8 +84,8 @@ std::vector<ValueId> NodeContext::inputs() {
 ValueId NodeContext::known(std::size_t index) {
   const ValueId id = input(index);
   if (!builder.is_known(id)) {
-    refuse_node("its input {} must be a constant, but is known only when the model runs",
-                quote(node_.inputs[index]));
+    leave_to_host("its input {} must be a constant, but is known only when the model runs",
+                  quote(node_.inputs[index]));
   }
   return id;
 }
@@ -204,7 +209,7 @@ std::vector<TensorOrSequence> NodeContext::finish() {
 
 DType supported_dtype(ElementType type) {
   const std::optional<DType> dtype = type == kDouble ? DType::Float32 : dtype_of(type);
-  if (!dtype) refuse_node("the type {} is not supported", type_name(type));
+  if (!dtype) leave_to_host("the type {} is not supported", type_name(type));
   return *dtype;
 }
 

@@ -100,4 +100,36 @@ std::vector<ChainAxis> merged_axes(const Subgraph& chain) {
   return axes;
 }
 
+std::optional<Subgraph> with_merged_axes(Subgraph chain, const std::vector<ChainAxis>& axes) {
+  Dims reduced;
+  for (std::size_t loop = 0; loop < axes.size(); ++loop) {
+    if (axes[loop].reduced) reduced.push_back(static_cast<std::int64_t>(loop));
+  }
+  for (Node& node : chain.nodes) {
+    const ValueId id = node.outputs[0];
+    if (node.op == Opcode::Iota) {
+      const auto own =
+          std::ranges::find(axes, 1, [&](const ChainAxis& axis) { return axis.steps[id]; });
+      if (own == axes.end()) return std::nullopt;
+      node.attributes["axis"] = Dims{own - axes.begin()};
+    } else if (kind_of(node) == OpKind::Reduction) {
+      node.attributes["axes"] = reduced;
+      if (chain.type(id).shape == chain.type(node.inputs[0]).shape)
+        node = {Opcode::Copy, node.inputs, node.outputs};
+    }
+  }
+  for (ValueId id = 0; id < chain.values.size(); ++id) {
+    TensorType& type = chain.values[id].type;
+    if (type.rank() == 0) continue;
+    TensorType merged{type.dtype};
+    for (const ChainAxis& axis : axes) {
+      const auto spans = [&](std::size_t part) { return type.shape[part] > 1; };
+      merged.shape.push_back(std::ranges::any_of(axis.parts, spans) ? axis.extent : 1);
+      merged.strides.push_back(axis.strides[id]);
+    }
+    type = std::move(merged);
+  }
+  return chain;
+}
+
 }  // namespace aoe::graph

@@ -34,5 +34,7 @@ struct ChainAxis {
 /// merged. A bucket's axes are never merged, because they may be contiguous only at its largest
 /// sizes.
 std::vector<ChainAxis> merged_axes(const Subgraph& chain);
+/// The same chain, with one axis for each of its loops. Returns nothing if an iota's axis is gone.
+std::optional<Subgraph> with_merged_axes(Subgraph chain, const std::vector<ChainAxis>& axes);
 
 }  // namespace aoe::graph

@@ -11,7 +11,7 @@
 
 #include "python/bindings/module.h"
 #include "runtime/om/table.h"
-#include "runtime/session.h"
+#include "runtime/session/session.h"
 
 namespace aoe::python {
 namespace {

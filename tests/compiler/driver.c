@@ -22,6 +22,7 @@ struct Call {
 };
 
 typedef void Run(const struct Call* call, long stage, long task, char* local);
+typedef void Needs(const struct Call* call, long* needs);
 
 // Allocates memory that is full of NaN and is followed by an unmapped page.
 static char* guarded(long bytes) {
@@ -60,12 +61,17 @@ int main(int argc, char** argv) {
     if (!take(buffers[i], sizes[i])) return 2;
   }
   long fault = 0;
-  const struct Call call = {buffers, scalars,   guarded(aoe_kernel[1]), guarded(aoe_kernel[2]),
-                            &fault,  open_sizes};
-  char* local = guarded(aoe_kernel[3]);
+  struct Call call = {buffers, scalars, guarded(aoe_kernel[1]), 0, &fault, open_sizes};
+  long needs[2 + aoe_kernel[5]];
+  memcpy(needs, aoe_kernel + 2, 2 * sizeof(long));
+  memcpy(needs + 2, aoe_kernel + 6, aoe_kernel[5] * sizeof(long));
+  Needs* aoe_needs = (Needs*)dlsym(library, "aoe_needs");
+  if (aoe_needs) aoe_needs(&call, needs);
+  call.shared = guarded(needs[0]);
+  char* local = guarded(needs[1]);
   for (long stage = 0; stage < aoe_kernel[5]; ++stage) {
-    for (long task = aoe_kernel[6 + stage]; task-- > 0;) {
-      if (task < 64) memset(local, 0xff, aoe_kernel[3]);
+    for (long task = needs[2 + stage]; task-- > 0;) {
+      if (task < 64) memset(local, 0xff, needs[1]);
       aoe_run(&call, stage, task, local);
     }
   }

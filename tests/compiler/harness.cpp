@@ -13,7 +13,9 @@
 #include "compiler/toolchain/compiler.h"
 #include "compiler/toolchain/process.h"
 #include "graph/analysis/bucket.h"
+#include "graph/analysis/chain.h"
 #include "graph/analysis/fusion.h"
+#include "graph/analysis/open_sizes.h"
 #include "graph/key.h"
 #include "search/moves.h"
 #include "target/extensions.h"
@@ -120,6 +122,90 @@ graph::Subgraph narrowed(graph::Subgraph subgraph, Draw& draw) {
   return subgraph;
 }
 
+class BuiltKernel {
+ public:
+  BuiltKernel(const compiler::Source& source, Setup setup) : setup_(std::move(setup)) {
+    const toolchain::Build build = compiler_for(setup_).build(
+        std::array{runnable_text(source, setup_.target.chip.isa())}, folder_.path())[0];
+    if (!build.error.empty()) FAIL(build.error);
+    library_ = build.library;
+  }
+
+  /// Like `run_kernel`. The buffers have the types of `subgraph`.
+  [[nodiscard]] std::vector<Bytes> run(const graph::Subgraph& subgraph, const graph::Inputs& inputs,
+                                       const graph::Dims& sizes) const {
+    const Isa isa = setup_.target.chip.isa();
+    if (!target::host_runs(isa) && !emulated(isa)) return {};
+    std::vector<Bytes> buffers = inputs.buffers;
+    for (const graph::ValueId id : subgraph.outputs)
+      buffers.emplace_back(subgraph.type(id).span_bytes(), kUnwritten);
+    return run_driver(driver_for(setup_, library_), folder_.path(), std::move(buffers),
+                      inputs.scalars, sizes);
+  }
+
+ private:
+  Setup setup_;
+  TempFolder folder_;
+  fs::path library_;
+};
+
+double check_buffers(const graph::Subgraph& subgraph, const graph::Inputs& inputs,
+                     const std::vector<Bytes>& buffers) {
+  const bool inputs_kept =
+      std::equal(inputs.buffers.begin(), inputs.buffers.end(), buffers.begin());
+  CHECK(inputs_kept);
+  const std::vector<graph::Expected> expected = graph::reference(subgraph, inputs);
+  double worst = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const graph::TensorType& type = subgraph.type(subgraph.outputs[i]);
+    const Bytes& buffer = buffers[inputs.buffers.size() + i];
+    const double error = graph::relative_error(type, buffer.data(), expected[i]);
+    CHECK(error <= expected[i].tolerance);
+    // Count the unwritten elements. An integer or a 16-bit NaN may have the same bits as one.
+    const std::int64_t bytes = graph::element_bytes(type.dtype);
+    const auto count = [&](const auto& test) {
+      return std::ranges::count_if(expected[i].values, test);
+    };
+    const double all_ones = type.dtype == graph::DType::Uint8 ? 255 : -1;
+    const std::int64_t least = type.span() - type.elements() + count([&](double x) {
+                                 return !is_float(type.dtype) && x == all_ones;
+                               });
+    const std::int64_t unwritten = unwritten_elements(buffer, bytes);
+    CHECK(unwritten >= least);
+    CHECK(unwritten <= least + count([&](double x) { return bytes == 2 && std::isnan(x); }));
+    worst = std::max(worst, error);
+  }
+  return worst;
+}
+
+/// The run-time sizes with which the kernel of `open` computes `instance`. `generic` is an instance
+/// that `open` was made from.
+graph::Dims sizes_for(const graph::Subgraph& open, const graph::Subgraph& generic,
+                      const graph::Subgraph& instance) {
+  // A chain's axes have been merged into loops.
+  std::vector<std::vector<std::size_t>> parts;
+  const bool chain = graph::heavy_node(open) == nullptr;
+  if (chain) {
+    for (const graph::ChainAxis& axis : graph::merged_axes(generic)) parts.push_back(axis.parts);
+  }
+  graph::Dims sizes(open.open.typical.size());
+  for (const graph::ValueId id : graph::buffer_values(open)) {
+    const graph::TensorType& type = instance.type(id);
+    for (std::size_t axis = 0; axis < open.type(id).rank(); ++axis) {
+      std::int64_t extent = 1;
+      std::int64_t stride = 0;
+      for (const std::size_t part : chain ? parts[axis] : std::vector{axis}) {
+        extent *= type.shape[part];
+        if (type.shape[part] > 1) stride = type.strides[part];
+      }
+      if (const std::int64_t slot = graph::extent_slot(open, id, axis); slot >= 0)
+        sizes[slot] = extent;
+      if (const std::int64_t slot = open.open.slot(id, axis); slot >= 0) sizes[slot] = stride;
+    }
+  }
+  return sizes;
+}
+
 }  // namespace
 
 void run_program(std::vector<std::string> arguments) {
@@ -178,25 +264,12 @@ search::Tiling draw_tiling(const search::Space& space, Draw& draw, const std::st
 std::vector<Bytes> run_kernel(const graph::Subgraph& subgraph, const Setup& setup,
                               const search::Tiling& tiling, const graph::Inputs& inputs,
                               bool in_bucket) {
-  const Isa isa = setup.target.chip.isa();
   const auto [generated, sizes] =
       in_bucket ? graph::bucket_of(subgraph).value() : graph::Bucketed{subgraph};
   const compiler::Source source =
       compiler::KernelGenerator(generated, setup.target).generate(tiling);
   INFO(source.header);
-  const TempFolder folder;
-  const toolchain::Build build =
-      compiler_for(setup).build(std::array{runnable_text(source, isa)}, folder.path())[0];
-  if (!build.error.empty()) FAIL(build.error);
-  if (!target::host_runs(isa) && !emulated(isa)) return {};
-
-  std::vector<Bytes> buffers = inputs.buffers;
-  for (const graph::ValueId id : subgraph.outputs) {
-    const graph::TensorType& type = subgraph.type(id);
-    buffers.emplace_back(type.span_bytes(), kUnwritten);
-  }
-  return run_driver(driver_for(setup, build.library), folder.path(), std::move(buffers),
-                    inputs.scalars, sizes);
+  return BuiltKernel(source, setup).run(subgraph, inputs, sizes);
 }
 
 double check_kernel(const graph::Subgraph& subgraph, const Setup& setup,
@@ -206,31 +279,7 @@ double check_kernel(const graph::Subgraph& subgraph, const Setup& setup,
        << setup.target.chip.soc_version << " by " << setup.compiler);
   const std::vector<Bytes> buffers = run_kernel(subgraph, setup, tiling, inputs, in_bucket);
   if (buffers.empty()) return 0;
-  const bool inputs_kept =
-      std::equal(inputs.buffers.begin(), inputs.buffers.end(), buffers.begin());
-  CHECK(inputs_kept);
-  const std::vector<graph::Expected> expected = graph::reference(subgraph, inputs);
-  double worst = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    const graph::TensorType& type = subgraph.type(subgraph.outputs[i]);
-    const Bytes& buffer = buffers[inputs.buffers.size() + i];
-    const double error = graph::relative_error(type, buffer.data(), expected[i]);
-    CHECK(error <= expected[i].tolerance);
-    // Count the unwritten elements. An integer or a 16-bit NaN may have the same bits as one.
-    const std::int64_t bytes = graph::element_bytes(type.dtype);
-    const auto count = [&](const auto& test) {
-      return std::ranges::count_if(expected[i].values, test);
-    };
-    const double all_ones = type.dtype == graph::DType::Uint8 ? 255 : -1;
-    const std::int64_t least = type.span() - type.elements() + count([&](double x) {
-                                 return !is_float(type.dtype) && x == all_ones;
-                               });
-    const std::int64_t unwritten = unwritten_elements(buffer, bytes);
-    CHECK(unwritten >= least);
-    CHECK(unwritten <= least + count([&](double x) { return bytes == 2 && std::isnan(x); }));
-    worst = std::max(worst, error);
-  }
-  return worst;
+  return check_buffers(subgraph, inputs, buffers);
 }
 
 void check_default(const graph::Subgraph& subgraph, const Setup& setup,
@@ -266,6 +315,42 @@ void check_bucket(graph::Subgraph subgraph, const Setup& setup, Draw& draw,
   const bool usual = fixed.empty() && draw.one_in(4);
   check_kernel(subgraph, setup, usual ? space.default_tiling() : draw_tiling(space, draw, fixed),
                graph::sample_inputs(subgraph, draw.random.bits()), true);
+}
+
+void check_open(const SizedSubgraph& make, const graph::Dims& typical,
+                const std::vector<graph::Dims>& runs, const Setup& setup, Draw& draw,
+                const std::string& fixed) {
+  std::vector<graph::Subgraph> instances;
+  for (const std::int64_t base : {37, 59, 83}) {
+    graph::Dims sizes = typical;
+    for (std::size_t i = 0; i < sizes.size(); ++i) sizes[i] += base + 10 * std::int64_t(i);
+    instances.push_back(make(sizes));
+  }
+  const graph::Opened first =
+      graph::open_subgraph(instances, [](const graph::Dims& sizes) { return sizes[0]; }).value();
+  const graph::Dims wanted = sizes_for(first.subgraph, instances[0], make(typical));
+  const graph::Subgraph open =
+      graph::open_subgraph(
+          instances,
+          [&](const graph::Dims& sizes) {
+            return wanted.at(std::ranges::find(first.sizes, sizes) - first.sizes.begin());
+          })
+          .value()
+          .subgraph;
+  const compiler::KernelGenerator generator(open, setup.target);
+  const bool usual = fixed.empty() && draw.one_in(4);
+  const compiler::Source source = generator.generate(
+      usual ? generator.space().default_tiling() : draw_tiling(generator.space(), draw, fixed));
+  INFO(source.header << "on " << setup.target.chip.soc_version << " by " << setup.compiler);
+  const BuiltKernel kernel(source, setup);
+  for (const graph::Dims& run : runs) {
+    INFO("at " << graph::shape_text(run));
+    const graph::Subgraph instance = make(run);
+    const graph::Inputs inputs = graph::sample_inputs(instance, draw.random.bits());
+    const std::vector<Bytes> buffers =
+        kernel.run(instance, inputs, sizes_for(open, instances[0], instance));
+    if (!buffers.empty()) check_buffers(instance, inputs, buffers);
+  }
 }
 
 }  // namespace aoe::test

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -57,5 +58,13 @@ void check_drawn(const graph::Subgraph& subgraph, const Setup& setup, Draw& draw
 /// bits.
 void check_bucket(graph::Subgraph subgraph, const Setup& setup, Draw& draw,
                   const std::string& fixed = "");
+
+/// Builds a subgraph, given the values of some sizes.
+using SizedSubgraph = std::function<graph::Subgraph(const graph::Dims& sizes)>;
+/// Opens the sizes of `make`, compiles one kernel that is meant for `typical`, and checks it like
+/// `check_kernel` at each of `runs`. The tiling is random, or sometimes the default.
+void check_open(const SizedSubgraph& make, const graph::Dims& typical,
+                const std::vector<graph::Dims>& runs, const Setup& setup, Draw& draw,
+                const std::string& fixed = "");
 
 }  // namespace aoe::test

@@ -15,9 +15,9 @@
 #include <sstream>
 
 #include "frontend/ascend/single_op.h"
+#include "frontend/onnx/file/onnx_file.h"
+#include "frontend/onnx/file/parse.h"
 #include "frontend/onnx/node_context.h"
-#include "frontend/onnx/onnx_file.h"
-#include "frontend/onnx/parse.h"
 #include "frontend/onnx/prepare.h"
 #include "frontend/onnx/translate.h"
 #include "graph/optimize.h"

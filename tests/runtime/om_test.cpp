@@ -10,7 +10,7 @@
 #include "runtime/om/check.h"
 #include "runtime/om/container.h"
 #include "runtime/om/file.h"
-#include "runtime/session.h"
+#include "runtime/session/session.h"
 #include "support/read_file.h"
 #include "target/extensions.h"
 #include "tests/catch.h"

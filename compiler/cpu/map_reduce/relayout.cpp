@@ -50,7 +50,7 @@ std::vector<graph::ChainAxis> copy_loops(const StridedBuffer& to, const StridedB
   const TensorType& type = to.chain.type(to.id);
   graph::Dims shape = type.shape;
   graph::Graph pair;
-  pair.open.largest = to.chain.open.largest;
+  pair.open.typical = to.chain.open.typical;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (type.strides[axis] == 0) shape[axis] = 1;
     constexpr ValueId kExtent = graph::OpenSizes::kExtent;

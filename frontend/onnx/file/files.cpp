@@ -1,4 +1,4 @@
-#include "frontend/onnx/files.h"
+#include "frontend/onnx/file/files.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "runtime/aoe.h"
-#include "runtime/session.h"
+#include "runtime/session/session.h"
 #include "support/text.h"
 
 struct aoe_session : aoe::runtime::Session {  // NOLINT(readability-identifier-naming)

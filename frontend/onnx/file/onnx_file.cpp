@@ -1,4 +1,4 @@
-#include "frontend/onnx/onnx_file.h"
+#include "frontend/onnx/file/onnx_file.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "frontend/onnx/file/parse.h"
 #include "frontend/onnx/node_context.h"
-#include "frontend/onnx/parse.h"
 #include "frontend/onnx/prepare.h"
 #include "frontend/onnx/translate.h"
 #include "support/text.h"

@@ -1,4 +1,4 @@
-#include "frontend/onnx/parse.h"
+#include "frontend/onnx/file/parse.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include <limits>
 #include <stdexcept>
 
-#include "frontend/onnx/files.h"
+#include "frontend/onnx/file/files.h"
 #include "frontend/onnx/held_integers.h"
 #include "onnx_schema.pb.h"
 #include "support/text.h"

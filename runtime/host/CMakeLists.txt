@@ -1,0 +1,1 @@
+aoe_library(host USES aoe_onnx aoe_runtime)
