@@ -9,7 +9,6 @@
 #include <array>
 #include <chrono>
 #include <ctime>
-#include <random>
 #include <stdexcept>
 #include <utility>
 
@@ -38,9 +37,7 @@ void fill_in_origin(Stored& stored) {
   if (stored.author.empty()) stored.author = user_at_host();
   if (stored.date.empty())
     stored.date = fmt::format("{:%FT%TZ}", fmt::gmtime(Clock::to_time_t(now)));
-  const auto microseconds =
-      std::chrono::duration_cast<std::chrono::microseconds>(now.time_since_epoch());
-  stored.id = fmt::format("{:014x}-{:08x}", microseconds.count(), std::random_device{}());
+  stored.id = new_id();
 }
 
 /// Adds `entry`. Marks as replaced the entries of its key and accuracy class for which

@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <chrono>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <random>
 #include <stdexcept>
 #include <utility>
 
@@ -176,6 +178,12 @@ double gain_of(const Verdict& verdict) {
   const auto op_calls = std::max<std::int64_t>({verdict.op_calls, verdict.calls, 1});
   return (verdict.framework_us - verdict.our_us) *
          (static_cast<double>(verdict.calls) / static_cast<double>(op_calls));
+}
+
+std::string new_id() {
+  const auto microseconds = std::chrono::duration_cast<std::chrono::microseconds>(
+      std::chrono::system_clock::now().time_since_epoch());
+  return fmt::format("{:014x}-{:08x}", microseconds.count(), std::random_device{}());
 }
 
 std::string join_sizes(const std::vector<std::int64_t>& sizes) {

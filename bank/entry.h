@@ -69,6 +69,9 @@ inline VerdictRow row_of(const Entry& entry) {
 /// The microseconds that the verdict saves, averaged over all calls of its framework operator.
 double gain_of(const Verdict& verdict);
 
+/// A unique id for an entry. Later ones sort after earlier ones.
+std::string new_id();
+
 std::string join_sizes(const std::vector<std::int64_t>& sizes);
 /// Reuses the memory of `sizes`. False if `text` is not a list of sizes.
 bool split_sizes(std::string_view text, std::vector<std::int64_t>& sizes);

@@ -47,7 +47,8 @@ void calibrate(std::span<MeasuredCandidate> batch, const Candidate& anchor, Prob
   };
 
   // A trial that is slower than the best by this factor is not worth timing again.
-  constexpr double kClearlySlower = 1.5;
+  const bool sparing = problem.info().costly_readings;
+  const double clearly_slower = sparing ? 1.1 : 1.5;
   const double earlier_drift = candidates.drift();
   const double best_s = candidates.ranking().front()->seconds();
   std::vector<MeasuredCandidate*> fast;
@@ -55,13 +56,14 @@ void calibrate(std::span<MeasuredCandidate> batch, const Candidate& anchor, Prob
   for (MeasuredCandidate& trial : batch) {
     if (!trial.measurement.ok()) continue;
     trial.measurement.seconds /= earlier_drift;
-    (trial.measurement.seconds > kClearlySlower * best_s ? slow : fast).push_back(&trial);
+    (trial.measurement.seconds > clearly_slower * best_s ? slow : fast).push_back(&trial);
   }
   if (fast.empty() && slow.empty()) return;
-  std::vector<MeasuredCandidate> leaders = leaders_to_time_again(candidates, anchor);
+  std::vector<MeasuredCandidate> leaders;
+  if (!sparing) leaders = leaders_to_time_again(candidates, anchor);
   std::vector<MeasuredCandidate*> first_pass = fast;
   for (MeasuredCandidate& trial : leaders) first_pass.push_back(&trial);
-  if (time_with_anchor(first_pass, 2, 0.003)) {
+  if (time_with_anchor(first_pass, sparing ? 1 : 2, 0.003)) {
     for (const auto& [leader, timed] : leaders) candidates.add_reading(*leader, timed.seconds);
   }
 
@@ -71,9 +73,9 @@ void calibrate(std::span<MeasuredCandidate> batch, const Candidate& anchor, Prob
                 [&](const MeasuredCandidate* one) { return one->measurement.seconds >= best_s; });
   for (MeasuredCandidate* trial : slow) {
     trial->measurement.seconds *= earlier_drift / candidates.drift();
-    if (trial->measurement.seconds < kClearlySlower * best_s) fast.push_back(trial);
+    if (trial->measurement.seconds < clearly_slower * best_s) fast.push_back(trial);
   }
-  if (!fast.empty()) time_with_anchor(fast, 3, 0.008);
+  if (!fast.empty()) time_with_anchor(fast, sparing ? 2 : 3, 0.008);
 }
 
 }  // namespace aoe::tuner

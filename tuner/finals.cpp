@@ -63,7 +63,7 @@ bool Finals::due() const {
 double Finals::cost_s() const {
   const double setup_s = static_cast<double>(problem_->info().bytes) / 1e9;
   const auto count = static_cast<double>(challengers_.size() + records_->winners().size());
-  return setup_s + (count + 0.5) * (0.01 + 8 * candidates_->best_s());
+  return setup_s + (count + 0.5) * (0.01 + 8 * problem_->reading_s(candidates_->best_s()));
 }
 
 /// The default, the winners and the challengers. Empty until the first two have had their trials.
@@ -89,6 +89,17 @@ std::vector<Candidate*> Finals::entrants() const {
 
 Measurement Finals::run(const support::Deadline& deadline) {
   const ScopedTimer timer(*context_, context_->spent.finals_s);
+  for (;;) {
+    Candidate* culprit = nullptr;
+    Measurement result = hold(deadline, culprit);
+    if (!result.failure || std::ranges::count(challengers_, culprit) == 0) return result;
+    // A challenger that fails only now and then is dropped, and the others meet again.
+    candidates_->set_outcome(*culprit, search::Outcome::failed(*result.failure));
+    select_challengers(0);
+  }
+}
+
+Measurement Finals::hold(const support::Deadline& deadline, Candidate*& culprit) {
   const std::vector<Candidate*> all = entrants();
   if (all.empty()) return {.cancelled = true};
   std::vector<Finalist> finalists;
@@ -102,7 +113,10 @@ Measurement Finals::run(const support::Deadline& deadline) {
       time_finalists(finalists, [&](const Indices& chosen, int rounds, double seconds) {
         std::vector<const Candidate*> timed;
         for (const std::size_t i : chosen) timed.push_back(all[i]);
-        return problem_->compare(timed, {rounds, seconds, candidates_->best_s()}, deadline);
+        Measurement some =
+            problem_->compare(timed, {rounds, seconds, candidates_->best_s()}, deadline);
+        if (some.culprit) culprit = all[chosen[*some.culprit]];
+        return some;
       });
   if (!result.ok()) return result;
 

@@ -41,6 +41,7 @@ class Finals {
 
  private:
   [[nodiscard]] std::vector<Candidate*> entrants() const;
+  Measurement hold(const support::Deadline& deadline, Candidate*& culprit);
   void apply(const std::vector<Candidate*>& entrants, const std::vector<Finalist>& finalists,
              double contention);
 

@@ -43,7 +43,9 @@ void Job::start_search() {
   if (tuning) options.extra_starts = records_.load_for_search();
   // A search that continues an earlier one must not repeat its proposals.
   options.seed = context_->options.seed + static_cast<std::uint64_t>(records_.earlier_trials());
-  candidates_.start(search::make_strategy(strategy(), problem_->space(), options));
+  auto searcher = search::make_strategy(strategy(), problem_->space(), options);
+  for (const auto& [tiling, outcome] : problem_->earlier_trials()) searcher->tell(tiling, outcome);
+  candidates_.start(std::move(searcher));
   if (searching_) candidates_.add_default();
   records_.add_candidates(candidates_);
   if (!tuning || context_->options.max_trials == 1) return;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "bank/record.h"
@@ -36,7 +37,9 @@ struct ProblemInfo {
   bool heavy = true;            ///< Its tilings differ widely in speed, so a long search pays.
   std::string strategy = "GA";  ///< Used unless the user chooses one.
   std::optional<aten::Origin> origin;  ///< Without one, there is no race.
-  std::string unmeasurable;            ///< Why it cannot be measured in this run. Empty if it can.
+  /// Timing a candidate again costs about as much as a trial, so calibration does less of that.
+  bool costly_readings = false;
+  std::string unmeasurable;  ///< Why it cannot be measured in this run. Empty if it can.
 };
 
 /// One distinct source. Several tilings may generate it.
@@ -95,6 +98,10 @@ class Problem {
   virtual Measurement finish_setup(const Deadline& /*deadline*/) { return {}; }
   /// Tilings to try along with the default, such as the default of another accuracy class.
   virtual std::vector<search::Tiling> other_defaults() { return {}; }
+  /// The outcomes of earlier runs' trials. The search learns from them, and does not repeat them.
+  virtual std::vector<std::pair<search::Tiling, search::Outcome>> earlier_trials() { return {}; }
+  /// The budget that one round of a comparison takes for a candidate whose time is `call_s`.
+  [[nodiscard]] virtual double reading_s(double call_s) const { return call_s; }
   /// A time that no tiling can beat, or 0 if there is none. The search ends when `best_s` nears it.
   virtual double roofline_s(double /*best_s*/, const Deadline& /*deadline*/) { return 0; }
   /// Called for a candidate that the bank is about to hold, so that its artifact can be cached.

@@ -3,17 +3,18 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <filesystem>
 #include <memory>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "runtime/device/cuda_api.h"
 #include "runtime/device/drivers.h"
 #include "runtime/device/launch.h"
 #include "runtime/device/shared_library.h"
+#include "runtime/device/user_kernel.h"
 #include "support/installation.h"
 
 namespace aoe::runtime {
@@ -88,6 +89,40 @@ std::int64_t max_number_before(std::string_view log, std::string_view unit) {
   return most;
 }
 
+CompiledCuda run_nvrtc(const std::string& code, int compute_capability,
+                       std::vector<std::string> options, const std::vector<std::string>& names,
+                       std::string& log) {
+  const Nvrtc& compiler = nvrtc();
+  void* program = nullptr;
+  compiler.check(
+      compiler.nvrtcCreateProgram(&program, code.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<void*, int (*)(void**)> owner{&program, compiler.nvrtcDestroyProgram};
+  for (const std::string& name : names) {
+    compiler.check(compiler.nvrtcAddNameExpression(program, name.c_str()));
+  }
+  const auto is_architecture = [](const std::string& option) {
+    return option.starts_with("-arch") || option.starts_with("--gpu-architecture");
+  };
+  if (std::ranges::none_of(options, is_architecture)) {
+    options.push_back(fmt::format("-arch=sm_{}", compute_capability));
+  }
+  std::vector<const char*> words;
+  for (const std::string& option : options) words.push_back(option.c_str());
+  const int status =
+      compiler.nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
+  log = compiler.fetch(program, compiler.nvrtcGetProgramLogSize, compiler.nvrtcGetProgramLog);
+  std::erase(log, '\0');
+  if (status != 0) throw std::runtime_error("NVRTC failed to compile a kernel: " + log);
+  CompiledCuda compiled{
+      compiler.fetch(program, compiler.nvrtcGetCUBINSize, compiler.nvrtcGetCUBIN)};
+  for (const std::string& name : names) {
+    const char* mangled = nullptr;
+    compiler.check(compiler.nvrtcGetLoweredName(program, name.c_str(), &mangled));
+    compiled.mangled[name] = mangled;
+  }
+  return compiled;
+}
+
 }  // namespace
 
 CompiledImage compile_image(std::string_view source) {
@@ -95,21 +130,17 @@ CompiledImage compile_image(std::string_view source) {
   const std::string code{read.code};
   if (read.launch.api == target::GpuApi::OpenCl) return {launch_text(read.launch) + code};
 
-  const Nvrtc& compiler = nvrtc();
-  void* program = nullptr;
-  compiler.check(
-      compiler.nvrtcCreateProgram(&program, code.c_str(), "kernel.cu", 0, nullptr, nullptr));
-  const std::unique_ptr<void*, int (*)(void**)> owner{&program, compiler.nvrtcDestroyProgram};
-  const std::string architecture = fmt::format("-arch=sm_{}", read.launch.compute_capability);
-  const std::array options{architecture.c_str(), "-w", "--ptxas-options=-v"};
-  const int status = compiler.nvrtcCompileProgram(program, options.size(), options.data());
-  std::string log =
-      compiler.fetch(program, compiler.nvrtcGetProgramLogSize, compiler.nvrtcGetProgramLog);
-  std::erase(log, '\0');
-  if (status != 0) throw std::runtime_error("NVRTC failed to compile a kernel: " + log);
-  return {launch_text(read.launch) +
-              compiler.fetch(program, compiler.nvrtcGetCUBINSize, compiler.nvrtcGetCUBIN),
-          max_number_before(log, " registers"), max_number_before(log, " bytes stack frame")};
+  std::string log;
+  const CompiledCuda compiled =
+      run_nvrtc(code, read.launch.compute_capability, {"-w", "--ptxas-options=-v"}, {}, log);
+  return {launch_text(read.launch) + compiled.cubin, max_number_before(log, " registers"),
+          max_number_before(log, " bytes stack frame")};
+}
+
+CompiledCuda compile_cuda(const std::string& source, int compute_capability,
+                          std::vector<std::string> options, const std::vector<std::string>& names) {
+  std::string log;
+  return run_nvrtc(source, compute_capability, std::move(options), names, log);
 }
 
 std::string image_compiler(target::GpuApi api) {

@@ -10,6 +10,7 @@
 #include "runtime/device/cuda_api.h"
 #include "runtime/device/drivers.h"
 #include "runtime/device/shared_library.h"
+#include "runtime/device/user_kernel.h"
 #include "target/gpu_names.h"
 
 namespace aoe::runtime {
@@ -118,25 +119,48 @@ class CudaContext : public std::enable_shared_from_this<CudaContext> {
             [self = shared_from_this(), release](void* owned) { self->attempt(release, owned); }};
   }
 
+  /// `cubin` is a string because the driver wants it aligned.
+  [[nodiscard]] std::shared_ptr<void> load(const std::string& cubin) const {
+    void* module = nullptr;
+    call("load a kernel", &CudaDriver::cuModuleLoadData, &module, cubin.data());
+    return own(module, &CudaDriver::cuModuleUnload);
+  }
+
+  double time_us(const std::function<void()>& enqueue, Stream stream) const {
+    const std::shared_ptr<void> start = event();
+    const std::shared_ptr<void> end = event();
+    call("record an event", &CudaDriver::cuEventRecord, start.get(), stream.handle);
+    enqueue();
+    call("record an event", &CudaDriver::cuEventRecord, end.get(), stream.handle);
+    call("finish its work", &CudaDriver::cuEventSynchronize, end.get());
+    float ms = 0;
+    call("read its clock", &CudaDriver::cuEventElapsedTime, &ms, start.get(), end.get());
+    return 1e3 * ms;
+  }
+
   CudaDriver driver;
   int device = 0;
 
  private:
+  [[nodiscard]] std::shared_ptr<void> event() const {
+    void* handle = nullptr;
+    call("create an event", &CudaDriver::cuEventCreate, &handle, 0U);
+    return own(handle, &CudaDriver::cuEventDestroy_v2);
+  }
+
   void* handle_ = nullptr;
 };
 
 class CudaModule final : public Module {
  public:
   CudaModule(std::shared_ptr<const CudaContext> context, const Image& image)
-      : context_(std::move(context)), stages_(image.launch.stages) {
-    const std::string aligned{image.code};
-    void* module = nullptr;
-    context_->call("load a kernel", &CudaDriver::cuModuleLoadData, &module, aligned.data());
-    module_ = context_->own(module, &CudaDriver::cuModuleUnload);
+      : context_(std::move(context)),
+        stages_(image.launch.stages),
+        module_(context_->load(std::string{image.code})) {
     for (const Launch::Stage& stage : stages_) {
       void*& function = functions_.emplace_back();
-      context_->call("find a kernel's stage", &CudaDriver::cuModuleGetFunction, &function, module,
-                     stage.name.c_str());
+      context_->call("find a kernel's stage", &CudaDriver::cuModuleGetFunction, &function,
+                     module_.get(), stage.name.c_str());
       // A kernel must opt in to more than 48 KB of shared memory.
       context_->call("reserve shared memory", &CudaDriver::cuFuncSetAttribute, function,
                      cuda::kMostDynamicShared, static_cast<int>(stage.block_bytes));
@@ -163,6 +187,63 @@ class CudaModule final : public Module {
   std::vector<Launch::Stage> stages_;
   std::shared_ptr<void> module_;
   std::vector<void*> functions_;
+};
+
+class CudaUserKernel final : public UserKernel {
+ public:
+  CudaUserKernel(std::shared_ptr<const CudaContext> context, const UserCode& code)
+      : context_(std::move(context)), module_(context_->load(code.code)) {
+    context_->call("find " + code.name, &CudaDriver::cuModuleGetFunction, &function_, module_.get(),
+                   code.name.c_str());
+  }
+
+  void set_variable(const std::string& name, std::string_view bytes) override {
+    CudaAddress address = 0;
+    std::size_t room = 0;
+    context_->call("find " + name, &CudaDriver::cuModuleGetGlobal_v2, &address, &room,
+                   module_.get(), name.c_str());
+    if (bytes.size() > room) {
+      throw std::runtime_error(
+          fmt::format("{} has {} bytes, and cannot take {}", name, room, bytes.size()));
+    }
+    context_->call("copy to the device", &CudaDriver::cuMemcpyHtoDAsync_v2, address,
+                   bytes.data(),  // NOLINT(bugprone-suspicious-stringview-data-usage)
+                   bytes.size(), nullptr);
+    context_->call("finish its work", &CudaDriver::cuStreamSynchronize, nullptr);
+  }
+
+  double run_us(const Grid& grid, std::span<const KernelArgument> arguments) override {
+    std::vector<CudaAddress> addresses(arguments.size());
+    std::vector<void*> places;
+    std::int64_t shared_bytes = 0;
+    for (const KernelArgument& argument : arguments) {
+      if (const auto* memory = std::get_if<DeviceMemory>(&argument)) {
+        addresses[places.size()] = cuda_address(memory->pointer());
+        places.push_back(&addresses[places.size()]);
+      } else if (const auto* scalar = std::get_if<std::string>(&argument)) {
+        places.push_back(const_cast<char*>(scalar->data()));
+      } else {
+        shared_bytes += std::get<LocalBytes>(argument).count;
+      }
+    }
+    if (shared_bytes > 0) {
+      context_->call("reserve shared memory", &CudaDriver::cuFuncSetAttribute, function_,
+                     cuda::kMostDynamicShared, static_cast<int>(shared_bytes));
+    }
+    const auto narrow = [](std::int64_t count) { return static_cast<unsigned>(count); };
+    const auto launch = [&] {
+      context_->call("launch a kernel", &CudaDriver::cuLaunchKernel, function_,
+                     narrow(grid.blocks[0]), narrow(grid.blocks[1]), narrow(grid.blocks[2]),
+                     narrow(grid.threads[0]), narrow(grid.threads[1]), narrow(grid.threads[2]),
+                     narrow(shared_bytes), nullptr, places.data(), nullptr);
+    };
+    return context_->time_us(launch, {});
+  }
+
+ private:
+  std::shared_ptr<const CudaContext> context_;
+  std::shared_ptr<void> module_;
+  void* function_ = nullptr;
 };
 
 class CudaDevice final : public Device {
@@ -208,26 +289,15 @@ class CudaDevice final : public Device {
   std::unique_ptr<Module> load(const Image& image) override {
     return std::make_unique<CudaModule>(context_, image);
   }
+  std::unique_ptr<UserKernel> load(const UserCode& code) override {
+    return std::make_unique<CudaUserKernel>(context_, code);
+  }
 
   double time_us(const std::function<void()>& enqueue, Stream stream) override {
-    const std::shared_ptr<void> start = event();
-    const std::shared_ptr<void> end = event();
-    context_->call("record an event", &CudaDriver::cuEventRecord, start.get(), stream.handle);
-    enqueue();
-    context_->call("record an event", &CudaDriver::cuEventRecord, end.get(), stream.handle);
-    context_->call("finish its work", &CudaDriver::cuEventSynchronize, end.get());
-    float ms = 0;
-    context_->call("read its clock", &CudaDriver::cuEventElapsedTime, &ms, start.get(), end.get());
-    return 1e3 * ms;
+    return context_->time_us(enqueue, stream);
   }
 
  private:
-  [[nodiscard]] std::shared_ptr<void> event() const {
-    void* handle = nullptr;
-    context_->call("create an event", &CudaDriver::cuEventCreate, &handle, 0U);
-    return context_->own(handle, &CudaDriver::cuEventDestroy_v2);
-  }
-
   std::shared_ptr<const CudaContext> context_;
   target::Chip chip_;
 };

@@ -26,6 +26,7 @@
   X(int, cuModuleLoadData, void**, const void*)                                             \
   X(int, cuModuleUnload, void*)                                                             \
   X(int, cuModuleGetFunction, void**, void*, const char*)                                   \
+  X(int, cuModuleGetGlobal_v2, unsigned long long*, std::size_t*, void*, const char*)       \
   X(int, cuFuncSetAttribute, void*, int, int)                                               \
   X(int, cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     unsigned, void*, void**, void**)                                                        \
@@ -43,6 +44,8 @@
     const char* const*)                                                                 \
   X(int, nvrtcDestroyProgram, void**)                                                   \
   X(int, nvrtcCompileProgram, void*, int, const char* const*)                           \
+  X(int, nvrtcAddNameExpression, void*, const char*)                                    \
+  X(int, nvrtcGetLoweredName, void*, const char*, const char**)                         \
   X(int, nvrtcGetProgramLogSize, void*, std::size_t*)                                   \
   X(int, nvrtcGetProgramLog, void*, char*)                                              \
   X(int, nvrtcGetCUBINSize, void*, std::size_t*)                                        \

@@ -4,6 +4,7 @@
 //   launch.h          how a kernel describes its stages and takes its arguments
 //   compile.h         source → image, which needs no device
 //   device_kernel.h   image + device → launches
+//   user_kernel.h     a kernel that a user wrote, with any arguments and any grid
 //   device_program.h  a whole model on a device
 //   cuda.cpp, opencl.cpp   the two implementations, behind `drivers.h`
 #pragma once
@@ -58,6 +59,9 @@ class Module {
                        std::span<const float> scalars, Stream stream) = 0;
 };
 
+class UserKernel;
+struct UserCode;
+
 /// Safe to share among threads, but not with a forked child. Every call checks the driver's status
 /// and throws `std::runtime_error`. A kernel's crash shows at the next call that waits, and with
 /// CUDA leaves the device unusable for the rest of the process.
@@ -81,6 +85,7 @@ class Device {
   virtual void wait(Stream stream) = 0;
 
   virtual std::unique_ptr<Module> load(const Image& image) = 0;
+  virtual std::unique_ptr<UserKernel> load(const UserCode& code) = 0;
 
   /// The device's own time, between two events, for the work that `enqueue` puts on the stream.
   virtual double time_us(const std::function<void()>& enqueue, Stream stream) = 0;

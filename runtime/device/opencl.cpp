@@ -3,6 +3,7 @@
 #include <CL/cl.h>
 #include <CL/cl_ext.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +14,7 @@
 
 #include "runtime/device/drivers.h"
 #include "runtime/device/shared_library.h"
+#include "runtime/device/user_kernel.h"
 #include "target/gpu_names.h"
 
 namespace aoe::runtime {
@@ -33,7 +35,13 @@ void check_opencl(cl_int status, std::string_view doing) {
   AOE_NAME_STATUS(CL_OUT_OF_HOST_MEMORY);
   AOE_NAME_STATUS(CL_INVALID_VALUE);
   AOE_NAME_STATUS(CL_INVALID_WORK_GROUP_SIZE);
+  AOE_NAME_STATUS(CL_INVALID_WORK_ITEM_SIZE);
   AOE_NAME_STATUS(CL_INVALID_BUFFER_SIZE);
+  AOE_NAME_STATUS(CL_INVALID_KERNEL_NAME);
+  AOE_NAME_STATUS(CL_INVALID_KERNEL_ARGS);
+  AOE_NAME_STATUS(CL_INVALID_ARG_INDEX);
+  AOE_NAME_STATUS(CL_INVALID_ARG_SIZE);
+  AOE_NAME_STATUS(CL_INVALID_ARG_VALUE);
 #undef AOE_NAME_STATUS
   throw std::runtime_error(fmt::format("OpenCL failed to {}: {} ({})", doing, name, status));
 }
@@ -163,6 +171,27 @@ struct OpenClQueue {
     return stream.handle != nullptr ? static_cast<cl_command_queue>(stream.handle)
                                     : own_queue.get();
   }
+
+  [[nodiscard]] Owned<cl_program> build(std::string_view source, const std::string& options) const {
+    const char* text = source.data();  // NOLINT(bugprone-suspicious-stringview-data-usage)
+    const std::size_t size = source.size();
+    Owned<cl_program> program =
+        create_opencl("read a kernel", driver.clReleaseProgram, driver.clCreateProgramWithSource,
+                      context.get(), 1U, &text, &size);
+    if (driver.clBuildProgram(program.get(), 1, &device, options.c_str(), nullptr, nullptr) != 0) {
+      throw std::runtime_error(
+          "OpenCL failed to compile a kernel: " +
+          opencl_text(driver.clGetProgramBuildInfo, program.get(), device, CL_PROGRAM_BUILD_LOG));
+    }
+    return program;
+  }
+
+  std::int64_t clock_ns(cl_event event, cl_profiling_info moment) const {
+    std::int64_t ns = 0;
+    check_opencl(driver.clGetEventProfilingInfo(event, moment, sizeof ns, &ns, nullptr),
+                 "read its clock");
+    return ns;
+  }
 };
 
 class OpenClModule final : public Module {
@@ -170,16 +199,7 @@ class OpenClModule final : public Module {
   OpenClModule(OpenClQueue queue, const Image& image)
       : queue_(std::move(queue)), stages_(image.launch.stages) {
     const OpenClDriver& cl = queue_.driver;
-    const char* text = image.code.data();  // NOLINT(bugprone-suspicious-stringview-data-usage)
-    const std::size_t size = image.code.size();
-    const Owned<cl_program> program =
-        create_opencl("read a kernel", cl.clReleaseProgram, cl.clCreateProgramWithSource,
-                      queue_.context.get(), 1U, &text, &size);
-    if (cl.clBuildProgram(program.get(), 1, &queue_.device, "-w", nullptr, nullptr) != 0) {
-      throw std::runtime_error("OpenCL failed to compile a kernel: " +
-                               opencl_text(cl.clGetProgramBuildInfo, program.get(), queue_.device,
-                                           CL_PROGRAM_BUILD_LOG));
-    }
+    const Owned<cl_program> program = queue_.build(image.code, "-w");
     for (const Launch::Stage& stage : stages_) {
       kernels_.push_back(create_opencl("find a kernel's stage", cl.clReleaseKernel,
                                        cl.clCreateKernel, program.get(), stage.name.c_str()));
@@ -214,6 +234,61 @@ class OpenClModule final : public Module {
   std::vector<Launch::Stage> stages_;
   std::vector<Owned<cl_kernel>> kernels_;
   std::mutex mutex_;
+};
+
+class OpenClUserKernel final : public UserKernel {
+ public:
+  OpenClUserKernel(OpenClQueue queue, const UserCode& code) : queue_(std::move(queue)) {
+    const Owned<cl_program> program =
+        queue_.build(code.code, fmt::to_string(fmt::join(code.options, " ")));
+    kernel_ = create_opencl("find " + code.name, queue_.driver.clReleaseKernel,
+                            queue_.driver.clCreateKernel, program.get(), code.name.c_str());
+  }
+
+  void set_variable(const std::string& name, std::string_view /*bytes*/) override {
+    throw std::runtime_error("OpenCL cannot set the variable " + name);
+  }
+
+  double run_us(const Grid& grid, std::span<const KernelArgument> arguments) override {
+    for (unsigned i = 0; i < arguments.size(); ++i) pass(i, arguments[i]);
+    std::array<std::size_t, 3> threads{};
+    std::array<std::size_t, 3> all{};
+    for (std::size_t axis = 0; axis < all.size(); ++axis) {
+      threads[axis] = static_cast<std::size_t>(grid.threads[axis]);
+      all[axis] = threads[axis] * static_cast<std::size_t>(grid.blocks[axis]);
+    }
+    const unsigned rank = all[2] > 1 ? 3 : 1 + unsigned{all[1] > 1};
+    const OpenClDriver& cl = queue_.driver;
+    cl_event event = nullptr;
+    check_opencl(cl.clEnqueueNDRangeKernel(queue_({}), kernel_.get(), rank, nullptr, all.data(),
+                                           threads.data(), 0, nullptr, &event),
+                 "launch a kernel");
+    const Owned<cl_event> owner{event, cl.clReleaseEvent};
+    check_opencl(cl.clFinish(queue_({})), "finish its work");
+    return 1e-3 * static_cast<double>(queue_.clock_ns(event, CL_PROFILING_COMMAND_END) -
+                                      queue_.clock_ns(event, CL_PROFILING_COMMAND_START));
+  }
+
+ private:
+  void pass(unsigned position, const KernelArgument& argument) const {
+    void* buffer = nullptr;
+    std::size_t bytes = sizeof buffer;
+    const void* value = nullptr;
+    if (const auto* memory = std::get_if<DeviceMemory>(&argument)) {
+      buffer = memory->base.get();
+      value = static_cast<const void*>(&buffer);
+    } else if (const auto* scalar = std::get_if<std::string>(&argument)) {
+      bytes = scalar->size();
+      value = scalar->data();
+    } else {
+      bytes = static_cast<std::size_t>(std::get<LocalBytes>(argument).count);
+    }
+    const cl_int status = queue_.driver.clSetKernelArg(kernel_.get(), position, bytes, value);
+    if (status != CL_SUCCESS) check_opencl(status, fmt::format("pass argument {}", position));
+  }
+
+  OpenClQueue queue_;
+  Owned<cl_kernel> kernel_;
 };
 
 class OpenClDevice final : public Device {
@@ -273,13 +348,17 @@ class OpenClDevice final : public Device {
   std::unique_ptr<Module> load(const Image& image) override {
     return std::make_unique<OpenClModule>(queue_, image);
   }
+  std::unique_ptr<UserKernel> load(const UserCode& code) override {
+    return std::make_unique<OpenClUserKernel>(queue_, code);
+  }
 
   double time_us(const std::function<void()>& enqueue, Stream stream) override {
     const Owned<cl_event> start = mark(stream);
     enqueue();
     const Owned<cl_event> end = mark(stream);
     wait(stream);
-    return 1e-3 * static_cast<double>(completion_ns(end.get()) - completion_ns(start.get()));
+    return 1e-3 * static_cast<double>(queue_.clock_ns(end.get(), CL_PROFILING_COMMAND_END) -
+                                      queue_.clock_ns(start.get(), CL_PROFILING_COMMAND_END));
   }
 
  private:
@@ -295,14 +374,6 @@ class OpenClDevice final : public Device {
     check_opencl(cl().clEnqueueMarkerWithWaitList(queue_(stream), 0, nullptr, &event),
                  "record an event");
     return {event, cl().clReleaseEvent};
-  }
-
-  std::int64_t completion_ns(cl_event event) const {
-    std::int64_t ns = 0;
-    check_opencl(
-        cl().clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof ns, &ns, nullptr),
-        "read its clock");
-    return ns;
   }
 
   OpenClQueue queue_;

@@ -15,9 +15,11 @@
 namespace aoe::mock {
 
 std::string compile_for_host(const std::string& code) {
+  // A function's own shared array becomes static, as blocks run one at a time.
   // asm("text" : "=r"(a) : "r"(b) : "memory") becomes ptx("text", (a), (b)).
-  static const std::array<std::pair<std::regex, const char*>, 3> rewrites{
-      {{std::regex{R"(asm( volatile)?\()"}, "ptx("},
+  static const std::array<std::pair<std::regex, const char*>, 4> rewrites{
+      {{std::regex{R"((\n\s+)__shared__ )"}, "$1static "},
+       {std::regex{R"(asm( volatile)?\()"}, "ptx("},
        {std::regex{R"(([:,]\s*)+"[=+]?\w"\()"}, ", ("},
        {std::regex{R"((:\s*)+"memory")"}, ""}}};
   const std::size_t stages = std::min(code.find("extern \"C\""), code.size());

@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <map>
 #include <type_traits>
+#include <vector>
 
 #include "runtime/device/cuda_api.h"
 #include "tests/mock_cuda/mock.h"
@@ -36,6 +37,7 @@ struct Function {
 struct LoadedModule {
   void* library = nullptr;
   std::map<std::string, Function> functions;
+  std::vector<Address> variables;
 };
 
 std::map<Address, std::size_t> allocations;
@@ -220,6 +222,9 @@ int cuModuleLoadData(void** module, const void* image) {
 }
 int cuModuleUnload(void* module) {
   return in_context(__func__, [&] {
+    for (const Address variable : static_cast<LoadedModule*>(module)->variables) {
+      allocations.erase(variable);
+    }
     dlclose(static_cast<LoadedModule*>(module)->library);
     delete static_cast<LoadedModule*>(module);
     return counted(-1);
@@ -231,6 +236,16 @@ int cuModuleGetFunction(void** function, void* module, const char* name) {
     void* stage = dlsym(loaded.library, (std::string{name} + "_packed").c_str());
     *function = &(loaded.functions[name] = {reinterpret_cast<void (*)(void**)>(stage)});
     return stage != nullptr ? 0 : kNotFound;
+  });
+}
+int cuModuleGetGlobal_v2(Address* address, std::size_t* bytes, void* module, const char* name) {
+  return in_context(__func__, [&] {
+    LoadedModule& loaded = *static_cast<LoadedModule*>(module);
+    const auto* variable = static_cast<const std::size_t*>(dlsym(loaded.library, name));
+    if (variable == nullptr) return kNotFound;
+    *address = loaded.variables.emplace_back(variable[0]);
+    *bytes = allocations[*address] = variable[1];
+    return 0;
   });
 }
 int cuFuncSetAttribute(void* function, int which, int value) {
@@ -245,12 +260,13 @@ int cuLaunchKernel(void* function, unsigned blocks, unsigned grid_y, unsigned gr
                    void* stream, void** arguments, void** extra) {
   return in_context(__func__, [&] {
     const Function& launched = *static_cast<Function*>(function);
-    if (grid_y * grid_z * block_y * block_z != 1 || threads > 1024 || extra != nullptr ||
+    if (threads * block_y * block_z > 1024 || extra != nullptr ||
         shared > launched.allowed_shared) {
       return kInvalidValue;
     }
     driver().last_stream = stream;
-    driver().crash += aoe::mock::run_grid(launched.stage, arguments, blocks, threads, shared);
+    driver().crash += aoe::mock::run_grid(launched.stage, arguments, {blocks, grid_y, grid_z},
+                                          {threads, block_y, block_z}, shared);
     clock_ms += aoe::mock::kLaunchMs;
     return 0;
   });

@@ -23,13 +23,20 @@
 // NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
 extern "C" {
 alignas(128) unsigned char block_memory[256 << 10];
-unsigned blockIdx;
-unsigned threadIdx;
+aoe::mock::Extents blockIdx, threadIdx, gridDim, blockDim;
 }
 // NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
 
 namespace aoe::mock {
 namespace {
+
+/// The running block and thread, counted with x fastest.
+unsigned block_number;
+unsigned thread_number;
+
+Extents position_in(const Extents& extents, unsigned number) {
+  return {number % extents[0], number / extents[0] % extents[1], number / extents[0] / extents[1]};
+}
 
 constexpr unsigned kLanes = 32;
 constexpr unsigned char kPoison = 0xff;
@@ -83,7 +90,7 @@ bool in_shared_memory(unsigned address, std::size_t bytes) {
 }
 
 void pause(Fiber::State state) {
-  Fiber& fiber = machine->fibers[threadIdx];
+  Fiber& fiber = machine->fibers[thread_number];
   fiber.state = state;
   swapcontext(&fiber.context, &machine->scheduler);
 }
@@ -231,7 +238,8 @@ void multiply_matrices(std::span<Fiber> warp) {
 Fiber::State run_warp(std::span<Fiber> warp) {
   while (machine->error.empty()) {
     for (Fiber& fiber : warp) {
-      threadIdx = static_cast<unsigned>(&fiber - machine->fibers.data());
+      thread_number = static_cast<unsigned>(&fiber - machine->fibers.data());
+      threadIdx = position_in(blockDim, thread_number);
       swapcontext(&machine->scheduler, &fiber.context);
     }
     const Fiber& first = warp[0];
@@ -256,7 +264,7 @@ Fiber::State run_warp(std::span<Fiber> warp) {
 void run_thread() {
   for (;;) {
     machine->stage(machine->arguments);
-    machine->fibers[threadIdx].groups.assign(1, {});
+    machine->fibers[thread_number].groups.assign(1, {});
     pause(Fiber::Ended);
   }
 }
@@ -268,7 +276,7 @@ void run_block() {
   for (std::set<Fiber::State> states; !states.contains(Fiber::Ended);) {
     states.clear();
     for (std::size_t i = 0; i < warps; ++i) {
-      const std::size_t warp = blockIdx % 2 == 0 ? i : warps - 1 - i;
+      const std::size_t warp = block_number % 2 == 0 ? i : warps - 1 - i;
       states.insert(run_warp(std::span{machine->fibers}.subspan(warp * kLanes, kLanes)));
     }
     expect(states.size() == 1, "some warps skipped a barrier");
@@ -279,10 +287,14 @@ void run_block() {
 
 }  // namespace
 
-std::string run_grid(void (*stage)(void**), void** arguments, unsigned blocks, unsigned threads,
+std::string run_grid(void (*stage)(void**), void** arguments, Extents grid, Extents block,
                      std::size_t shared_bytes) {
   constexpr std::size_t kStackBytes = 32 << 10;
   static std::array<std::array<char, kStackBytes>, 1024> stacks;
+  gridDim = grid;
+  blockDim = block;
+  const unsigned blocks = grid[0] * grid[1] * grid[2];
+  const unsigned threads = block[0] * block[1] * block[2];
   if (threads % kLanes != 0) return "a block is not whole warps";
   Machine running{stage, arguments, shared_bytes, std::vector<Fiber>(threads)};
   machine = &running;
@@ -293,7 +305,10 @@ std::string run_grid(void (*stage)(void**), void** arguments, unsigned blocks, u
     context.uc_stack.ss_size = kStackBytes;
     makecontext(&context, run_thread, 0);
   }
-  for (blockIdx = 0; blockIdx < blocks && running.error.empty(); ++blockIdx) run_block();
+  for (block_number = 0; block_number < blocks && running.error.empty(); ++block_number) {
+    blockIdx = position_in(grid, block_number);
+    run_block();
+  }
   machine = nullptr;
   return running.error;
 }
@@ -308,7 +323,7 @@ extern "C" unsigned __cvta_generic_to_shared(const unsigned char* pointer) {
 extern "C" void mock_ptx(const char* text, void** places) {
   const auto [known, fresh] = machine->parsed.try_emplace(text);
   if (fresh) known->second = parse(text);
-  Fiber& fiber = machine->fibers[threadIdx];
+  Fiber& fiber = machine->fibers[thread_number];
   fiber.instruction = &known->second;
   fiber.places = places;
   if (fiber.instruction->opcode.starts_with("cvt.")) {

@@ -2,6 +2,7 @@
 // host. An image's code is a library from `compile.h`.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <string>
 
@@ -24,8 +25,10 @@ Driver& driver();
 /// What each launch adds to the clock.
 inline constexpr float kLaunchMs = 0.25F;
 
+using Extents = std::array<unsigned, 3>;
+
 /// Runs one launch, and gives what went wrong in it, if anything.
-std::string run_grid(void (*stage)(void**), void** arguments, unsigned blocks, unsigned threads,
+std::string run_grid(void (*stage)(void**), void** arguments, Extents grid, Extents block,
                      std::size_t shared_bytes);
 
 }  // namespace aoe::mock

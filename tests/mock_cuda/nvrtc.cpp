@@ -1,5 +1,6 @@
 // The functions of libnvrtc that AOE calls. Its cubins are for the stand-in driver.
 #include <exception>
+#include <map>
 #include <string>
 
 #include "runtime/device/cuda_api.h"
@@ -11,6 +12,7 @@ constexpr int kCompilationFailed = 6;
 
 struct MockProgram {
   std::string code, log, cubin;
+  std::map<std::string, std::string> lowered;  ///< For each name expression.
 };
 
 MockProgram& program_at(void* handle) { return *static_cast<MockProgram*>(handle); }
@@ -36,6 +38,22 @@ int nvrtcCreateProgram(void** program, const char* code, const char* /*name*/, i
 }
 int nvrtcDestroyProgram(void** program) {
   delete &program_at(*program);
+  return 0;
+}
+// A kernel gets a function that unpacks its arguments, and a variable its address and its size.
+int nvrtcAddNameExpression(void* program, const char* expression) {
+  MockProgram& named = program_at(program);
+  const std::string name = "lowered" + std::to_string(named.lowered.size());
+  named.lowered[expression] = name;
+  named.code += *expression == '&'
+                    ? "\nextern \"C\" { unsigned long " + name + "[] = {(unsigned long)" +
+                          expression + ", sizeof *" + expression + "}; }\n"
+                    : "\nextern \"C\" void " + name + "_packed(void** a) { call_stage(" +
+                          expression + ", a); }\n";
+  return 0;
+}
+int nvrtcGetLoweredName(void* program, const char* expression, const char** name) {
+  *name = program_at(program).lowered.at(expression).c_str();
   return 0;
 }
 int nvrtcCompileProgram(void* program, int /*count*/, const char* const* /*options*/) {

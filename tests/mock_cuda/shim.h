@@ -1,9 +1,10 @@
-// Lets a host compiler build generated CUDA C, to run on the machine of `machine.cpp`.
+// Lets a host compiler build CUDA C, to run on the machine of `machine.cpp`.
 #pragma once
 
 #define __global__
 #define __device__
 #define __shared__
+#define __constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
@@ -17,11 +18,11 @@ struct alignas(16) uint4 {
   unsigned x, y, z, w;
 };
 struct Index {
-  unsigned x;
+  unsigned x, y, z;
 };
 
 extern "C" {
-extern Index blockIdx, threadIdx;
+extern Index blockIdx, threadIdx, gridDim, blockDim;
 void __syncthreads();
 unsigned __cvta_generic_to_shared(const void* pointer);
 void mock_ptx(const char* text, void** operands);

@@ -34,7 +34,7 @@ int run_submit(const SubmitFlags& flags) {
   }
 
   tuner::SlurmRequest slurm{
-      .dump = request.input,
+      .input = request.input,
       .folder = flags.job_path,
       .program = toolchain::find_program(flags.tuning.program, environment.search_path)
                      .value_or(std::filesystem::canonical("/proc/self/exe")),

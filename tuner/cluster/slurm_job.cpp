@@ -56,7 +56,7 @@ export TUNE_BANK_PATH=$PWD/shard-$shard
 mkdir -p "$TUNE_BANK_PATH"
 rm -f "$TUNE_BANK_PATH/report.json"
 {aoe} bank import {known}
-exec {aoe} --dump_path {dump} --shard "$shard/{shards}" \
+exec {aoe} {input} --shard "$shard/{shards}" \
   --report "$TUNE_BANK_PATH/report.json" {arguments}
 )";
 
@@ -111,15 +111,7 @@ fs::path make_job_folder(fs::path folder, const support::Environment& environmen
 
 /// The entries that a task needs in order to skip what is tuned and to start from near shapes. The
 /// nodes' chip is not known yet, so this takes them from every chip's bank.
-bank::ChipEntries known_entries(const fs::path& root, const TaskSelection& selected,
-                                const dump::Workload& inference) {
-  std::set<std::string> families;
-  for (const dump::Task* task : selected.tasks) {
-    families.insert(graph::make_key(task->subgraph, 1).family);
-  }
-  for (const dump::Task& task : inference.tasks) {
-    families.insert(graph::make_key(task.subgraph, 1).family);
-  }
+bank::ChipEntries known_entries(const fs::path& root, const std::set<std::string>& families) {
   bank::ChipEntries known;
   if (!fs::exists(root)) return known;
   for (const fs::path& chip : bank::chip_folders(root)) {
@@ -157,23 +149,14 @@ std::string exports_of(const support::Environment& environment) {
   return exports;
 }
 
-}  // namespace
-
-SlurmJob prepare_slurm_job(const SlurmRequest& request, const dump::Workload& workload,
-                           const WorkloadOptions& options,
-                           const support::Environment& environment) {
+/// Makes the job's folder, with all but the input, which the flag `input` gives to each task.
+SlurmJob write_job(SlurmJob job, const std::string& input, const std::set<std::string>& families,
+                   const SlurmRequest& request, const WorkloadOptions& options,
+                   const support::Environment& environment) {
   const fs::path bank_root =
       plan::locate_bank(environment, bank::Purpose::Tuning).folder.parent_path();
-  const TaskSelection selected = select_tasks(workload, options, environment, {});
-  const bank::ChipEntries known = known_entries(
-      bank_root, selected,
-      options.include_inference ? dump::inference_workload(workload) : dump::Workload{});
-
-  SlurmJob job{.folder = make_job_folder(request.folder, environment),
-               .subgraphs = selected.tasks.size(),
-               .shards = std::min(request.shards, static_cast<int>(selected.tasks.size())),
-               .threads = options.threads.value_or(workload.threads)};
-  dump::copy_dump(request.dump, job.folder / kJobDump);
+  const bank::ChipEntries known = known_entries(bank_root, families);
+  job.folder = make_job_folder(request.folder, environment);
   if (options.filter) support::write_text(job.folder / kJobFilter, to_json(*options.filter) + '\n');
   write_known(job.folder / kJobKnown, known);
 
@@ -188,7 +171,7 @@ SlurmJob prepare_slurm_job(const SlurmRequest& request, const dump::Workload& wo
       fmt::format(fmt::runtime(kTuneScript), arg("last", job.shards - 1), arg("shards", job.shards),
                   arg("threads", job.threads), arg("minutes", minutes), arg("folder", folder),
                   arg("exports", exports_of(environment)), arg("aoe", aoe), arg("known", kJobKnown),
-                  arg("dump", kJobDump), arg("arguments", quoted_arguments(request, options))));
+                  arg("input", input), arg("arguments", quoted_arguments(request, options))));
   support::write_bytes(
       job.folder / kMergeScriptName,
       fmt::format(fmt::runtime(kMergeScript), arg("aoe", aoe), arg("folder", folder),
@@ -199,6 +182,40 @@ SlurmJob prepare_slurm_job(const SlurmRequest& request, const dump::Workload& wo
   // A default bank may not exist yet, and the merge script names it.
   fs::create_directories(bank_root);
   return job;
+}
+
+}  // namespace
+
+SlurmJob prepare_slurm_job(const SlurmRequest& request, const dump::Workload& workload,
+                           const WorkloadOptions& options,
+                           const support::Environment& environment) {
+  const TaskSelection selected = select_tasks(workload, options, environment, {});
+  std::set<std::string> families;
+  for (const dump::Task* task : selected.tasks) {
+    families.insert(graph::make_key(task->subgraph, 1).family);
+  }
+  if (options.include_inference) {
+    const dump::Workload inference = dump::inference_workload(workload);
+    for (const dump::Task& task : inference.tasks) {
+      families.insert(graph::make_key(task.subgraph, 1).family);
+    }
+  }
+  const SlurmJob job =
+      write_job({.subgraphs = selected.tasks.size(),
+                 .shards = std::min(request.shards, static_cast<int>(selected.tasks.size())),
+                 .threads = options.threads.value_or(workload.threads)},
+                fmt::format("--dump_path {}", kJobDump), families, request, options, environment);
+  dump::copy_dump(request.input, job.folder / kJobDump);
+  return job;
+}
+
+SlurmJob prepare_slurm_job(const SlurmRequest& request, const std::string& family,
+                           const WorkloadOptions& options,
+                           const support::Environment& environment) {
+  return write_job(
+      {.subgraphs = 1, .shards = request.shards, .threads = options.threads.value_or(1)},
+      "--problem " + support::shell_word(fs::absolute(request.input).string()), {family}, request,
+      options, environment);
 }
 
 ShardResults read_shards(const fs::path& folder) {

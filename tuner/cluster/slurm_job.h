@@ -17,24 +17,29 @@ inline constexpr const char* kTuneScriptName = "tune.sh";
 inline constexpr const char* kMergeScriptName = "merge.sh";
 
 struct SlurmRequest {
-  std::filesystem::path dump;
+  std::filesystem::path input;    ///< The dump, or the problem file.
   std::filesystem::path folder;   ///< Empty: a new one in the working directory.
   std::filesystem::path program;  ///< The `aoe` that the nodes run.
   int shards = 1;
-  /// The flags for each task, other than the dump, the shard, the filter and the Python.
+  /// The flags for each task, other than the input, the shard, the filter and the Python.
   std::vector<std::string> arguments;
 };
 
 struct SlurmJob {
   std::filesystem::path folder;  ///< Absolute.
   std::size_t subgraphs = 0;
-  int shards = 1;  ///< At most one for each subgraph.
+  int shards = 1;  ///< At most one for each subgraph of a dump.
   int threads = 1;
 };
 
 /// Fills a new folder with the scripts and with copies of all that the tasks read. A task may start
 /// hours later, and must split the same input as the others.
 SlurmJob prepare_slurm_job(const SlurmRequest& request, const dump::Workload& workload,
+                           const WorkloadOptions& options, const support::Environment& environment);
+
+/// The same for a user's problem, whose keys have that family. Its commands may use any file, so
+/// nothing is copied, and the tasks read the problem where it is.
+SlurmJob prepare_slurm_job(const SlurmRequest& request, const std::string& family,
                            const WorkloadOptions& options, const support::Environment& environment);
 
 struct ShardResults {

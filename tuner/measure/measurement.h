@@ -1,6 +1,7 @@
 // The request for an interleaved comparison, and the result of any measurement.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +26,8 @@ struct Measurement {
 
   std::optional<search::Failure> failure;
   std::string error;
+  /// Of a comparison that failed: the position of the candidate at fault, if that is known.
+  std::optional<std::size_t> culprit;
   bool cancelled = false;  ///< The caller's deadline passed, so the candidate is not at fault.
 
   [[nodiscard]] bool ok() const { return !failure && !cancelled; }

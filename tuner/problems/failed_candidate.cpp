@@ -60,20 +60,18 @@ std::vector<fs::path> list_failed_candidates(const fs::path& root) {
   return folders;
 }
 
-fs::path save_failed_candidate(const fs::path& root, const FailedCandidate& failed) {
+fs::path save_failed_files(const fs::path& root, std::string_view identity,
+                           const std::map<std::string, std::string>& files) {
   if (root.empty()) return {};
   std::error_code error;
   // Files in the cache are executed, so only its owner may write to it.
   if (fs::create_directories(root.parent_path(), error)) {
     fs::permissions(root.parent_path(), fs::perms::owner_all, error);
   }
-  fs::path folder = root / support::digest(failed.source).substr(0, kFolderNameLength);
+  fs::path folder = root / support::digest(identity).substr(0, kFolderNameLength);
   fs::create_directories(folder, error);
-  const auto save = [&](const char* name, const std::string& text) {
-    return static_cast<bool>(std::ofstream(folder / name) << text << std::flush);
-  };
-  if (!save("kernel.c", failed.source) || !save("compiler.txt", failed.compiler_log) ||
-      !save("candidate.json", candidate_json(failed))) {
+  for (const auto& [name, text] : files) {
+    if (std::ofstream(folder / name) << text << std::flush) continue;
     fs::remove_all(folder, error);
     return {};
   }
@@ -81,6 +79,13 @@ fs::path save_failed_candidate(const fs::path& root, const FailedCandidate& fail
   const std::vector<fs::path> kept = list_failed_candidates(root);
   for (std::size_t i = kMostFailedCandidates; i < kept.size(); ++i) fs::remove_all(kept[i], error);
   return folder;
+}
+
+fs::path save_failed_candidate(const fs::path& root, const FailedCandidate& failed) {
+  return save_failed_files(root, failed.source,
+                           {{"kernel.c", failed.source},
+                            {"compiler.txt", failed.compiler_log},
+                            {"candidate.json", candidate_json(failed)}});
 }
 
 FailedCandidate read_failed_candidate(const fs::path& folder) {

@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
@@ -33,8 +35,12 @@ std::filesystem::path failed_candidates_folder(const support::Environment& envir
 /// One folder for each saved candidate, newest first.
 std::vector<std::filesystem::path> list_failed_candidates(const std::filesystem::path& root);
 
-/// Returns its folder under `root`, which keeps only the newest `kMostFailedCandidates`. Empty if
-/// it cannot be written, which is no reason to end the run.
+/// Writes each file, given by name and text, into the folder under `root` that `identity` decides,
+/// and returns that folder. `root` keeps only the newest `kMostFailedCandidates`. Empty if it
+/// cannot be written, which is no reason to end the run.
+std::filesystem::path save_failed_files(const std::filesystem::path& root,
+                                        std::string_view identity,
+                                        const std::map<std::string, std::string>& files);
 std::filesystem::path save_failed_candidate(const std::filesystem::path& root,
                                             const FailedCandidate& failed);
 /// Throws `std::invalid_argument`.

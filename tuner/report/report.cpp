@@ -120,6 +120,7 @@ std::string to_json(const Report& report) {
   object["not_raced"] = text(support::without_folders(report.not_raced));
   object["for"] = report.mode == aten::Mode::Eager ? "eager" : "graph";
   if (report.for_inference) object["for"] = "inference";
+  if (report.of_problem) object["for"] = "problem";
   object["threads"] = report.threads;
   object["compile_jobs"] = report.compile_jobs;
   object["peak_gflops"] = number(report.peak_gflops);

@@ -29,6 +29,7 @@ struct Report {
   std::string not_raced;  ///< Why no kernel could be raced against the framework's, if so.
   aten::Mode mode = aten::Mode::Eager;
   bool for_inference = false;  ///< `subgraphs` are those of the dump's model once it is converted.
+  bool of_problem = false;     ///< `subgraphs` has one row, for a user's own kernel.
   int threads = 1;
   int compile_jobs = 1;
   double seconds = 0;

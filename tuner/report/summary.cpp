@@ -41,14 +41,16 @@ std::string table(const Report& report) {
                           "share", "status");
   for (const JobReport* row : rows) {
     const bool lost = row->race && !row->race->won;
-    text += line(row->description, fmt::format("{:g}", row->calls),
-                 row->race ? cell(row->race->framework_us) : "-", cell(row->default_us),
-                 cell(row->tuned_us), cell(row->flops / *row->tuned_us / 1e3),
-                 fmt::format("{:.1f}%", 100 * row->step_us() / step_us),
-                 fmt::format("{}{}", name_of(row->status), lost ? ", PyTorch wins" : ""));
+    text +=
+        line(row->description, fmt::format("{:g}", row->calls),
+             row->race ? cell(row->race->framework_us) : "-", cell(row->default_us),
+             cell(row->tuned_us), report.of_problem ? "-" : cell(row->flops / *row->tuned_us / 1e3),
+             fmt::format("{:.1f}%", 100 * row->step_us() / step_us),
+             fmt::format("{}{}", name_of(row->status), lost ? ", PyTorch wins" : ""));
   }
   if (timed > kMostRows)
     text += fmt::format("and {} more, which --report lists\n", timed - kMostRows);
+  if (report.of_problem) text += fmt::format("\nTiling: {}\n", rows.front()->tiling);
   return text + '\n';
 }
 
