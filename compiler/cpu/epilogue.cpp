@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "compiler/cpu/pointwise.h"
+#include "compiler/cpu/sizes.h"
 #include "graph/analysis/fusion.h"
 
 namespace aoe::compiler::cpu {
@@ -58,6 +59,9 @@ Epilogue::Epilogue(const graph::Subgraph& subgraph) {
       tensors_.push_back(id);
       strides_.push_back(subgraph.type(id).strides);
       strides_.back().resize(shape.size());
+      std::vector<Expr>& open = open_strides_.emplace_back(shape.size());
+      for (std::size_t axis = 0; axis < subgraph.type(id).rank(); ++axis)
+        open.at(axis) = axis_stride(subgraph, id, axis);
     }
   }
 }
@@ -99,11 +103,16 @@ Expr Epilogue::apply(ir::Builder& code, const Expr& value, const Loader& load,
 Expr Epilogue::apply(ir::Builder& code, const Expr& value, std::span<const Expr> position,
                      std::size_t vector_axis, const Expr& active) const {
   return apply(code, value, [&](std::size_t i, const Expr& tensor) {
-    return code.load(tensor + offset_of(position, strides_[i]), active, strides_[i][vector_axis]);
+    const std::vector<Expr>& strides = open_strides_[i];
+    return code.load(tensor + offset_of(position, strides), active, strides[vector_axis]);
   });
 }
 
 Expr offset_of(std::span<const Expr> position, std::span<const std::int64_t> strides) {
+  return offset_of(position, std::vector<Expr>(strides.begin(), strides.end()));
+}
+
+Expr offset_of(std::span<const Expr> position, const std::vector<Expr>& strides) {
   Expr offset = 0;
   for (std::size_t i = 0; i < position.size(); ++i) offset = offset + position[i] * strides[i];
   return offset;

@@ -30,6 +30,10 @@ class Epilogue {
   [[nodiscard]] const std::vector<graph::ValueId>& tensors() const { return tensors_; }
   /// For each tensor that the chain reads, its strides along the result's axes.
   [[nodiscard]] const std::vector<graph::Dims>& operand_strides() const { return strides_; }
+  /// The same as expressions. With open sizes, `operand_strides` has only the typical ones.
+  [[nodiscard]] const std::vector<std::vector<ir::Expr>>& open_strides() const {
+    return open_strides_;
+  }
 
   /// Applies the epilogue to a vector. `load(i, tensor)` must give the matching lanes of operand
   /// `i`.
@@ -47,9 +51,11 @@ class Epilogue {
   graph::ValueId result_ = 0;
   std::vector<graph::ValueId> tensors_;
   std::vector<graph::Dims> strides_;
+  std::vector<std::vector<ir::Expr>> open_strides_;
 };
 
 /// Σ position[i] · strides[i]
 ir::Expr offset_of(std::span<const ir::Expr> position, std::span<const std::int64_t> strides);
+ir::Expr offset_of(std::span<const ir::Expr> position, const std::vector<ir::Expr>& strides);
 
 }  // namespace aoe::compiler::cpu
