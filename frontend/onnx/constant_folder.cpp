@@ -77,7 +77,7 @@ std::shared_ptr<const char> ConstantFolder::data(ValueId id) {
     for (const ValueId operand : node->inputs) {
       if (!entries_[operand].data) pending.push_back(operand);
     }
-    if (pending.size() == waiting) entries_[next].data = compute(*node);
+    if (pending.size() == waiting) entries_[next].data = compute(*node, next);
   }
   return entries_[id].data;
 }
@@ -117,10 +117,11 @@ bool ConstantFolder::can_fold(const graph::Node& node) {
   const graph::OpKind kind = graph::kind_of(node);
   const ValueId result = node.outputs[0];
   const bool product = node.op == graph::Opcode::Matmul && entries_[result].float64;
-  if (graph::is_heavy(node) && kind != graph::OpKind::Indexing && !product) return false;
   if (!std::ranges::all_of(node.inputs, [&](ValueId id) { return entries_[id].known; })) {
     return false;
   }
+  if (folds_everything_) return true;
+  if (graph::is_heavy(node) && kind != graph::OpKind::Indexing && !product) return false;
   const bool view = node.op == graph::Opcode::View;
   if (view && is_contiguous(graph::view_of(graph_, node))) return true;
   // A cast from or to float64 has no kernel to fall back on.
@@ -142,9 +143,9 @@ bool ConstantFolder::can_fold(const graph::Node& node) {
   return budget_used_ <= kFoldingBudget;
 }
 
-std::shared_ptr<const char> ConstantFolder::compute(const graph::Node& node) const {
-  const graph::DType dtype = graph_.type(node.outputs[0]).dtype;
-  const bool float64 = entries_[node.outputs[0]].float64;
+std::shared_ptr<const char> ConstantFolder::compute(const graph::Node& node, ValueId result) const {
+  const graph::DType dtype = graph_.type(result).dtype;
+  const bool float64 = entries_[result].float64;
   if (node.op == graph::Opcode::View) {
     return view_data(graph::view_of(graph_, node), float64 ? 8 : graph::element_bytes(dtype),
                      entries_[node.inputs[0]].data);
@@ -163,7 +164,8 @@ std::shared_ptr<const char> ConstantFolder::compute(const graph::Node& node) con
       operands.push_back({operand.data.get(), operand.float64});
     }
   }
-  return shared(graph::fold_node(graph_, node, operands, float64));
+  const std::size_t output = std::ranges::find(node.outputs, result) - node.outputs.begin();
+  return shared(graph::fold_node(graph_, node, operands, float64, output));
 }
 
 }  // namespace aoe::onnx

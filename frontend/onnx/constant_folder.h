@@ -33,6 +33,9 @@ class ConstantFolder {
   /// not stored in the model.
   void set_unstored(ValueId id);
 
+  /// Lifts every limit: any node whose operands are known is folded.
+  void fold_everything() { folds_everything_ = true; }
+
   bool is_float64(ValueId id) { return entry(id).float64; }
   bool is_unstored(ValueId id) { return entry(id).unstored; }
   bool depends_on_input(ValueId id) { return entry(id).depends_on_input; }
@@ -57,12 +60,13 @@ class ConstantFolder {
   void scan_new_nodes();
   bool can_fold(const graph::Node& node);
   [[nodiscard]] bool is_small(ValueId id) const;
-  [[nodiscard]] std::shared_ptr<const char> compute(const graph::Node& node) const;
+  [[nodiscard]] std::shared_ptr<const char> compute(const graph::Node& node, ValueId result) const;
 
   const graph::Graph& graph_;
   std::vector<Entry> entries_;
   std::size_t nodes_seen_ = 0;
   bool float64_mode_ = false;
+  bool folds_everything_ = false;
   std::int64_t budget_used_ = 0;
 };
 

@@ -58,6 +58,9 @@ class ModelBuilder : public frontend::GraphBuilder {
   bool depends_on_input(ValueId id) { return folder_.depends_on_input(id); }
   /// Throws `std::invalid_argument` if the value is a constant too large to compute at conversion.
   void check_size(ValueId id);
+  /// For a host operator, whose inputs are all constants. Then `data` gives its results.
+  void fold_everything() { folder_.fold_everything(); }
+  std::shared_ptr<const char> data(ValueId known) { return folder_.data(known); }
   Dims read_integers(ValueId known);
   std::vector<double> read_reals(ValueId known);
   /// Returns the value as a number, if it is known and has one element.

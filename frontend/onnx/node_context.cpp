@@ -1,25 +1,15 @@
 #include "frontend/onnx/node_context.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <stdexcept>
 
 #include "frontend/onnx/held_integers.h"
+#include "frontend/onnx/refuse.h"
 
 namespace aoe::onnx {
 namespace {
-
-template <class... Args>
-[[noreturn]] void refuse_node(fmt::format_string<Args...> format, Args&&... args) {
-  throw std::invalid_argument(fmt::format(format, std::forward<Args>(args)...));
-}
-
-template <class... Args>
-[[noreturn]] void leave_to_host(fmt::format_string<Args...> format, Args&&... args) {
-  throw NeedsHost(fmt::format(format, std::forward<Args>(args)...));
-}
 
 Rules make_rules() {
   Rules all;
@@ -39,11 +29,11 @@ Rules make_rules() {
 NodeContext::NodeContext(ModelBuilder& into, const NodeDef& node, std::int64_t version,
                          AttributeRefs attributes,
                          std::vector<std::optional<TensorOrSequence>> inputs)
-    : builder(into),
+    : AttributeReader(std::move(attributes)),
+      builder(into),
       graph(into.graph),
       opset(version),
       node_(node),
-      attributes_(std::move(attributes)),
       inputs_(std::move(inputs)) {}
 
 bool NodeContext::has(std::size_t index) {
@@ -52,13 +42,13 @@ bool NodeContext::has(std::size_t index) {
 }
 
 const TensorOrSequence& NodeContext::argument(std::size_t index) {
-  if (!has(index)) refuse_node("its input {} is missing", index);
+  if (!has(index)) refuse("its input {} is missing", index);
   return inputs_[index].value();
 }
 
 ValueId NodeContext::input(std::size_t index) {
   const TensorOrSequence& given = argument(index);
-  if (given.sequence) refuse_node("its input {} is a sequence", quote(node_.inputs[index]));
+  if (given.sequence) refuse("its input {} is a sequence", quote(node_.inputs[index]));
   return given.id;
 }
 
@@ -93,76 +83,19 @@ ValueId NodeContext::known(std::size_t index) {
 Dims NodeContext::known_integers(std::size_t index) {
   const ValueId id = known(index);
   if (graph::is_float(builder.dtype(id))) {
-    refuse_node("its input {} must hold integers", quote(node_.inputs[index]));
+    refuse("its input {} must hold integers", quote(node_.inputs[index]));
   }
   return builder.read_integers(id);
 }
 
 std::int64_t NodeContext::known_integer(std::size_t index) {
   const Dims values = known_integers(index);
-  if (values.size() != 1)
-    refuse_node("its input {} must be one number", quote(node_.inputs[index]));
+  if (values.size() != 1) refuse("its input {} must be one number", quote(node_.inputs[index]));
   return values.front();
 }
 
 std::vector<double> NodeContext::known_reals(std::size_t index) {
   return builder.read_reals(known(index));
-}
-
-bool NodeContext::has(Name name) {
-  const auto found = attributes_.find(name);
-  if (found != attributes_.end()) seen_attributes_.insert(found->first);
-  return found != attributes_.end();
-}
-
-template <class T>
-const T& NodeContext::get(Name name, std::string_view kind) {
-  if (!has(name)) refuse_node("its attribute {} is missing", name);
-  const T* value = std::get_if<T>(&attributes_.at(name)->value);
-  if (value == nullptr) refuse_node("its attribute {} must be {}", name, kind);
-  return *value;
-}
-
-std::int64_t NodeContext::integer(Name name, std::optional<std::int64_t> fallback) {
-  return fallback && !has(name) ? *fallback : get<std::int64_t>(name, "an integer");
-}
-
-bool NodeContext::flag(Name name, bool fallback) { return integer(name, fallback ? 1 : 0) != 0; }
-
-double NodeContext::real(Name name, std::optional<double> fallback) {
-  // ONNX's defaults are float32, like the values in a file.
-  return fallback && !has(name) ? static_cast<float>(*fallback) : get<double>(name, "a float");
-}
-
-Dims NodeContext::integers(Name name, std::optional<Dims> fallback) {
-  return fallback && !has(name) ? *std::move(fallback) : get<Dims>(name, "a list of integers");
-}
-
-std::vector<double> NodeContext::reals(Name name) {
-  return get<std::vector<double>>(name, "a list of floats");
-}
-
-std::string NodeContext::text(Name name) { return get<std::string>(name, "a string"); }
-
-std::vector<std::string> NodeContext::texts(Name name) {
-  return get<std::vector<std::string>>(name, "a list of strings");
-}
-
-std::string_view NodeContext::choice(Name name, std::initializer_list<std::string_view> options) {
-  if (!has(name)) return *options.begin();
-  const std::string given = text(name);
-  const auto* found = std::ranges::find(options, given);
-  if (found == options.end()) {
-    refuse_node("its attribute {} is {}; supported: {}", name, quote(given),
-                fmt::join(options.begin(), options.end(), ", "));
-  }
-  return *found;
-}
-
-const TensorDef& NodeContext::tensor(Name name) { return get<TensorDef>(name, "a tensor"); }
-
-const GraphDef& NodeContext::branch(Name name) {
-  return *get<std::shared_ptr<GraphDef>>(name, "a graph");
 }
 
 std::optional<Dims> NodeContext::list(Name name, std::size_t index, std::int64_t since) {
@@ -191,18 +124,14 @@ ValueId NodeContext::apply_plain_rule(Name rule, const std::vector<ValueId>& ope
 }
 
 std::vector<TensorOrSequence> NodeContext::finish() {
-  for (const auto& [name, attribute] : attributes_) {
-    if (!seen_attributes_.contains(name)) {
-      refuse_node("its attribute {} is not supported", quote(name));
-    }
-  }
+  refuse_unread_attributes();
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     if (inputs_[i] && !seen_inputs_.contains(i)) {
-      refuse_node("its input {} is not supported", quote(node_.inputs[i]));
+      refuse("its input {} is not supported", quote(node_.inputs[i]));
     }
   }
   for (std::size_t i = outputs_.size(); i < node_.outputs.size(); ++i) {
-    if (wants(i)) refuse_node("its output {} is not supported", quote(node_.outputs[i]));
+    if (wants(i)) refuse("its output {} is not supported", quote(node_.outputs[i]));
   }
   return std::move(outputs_);
 }

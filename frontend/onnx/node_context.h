@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <initializer_list>
 #include <map>
 #include <optional>
 #include <set>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "frontend/decompositions/layout.h"
+#include "frontend/onnx/attribute_reader.h"
 #include "frontend/onnx/definition.h"
 #include "frontend/onnx/model_builder.h"
 
@@ -34,14 +34,10 @@ struct TensorOrSequence {
   std::optional<ValueId> unrounded;
 };
 
-using AttributeRefs = std::map<std::string_view, const AttributeDef*>;
-
 /// Gives a rule a node's inputs, attributes and outputs. It tracks which ones the rule reads, so
 /// that `finish` can refuse a node that has any others. Calling `has` counts as reading.
-class NodeContext {
+class NodeContext : public AttributeReader {
  public:
-  using Name = std::string_view;
-
   NodeContext(ModelBuilder& into, const NodeDef& node, std::int64_t version,
               AttributeRefs attributes, std::vector<std::optional<TensorOrSequence>> inputs);
 
@@ -50,6 +46,7 @@ class NodeContext {
   const std::int64_t opset;
 
   [[nodiscard]] std::size_t input_count() const { return inputs_.size(); }
+  using AttributeReader::has;
   bool has(std::size_t index);
   const TensorOrSequence& argument(std::size_t index);
   ValueId input(std::size_t index);
@@ -63,19 +60,6 @@ class NodeContext {
   std::int64_t known_integer(std::size_t index);
   std::vector<double> known_reals(std::size_t index);
 
-  bool has(Name name);
-  /// These read an attribute. Without a fallback, the attribute is required.
-  std::int64_t integer(Name name, std::optional<std::int64_t> fallback = {});
-  bool flag(Name name, bool fallback = false);
-  double real(Name name, std::optional<double> fallback = {});
-  Dims integers(Name name, std::optional<Dims> fallback = {});
-  std::vector<double> reals(Name name);
-  std::string text(Name name);
-  std::vector<std::string> texts(Name name);
-  /// Reads a string that must be one of `options`. The first option is the default.
-  std::string_view choice(Name name, std::initializer_list<std::string_view> options);
-  const TensorDef& tensor(Name name);
-  const GraphDef& branch(Name name);
   /// Reads a list that is the attribute `name` before opset `since`, and input `index` from then
   /// on.
   std::optional<Dims> list(Name name, std::size_t index, std::int64_t since);
@@ -96,14 +80,9 @@ class NodeContext {
   std::vector<TensorOrSequence> finish();
 
  private:
-  template <class T>
-  const T& get(Name name, std::string_view kind);
-
   const NodeDef& node_;
-  AttributeRefs attributes_;
   std::vector<std::optional<TensorOrSequence>> inputs_;
   std::vector<TensorOrSequence> outputs_;
-  std::set<std::string_view> seen_attributes_;
   std::set<std::size_t> seen_inputs_;
 };
 

@@ -77,11 +77,11 @@ double rounded_to_odd(double value) {
 }
 
 exact::Array fold_to_array(const Graph& graph, const Node& node, const exact::Operands& in,
-                           bool reads_float64) {
+                           bool reads_float64, std::size_t output) {
   const TensorType& type = graph.type(node.outputs[0]);
   const Operator& row = operator_of(node.op);
   if (node.op == Opcode::Constant) return {{}, {node.real("value")}};
-  if (!row.formula) return std::move(exact::compute(graph, node, in).front());
+  if (!row.formula) return std::move(exact::compute(graph, node, in).at(output));
   const std::vector<bool> integers = integer_operands(graph, node);
   if (!is_float(type.dtype) && (!reads_float64 || std::ranges::count(integers, false) == 0)) {
     return exact::integer_pointwise(row.formula.value(), in, integers, type);
@@ -97,8 +97,9 @@ exact::Array fold_to_array(const Graph& graph, const Node& node, const exact::Op
 }  // namespace
 
 std::vector<std::byte> fold_node(const Graph& graph, const Node& node,
-                                 std::span<const ConstantData> operands, bool float64) {
-  const TensorType& result = graph.type(node.outputs[0]);
+                                 std::span<const ConstantData> operands, bool float64,
+                                 std::size_t output) {
+  const TensorType& result = graph.type(node.outputs[output]);
   std::vector<exact::Array> arrays(operands.size());
   exact::Operands in;
   for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -110,7 +111,7 @@ std::vector<std::byte> fold_node(const Graph& graph, const Node& node,
                            [](std::int64_t value) { return static_cast<float>(value); });
   }
   const exact::Array array =
-      fold_to_array(graph, node, in, std::ranges::any_of(operands, &ConstantData::float64));
+      fold_to_array(graph, node, in, std::ranges::any_of(operands, &ConstantData::float64), output);
   std::vector<std::byte> bytes(result.elements() * (float64 ? 8 : element_bytes(result.dtype)));
   if (float64) {
     std::memcpy(bytes.data(), array.values.data(), bytes.size());

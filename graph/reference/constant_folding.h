@@ -16,11 +16,11 @@ struct ConstantData {
   bool float64 = false;
 };
 
-/// Returns the elements of the node's result, as doubles if `float64` is set. The node must be a
-/// source, a pointwise operator, a reduction, an indexing operator, a concat or a matmul. Integers
-/// are exact, and a float is rounded once, to the result's dtype.
+/// Returns the elements of one of the node's results, as doubles if `float64` is set. The node must
+/// not be opaque. Integers are exact, and a float is rounded once, to the result's dtype.
 std::vector<std::byte> fold_node(const Graph& graph, const Node& node,
-                                 std::span<const ConstantData> operands, bool float64);
+                                 std::span<const ConstantData> operands, bool float64,
+                                 std::size_t output = 0);
 
 /// Each element as the nearest double.
 std::vector<double> to_doubles(const TensorType& type, ConstantData elements);

@@ -8,10 +8,16 @@
 #include <stdexcept>
 #include <utility>
 
-#include "runtime/memory.h"
+#include "runtime/host/cast.h"
 #include "runtime/port.h"
 
 namespace aoe::host {
+namespace {
+
+/// See `held_integers.h`.
+bool is_widened_in_files(ElementType type) { return type == kInt16 || type == kUint16; }
+
+}  // namespace
 
 std::int64_t element_bytes(ElementType type) {
   // By ONNX's numbers.
@@ -34,22 +40,27 @@ Value allocate(ElementType type, Dims shape) {
   }
   Value value{type, std::move(shape)};
   const std::int64_t bytes = value.bytes();
-  if (bytes < 4096) {
-    // NOLINTNEXTLINE(*-avoid-c-arrays): one allocation holds the count and the elements.
-    const auto words = std::make_shared_for_overwrite<std::int64_t[]>(bytes / 8 + 1);
-    value.data = {words, reinterpret_cast<char*>(words.get())};
-  } else {
-    const auto memory = std::make_shared<runtime::Memory>(bytes);
-    value.data = {memory, memory->data()};
-  }
+  // Large tensors start at a cache line. Page alignment would make malloc map and unmap them.
+  const std::uintptr_t alignment = bytes < 1024 ? 8 : 64;
+  // NOLINTNEXTLINE(*-avoid-c-arrays): one allocation holds the count and the elements.
+  auto words = std::make_shared_for_overwrite<std::int64_t[]>((bytes + alignment) / 8 + 1);
+  char* first = reinterpret_cast<char*>(words.get());
+  first += -reinterpret_cast<std::uintptr_t>(first) % alignment;
+  value.data = {std::move(words), first};
   return value;
 }
 
 Value value_of(const onnx::TensorDef& tensor) {
   element_bytes(tensor.type);
+  if (is_widened_in_files(tensor.type)) {
+    return cast({kInt32, tensor.shape, std::const_pointer_cast<char>(tensor.data)}, tensor.type);
+  }
   return {tensor.type, tensor.shape, std::const_pointer_cast<char>(tensor.data)};
 }
 
-onnx::TensorDef tensor_of(const Value& value) { return {"", value.type, value.shape, value.data}; }
+onnx::TensorDef tensor_of(const Value& value) {
+  return {"", value.type, value.shape,
+          is_widened_in_files(value.type) ? cast(value, kInt32).data : value.data};
+}
 
 }  // namespace aoe::host

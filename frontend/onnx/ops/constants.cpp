@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "frontend/onnx/node_context.h"
+#include "frontend/onnx/ops/shape_arithmetic.h"
 #include "graph/view.h"
 
 namespace aoe::onnx {
@@ -29,25 +30,8 @@ void constant_of_shape(NodeContext& op) {
 
 void shape_of_input(NodeContext& op) {
   const Dims shape = op.builder.shape(op.input(0));
-  const std::int64_t rank = std::ssize(shape);
-  const auto place = [&](std::int64_t axis) {
-    return std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
-  };
-  const std::int64_t first = place(op.integer("start", 0));
-  const std::int64_t last = std::max(first, place(op.integer("end", rank)));
-  op.output(op.builder.integers({shape.begin() + first, shape.begin() + last}));
-}
-
-/// The number of elements in the range. It is exact below 2^53.
-double integer_range_steps(std::int64_t start, std::int64_t limit, std::int64_t delta) {
-  require(delta != 0, "its delta is 0");
-  if (delta > 0 ? limit <= start : limit >= start) return 0;
-  // Unsigned, as the distance may not fit in an int64.
-  const auto distance = [](std::int64_t a, std::int64_t b) {
-    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
-  };
-  const std::uint64_t steps = (distance(start, limit) - 1) / distance(0, delta) + 1;
-  return static_cast<double>(steps);
+  op.output(op.builder.integers(
+      shape_part(shape, op.integer("start", 0), op.integer("end", std::ssize(shape)))));
 }
 
 double range_steps(NodeContext& op) {
@@ -66,11 +50,7 @@ void range(NodeContext& op) {
     require(b.elements(op.known(index)) == 1, "its inputs must be single numbers");
   }
   const DType dtype = b.dtype(op.input(0));
-  const double steps = range_steps(op);
-  require(std::isfinite(steps) && steps <= graph::kMaxElements,
-          "it has too many elements: the limit is 2^40");
-  const ValueId index =
-      b.positions(static_cast<std::int64_t>(std::ceil(std::max(steps, 0.0))), 0, 1);
+  const ValueId index = b.positions(range_length(range_steps(op)), 0, 1);
   const ValueId moved = b.map(Opcode::Mul, {index, b.reshape(op.input(2), {})}, dtype);
   op.output(b.map(Opcode::Add, {moved, b.reshape(op.input(0), {})}));
 }

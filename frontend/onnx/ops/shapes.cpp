@@ -1,38 +1,17 @@
 // Operators that rearrange elements, independently of their values.
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "frontend/onnx/node_context.h"
+#include "frontend/onnx/ops/shape_arithmetic.h"
 #include "graph/view.h"
 
 namespace aoe::onnx {
 namespace {
 
 void reshape_node(NodeContext& op) {
-  ModelBuilder& b = op.builder;
-  const ValueId x = op.input(0);
-  const Dims old = b.shape(x);
-  const Dims wanted = op.known_integers(1);
-  require(wanted.size() <= graph::kMaxRank, "its shape has too many axes");
-  const bool zero_is_size = op.flag("allowzero");
-  const std::string mismatch = fmt::format("a tensor of shape {} does not fit the shape [{}]",
-                                           graph::shape_text(old), fmt::join(wanted, ", "));
-  Dims shape = wanted;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] != 0 || zero_is_size) continue;
-    require(axis < old.size(), mismatch);
-    shape[axis] = old[axis];
-  }
-  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
-    *open = 1;
-    const std::int64_t others = graph::contiguous(shape).elements();
-    require(others > 0, mismatch);
-    *open = b.elements(x) / others;
-  }
-  require(graph::contiguous(shape).elements() == b.elements(x), mismatch);
-  op.output(b.reshape(x, shape));
+  const Dims shape =
+      reshaped(op.builder.shape(op.input(0)), op.known_integers(1), op.flag("allowzero"));
+  op.output(op.builder.reshape(op.input(0), shape));
 }
 
 void flatten(NodeContext& op) {
@@ -81,27 +60,12 @@ void split_node(NodeContext& op) {
   std::optional<Dims> sizes = op.list("split", 1, 13);
   require(op.integer("num_outputs", count) == count && (!sizes || std::ssize(*sizes) == count),
           "its parts and its outputs differ in number");
-  if (!sizes) {
-    require(op.opset >= 18 || total % count == 0, "its axis does not divide evenly");
-    sizes = frontend::chunks(total, std::max<std::int64_t>((total + count - 1) / count, 1));
-    sizes->resize(count, 0);
-  }
+  if (!sizes) sizes = equal_parts(total, count, op.opset);
   for (const ValueId part : split(op.builder, x, axis, *sizes)) op.output(part);
 }
 
-ValueId sliced(ModelBuilder& b, ValueId x, std::size_t axis, std::int64_t start, std::int64_t end,
-               std::int64_t step) {
-  require(step != 0, "a step is 0");
-  const std::int64_t size = b.shape(x)[axis];
-  if (size == 0) return x;
-  step = std::clamp(step, -size, size);
-  if (start < 0) start += size;
-  if (end < 0) end += size;
-  const std::int64_t last = step > 0 ? size : size - 1;
-  start = std::clamp<std::int64_t>(start, 0, last);
-  end = std::clamp<std::int64_t>(end, step > 0 ? 0 : -1, last);
-  const std::int64_t count =
-      std::max<std::int64_t>((end - start + step - (step > 0 ? 1 : -1)) / step, 0);
+ValueId sliced(ModelBuilder& b, ValueId x, std::size_t axis, SliceRange range) {
+  const auto [start, count, step] = range;
   if (step > 0) return graph::slice(b.graph, x, axis, start, count, step);
   require(count <= kMaxAxisTable, "it reverses too long an axis");
   Dims indices(count);
@@ -121,17 +85,11 @@ void slice_node(NodeContext& op) {
       ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
       "its starts, ends, axes and steps differ in number");
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    x = sliced(op.builder, x, axes[i], starts[i], ends[i], steps[i]);
+    const std::int64_t size = op.builder.shape(x)[axes[i]];
+    const SliceRange range = slice_range(size, starts[i], ends[i], steps[i]);
+    if (size > 0) x = sliced(op.builder, x, axes[i], range);
   }
   op.output(x);
-}
-
-/// The index that a position outside the axis takes its value from.
-std::int64_t pad_source(std::string_view mode, std::int64_t place, std::int64_t size) {
-  if (mode == "edge" || size == 1) return std::clamp<std::int64_t>(place, 0, size - 1);
-  const std::int64_t period = mode == "wrap" ? size : 2 * size - 2;
-  const std::int64_t phase = (place % period + period) % period;
-  return phase < size ? phase : period - phase;
 }
 
 /// A negative amount crops. Cropping happens before the other side is padded.
