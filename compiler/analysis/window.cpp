@@ -6,11 +6,11 @@
 
 namespace aoe::compiler::analysis {
 
-ir::Expr WindowAxis::counted_taps(const ir::Expr& window) const {
-  if (counts_every_tap()) return taps;
+ir::Expr WindowAxis::counted_taps(const ir::Expr& window, const ir::Expr& extent) const {
+  if (extent.constant() && counts_every_tap()) return taps;
   const ir::Expr at = start(window);
   const ir::Expr first = ir::max(dilation - 1 - counted_before - at, 0) / dilation;
-  return ir::min((pixels + counted_after - 1 - at) / dilation + 1, taps) - first;
+  return ir::min((extent + counted_after - 1 - at) / dilation + 1, taps) - first;
 }
 
 void WindowAxis::require_no_empty_window() const {

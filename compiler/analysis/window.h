@@ -34,7 +34,11 @@ struct WindowAxis {
     return pad <= counted_before && last_pixel() < pixels + counted_after;
   }
   /// The number of a window's taps that count in its average.
-  [[nodiscard]] ir::Expr counted_taps(const ir::Expr& window) const;
+  [[nodiscard]] ir::Expr counted_taps(const ir::Expr& window) const {
+    return counted_taps(window, pixels);
+  }
+  /// The same if the image has the size `extent`, which may be open.
+  [[nodiscard]] ir::Expr counted_taps(const ir::Expr& window, const ir::Expr& extent) const;
   /// Throws `std::invalid_argument` if a window lies entirely in the padding.
   void require_no_empty_window() const;
 };

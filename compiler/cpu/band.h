@@ -19,9 +19,9 @@ struct Band {
 /// Addresses a band's vectors by their position in the whole tensor.
 struct Pixels {
   ir::Expr origin;
-  std::int64_t image_stride = 0;
-  std::int64_t row_stride = 0;
-  std::int64_t column_stride = 0;
+  ir::Expr image_stride;
+  ir::Expr row_stride;
+  ir::Expr column_stride;
 
   [[nodiscard]] ir::Expr at(const ir::Expr& image, const ir::Expr& row,
                             const ir::Expr& column) const {

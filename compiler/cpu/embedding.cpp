@@ -16,10 +16,14 @@ using ir::ceil_div;
 using ir::Expr;
 using search::Tiling;
 
+/// With less work than this, waking the other threads takes longer than the work.
+constexpr std::int64_t kSerialFloats = 8192;
+
 class EmbeddingFamily final : public CpuFamily {
  public:
   EmbeddingFamily(const graph::Subgraph& subgraph, const Target& target)
-      : node_(subgraph.nodes.front()),
+      : subgraph_(subgraph),
+        node_(subgraph.nodes.front()),
         source_(subgraph.type(node_.inputs[0])),
         ids_(subgraph.type(node_.inputs[1])),
         result_(subgraph.type(node_.outputs[0])),
@@ -34,8 +38,6 @@ class EmbeddingFamily final : public CpuFamily {
   }
 
   [[nodiscard]] std::vector<Tiling> starts() const override {
-    // With less work than this, waking the other threads takes longer than the work.
-    constexpr std::int64_t kSerialFloats = 8192;
     if (std::max(ids_.shape[0], result_.shape[0]) * result_.shape[1] < kSerialFloats) {
       return {{1, 1}, {threads_, 1}};
     }
@@ -46,15 +48,23 @@ class EmbeddingFamily final : public CpuFamily {
   }
 
   void emit(ir::Builder& code, const Tiling& tiling) const override {
-    const graph::Dims& shape = result_.shape;
-    const std::int64_t height = ceil_div(shape[0], tiling[0]);
-    const std::int64_t width = ceil_div(lines(), tiling[1]) * kLineFloats;
-    const graph::Dims grid{ceil_div(shape[0], height), ceil_div(shape[1], width)};
+    // In a gradient, only the number of ids can be open.
+    const Expr height = gradient() ? result_.shape[0] : count_;
+    const Expr width = axis_extent(subgraph_, node_.outputs[0], 1);
+    const Expr tasks =
+        task_count(code, height * width,
+                   {tiling[0] * tiling[1], result_.elements(), kSerialFloats / 2, threads_});
+    // Tasks that find no rows to divide take columns.
+    const Split row_parts(code, height, ir::max(tasks / tiling[1], 1));
+    const bool fixed_columns =
+        tasks.constant() || (tiling[1] == 1 && ir::less(width, kSerialFloats).is(1));
+    const Split column_parts(code, width, fixed_columns ? tiling[1] : tasks / row_parts.count(),
+                             kLineFloats);
+    const std::vector grid{row_parts.count(), column_parts.count()};
     code.stage(node_.name(), grid[0] * grid[1], [&](const Expr& task) {
-      const std::vector<Expr> place = code.unflatten(task, grid);
-      const ir::Range rows =
-          open_block(code, "row", place[0], height, gradient() ? shape[0] : count_, shape[0]);
-      const ir::Range columns = code.block("column", place[1], width, shape[1]);
+      const std::vector<Expr> place = open_unflatten(code, task, grid);
+      const ir::Range rows = row_parts.part(code, "row", place[0]);
+      const ir::Range columns = column_parts.part(code, "column", place[1]);
       if (gradient()) {
         accumulate(code, rows, columns);
       } else {
@@ -67,16 +77,23 @@ class EmbeddingFamily final : public CpuFamily {
   [[nodiscard]] bool gradient() const { return node_.op == graph::Opcode::EmbeddingGrad; }
   [[nodiscard]] std::int64_t lines() const { return ceil_div(result_.shape[1], kLineFloats); }
 
+  [[nodiscard]] Expr stride(graph::ValueId buffer, std::size_t axis) const {
+    return axis_stride(subgraph_, buffer, axis);
+  }
+
   Expr id(ir::Builder& code, const Expr& i) const {
-    return code.let("id", ir::element(code.argument(node_.inputs[1]), i * ids_.strides[0]));
+    return code.let("id",
+                    ir::element(code.argument(node_.inputs[1]), i * stride(node_.inputs[1], 0)));
   }
 
   Expr source_at(const ir::Builder& code, const Expr& row, const Expr& column) const {
-    return code.argument(node_.inputs[0]) + row * source_.strides[0] + column * source_.strides[1];
+    const graph::ValueId source = node_.inputs[0];
+    return code.argument(source) + row * stride(source, 0) + column * stride(source, 1);
   }
 
   Expr result_at(const ir::Builder& code, const Expr& row, const Expr& column) const {
-    return code.argument(node_.outputs[0]) + row * result_.strides[0] + column * result_.strides[1];
+    const graph::ValueId result = node_.outputs[0];
+    return code.argument(result) + row * stride(result, 0) + column * stride(result, 1);
   }
 
   void look_up(ir::Builder& code, const ir::Range& rows, const ir::Range& columns) const {
@@ -84,9 +101,10 @@ class EmbeddingFamily final : public CpuFamily {
       const Expr row = id(code, i);
       const auto copy = [&] {
         emit_copy(code, result_at(code, i, columns.begin), source_at(code, row, columns.begin),
-                  {{columns.count, source_.strides[1], result_.strides[1]}});
+                  {{columns.count, stride(node_.inputs[0], 1), stride(node_.outputs[0], 1)}});
       };
-      code.when(ir::inside(row, source_.shape[0]), copy, [&] { code.fault(); });
+      code.when(ir::inside(row, axis_extent(subgraph_, node_.inputs[0], 0)), copy,
+                [&] { code.fault(); });
     });
   }
 
@@ -111,13 +129,13 @@ class EmbeddingFamily final : public CpuFamily {
 
   void accumulate(ir::Builder& code, const ir::Range& rows, const ir::Range& columns,
                   const Expr& corner, const graph::Dims& strides) const {
-    const std::int64_t stride = strides[1];
+    const std::int64_t step = strides[1];
     const auto sum_at = [&](const Expr& row, const Expr& j) {
-      return corner + (row - rows.begin) * strides[0] + j * stride;
+      return corner + (row - rows.begin) * strides[0] + j * step;
     };
     code.loop("row", rows.begin, rows.begin + rows.count, 1, [&](const Expr& row) {
       code.vector_loop("j", columns.count, [&](const Expr& j, const Expr& active) {
-        code.store(sum_at(row, j), ir::real(0), active, stride);
+        code.store(sum_at(row, j), ir::real(0), active, step);
       });
     });
     code.loop("i", count_, [&](const Expr& i) {
@@ -126,9 +144,8 @@ class EmbeddingFamily final : public CpuFamily {
         code.vector_loop("j", columns.count, [&](const Expr& j, const Expr& active) {
           const Expr to = sum_at(row, j);
           const Expr from = source_at(code, i, columns.begin + j);
-          code.store(to,
-                     code.load(to, active, stride) + code.load(from, active, source_.strides[1]),
-                     active, stride);
+          code.store(to, code.load(to, active, step) + code.load(from, active, source_.strides[1]),
+                     active, step);
         });
       };
       const auto add_if_ours = [&] {
@@ -139,6 +156,7 @@ class EmbeddingFamily final : public CpuFamily {
     });
   }
 
+  graph::Subgraph subgraph_;
   graph::Node node_;
   graph::TensorType source_;
   graph::TensorType ids_;

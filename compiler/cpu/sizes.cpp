@@ -33,6 +33,63 @@ Expr loop_step(const graph::ChainAxis& axis, graph::ValueId id) {
 
 Expr block_count(const Expr& extent, std::int64_t size) { return (extent + (size - 1)) / size; }
 
+Expr derived_volume(ir::Builder& code, std::span<const Expr> extents) {
+  Expr volume = 1;
+  for (const Expr& extent : extents) volume = volume * extent;
+  return code.derived("volume", volume);
+}
+
+std::vector<Expr> open_unflatten(ir::Builder& code, const Expr& index,
+                                 std::span<const Expr> extents, const std::string& name) {
+  graph::Dims known;
+  for (const Expr& extent : extents) {
+    if (extent.constant()) known.push_back(extent->integer);
+  }
+  if (known.size() == extents.size()) return code.unflatten(index, known, name);
+  const auto leading = static_cast<std::size_t>(
+      std::ranges::find_if(extents, [](const Expr& one) { return !one.is(1); }) - extents.begin());
+  std::vector<Expr> digits(extents.size());
+  Expr rest = index;
+  for (std::size_t axis = extents.size(); axis-- > leading;) {
+    if (extents[axis].is(1)) continue;
+    digits[axis] = code.let(name, axis == leading ? rest : rest % extents[axis]);
+    if (axis != leading) rest = code.let("rest", rest / extents[axis]);
+  }
+  return digits;
+}
+
+Expr task_count(ir::Builder& code, const Expr& work, const TaskRule& rule) {
+  // Tasks of this many times the least work cost nothing extra, and let a late thread be helped.
+  constexpr std::int64_t kLargeTask = 32;
+  const auto [tuned, typical, least, threads] = rule;
+  if (work.constant()) return tuned;
+  const std::int64_t share = std::max<std::int64_t>(typical / tuned, 1);
+  std::int64_t smallest = std::max<std::int64_t>(least, 1);
+  if (tuned > 1) smallest = std::min(smallest, share);
+  if (tuned < threads) smallest = std::max(smallest, typical / (tuned + 1) + 1);
+  const Expr worthwhile = code.derived("worthwhile", ir::max(work / smallest, 1));
+  const Expr balanced = ir::select(ir::less(worthwhile, threads), worthwhile,
+                                   block_count(worthwhile, threads) * threads);
+  const Expr large = work / (std::max(share, kLargeTask * least) * threads) * threads;
+  return code.derived("tasks", ir::min(balanced, ir::max(large, std::max(tuned, threads))));
+}
+
+Split::Split(ir::Builder& code, const Expr& total, const Expr& wanted, std::int64_t grain)
+    : total_(code.derived("items", total)), size_(total_), count_(1) {
+  if (wanted.is(1) || total.is(1)) return;
+  const Expr parts = code.derived("wanted", wanted);
+  size_ = code.derived("part_size",
+                       ir::max((block_count(total_, grain) + parts - 1) / parts, 1) * grain);
+  count_ = code.derived("part_count", (total_ + size_ - 1) / size_);
+}
+
+ir::Range Split::part(ir::Builder& code, const std::string& name, const Expr& index) const {
+  if (size_.constant()) return code.block(name, index, size_->integer, total_);
+  if (count_.is(1)) return {0, total_};
+  const Expr begin = code.let(name + "_begin", index * size_);
+  return {begin, code.let(name + "_count", ir::min(total_ - begin, size_))};
+}
+
 std::vector<Expr> open_unflatten(ir::Builder& code, const Expr& index,
                                  std::span<const Expr> extents, const graph::Dims& largest,
                                  const std::string& name) {

@@ -27,6 +27,9 @@ using graph::Dims;
 using graph::ValueId;
 using ir::Expr;
 
+/// With fewer cycles of work than this, the kernel ends before another thread has woken.
+constexpr double kMinCycles = 16384;
+
 /// For each `ValueId`: the offset into that buffer, or the value of that iota.
 using Position = std::vector<Expr>;
 using Body = std::function<void(const Position&)>;
@@ -50,7 +53,7 @@ void for_each_position(ir::Builder& code, const Position& from, std::span<const 
 /// except for `take`, where only the input `x` has stride 0 along it.
 std::vector<ChainAxis> free_axes(const graph::Subgraph& subgraph, const graph::Node& node) {
   const std::int64_t axis = node.ints("axis")[0];
-  graph::Graph view{.values = subgraph.values, .inputs = node.outputs};
+  graph::Graph view{.values = subgraph.values, .inputs = node.outputs, .open = subgraph.open};
   for (const ValueId id : node.inputs) view.inputs.push_back(id);
   for (const ValueId id : view.inputs) {
     graph::TensorType& type = view.values[id].type;
@@ -69,8 +72,11 @@ class IndexingFamily final : public CpuFamily {
         heavy_->inputs[0] == heavy_->inputs[1]) {
       // The tensor indexes itself. Its two uses have different strides, so give the indices their
       // own id.
-      graph_.nodes[0].inputs[1] = graph_.values.size();
-      graph_.values.push_back(graph_.values[heavy_->inputs[0]]);
+      const ValueId x = heavy_->inputs[0];
+      const ValueId indices = graph_.nodes[0].inputs[1] = graph_.values.size();
+      graph_.values.push_back(graph_.values[x]);
+      for (std::size_t axis = 0; axis < graph_.type(x).rank(); ++axis)
+        graph_.open.slots[{indices, axis}] = graph_.open.slot(x, axis);
     }
     for (ChainAxis& axis :
          heavy_ != nullptr ? free_axes(graph_, *heavy_) : graph::merged_axes(graph_)) {
@@ -91,36 +97,31 @@ class IndexingFamily final : public CpuFamily {
   }
 
   [[nodiscard]] std::vector<search::Tiling> starts() const override {
-    // With fewer cycles of work than this, the kernel ends before another thread has woken.
-    constexpr double kMinCycles = 16384;
-    const graph::TensorType& result = graph_.type(graph_.outputs[0]);
-    const double cycles = 2 * graph::flops(graph_) +
-                          static_cast<double>(result.elements()) * (copies_runs() ? 0.25 : 2);
-    if (cycles < kMinCycles) return {{1}, {threads_}};
+    if (cycles() < kMinCycles) return {{1}, {threads_}};
     return {{threads_}, {1}, {4 * threads_}};
   }
 
   void emit(ir::Builder& code, const search::Tiling& tiling) const override {
-    const std::int64_t tasks = tiling[0];
-    const bool whole_rows = rows_ % tasks == 0 || rows_ >= 8 * tasks;
-    const std::int64_t length = ir::ceil_div(inner_.extent, whole_rows ? 1 : tasks);
-    const std::int64_t pieces = ir::ceil_div(inner_.extent, length);
-    Dims grid;
-    std::vector<Expr> extents;
-    for (const ChainAxis& axis : outer_) {
-      grid.push_back(axis.extent);
-      extents.push_back(loop_extent(axis));
-    }
-    grid.push_back(pieces);
-    extents.emplace_back(pieces);
-    const std::int64_t each = ir::ceil_div(rows_ * pieces, tasks);
-    code.stage("run", ir::ceil_div(rows_ * pieces, each), [&](const Expr& task) {
-      const ir::Range own =
-          open_block(code, "rows", task, each, volume_of(code, extents), rows_ * pieces);
+    std::vector<Expr> grid;
+    for (const ChainAxis& axis : outer_) grid.push_back(loop_extent(axis));
+    const Expr rows = derived_volume(code, grid);
+    const auto [per_step, typical_per_step] = step_work();
+    const Expr row_work = loop_extent(inner_) * per_step;
+    const std::int64_t work = rows_ * inner_.extent * typical_per_step;
+    const auto least =
+        static_cast<std::int64_t>(static_cast<double>(work) * kMinCycles / 2 / cycles());
+    const Expr tasks = task_count(code, rows * row_work, {tiling[0], work, least, threads_});
+    Expr whole_rows = ir::either(ir::equal(rows % tasks, 0), ir::less_equal(8 * tasks, rows));
+    // A short row of fixed length is never worth cutting, and then keeps its constant bounds.
+    if (!tasks.constant() && ir::less(row_work, least).is(1)) whole_rows = 1;
+    const Split pieces(code, loop_extent(inner_), ir::select(whole_rows, 1, tasks));
+    grid.push_back(pieces.count());
+    const Split shares(code, rows * pieces.count(), tasks);
+    code.stage("run", shares.count(), [&](const Expr& task) {
+      const ir::Range own = shares.part(code, "rows", task);
       code.loop("row", own.begin, own.begin + own.count, 1, [&](const Expr& row) {
-        const std::vector<Expr> digits = open_unflatten(code, row, extents, grid);
-        const ir::Range run =
-            open_block(code, "run", digits.back(), length, loop_extent(inner_), inner_.extent);
+        const std::vector<Expr> digits = open_unflatten(code, row, grid);
+        const ir::Range run = pieces.part(code, "run", digits.back());
         Position first = moved(Position(graph_.values.size()), inner_, run.begin);
         for (std::size_t i = 0; i < outer_.size(); ++i) first = moved(first, outer_[i], digits[i]);
         for (Expr& offset : first) offset = code.let("at", offset);
@@ -130,6 +131,23 @@ class IndexingFamily final : public CpuFamily {
   }
 
  private:
+  /// An estimate, at the typical sizes.
+  [[nodiscard]] double cycles() const {
+    const auto results = static_cast<double>(graph_.type(graph_.outputs[0]).elements());
+    return 2 * graph::flops(graph_) + results * (copies_runs() ? 0.25 : 2);
+  }
+
+  /// The iterations of all loops in one step of the innermost independent one: at the sizes of a
+  /// call, and at the typical ones.
+  [[nodiscard]] std::pair<Expr, std::int64_t> step_work() const {
+    if (heavy_ != nullptr && !takes())
+      return {length(), graph_.type(heavy_->inputs[0]).shape[own_axis()]};
+    std::pair<Expr, std::int64_t> work{1, 1};
+    for (const ChainAxis& loop : reduced_)
+      work = {work.first * loop_extent(loop), work.second * loop.extent};
+    return work;
+  }
+
   [[nodiscard]] bool takes() const {
     return heavy_ != nullptr && heavy_->op == graph::Opcode::Take;
   }
@@ -149,17 +167,15 @@ class IndexingFamily final : public CpuFamily {
       const Position at = moved(first, inner_, j);
       if (heavy_ == nullptr) return emit_chain(code, at);
       if (takes()) return emit_take(code, at, 1);
-      return heavy_->op == graph::Opcode::Argmax ? emit_argmax(code, at) : emit_cumsum(code, at);
+      if (heavy_->op == graph::Opcode::Cumsum) return emit_cumsum(code, at);
+      code.when(ir::less(0, length()), [&] { emit_argmax(code, at); }, [&] { code.fault(); });
     });
   }
 
-  /// The stride of a buffer along the heavy operator's axis.
-  [[nodiscard]] std::int64_t step(ValueId id) const {
-    return graph_.type(id).strides[heavy_->ints("axis")[0]];
-  }
-  [[nodiscard]] std::int64_t length() const {
-    return graph_.type(heavy_->inputs[0]).shape[heavy_->ints("axis")[0]];
-  }
+  /// The heavy operator's axis, a buffer's stride along it, and the length of the first operand.
+  [[nodiscard]] std::size_t own_axis() const { return heavy_->ints("axis")[0]; }
+  [[nodiscard]] Expr step(ValueId id) const { return axis_stride(graph_, id, own_axis()); }
+  [[nodiscard]] Expr length() const { return axis_extent(graph_, heavy_->inputs[0], own_axis()); }
 
   void emit_take(ir::Builder& code, const Position& at, const Expr& count) const {
     const ValueId x = heavy_->inputs[0];
@@ -177,8 +193,8 @@ class IndexingFamily final : public CpuFamily {
       if (!floats.is(0)) emit_copy(code, as_floats(to), as_floats(from), {{floats, 1, 1}});
       if (dense && bytes >= 4) return;
       code.loop("j", floats * 4 / bytes, count, 1, [&](const Expr& j) {
-        code.assign(ir::element(to, j * inner_.strides[y]),
-                    ir::element(from, j * inner_.strides[x]));
+        code.assign(ir::element(to, j * loop_stride(inner_, y)),
+                    ir::element(from, j * loop_stride(inner_, x)));
       });
     };
     code.when(ir::inside(index, length()), copy, [&] { code.fault(); });

@@ -4,6 +4,8 @@
 #include <functional>
 #include <optional>
 
+#include "compiler/cpu/map_reduce/tasks.h"
+
 namespace aoe::compiler::cpu::map_reduce {
 namespace {
 
@@ -75,18 +77,18 @@ std::vector<FusedPass> fuse_passes(const Chain& chain) {
 class BandEmitter {
  public:
   BandEmitter(ir::Builder& code, const Chain& chain, const MapReduceSchedule& schedule,
-              const Arguments& arguments)
+              const TaskRule& rule, const Arguments& arguments)
       : code_(code),
         chain_(chain),
         settings_(schedule.settings),
         origin_(code, chain, arguments),
         fused_passes_(fuse_passes(chain)),
-        part_rows_(schedule.part_size[0]),
+        parts_(band_parts(code, chain, schedule, rule)),
         row_floats_(chain.units(kColumns) * chain.lanes) {}
 
   void emit() {
     for (std::size_t w = 0; w < fused_passes_.size(); ++w) {
-      const std::int64_t floats = settings_.parts * row_floats_;
+      const Expr floats = parts_.count() * row_floats_;
       for (const ValueId id : fused_passes_[w].pass.reductions) {
         partials_.emplace(id, code_.shared("partials", floats));
       }
@@ -95,7 +97,7 @@ class BandEmitter {
                             Deviations{code_.shared("pivots", floats), code_.shared("sums", floats),
                                        code_.shared("squares", floats)});
       }
-      code_.stage("bands", settings_.parts, [&](const Expr& part) { emit_pass(w, part); });
+      code_.stage("bands", parts_.count(), [&](const Expr& part) { emit_pass(w, part); });
     }
     if (chain_.reduced_outputs.empty()) return;
     // These outputs need their own stage, because they may overwrite inputs that every part reads.
@@ -118,10 +120,7 @@ class BandEmitter {
   };
 
   [[nodiscard]] bool is_one_tile() const { return settings_.jam == chain_.units(kColumns); }
-  [[nodiscard]] ir::Range rows_of(const Expr& part) {
-    const graph::ChainAxis& rows = chain_.axes[kRows];
-    return open_block(code_, "rows", part, part_rows_, loop_extent(rows), rows.extent);
-  }
+  [[nodiscard]] ir::Range rows_of(const Expr& part) { return parts_.part(code_, "rows", part); }
   [[nodiscard]] static Expr column(const Cursor& cursor) { return cursor.place({kColumns}); }
   [[nodiscard]] Expr slot(const Cursor& cursor, const Expr& part) const {
     return part * row_floats_ + column(cursor);
@@ -167,7 +166,7 @@ class BandEmitter {
   void combine_parts(Cursor& cursor, std::size_t ended) {
     const auto fold = [&](ValueId id, const std::function<Expr(const Expr&)>& term) {
       const Expr total = code_.var("total", code_.splat(ir::real(chain_.identity(id))));
-      code_.loop("part", settings_.parts, [&](const Expr& part) {
+      code_.loop("part", parts_.count(), [&](const Expr& part) {
         code_.assign(total, combine(chain_, id, total, term(part)));
       });
       return total;
@@ -312,8 +311,8 @@ class BandEmitter {
       const std::int64_t stride = chain_.axes[kColumns].strides[id];
       if (stride == 0 || chain_.axes[kRows].strides[id] == 0) continue;
       if (chain_.producer(id) != nullptr && pass.outputs.empty()) continue;
-      const std::int64_t ahead =
-          in_order ? kElementsAhead * stride : settings_.band * chain_.axes[kRows].strides[id];
+      const Expr ahead =
+          in_order ? kElementsAhead * stride : settings_.band * chain_.stride(kRows, id);
       code_.prefetch(cursor.address(id) + ahead, in_order ? ir::Cache::L1 : ir::Cache::L2);
     }
   }
@@ -323,7 +322,7 @@ class BandEmitter {
   const ChainKnobs& settings_;
   Cursor origin_;
   std::vector<FusedPass> fused_passes_;
-  std::int64_t part_rows_;
+  Split parts_;
   std::int64_t row_floats_;
   /// The partial results of each reduction and variance: `row_floats_` for each part.
   std::map<ValueId, Expr> partials_;
@@ -333,8 +332,8 @@ class BandEmitter {
 }  // namespace
 
 void emit_bands(ir::Builder& code, const Chain& chain, const MapReduceSchedule& schedule,
-                const Arguments& arguments) {
-  BandEmitter{code, chain, schedule, arguments}.emit();
+                const TaskRule& rule, const Arguments& arguments) {
+  BandEmitter{code, chain, schedule, rule, arguments}.emit();
 }
 
 }  // namespace aoe::compiler::cpu::map_reduce

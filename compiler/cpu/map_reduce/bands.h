@@ -12,6 +12,6 @@
 namespace aoe::compiler::cpu::map_reduce {
 
 void emit_bands(ir::Builder& code, const Chain& chain, const MapReduceSchedule& schedule,
-                const Arguments& arguments);
+                const TaskRule& rule, const Arguments& arguments);
 
 }  // namespace aoe::compiler::cpu::map_reduce

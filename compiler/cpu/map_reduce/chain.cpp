@@ -149,6 +149,19 @@ std::int64_t Chain::units(const std::vector<std::size_t>& some) const {
   return product;
 }
 
+ir::Expr Chain::actual_units(const std::vector<std::size_t>& some) const {
+  ir::Expr product = 1;
+  for (const std::size_t axis : some)
+    product = product * block_count(loop_extent(axes[axis]), unit(axis));
+  return product;
+}
+
+ir::Expr Chain::stride(std::size_t axis, ValueId buffer) const {
+  const std::int64_t typical = axes[axis].strides[buffer];
+  const bool dense = typical != 0 && std::ranges::count(copies, buffer) > 0;
+  return dense ? dense_elements(axes, buffer, typical) : loop_stride(axes[axis], buffer);
+}
+
 bool Chain::is_sum(ValueId reduction) const {
   return producer(reduction)->op == graph::Opcode::Sum;
 }
@@ -173,6 +186,16 @@ std::vector<ValueId> Chain::invariants(std::span<const ValueId> targets, AxisSet
     }
   }
   return found;
+}
+
+ir::Expr dense_elements(std::span<const graph::ChainAxis> axes, ValueId buffer,
+                        std::int64_t stride) {
+  ir::Expr product = 1;
+  for (const graph::ChainAxis& axis : axes) {
+    if (axis.strides[buffer] != 0 && axis.strides[buffer] < stride)
+      product = product * loop_extent(axis);
+  }
+  return product;
 }
 
 AxisSet axis_set(const std::vector<std::size_t>& axes) {

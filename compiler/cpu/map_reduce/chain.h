@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/analysis/dataflow.h"
+#include "compiler/cpu/sizes.h"
 #include "graph/analysis/chain.h"
 #include "graph/graph.h"
 
@@ -38,11 +39,14 @@ struct Chain {
   [[nodiscard]] std::int64_t unit(std::size_t axis) const {
     return axis + 1 == axes.size() ? lanes : 1;
   }
-  /// The registers that cover an axis.
+  /// The registers that cover an axis, at the typical sizes.
   [[nodiscard]] std::int64_t units(std::size_t axis) const {
     return (axes[axis].extent + unit(axis) - 1) / unit(axis);
   }
   [[nodiscard]] std::int64_t units(const std::vector<std::size_t>& some) const;
+  /// The same at the sizes of a call.
+  [[nodiscard]] ir::Expr actual_units(const std::vector<std::size_t>& some) const;
+  [[nodiscard]] ir::Expr stride(std::size_t axis, graph::ValueId buffer) const;
   [[nodiscard]] bool passes_along_vectors() const { return pass_axes.back() + 1 == axes.size(); }
   [[nodiscard]] bool reduces() const { return !passes.front().reductions.empty(); }
   /// Whether the domain is a matrix, and the passes go down its columns.
@@ -73,7 +77,13 @@ struct Chain {
   std::vector<Pass> passes;
   /// The outputs that have the shape of a reduction's result.
   std::vector<graph::ValueId> reduced_outputs;
+  /// The buffers that are dense copies in scratch, whose strides follow from the extents.
+  std::vector<graph::ValueId> copies;
 };
+
+/// The elements of a dense buffer along those of the loops whose typical stride is below `stride`.
+ir::Expr dense_elements(std::span<const graph::ChainAxis> axes, graph::ValueId buffer,
+                        std::int64_t stride = graph::kMaxElements);
 
 AxisSet axis_set(const std::vector<std::size_t>& axes);
 

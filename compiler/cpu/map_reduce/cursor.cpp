@@ -30,21 +30,25 @@ Cursor Cursor::moved(std::size_t axis, const Expr& first, std::int64_t offset,
 Expr Cursor::place(const std::vector<std::size_t>& axes) const {
   Expr place;
   for (const std::size_t axis : axes) {
-    place = place * (chain_->units(axis) * chain_->unit(axis)) + index_[axis];
+    place = place * (chain_->actual_units({axis}) * chain_->unit(axis)) + index_[axis];
   }
   return place;
 }
 
-Expr Cursor::offset(ValueId id, decltype(loop_stride) step) const {
-  Expr offset;
+Expr Cursor::counter(ValueId id) const {
+  Expr count;
   for (std::size_t axis = 0; axis < index_.size(); ++axis) {
-    offset = offset + index_[axis] * step(chain_->axes[axis], id);
+    count = count + index_[axis] * loop_step(chain_->axes[axis], id);
   }
-  return offset;
+  return count;
 }
 
 Expr Cursor::address(ValueId buffer) const {
-  return arguments_->at(buffer) + offset(buffer, loop_stride);
+  Expr offset;
+  for (std::size_t axis = 0; axis < index_.size(); ++axis) {
+    offset = offset + index_[axis] * chain_->stride(axis, buffer);
+  }
+  return arguments_->at(buffer) + offset;
 }
 
 Expr Cursor::value(ValueId id) {
@@ -61,14 +65,18 @@ Expr Cursor::compute(ValueId id) {
   const graph::ChainAxis& along = chain_->axes.back();
   const graph::Node* node = chain_->producer(id);
   if (chain_->graph.values[id].role == graph::Role::Scalar) return code_->splat(arguments_->at(id));
-  if (node == nullptr) return code_->load(address(id), active_, loop_stride(along, id));
+  if (node == nullptr)
+    return code_->load(address(id), active_, chain_->stride(index_.size() - 1, id));
+  const std::int64_t slot = chain_->graph.open.slot(id, 0);
+  if (node->op == graph::Opcode::Constant && slot != graph::OpenSizes::kFixed)
+    return as_stored(code_->splat(ir::open_size(slot, 0)), chain_->graph.type(id).dtype);
   if (node->op == graph::Opcode::Iota) {
-    const Expr first = code_->splat(offset(id, loop_step));
+    const Expr first = code_->splat(counter(id));
     return along.steps[id] != 0 ? first + code_->iota() : first;
   }
   if (node->op == graph::Opcode::Uniform) {
     return ir::call(ir::Op::Uniform, code_->vector_type(),
-                    {random_key(node->inputs[0]), offset(id, loop_step), loop_step(along, id)});
+                    {random_key(node->inputs[0]), counter(id), loop_step(along, id)});
   }
   std::vector<Expr> operands;
   operands.reserve(node->inputs.size());
@@ -102,7 +110,7 @@ void Cursor::hoist(std::span<const ValueId> targets, AxisSet loops) {
 }
 
 void Cursor::store(ValueId output) {
-  const Expr stride = loop_stride(chain_->axes.back(), output);
+  const Expr stride = chain_->stride(index_.size() - 1, output);
   code_->store(address(output), typed_value(output), stride.is(0) ? 1 : active_,
                stride.is(0) ? 1 : stride);
 }

@@ -41,7 +41,8 @@ class Cursor {
   /// Like `value`, but rounds a reduction's float32 total to its dtype.
   ir::Expr typed_value(graph::ValueId id);
   ir::Expr random_key(graph::ValueId seed);
-  [[nodiscard]] ir::Expr offset(graph::ValueId id, decltype(loop_stride) step) const;
+  /// The value of an iota, or the counter of a random number, in the first lane.
+  [[nodiscard]] ir::Expr counter(graph::ValueId id) const;
 
   ir::Builder* code_;
   const Chain* chain_;

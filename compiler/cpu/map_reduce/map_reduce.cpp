@@ -2,6 +2,7 @@
 //
 //   chain.h      splits the axes into outer axes and pass axes, and the work into passes
 //   schedule.h   the knobs, and the tiles and tasks that follow from them
+//   tasks.h      the same at the sizes of a call, if some are open
 //   cursor.h     evaluates the chain at one vector of its domain
 //   passes.h     the loops and stages around that
 //   bands.h      other loops, for reducing the columns of a wide matrix
@@ -14,6 +15,7 @@
 #include "compiler/cpu/map_reduce/bands.h"
 #include "compiler/cpu/map_reduce/passes.h"
 #include "compiler/cpu/map_reduce/relayout.h"
+#include "compiler/cpu/map_reduce/tasks.h"
 #include "graph/analysis/cost.h"
 #include "graph/analysis/fusion.h"
 
@@ -67,10 +69,11 @@ class MapReduceFamily final : public CpuFamily {
         chain_(map_reduce::with_one_layout(subgraph), target.chip.lanes()) {
     for (const map_reduce::Pass& pass : chain_.passes) cost_ += pass.cost;
     for (const ValueId id : graph::buffer_values(subgraph)) {
-      if (subgraph.type(id) != chain_.graph.type(id)) transposed_.push_back(id);
+      if (subgraph.type(id) != chain_.graph.type(id)) chain_.copies.push_back(id);
     }
     const graph::Node& first = subgraph.nodes.front();
-    if (transposed_.empty() || subgraph.nodes.size() > 1 || first.op != graph::Opcode::Copy) return;
+    if (chain_.copies.empty() || subgraph.nodes.size() > 1 || first.op != graph::Opcode::Copy)
+      return;
     const graph::TensorType& from = subgraph.type(first.inputs[0]);
     const graph::DType to = subgraph.type(first.outputs[0]).dtype;
     only_transposes_ =
@@ -87,9 +90,9 @@ class MapReduceFamily final : public CpuFamily {
       values.back() = std::min(values.back(), units);
       return values;
     };
-    const std::int64_t units = chain_.units(chain_.outer_axes) * chain_.units(chain_.pass_axes);
-    return {{"blocks", task_counts(target_.threads,
-                                   transposed_.empty() ? chain_.units(chain_.outer_axes) : units)},
+    return {{"blocks",
+             task_counts(target_.threads,
+                         chain_.copies.empty() ? chain_.units(chain_.outer_axes) : vectors())},
             {"parts", task_counts(target_.threads,
                                   only_transposes_ ? 1 : chain_.units(chain_.pass_axes) / 16)},
             {"jam", up_to(chain_.outer_axes.back())},
@@ -97,7 +100,7 @@ class MapReduceFamily final : public CpuFamily {
             {"cache", {0, 1}},
             {"prefetch", {0, 1, 2}, {"none", "tile", "ahead"}},
             {"side",
-             transposed_.empty() ? graph::Dims{kDefaultSide} : graph::Dims{16, 32, 64, 128, 256}},
+             chain_.copies.empty() ? graph::Dims{kDefaultSide} : graph::Dims{16, 32, 64, 128, 256}},
             {"band", can_band() ? graph::Dims{0, 8, 16, 32, 64} : graph::Dims{0}}};
   }
 
@@ -151,7 +154,8 @@ class MapReduceFamily final : public CpuFamily {
   void emit(ir::Builder& code, const Tiling& tiling) const override {
     const auto relayout = [&](const map_reduce::StridedBuffer& to,
                               const map_reduce::StridedBuffer& from) {
-      map_reduce::emit_relayout(code, to, from, tiling[Side], tiling[Blocks] * tiling[Parts]);
+      const TaskRule rule = task_rule(tiling[Blocks] * tiling[Parts]);
+      map_reduce::emit_relayout(code, to, from, tiling[Side], chain_task_count(code, chain_, rule));
     };
     const auto given = [&](ValueId id) {
       return map_reduce::StridedBuffer{code.argument(id), subgraph_, id};
@@ -163,18 +167,22 @@ class MapReduceFamily final : public CpuFamily {
     map_reduce::Arguments arguments;
     for (const ValueId id : subgraph_.inputs) arguments[id] = code.argument(id);
     for (const ValueId id : subgraph_.outputs) arguments[id] = code.argument(id);
-    for (const ValueId id : transposed_) {
-      arguments[id] = code.shared("transposed", chain_.graph.type(id).span());
-      if (chain_.producer(id) == nullptr) relayout({arguments[id], chain_.graph, id}, given(id));
+    const auto copy = [&](ValueId id) {
+      return map_reduce::StridedBuffer{arguments[id], chain_.graph, id, true};
+    };
+    for (const ValueId id : chain_.copies) {
+      arguments[id] = code.shared("transposed", map_reduce::dense_elements(chain_.axes, id));
+      if (chain_.producer(id) == nullptr) relayout(copy(id), given(id));
     }
     const MapReduceSchedule schedule(chain_, knobs_of(tiling));
+    const TaskRule rule = task_rule(schedule.settings.blocks * schedule.settings.parts);
     if (schedule.settings.band > 0) {
-      map_reduce::emit_bands(code, chain_, schedule, arguments);
+      map_reduce::emit_bands(code, chain_, schedule, rule, arguments);
     } else {
-      map_reduce::emit_passes(code, chain_, schedule, arguments);
+      map_reduce::emit_passes(code, chain_, schedule, rule, arguments);
     }
-    for (const ValueId id : transposed_) {
-      if (chain_.producer(id) != nullptr) relayout(given(id), {arguments[id], chain_.graph, id});
+    for (const ValueId id : chain_.copies) {
+      if (chain_.producer(id) != nullptr) relayout(given(id), copy(id));
     }
   }
 
@@ -182,6 +190,26 @@ class MapReduceFamily final : public CpuFamily {
   [[nodiscard]] bool can_band() const {
     return chain_.passes_down_columns() && !only_transposes_ &&
            loop_extent(chain_.axes.back()).constant();
+  }
+
+  [[nodiscard]] std::int64_t vectors() const {
+    return chain_.units(chain_.outer_axes) * chain_.units(chain_.pass_axes);
+  }
+  /// Roughly, the instructions of the whole kernel.
+  [[nodiscard]] std::int64_t work() const {
+    return vectors() * cost_ + graph::buffer_bytes(subgraph_) / 32;
+  }
+  [[nodiscard]] TaskRule task_rule(std::int64_t tasks) const {
+    const std::int64_t least = kMinTaskCost * vectors() / std::max(work(), vectors());
+    return {tasks, vectors(), std::max<std::int64_t>(least, 1), target_.threads};
+  }
+
+  /// Whether the outermost axis is an open batch that is typically 1, which a subgraph holds as 2.
+  /// A single pass is then planned as if that axis were not there.
+  [[nodiscard]] bool has_single_batch() const {
+    const graph::ChainAxis& first = chain_.axes[1];
+    return chain_.passes.size() == 1 && chain_.pass_axes.front() > 1 && first.extent == 2 &&
+           !loop_extent(first).constant();
   }
 
   [[nodiscard]] ChainKnobs default_knobs() const {
@@ -200,13 +228,14 @@ class MapReduceFamily final : public CpuFamily {
       settings.prefetch = Prefetch::Ahead;
     }
 
-    const std::int64_t work = chain_.units(chain_.outer_axes) * pass_units * cost_ + bytes / 32;
-    const std::int64_t tasks = std::clamp<std::int64_t>(work / kMinTaskCost, 1, target_.threads);
+    const std::int64_t tasks = std::clamp<std::int64_t>(work() / kMinTaskCost, 1, target_.threads);
     // Threads that split rows by columns prefetch each other's cache lines, and run at half speed.
-    const bool own_memory =
-        chain_.passes_along_vectors() || chain_.pass_axes.front() > 1 || pass_units < 16 * tasks;
-    const bool even =
-        load_balance(MapReduceSchedule(chain_, settings).tiles, static_cast<int>(tasks)) > 0.8;
+    const bool own_memory = chain_.passes_along_vectors() ||
+                            chain_.pass_axes.front() > (has_single_batch() ? 2 : 1) ||
+                            pass_units < 16 * tasks;
+    const std::int64_t tiles =
+        ir::ceil_div(MapReduceSchedule(chain_, settings).tiles, has_single_batch() ? 2 : 1);
+    const bool even = load_balance(tiles, static_cast<int>(tasks)) > 0.8;
     // If all the data is in the cache, it is faster to keep the sums in registers for a whole pass.
     const bool streams = bytes > near_bytes || (tasks > 1 && !chain_.reduces());
     if (can_band() && !own_memory && streams) {
@@ -246,8 +275,6 @@ class MapReduceFamily final : public CpuFamily {
   map_reduce::Chain chain_;
   /// The instructions of all passes for one vector.
   std::int64_t cost_ = 0;
-  /// The buffers that are copied to or from the chain's own layout.
-  std::vector<ValueId> transposed_;
   bool only_transposes_ = false;
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "compiler/cpu/map_reduce/tasks.h"
+
 namespace aoe::compiler::cpu::map_reduce {
 namespace {
 
@@ -12,19 +14,20 @@ using ir::Expr;
 
 class PassEmitter {
  public:
-  PassEmitter(ir::Builder& code, const Chain& chain, const MapReduceSchedule& schedule,
-              const Arguments& arguments)
+  PassEmitter(ir::Builder& code, const Chain& chain, const ChainKnobs& settings,
+              const PassTasks& tasks, const Arguments& arguments)
       : code_(code),
         chain_(chain),
-        schedule_(schedule),
-        settings_(schedule.settings),
+        settings_(settings),
+        tasks_(tasks),
         arguments_(arguments),
-        outer_floats_(chain.units(chain.outer_axes) * chain.unit(chain.outer_axes.back())),
-        pass_units_(chain.units(chain.pass_axes)) {}
+        outer_floats_(code.derived("outer_floats", chain.actual_units(chain.outer_axes) *
+                                                       chain.unit(chain.outer_axes.back()))),
+        pass_units_(code.derived("pass_units", chain.actual_units(chain.pass_axes))) {}
 
   /// A task runs all passes over one tile before the next, so that the tile stays in the cache.
   void emit_whole_passes() {
-    code_.stage("chain", settings_.blocks, [&](const Expr& block) {
+    code_.stage("chain", tasks_.blocks.count(), [&](const Expr& block) {
       for (const Pass& pass : chain_.passes) {
         if (!settings_.cache) break;
         for (const ValueId id : pass.reused) {
@@ -39,13 +42,14 @@ class PassEmitter {
   }
 
   void emit_split_passes() {
+    const Expr& blocks = tasks_.blocks.count();
     for (std::size_t p = 0; p < chain_.passes.size(); ++p) {
       for (const ValueId id : chain_.passes[p].reductions) {
-        partials_.emplace(id, code_.shared("partials", settings_.parts * outer_floats_));
+        partials_.emplace(id, code_.shared("partials", tasks_.parts * outer_floats_));
       }
-      code_.stage("pass", settings_.parts * settings_.blocks, [&](const Expr& task) {
+      code_.stage("pass", tasks_.parts * blocks, [&](const Expr& task) {
         const std::vector<Expr> digits =
-            code_.unflatten(task, graph::Dims{settings_.parts, settings_.blocks}, "share");
+            open_unflatten(code_, task, std::vector{tasks_.parts, blocks}, "share");
         each_tile(digits[1], [&](Cursors& tile) {
           combine_partials(tile, p);
           emit_pass(p, tile, digits[0]);
@@ -55,7 +59,7 @@ class PassEmitter {
     }
     if (chain_.reduced_outputs.empty()) return;
     // These outputs need their own stage, because they may overwrite inputs that every part reads.
-    code_.stage("finish", settings_.blocks, [&](const Expr& block) {
+    code_.stage("finish", blocks, [&](const Expr& block) {
       each_tile(block, [&](Cursors& tile) {
         combine_partials(tile, chain_.passes.size());
         store_all(tile, chain_.reduced_outputs);
@@ -70,22 +74,17 @@ class PassEmitter {
     std::vector<Expr> part;
     /// Indexed by reduction, by cursor of the tile, and by unrolled step.
     std::vector<std::vector<std::vector<Expr>>> accumulators;
+    /// If a sum may be too long for them: by reduction and cursor, what they have handed over.
+    std::map<std::size_t, std::vector<Expr>> carried;
+    Expr terms;  ///< A bound on the terms in an accumulator, if there are several pass axes.
   };
 
   void each_tile(const Expr& block, const std::function<void(Cursors&)>& body) {
     const std::size_t inner = chain_.outer_axes.back();
     const std::int64_t width = settings_.jam * chain_.unit(inner);
-    std::vector<Expr> grid;
-    grid.reserve(chain_.outer_axes.size());
-    for (const std::size_t axis : chain_.outer_axes) {
-      const Expr extent = loop_extent(chain_.axes[axis]);
-      grid.push_back(code_.let("tiles", block_count(extent, axis == inner ? width : 1)));
-    }
-    const ir::Range tiles = open_block(code_, "tiles", block, schedule_.tiles_per_block,
-                                       volume_of(code_, grid), schedule_.tiles);
+    const ir::Range tiles = tasks_.blocks.part(code_, "tiles", block);
     code_.loop("tile", tiles.begin, tiles.begin + tiles.count, 1, [&](const Expr& number) {
-      const std::vector<Expr> digits =
-          open_unflatten(code_, number, grid, schedule_.tile_grid, "held");
+      const std::vector<Expr> digits = open_unflatten(code_, number, tasks_.tile_grid, "held");
       Cursor corner{code_, chain_, arguments_};
       for (std::size_t i = 0; i + 1 < digits.size(); ++i) {
         corner = corner.moved(chain_.outer_axes[i], digits[i], 0, 1);
@@ -144,7 +143,7 @@ class PassEmitter {
         for (Cursor& cursor : tile) {
           cursor.define(id, code_.var("total", code_.splat(ir::real(chain_.identity(id)))));
         }
-        code_.loop("part", settings_.parts, [&](const Expr& part) {
+        code_.loop("part", tasks_.parts, [&](const Expr& part) {
           for (Cursor& cursor : tile) {
             const Expr term = code_.load(partial(id, cursor, part), chain_.lanes,
                                          chain_.passes_along_vectors() ? 0 : 1);
@@ -159,7 +158,7 @@ class PassEmitter {
   void emit_pass(std::size_t pass, Cursors& tile, const Expr& part) {
     const std::vector<ValueId>& reductions = chain_.passes[pass].reductions;
     if (chain_.passes[pass].targets.empty()) return;
-    PassState state{pass, code_.unflatten(part, schedule_.part_grid, "part")};
+    PassState state{pass, open_unflatten(code_, part, tasks_.part_grid, "part")};
     for (const ValueId id : reductions) {
       for (std::vector<Expr>& steps : state.accumulators.emplace_back(tile.size())) {
         for (std::int64_t u = 0; u < settings_.unroll; ++u) {
@@ -167,13 +166,49 @@ class PassEmitter {
         }
       }
     }
+    for (std::size_t r = 0; r < reductions.size(); ++r) {
+      if (!chain_.is_sum(reductions[r]) || !may_be_long()) continue;
+      for (std::size_t j = 0; j < tile.size(); ++j)
+        state.carried[r].push_back(code_.var("carried", code_.splat(0)));
+    }
+    if (!state.carried.empty() && chain_.pass_axes.size() > 1) state.terms = code_.var("terms", 0);
     emit_pass_loop(state, tile, 0);
     for (std::size_t r = 0; r < reductions.size(); ++r) {
       for (std::size_t j = 0; j < tile.size(); ++j) {
-        tile[j].define(reductions[r],
-                       code_.let("total", fold(reductions[r], state.accumulators[r][j])));
+        std::vector<Expr> terms = state.accumulators[r][j];
+        if (state.carried.contains(r)) terms.push_back(state.carried[r][j]);
+        tile[j].define(reductions[r], code_.let("total", fold(reductions[r], std::move(terms))));
       }
     }
+  }
+
+  /// Whether a part can have too many terms. A constant number of parts prevents that, if the
+  /// length is constant too.
+  [[nodiscard]] bool may_be_long() const {
+    return !pass_units_.constant() ||
+           (!tasks_.parts.constant() && pass_units_->integer > kMaxTerms * settings_.unroll);
+  }
+
+  /// Restarts the sums from zero, so that their rounding errors do not grow with the length.
+  void carry(const PassState& state) {
+    for (const auto& [r, totals] : state.carried) {
+      for (std::size_t j = 0; j < totals.size(); ++j) {
+        for (const Expr& accumulator : state.accumulators[r][j]) {
+          code_.assign(totals[j], totals[j] + accumulator);
+          code_.assign(accumulator, code_.splat(0));
+        }
+      }
+    }
+  }
+
+  /// Counts the terms of one run along the innermost pass axis, and carries if there are enough.
+  void count_terms(const PassState& state) {
+    const Expr steps = chain_.actual_units({chain_.pass_axes.back()}) / settings_.unroll;
+    code_.assign(state.terms, state.terms + steps + settings_.unroll);
+    code_.when(ir::less(kMaxTerms, state.terms), [&] {
+      carry(state);
+      code_.assign(state.terms, 0);
+    });
   }
 
   [[nodiscard]] Expr fold(ValueId id, std::vector<Expr> terms) const {
@@ -194,13 +229,10 @@ class PassEmitter {
     const bool innermost = depth + 1 == chain_.pass_axes.size();
     const std::int64_t width = innermost ? settings_.unroll * chain_.unit(axis) : 1;
     const Expr whole = code_.let("whole", extent / width * width);
-    const Expr size =
-        extent.constant()
-            ? schedule_.part_size[depth]
-            : code_.let("share", block_count(extent / width, schedule_.part_grid[depth]) * width);
+    const Expr& size = tasks_.part_size[depth];
     const Expr begin = code_.let("begin", state.part[depth] * size);
     const Expr end = code_.let("end", ir::min(begin + size, whole));
-    code_.loop("swept", begin, end, width, [&](const Expr& first) {
+    const auto visit = [&](const Expr& first) {
       if (innermost) {
         step(state, tile, first, width);
         return;
@@ -208,10 +240,21 @@ class PassEmitter {
       Cursors inner;
       for (const Cursor& cursor : tile) inner.push_back(cursor.moved(axis, first, 0, 1));
       emit_pass_loop(state, inner, depth + 1);
-    });
+      if (!state.carried.empty() && depth + 2 == chain_.pass_axes.size()) count_terms(state);
+    };
+    const std::int64_t longest = kMaxTerms * width;
+    if (innermost && !state.carried.empty() && !ir::less_equal(extent, longest).is(1)) {
+      code_.loop("stretch", begin, end, longest, [&](const Expr& from) {
+        const Expr to = code_.let("to", ir::min(from + longest, end));
+        code_.loop("swept", from, to, width, visit);
+        code_.when(ir::less(to, end), [&] { carry(state); });
+      });
+    } else {
+      code_.loop("swept", begin, end, width, visit);
+    }
     if ((extent % width).is(0)) return;
     const auto rest = [&](const Expr& first, const Expr& left) { step(state, tile, first, left); };
-    code_.when(ir::equal(state.part[depth], schedule_.part_grid[depth] - 1), [&] {
+    code_.when(ir::equal(state.part[depth], tasks_.part_grid[depth] - 1), [&] {
       if (extent.constant()) return rest(whole, extent - whole);
       each_leftover(axis, whole, width, rest);
     });
@@ -228,7 +271,7 @@ class PassEmitter {
       for (std::size_t j = 0; j < tile.size(); ++j) {
         Cursor& cursor = cursors.emplace_back(tile[j].moved(axis, first, u, elements));
         prefetch(state.pass, cursor);
-        if (settings_.cache) use_cache(state.pass, cursor, static_cast<std::int64_t>(j));
+        if (!cached_.empty()) use_cache(state.pass, cursor, static_cast<std::int64_t>(j));
         for (std::size_t r = 0; r < pass.reductions.size(); ++r) {
           const ValueId id = pass.reductions[r];
           Expr term = cursor.value(chain_.producer(id)->inputs[0]);
@@ -275,19 +318,18 @@ class PassEmitter {
       };
       if (!moves(chain_.pass_axes.back()) || !moves(chain_.outer_axes.back())) continue;
       if (ahead && !last && chain_.producer(id) != nullptr) continue;
-      code_.prefetch(
-          cursor.address(id) + loop_stride(chain_.axes[axis], id) * (units * chain_.unit(axis)),
-          into);
+      code_.prefetch(cursor.address(id) + chain_.stride(axis, id) * (units * chain_.unit(axis)),
+                     into);
     }
   }
 
   ir::Builder& code_;
   const Chain& chain_;
-  const MapReduceSchedule& schedule_;
   const ChainKnobs& settings_;
+  const PassTasks& tasks_;
   const Arguments& arguments_;
-  std::int64_t outer_floats_;
-  std::int64_t pass_units_;
+  Expr outer_floats_;
+  Expr pass_units_;
   std::map<ValueId, Expr> cached_;
   /// The partial results of each reduction: `outer_floats_` for each part.
   std::map<ValueId, Expr> partials_;
@@ -296,9 +338,10 @@ class PassEmitter {
 }  // namespace
 
 void emit_passes(ir::Builder& code, const Chain& chain, const MapReduceSchedule& schedule,
-                 const Arguments& arguments) {
-  PassEmitter emitter{code, chain, schedule, arguments};
-  if (schedule.settings.parts == 1) {
+                 const TaskRule& rule, const Arguments& arguments) {
+  const PassTasks tasks{code, chain, schedule, rule};
+  PassEmitter emitter{code, chain, schedule.settings, tasks, arguments};
+  if (tasks.parts.is(1)) {
     emitter.emit_whole_passes();
   } else {
     emitter.emit_split_passes();

@@ -8,6 +8,6 @@
 namespace aoe::compiler::cpu::map_reduce {
 
 void emit_passes(ir::Builder& code, const Chain& chain, const MapReduceSchedule& schedule,
-                 const Arguments& arguments);
+                 const TaskRule& rule, const Arguments& arguments);
 
 }  // namespace aoe::compiler::cpu::map_reduce

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "compiler/cpu/copy.h"
-#include "compiler/cpu/sizes.h"
+#include "compiler/cpu/map_reduce/chain.h"
 #include "graph/analysis/chain.h"
 
 namespace aoe::compiler::cpu::map_reduce {
@@ -82,45 +82,47 @@ graph::Subgraph with_one_layout(graph::Subgraph chain) {
       if (type.strides[axis] == 0) continue;
       type.strides[axis] = stride;
       stride *= type.shape[axis];
-      chain.open.slots.erase({id, axis});  // The copy is laid out for the largest sizes.
+      chain.open.slots.erase({id, axis});
     }
   }
   return chain;
 }
 
 void emit_relayout(ir::Builder& code, const StridedBuffer& to, const StridedBuffer& from,
-                   std::int64_t side, std::int64_t tasks) {
+                   std::int64_t side, const Expr& tasks) {
+  // An open extent that is typically short may be long, and its boxes must then still fit in L2.
+  constexpr std::int64_t kLeastOpenSide = 16;
   const std::vector<graph::ChainAxis> axes = copy_loops(to, from);
   const auto transposed = [&](const graph::ChainAxis& axis) {
     return axis.strides[kTarget] == 1 || axis.strides[kSource] == 1;
   };
   std::int64_t narrowest = side;
   for (const graph::ChainAxis& axis : axes) {
-    if (transposed(axis)) narrowest = std::min(narrowest, axis.extent);
+    const std::int64_t least = loop_extent(axis).constant() ? 1 : kLeastOpenSide;
+    if (transposed(axis)) narrowest = std::min(narrowest, std::max(axis.extent, least));
   }
   graph::Dims box;
-  graph::Dims grid;
-  std::vector<Expr> true_grid;
-  std::int64_t boxes = 1;
+  std::vector<Expr> grid;
   for (const graph::ChainAxis& axis : axes) {
     box.push_back(transposed(axis) ? side * (side / narrowest) : 1);
-    grid.push_back(ir::ceil_div(axis.extent, box.back()));
-    true_grid.push_back(block_count(loop_extent(axis), box.back()));
-    boxes *= grid.back();
+    grid.push_back(code.derived("boxes", block_count(loop_extent(axis), box.back())));
   }
+  const auto stride = [&](const graph::ChainAxis& axis, const StridedBuffer& buffer, ValueId id) {
+    return buffer.is_copy ? dense_elements(axes, id, axis.strides[id]) : loop_stride(axis, id);
+  };
 
-  const std::int64_t each = ir::ceil_div(boxes, tasks);
-  code.stage("relayout", ir::ceil_div(boxes, each), [&](const Expr& task) {
-    const ir::Range own = open_block(code, "boxes", task, each, volume_of(code, true_grid), boxes);
+  const Split boxes(code, derived_volume(code, grid), tasks);
+  code.stage("relayout", boxes.count(), [&](const Expr& task) {
+    const ir::Range own = boxes.part(code, "boxes", task);
     code.loop("box", own.begin, own.begin + own.count, 1, [&](const Expr& number) {
-      const std::vector<Expr> digits = open_unflatten(code, number, true_grid, grid);
+      const std::vector<Expr> digits = open_unflatten(code, number, grid);
       Expr write = to.pointer;
       Expr read = from.pointer;
       std::vector<CopyAxis> copy;
       for (std::size_t i = 0; i < axes.size(); ++i) {
         const ir::Range range = code.block("side", digits[i], box[i], loop_extent(axes[i]));
-        const CopyAxis axis{range.count, loop_stride(axes[i], kSource),
-                            loop_stride(axes[i], kTarget)};
+        const CopyAxis axis{range.count, stride(axes[i], from, kSource),
+                            stride(axes[i], to, kTarget)};
         write = write + range.begin * axis.to_stride;
         read = read + range.begin * axis.from_stride;
         copy.push_back(axis);

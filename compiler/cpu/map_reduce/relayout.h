@@ -16,10 +16,11 @@ struct StridedBuffer {
   ir::Expr pointer;
   const graph::Subgraph& chain;
   graph::ValueId id;
+  bool is_copy = false;  ///< Whether it is one of `Chain::copies`.
 };
 
 /// Adds a stage of at most `tasks` tasks that copies a tensor in boxes of about `side`² elements.
 void emit_relayout(ir::Builder& code, const StridedBuffer& to, const StridedBuffer& from,
-                   std::int64_t side, std::int64_t tasks);
+                   std::int64_t side, const ir::Expr& tasks);
 
 }  // namespace aoe::compiler::cpu::map_reduce

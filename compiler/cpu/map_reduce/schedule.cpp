@@ -10,9 +10,6 @@ using ir::ceil_div;
 
 MapReduceSchedule::MapReduceSchedule(const Chain& chain, const ChainKnobs& wanted)
     : settings(wanted) {
-  // Longer float32 sums lose accuracy, so they are split whatever the knob says.
-  constexpr std::int64_t kMaxTerms = 4096;
-
   const bool banded = wanted.band > 0;
   settings.jam = std::min(wanted.jam, chain.units(chain.outer_axes.back()));
   settings.unroll = banded ? 1 : std::min(wanted.unroll, chain.units(chain.pass_axes.back()));

@@ -7,6 +7,9 @@
 
 namespace aoe::compiler::cpu::map_reduce {
 
+/// Longer float32 sums lose accuracy, so they are split whatever the knobs say.
+inline constexpr std::int64_t kMaxTerms = 4096;
+
 enum class Prefetch : std::uint8_t {
   None,
   /// Prefetch the next tile, while the later passes over this one leave memory idle.
@@ -34,7 +37,7 @@ struct ChainKnobs {
   std::int64_t band = 0;
 };
 
-/// The tiles and tasks that the knobs give for a chain.
+/// The tiles and tasks that the knobs give for a chain, at its typical sizes.
 struct MapReduceSchedule {
   MapReduceSchedule(const Chain& chain, const ChainKnobs& wanted);
 

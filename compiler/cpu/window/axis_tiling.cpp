@@ -8,19 +8,21 @@ namespace aoe::compiler::cpu::window {
 using ir::Expr;
 using ir::Range;
 
-AxisTiling::AxisTiling(const WindowAxis& axis, bool backward, std::int64_t windows,
+AxisTiling::AxisTiling(const WindowLayer& layer, std::size_t axis, std::int64_t windows,
                        std::int64_t max_taps)
-    : axis_(axis),
-      backward_(backward),
-      group_(std::clamp<std::int64_t>(max_taps, 1, axis.taps)),
-      size_(backward ? windows * axis.stride : windows),
-      step_(backward ? windows : windows * axis.stride) {
-  while (axis.taps % group_ != 0) --group_;
+    : axis_(axis == 2 ? layer.rows : layer.columns),
+      backward_(layer.backward()),
+      source_extent_(layer.source.extent(axis)),
+      target_extent_(layer.target.extent(axis)),
+      group_(std::clamp<std::int64_t>(max_taps, 1, axis_.taps)),
+      size_(backward_ ? windows * axis_.stride : windows),
+      step_(backward_ ? windows : windows * axis_.stride) {
+  while (axis_.taps % group_ != 0) --group_;
   // A gradient's tile covers whole strides, so that the taps that reach each target are constants.
   // If that would take too many registers or too much code, each target finds its sources at run
   // time.
   constexpr std::int64_t kMaxPhases = 3;
-  if (backward && axis.stride > 1 && (axis.stride > kMaxPhases || group_ < axis.taps)) {
+  if (backward_ && axis_.stride > 1 && (axis_.stride > kMaxPhases || group_ < axis_.taps)) {
     group_ = size_ = 1;
     step_ = 0;
   }
@@ -59,21 +61,24 @@ void AxisTiling::each_source(ir::Builder& code, const Expr& tile, const Expr& fi
   }
   const std::int64_t direction = backward_ ? -axis_.dilation : axis_.dilation;
   const std::int64_t last_shift = (axis_.taps - group_) * direction;
+  const Expr room = open() ? code.let("room", source_extent_ - tile * step_) : 0;
   for (SourceRead& visit : reads()) {
     // Most offsets are inside the tensor in every tile, and need no test.
     const std::int64_t least = visit.offset->integer + std::min<std::int64_t>(last_shift, 0);
     const std::int64_t most =
         visit.offset->integer + std::max<std::int64_t>(last_shift, 0) + (tiles() - 1) * step_;
-    if (most < 0 || least >= sources()) continue;
+    if (!open() && (most < 0 || least >= sources())) continue;
     visit.offset = first_tap * direction + visit.offset;
     const Expr position = tile * step_ + visit.offset;
-    visit.present = ir::both(least >= 0 ? Expr{1} : ir::less_equal(0, position),
-                             most < sources() ? Expr{1} : ir::less(position, sources()));
+    Expr before_end = most < sources() ? Expr{1} : ir::less(position, sources());
+    if (open()) before_end = ir::less(visit.offset, room);
+    visit.present = ir::both(least >= 0 ? Expr{1} : ir::less_equal(0, position), before_end);
     body(visit);
   }
 }
 
 Expr AxisTiling::has_target(const Expr& tile, std::int64_t i) const {
+  if (open()) return i == 0 ? 1 : ir::less(i, target_extent_ - tile * size_);
   if ((tiles() - 1) * size_ + i < targets()) return 1;
   return ir::less(tile, tiles() - 1);
 }
@@ -86,7 +91,7 @@ Expr AxisTiling::first_source(const Expr& target) const {
 Expr AxisTiling::end_source(const Expr& target) const {
   const Expr last =
       backward_ ? (target + axis_.pad) / axis_.stride : axis_.start(target) + axis_.reach();
-  return ir::min(last + 1, sources());
+  return ir::min(last + 1, source_extent_);
 }
 
 Range AxisTiling::targets_of(ir::Builder& code, const Range& tiles) const {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <vector>
 
+#include "compiler/cpu/sizes.h"
 #include "compiler/cpu/window/layer.h"
 #include "compiler/ir/builder.h"
 
@@ -27,8 +28,16 @@ struct SourceRead {
 class AxisTiling {
  public:
   /// A tile covers `windows` windows. Up to `max_taps` taps form a group, which is unrolled, and a
-  /// loop goes over the groups.
-  AxisTiling(const WindowAxis& axis, bool backward, std::int64_t windows, std::int64_t max_taps);
+  /// loop goes over the groups. `axis` is 2 for the rows and 3 for the columns.
+  AxisTiling(const WindowLayer& layer, std::size_t axis, std::int64_t windows,
+             std::int64_t max_taps);
+
+  /// Whether the number of sources or targets is open. The counts here are then the typical ones.
+  [[nodiscard]] bool open() const {
+    return !source_extent_.constant() || !target_extent_.constant();
+  }
+  /// `tiles` at the sizes of a call.
+  [[nodiscard]] ir::Expr actual_tiles() const { return block_count(target_extent_, size_); }
 
   [[nodiscard]] std::int64_t sources() const { return backward_ ? axis_.windows : axis_.pixels; }
   [[nodiscard]] std::int64_t targets() const { return backward_ ? axis_.pixels : axis_.windows; }
@@ -51,6 +60,7 @@ class AxisTiling {
   /// Whether target `i` of the tile lies in the tensor.
   [[nodiscard]] ir::Expr has_target(const ir::Expr& tile, std::int64_t i) const;
 
+  /// These two need fixed sizes.
   ir::Range targets_of(ir::Builder& code, const ir::Range& tiles) const;
   ir::Range sources_of(ir::Builder& code, const ir::Range& tiles) const;
 
@@ -60,6 +70,8 @@ class AxisTiling {
 
   WindowAxis axis_;
   bool backward_;
+  ir::Expr source_extent_;
+  ir::Expr target_extent_;
   std::int64_t group_;
   std::int64_t size_;
   std::int64_t step_;

@@ -166,8 +166,9 @@ void combine(ir::Builder& code, const WindowLayer& layer, const Partials& partia
 
 }  // namespace
 
-void emit_depthwise(ir::Builder& code, const WindowLayer& layer, const WindowTiling& tiles) {
-  const WindowLoops loops{code, layer, tiles};
+void emit_depthwise(ir::Builder& code, const WindowLayer& layer, const WindowTiling& tiles,
+                    const Target& target) {
+  const WindowLoops loops{code, layer, tiles, target};
   const Expr packed = loops.along_columns() ? Expr{} : pack_filter(code, layer, tiles);
   const auto convolve = [&](const Strip& strip) {
     const auto weight = [&](const Tap& tap) {
@@ -193,8 +194,9 @@ void emit_depthwise(ir::Builder& code, const WindowLayer& layer, const WindowTil
   loops.stage("convolve", [&](const WindowTask& task) { loops.each_strip(task, convolve); });
 }
 
-void emit_weight_gradient(ir::Builder& code, const WindowLayer& layer, const WindowTiling& tiles) {
-  const WindowLoops loops{code, layer, tiles};
+void emit_weight_gradient(ir::Builder& code, const WindowLayer& layer, const WindowTiling& tiles,
+                          const Target& target) {
+  const WindowLoops loops{code, layer, tiles, target};
   const std::int64_t parts = tiles.schedule.split;
   const std::int64_t taps = layer.rows.taps * layer.columns.taps;
   const std::int64_t channels = ir::round_up(layer.channels(), code.lanes());

@@ -4,7 +4,9 @@
 #include <stdexcept>
 #include <string>
 
+#include "compiler/cpu/band.h"
 #include "graph/analysis/fusion.h"
+#include "graph/analysis/open_sizes.h"
 
 namespace aoe::compiler::cpu::window {
 namespace {
@@ -12,7 +14,7 @@ namespace {
 void check_pooling(const WindowLayer& layer) {
   layer.rows.require_no_empty_window();
   layer.columns.require_no_empty_window();
-  if (layer.op != graph::Opcode::MaxPool || !layer.indices) return;
+  if (layer.op != graph::Opcode::MaxPool || !layer.indices || layer.open) return;
   // Indices and their offsets within a window are computed in floats, which must hold them exactly.
   constexpr std::int64_t kExactFloats = std::int64_t{1} << 24U;
   const std::int64_t rows = layer.rows.pixels + layer.rows.pad;
@@ -38,21 +40,48 @@ void merge_images(WindowLayer& layer) {
   }
 }
 
+Buffer buffer_of(const graph::Subgraph& subgraph, graph::ValueId id) {
+  Buffer buffer{id, subgraph.type(id)};
+  for (std::size_t axis = 0; axis < buffer.type.rank(); ++axis) {
+    buffer.extent_slots.push_back(graph::extent_slot(subgraph, id, axis));
+    buffer.stride_slots.push_back(subgraph.open.slot(id, axis));
+  }
+  return buffer;
+}
+
+void check_open_sizes(const WindowLayer& layer) {
+  if (layer.op == graph::Opcode::ConvWeightGrad || layer.op == graph::Opcode::MaxPoolGrad)
+    throw std::invalid_argument("this gradient needs fixed sizes");
+  if (!layer.source.extent(1).constant() || !channels_contiguous(layer.source.type) ||
+      !channels_contiguous(layer.target.type)) {
+    throw std::invalid_argument("with open sizes, the channels must be fixed and innermost");
+  }
+  if (layer.filter && std::ranges::max(layer.filter->stride_slots) != graph::OpenSizes::kFixed)
+    throw std::invalid_argument("the filter's strides must be fixed");
+}
+
 }  // namespace
 
+ir::Expr Buffer::offset(std::span<const ir::Expr> position) const {
+  ir::Expr sum;
+  for (std::size_t axis = 0; axis < position.size(); ++axis)
+    sum = sum + position[axis] * stride(axis);
+  return sum;
+}
+
 std::int64_t WindowLayer::worthwhile_tasks(std::int64_t wanted) const {
-  constexpr std::int64_t kMinBytes = 32768;
-  return bytes() < kMinBytes ? 1 : wanted;
+  return bytes() < kLeastParallelBytes ? 1 : wanted;
 }
 
 WindowLayer analyse(const graph::Subgraph& subgraph) {
   const graph::Node& node = *graph::heavy_node(subgraph);
-  const auto buffer = [&](graph::ValueId id) { return Buffer{id, subgraph.type(id)}; };
+  const auto buffer = [&](graph::ValueId id) { return buffer_of(subgraph, id); };
   WindowLayer layer{.op = node.op,
                     .rows = analysis::window_axis(subgraph, node, 0),
                     .columns = analysis::window_axis(subgraph, node, 1),
                     .source = buffer(node.inputs[0]),
-                    .target = buffer(subgraph.outputs[0])};
+                    .target = buffer(subgraph.outputs[0]),
+                    .open = !subgraph.open.empty()};
   if (subgraph.nodes.size() > 1 && !graph::takes_epilogue(node)) {
     throw std::invalid_argument("no operator can be fused after " + node.name());
   }
@@ -61,6 +90,7 @@ WindowLayer analyse(const graph::Subgraph& subgraph) {
     layer.indices = buffer(node.outputs[1]);
   } else {
     layer.epilogue = Epilogue{subgraph};
+    for (const graph::ValueId id : layer.epilogue.tensors()) layer.operands.push_back(buffer(id));
     if (!graph::is_float(layer.target.type.dtype)) {
       throw std::invalid_argument("max_pool cannot give its indices without its values");
     }
@@ -76,8 +106,9 @@ WindowLayer analyse(const graph::Subgraph& subgraph) {
   } else {
     if (layer.op == graph::Opcode::MaxPoolGrad) layer.indices = buffer(node.inputs[1]);
     check_pooling(layer);
-    if (layer.epilogue.empty()) merge_images(layer);
+    if (layer.epilogue.empty() && !layer.open) merge_images(layer);
   }
+  if (layer.open) check_open_sizes(layer);
   return layer;
 }
 

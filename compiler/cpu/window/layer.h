@@ -4,6 +4,8 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "compiler/analysis/window.h"
 #include "compiler/cpu/constants.h"
@@ -16,8 +18,22 @@ using analysis::WindowAxis;
 
 struct Buffer {
   graph::ValueId id = 0;
-  graph::TensorType type;
+  graph::TensorType type;  ///< At the typical sizes.
+  /// For each axis: the position of its extent, and of its stride, among the run-time sizes.
+  graph::Dims extent_slots;
+  graph::Dims stride_slots;
+
+  [[nodiscard]] ir::Expr extent(std::size_t axis) const {
+    return ir::open_size(extent_slots[axis], type.shape[axis]);
+  }
+  [[nodiscard]] ir::Expr stride(std::size_t axis) const {
+    return type.rank() == 0 ? 0 : ir::open_size(stride_slots[axis], type.strides[axis]);
+  }
+  [[nodiscard]] ir::Expr offset(std::span<const ir::Expr> position) const;
 };
+
+/// With fewer bytes in its source and target, the work takes less time than waking the threads.
+inline constexpr std::int64_t kLeastParallelBytes = 32768;
 
 struct WindowLayer {
   graph::Opcode op = graph::Opcode::MaxPool;
@@ -32,6 +48,9 @@ struct WindowLayer {
   std::optional<Buffer> filter;
   bool constant_filter = false;
   Epilogue epilogue;
+  std::vector<Buffer> operands;  ///< The tensors that the epilogue reads.
+  /// Whether any size is open. The numbers here are then the typical ones.
+  bool open = false;
 
   /// Whether it is an input gradient, whose source has an element for each window.
   [[nodiscard]] bool backward() const {
@@ -40,11 +59,13 @@ struct WindowLayer {
   }
   [[nodiscard]] std::int64_t images() const { return source.type.shape[0]; }
   [[nodiscard]] std::int64_t channels() const { return source.type.shape[1]; }
+  /// The operand or result whose pixels the windows cover.
+  [[nodiscard]] const Buffer& image() const { return backward() ? target : source; }
   /// The size of the source and the target together.
   [[nodiscard]] std::int64_t bytes() const {
     return (source.type.elements() + target.type.elements()) * kFloatBytes;
   }
-  /// Returns `wanted`, or 1 if the work takes less time than waking the threads.
+  /// Returns `wanted`, or 1 below `kLeastParallelBytes`.
   [[nodiscard]] std::int64_t worthwhile_tasks(std::int64_t wanted) const;
 };
 

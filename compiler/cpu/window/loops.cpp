@@ -9,10 +9,10 @@ using ir::Expr;
 
 void WindowLoops::stage(const std::string& name,
                         const std::function<void(const WindowTask&)>& body) const {
-  code_.stage(name, tiles_.tasks(), [&](const Expr& task) {
-    const std::vector<Expr> at =
-        code_.unflatten(task, graph::Dims{tiles_.schedule.split, tiles_.blocks()}, "part");
-    body({at[0], code_.block("strips", at[1], tiles_.schedule.block, tiles_.strips)});
+  const std::vector grid{tasks_.split(), tasks_.blocks()};
+  code_.stage(name, grid[0] * grid[1], [&](const Expr& task) {
+    const std::vector<Expr> at = open_unflatten(code_, task, grid, "part");
+    body({at[0], tasks_.strips_of(code_, at[1])});
   });
 }
 
@@ -25,14 +25,14 @@ void WindowLoops::each_strip(const WindowTask& task,
       strip.target = pixels;
       body(strip);
     };
-    if (along_columns()) {
-      const auto plane = [&](const Tensor& tensor) {
-        const graph::Dims& strides = tensor.type.strides;
-        return Pixels{code_.let("plane", tensor.pointer + strip.channel * strides[1]), strides[0],
-                      strides[2], strides[3]};
+    if (along_columns() || layer_.open) {
+      const auto plane = [&](const Buffer& buffer) {
+        const Expr origin = code_.argument(buffer.id) + strip.channel * buffer.stride(1);
+        return Pixels{code_.let("plane", origin), buffer.stride(0), buffer.stride(2),
+                      buffer.stride(3)};
       };
-      strip.source = plane(source);
-      fill(plane(target));
+      strip.source = plane(layer_.source);
+      fill(plane(layer_.target));
       return;
     }
     Band band{{strip.image, 1, 1}, strip.channel, strip.active};
@@ -47,21 +47,22 @@ void WindowLoops::each_strip(const WindowTask& task,
   };
 
   const auto first_band = [&](const Expr& part) {
-    return code_.let("first_band", part * tiles_.bands / tiles_.schedule.split);
+    return code_.let("first_band", part * tasks_.bands() / tasks_.split());
   };
   const Expr first = first_band(task.part);
   code_.loop("band", first, first_band(task.part + 1), 1, [&](const Expr& band) {
-    const std::vector<Expr> at =
-        code_.unflatten(band, graph::Dims{layer_.images(), tiles_.bands_per_image}, "n");
-    const ir::Range rows = code_.block("tiles", at[1], tiles_.schedule.band, tiles_.rows.tiles());
-    const std::int64_t width = tiles_.schedule.by_pixels != 0 ? 1 : tiles_.columns.tiles();
-    code_.loop("column", tiles_.columns.tiles() / width, [&](const Expr& column) {
+    const WindowTasks::BandPlace place = tasks_.place_of(code_, band);
+    const auto strips = [&](const ir::Range& columns) {
       code_.loop("strip", task.strips.count, [&](const Expr& i) {
         const Expr c = code_.let("c", (task.strips.begin + i) * tiles_.strip_channels);
         const Expr active = along_columns() ? 1 : active_channels(code_, c, layer_.channels());
-        visit({at[0], i, c, active, rows, {column, width, width}});
+        visit({place.image, i, c, active, place.tile_rows, columns});
       });
-    });
+    };
+    const ir::Range& all = place.tile_columns;
+    if (tiles_.schedule.by_pixels == 0) return strips(all);
+    code_.loop("column", all.begin, all.begin + all.count, 1,
+               [&](const Expr& column) { strips({column, 1, 1}); });
   });
 }
 
@@ -102,20 +103,20 @@ void WindowLoops::prefetch(const WindowTile& tile, const Buffer& buffer, std::in
   const std::int64_t vectors = rows * columns;
   if (vectors == 0 || vectors > kMaxVectors) return;
   const Strip& strip = tile.strip;
-  const graph::Dims& strides = buffer.type.strides;
+  const std::array strides{buffer.stride(0), buffer.stride(1), buffer.stride(2), buffer.stride(3)};
   const std::int64_t lanes = code_.lanes();
   const Expr image = code_.argument(buffer.id) + strip.image * strides[0];
   const Expr plane = image + strip.channel * strides[1];
-  const auto prefetch_rows = [&](const Expr& first, std::int64_t ahead, std::int64_t row_stride,
-                                 std::int64_t column_stride) {
-    const Expr corner = code_.let("ahead", first + std::max(ahead, kFloatsAhead));
-    const std::int64_t apart = column_stride == lanes ? kLineFloats / lanes : 1;
+  const auto prefetch_rows = [&](const Expr& first, const Expr& ahead, const Expr& row_stride,
+                                 const Expr& column_stride) {
+    const Expr corner = code_.let("ahead", first + ir::max(ahead, kFloatsAhead));
+    const std::int64_t apart = column_stride.is(lanes) ? kLineFloats / lanes : 1;
     for (std::int64_t i = 0; i < vectors; i += apart) {
       code_.prefetch(corner + i / columns * row_stride + i % columns * column_stride);
     }
   };
-  const auto prefetch_in_order = [&](const Expr& first, const Expr& tile_row, std::int64_t ahead) {
-    const Expr done = tile_row * tiles_.columns.tiles() + tile.column;
+  const auto prefetch_in_order = [&](const Expr& first, const Expr& tile_row, const Expr& ahead) {
+    const Expr done = tile_row * strip.tile_columns.count + tile.column - strip.tile_columns.begin;
     prefetch_rows(first + done * (vectors * lanes), ahead, columns * lanes, lanes);
   };
   const Expr corner = plane + tile.row * (rows * strides[2]) + tile.column * (columns * strides[3]);
@@ -134,6 +135,10 @@ void WindowLoops::prefetch(const WindowTile& tile, const Buffer& buffer, std::in
   } else if (!channels_contiguous(buffer.type)) {
     // Prefetch the next strip's planes.
     if (tiles_.bands_per_image == 1) prefetch_in_order(plane, tile.row, lanes * strides[1]);
+  } else if (tasks_.segmented()) {
+    // Prefetch this strip's share of the next segment.
+    const Expr next = strip.tile_columns.begin + strip.tile_columns.count;
+    prefetch_in_order(image + next * (columns * strides[3]), strip.number, 0);
   } else if (tiles_.blocks() == 1) {
     // Prefetch this strip's share of the next band.
     const ir::Range& band = strip.tile_rows;
@@ -273,10 +278,13 @@ void WindowLoops::store(const WindowTile& tile, std::vector<Expr> values) const 
   }
   each_output(tile, [&](const TargetVector& output) {
     const std::array position{tile.strip.image, tile.strip.channel, output.row, output.column};
-    code_.store(
-        output.pointer,
-        layer_.epilogue.apply(code_, values[output.target], position, lane_axis(), output.active),
-        output.active);
+    const auto load = [&](std::size_t i, const Expr& tensor) {
+      const Buffer& operand = layer_.operands[i];
+      return code_.load(tensor + operand.offset(position), output.active,
+                        operand.stride(lane_axis()));
+    };
+    code_.store(output.pointer, layer_.epilogue.apply(code_, values[output.target], load),
+                output.active);
   });
 }
 

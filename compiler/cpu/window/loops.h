@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "compiler/cpu/band.h"
-#include "compiler/cpu/window/tiling.h"
+#include "compiler/cpu/window/tasks.h"
 
 namespace aoe::compiler::cpu::window {
 
@@ -70,8 +70,9 @@ class WindowLoops {
  public:
   using SourceBody = std::function<void(const SourceVector&)>;
 
-  WindowLoops(ir::Builder& code, const WindowLayer& layer, const WindowTiling& tiles)
-      : code_(code), layer_(layer), tiles_(tiles) {}
+  WindowLoops(ir::Builder& code, const WindowLayer& layer, const WindowTiling& tiles,
+              const Target& target)
+      : code_(code), layer_(layer), tiles_(tiles), tasks_(code, layer, tiles, target) {}
 
   /// The axis of the tensors along which lanes run.
   [[nodiscard]] std::size_t lane_axis() const { return along_columns() ? 3 : 1; }
@@ -108,6 +109,7 @@ class WindowLoops {
   ir::Builder& code_;
   const WindowLayer& layer_;
   const WindowTiling& tiles_;
+  WindowTasks tasks_;
 };
 
 }  // namespace aoe::compiler::cpu::window

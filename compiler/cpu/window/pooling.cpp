@@ -12,15 +12,35 @@ using ir::Expr;
 
 void store_indices(ir::Builder& code, const WindowLayer& layer, const WindowLoops& loops,
                    const WindowTile& tile, const std::vector<Expr>& distances) {
-  const graph::Dims& strides = layer.indices->type.strides;
-  const std::size_t axis = loops.lane_axis();
   loops.each_output(tile, [&](const TargetVector& output) {
     Expr corner = code.splat(layer.rows.start(output.row) * layer.columns.pixels +
                              layer.columns.start(output.column));
     if (loops.along_columns()) corner = corner + code.iota() * code.splat(layer.columns.stride);
     const std::array position{tile.strip.image, tile.strip.channel, output.row, output.column};
-    code.store(code.argument(layer.indices->id) + offset_of(position, strides),
-               corner + distances[output.target], output.active, strides[axis]);
+    code.store(code.argument(layer.indices->id) + layer.indices->offset(position),
+               corner + distances[output.target], output.active,
+               layer.indices->stride(loops.lane_axis()));
+  });
+}
+
+/// A plane of open size may have more pixels than a float can count. So the lanes hold the numbers
+/// of taps, and each index is computed from its tap in integers.
+void store_open_indices(ir::Builder& code, const WindowLayer& layer, const WindowLoops& loops,
+                        const WindowTile& tile, const std::vector<Expr>& taps) {
+  const Expr lanes = code.local("taps", code.lanes());
+  loops.each_output(tile, [&](const TargetVector& output) {
+    code.store(lanes, taps[output.target]);
+    code.loop("lane", output.active, [&](const Expr& lane) {
+      std::array position{tile.strip.image, tile.strip.channel, output.row, output.column};
+      position[loops.lane_axis()] = position[loops.lane_axis()] + lane;
+      const Expr tap = code.let("tap", ir::cast(ir::kIndex, ir::element(lanes, lane)));
+      const Expr row =
+          layer.rows.start(position[2]) + tap / layer.columns.taps * layer.rows.dilation;
+      const Expr column =
+          layer.columns.start(position[3]) + tap % layer.columns.taps * layer.columns.dilation;
+      code.assign(ir::element(code.argument(layer.indices->id), layer.indices->offset(position)),
+                  row * layer.source.extent(3) + column);
+    });
   });
 }
 
@@ -38,8 +58,9 @@ void maximum(ir::Builder& code, const WindowLayer& layer, const WindowLoops& loo
       const Expr open = code.let("open", ir::both(ir::equal(held, held), input.live));
       if (layer.indices) {
         const Expr& distance = distances[use.target];
-        const Expr here = use.tap.row * (layer.rows.dilation * layer.columns.pixels) +
-                          use.tap.column * layer.columns.dilation;
+        const Expr here = layer.open ? use.tap.row * layer.columns.taps + use.tap.column
+                                     : use.tap.row * (layer.rows.dilation * layer.columns.pixels) +
+                                           use.tap.column * layer.columns.dilation;
         code.assign(
             distance,
             ir::select(open, ir::select(ir::less(input.value, held), distance, here), distance));
@@ -49,11 +70,13 @@ void maximum(ir::Builder& code, const WindowLayer& layer, const WindowLoops& loo
     }
   });
   loops.store(tile, best);
-  if (layer.indices) store_indices(code, layer, loops, tile, distances);
+  if (layer.indices)
+    (layer.open ? store_open_indices : store_indices)(code, layer, loops, tile, distances);
 }
 
 Expr divisor(const WindowLayer& layer, const Expr& row, const Expr& column) {
-  const Expr taps = layer.rows.counted_taps(row) * layer.columns.counted_taps(column);
+  const Expr taps = layer.rows.counted_taps(row, layer.image().extent(2)) *
+                    layer.columns.counted_taps(column, layer.image().extent(3));
   return ir::cast(ir::kFloat32, taps);
 }
 
@@ -78,8 +101,9 @@ void average(ir::Builder& code, const WindowLayer& layer, const WindowLoops& loo
 
 }  // namespace
 
-void emit_pooling(ir::Builder& code, const WindowLayer& layer, const WindowTiling& tiles) {
-  const WindowLoops loops{code, layer, tiles};
+void emit_pooling(ir::Builder& code, const WindowLayer& layer, const WindowTiling& tiles,
+                  const Target& target) {
+  const WindowLoops loops{code, layer, tiles, target};
   const auto pool = layer.op == graph::Opcode::MaxPool ? maximum : average;
   loops.stage("pool", [&](const WindowTask& task) {
     loops.each_strip(task, [&](const Strip& strip) {

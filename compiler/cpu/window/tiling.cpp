@@ -20,9 +20,9 @@ WindowTiling::WindowTiling(const WindowLayer& layer, const WindowSchedule& chose
                            const target::Chip& chip)
     : schedule(chosen),
       lanes(chip.lanes()),
-      columns(layer.columns, layer.backward(), schedule.columns, max_taps(layer, chip)),
+      columns(layer, 3, schedule.columns, max_taps(layer, chip)),
       // Taps must be visited in order, so a group that spans several rows must contain them whole.
-      rows(layer.rows, layer.backward(), schedule.rows, max_taps(layer, chip) / layer.columns.taps),
+      rows(layer, 2, schedule.rows, max_taps(layer, chip) / layer.columns.taps),
       strip_channels(schedule.along_columns != 0 ? 1 : lanes),
       strips(ir::ceil_div(layer.channels(), strip_channels)),
       bands_per_image(ir::ceil_div(rows.tiles(), schedule.band)),
@@ -45,8 +45,9 @@ bool suits_columns(const WindowLayer& layer, const target::Chip& chip) {
   const bool averages =
       layer.op == graph::Opcode::AvgPool || layer.op == graph::Opcode::AvgPoolGrad;
   const WindowTiling tiles{layer, {.along_columns = 1}, chip};
-  if (!has_rows(layer.source) || !has_rows(layer.target) || layer.columns.stride > 2 ||
-      !tiles.columns.unrolled() || (averages && !layer.columns.counts_every_tap())) {
+  if (tiles.columns.open() || !has_rows(layer.source) || !has_rows(layer.target) ||
+      layer.columns.stride > 2 || !tiles.columns.unrolled() ||
+      (averages && !layer.columns.counts_every_tap())) {
     return false;
   }
   // Each vector outside the interior gets its own code and masks, so limit their number.

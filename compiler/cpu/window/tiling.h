@@ -26,8 +26,8 @@ struct WindowSchedule {
   std::int64_t by_pixels = 0;
 };
 
-/// The counts that follow from a schedule. A strip is one band of one image, for the channels of
-/// one vector.
+/// The counts that follow from a schedule, at the typical sizes. A strip is one band of one image,
+/// for the channels of one vector.
 struct WindowTiling {
   WindowTiling(const WindowLayer& layer, const WindowSchedule& chosen, const target::Chip& chip);
 

@@ -4,6 +4,7 @@
 //   layer.h         the operator as a source, a target and two axes
 //   axis_tiling.h   along one axis, which source pixels a tile of targets reads
 //   tiling.h        the knobs, and the counts that follow from them
+//   tasks.h         the bands and tasks at the sizes of a call
 //   loops.h         the loops over tasks, bands and tiles
 //   pooling.h, depthwise.h   what each operator computes in a tile
 #include <algorithm>
@@ -83,11 +84,11 @@ class WindowFamily final : public CpuFamily {
   void emit(ir::Builder& code, const Tiling& tiling) const override {
     const WindowTiling t = tiles(kFields.unpack(tiling));
     if (layer_.op == graph::Opcode::ConvWeightGrad) {
-      emit_weight_gradient(code, layer_, t);
+      emit_weight_gradient(code, layer_, t, target_);
     } else if (layer_.filter) {
-      emit_depthwise(code, layer_, t);
+      emit_depthwise(code, layer_, t, target_);
     } else {
-      emit_pooling(code, layer_, t);
+      emit_pooling(code, layer_, t, target_);
     }
   }
 

@@ -146,6 +146,44 @@ TEST_CASE("depthwise convolution and its gradients are right for any window, lay
                graph::sample_inputs(g, 1));
 }
 
+TEST_CASE("pooling and depthwise convolution with open sizes are right at any size and tiling") {
+  const int seed = GENERATE(from_range(seeds(20)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const Opcode op = std::array{Opcode::Conv, Opcode::MaxPool, Opcode::AvgPool, Opcode::Conv,
+                               Opcode::ConvInputGrad}
+                        .at(seed % 5);
+  const bool pools = op == Opcode::MaxPool || op == Opcode::AvgPool;
+  Pool window = draw_pool(draw, false);
+  if (!pools) window.x[1] = draw.one_of({2, 16, 35});
+  // The batch, the rows and the columns. An image of one row is a signal.
+  const std::int64_t kind = draw.between(0, 4);
+  const std::array open{kind != 0, kind != 1 && kind != 2, kind != 2};
+  if (kind == 1) {
+    window.x[2] = window.size[0] = window.stride[0] = 1;
+    window.pad[0] = 0;
+  }
+  const bool indexed = op == Opcode::MaxPool && draw.one_in(2);
+  const std::int64_t epilogue = indexed ? 0 : draw.between(0, 3);
+  // Sizes count from the smallest image in which no window is all padding.
+  const auto make = [&](const Dims& sizes) {
+    Pool pool = window;
+    if (open[0]) pool.x[0] = sizes[0];
+    for (std::size_t d = 0; d < 2; ++d) {
+      const std::int64_t reach = pool.dilation[d] * (pool.size[d] - 1);
+      const std::int64_t least = std::max(reach + 1 - 2 * pool.pad[d], pool.dilation[d]);
+      if (open.at(d + 1)) pool.x[d + 2] = least - 1 + sizes[d + 1];
+    }
+    if (pools) return pool.subgraph(op, interleaved, indexed, epilogue);
+    const Dims filter{pool.x[1], 1, pool.size[0], pool.size[1]};
+    return Conv{pool.x, filter, pool.stride, pool.pad, pool.dilation}.subgraph(
+        op, interleaved, epilogue, graph::Role::Constant);
+  };
+  const Dims typical{draw.one_of({1, 1, 3}), draw.between(1, 30), draw.between(1, 30)};
+  check_open(make, typical, {{1, 1, 1}, {3, 2, 5}, {2, 13, 8}, {1, 31, 2}, {1, 3, 400}},
+             setup_for(seed), draw);
+}
+
 TEST_CASE("channels-last windows are right in the order of pixels") {
   const int seed = GENERATE(from_range(seeds(12)));
   CAPTURE(seed);
