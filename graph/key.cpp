@@ -326,7 +326,7 @@ support::Key operator_key(const Subgraph& subgraph, const Node& node, KeyAttribu
     case HeavyOpcode::Attention:
     case HeavyOpcode::AttentionGrad: {
       const AttentionParams params = attention_params(node);
-      attributes.mark_encoded(node, {"causal"});
+      if (!params.after_past) attributes.mark_encoded(node, {"causal"});
       const Dims q = shape(params.q);
       const Dims v = shape(params.q + 2);
       return {family + (params.causal ? ".causal" : ""), {q[0], q[1], q[2], v[2], q[3], v[3]}};

@@ -425,7 +425,7 @@ class NodeChecker {
     const bool gradient = node_.op == Opcode::AttentionGrad;
     allow_attributes({"causal", "softmax", "fill"});
     if (gradient) allow_attributes({"causal"});
-    require_ints("causal", 1, 0, 1);
+    require_ints("causal", 1, 0, gradient ? 1 : 2);
     if (node_.attributes.contains("softmax")) require_ints("softmax", 1, 0, 2);
     if (node_.attributes.contains("fill")) require_ints("fill", 1, 1, 1);
     const AttentionParams params = attention_params(node_);
@@ -433,8 +433,10 @@ class NodeChecker {
     const Dims& k = operands_[params.q + 1];
     const Dims& v = operands_[params.q + 2];
     require(q.size() == 4 && k.size() == 4 && v.size() == 4, "q, k and v must have 4 axes");
-    expect("k", k, {q[0], q[1], k[2], q[3]});
-    expect("v", v, {q[0], q[1], k[2], v[3]});
+    const bool grouped = !gradient && k[1] > 0 && k[1] < q[1] && q[1] % k[1] == 0;
+    expect("k", k, {q[0], grouped ? k[1] : q[1], k[2], q[3]});
+    expect("v", v, {q[0], k[1], k[2], v[3]});
+    require(!params.after_past || k[2] >= q[2], "with a past, it needs a key for each query");
     expect("the scale", operands_[params.scale], {});
     for (std::size_t i = params.scale + 1; i < operands_.size(); ++i) {
       const Dims scores{q[0], q[1], q[2], k[2]};

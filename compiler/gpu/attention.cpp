@@ -21,6 +21,16 @@ struct TensorRef {
     std::swap(other.type.strides[2], other.type.strides[3]);
     return other;
   }
+  /// Splits the heads into `groups` runs, along which a tensor of that many heads broadcasts.
+  [[nodiscard]] TensorRef in_groups(std::int64_t groups) const {
+    TensorRef other = *this;
+    const std::int64_t size = type.shape[1] / groups;
+    other.type.shape[1] = groups;
+    other.type.strides[1] = groups > 1 ? size * type.strides[1] : 0;
+    other.type.shape.insert(other.type.shape.begin() + 2, size);
+    other.type.strides.insert(other.type.strides.begin() + 2, size > 1 ? type.strides[1] : 0);
+    return other;
+  }
   /// Views a tensor that has one number for each query as a column that broadcasts to the scores.
   [[nodiscard]] TensorRef column() const {
     TensorRef other = *this;
@@ -100,7 +110,12 @@ class AttentionParts {
 
   void multiply(const char* name, const TensorRef& a, const TensorRef& b, const TensorRef& c) {
     PartBuilder& made = part(name);
-    made.write(made.graph.add(graph::Opcode::Matmul, {made.read(a), made.read(b)}), c);
+    const std::int64_t groups = b.type.shape[1];
+    const auto seen = [&](const TensorRef& ref) {
+      return groups == a.type.shape[1] ? ref : ref.in_groups(groups);
+    };
+    made.write(made.graph.add(graph::Opcode::Matmul, {made.read(seen(a)), made.read(seen(b))}),
+               seen(c));
   }
 
   TensorRef products(const char* name, const TensorRef& a, const TensorRef& b) {
@@ -131,8 +146,11 @@ class AttentionParts {
       return g.add(graph::Opcode::Iota, {}, {{"axis", graph::Dims{axis}}},
                    {graph::contiguous(g.type(value).shape)})[0];
     };
+    graph::ValueId key = iota(3);
+    if (const std::int64_t past = form_.past(g.type(value).shape[2], g.type(value).shape[3]))
+      key = g.add(graph::Opcode::Sub, {key, g.constant(static_cast<double>(past))});
     return g.add(graph::Opcode::MaskedFill,
-                 {value, g.add(graph::Opcode::Gt, {iota(3), iota(2)}), g.constant(replacement)});
+                 {value, g.add(graph::Opcode::Gt, {key, iota(2)}), g.constant(replacement)});
   }
 
   void forward() {

@@ -4,8 +4,10 @@ namespace aoe::graph {
 
 AttentionParams attention_params(const Node& node) {
   const bool gradient = node.op == Opcode::AttentionGrad;
-  AttentionParams params{
-      .causal = node.ints("causal")[0] != 0, .q = gradient ? 1U : 0U, .scale = gradient ? 6U : 3U};
+  AttentionParams params{.causal = node.ints("causal")[0] != 0,
+                         .after_past = node.ints("causal")[0] == 2,
+                         .q = gradient ? 1U : 0U,
+                         .scale = gradient ? 6U : 3U};
   if (node.attributes.contains("softmax")) {
     params.softmax = static_cast<SoftmaxKind>(node.ints("softmax")[0]);
   }

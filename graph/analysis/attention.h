@@ -2,6 +2,10 @@
 //
 // The score of a query and a key is `scale · q·k`. A nonzero element of the fill replaces it, and
 // then the mask is added. With `causal`, a query and a later key do not affect each other at all.
+// The attribute is 1 if the first query is level with the first key, and 2 if the last query is
+// level with the last key, as after a past. There are then at least as many keys as queries.
+//
+// k and v may have fewer heads than q. Each then serves a group of consecutive heads of q.
 #pragma once
 
 #include <cstddef>
@@ -19,15 +23,21 @@ enum class SoftmaxKind : std::uint8_t {
   ZeroIfNan,     ///< Every NaN row, as in `where(isnan(p), 0, p)`.
 };
 
-/// Only the forward operator may have the attributes `softmax` and `fill`.
+/// Only the forward operator may have a past, groups, and the attributes `softmax` and `fill`.
 struct AttentionParams {
   bool causal = false;
+  bool after_past = false;  ///< Whether `causal` is 2.
   SoftmaxKind softmax = SoftmaxKind::ZeroIfMasked;
   /// Positions among the operands. k and v follow q. The mask and the fill broadcast to the scores.
   std::size_t q = 0;
   std::size_t scale = 0;
   std::optional<std::size_t> mask;
   std::optional<std::size_t> fill;  ///< The last operand, if the attribute `fill` is there.
+
+  /// Query `i` is level with key `i + past(queries, keys)`.
+  [[nodiscard]] std::int64_t past(std::int64_t queries, std::int64_t keys) const {
+    return after_past ? keys - queries : 0;
+  }
 };
 
 AttentionParams attention_params(const Node& node);

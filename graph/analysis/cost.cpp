@@ -28,7 +28,9 @@ double attention_flops(const Graph& graph, const Node& node) {
   const Dims& q = graph.type(node.inputs[params.q]).shape;
   const Dims& v = graph.type(node.inputs[params.q + 2]).shape;
   double scores = product({q[2], v[2]});
-  if (params.causal) {
+  if (params.after_past) {
+    scores -= product({q[2], q[2] - 1}) / 2;
+  } else if (params.causal) {
     const std::int64_t side = std::min(q[2], v[2]);
     scores = product({side, side + 1}) / 2 + product({q[2] - side, side});
   }

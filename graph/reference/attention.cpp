@@ -24,11 +24,20 @@ double* start_of(Array& array, std::int64_t head) {
   return array.values.data() + head * head_size(array);
 }
 
+/// The head of k or v that serves a head of q.
+Matrix shared_head(const Array& array, const Array& q, std::int64_t head, bool transposed = false) {
+  return head_of(array, head / (q.shape[1] / array.shape[1]), transposed);
+}
+
 /// The scaled and masked scores of each head in turn.
 class Scores {
  public:
   Scores(const AttentionParams& params, const Operands& operands, const Array& q, const Array& k)
-      : q_(q), k_(k), scale_(operands[params.scale]->values[0]), causal_(params.causal) {
+      : q_(q),
+        k_(k),
+        scale_(operands[params.scale]->values[0]),
+        causal_(params.causal),
+        past_(params.past(q.shape[2], k.shape[2])) {
     const Dims shape{q.shape[0], q.shape[1], q.shape[2], k.shape[2]};
     const auto broadcast = [&](std::size_t i) {
       return Broadcast{operands[i], Walker::broadcasting(operands[i]->shape, shape)};
@@ -41,7 +50,7 @@ class Scores {
     const std::int64_t keys = k_.shape[2];
     std::vector<double> scores(q_.shape[2] * keys);
     const std::int64_t count = std::ssize(scores);
-    multiply_add(head_of(q_, head_), head_of(k_, head_, true), scores.data());
+    multiply_add(head_of(q_, head_), shared_head(k_, q_, head_, true), scores.data());
     for (double& score : scores) score *= scale_;
     if (fill_) {
       fill_->walker.walk(count, [&](std::int64_t i, std::int64_t at) {
@@ -53,7 +62,7 @@ class Scores {
           count, [&](std::int64_t i, std::int64_t at) { scores[i] += mask_->array->values[at]; });
     }
     for (std::int64_t i = 0; causal_ && i < count; ++i) {
-      if (i % keys > i / keys) scores[i] = -kInfinity;
+      if (i % keys > i / keys + past_) scores[i] = -kInfinity;
     }
     ++head_;
     return scores;
@@ -69,6 +78,7 @@ class Scores {
   const Array& k_;
   double scale_;
   bool causal_;
+  std::int64_t past_;
   std::optional<Broadcast> fill_;
   std::optional<Broadcast> mask_;
   std::int64_t head_ = 0;
@@ -91,14 +101,15 @@ double softmax_in_place(std::span<double> row, SoftmaxKind kind) {
 
 /// `multiply_add` by a matrix with a row for each query and a column for each key. If `causal`, the
 /// terms of later keys are left out: their factor is zero, but 0 × ∞ would be NaN.
-void multiply_visible(bool causal, const Matrix& pairs, const Matrix& by, double* result) {
+void multiply_visible(bool causal, const Matrix& pairs, const Matrix& by, double* result,
+                      std::int64_t past = 0) {
   const auto finite = [](const Matrix& matrix) {
     return std::all_of(matrix.data, matrix.data + matrix.rows * matrix.columns,
                        [](double value) { return std::isfinite(value); });
   };
   if (!causal || (finite(pairs) && finite(by))) return multiply_add(pairs, by, result);
   for (std::int64_t query = 0; query < pairs.rows; ++query) {
-    for (std::int64_t key = 0; key < std::min(query + 1, pairs.columns); ++key) {
+    for (std::int64_t key = 0; key < std::min(past + query + 1, pairs.columns); ++key) {
       const std::int64_t to = pairs.transposed ? key : query;
       const std::int64_t from = pairs.transposed ? query : key;
       for (std::int64_t i = 0; i < by.columns; ++i) {
@@ -126,8 +137,8 @@ std::vector<Array> attention(const Node& node, const Operands& operands) {
       norms.values[head * queries + i] =
           softmax_in_place(std::span(weights.data() + i * keys, keys), params.softmax);
     }
-    multiply_visible(params.causal, {weights.data(), queries, keys}, head_of(v, head),
-                     start_of(out, head));
+    multiply_visible(params.causal, {weights.data(), queries, keys}, shared_head(v, q, head),
+                     start_of(out, head), params.past(queries, keys));
   }
   return {std::move(out), std::move(norms)};
 }

@@ -24,7 +24,7 @@ struct KeySums {
 
   static std::int64_t floats(const ir::Builder& code, const AttentionLayer& layer) {
     const KeySums sums{code, layer, 0};
-    return layer.keys * (sums.dk.row_stride + sums.dv.row_stride);
+    return layer.keys * (sums.dk.row_stride->integer + sums.dv.row_stride->integer);
   }
 
   void write(ir::Builder& code, const AttentionLayer& layer, const Expr& head) const {
@@ -91,7 +91,7 @@ class Backward {
   Matrix panel_rows(const std::string& name, std::int64_t width) {
     const std::int64_t floats = head_.pitch() * ir::round_up(width, code_.lanes());
     Matrix rows = padded(code_, code_.local(name, floats), width);
-    if (rows.row_stride != width) emit_fill(code_, rows.data, floats);
+    if (!rows.row_stride.is(width)) emit_fill(code_, rows.data, floats);
     return rows;
   }
 
@@ -149,10 +149,11 @@ class Backward {
         for (std::int64_t j = 0; j < vectors; ++j) {
           tile.columns.push_back(by.data + column + j * lanes);
         }
-        accumulate_tile(code_, tile, to.from(block.begin + row).data + column, to.row_stride, 1);
+        accumulate_tile(code_, tile, to.from(block.begin + row).data + column,
+                        to.row_stride->integer, 1);
       });
     };
-    const std::int64_t vectors = by.row_stride / lanes;
+    const std::int64_t vectors = by.row_stride->integer / lanes;
     code_.outlined(
         "spread", [&] { for_tiles(code_, "strip", vectors, {vectors}, schedule_.vectors, strip); });
   }

@@ -22,19 +22,23 @@ class Forward {
         result_(head_.allocate("result", layer.value_width)),
         row_max_(head_.allocate("most", 1)),
         total_(head_.allocate("total", 1)),
-        finite_values_(head_.may_multiply_hidden(head_.values(), head_.keys_read())) {}
+        finite_values_(
+            head_.may_multiply_hidden(head_.values().from(layer.past), head_.keys_read())) {}
 
   void emit() {
     head_.for_panels([&](const Panel& panel) {
       // Start from a finite maximum, or a query whose keys are all masked would compute ∞ − ∞.
       emit_fill(code_, row_max_, head_.pitch(), std::numeric_limits<float>::lowest());
       emit_fill(code_, total_, head_.pitch());
+      code_.when(no_keys(), [&] { emit_fill(code_, result_, layer_.value_width * head_.pitch()); });
       head_.for_blocks(panel, [&](const ir::Range& block) { add_block(panel, block); });
       finish(panel);
     });
   }
 
  private:
+  [[nodiscard]] Expr no_keys() const { return ir::equal(layer_.key_count, 0); }
+
   [[nodiscard]] Expr load(const Expr& scratch, std::int64_t vector) const {
     return code_.load(head_.at(scratch, 0, vector));
   }
@@ -97,12 +101,7 @@ class Forward {
     const Expr all = code_.let("totals", ir::sum_lanes(totals));
     code_.when(ir::equal(ir::equal(all, all), 0), [&] {
       code_.loop("column", values.width, [&](const Expr& column) {
-        const Expr sum = code_.var("sum", ir::real(0));
-        code_.loop("key", layer_.keys, [&](const Expr& key) {
-          const Expr value = ir::element(values.from(key).data, column * values.column_stride);
-          code_.assign(sum, sum + value * ir::real(0));
-        });
-        unless_nan(result_, column, sum);
+        unless_nan(result_, column, column_times_zero(code_, values, column, layer_.key_count));
       });
       unless_nan(total_, 0, ir::real(0));
     });
@@ -118,7 +117,7 @@ class Forward {
       return ir::select(ir::equal(load(total_, j), ir::real(0)), ir::real(0), value);
     };
     const auto share = each(panel, "share", [&](std::int64_t j) {
-      return unless_masked(j, ir::real(1) / load(total_, j));
+      return ir::select(no_keys(), code_.splat(0), unless_masked(j, ir::real(1) / load(total_, j)));
     });
     head_.rescale(panel, result_, layer_.value_width, [&](std::int64_t j) { return share[j]; });
     head_.write(panel, layer_.node.outputs[0], result_);
@@ -143,7 +142,12 @@ class Forward {
 
 void emit_forward(ir::Builder& code, const AttentionLayer& layer,
                   const AttentionSchedule& schedule) {
-  code.stage("attend", layer.heads * schedule.parts,
+  const std::int64_t limit = few_queries_limit(layer, code.lanes());
+  const Expr few =
+      limit == 0 ? Expr{0} : code.derived("few", ir::less_equal(layer.query_count, limit));
+  if (!few.is(0)) emit_few_queries(code, layer, schedule, few);
+  if (few.is(1)) return;
+  code.stage("attend", ir::select(few, 0, layer.head_count * part_count(code, layer, schedule)),
              [&](const Expr& task) { Forward{code, layer, schedule, task}.emit(); });
 }
 

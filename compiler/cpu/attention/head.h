@@ -12,35 +12,30 @@
 #include <string>
 #include <vector>
 
-#include "compiler/cpu/attention/layer.h"
+#include "compiler/cpu/attention/matrix.h"
 #include "compiler/cpu/micro_kernel/register_tile.h"
 
 namespace aoe::compiler::cpu::attention {
 
-/// A matrix that has a row for each token.
-struct Matrix {
-  ir::Expr data;
-  std::int64_t width = 0;
-  std::int64_t row_stride = 0;
-  std::int64_t column_stride = 0;
-
-  [[nodiscard]] Matrix from(const ir::Expr& row) const {
-    return {data + row * row_stride, width, row_stride, column_stride};
-  }
-};
-
-void copy_rows(ir::Builder& code, const Matrix& to, const Matrix& from, const ir::Expr& rows);
-
-/// One head of a tensor whose first two axes are the batch and the head. The logsumexp becomes a
-/// matrix of one column.
-Matrix head_of(ir::Builder& code, const AttentionLayer& layer, graph::ValueId id,
-               const ir::Expr& head);
-
 struct Panel {
   ir::Expr first;
-  std::int64_t queries = 0;
+  ir::Expr queries;
   std::int64_t vectors = 0;
+  std::int64_t rows = 0;  ///< The height of its register tiles.
 };
+
+/// The panels of a head whose sizes are open. All but the last few have the schedule's width, and
+/// those have one vector each, so that two copies of the code serve every length.
+struct OpenPanels {
+  OpenPanels(ir::Builder& code, const AttentionLayer& layer, const AttentionSchedule& schedule);
+
+  ir::Expr wide;
+  ir::Expr all;
+};
+
+/// The tasks that share the panels of one head.
+ir::Expr part_count(ir::Builder& code, const AttentionLayer& layer,
+                    const AttentionSchedule& schedule);
 
 class HeadEmitter {
  public:
@@ -63,7 +58,7 @@ class HeadEmitter {
   /// Loops over the blocks that have any key that the panel may attend to.
   void for_blocks(const Panel& panel, const std::function<void(const ir::Range&)>& body) const;
   /// Calls `body(first key within the block, key count)` for each register tile. It also prefetches
-  /// the next head of the tensors in `ahead`.
+  /// the next head of the tensors in `ahead`. With open sizes, it leaves out a partial last tile.
   void for_key_tiles(const Panel& panel, const ir::Range& block,
                      const std::vector<graph::ValueId>& ahead,
                      const std::function<void(const ir::Expr&, std::int64_t)>& body) const;
@@ -92,27 +87,37 @@ class HeadEmitter {
   /// Register tiles do not skip the pairs that causal attention hides, but multiply them by a
   /// weight of zero. This returns whether that is safe: whether the first `rows` rows of the other
   /// factor are finite.
-  [[nodiscard]] ir::Expr may_multiply_hidden(const Matrix& matrix, std::int64_t rows) const;
-  /// The number of keys that register tiles read in causal attention.
-  [[nodiscard]] std::int64_t keys_read() const;
+  [[nodiscard]] ir::Expr may_multiply_hidden(const Matrix& matrix, const ir::Expr& rows) const;
+  /// The number of keys after the past that register tiles read in causal attention.
+  [[nodiscard]] ir::Expr keys_read() const;
   /// For causal attention, zeroes the lanes of the queries that come before each key of the block.
   void clear_hidden(const Panel& panel, const ir::Range& block, const ir::Expr& scratch) const;
 
  private:
+  /// The rows of a register tile, counted from its first.
+  using TileRows = std::vector<ir::Expr>;
+
   [[nodiscard]] Matrix packed(const std::string& name, const Matrix& matrix) const;
-  /// The register tile that multiplies `rows` rows of `by` with a scratch matrix, which has a row
+  /// The register tile that multiplies these rows of `by` with a scratch matrix, which has a row
   /// for each column of `by`.
-  [[nodiscard]] RegisterTile product(const Panel& panel, const Matrix& by, std::int64_t rows,
+  [[nodiscard]] RegisterTile product(const Panel& panel, const Matrix& by, const TileRows& rows,
                                      const ir::Expr& depth, const ir::Expr& scratch) const;
   void prefetch_next_head(const Panel& panel, graph::ValueId id, const ir::Expr& key,
                           std::int64_t rows) const;
   /// Transposes a block of the mask into scratch, unless the mask is the same for every query.
   void read_mask(const Panel& panel, const ir::Range& block, const Matrix& mask,
                  const ir::Expr& scratch) const;
-  /// `row` is the index of the tile's first key within the block, and `key` is its index within the
-  /// head.
-  void mask_tile(const Panel& panel, const Sums& sums, const ir::Expr& row, const ir::Expr& key,
-                 const ir::Expr& scores) const;
+  /// `row` is the index of the tile's first key within the block.
+  void score_tile(const Panel& panel, const ir::Range& block, const ir::Expr& row,
+                  const TileRows& rows, const ir::Expr& scores,
+                  const std::optional<ir::Expr>& row_max) const;
+  /// `key` is the index of the tile's first key within the head.
+  void mask_tile(const Panel& panel, const Sums& sums, const ir::Expr& row, const TileRows& rows,
+                 const ir::Expr& key, const ir::Expr& scores) const;
+  /// `value` belongs to the panel's queries from `lane` on. Zeroes it for those that come before
+  /// `key`.
+  [[nodiscard]] ir::Expr unless_hidden(const Panel& panel, const ir::Expr& lane,
+                                       const ir::Expr& key, const ir::Expr& value) const;
   /// A slow `sum_over_keys` that skips the pairs that causal attention hides.
   void sum_over_visible_keys(const Panel& panel, const ir::Range& block, const ir::Expr& to,
                              const Matrix& by, const ir::Expr& scratch) const;
@@ -122,6 +127,7 @@ class HeadEmitter {
   const AttentionSchedule& schedule_;
   std::int64_t pitch_;
   std::int64_t block_keys_;
+  ir::Expr parts_;
   ir::Expr head_;
   ir::Expr part_;
   ir::Expr scale_;
@@ -132,8 +138,5 @@ class HeadEmitter {
   ir::Expr fill_scratch_;
   ir::Expr queries_;  ///< The current panel's queries, transposed and scaled.
 };
-
-/// False for a result of the operator that is not an output of the subgraph.
-bool is_buffer(const AttentionLayer& layer, graph::ValueId id);
 
 }  // namespace aoe::compiler::cpu::attention

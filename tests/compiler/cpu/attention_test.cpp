@@ -18,14 +18,14 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 struct Attention {
   Dims q;
   Dims v;
-  bool causal = false;
+  std::int64_t causal = 0;
   Dims mask;
   Dims fill;
   graph::SoftmaxKind softmax = graph::SoftmaxKind::ZeroIfMasked;
 
   /// The mask and the fill, if there are any, are the last buffers among the inputs.
   [[nodiscard]] Graph subgraph(bool gradient, const LayoutOf& layout_of = planar) const {
-    const Dims k{q[0], q[1], v[2], q[3]};
+    const Dims k{q[0], v[1], v[2], q[3]};
     const Dims out{q[0], q[1], q[2], v[3]};
     const Dims norm{q[0], q[1], q[2]};
     Graph g;
@@ -34,7 +34,7 @@ struct Attention {
       operands.push_back(g.input(layout_of(shape)));
     operands.push_back(g.scalar());
     if (!mask.empty()) operands.push_back(g.input(layout_of(mask)));
-    graph::Attributes attributes{{"causal", Dims{causal ? 1 : 0}}};
+    graph::Attributes attributes{{"causal", Dims{causal}}};
     if (!gradient) attributes["softmax"] = Dims{static_cast<std::int64_t>(softmax)};
     if (!fill.empty()) {
       operands.push_back(g.input(layout_of(fill)));
@@ -84,7 +84,7 @@ TEST_CASE("attention and its gradient are right for any shape, layout, mask and 
   const auto width = [&] { return draw.one_in(2) ? draw.one_of({16, 32}) : draw.between(1, 40); };
   Attention attention{.q = {draw.between(1, 2), draw.between(1, 3), tokens(), width()}};
   attention.v = {attention.q[0], attention.q[1], tokens(), width()};
-  attention.causal = draw.one_in(2);
+  attention.causal = draw.one_in(2) ? 1 : 0;
   if (draw.one_in(2)) {
     attention.mask = {attention.q[0], attention.q[1], attention.q[2], attention.v[2]};
     for (std::int64_t& extent : attention.mask) extent = draw.one_in(3) ? 1 : extent;
@@ -95,9 +95,69 @@ TEST_CASE("attention and its gradient are right for any shape, layout, mask and 
   check_drawn(attention.subgraph(draw.one_in(2), layout_of), setup_for(seed), draw);
 }
 
+TEST_CASE("attention is right with groups of heads, a past, and few queries") {
+  const int seed = GENERATE(from_range(seeds(8)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const std::int64_t heads = draw.between(1, 2);
+  const std::int64_t queries = draw.one_of({1, 2, 3, 21});
+  Attention attention{
+      .q = {draw.between(1, 2), heads * draw.between(2, 3), queries, draw.between(2, 40)},
+      .causal = seed % 3};
+  attention.v = {attention.q[0], heads, queries + draw.one_of({0, 9, 140}),
+                 draw.one_of({5, 16, 70})};
+  if (draw.one_in(2)) attention.mask = {1, attention.q[1], queries, attention.v[2]};
+  check_drawn(attention.subgraph(false), setup_for(seed), draw);
+}
+
+TEST_CASE("one attention kernel serves every batch, and every number of queries and keys") {
+  const int seed = GENERATE(from_range(seeds(9)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const std::int64_t heads = draw.between(1, 3);
+  const std::int64_t group = draw.one_of({1, 3});
+  const Dims widths{draw.one_of({8, 13, 32}), draw.one_of({5, 16})};
+  const int masks = static_cast<int>(draw.between(0, 3));
+  // A cache with spare capacity; tokens outside the heads; each head transposed.
+  const Dims order =
+      std::vector<Dims>{{3, 2, 1, 0}, {3, 1, 2, 0}, {2, 3, 1, 0}}[seed < 8 ? seed % 2 : 2];
+  const auto layout_of = [&](Dims shape) {
+    graph::TensorType type = planar(shape);
+    std::int64_t stride = 1;
+    for (const std::int64_t axis : shape.size() == 4 ? order : Dims{}) {
+      type.strides[axis] = shape[axis] == 1 ? 0 : stride;
+      stride *= shape[axis] + (axis == 2 ? 3 : 0);
+    }
+    return type;
+  };
+  const std::int64_t causal = seed % 3;
+  const auto make = [&](const Dims& sizes) {
+    const std::int64_t keys = sizes[2] + (causal == 2 ? sizes[1] : 0);
+    Attention attention{.q = {sizes[0], heads * group, sizes[1], widths[0]},
+                        .v = {sizes[0], heads, keys, widths[1]},
+                        .causal = causal,
+                        .softmax = static_cast<graph::SoftmaxKind>(seed / 3 % 3)};
+    if (masks > 0) attention.mask = {sizes[0], 1, masks == 1 ? 1 : sizes[1], keys};
+    if (masks == 3) attention.fill = {1, 1, 1, keys};
+    return attention.subgraph(false, layout_of);
+  };
+  check_open(make, {1, draw.one_of({1, 12, 70}), 40},
+             {{1, 1, 0},
+              {2, 9, 0},
+              {1, 1, 1},
+              {2, 1, 200},
+              {1, 2, 63},
+              {1, 4, 62},
+              {3, 5, 5},
+              {1, 16, 48},
+              {2, 37, 11},
+              {1, 90, 301}},
+             setup_for(seed), draw);
+}
+
 TEST_CASE("attention's defaults are right, also where threads share a head") {
   const bool gradient = GENERATE(false, true);
-  const Attention attention{.q = {1, 1, 197, 24}, .v = {1, 1, 197, 24}, .causal = gradient};
+  const Attention attention{.q = {1, 1, 197, 24}, .v = {1, 1, 197, 24}, .causal = gradient ? 1 : 0};
   check_default(attention.subgraph(gradient), host_setup(4));
 }
 
@@ -157,10 +217,32 @@ TEST_CASE("a fill hides NaN scores, and each kind of softmax treats undefined ro
   check_in_small_blocks(g, setup_for(seed), inputs);
 }
 
+TEST_CASE("few queries treat masked rows, NaNs and later keys as many queries do") {
+  const int seed = GENERATE(range(0, 4));
+  constexpr std::int64_t kKeys = 70;
+  const Attention attention{.q = {1, 8, 2, 8},
+                            .v = {1, 4, kKeys, 8},
+                            .causal = seed == 3 ? 2 : 0,
+                            .fill = {1, 1, 2, kKeys},
+                            .softmax = static_cast<graph::SoftmaxKind>(seed % 3)};
+  const Graph g = attention.subgraph(false);
+  graph::Inputs inputs = graph::sample_inputs(g, 1);
+  // The second query sees only keys of the second chunk. The first sees none, unless it is causal.
+  for (std::int64_t at = 0; at < 2 * kKeys; ++at) {
+    const bool seen = at >= kKeys + 66 || (seed == 3 && at < kKeys);
+    set_float(inputs.buffers.back(), at, seen ? 0 : -kInfinity);
+  }
+  // The heads have: nothing odd; a NaN key that is masked; one that is seen; a bad last value too.
+  for (const std::int64_t key : {kKeys + 9, 2 * kKeys + 69, 3 * kKeys + 69})
+    set_float(inputs.buffers[1], key * 8, std::numeric_limits<float>::quiet_NaN());
+  set_float(inputs.buffers[2], (3 * kKeys + 69) * 8 + 1, kInfinity);
+  check_default(g, setup_for(seed), inputs);
+}
+
 TEST_CASE("in causal attention, a query and a later key do not affect each other") {
   const int seed = GENERATE(0, 1);
   constexpr std::int64_t kTokens = 37;
-  const Attention attention{.q = {1, 5, kTokens, 9}, .v = {1, 5, kTokens, 9}, .causal = true};
+  const Attention attention{.q = {1, 5, kTokens, 9}, .v = {1, 5, kTokens, 9}, .causal = 1};
   const auto spoil = [&](std::vector<std::byte>& buffer, std::int64_t head) {
     set_float(buffer, (head * kTokens + 21) * 9 + 8, std::numeric_limits<float>::quiet_NaN());
   };

@@ -156,6 +156,14 @@ TEST_CASE("GPU attention and its gradient match the reference") {
   }
 }
 
+TEST_CASE("GPU attention takes groups of heads, and a past") {
+  Draw draw{1};
+  graph::Subgraph g = attention_of({2, 6, 3, 8}, 7, false, true, false, planar);
+  g.nodes.back().attributes["causal"] = Dims{2};
+  for (const std::size_t operand : {1, 2}) g.values[g.inputs[operand]].type = planar({2, 2, 7, 8});
+  GpuHarness::cuda().check_drawn(g, draw);
+}
+
 TEST_CASE("every pointwise operator is right on a GPU, on floats and on integers") {
   for (const GpuHarness& harness : {GpuHarness::opencl(), GpuHarness::cuda()}) {
     for (const DType dtype : {DType::Float32, DType::Int64}) {
