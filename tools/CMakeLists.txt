@@ -1,7 +1,7 @@
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_library(aoe_cli STATIC ${cli_sources})
 target_compile_definitions(aoe_cli PRIVATE AOE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(aoe_cli PUBLIC aoe_converter aoe_launcher
+target_link_libraries(aoe_cli PUBLIC aoe_converter aoe_launcher aoe_user
                       PRIVATE Boost::headers CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 # Parsing flags takes no time, and CLI11 is slow to optimise.
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from aoe import _context, _core, _stats
 from aoe._core import __version__
 from aoe._messages import escaped
+from aoe._programs import best, convert, tune
 
 if TYPE_CHECKING:
     from aoe._session import Session
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Session",
     "__version__",
+    "best",
+    "convert",
     "disable",
     "dump",
     "enable",
@@ -26,6 +29,7 @@ __all__ = [
     "set_aoe",
     "set_context",
     "stats",
+    "tune",
 ]
 
 _dumped_folders: set[Path] = set()

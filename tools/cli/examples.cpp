@@ -14,6 +14,8 @@ constexpr auto kExamples = std::to_array<std::pair<std::string_view, std::string
     {"aoe", "aoe --dump_path graphs --time_budget 120 --report report.html"},
     {"aoe", "aoe exec -- python train.py"},
     {"aoe", "aoe --model m.onnx --time_budget 300 --output m"},
+    {"aoe", "aoe --problem blur.json --size N=8192 --report blur.t4.json"},
+    {"aoe best", "aoe best --problem blur.json --size N=8192 --header tuned.h"},
     {"atc", "atc --model m.onnx --output m"},
     {"atc", "atc --model m.onnx --output m --input_shape x:-1,3,224,224 --dynamic_batch_size 1,8"},
     {"atc", "atc --mode 1 --om m.om --json m.json"},

@@ -20,6 +20,7 @@
 #include "target/affinity.h"
 #include "tools/cli/atc_command.h"
 #include "tools/cli/bank_command.h"
+#include "tools/cli/best_command.h"
 #include "tools/cli/examples.h"
 #include "tools/cli/info_command.h"
 #include "tools/cli/launch_command.h"
@@ -31,6 +32,7 @@
 #include "tools/cli/tune_command.h"
 #include "tools/cli/unknown_flags.h"
 #include "tuner/measure/worker.h"
+#include "tuner/user/kernel_worker.h"
 
 namespace aoe::cli {
 namespace {
@@ -157,7 +159,9 @@ void add_bank(CLI::App& app, Action& action) {
 void add_replay(CLI::App& app, Action& action) {
   auto options = std::make_shared<ReplayOptions>();
   CLI::App* replay = app.add_subcommand("replay", "Run a search over a recorded space");
-  replay->add_option("file", options->file, "CSV with a column per knob, and time_ms")->required();
+  replay
+      ->add_option("file", options->file, "T4 results, or CSV with a column per knob, and time_ms")
+      ->required();
   replay->add_option("--auto_tune_mode", options->mode, "GA (default), RL or random");
   replay->add_option("--max_trials", options->max_trials, "Rows to look at (default 100)")
       ->check(CLI::Range(1, 1'000'000'000));
@@ -234,9 +238,30 @@ void add_conversion(CLI::App& app, AtcFlags& flags) {
       ->allow_extra_args(false);
 }
 
+void add_problem(CLI::App& app, ProblemFlags& flags) {
+  const auto add = text_flags(app);
+  add("--problem", flags.file, "FILE", "A kernel of your own and its space, in the T1 format");
+  add("--size", flags.sizes, "NAME=N", "Replaces one of its Sizes; may be repeated", ",");
+  add("--soc_version", flags.soc_version, "NAME", "The bank's name for the device that it runs on");
+}
+
+void add_best(CLI::App& app, Action& action) {
+  auto flags = std::make_shared<BestFlags>();
+  CLI::App* best = app.add_subcommand("best", "Print the bank's tiling for a kernel of your own");
+  add_problem(*best, flags->problem);
+  best->get_option("--problem")->required();
+  add_device(*best, flags->device, "Default: what its language needs, or CPU");
+  const auto add = text_flags(*best);
+  add("--threads", flags->threads, "N", "As it was tuned with");
+  add("--header", flags->header, "FILE.h", "Write a #define for each knob there");
+  best->add_flag("--json", flags->as_json, "Print one JSON object");
+  best->callback([&action, flags] { action = [flags] { return run_best(*flags); }; });
+}
+
 void add_tuning(CLI::App& app, TuneFlags& flags) {
   const auto add = text_flags(app);
   add("--dump_path,--model_path", flags.dump_path, "DIR", "The dump to tune, from aoe.set_aoe");
+  add_problem(app, flags.problem);
   add("--for", flags.consumer, "eager|graph|inference",
       "Tune single operators, fused subgraphs, or what atc needs");
   add("--job_type", flags.job_type, "1|2", "Tune operators (2), and fusion and layout too (1)");
@@ -295,7 +320,11 @@ void add_slurm(CLI::App& app, Action& action, const char* program, const Words& 
   submit->callback([&action, flags, submit] {
     for (const CLI::Option* option : submit->parse_order()) {
       if (option->get_group() == "Submitting") continue;
-      flags->typed.emplace_back(option->get_name(), option->results().back());
+      const std::vector<std::string>& values = option->results();
+      const std::pair typed{option->get_name(), option->get_name() == "--size"
+                                                    ? fmt::to_string(fmt::join(values, ","))
+                                                    : values.back()};
+      if (std::ranges::count(flags->typed, typed) == 0) flags->typed.push_back(typed);
     }
     action = [flags] { return run_submit(*flags); };
   });
@@ -407,6 +436,7 @@ int parse_for_aoe(int argc, char** argv) {
   add_tuning(app, flags);
   add_models(app, flags);
   add_sessions(app, action);
+  add_best(app, action);
   add_info(app, action);
   add_bank(app, action);
   const Words passed_on = take_passed_on(argc, argv);
@@ -463,6 +493,10 @@ int exit_status_of(const char* program, int (*parse)(int, char**), int argc, cha
   try {
     if (argc == 2 && std::string_view(argv[1]) == tuner::kWorkerArgument) {
       tuner::serve_measurements(std::cin, std::cout);
+      return 0;
+    }
+    if (argc == 2 && std::string_view(argv[1]) == tuner::kKernelWorkerArgument) {
+      tuner::serve_kernels();
       return 0;
     }
     prepare_output();

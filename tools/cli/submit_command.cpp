@@ -8,10 +8,32 @@
 #include "compiler/plan/bank_location.h"
 #include "tools/cli/bank_command.h"
 #include "tools/cli/print.h"
+#include "tools/cli/problem_flags.h"
 #include "tools/cli/tune_flags.h"
 #include "tuner/cluster/sbatch.h"
 
 namespace aoe::cli {
+namespace {
+
+tuner::SlurmJob prepare_dump(const tuner::SlurmRequest& slurm, const TuneRequest& request,
+                             const support::Environment& environment) {
+  dump::Workload workload = dump::read_workload(request.input, request.consumer);
+  if (request.for_inference) workload = dump::inference_workload(workload);
+  if (!workload.input_errors.empty()) {
+    throw std::invalid_argument(fmt::format("{}", fmt::join(workload.input_errors, "\naoe: ")));
+  }
+  return tuner::prepare_slurm_job(slurm, workload, request.options, environment);
+}
+
+tuner::SlurmJob prepare_problem(const tuner::SlurmRequest& slurm, const TuneFlags& flags,
+                                TuneRequest request, const support::Environment& environment) {
+  const t1::ProblemFile file = read_problem(flags.problem);
+  follow_settings(file, flags, request);
+  return tuner::prepare_slurm_job(slurm, file.key(std::nullopt).family, request.options,
+                                  environment);
+}
+
+}  // namespace
 
 int run_submit(const SubmitFlags& flags) {
   const support::Environment environment = support::read_environment();
@@ -27,11 +49,6 @@ int run_submit(const SubmitFlags& flags) {
         "sbatch is not on PATH. Submit from a Slurm login node, or split the work yourself with "
         "--shard I/N.");
   }
-  dump::Workload workload = dump::read_workload(request.input, request.consumer);
-  if (request.for_inference) workload = dump::inference_workload(workload);
-  if (!workload.input_errors.empty()) {
-    throw std::invalid_argument(fmt::format("{}", fmt::join(workload.input_errors, "\naoe: ")));
-  }
 
   tuner::SlurmRequest slurm{
       .input = request.input,
@@ -40,13 +57,16 @@ int run_submit(const SubmitFlags& flags) {
                      .value_or(std::filesystem::canonical("/proc/self/exe")),
       .shards = flags.shards};
   for (const auto& [name, value] : flags.typed) {
-    if (name == "--dump_path" || name == "--python" || name == "--tune_ops_file") continue;
+    if (name == "--dump_path" || name == "--problem") continue;
+    if (name == "--python" || name == "--tune_ops_file") continue;
     slurm.arguments.push_back(fmt::format("{}={}", name, value));
   }
-  const tuner::SlurmJob job =
-      tuner::prepare_slurm_job(slurm, workload, request.options, environment);
-  print("{} subgraphs in {} shards of {} cores each, in {}\n", job.subgraphs, job.shards,
-        job.threads, job.folder.string());
+  const tuner::SlurmJob job = flags.tuning.problem.file
+                                  ? prepare_problem(slurm, flags.tuning, request, environment)
+                                  : prepare_dump(slurm, request, environment);
+  print("{} in {} shards of {} cores each, in {}\n",
+        flags.tuning.problem.file ? "One problem" : fmt::format("{} subgraphs", job.subgraphs),
+        job.shards, job.threads, job.folder.string());
   if (flags.dry_run) return 0;
   const tuner::SbatchOutput output{[](const std::string& line) { print("{}\n", line); },
                                    [](const std::string& errors) { print_error(errors + '\n'); }};

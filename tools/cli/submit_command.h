@@ -1,4 +1,4 @@
-// `aoe submit` tunes a dump as a Slurm job array, and `aoe collect` merges what its tasks found.
+// `aoe submit` tunes as a Slurm job array, and `aoe collect` merges what its tasks found.
 #pragma once
 
 #include <filesystem>

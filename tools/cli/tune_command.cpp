@@ -16,11 +16,13 @@
 #include "support/watchdog.h"
 #include "tools/cli/console.h"
 #include "tools/cli/print.h"
+#include "tools/cli/problem_flags.h"
 #include "tools/cli/tune_flags.h"
 #include "tuner/problems/precompile.h"
 #include "tuner/problems/select_tasks.h"
 #include "tuner/problems/tune_workload.h"
 #include "tuner/report/summary.h"
+#include "tuner/user/tune_problem.h"
 
 namespace aoe::cli {
 namespace {
@@ -58,13 +60,16 @@ void write_report_files(const tuner::Report& report, const TuneFlags& flags) {
   }
 }
 
+void write_result(const tuner::Report& report, const fs::path& result) {
+  if (result.empty()) return;
+  support::write_text(result, tuner::to_ascend_json(report));
+  print(fmt::format("Result: {}\n", result.string()));
+}
+
 void write_reports(const tuner::Report& report, const TuneFlags& flags, const fs::path& result) {
   print(summarize(report));
   write_report_files(report, flags);
-  if (!result.empty()) {
-    support::write_text(result, tuner::to_ascend_json(report));
-    print(fmt::format("Result: {}\n", result.string()));
-  }
+  write_result(report, result);
 }
 
 /// Prints the last line, and returns the exit status.
@@ -102,6 +107,37 @@ tuner::Report report_without_subgraphs(const TuneRequest& request, const target:
           .untuned = {{request.input.filename().string(), reason, 1}}};
 }
 
+int run_problem(TuneFlags flags, TuneRequest request, const support::Environment& environment,
+                const fs::path& result) {
+  const t1::ProblemFile file = read_problem(flags.problem);
+  follow_settings(file, flags, request);
+  request.options.chip = chip_of_problem(file, flags.problem, flags.device, environment);
+  const auto is_t4 = [](const std::string& name) { return name.ends_with(".t4.json"); };
+  std::vector<std::string> t4_files;
+  std::ranges::copy_if(flags.reports, std::back_inserter(t4_files), is_t4);
+  std::erase_if(flags.reports, is_t4);
+  if (const fs::path& named = file.settings.results_file; !named.empty() && t4_files.empty()) {
+    support::check_writable(named, "General.OutputFile, " + named.string() + ',');
+    t4_files.push_back(named);
+  }
+
+  Console console(request.log_level, request.progress_bar, environment.color);
+  for (const std::string& warning : file.warnings) console.log(tuner::Level::Warning, warning);
+  const auto [report, t4_results] = tuner::tune_problem(
+      {file, request.options, environment, console.observer(),
+       flags.device.number ? std::optional(request.device.index) : std::nullopt});
+  console.clear_bar();
+  const tuner::JobReport& row = report.subgraphs.front();
+  if (row.status != tuner::Status::Failed) print(summarize(report));
+  write_report_files(report, flags);
+  for (const std::string& name : t4_files) support::write_text(name, t4_results);
+  write_result(report, result);
+  if (row.status == tuner::Status::Failed) {
+    print_error(fmt::format("aoe: {} is not tuned, as {}\n", row.description, row.reason));
+  }
+  return finish_run(report, flags);
+}
+
 }  // namespace
 
 int run_tune(const TuneFlags& flags) {
@@ -110,6 +146,7 @@ int run_tune(const TuneFlags& flags) {
   TuneRequest request = interpret(flags, environment);
   for (const std::string& file : flags.reports) check_report(file);
   const fs::path result = flags.reports.empty() ? result_file(environment) : "";
+  if (flags.problem.file) return run_problem(flags, request, environment, result);
 
   Console console(request.log_level, request.progress_bar, environment.color);
   if (request.search_graphs && !flags.model.given()) {

@@ -1,4 +1,4 @@
-// `aoe --dump_path` and `aoe --model`: tunes a dump or a model into the bank.
+// `aoe --dump_path`, `--model` and `--problem`: tunes a dump, a model or a user's kernel.
 #pragma once
 
 #include <optional>
@@ -11,6 +11,11 @@
 
 namespace aoe::cli {
 
+/// The flags that name a user's problem, as they were typed.
+struct ProblemFlags {
+  std::optional<std::string> file, sizes, soc_version;
+};
+
 /// The flags as they were typed. `run_tune` checks them, so that each error can say what is
 /// accepted.
 struct TuneFlags {
@@ -22,6 +27,7 @@ struct TuneFlags {
   DeviceFlags device;
   converter::ModelFlags model;
   Flag graph_kernel_flags;
+  ProblemFlags problem;
 
   std::string program;  ///< The path by which `aoe` was called.
   double started_s = support::now_s();

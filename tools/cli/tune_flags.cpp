@@ -13,6 +13,7 @@
 #include "search/strategy.h"
 #include "support/signals.h"
 #include "tools/cli/flag_values.h"
+#include "tools/cli/problem_flags.h"
 #include "tuner/measure/worker.h"
 
 namespace aoe::cli {
@@ -33,11 +34,13 @@ std::optional<std::int64_t> memory_bytes(const Flag& flag) {
 
 fs::path input_of(const TuneFlags& flags, std::optional<aten::Mode> consumer) {
   const converter::ModelFlags& model = flags.model;
+  check_problem_flags(flags);
   check_model_flags(model);
+  if (flags.problem.file) return *flags.problem.file;
   if (!model.given() && flags.dump_path.value_or("").empty()) {
     throw std::invalid_argument(fmt::format(
         "--dump_path is {}. Give it the folder that aoe.set_aoe(path) recorded a step in, or name "
-        "an ONNX model with --model.",
+        "an ONNX model with --model, or a kernel of your own with --problem.",
         flags.dump_path ? "empty" : "required"));
   }
   if (!model.given() && flags.graph_kernel_flags) {
@@ -100,13 +103,23 @@ fs::path find_python(const TuneFlags& flags, const support::Environment& environ
   return {};
 }
 
-TuneRequest interpret(const TuneFlags& flags, const support::Environment& environment) {
+std::optional<tuner::Level> log_level_of(const Flag& flag) {
   using tuner::Level;
+  return choice<std::optional<Level>>("--log", flag, "debug, info, warning, error or null",
+                                      {{"debug", Level::Debug},
+                                       {"info", Level::Info},
+                                       {"warning", Level::Warning},
+                                       {"error", std::nullopt},
+                                       {"null", std::nullopt}})
+      .value_or(Level::Info);
+}
+
+TuneRequest interpret(const TuneFlags& flags, const support::Environment& environment) {
   if (flags.job_type && flags.job_type != "1" && flags.job_type != "2")
     reject("--job_type", *flags.job_type, "1 or 2");
   TuneRequest request{.device = choose_device(flags.device, environment)};
   const bool surely_cpu = !request.device.api && (request.device.has_target || !flags.dump_path);
-  if (surely_cpu) request.options.chip = request.device.chip();
+  if (surely_cpu && !flags.problem.file) request.options.chip = request.device.chip();
   // `--for inference` uses only a dump's recordings, so read it in eager mode, which is cheaper.
   const aten::Mode inference_cut = flags.model.given() ? aten::Mode::Graph : aten::Mode::Eager;
   request.consumer = choice<aten::Mode>(
@@ -117,14 +130,7 @@ TuneRequest interpret(const TuneFlags& flags, const support::Environment& enviro
   request.progress_bar = choice<bool>("--progress_bar", flags.progress_bar, "on or off",
                                       {{"on", true}, {"off", false}})
                              .value_or(true);
-  request.log_level =
-      choice<std::optional<Level>>("--log", flags.log, "debug, info, warning, error or null",
-                                   {{"debug", Level::Debug},
-                                    {"info", Level::Info},
-                                    {"warning", Level::Warning},
-                                    {"error", std::nullopt},
-                                    {"null", std::nullopt}})
-          .value_or(Level::Info);
+  request.log_level = log_level_of(flags.log);
 
   tuner::WorkloadOptions& options = request.options;
   choose_strategy(flags.auto_tune_mode, options);
@@ -148,7 +154,8 @@ TuneRequest interpret(const TuneFlags& flags, const support::Environment& enviro
 
   request.graph_flags = plan::graph_kernel_flags(flags.graph_kernel_flags.value_or(""),
                                                  "--graph_kernel_flags", environment);
-  request.search_graphs = flags.job_type == "1" && options.tuning && !flags.precompile_only;
+  request.search_graphs =
+      flags.job_type == "1" && options.tuning && !flags.precompile_only && !flags.problem.file;
   if (request.search_graphs && options.shard && options.shard->count > 1) {
     throw std::invalid_argument(
         "--job_type 1 changes the subgraphs that shards divide. Run it once without --shard, and "

@@ -13,7 +13,7 @@
 namespace aoe::cli {
 
 struct TuneRequest {
-  std::filesystem::path input;  ///< The dump, the model, or the file of single operators.
+  std::filesystem::path input;  ///< The dump, or the file of a model, operators or a problem.
   plan::GraphKernelFlags graph_flags;
   bool search_graphs = false;  ///< `--job_type 1`
   std::optional<aten::Mode> consumer;
@@ -26,6 +26,9 @@ struct TuneRequest {
 
 /// Throws `std::invalid_argument`, naming the flag and what it accepts.
 TuneRequest interpret(const TuneFlags& flags, const support::Environment& environment);
+
+/// For `--log`. Nothing means that no message is shown.
+std::optional<tuner::Level> log_level_of(const TuneFlags::Flag& flag);
 
 /// `--python`, or else the one beside `aoe`. Empty if there is none.
 std::filesystem::path find_python(const TuneFlags& flags, const support::Environment& environment);

@@ -16,21 +16,10 @@
 #include <utility>
 
 #include "support/text_file.h"
+#include "tuner/replay/table.h"
 
 namespace aoe::tuner {
 namespace {
-
-using Cells = std::vector<std::string>;
-
-struct Row {
-  std::size_t line = 0;
-  Cells cells;
-};
-
-struct Table {
-  Cells header;
-  std::vector<Row> rows;
-};
 
 [[noreturn]] void reject_line(std::size_t line, const std::string& why) {
   throw std::invalid_argument(fmt::format("line {}: {}", line, why));
@@ -176,10 +165,15 @@ RecordedSpace to_space(const Table& table) {
 }  // namespace
 
 RecordedSpace read_recorded_space(const std::filesystem::path& file) {
-  constexpr std::size_t kMostCsvBytes = std::size_t{1} << 30U;
-  const std::string text = support::read_text_file(file, kMostCsvBytes);
+  constexpr std::size_t kMostBytes = std::size_t{1} << 30U;
+  if (file.extension() == ".gz") {
+    throw std::invalid_argument(file.string() + " is compressed. Unpack it with gunzip first.");
+  }
+  const std::string text = support::read_text_file(file, kMostBytes);
   try {
-    return to_space(read_table(text));
+    const bool is_json =
+        text.find('{') == text.find_first_not_of(" \t\n") && text.find('{') != std::string::npos;
+    return to_space(is_json ? read_t4_table(text) : read_table(text));
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(fmt::format("{}: {}", file.string(), error.what()));
   }

@@ -1,4 +1,4 @@
-// Reads a recorded space: a CSV file with a column for each knob, and `time_ms`.
+// Reads a recorded space: T4 results, or a CSV file with a column for each knob, and `time_ms`.
 #pragma once
 
 #include <filesystem>

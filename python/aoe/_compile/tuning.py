@@ -1,29 +1,19 @@
 """Tunes a graph for `auto_tune_mode`: writes it as a dump, and runs the `aoe` program on that."""
 
-import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import torch
 
 from aoe import _core
 from aoe._context import Context
-
-
-def _find_program() -> str | None:
-    """Finds `aoe`, preferring the one that was built or installed with this package."""
-    built = Path(__file__).parents[3] / "bin"
-    for folder in (built, sysconfig.get_path("scripts"), Path(sys.executable).parent, None):
-        if program := shutil.which("aoe", path=folder):
-            return program
-    return None
+from aoe._programs import find_program
 
 
 def tune(traced: _core.TracedGraph, context: Context) -> str | None:
     """Returns an error message, or None on success."""
-    program = _find_program()
+    program = find_program("aoe")
     if program is None:
         return "the aoe program is neither beside this Python nor on PATH."
     with _core.ScratchFolder() as folder:

@@ -1,0 +1,153 @@
+#include "tuner/user/kernel_problem.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+#include <iterator>
+#include <sstream>
+
+#include "tuner/user/kernel_arrays.h"
+#include "tuner/user/kernel_worker.h"
+#include "tuner/user/run_command.h"
+
+namespace aoe::tuner {
+namespace {
+
+class KernelProblem final : public UserProblem {
+ public:
+  explicit KernelProblem(const UserSetting& setting)
+      : UserProblem(setting),
+        kernel_(setting.file.kernel.value()),
+        gpu_(setting.options.chip.gpu),
+        compiler_(setting.environment, setting.options.chip) {
+    for (const t1::Argument& argument : kernel_.arguments) mutable_info().bytes += argument.bytes;
+    mutable_info().unmeasurable = why_too_large();
+    require([this](const search::Tiling& tiling) { return can_launch(tiling); });
+  }
+
+  void prepare() override {
+    (void)compiler_.identity();
+    write_kernel_arrays(file(), scratch());
+    toolchain::Command command{{setting().options.worker.arguments.at(0), kKernelWorkerArgument},
+                               variables()};
+    // The workers share PoCL's cache. In its usual place, every candidate would stay for ever.
+    if (support::read_variable("POCL_CACHE_DIR").empty()) {
+      command.variables["POCL_CACHE_DIR"] = scratch() / "pocl";
+    }
+    while (std::ssize(workers_) < (gpu_ ? jobs() : 1)) {
+      workers_.emplace_back(command, file(), gpu_, scratch());
+    }
+  }
+
+  [[nodiscard]] std::string compiler() const override { return compiler_.identity(); }
+
+ private:
+  [[nodiscard]] std::string why_too_large() const {
+    const std::int64_t bytes = info().bytes;
+    const double megabytes = static_cast<double>(bytes) / (1 << 20);
+    if (bytes > setting().options.max_device_bytes.value_or(bytes)) {
+      return fmt::format("it needs {:.3f} MB, which is more than --max_device_memory", megabytes);
+    }
+    // The worker also keeps the first contents, and what is expected.
+    if (bytes <= ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / 4) return "";
+    return fmt::format("this machine has too little memory to check its {:.0f} MB", megabytes);
+  }
+
+  [[nodiscard]] bool can_launch(const search::Tiling& tiling) const {
+    try {
+      const auto [x, y, z] = t1::grid_of(file(), tiling).threads;
+      // A CPU's OpenCL driver takes larger blocks than `Gpu` describes.
+      return !gpu_ || gpu_->is_cpu ||
+             (x * y <= gpu_->threads_per_block && x * y * z <= gpu_->threads_per_block);
+    } catch (const t1::ArithmeticError&) {
+      return false;
+    }
+  }
+
+  [[nodiscard]] std::string source_of(const search::Tiling& tiling) const override {
+    return instantiate(file(), tiling).source;
+  }
+
+  void start_builders(std::size_t builders) override {
+    for (std::size_t i = 0; i < std::min(builders, workers_.size()); ++i) workers_[i].start();
+  }
+
+  Measurement build_one(Built candidate, std::size_t builder, const Deadline& deadline,
+                        std::string& output) override {
+    if (!gpu_) return build_c(candidate, deadline, output);
+    // A driver takes long to start, so each builder keeps a worker. The first is also the one that
+    // runs the candidates, and it finds what the others have built in the driver's cache.
+    KernelWorker& worker = workers_[builder];
+    const double start_s = support::now_s();
+    Measurement built = ask(worker, KernelRequest::Build, candidate, deadline);
+    if (built.ok() && gpu_->is_cpu) {
+      // PoCL does most of its compiling at the first launch. If that fails, the trial will too.
+      const double limit_s = 5 + 20 * (support::now_s() - start_s);
+      worker.ask(KernelRequest::Launch, candidate.tiling, candidate.folder,
+                 deadline.within(limit_s));
+    }
+    return built;
+  }
+
+  Measurement build_c(Built candidate, const Deadline& deadline, std::string& output) const {
+    const support::Environment& environment = setting().environment;
+    // A path with a space in it is one word; "ccache gcc" is two.
+    toolchain::Command command{{}, {{"TMPDIR", candidate.folder}}};
+    if (const auto whole = toolchain::find_program(environment.compiler, environment.search_path)) {
+      command.arguments = {*whole};
+    } else {
+      std::istringstream words(environment.compiler);
+      command.arguments.assign(std::istream_iterator<std::string>(words), {});
+    }
+    std::ranges::move(
+        prepare_c_build(kernel_, instantiate(file(), candidate.tiling), candidate.folder),
+        std::back_inserter(command.arguments));
+    CommandResult result =
+        run_command(command, file().path.parent_path(), environment.search_path, deadline);
+    output = std::move(result.output);
+    if (result.ending.succeeded()) return {};
+    return {.failure = search::Failure::CompileError,
+            .error = "the compiler " + result.ending.describe()};
+  }
+
+  /// A crash counts only in a worker that no other candidate can have damaged.
+  static Measurement ask(KernelWorker& worker, KernelRequest request, Built candidate,
+                         const Deadline& deadline) {
+    const bool had_run = worker.has_run();
+    Measurement result = worker.ask(request, candidate.tiling, candidate.folder, deadline);
+    const bool lost_worker = result.failure == search::Failure::Crash && !worker.has_run();
+    if (!had_run || !lost_worker) return result;
+    return worker.ask(request, candidate.tiling, candidate.folder, deadline);
+  }
+
+  Measurement check(Built candidate, double best_s, const Deadline& deadline,
+                    std::string& output) override {
+    Measurement first = ask(workers_.front(), KernelRequest::Check, candidate, deadline);
+    // A first run is cold, but not by enough to matter if it is long, or far from the best.
+    constexpr double kColdS = 1e-3;
+    const bool hopeless = best_s > 0 && first.seconds > 1.5 * best_s + kColdS;
+    if (!first.ok() || hopeless || first.seconds > 100 * kColdS) return first;
+    Measurement second = time(candidate, deadline, output);
+    second.seconds = std::min(first.seconds, second.seconds);
+    return second;
+  }
+
+  Measurement time(Built candidate, const Deadline& deadline, std::string& /*output*/) override {
+    return ask(workers_.front(), KernelRequest::Time, candidate, deadline);
+  }
+
+  const t1::Kernel& kernel_;
+  std::optional<target::Gpu> gpu_;
+  toolchain::Compiler compiler_;
+  std::deque<KernelWorker> workers_;
+};
+
+}  // namespace
+
+std::unique_ptr<UserProblem> make_kernel_problem(const UserSetting& setting) {
+  return std::make_unique<KernelProblem>(setting);
+}
+
+}  // namespace aoe::tuner
