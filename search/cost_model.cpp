@@ -17,15 +17,48 @@ constexpr std::size_t kMostTrials = 160;
 constexpr std::size_t kFeatureSample = 48;
 constexpr std::size_t kShortlistPerPick = 12;
 
+/// Every second pick must promise to beat the best by this much. Without it, a search spends its
+/// trials on tiny gains around the first good tiling.
+constexpr double kMargin = 0.1;
+/// Most searches of a run are short, and those need the small gains.
+constexpr std::size_t kTrialsBeforeMargin = 24;
+
 // The prior weight of each kind of coordinate.
-constexpr double kChoiceWeight = 0.15;
-constexpr double kIdentityWeight = 0.02;
-constexpr double kSizeWeight = 0.7;
-constexpr double kAlignmentWeight = 0.3;
+constexpr double kChoiceWeight = 0.1;
+constexpr double kIdentityWeight = 0.01;
+constexpr double kSizeWeight = 0.45;
+constexpr double kAlignmentWeight = 0.2;
 constexpr double kFeatureWeight = 0.3;
 
 /// Linear for shares and counts near 1, logarithmic for bytes.
 double compress(double value) { return std::isfinite(value) ? std::asinh(value) : 0; }
+
+/// A score from 0 to 1 for each trial, mostly the share of successes that were slower. Ranks make
+/// spaces alike, whether their times span 20% or a factor of 100. Some of the score is the speed
+/// itself, so that differences among equally fast trials count for less.
+std::vector<float> scores_of(const std::vector<const Trial*>& trials, const History& history) {
+  constexpr double kRankShare = 0.75;
+  // The fastest tilings often lie next to failures, at the limit of some resource. A score of 0
+  // would keep the search away from them.
+  constexpr double kFailureQuantile = 0.25;
+  std::vector<double> sorted;
+  for (const Trial* trial : trials) {
+    if (trial->outcome.ok()) sorted.push_back(history.speed(trial->outcome));
+  }
+  std::ranges::sort(sorted);
+  const auto count = static_cast<double>(sorted.size());
+  const double failure_speed = sorted.at(static_cast<std::size_t>(kFailureQuantile * count));
+  std::vector<float> scores;
+  scores.reserve(trials.size());
+  for (const Trial* trial : trials) {
+    const bool ok = trial->outcome.ok();
+    const double speed = ok ? history.speed(trial->outcome) : failure_speed;
+    const auto no_faster = std::ranges::upper_bound(sorted, speed) - sorted.begin();
+    const double rank = ok ? static_cast<double>(no_faster) / count : kFailureQuantile;
+    scores.push_back(static_cast<float>(std::lerp(speed, rank, kRankShare)));
+  }
+  return scores;
+}
 
 }  // namespace
 
@@ -45,7 +78,7 @@ void CostModel::add_knob_encodings(std::size_t k) {
     hyperparameters_.coordinates.push_back(coordinate);
   };
   // Even an ordered knob has values that are special, such as those that divide the shape.
-  const bool ordered = knob.labels.empty() && knob.values.size() > 2;
+  const bool ordered = is_ordered(knob);
   add({true, ordered ? kIdentityWeight : kChoiceWeight},
       [&](std::int64_t value) { return static_cast<double>(position(knob, value)); });
   if (!ordered) return;
@@ -55,14 +88,20 @@ void CostModel::add_knob_encodings(std::size_t k) {
   add({false, kSizeWeight},
       [&](std::int64_t value) { return (compress(static_cast<double>(value)) - low) / span; });
   // Powers of two behave specially, as vectors, cache sets and warps all have such sizes.
-  add({true, kAlignmentWeight}, [](std::int64_t value) {
-    return std::popcount(static_cast<std::uint64_t>(value)) <= 1 ? 1.0 : 0.0;
-  });
+  if (std::ranges::all_of(knob.values, is_power_of_two)) return;
+  add({true, kAlignmentWeight}, [](std::int64_t value) { return is_power_of_two(value) ? 1 : 0; });
+  // So do their multiples.
+  const auto twos = [](std::int64_t value) {
+    return value == 0 ? 0 : std::countr_zero(static_cast<std::uint64_t>(value));
+  };
+  const auto [fewest, most] = std::ranges::minmax(knob.values, {}, twos);
+  const double range = std::max(1, twos(most) - twos(fewest));
+  add({false, kAlignmentWeight}, [&](std::int64_t value) { return twos(value) / range; });
 }
 
 void CostModel::add_features(Random& random) {
   std::vector<Tiling> sample = draw_many(space_, kFeatureSample, random);
-  for (Tiling& tiling : neighbours(space_, space_.default_tiling())) {
+  for (Tiling& tiling : sample_neighbours(space_, space_.default_tiling(), random)) {
     sample.push_back(std::move(tiling));
   }
   std::vector<double> lows = space_.features(space_.default_tiling());
@@ -104,12 +143,10 @@ Points CostModel::encode(const std::vector<Tiling>& tilings) const {
 }
 
 GaussianProcess CostModel::fit(const History& history) {
+  const std::vector<const Trial*> trials = history.representatives(kMostTrials);
   std::vector<Tiling> tilings;
-  std::vector<float> speeds;
-  for (const Trial* trial : history.representatives(kMostTrials)) {
-    tilings.push_back(trial->tiling);
-    speeds.push_back(static_cast<float>(history.speed(trial->outcome)));
-  }
+  tilings.reserve(trials.size());
+  for (const Trial* trial : trials) tilings.push_back(trial->tiling);
   // Take gradient steps on the hyperparameters in proportion to the share of trials that are new.
   constexpr std::size_t kStepsPerFullRefresh = 24;
   constexpr std::size_t kMostSteps = 6;
@@ -117,11 +154,14 @@ GaussianProcess CostModel::fit(const History& history) {
   const std::size_t steps =
       std::min(kMostSteps, kStepsPerFullRefresh * new_trials / tilings.size());
   if (steps > 0) fitted_trials_ = history.trials().size();
-  return {encode(tilings), speeds, hyperparameters_, static_cast<int>(steps)};
+  return {encode(tilings), scores_of(trials, history), hyperparameters_, static_cast<int>(steps)};
 }
 
 BatchSelector::BatchSelector(CostModel& model, const History& history)
-    : model_(model), history_(history), process_(model.fit(history)) {}
+    : model_(model),
+      history_(history),
+      process_(model.fit(history)),
+      margin_(history.trials().size() < kTrialsBeforeMargin ? 0 : kMargin) {}
 
 std::vector<double> BatchSelector::rate(const std::vector<Tiling>& tilings) {
   std::vector<Tiling> fresh;
@@ -130,7 +170,7 @@ std::vector<double> BatchSelector::rate(const std::vector<Tiling>& tilings) {
   }
   const std::vector<Prediction> predictions = process_.predict(model_.encode(fresh));
   for (std::size_t i = 0; i < fresh.size(); ++i) {
-    ratings_[fresh[i]] = expected_improvement(predictions[i], process_.best_mean());
+    ratings_[fresh[i]] = expected_improvement(predictions[i], process_.best_mean() + margin_ / 2);
   }
   std::vector<double> ratings;
   for (const Tiling& tiling : tilings) {
@@ -156,10 +196,16 @@ std::vector<Tiling> BatchSelector::pick(std::size_t count) const {
   return pick_from(top_rated(count * kShortlistPerPick), count);
 }
 
-std::vector<Tiling> BatchSelector::pick_from(const std::vector<Tiling>& options,
-                                             std::size_t count) const {
+std::vector<Tiling> BatchSelector::pick_from(std::vector<Tiling> options, std::size_t count) const {
+  if (count == 0) return {};
+  std::erase_if(options, [this](const Tiling& tiling) { return history_.knows(tiling); });
+  std::ranges::sort(options);
+  options.erase(std::ranges::unique(options).begin(), options.end());
+  std::vector<double> margins(count);
+  // Counting from the number of trials also alternates batches of one.
+  for (std::size_t i = history_.trials().size() % 2; i < count; i += 2) margins[i] = margin_;
   std::vector<Tiling> picked;
-  for (const std::size_t index : process_.choose(model_.encode(options), count)) {
+  for (const std::size_t index : process_.choose(model_.encode(options), margins)) {
     picked.push_back(options[index]);
   }
   return picked;

@@ -18,8 +18,7 @@ class CostModel {
   /// The space must outlive the model.
   CostModel(const Space& space, Random& random);
 
-  /// Fits a Gaussian process to `History::speed`. Unlike time, speed resolves the fast tilings
-  /// best, and gives a failure a natural value, 0. The history must hold a trial.
+  /// Fits a Gaussian process to scores that grow with speed. The history must hold a success.
   [[nodiscard]] GaussianProcess fit(const History& history);
   [[nodiscard]] Points encode(const std::vector<Tiling>& tilings) const;
 
@@ -51,21 +50,21 @@ class BatchSelector {
  public:
   BatchSelector(CostModel& model, const History& history);
 
-  /// Adds the tilings to the candidates, and returns each one's expected improvement in speed. That
+  /// Adds the tilings to the candidates, and returns each one's expected improvement in score. That
   /// is 0 for a tiling that was asked or told before.
   std::vector<double> rate(const std::vector<Tiling>& tilings);
   /// The `count` candidates with the highest ratings, best first.
   [[nodiscard]] std::vector<Tiling> top_rated(std::size_t count) const;
   /// Up to `count` candidates that are promising and unlike each other.
   [[nodiscard]] std::vector<Tiling> pick(std::size_t count) const;
-  /// Like `pick`, among other tilings, which must be distinct and untried.
-  [[nodiscard]] std::vector<Tiling> pick_from(const std::vector<Tiling>& options,
-                                              std::size_t count) const;
+  /// Like `pick`, among those of `options` that are untried.
+  [[nodiscard]] std::vector<Tiling> pick_from(std::vector<Tiling> options, std::size_t count) const;
 
  private:
   const CostModel& model_;
   const History& history_;
   GaussianProcess process_;
+  double margin_;
   std::map<Tiling, double> ratings_;
 };
 

@@ -17,18 +17,17 @@ using Array = Eigen::ArrayXf;
 using Eigen::Index;
 
 // The priors.
-constexpr float kMean = 0.2F;
+constexpr float kMean = 0.4F;
 constexpr float kMeanVariance = 0.02F;
-constexpr float kSignalVariance = 0.1F;
-constexpr float kNoiseVariance = 0.002F;
-constexpr float kNoiseFloor = 0.0001F;
+constexpr float kSignalVariance = 0.2F;
+constexpr float kNoiseVariance = 0.001F;
+/// As a share of the signal's variance.
+constexpr float kNoiseFloor = 0.0005F;
 // How strongly the hyperparameters are pulled toward their priors, and the optimiser's settings.
 constexpr float kOffsetPrecision = 1;
 constexpr float kLargestOffset = 4;
 constexpr float kStepSize = 0.2F;
 constexpr float kGradientMemory = 0.8F;
-
-constexpr float kRoot3 = std::numbers::sqrt3_v<float>;
 
 /// A row for each point, so that a loop over points reads one coordinate contiguously.
 Matrix to_matrix(const Points& points, std::size_t width) {
@@ -37,8 +36,8 @@ Matrix to_matrix(const Points& points, std::size_t width) {
       .transpose();
 }
 
-struct MaternKernel {
-  explicit MaternKernel(const Hyperparameters& from) {
+struct GaussianKernel {
+  explicit GaussianKernel(const Hyperparameters& from) {
     const std::size_t width = from.coordinates.size();
     for (std::size_t c = 0; c < width; ++c) {
       weights.push_back(static_cast<float>(from.coordinates[c].weight) * std::exp(from.offsets[c]));
@@ -46,23 +45,23 @@ struct MaternKernel {
       caps.push_back(from.coordinates[c].categorical ? 1.0F : 1e9F);
     }
     signal = kSignalVariance * std::exp(from.offsets[width]);
-    noise = kNoiseFloor + kNoiseVariance * std::exp(from.offsets[width + 1]);
+    noise = kNoiseFloor * signal + kNoiseVariance * std::exp(from.offsets[width + 1]);
   }
 
-  /// √3 × the distance from a row of `to` to each of the first `count` rows of `from`.
-  [[nodiscard]] Array scaled_distance(const Matrix& from, Index count, const Matrix& to,
-                                      Index row) const {
+  /// The signal's covariance between a row of `to` and each of the first `count` rows of `from`.
+  [[nodiscard]] Array signal_covariance(const Matrix& from, Index count, const Matrix& to,
+                                        Index row) const {
     Array sum = Array::Zero(count);
     for (Index c = 0; c < from.cols(); ++c) {
       sum += weights[c] * (from.col(c).head(count).array() - to(row, c)).square().min(caps[c]);
     }
-    return kRoot3 * sum.sqrt();
+    // The cap keeps products out of the subnormal range, where arithmetic is very slow.
+    return signal * (-sum.min(20.0F)).exp();
   }
 
   /// The covariance between a row of `to` and each row of `from`.
   [[nodiscard]] Vector covariance(const Matrix& from, const Matrix& to, Index row) const {
-    const Array r = scaled_distance(from, from.rows(), to, row);
-    return kMeanVariance + signal * (1 + r) * (-r).exp();
+    return kMeanVariance + signal_covariance(from, from.rows(), to, row);
   }
 
   [[nodiscard]] float variance() const { return kMeanVariance + signal; }
@@ -75,12 +74,10 @@ struct MaternKernel {
 
 /// The known points under one kernel. Only the upper triangles are filled.
 struct Fit {
-  Fit(const MaternKernel& kernel, const Matrix& points, const Vector& residuals)
-      : shape(Matrix::Zero(points.rows(), points.rows())), decay(shape) {
+  Fit(const GaussianKernel& kernel, const Matrix& points, const Vector& residuals)
+      : shape(Matrix::Zero(points.rows(), points.rows())) {
     for (Index i = 0; i < points.rows(); ++i) {
-      const Array r = kernel.scaled_distance(points, i + 1, points, i);
-      decay.col(i).head(i + 1) = kernel.signal * (-r).exp();
-      shape.col(i).head(i + 1) = (1 + r) * decay.col(i).head(i + 1).array();
+      shape.col(i).head(i + 1) = kernel.signal_covariance(points, i + 1, points, i);
     }
     Matrix covariance = shape.transpose().array() + kMeanVariance;
     covariance.diagonal().array() += kernel.noise;
@@ -88,14 +85,13 @@ struct Fit {
     coefficients = factor.solve(residuals);
   }
 
-  Matrix shape;  ///< The Matérn term of the covariance.
-  Matrix decay;  ///< Its exponential factor, which is also its slope.
+  Matrix shape;  ///< The signal's part of the covariance.
   Eigen::LLT<Matrix> factor;
   Vector coefficients;
 };
 
 /// The gradient of the log marginal likelihood with respect to each offset.
-std::vector<float> likelihood_gradient(const MaternKernel& kernel, const Matrix& points,
+std::vector<float> likelihood_gradient(const GaussianKernel& kernel, const Matrix& points,
                                        const Fit& fit) {
   const Index count = points.rows();
   const Index width = points.cols();
@@ -104,13 +100,13 @@ std::vector<float> likelihood_gradient(const MaternKernel& kernel, const Matrix&
   for (Index i = 0; i < count; ++i) {
     const float own = fit.coefficients[i] * fit.coefficients[i] - inverse(i, i);
     const Vector surprise = fit.coefficients[i] * fit.coefficients.head(i) - inverse.col(i).head(i);
-    const Array slope = -1.5F * surprise.array() * fit.decay.col(i).head(i).array();
+    const Array slope = -surprise.array() * fit.shape.col(i).head(i).array();
     for (Index c = 0; c < width; ++c) {
       const auto gaps = (points.col(c).head(i).array() - points(i, c)).square().min(kernel.caps[c]);
       gradient[c] += kernel.weights[c] * (slope * gaps).sum();
     }
     gradient[width] += surprise.dot(fit.shape.col(i).head(i)) + own * kernel.signal / 2;
-    gradient[width + 1] += own * (kernel.noise - kNoiseFloor) / 2;
+    gradient[width + 1] += own * (kernel.noise - kNoiseFloor * kernel.signal) / 2;
   }
   return gradient;
 }
@@ -156,7 +152,7 @@ struct GaussianProcess::Posterior {
     return {std::move(means), std::move(variances), std::move(cross)};
   }
 
-  MaternKernel kernel;
+  GaussianKernel kernel;
   Matrix points;
   Fit fit;
   double best_mean = 0;
@@ -170,10 +166,10 @@ GaussianProcess::GaussianProcess(const Points& points, const std::vector<float>&
   const Matrix known = to_matrix(points, width);
   const Vector residuals = Eigen::Map<const Array>(values.data(), known.rows()) - kMean;
   for (int step = 0; step < steps; ++step) {
-    const MaternKernel kernel{hyperparameters};
+    const GaussianKernel kernel{hyperparameters};
     ascend(hyperparameters, likelihood_gradient(kernel, known, Fit{kernel, known, residuals}));
   }
-  const MaternKernel kernel{hyperparameters};
+  const GaussianKernel kernel{hyperparameters};
   Fit fit{kernel, known, residuals};
   const double best = kMean + (residuals - kernel.noise * fit.coefficients).maxCoeff();
   posterior_ = std::make_unique<Posterior>(Posterior{kernel, known, std::move(fit), best});
@@ -194,21 +190,23 @@ std::vector<Prediction> GaussianProcess::predict(const Points& points) const {
   return predictions;
 }
 
-std::vector<std::size_t> GaussianProcess::choose(const Points& points, std::size_t count) const {
+std::vector<std::size_t> GaussianProcess::choose(const Points& points,
+                                                 const std::vector<double>& margins) const {
   if (points.empty()) return {};
-  const MaternKernel& kernel = posterior_->kernel;
+  const GaussianKernel& kernel = posterior_->kernel;
   const Matrix options = to_matrix(points, kernel.weights.size());
   auto [means, variances, explained] = posterior_->project(options);
   std::vector<std::size_t> chosen;
   std::vector<Vector> updates;  // The columns that the choices add to the Cholesky factor.
   std::vector<bool> taken(options.rows());
   double target = best_mean();
-  while (chosen.size() < std::min(count, taken.size())) {
+  while (chosen.size() < std::min(margins.size(), taken.size())) {
     Index best = 0;
     double most = -1;
     for (Index i = 0; i < options.rows(); ++i) {
       if (taken[i]) continue;
-      const double gain = expected_improvement(prediction_of(means[i], variances[i]), target);
+      const double gain = expected_improvement(prediction_of(means[i], variances[i]),
+                                               target + margins[chosen.size()]);
       if (gain <= most) continue;
       most = gain;
       best = i;

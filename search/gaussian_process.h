@@ -36,7 +36,7 @@ struct Hyperparameters {
   std::vector<float> gradient_squares;
 };
 
-/// A Matérn process over values from 0 to 1.
+/// A process with a squared-exponential kernel, over values from 0 to 1.
 class GaussianProcess {
  public:
   /// Fits the process, after updating `hyperparameters` with `steps` steps of gradient ascent.
@@ -47,10 +47,11 @@ class GaussianProcess {
   [[nodiscard]] std::vector<Prediction> predict(const Points& points) const;
   /// The highest mean at a known point. Unlike the highest value, it is not inflated by noise.
   [[nodiscard]] double best_mean() const;
-  /// Greedily chooses `count` points by expected improvement, and returns their indices. Each
-  /// choice is treated as measured at its predicted mean, so that the points differ from each
-  /// other.
-  [[nodiscard]] std::vector<std::size_t> choose(const Points& points, std::size_t count) const;
+  /// Greedily chooses a point for each margin, by its expected improvement on `best_mean` plus that
+  /// margin, and returns their indices. Each choice is treated as measured at its predicted mean,
+  /// so that the points differ from each other.
+  [[nodiscard]] std::vector<std::size_t> choose(const Points& points,
+                                                const std::vector<double>& margins) const;
 
  private:
   struct Posterior;

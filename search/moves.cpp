@@ -1,6 +1,7 @@
 #include "search/moves.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace aoe::search {
@@ -9,15 +10,16 @@ namespace {
 constexpr double kAdjacentShare = 0.5;
 constexpr int kRepairAttempts = 6;
 constexpr std::size_t kDrawsPerTiling = 8;
+constexpr std::size_t kValuesPerKnob = 40;
 
-std::int64_t other_value(const Knob& knob, std::int64_t value, Random& random) {
-  const std::size_t size = knob.values.size();
-  const std::size_t at = position(knob, value);
-  if (knob.labels.empty() && random.chance(kAdjacentShare)) {
-    const bool up = at == 0 || (at + 1 < size && random.chance(0.5));
-    return knob.values[up ? at + 1 : at - 1];
-  }
-  return knob.values[(at + 1 + random.below(size - 1)) % size];
+/// Adds the tiling that `centre` becomes with another value of the knob `k`, if that is valid.
+void add_neighbour(const Space& space, const Tiling& centre, std::size_t k, std::int64_t value,
+                   std::vector<Tiling>& found) {
+  if (value == centre[k]) return;
+  Tiling moved = centre;
+  moved[k] = value;
+  auto neighbour = space.normalize(std::move(moved));
+  if (neighbour && *neighbour != centre) found.push_back(*std::move(neighbour));
 }
 
 }  // namespace
@@ -25,6 +27,22 @@ std::int64_t other_value(const Knob& knob, std::int64_t value, Random& random) {
 std::size_t position(const Knob& knob, std::int64_t value) {
   return static_cast<std::size_t>(std::ranges::lower_bound(knob.values, value) -
                                   knob.values.begin());
+}
+
+bool is_ordered(const Knob& knob) { return knob.labels.empty() && knob.values.size() > 2; }
+
+bool is_power_of_two(std::int64_t value) {
+  return std::popcount(static_cast<std::uint64_t>(value)) <= 1;
+}
+
+std::int64_t adjacent_value(const Knob& knob, std::int64_t value, bool higher) {
+  const std::size_t at = position(knob, value);
+  return knob.values[at == 0 || (higher && at + 1 < knob.values.size()) ? at + 1 : at - 1];
+}
+
+std::int64_t other_value(const Knob& knob, std::int64_t value, Random& random) {
+  const std::size_t size = knob.values.size();
+  return knob.values[(position(knob, value) + 1 + random.below(size - 1)) % size];
 }
 
 std::optional<Tiling> draw(const Space& space, Random& random) {
@@ -49,7 +67,10 @@ std::size_t mutate(const Space& space, Tiling& tiling, Random& random) {
   if (std::ranges::none_of(space.knobs, is_free)) return 0;
   std::size_t k = random.below(tiling.size());
   while (!is_free(space.knobs[k])) k = random.below(tiling.size());
-  tiling[k] = other_value(space.knobs[k], tiling[k], random);
+  const Knob& knob = space.knobs[k];
+  tiling[k] = is_ordered(knob) && random.chance(kAdjacentShare)
+                  ? adjacent_value(knob, tiling[k], random.chance(0.5))
+                  : other_value(knob, tiling[k], random);
   return k;
 }
 
@@ -70,11 +91,33 @@ std::vector<Tiling> neighbours(const Space& space, const Tiling& centre) {
   std::vector<Tiling> found;
   for (std::size_t k = 0; k < centre.size(); ++k) {
     for (const std::int64_t value : space.knobs[k].values) {
-      if (value == centre[k]) continue;
-      Tiling moved = centre;
-      moved[k] = value;
-      auto neighbour = space.normalize(std::move(moved));
-      if (neighbour && *neighbour != centre) found.push_back(*std::move(neighbour));
+      add_neighbour(space, centre, k, value, found);
+    }
+  }
+  return found;
+}
+
+std::vector<Tiling> sample_neighbours(const Space& space, const Tiling& centre, Random& random) {
+  std::vector<Tiling> found;
+  for (std::size_t k = 0; k < centre.size(); ++k) {
+    const Knob& knob = space.knobs[k];
+    const std::size_t size = knob.values.size();
+    const auto add = [&](std::int64_t value) { add_neighbour(space, centre, k, value, found); };
+    if (size <= kValuesPerKnob) {
+      std::ranges::for_each(knob.values, add);
+      continue;
+    }
+    // Steps that double in length, and as many values from anywhere.
+    const std::size_t at = position(knob, centre[k]);
+    for (std::size_t step = 1; step < size; step *= 2) {
+      if (step <= at) add(knob.values[at - step]);
+      if (at + step < size) add(knob.values[at + step]);
+      add(other_value(knob, centre[k], random));
+    }
+    // No step and no draw is likely to meet a power of two.
+    for (std::int64_t power = 1; power <= knob.values.back() / 2;) {
+      power *= 2;
+      if (std::ranges::binary_search(knob.values, power)) add(power);
     }
   }
   return found;

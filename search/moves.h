@@ -13,6 +13,15 @@ namespace aoe::search {
 
 /// The index of `value` in `knob.values`.
 std::size_t position(const Knob& knob, std::int64_t value);
+/// Whether it has more than two values, and their order means something.
+bool is_ordered(const Knob& knob);
+/// 0 counts as one.
+bool is_power_of_two(std::int64_t value);
+
+/// The next higher or lower value; at an end, the only adjacent one. The knob must have two values.
+std::int64_t adjacent_value(const Knob& knob, std::int64_t value, bool higher);
+/// Any value but this one. The knob must have two values.
+std::int64_t other_value(const Knob& knob, std::int64_t value, Random& random);
 
 /// One uniform sample of all combinations; nothing if it breaks a constraint.
 std::optional<Tiling> draw(const Space& space, Random& random);
@@ -28,6 +37,8 @@ std::optional<Tiling> repair(const Space& space, const Tiling& tiling, std::size
 
 /// The tilings that differ from `centre` in one knob.
 std::vector<Tiling> neighbours(const Space& space, const Tiling& centre);
+/// The same, except that a knob with very many values gives a sample of them, which may repeat one.
+std::vector<Tiling> sample_neighbours(const Space& space, const Tiling& centre, Random& random);
 
 /// The number of combinations, valid or not. It can exceed any integer.
 double combinations(const Space& space);

@@ -1,38 +1,25 @@
-// A softmax policy and its value baseline, trained as a natural actor-critic.
+// A softmax policy with a preference for each action, trained by policy gradient.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <vector>
 
 #include "search/random.h"
-#include "search/strategy.h"
 
 namespace aoe::search {
 
-using ActionFeatures = std::array<double, 16>;
-using StateFeatures = std::array<double, 6>;
+class Policy {
+ public:
+  /// All actions start equally likely.
+  explicit Policy(std::size_t actions) : odds_(actions, 1) {}
 
-struct Decision {
-  std::size_t action = 0;
-  /// The gradient of the action's log-probability with respect to the policy's weights.
-  ActionFeatures gradient{};
+  [[nodiscard]] std::size_t decide(Random& random) const;
+  /// One step of REINFORCE on a batch of decisions. Only the ratios of the rewards count, and none
+  /// may be negative.
+  void learn(const std::vector<std::size_t>& actions, const std::vector<double>& rewards);
+
+ private:
+  std::vector<double> odds_;  ///< The exponential of each preference.
 };
-
-/// Samples one of the actions. An empty experience makes all equally likely.
-Decision decide(const Experience& experience, const std::vector<ActionFeatures>& actions,
-                Random& random);
-
-struct TrainingSample {
-  StateFeatures state{};
-  ActionFeatures gradient{};  ///< The `Decision::gradient` of the action taken in that state.
-  double reward = 0;          ///< The discounted return.
-  double weight = 1;
-};
-
-/// The reward that the baseline expects to follow a state.
-double value_of(const Experience& experience, const StateFeatures& state);
-/// Moves the baseline toward the rewards, and the policy toward the decisions that beat it.
-void learn(Experience& experience, const std::vector<TrainingSample>& samples);
 
 }  // namespace aoe::search

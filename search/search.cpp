@@ -1,6 +1,5 @@
 #include "search/search.h"
 
-#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -10,14 +9,11 @@
 namespace aoe::search {
 namespace {
 
-/// Up to this many combinations, the model ranks them all for each batch.
-constexpr double kSmallSpace = 512;
 /// Up to this many combinations, the search ends only after enumerating them all. Beyond it that
 /// could take minutes, so the search ends when neither draws nor neighbours find anything new.
 constexpr double kEnumerableSpace = 1 << 17;
 constexpr std::size_t kDrawsBeforeEnumeration = 500;
 constexpr std::size_t kDrawsBeforeEnd = 20'000;
-constexpr std::size_t kTrialsBeforeModel = 4;
 
 }  // namespace
 
@@ -50,9 +46,7 @@ void Search::tell(const Tiling& tiling, const Outcome& outcome) {
   // Do not normalise a tiling that was asked: a repairing `canonical` might change it again, away
   // from what was measured.
   const auto canonical = history_.knows(tiling) ? tiling : space_.normalize(tiling);
-  if (!canonical) return;
-  history_.record(*canonical, outcome);
-  observe({*canonical, outcome});
+  if (canonical) history_.record(*canonical, outcome);
 }
 
 std::optional<Tiling> Search::any_untried() {
@@ -95,39 +89,6 @@ std::optional<Tiling> Search::next_by_neighbours() {
 
 std::unique_ptr<Strategy> make_random_search(Space space, const StrategyOptions& options) {
   return std::make_unique<Search>(std::move(space), options);
-}
-
-std::vector<Tiling> ModelGuidedSearch::propose(std::size_t count) {
-  const double size = combinations(space());
-  if (size < 2) return {};
-  if (history().trials().size() < kTrialsBeforeModel) return mutate_starts(count);
-  if (!history().any_success()) return {};
-
-  if (!model_) model_.emplace(space(), random());
-  BatchSelector selector{*model_, history()};
-  // One fit of the model can guide only so many choices; the rest of a larger batch is random.
-  constexpr std::size_t kLargestBatch = 256;
-  count = std::min(count, kLargestBatch);
-  if (size > kSmallSpace) return explore(selector, count);
-
-  std::vector<Tiling> all;
-  for (std::size_t number = 0; static_cast<double>(number) < size; ++number) {
-    if (auto tiling = combination(space(), number)) all.push_back(*std::move(tiling));
-  }
-  selector.rate(all);
-  return selector.pick(count);
-}
-
-/// Starts are usually good, so half of the first trials stay near them. The rest are random.
-std::vector<Tiling> ModelGuidedSearch::mutate_starts(std::size_t count) {
-  std::vector<Tiling> near;
-  for (std::size_t i = 0; i < std::min(count / 2, kTrialsBeforeModel); ++i) {
-    Tiling tiling = space().starts[random().tournament(space().starts.size())];
-    mutate(space(), tiling, random());
-    const std::size_t changed = mutate(space(), tiling, random());
-    if (auto valid = repair(space(), tiling, changed, random())) near.push_back(*std::move(valid));
-  }
-  return near;
 }
 
 }  // namespace aoe::search

@@ -1,6 +1,7 @@
 // What all strategies share. To read this folder, start with strategy.h and this file:
 //
 //   strategy_table           lists the strategies
+//   model_guided_search      puts a batch together for GA and RL
 //   genetic, reinforcement   propose many tilings for each trial, by `moves` and a `policy`
 //   cost_model               selects among them, with a `gaussian_process` fitted to the `history`
 #pragma once
@@ -9,7 +10,6 @@
 #include <optional>
 #include <vector>
 
-#include "search/cost_model.h"
 #include "search/history.h"
 #include "search/random.h"
 #include "search/strategy.h"
@@ -36,8 +36,6 @@ class Search : public Strategy {
  private:
   /// Up to `count` valid, canonical tilings. Those that were tried before are dropped.
   virtual std::vector<Tiling> propose(std::size_t /*count*/) { return {}; }
-  /// Called once a trial is in the history.
-  virtual void observe(const Trial& /*trial*/) {}
 
   std::optional<Tiling> any_untried();
   std::optional<Tiling> draw_untried(std::size_t attempts);
@@ -52,21 +50,6 @@ class Search : public Strategy {
   std::size_t next_combination_ = 0;
   std::size_t next_centre_ = 0;
   bool draws_exhausted_ = false;
-};
-
-/// A search whose proposals pass through the cost model.
-class ModelGuidedSearch : public Search {
- public:
-  using Search::Search;
-
- private:
-  /// Has the selector rate proposals, and picks `count` of them. At least one trial has succeeded.
-  virtual std::vector<Tiling> explore(BatchSelector& selector, std::size_t count) = 0;
-
-  std::vector<Tiling> propose(std::size_t count) final;
-  std::vector<Tiling> mutate_starts(std::size_t count);
-
-  std::optional<CostModel> model_;
 };
 
 }  // namespace aoe::search

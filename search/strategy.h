@@ -27,13 +27,6 @@ class Strategy {
 /// The names in strategy_table.h: "GA", "RL" and "random".
 std::vector<std::string_view> strategy_names();
 
-/// RL's learned weights, which apply to any space. They start empty. Searches that share them all
-/// train them, so they must run on one thread.
-struct Experience {
-  std::vector<double> policy_weights;
-  std::vector<double> value_weights;
-};
-
 /// Which parts of RL are active. Values other than `All` are for ablation studies.
 enum class Learning : std::uint8_t {
   All,
@@ -47,8 +40,6 @@ struct StrategyOptions {
   /// Tried early, in this order: the best tilings of similar subgraphs, for example. Invalid ones
   /// are dropped.
   std::vector<Tiling> extra_starts;
-  /// RL only. If null, the search starts untrained and shares nothing.
-  std::shared_ptr<Experience> experience;
   Learning learning = Learning::All;
 };
 

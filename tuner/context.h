@@ -9,7 +9,6 @@
 
 #include "bank/bank.h"
 #include "bank/snapshot.h"
-#include "search/strategy.h"
 #include "tuner/options.h"
 #include "tuner/race/racer.h"
 #include "tuner/report/job_report.h"
@@ -29,7 +28,6 @@ struct TuneContext {
   std::optional<bank::Bank> bank;
   std::unique_ptr<Racer> racer;
 
-  std::shared_ptr<search::Experience> experience = std::make_shared<search::Experience>();
   TimeSpent spent;
   int busy_finals = 0;
   bool last_race_was_busy = false;

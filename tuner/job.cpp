@@ -39,7 +39,7 @@ std::string Job::strategy() const {
 
 void Job::start_search() {
   const bool tuning = searching_ && context_->tuning();
-  search::StrategyOptions options{.experience = context_->experience};
+  search::StrategyOptions options;
   if (tuning) options.extra_starts = records_.load_for_search();
   // A search that continues an earlier one must not repeat its proposals.
   options.seed = context_->options.seed + static_cast<std::uint64_t>(records_.earlier_trials());

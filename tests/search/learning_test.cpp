@@ -1,5 +1,6 @@
 // Tests that the model, GA and RL learn. Each claim is a mean over seeds, with room to spare.
 #include <cmath>
+#include <set>
 
 #include "search/cost_model.h"
 #include "search/moves.h"
@@ -15,7 +16,7 @@ namespace {
 /// The geometric mean of the best times found on several objectives.
 double typical_best(std::string_view kind, Learning learning, std::size_t trials) {
   constexpr int kShapes = 16;
-  StrategyOptions options{.experience = std::make_shared<Experience>(), .learning = learning};
+  StrategyOptions options{.learning = learning};
   double logs = 0;
   for (; options.seed < kShapes; ++options.seed) {
     const Objective objective = kernel_like_objective(options.seed);
@@ -49,7 +50,7 @@ TEST_CASE("a process learns which coordinate matters, and is unsure far from its
   CHECK(predictions[0].mean == Approx(0.5 + 0.4 * std::sin(1.8)).margin(0.02));
   CHECK(predictions[1].deviation > 5 * predictions[0].deviation);
   // The first two points are equal, so after one is chosen the other would add no information.
-  const auto chosen = process.choose({3, 0.5F, 3, 0.5F, 0.26F, 2.5F}, 2);
+  const auto chosen = process.choose({3, 0.5F, 3, 0.5F, 0.26F, 2.5F}, {0, 0});
   CHECK(std::ranges::count(chosen, 2) == 1);
 }
 
@@ -87,50 +88,77 @@ TEST_CASE("a feature lets the model learn what the knob values do not show") {
   CHECK(mean_waste() < blind / 2);
 }
 
-TEST_CASE("the policy learns to prefer the rewarded action, and the baseline learns the reward") {
-  Experience experience;
+TEST_CASE("the policy learns to prefer the rewarded action, at any scale, and keeps exploring") {
+  const double reward = GENERATE(1.0, 1e-30);
+  Policy policy{3};
   Random random{5};
-  const std::vector<ActionFeatures> actions{{1, 0, 0}, {0, 1, 0}, {0, 0, 1}};
-  const StateFeatures state{1};
-  for (int round = 0; round < 30; ++round) {
-    std::vector<TrainingSample> samples;
-    for (int i = 0; i < 30; ++i) {
-      const Decision decision = decide(experience, actions, random);
-      samples.push_back({state, decision.gradient, decision.action == 1 ? 1.0 : 0.0});
-    }
-    learn(experience, samples);
+  const auto decide = [&](std::size_t count) {
+    std::vector<std::size_t> actions(count);
+    for (std::size_t& action : actions) action = policy.decide(random);
+    return actions;
+  };
+  for (int round = 0; round < 100; ++round) {
+    const std::vector<std::size_t> actions = decide(30);
+    std::vector<double> rewards;
+    rewards.reserve(actions.size());
+    for (const std::size_t action : actions) rewards.push_back(action == 1 ? reward : 0);
+    policy.learn(actions, rewards);
   }
-  CHECK(value_of(experience, state) > 0.8);
-  CHECK(experience.policy_weights[1] > experience.policy_weights[0] + 2);
+  const auto rewarded = std::ranges::count(decide(5000), 1);
+  CHECK(rewarded > 4000);
+  CHECK(rewarded < 5000);
 }
 
-TEST_CASE("GA and RL beat random search, and RL's learning is why") {
+TEST_CASE("GA and RL beat random search, and RL beats a walk without the model") {
   constexpr std::size_t kTrials = 80;
   const double random = typical_best("random", Learning::All, kTrials);
   const double unlearned = typical_best("RL", Learning::None, kTrials);
   CHECK(typical_best("GA", Learning::All, kTrials) < 0.9 * random);
   CHECK(typical_best("RL", Learning::All, kTrials) < 0.95 * unlearned);
-  CHECK(typical_best("RL", Learning::Policy, kTrials) < 0.99 * unlearned);
 }
 
-TEST_CASE("experience carries to another space, and stays as it is when the policy is frozen") {
-  const auto experience = std::make_shared<Experience>();
-  const Objective first = kernel_like_objective(0);
-  run(*make_strategy("RL", first.space, {.experience = experience}), first, 40);
-  const auto trained = std::pair{experience->policy_weights, experience->value_weights};
+TEST_CASE("the ablations of RL each search differently") {
+  const Objective objective = kernel_like_objective(0);
+  std::set<std::vector<Tiling>> searches;
+  for (const auto learning : {Learning::All, Learning::Policy, Learning::Model, Learning::None}) {
+    searches.insert(
+        run(*make_strategy("RL", objective.space, {.learning = learning}), objective, 30));
+  }
+  CHECK(searches.size() == 4);
+}
 
-  const Objective second = bowl_objective(6, 9);
-  const auto frozen_run = [&](const std::shared_ptr<Experience>& with) {
-    const StrategyOptions options{.experience = with, .learning = Learning::Model};
-    return run(*make_strategy("RL", second.space, options), second, 20);
+TEST_CASE("failures next to the optimum do not hide it") {
+  // Larger is faster, up to a limit beyond which a quarter of the space fails.
+  Objective objective = bowl_objective(4, 12);
+  objective.measure = [](const Tiling& t) {
+    if (t[0] + t[1] > 16) return Outcome::failed(Failure::OutOfMemory);
+    const auto cost = 40 - 2 * t[0] - t[1] + std::abs(t[2] - 5) + std::abs(t[3] - 9);
+    return Outcome::timed(1 + 0.01 * static_cast<double>(cost - 12));
   };
-  CHECK(frozen_run(experience) != frozen_run(nullptr));
-  CHECK(experience->policy_weights == trained.first);
-  CHECK(experience->value_weights == trained.second);
+  const std::string_view kind = GENERATE("GA", "RL");
+  double excess = 0;
+  for (std::uint64_t seed = 0; seed < 8; ++seed) {
+    const auto strategy = make_strategy(kind, objective.space, {.seed = seed});
+    excess += (best_seconds(objective, run(*strategy, objective, 60)) - 1) / 8;
+  }
+  CHECK(excess < 0.01);
 }
 
-TEST_CASE("GA ends at the bottom of a bowl") {
+TEST_CASE("a trial checks few tilings, even if knobs have many values") {
+  Objective objective = bowl_objective(3, 10'000);
+  std::size_t checks = 0;
+  objective.space.valid = [&](const Tiling& t) {
+    ++checks;
+    return t[0] + t[1] <= 12'000;
+  };
+  const auto strategy = make_strategy(GENERATE("GA", "RL"), objective.space, {});
+  // The default takes 3,000 s, and the best of 100 random tilings about 300.
+  CHECK(best_seconds(objective, run(*strategy, objective, 100)) < 150);
+  CHECK(checks < 100 * 300);
+}
+
+TEST_CASE("a search ends at the bottom of a bowl") {
   const Objective objective = bowl_objective(6, 9);
-  const auto strategy = make_strategy("GA", objective.space, {});
+  const auto strategy = make_strategy(GENERATE("GA", "RL"), objective.space, {});
   CHECK(best_seconds(objective, run(*strategy, objective, 160)) == 1);
 }

@@ -1,12 +1,14 @@
-"""Compares the kernels that 100 trials find with those of 3,000, on ten of AOE's own spaces.
+"""Compares the kernels that 100 trials find with a long search's, on ten of AOE's own spaces.
 
-    .venv/bin/python tools/bench/own_spaces.py WORK
+    .venv/bin/python tools/bench/own_spaces.py WORK                          # minutes
+    .venv/bin/python tools/bench/own_spaces.py WORK --long 3000 --seeds 3    # about six times that
 
 Each search starts from an empty bank with its own seed, and the best kernels are then timed in
 turns. The timing is spread over many passes through all the spaces, as a shared host favours one
 tiling or another for seconds at a time. A ratio is the long search's kernel time divided by a short
 search's, so below 1 the short search did worse. A ratio well above 1 shows noise, or a long search
-that went wrong. WORK keeps every finished search, so the same command resumes an interrupted run.
+that went wrong. The spread is the interquartile range of the ratio over the passes, and is small on
+a quiet machine. WORK keeps every finished search, so the same command resumes an interrupted run.
 
 The shapes are small or awkward. Their trials are cheap, and their kernels stay below the roofline,
 where a search would end early. It exits 1 if a long search did end there.
@@ -90,11 +92,16 @@ def print_row(name: str, long: runs.Run, passes: list[dict[str, float]]) -> tupl
     """Returns the short searches' mean ratio, and whether the long search used all its trials."""
     us = {label: statistics.median(one[label] for one in passes) for label in passes[0]}
     ratio = {label: statistics.median(one["long"] / one[label] for one in passes) for label in us}
-    ratios = [ratio[label] for label in us if label.startswith("seed")]
+    short = [label for label in us if label.startswith("seed")]
+    ratios = [ratio[label] for label in short]
+    low, _, high = statistics.quantiles(
+        statistics.mean(one["long"] / one[label] for label in short) for one in passes
+    )
     (row,) = long.report["subgraphs"]
     print(
         f"{name:20} {row['trials']:6} {row['stop']:>10} {long.report['seconds']:6.0f}"
-        f" {us['long']:8.1f} {ratio['default']:8.3f} {statistics.mean(ratios):6.3f} ",
+        f" {us['long']:8.1f} {ratio['default']:8.3f} {statistics.mean(ratios):6.3f}"
+        f" {high - low:7.3f} ",
         *(f"{one:.3f}" for one in ratios),
     )
     return statistics.mean(ratios), row["stop"] in ("max_trials", "exhausted")
@@ -116,9 +123,9 @@ def main() -> int:
     parser.add_argument("work", type=Path)
     parser.add_argument("--spaces", nargs="+", choices=list(SPACES), default=list(SPACES))
     parser.add_argument("--short", type=int, default=100, help="trials of a short search")
-    parser.add_argument("--long", type=int, default=3000, help="trials of the long search")
-    parser.add_argument("--seeds", type=int, default=3, help="short searches of each space")
-    parser.add_argument("--seconds", type=float, default=6, help="of timing, for each space")
+    parser.add_argument("--long", type=int, default=400, help="trials of the long search")
+    parser.add_argument("--seeds", type=int, default=1, help="short searches of each space")
+    parser.add_argument("--seconds", type=float, default=3, help="of timing, for each space")
     options = parser.parse_args()
     if min(options.short, options.long, options.seeds, options.seconds) <= 0:
         parser.error("--short, --long, --seeds and --seconds must be positive")
@@ -131,7 +138,7 @@ def main() -> int:
         for _ in range(PASSES)
     ]
     print(f"{'':20} {'the long search':^33} its time divided by")
-    print(f"{'space':20} trials       stop      s       us  default  short  by seed")
+    print(f"{'space':20} trials       stop      s       us  default  short  spread  by seed")
     rows = [print_row(name, found[name][0], [one[name] for one in passes]) for name in found]
     ratios, complete = zip(*rows, strict=True)
     print(summarize(ratios))
