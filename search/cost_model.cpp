@@ -85,8 +85,13 @@ void CostModel::add_knob_encodings(std::size_t k) {
 
   const double low = compress(static_cast<double>(knob.values.front()));
   const double span = std::max(compress(static_cast<double>(knob.values.back())) - low, 1e-9);
-  add({false, kSizeWeight},
-      [&](std::int64_t value) { return (compress(static_cast<double>(value)) - low) / span; });
+  // On a logarithmic scale alone, most values of an evenly spaced knob would look alike.
+  constexpr double kPositionShare = 0.5;
+  const auto last = static_cast<double>(knob.values.size() - 1);
+  add({false, kSizeWeight}, [&](std::int64_t value) {
+    return std::lerp((compress(static_cast<double>(value)) - low) / span,
+                     static_cast<double>(position(knob, value)) / last, kPositionShare);
+  });
   // Powers of two behave specially, as vectors, cache sets and warps all have such sizes.
   if (std::ranges::all_of(knob.values, is_power_of_two)) return;
   add({true, kAlignmentWeight}, [](std::int64_t value) { return is_power_of_two(value) ? 1 : 0; });

@@ -24,7 +24,7 @@ constexpr float kNoiseVariance = 0.001F;
 /// As a share of the signal's variance.
 constexpr float kNoiseFloor = 0.0005F;
 // How strongly the hyperparameters are pulled toward their priors, and the optimiser's settings.
-constexpr float kOffsetPrecision = 1;
+constexpr float kOffsetPrecision = 3;
 constexpr float kLargestOffset = 4;
 constexpr float kStepSize = 0.2F;
 constexpr float kGradientMemory = 0.8F;

@@ -7,7 +7,7 @@
 namespace aoe::search {
 namespace {
 
-constexpr double kAdjacentShare = 0.5;
+constexpr double kNearbyShare = 0.5;
 constexpr int kRepairAttempts = 6;
 constexpr std::size_t kDrawsPerTiling = 8;
 constexpr std::size_t kValuesPerKnob = 40;
@@ -35,9 +35,14 @@ bool is_power_of_two(std::int64_t value) {
   return std::popcount(static_cast<std::uint64_t>(value)) <= 1;
 }
 
-std::int64_t adjacent_value(const Knob& knob, std::int64_t value, bool higher) {
+std::int64_t nearby_value(const Knob& knob, std::int64_t value, bool higher, Random& random) {
+  const std::size_t last = knob.values.size() - 1;
   const std::size_t at = position(knob, value);
-  return knob.values[at == 0 || (higher && at + 1 < knob.values.size()) ? at + 1 : at - 1];
+  // Among many values, steps of every order of magnitude are equally likely.
+  const std::size_t step =
+      last < kValuesPerKnob ? 1 : std::size_t{1} << random.below(std::bit_width(last / 4));
+  const bool up = at == 0 || (higher && at < last);
+  return knob.values[up ? std::min(at + step, last) : at - std::min(step, at)];
 }
 
 std::int64_t other_value(const Knob& knob, std::int64_t value, Random& random) {
@@ -68,8 +73,8 @@ std::size_t mutate(const Space& space, Tiling& tiling, Random& random) {
   std::size_t k = random.below(tiling.size());
   while (!is_free(space.knobs[k])) k = random.below(tiling.size());
   const Knob& knob = space.knobs[k];
-  tiling[k] = is_ordered(knob) && random.chance(kAdjacentShare)
-                  ? adjacent_value(knob, tiling[k], random.chance(0.5))
+  tiling[k] = is_ordered(knob) && random.chance(kNearbyShare)
+                  ? nearby_value(knob, tiling[k], random.chance(0.5), random)
                   : other_value(knob, tiling[k], random);
   return k;
 }

@@ -18,8 +18,9 @@ bool is_ordered(const Knob& knob);
 /// 0 counts as one.
 bool is_power_of_two(std::int64_t value);
 
-/// The next higher or lower value; at an end, the only adjacent one. The knob must have two values.
-std::int64_t adjacent_value(const Knob& knob, std::int64_t value, bool higher);
+/// A somewhat higher or lower value: the next one, unless the knob has very many. At an end, the
+/// direction turns. The knob must have two values.
+std::int64_t nearby_value(const Knob& knob, std::int64_t value, bool higher, Random& random);
 /// Any value but this one. The knob must have two values.
 std::int64_t other_value(const Knob& knob, std::int64_t value, Random& random);
 
@@ -28,7 +29,7 @@ std::optional<Tiling> draw(const Space& space, Random& random);
 /// Up to `count` valid samples, from a bounded number of draws.
 std::vector<Tiling> draw_many(const Space& space, std::size_t count, Random& random);
 
-/// Gives one knob another value, often an adjacent one, and returns that knob. The constraints are
+/// Gives one knob another value, often a nearby one, and returns that knob. The constraints are
 /// left to `repair`.
 std::size_t mutate(const Space& space, Tiling& tiling, Random& random);
 /// The tiling if it is valid, or else one close by that has the same value for the knob `kept`.

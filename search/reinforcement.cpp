@@ -19,7 +19,7 @@ constexpr std::size_t kRounds = 4;
 constexpr std::size_t kEpisodesPerTrial = 6;
 constexpr std::size_t kEpisodeLength = 2;
 
-/// A move changes one knob: to the next lower value, to the next higher one, or to any other.
+/// A move changes one knob: to a nearby lower value, to a nearby higher one, or to any other.
 struct Move {
   std::size_t knob = 0;
   int direction = 0;
@@ -94,7 +94,7 @@ std::size_t ReinforcementSearch::step(Tiling& tiling) {
   const Knob& knob = space().knobs[k];
   Tiling moved = tiling;
   moved[k] = direction == 0 ? other_value(knob, tiling[k], random())
-                            : adjacent_value(knob, tiling[k], direction > 0);
+                            : nearby_value(knob, tiling[k], direction > 0, random());
   if (auto valid = repair(space(), moved, k, random())) tiling = *std::move(valid);
   return action;
 }

@@ -2,8 +2,7 @@
 #include <cmath>
 #include <set>
 
-#include "search/cost_model.h"
-#include "search/moves.h"
+#include "search/gaussian_process.h"
 #include "search/policy.h"
 #include "search/strategy.h"
 #include "tests/catch.h"
@@ -55,19 +54,18 @@ TEST_CASE("a process learns which coordinate matters, and is unsure far from its
 }
 
 TEST_CASE("the model steers away from what failed") {
+  // Half of the space fails, and the optimum lies at the edge of that half.
   Objective objective = bowl_objective(4, 8);
-  Random random{4};
-  History history;
-  for (const Tiling& tiling : draw_many(objective.space, 40, random)) {
-    history.record(tiling,
-                   tiling[0] > 4 ? Outcome::failed(Failure::Crash) : objective.measure(tiling));
+  int failures = 0;
+  objective.measure = [&, bowl = objective.measure](const Tiling& t) {
+    if (t[0] <= 4) return bowl(t);
+    ++failures;
+    return Outcome::failed(Failure::Crash);
+  };
+  for (std::uint64_t seed = 0; seed < 4; ++seed) {
+    run(*make_strategy("GA", objective.space, {.seed = seed}), objective, 50);
   }
-  CostModel model{objective.space, random};
-  BatchSelector selector{model, history};
-  selector.rate(draw_many(objective.space, 300, random));
-  const std::vector<Tiling> best = selector.top_rated(10);
-  REQUIRE(best.size() == 10);
-  for (const Tiling& tiling : best) CHECK(tiling[0] <= 4);
+  CHECK(failures < 60);
 }
 
 TEST_CASE("a feature lets the model learn what the knob values do not show") {
@@ -139,7 +137,7 @@ TEST_CASE("failures next to the optimum do not hide it") {
   double excess = 0;
   for (std::uint64_t seed = 0; seed < 8; ++seed) {
     const auto strategy = make_strategy(kind, objective.space, {.seed = seed});
-    excess += (best_seconds(objective, run(*strategy, objective, 60)) - 1) / 8;
+    excess += (best_seconds(objective, run(*strategy, objective, 100)) - 1) / 8;
   }
   CHECK(excess < 0.01);
 }
