@@ -15,10 +15,10 @@ Rules make_rules() {
   Rules all;
   for (const auto add :
        {add_attention_rules, add_constant_rules, add_convolution_rules,
-        add_dynamic_quantization_rules, add_elementwise_rules, add_fused_transformer_rules,
-        add_indexing_rules, add_norm_rules, add_pooling_rules, add_product_rules, add_qlinear_rules,
-        add_quantization_rules, add_recurrent_rules, add_reduction_rules, add_resize_rules,
-        add_sequence_rules, add_shape_rules}) {
+        add_dynamic_quantization_rules, add_elementwise_rules, add_fused_attention_rules,
+        add_fused_transformer_rules, add_indexing_rules, add_norm_rules, add_pooling_rules,
+        add_product_rules, add_qlinear_rules, add_quantization_rules, add_recurrent_rules,
+        add_reduction_rules, add_resize_rules, add_sequence_rules, add_shape_rules}) {
     add(all);
   }
   return all;

@@ -123,6 +123,7 @@ void add_constant_rules(Rules& rules);
 void add_convolution_rules(Rules& rules);
 void add_dynamic_quantization_rules(Rules& rules);
 void add_elementwise_rules(Rules& rules);
+void add_fused_attention_rules(Rules& rules);
 void add_fused_transformer_rules(Rules& rules);
 void add_indexing_rules(Rules& rules);
 void add_norm_rules(Rules& rules);

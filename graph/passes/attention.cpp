@@ -232,13 +232,12 @@ std::optional<std::pair<ValueId, View>> unrepeated_heads(Rewriter& rewriter, Val
   return std::pair{id, *runs};
 }
 
-/// In a decoder's step with grouped queries, several heads of one query each share their keys and
-/// values. As one head of several queries they need no repeated copy of those, and read them once.
-void merge_grouped_heads(Rewriter& rewriter, std::vector<ValueId>& operands) {
+/// With grouped queries, several heads share their keys and values, which need no repeated copy.
+/// Heads that have one query each also become one head of several queries.
+void share_grouped_heads(Rewriter& rewriter, std::vector<ValueId>& operands) {
   constexpr std::int64_t kMaxGroup = 256;
   Graph& graph = rewriter.graph;
   const Dims q = rewriter.shape(operands[0]);
-  if (q[2] != 1) return;
   for (std::int64_t group = std::min(q[1], kMaxGroup); group > 1; --group) {
     if (q[1] % group != 0) continue;
     const auto keys = unrepeated_heads(rewriter, operands[1], group);
@@ -246,6 +245,7 @@ void merge_grouped_heads(Rewriter& rewriter, std::vector<ValueId>& operands) {
     if (!keys || !values) continue;
     operands[1] = view(graph, keys->first, keys->second);
     operands[2] = view(graph, values->first, values->second);
+    if (q[2] != 1) return;
     for (std::size_t i = 0; i < operands.size(); ++i) {
       const Dims shape = rewriter.shape(operands[i]);
       const bool by_query = i == 0 || i > 3;
@@ -287,7 +287,7 @@ std::optional<ValueId> fuse_attention(Rewriter& rewriter, ValueId id) {
   }
   Attributes attributes{{"causal", Dims{0}}, {"softmax", Dims{static_cast<std::int64_t>(kind)}}};
   if (scores->fill) attributes["fill"] = Dims{1};
-  merge_grouped_heads(rewriter, operands);
+  share_grouped_heads(rewriter, operands);
   const Dims q = rewriter.shape(operands[0]);
   const std::vector<ValueId> results =
       graph.add(Opcode::Attention, std::move(operands), std::move(attributes),

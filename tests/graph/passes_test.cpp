@@ -134,14 +134,14 @@ ValueId scaled_layer(Example& g) {
   return g.perhaps_discontinuous(y);
 }
 
-/// One query for each of 6 heads, in groups that share their keys and values.
-ValueId grouped_step(Example& g) {
+/// Six heads, in groups that share their keys and values.
+ValueId grouped_queries(Example& g, std::int64_t queries) {
   const std::int64_t shared = g.one_of({1, 2, 3});
   const auto repeated = [&] {
     const ValueId heads = g.random_input({2, shared, 1, 4, 2});
     return reshape(g, expand(g, heads, {2, shared, 6 / shared, 4, 2}), {2, 6, 4, 2});
   };
-  const ValueId q = g.random_input({2, 6, 1, 2});
+  const ValueId q = g.random_input({2, 6, queries, 2});
   ValueId s = g.add(Opcode::Matmul, {q, transpose(g, repeated())});
   if (g.one_in(2))
     s = g.add(Opcode::Add, {s, g.mask({g.one_of({1, 2}), g.one_of({1, 6}), 1, 4}, 1, -kInf)});
@@ -236,7 +236,7 @@ std::size_t count_of(const Graph& graph, Opcode op) {
 }
 
 /// Returns how many of the examples had fewer nodes of `op` at level 2, outside constant folding.
-int check_examples(ValueId (*make)(Example&), int count, Opcode op) {
+int check_examples(const std::function<ValueId(Example&)>& make, int count, Opcode op) {
   int rewritten = 0;
   for (int seed = 0; seed < count; ++seed) {
     Example g(seed);
@@ -266,10 +266,12 @@ TEST_CASE("recognising attention changes only rounding") {
   CHECK(check_examples(decomposed_attention, 300, Opcode::Matmul) > 150);
 }
 
-TEST_CASE("a step with grouped queries does not repeat its keys and values") {
-  CHECK(check_examples(grouped_step, 40, Opcode::Matmul) > 30);
+TEST_CASE("attention with grouped queries does not repeat its keys and values") {
+  const std::int64_t queries = GENERATE(1, 3);
+  const auto build = [&](Example& example) { return grouped_queries(example, queries); };
+  CHECK(check_examples(build, 40, Opcode::Matmul) > 30);
   Example g(1);
-  g.finish(grouped_step(g));
+  g.finish(build(g));
   CHECK(optimize(g, {}).pieces.size() == 1);
 }
 

@@ -32,6 +32,14 @@ VARIANTS = """
     normalised, "", "", added = com.microsoft.SkipLayerNormalization(x, embedded, gamma)
     fast = com.microsoft.FastGelu(x, bias)
     exact = com.microsoft.Gelu(x)
+    quick = com.microsoft.QuickGelu(x)
+    silu = com.microsoft.QuickGelu<alpha = 1.0>(x)
+    unequal = com.microsoft.Attention<num_heads = 4, qkv_hidden_sizes = [24, 24, 48]>(
+        x, qkv, qkv_bias)
+    rms = SimplifiedLayerNormalization<epsilon = 0.1>(x, gamma)
+    skip_rms, "", "", skipped = com.microsoft.SkipSimplifiedLayerNormalization(x, rms, gamma, bias)
+    product = com.microsoft.FusedMatMul<alpha = 0.25, transB = 1>(x, rms)
+    moved = com.microsoft.FusedMatMul<transA = 1, transBatchA = 1, transBatchB = 1>(x, rms)
 """
 
 
@@ -92,7 +100,7 @@ def test_a_quantised_encoder_runs_in_integers(per_channel, tmp_path):
 @pytest.mark.parametrize(
     ("node", "cause"),
     [
-        ("Attention<num_heads = 5>(x, qkv, qkv_bias)", "equally many columns"),
+        ("Attention<num_heads = 5>(x, qkv, qkv_bias)", "heads do not divide"),
         ("Attention<num_heads = 4, do_rotary = 1>(x, qkv, qkv_bias)", "do_rotary"),
         ("Attention<num_heads = 4>(x, qkv, qkv_bias, positions)", "its mask must be"),
         ("Attention<num_heads = 4>(x, qkv, qkv_bias, mask, slopes)", '"slopes"'),

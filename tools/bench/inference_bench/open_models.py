@@ -1,7 +1,7 @@
 """Gets real models with open sizes, as people ship them, and makes inputs for them at any size.
 
-    .venv/bin/pip install timm
-    .venv/bin/pip install --target OPTIMUM optimum-onnx onnxruntime-genai
+    .venv/bin/pip install timm onnxruntime-genai
+    .venv/bin/pip install --target OPTIMUM optimum-onnx
     PYTHONPATH=tools/bench .venv/bin/python -m inference_bench.open_models DIR --optimum OPTIMUM
 
 writes DIR/NAME.onnx, and a few runs as DIR/NAME/*.npz, which is the format of --samples. Optimum
@@ -33,6 +33,7 @@ DISTILGPT2 = "distilbert/distilgpt2"
 WHISPER = "openai/whisper-tiny"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+HEAD_WIDTH = 64  # In all three decoders. Some files leave it open.
 # "The quick brown fox jumps over the lazy dog, and then it runs back to the forest."
 PHONEMES = (
     "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ, ænd ðˈɛn ɪt ɹˈʌnz bˈæk tə ðə fˈɔːɹɪst. "  # noqa: E501, RUF001
@@ -67,10 +68,11 @@ class Workspace:
         options.intra_op_num_threads = 1
         return onnxruntime.InferenceSession(self.file(name), options)
 
-    def run_exporter(self, module: str, *arguments: object) -> None:
-        paths = {"PYTHONPATH": str(self.optimum)} if self.optimum else {}
-        command = [sys.executable, "-m", module, *map(str, arguments)]
-        subprocess.run(command, env=os.environ | paths, check=True)
+
+def run_module(module: str, arguments: list[object], packages: Path | None = None) -> None:
+    paths = {"PYTHONPATH": str(packages)} if packages else {}
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    subprocess.run(command, env=os.environ | paths, check=True)
 
 
 def download(repository: str, path: str, _: Workspace, file: Path) -> None:
@@ -78,9 +80,11 @@ def download(repository: str, path: str, _: Workspace, file: Path) -> None:
 
 
 def export_with_optimum(repository: str, task: str, work: Workspace, folder: Path) -> Path:
-    arguments = ["--model", repository, "--task", task, folder / "exported"]
-    work.run_exporter("optimum.exporters.onnx", *arguments)
-    return folder / "exported"
+    exported = folder / "exported"
+    run_module(
+        "optimum.exporters.onnx", ["--model", repository, "--task", task, exported], work.optimum
+    )
+    return exported
 
 
 def write_exported(repository: str, task: str, work: Workspace, file: Path) -> None:
@@ -95,13 +99,13 @@ def write_whisper(work: Workspace, file: Path) -> None:
     (exported / "decoder_model_merged.onnx").replace(file.parent / "whisper_decoder.onnx")
 
 
-def write_genai(work: Workspace, file: Path) -> None:
+def write_genai(_: Workspace, file: Path) -> None:
     """SmolLM2 from the model builder of ONNX Runtime GenAI, with `GroupQueryAttention`."""
     import onnx
 
     built = file.parent / "built"
-    arguments = ["-m", SMOLLM2, "-p", "fp32", "-e", "cpu", "-o", built, "-c", built / "cache"]
-    work.run_exporter("onnxruntime_genai.models.builder", *arguments)
+    flags = ["-m", SMOLLM2, "-p", "fp32", "-e", "cpu", "--extra_options", "hf_token=false"]
+    run_module("onnxruntime_genai.models.builder", [*flags, "-o", built, "-c", built / "cache"])
     onnx.save(onnx.load(built / "model.onnx"), file)
 
 
@@ -217,7 +221,7 @@ def sentence_feeds(_: Workspace, __: str, batch: int, length: int) -> Feeds:
 
 def empty_past(session: Any, batch: int) -> Feeds:
     return {
-        given.name: np.zeros((batch, given.shape[1], 0, 64), np.float32)
+        given.name: np.zeros((batch, given.shape[1], 0, HEAD_WIDTH), np.float32)
         for given in session.get_inputs()
         if given.name.startswith("past_key_values")
     }
