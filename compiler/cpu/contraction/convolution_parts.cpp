@@ -10,6 +10,8 @@ using analysis::TermRange;
 using analysis::WindowAxis;
 
 ConvolutionParts::ConvolutionParts(const graph::Subgraph& subgraph, bool trim) : conv_(subgraph) {
+  for (const std::size_t d : {0, 1})
+    open_.at(d) = subgraph.open.slot(graph::OpenSizes::kExtent, 2 + d) != graph::OpenSizes::kFixed;
   const bool strided = conv_.axes[0].stride > 1 || conv_.axes[1].stride > 1;
   if (!trim || (conv_.op == graph::Opcode::ConvInputGrad && strided)) return;
   // Each part has its own code, so trim an axis only if that saves a fifth of the terms.
@@ -77,9 +79,11 @@ std::vector<PixelClass> ConvolutionParts::pixel_classes(std::size_t d) const {
     return classes;
   }
   const std::int64_t common = std::gcd(axis.stride, axis.dilation);
-  for (std::int64_t first = 0; first < std::min(axis.stride, axis.pixels); ++first) {
+  // An open image may have pixels of every class, and their numbers are found at run time.
+  const std::int64_t pixels = open_.at(d) ? ir::round_up(axis.pixels, axis.stride) : axis.pixels;
+  for (std::int64_t first = 0; first < std::min(axis.stride, pixels); ++first) {
     PixelClass next{.first = first,
-                    .pixels = ir::ceil_div(axis.pixels - first, axis.stride),
+                    .pixels = ir::ceil_div(pixels - first, axis.stride),
                     .tap_step = axis.stride / common,
                     .source_step = axis.dilation / common};
     for (std::int64_t tap = axis.taps; tap-- > 0;) {

@@ -30,6 +30,7 @@ class ConvolutionParts {
 
   analysis::Convolution conv_;
   std::array<bool, 2> trimmed_{};
+  std::array<bool, 2> open_{};  ///< Whether the result's extent is known only at run time.
 };
 
 }  // namespace aoe::compiler::cpu::contraction

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/cpu/contraction/convolution_parts.h"
+#include "compiler/cpu/contraction/open_lowering.h"
 #include "compiler/cpu/copy_stages.h"
 
 namespace aoe::compiler::cpu::contraction {
@@ -14,92 +15,23 @@ using graph::Dims;
 using graph::Node;
 using graph::TensorType;
 
-/// Turns an index map into strides and offsets, given the layouts of the tensors.
-class StrideTable {
- public:
-  StrideTable(const Lowering& lowering, const Epilogue& epilogue)
-      : bounded_(!lowering.bounds.empty()) {
-    for (const Operand& operand : lowering.tensors) tensors_.push_back(operand.type.strides);
-    std::ranges::copy(epilogue.operand_strides(), std::back_inserter(tensors_));
-  }
-
-  [[nodiscard]] Contraction apply(const analysis::IndexMap& map) const {
-    Contraction result{axes(map.batch), axes(map.rows), axes(map.columns), axes(map.depth),
-                       distances({})};
-    for (const analysis::Steps& steps : map.start) {
-      std::ranges::transform(result.offsets, distances(steps), result.offsets.begin(), std::plus{});
-    }
-    return result;
-  }
-
- private:
-  [[nodiscard]] Dims distances(const analysis::Steps& steps) const {
-    Dims all;
-    for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      // The epilogue's operands move as C does.
-      const auto [axis, count] = steps.at(std::min<std::size_t>(i, SlotC));
-      all.push_back(tensors_[i][axis] * count);
-    }
-    const auto [axis, count] = steps[SlotA];
-    if (bounded_) all.insert(all.end(), {axis == 2 ? count : 0, axis == 3 ? count : 0});
-    return all;
-  }
-
-  [[nodiscard]] std::vector<StridedAxis> axes(const std::vector<analysis::Loop>& loops) const {
-    std::vector<StridedAxis> all;
-    all.reserve(loops.size());
-    for (const analysis::Loop& loop : loops) all.push_back({loop.extent, distances(loop.steps)});
-    return all;
-  }
-
-  bool bounded_;
-  std::vector<Dims> tensors_;
-};
-
 Contraction lower_matmul(const Lowering& lowering, const Epilogue& epilogue) {
   const auto& [a, b, c] = lowering.tensors;
   analysis::IndexMap map = analysis::matmul_map(a.type.shape, c.type.shape);
   analysis::fold_broadcast_batch(map, a.type, b.type);
   // `simplify` sorts the rows by A's strides. If those tie, the matrix's own axis is the outer one.
   std::ranges::rotate(map.rows, map.rows.end() - 1);
-  return StrideTable{lowering, epilogue}.apply(map);
-}
-
-/// A bucket's matmul has at most one batch axis, which is never folded into the rows or columns.
-Contraction lower_open_matmul(const graph::Subgraph& subgraph, const Lowering& lowering,
-                              const Epilogue& epilogue) {
-  const Operand& a = lowering.tensors[SlotA];
-  const Operand& c = lowering.tensors[SlotC];
-  const analysis::IndexMap map = analysis::matmul_map(a.type.shape, c.type.shape);
-  Contraction result = StrideTable{lowering, epilogue}.apply(map);
-  const auto add_slots = [&](StridedAxis& axis, const analysis::Loop& loop,
-                             std::size_t extent_index) {
-    const auto add = [&](graph::ValueId id, analysis::Step step) {
-      axis.slots.push_back(step.count == 0 ? graph::OpenSizes::kFixed
-                                           : subgraph.open.slot(id, step.axis));
-    };
-    axis.extent_slot = subgraph.open.slot(graph::OpenSizes::kExtent, extent_index);
-    for (const TensorSlot slot : {SlotA, SlotB, SlotC})
-      add(lowering.tensors.at(slot).id, loop.steps.at(slot));
-    for (const graph::ValueId id : epilogue.tensors()) add(id, loop.steps[SlotC]);
-  };
-  const std::size_t rank = c.type.rank();
-  if (rank > 2) add_slots(result.batch[0], map.batch[0], 0);
-  add_slots(result.rows[0], map.rows[0], rank - 2);
-  add_slots(result.columns[0], map.columns[0], rank - 1);
-  add_slots(result.depth[0], map.depth[0], rank);
-  return result;
+  return with_strides(map, lowering, epilogue);
 }
 
 std::vector<Contraction> lower_convolution(const ConvolutionParts& parts, const Lowering& lowering,
                                            const Epilogue& epilogue) {
-  const StrideTable strides{lowering, epilogue};
   const auto& [a, b, c] = lowering.tensors;
   std::vector<Contraction> contractions;
   for (analysis::IndexMap& map : parts.maps()) {
     for (const std::size_t d : {2, 3})
       map.start.push_back({{{d, a.origin[d]}, {d, b.origin[d]}, {}}});
-    contractions.push_back(strides.apply(map));
+    contractions.push_back(with_strides(map, lowering, epilogue));
   }
   return contractions;
 }
@@ -159,16 +91,7 @@ void simplify(std::vector<StridedAxis>& axes, std::size_t by, std::size_t tensor
 }
 
 void arrange(Contraction& part, bool swap) {
-  if (swap) {
-    std::swap(part.rows, part.columns);
-    std::swap(part.offsets[SlotA], part.offsets[SlotB]);
-    for (std::vector<StridedAxis>* group : {&part.batch, &part.rows, &part.columns, &part.depth}) {
-      for (StridedAxis& axis : *group) {
-        std::swap(axis.strides[SlotA], axis.strides[SlotB]);
-        if (!axis.slots.empty()) std::swap(axis.slots[SlotA], axis.slots[SlotB]);
-      }
-    }
-  }
+  if (swap) swap_operands(part);
   const std::size_t tensors = part.offsets.size();
   simplify(part.batch, SlotC, tensors);
   simplify(part.rows, SlotA, tensors);
@@ -185,6 +108,48 @@ Dims extents_of(const std::vector<StridedAxis>& axes) {
   Dims extents(axes.size());
   std::ranges::transform(axes, extents.begin(), &StridedAxis::extent);
   return extents;
+}
+
+std::vector<ir::Expr> sizes_of(const std::vector<StridedAxis>& axes) {
+  std::vector<ir::Expr> sizes(axes.size());
+  std::ranges::transform(axes, sizes.begin(), &StridedAxis::size);
+  return sizes;
+}
+
+Contraction with_strides(const analysis::IndexMap& map, const Lowering& lowering,
+                         const Epilogue& epilogue) {
+  std::vector<Dims> strides;
+  for (const Operand& operand : lowering.tensors) strides.push_back(operand.type.strides);
+  std::ranges::copy(epilogue.operand_strides(), std::back_inserter(strides));
+  const auto distances = [&](const analysis::Steps& steps) {
+    return distances_of(steps, strides, !lowering.bounds.empty());
+  };
+  const auto axes = [&](const std::vector<analysis::Loop>& loops) {
+    std::vector<StridedAxis> all;
+    all.reserve(loops.size());
+    for (const analysis::Loop& loop : loops) all.push_back({loop.extent, distances(loop.steps)});
+    return all;
+  };
+  Contraction result{axes(map.batch), axes(map.rows), axes(map.columns), axes(map.depth),
+                     distances({})};
+  for (const analysis::Steps& steps : map.start)
+    std::ranges::transform(result.offsets, distances(steps), result.offsets.begin(), std::plus{});
+  return result;
+}
+
+void swap_operands(Contraction& part) {
+  const auto exchange = [](auto& by_slot) {
+    if (!by_slot.empty()) std::swap(by_slot[SlotA], by_slot[SlotB]);
+  };
+  std::swap(part.rows, part.columns);
+  exchange(part.offsets);
+  exchange(part.open_offsets);
+  for (std::vector<StridedAxis>* group : {&part.batch, &part.rows, &part.columns, &part.depth}) {
+    for (StridedAxis& axis : *group) {
+      exchange(axis.strides);
+      exchange(axis.open_strides);
+    }
+  }
 }
 
 bool has_open_result(const graph::Subgraph& subgraph) {
@@ -218,7 +183,7 @@ Lowering lower(const graph::Subgraph& subgraph, const Epilogue& epilogue,
     a.copied = true;
   };
   if (!subgraph.open.empty()) {
-    result.contractions = {lower_open_matmul(subgraph, result, epilogue)};
+    result.contractions = lower_open(subgraph, epilogue, choices, result);
   } else if (node.op == graph::Opcode::Matmul) {
     widen();
     result.contractions = {lower_matmul(result, epilogue)};
@@ -229,7 +194,9 @@ Lowering lower(const graph::Subgraph& subgraph, const Epilogue& epilogue,
     result.contractions = lower_convolution(parts, result, epilogue);
   }
   if (choices.swap) std::swap(result.tensors[SlotA], result.tensors[SlotB]);
-  for (Contraction& part : result.contractions) arrange(part, choices.swap);
+  for (Contraction& part : result.contractions) {
+    if (!part.open()) arrange(part, choices.swap);
+  }
   return result;
 }
 

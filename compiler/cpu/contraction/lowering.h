@@ -2,28 +2,39 @@
 // first.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "compiler/analysis/index_map.h"
 #include "compiler/cpu/contraction/schedule.h"
 #include "compiler/cpu/epilogue.h"
 #include "graph/graph.h"
 
 namespace aoe::compiler::cpu::contraction {
 
+/// An open extent of a strided input gradient, which also depends on the phase. That is the
+/// position along a batch axis, and the extent is (`span` − phase) / `step`.
+struct PhasedExtent {
+  std::size_t batch_axis = 0;
+  ir::Expr span;
+  std::int64_t step = 1;
+};
+
 struct StridedAxis {
   std::int64_t extent = 1;
   graph::Dims strides;  ///< By `TensorSlot`.
-  /// In a bucket: the positions of the extent and of each stride among the kernel's run-time sizes.
-  /// `extent` and `strides` are then their largest values.
-  std::int64_t extent_slot = graph::OpenSizes::kFixed;
-  graph::Dims slots;
+  /// With open sizes, `extent` and `strides` are typical values, and these are the true ones.
+  std::optional<ir::Expr> open_extent;
+  std::vector<ir::Expr> open_strides;
+  std::optional<PhasedExtent> phased;
 
-  [[nodiscard]] bool open() const { return extent_slot != graph::OpenSizes::kFixed; }
-  [[nodiscard]] ir::Expr size() const { return ir::open_size(extent_slot, extent); }
+  [[nodiscard]] bool open() const { return open_extent.has_value(); }
+  [[nodiscard]] ir::Expr size() const { return open_extent.value_or(extent); }
   [[nodiscard]] ir::Expr stride(std::size_t tensor) const {
-    return slots.empty() ? strides[tensor] : ir::open_size(slots[tensor], strides[tensor]);
+    return open_strides.empty() ? strides[tensor] : open_strides[tensor];
   }
 };
 
@@ -36,12 +47,24 @@ struct Contraction {
   std::vector<StridedAxis> depth;
   graph::Dims offsets;
 
+  // With open sizes, the columns are one axis, and a depth that is open is one axis too.
+  std::vector<ir::Expr> open_offsets;
+  /// Whether the rows are located through a `RowTable`. Otherwise they are one axis.
+  bool tabled = false;
+  /// For each tensor, the distance from any row to the next, if that is always the same.
+  std::vector<std::optional<ir::Expr>> row_steps;
+
+  [[nodiscard]] bool open() const { return !open_offsets.empty(); }
+  [[nodiscard]] ir::Expr offset(std::size_t tensor) const {
+    return open() ? open_offsets[tensor] : offsets[tensor];
+  }
   [[nodiscard]] const std::vector<StridedAxis>& across(TensorSlot operand) const {
     return operand == SlotA ? rows : columns;
   }
 };
 
 graph::Dims extents_of(const std::vector<StridedAxis>& axes);
+std::vector<ir::Expr> sizes_of(const std::vector<StridedAxis>& axes);
 
 /// A tensor of the subgraph as the contractions see it.
 struct Operand {
@@ -50,7 +73,11 @@ struct Operand {
   graph::TensorType type;
   graph::Dims origin;  ///< Where the tensor starts within that copy.
   bool copied = false;
+  std::vector<ir::Expr> extents;  ///< With open sizes: those of `type`, at run time.
+  std::vector<ir::Expr> strides;
+  std::int64_t growth = 1;  ///< How much larger than `type` it is at the size that is estimated.
 
+  [[nodiscard]] std::int64_t elements() const { return type.elements() * growth; }
   /// Whether the contractions read 16-bit floats. A copy is float32, unless
   /// `narrow_copies` is set.
   [[nodiscard]] bool narrow() const { return type.dtype != graph::DType::Float32; }
@@ -81,12 +108,35 @@ struct LayoutChoices {
   bool broadcasts = false;
   bool pairs = false;          ///< The subgraph is that of a `LanePacking`.
   bool narrow_copies = false;  ///< A copy of an operand keeps its dtype.
+  /// With open sizes: multiplies the typical number of rows. See `growth_to_estimate`.
+  std::int64_t growth = 1;
 
   auto operator<=>(const LayoutChoices&) const = default;
 };
 
 /// Whether the result has a run-time extent or stride. It then cannot be written through a copy.
 bool has_open_result(const graph::Subgraph& subgraph);
+
+/// How far `steps` move in each tensor, given the tensors' strides. If `bounded`, it adds how far
+/// they move along A's rows and columns.
+template <typename Number>
+std::vector<Number> distances_of(const analysis::Steps& steps,
+                                 const std::vector<std::vector<Number>>& strides, bool bounded) {
+  std::vector<Number> all;
+  for (std::size_t i = 0; i < strides.size(); ++i) {
+    // The epilogue's operands move as C does.
+    const auto [axis, count] = steps.at(std::min<std::size_t>(i, SlotC));
+    all.push_back(strides[i][axis] * count);
+  }
+  const auto [axis, count] = steps[SlotA];
+  if (bounded) all.insert(all.end(), {axis == 2 ? count : 0, axis == 3 ? count : 0});
+  return all;
+}
+/// Turns an index map into strides and offsets, given the layouts of the tensors.
+Contraction with_strides(const analysis::IndexMap& map, const Lowering& lowering,
+                         const Epilogue& epilogue);
+/// Exchanges A and B, and with them the rows and the columns.
+void swap_operands(Contraction& part);
 
 Lowering lower(const graph::Subgraph& subgraph, const Epilogue& epilogue,
                const LayoutChoices& choices);

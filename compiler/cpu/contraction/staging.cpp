@@ -4,8 +4,10 @@
 #include <optional>
 
 #include "compiler/cpu/constants.h"
+#include "compiler/cpu/contraction/open_loops.h"
 #include "compiler/cpu/copy_stages.h"
 #include "compiler/cpu/micro_kernel/costs.h"
+#include "compiler/cpu/sizes.h"
 
 namespace aoe::compiler::cpu::contraction {
 namespace {
@@ -28,11 +30,46 @@ std::int64_t floats_of(const graph::TensorType& type) {
   return ir::ceil_div(type.elements() * graph::element_bytes(type.dtype), sizeof(float));
 }
 
+/// Adds a stage that makes a padded channels-last copy of an image with open sizes, and returns it.
+ir::Expr copy_open_image(ir::Builder& code, const graph::Subgraph& subgraph, const Operand& copy,
+                         const ir::Expr& given) {
+  using ir::Expr;
+  constexpr std::int64_t kTaskFloats = 8192;
+  const std::int64_t channels = copy.type.shape[1];
+  const std::int64_t task_pixels = ir::ceil_div(kTaskFloats, channels);
+  const std::vector extents{copy.extents[0], copy.extents[2], copy.extents[3]};
+  const Expr pixels = code.derived("padded_pixels", size_of(extents));
+  const auto extent = [&](std::size_t axis) { return axis_extent(subgraph, copy.id, axis); };
+  const auto stride = [&](std::size_t axis) { return axis_stride(subgraph, copy.id, axis); };
+  Expr scratch = code.shared("staged_a", pixels * channels);
+  code.stage("stage_a", block_count(pixels, task_pixels), [&](const Expr& task) {
+    const ir::Range own = code.block("pixel", task, task_pixels, pixels);
+    each_line(code, extents, own, [&](const Line& line) {
+      const Expr row = code.let("row", line.position[1] - copy.origin[2]);
+      const Expr column = code.let("column", line.position[2] - copy.origin[3]);
+      // The line's pixels from `first` up to `end` lie in the image.
+      const Expr first = code.let("first", ir::min(ir::max(0 - column, 0), line.count));
+      const Expr end = code.let(
+          "end", ir::select(ir::inside(row, extent(2)),
+                            ir::max(ir::min(extent(3) - column, line.count), first), first));
+      const Expr target = code.let("target", scratch + (own.begin + line.before) * channels);
+      emit_fill(code, target, first * channels);
+      emit_copy(
+          code, target + first * channels,
+          given + line.position[0] * stride(0) + row * stride(2) + (column + first) * stride(3),
+          {{code.let("inside", end - first), stride(3), channels}, {channels, stride(1), 1}});
+      emit_fill(code, target + end * channels, (line.count - end) * channels);
+    });
+  });
+  return scratch;
+}
+
 }  // namespace
 
 ir::Expr Staging::operand(ir::Builder& code, TensorSlot slot, const ir::Expr& given) const {
   const Operand& tensor = lowering.tensors.at(slot);
   if (!tensor.copied) return given;
+  if (!subgraph.open.empty()) return copy_open_image(code, subgraph, tensor, given);
   const std::string name = slot == SlotA ? "staged_a" : "staged_b";
   const ir::Expr scratch = constant(slot) ? code.prepared(name, floats_of(tensor.type))
                                           : code.shared(name, floats_of(tensor.type));
@@ -68,7 +105,7 @@ void Staging::add_cost(Estimate& total, const target::Chip& chip) const {
   for (const TensorSlot slot : {SlotA, SlotB, SlotC}) {
     const Operand& tensor = lowering.tensors.at(slot);
     if (!tensor.copied) continue;
-    const std::int64_t floats = floats_of(tensor.type) * (slot == SlotC ? split : 1);
+    const std::int64_t floats = floats_of(tensor.type) * (slot == SlotC ? split : tensor.growth);
     total.scratch_floats += floats;
     if (constant(slot)) continue;
     const auto contiguous = [](const graph::TensorType& type) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <span>
 
 namespace aoe::compiler::cpu {
@@ -19,14 +20,21 @@ void nest(ir::Builder& code, const Expr& corner, std::span<const BoxAxis> axes,
     return;
   }
   code.loop("i", axes.back().count, [&](const Expr& i) {
-    nest(code, corner + i * axes.back().stride, axes.first(axes.size() - 1), body);
+    const Expr stride = axes.back().open_stride.value_or(axes.back().stride);
+    nest(code, corner + i * stride, axes.first(axes.size() - 1), body);
   });
 }
 
 }  // namespace
 
-PrefetchQueue::PrefetchQueue(ir::Builder& code, std::int64_t max_bytes)
-    : code_(&code), max_lines_(max_bytes / 4 / kLineFloats) {
+BoxAxis box_axis(const Expr& count, std::int64_t max_count, const Expr& stride) {
+  if (stride.constant()) return {count, max_count, stride->integer};
+  // This stride makes it an outer loop, which is never merged into a run.
+  return {count, max_count, std::numeric_limits<std::int64_t>::max(), stride};
+}
+
+PrefetchQueue::PrefetchQueue(ir::Builder& code, std::int64_t max_bytes, bool checked)
+    : code_(&code), max_lines_(max_bytes / 4 / kLineFloats), checked_(checked) {
   if (max_lines_ == 0) return;
   list_ = code.let(
       "queue", ir::cast(ir::kInt64.pointer(), code.local("queue_storage", 2 * (max_lines_ + 1))));
@@ -61,7 +69,7 @@ void PrefetchQueue::add(const Expr& corner, std::vector<BoxAxis> axes, std::int6
   nest(*code_, code_->let("wanted", first), axes, [&](const Expr& start) {
     code_->loop("j", 0, end, line, [&](const Expr& j) {
       code_->assign(ir::element(list_, length_), ir::cast(ir::kIndex, start + j));
-      code_->assign(length_, length_ + 1);
+      code_->assign(length_, checked_ ? ir::min(length_ + 1, max_lines_) : length_ + 1);
     });
   });
 }

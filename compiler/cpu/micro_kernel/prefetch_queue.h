@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "compiler/cpu/constants.h"
@@ -17,13 +18,17 @@ struct BoxAxis {
   ir::Expr count;
   std::int64_t max_count = 0;
   std::int64_t stride = 0;
+  std::optional<ir::Expr> open_stride;  ///< Replaces `stride`, if that is known only at run time.
 };
+
+BoxAxis box_axis(const ir::Expr& count, std::int64_t max_count, const ir::Expr& stride);
 
 class PrefetchQueue {
  public:
   /// `max_bytes` limits the queue, because lines that are fetched too early evict others before
-  /// those are used.
-  PrefetchQueue(ir::Builder& code, std::int64_t max_bytes);
+  /// those are used. If `checked`, the bounds that `add` gets are only estimates, and the kernel
+  /// drops the lines that do not fit.
+  PrefetchQueue(ir::Builder& code, std::int64_t max_bytes, bool checked = false);
 
   /// Queues the cache lines of a box, if there is room. The emitted code may run up to `times`
   /// times.
@@ -38,6 +43,7 @@ class PrefetchQueue {
  private:
   ir::Builder* code_;
   std::int64_t max_lines_;
+  bool checked_;
   std::int64_t lines_ = 0;  ///< An upper bound on the lines queued so far.
   double lines_per_step_ = 0;
   ir::Expr list_;

@@ -1,6 +1,7 @@
 #include "compiler/cpu/micro_kernel/register_tile.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -165,6 +166,15 @@ class TileEmitter {
   void look_ahead(std::int64_t steps) {
     for (std::size_t i = 0; i < cursors_.size(); ++i) {
       const std::int64_t floats = steps * tile_.lookahead[i].floats_per_step;
+      if (const std::optional<Expr>& rate = tile_.lookahead[i].rate) {
+        const std::int64_t lines = ir::ceil_div(floats, kLineFloats);
+        const std::int64_t common = std::gcd(steps, lines);
+        for (std::int64_t line = 0; line < lines; ++line) {
+          code_.prefetch(cursors_[i]);
+          code_.assign(cursors_[i], cursors_[i] + *rate * (steps / common) / (lines / common));
+        }
+        continue;
+      }
       for (std::int64_t at = 0; at < floats; at += kLineFloats) code_.prefetch(cursors_[i] + at);
       code_.assign(cursors_[i], cursors_[i] + floats);
     }
@@ -180,6 +190,19 @@ class TileEmitter {
 };
 
 }  // namespace
+
+Lookahead share_of_next(ir::Builder& code, const Expr& next, std::int64_t step_floats,
+                        std::int64_t steps, const Expr& use, const Expr& uses) {
+  if (uses.constant()) {
+    const std::int64_t share = ir::ceil_div(step_floats, uses->integer);
+    return {next + use * (share * steps), share};
+  }
+  // A rate that the lines of a step divide loses nothing to rounding.
+  const std::int64_t lines = ir::ceil_div(step_floats, kLineFloats);
+  const Expr rate =
+      code.let("rate", (uses + (ir::ceil_div(step_floats, lines) - 1)) / uses * lines);
+  return {next + use * rate * steps, step_floats, rate};
+}
 
 Sums emit_tile(ir::Builder& code, const RegisterTile& tile) {
   return TileEmitter{code, tile}.emit();

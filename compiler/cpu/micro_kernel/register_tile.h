@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "compiler/cpu/micro_kernel/prefetch_queue.h"
@@ -24,7 +25,14 @@ struct DepthLoop {
 struct Lookahead {
   ir::Expr pointer;
   std::int64_t floats_per_step = 0;
+  /// If set, it is the rate at run time, and `floats_per_step` is its upper bound.
+  std::optional<ir::Expr> rate;
 };
+
+/// A panel of `steps` × `step_floats` is used by `uses` tiles. Returns the part of the panel at
+/// `next` that tile number `use` should prefetch.
+Lookahead share_of_next(ir::Builder& code, const ir::Expr& next, std::int64_t step_floats,
+                        std::int64_t steps, const ir::Expr& use, const ir::Expr& uses);
 
 using Sums = std::vector<std::vector<ir::Expr>>;
 

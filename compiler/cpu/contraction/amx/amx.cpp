@@ -30,16 +30,13 @@ class Multiplication {
         panels_{make_panels(SlotA), make_panels(SlotB)} {}
 
   void emit() {
-    code_.stage("multiply", geometry_.tasks(), [&](const Expr& task) {
-      locate(task);
-      Expr has_work = geometry_.has_batch(batch_);
-      for (const TensorSlot operand : {SlotA, SlotB}) {
-        if (geometry_.side(operand).open())
-          has_work = ir::both(has_work, ir::less(0, tiles_.at(operand).count));
-      }
-      code_.when(has_work, [&] {
-        with_amx(code_, register_rows(), geometry_.instruction_steps, [&] { run_task(); });
-      });
+    const TensorSlot shared = schedule_.hold_rows != 0 ? SlotB : SlotA;
+    const std::array blocks = geometry_.blocks_at_run_time(code_, amx_.target.threads);
+    const std::vector<Expr> grid{geometry_.batch_count(), geometry_.split, blocks.at(shared),
+                                 blocks.at(1 - shared)};
+    code_.stage("multiply", size_of(grid), [&](const Expr& task) {
+      locate(task, grid, shared);
+      with_amx(code_, register_rows(), geometry_.instruction_steps, [&] { run_task(); });
     });
   }
 
@@ -66,22 +63,24 @@ class Multiplication {
     return in_place() ? register_rows() - unit.count : 0;
   }
 
-  void locate(const Expr& task) {
-    const TensorSlot shared = schedule_.hold_rows != 0 ? SlotB : SlotA;
-    const TensorSlot other = shared == SlotA ? SlotB : SlotA;
-    const std::vector<Expr> at =
-        code_.unflatten(task,
-                        graph::Dims{geometry_.batch, geometry_.split, geometry_.side(shared).blocks,
-                                    geometry_.side(other).blocks},
-                        "block");
+  /// Consecutive tasks have the same block of the `shared` operand.
+  void locate(const Expr& task, const std::vector<Expr>& grid, TensorSlot shared) {
+    const std::vector<Expr> at = digits_of(code_, task, grid, "block");
     batch_ = at[0];
-    for (const auto& [operand, index] : {std::pair{shared, at[2]}, {other, at[3]}}) {
+    for (const auto& [operand, digit] :
+         {std::pair{shared, 2}, {shared == SlotA ? SlotB : SlotA, 3}}) {
       const Side& side = geometry_.side(operand);
-      tiles_.at(operand) = even_share(code_, operand == SlotA ? "rows" : "columns", index,
-                                      side.blocks, block_count(side.unit_count(), 2), side.tiles());
+      const char* name = operand == SlotA ? "rows" : "columns";
+      tiles_.at(operand) = geometry_.part.open()
+                               ? share_of(code_, name, at[digit], grid[digit],
+                                          block_count(side.unit_count(), 2), side.capacity)
+                               : fixed_share(code_, name, at[digit], side.blocks, side.tiles());
     }
-    depth_blocks_ = even_share(code_, "depth", at[1], geometry_.split,
-                               geometry_.depth_block_count(), geometry_.depth.blocks);
+    depth_blocks_ =
+        geometry_.part.depth[0].open()
+            ? share_of(code_, "depth", at[1], geometry_.split, geometry_.depth_block_count(),
+                       kUnbounded)
+            : fixed_share(code_, "depth", at[1], geometry_.split, geometry_.depth.blocks);
     results_ = {pointers_[SlotC] + at[1] * amx_.lowering.tensors[SlotC].type.elements()};
     for (const graph::ValueId id : amx_.epilogue.tensors()) results_.push_back(code_.argument(id));
     for (std::size_t i = 0; i < results_.size(); ++i)
@@ -126,7 +125,7 @@ class Multiplication {
 
   [[nodiscard]] Expr has_second(TensorSlot operand, const Expr& tile) const {
     const Side& side = geometry_.side(operand);
-    if (side.units == 1) return 0;
+    if (side.unit_count().is(1)) return 0;
     if (!side.open() && side.units % 2 == 0) return 1;
     return code_.let("has_second", ir::less(first_unit(operand, tile) + 1, side.unit_count()));
   }
@@ -239,6 +238,22 @@ class Multiplication {
   std::vector<Expr> results_;  ///< Pointers to the result, and then to the epilogue's tensors.
 };
 
+/// With open sizes, only matmuls are served. Their constants are packed for each matrix of the
+/// batch, so that must then be fixed.
+bool serves_sizes(const graph::Subgraph& subgraph) {
+  const graph::Node& node = *graph::heavy_node(subgraph);
+  if (subgraph.open.empty()) return true;
+  if (node.op != graph::Opcode::Matmul) return false;
+  const auto is_constant = [&](graph::ValueId id) {
+    return subgraph.values[id].role == graph::Role::Constant;
+  };
+  for (std::size_t axis = 0; axis + 2 < subgraph.type(node.outputs[0]).rank(); ++axis) {
+    if (subgraph.open.slot(graph::OpenSizes::kExtent, axis) != graph::OpenSizes::kFixed)
+      return std::ranges::none_of(node.inputs, is_constant);
+  }
+  return true;
+}
+
 }  // namespace
 }  // namespace amx
 
@@ -248,7 +263,7 @@ const MicroKernel* amx_micro_kernel(const graph::Subgraph& subgraph, const targe
   const MicroKernel& best = best_micro_kernel(chip, ir::type_of(dtype));
   const bool fits =
       dtype == graph::DType::BFloat16 && subgraph.type(operands[SlotB]).dtype == dtype;
-  return fits && best.tiles ? &best : nullptr;
+  return fits && best.tiles && amx::serves_sizes(subgraph) ? &best : nullptr;
 }
 
 bool amx_reads_in_place(const Lowering& lowering) {

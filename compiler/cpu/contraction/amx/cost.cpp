@@ -46,8 +46,8 @@ void add_operand(Estimate& total, const AmxContraction& amx, const Geometry& geo
   const double pairs = to_double(geometry.batch * geometry.depth.blocks * geometry.block_steps *
                                  side.units * side.size);
   // Windows overlap, so an image is smaller than its packed rows.
-  const double source_bytes = std::min(
-      pairs * kFloatBytes, 2 * to_double(amx.lowering.tensors.at(operand).type.elements()));
+  const double source_bytes =
+      std::min(pairs * kFloatBytes, 2 * to_double(amx.lowering.tensors.at(operand).elements()));
   const double bytes = packing == Whole ? pairs * kFloatBytes : source_bytes;
   const double l2 = to_double(chip.l2_bytes);
 

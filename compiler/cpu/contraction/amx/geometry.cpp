@@ -21,7 +21,9 @@ Side cut_into_units(const std::vector<StridedAxis>& axes, bool flat, bool in_pla
   // A register that is loaded in place has no spare rows, so the units should be equally tall.
   if (in_place && !side.open()) side.size = ceil_div(side.length, per_line);
   side.units = total / side.length * per_line;
-  side.blocks = ceil_div(side.tiles(), ceil_div(block, 2 * kAmxSide));
+  side.capacity = ceil_div(block, 2 * kAmxSide);
+  if (!side.open()) side.capacity = std::min(side.capacity, side.tiles());
+  side.blocks = ceil_div(side.tiles(), side.capacity);
   return side;
 }
 
@@ -33,9 +35,9 @@ Expr offset_along(std::span<const StridedAxis> axes, const Expr& index, std::siz
   for (std::size_t i = axes.size(); i-- > 0;) {
     // Axes that are contiguous in this tensor need no division between them.
     const StridedAxis& inner = axes[i];
-    std::int64_t extent = inner.extent;
-    while (i > 0 && axes[i - 1].strides[slot] == inner.strides[slot] * extent)
-      extent *= axes[--i].extent;
+    Expr extent = inner.size();
+    while (i > 0 && axes[i - 1].stride(slot).same(inner.stride(slot) * extent))
+      extent = extent * axes[--i].size();
     offset = offset + (i == 0 ? rest : rest % extent) * inner.stride(slot);
     rest = rest / extent;
   }
@@ -85,17 +87,27 @@ Geometry::Geometry(const Contraction& given, const ContractionSchedule& schedule
            cut_into_units(part.columns, false, false, schedule.column_block)};
   const std::int64_t run = part.depth.back().extent;
   if (in_place) instruction_steps = amx_steps_dividing(run / 2);
-  depth = cut_depth(extents_of(part.depth), schedule.depth_block, split, 2 * instruction_steps);
+  depth = cut_depth(part.depth, schedule.depth_block, split, 2 * instruction_steps);
   const std::int64_t steps = depth.cut + 1 == part.depth.size()
                                  ? ceil_div(depth.size, 2)
                                  : depth.steps() / run * ceil_div(run, 2);
   block_steps = ir::round_up(steps, instruction_steps);
+  if (part.open()) {
+    const auto counts = block_counts({{sides[SlotA].tiles(), sides[SlotB].tiles()},
+                                      {1, 1},
+                                      {sides[SlotA].capacity, sides[SlotB].capacity},
+                                      batch * split,
+                                      product_of(extents_of(part.depth)) / split,
+                                      threads});
+    for (const TensorSlot operand : {SlotA, SlotB}) sides.at(operand).blocks = counts.at(operand);
+    return;
+  }
   Side& finer = sides[sides[SlotA].block_tiles() >= sides[SlotB].block_tiles() ? SlotA : SlotB];
   finer.blocks = balanced_blocks(finer.blocks, finer.tiles(), tasks() / finer.blocks, threads);
 }
 
 Expr Geometry::depth_block_count() const {
-  if (!part.depth[0].open() || depth.blocks == 1) return depth.blocks;
+  if (!part.depth[0].open()) return depth.blocks;
   // Each part of a split sum needs a block, even an empty one, so that it writes its zeros.
   return ir::max(block_count(part.depth[0].size(), depth.size), split);
 }
@@ -103,7 +115,8 @@ Expr Geometry::depth_block_count() const {
 DepthPart Geometry::depth_part(ir::Builder& code, const Expr& index) const {
   if (empty_depth()) return {index};
   DepthPart block{index};
-  std::vector<Expr> position = code.unflatten(index, depth.grid, "depth");
+  std::vector<Expr> position =
+      part.depth[0].open() ? std::vector{index} : code.unflatten(index, depth.grid, "depth");
   const StridedAxis& cut = part.depth[depth.cut];
   const ir::Range range = code.block("k", position.back(), depth.size, cut.size());
   position.back() = range.begin;
@@ -124,8 +137,16 @@ DepthPart Geometry::depth_part(ir::Builder& code, const Expr& index) const {
   return block;
 }
 
-Expr Geometry::has_batch(const Expr& index) const {
-  return part.batch[0].open() ? ir::less(index, part.batch[0].size()) : 1;
+std::array<Expr, 2> Geometry::blocks_at_run_time(ir::Builder& code, int threads) const {
+  const auto& [rows, columns] = sides;
+  if (!part.open()) return {rows.blocks, columns.blocks};
+  return block_counts(code,
+                      {{block_count(rows.unit_count(), 2), block_count(columns.unit_count(), 2)},
+                       {1, 1},
+                       {rows.capacity, columns.capacity},
+                       batch_count() * split,
+                       size_of(sizes_of(part.depth)) / split,
+                       threads});
 }
 
 }  // namespace aoe::compiler::cpu::contraction::amx

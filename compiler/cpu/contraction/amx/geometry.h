@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "compiler/cpu/contraction/direct/blocking.h"
+#include "compiler/cpu/contraction/open_loops.h"
 #include "compiler/cpu/micro_kernel/amx_tile.h"
 
 namespace aoe::compiler::cpu::contraction::amx {
@@ -34,12 +35,17 @@ struct Side {
   std::vector<StridedAxis> axes;
   /// If set, all axes count as one line. That is possible if each row is packed separately.
   bool flat = false;
-  std::int64_t length = 0;       ///< The length of a line. In a bucket, its upper bound.
+  std::int64_t length = 0;       ///< The length of a line. If open, the typical one.
   std::int64_t size = kAmxSide;  ///< The size of a whole unit.
   std::int64_t units = 0;
   std::int64_t blocks = 1;
+  std::int64_t capacity = 0;  ///< With open sizes: the most tiles that a block has at any size.
 
   [[nodiscard]] bool open() const { return axes[0].open(); }
+  /// The most positions that a unit has at any size.
+  [[nodiscard]] std::int64_t widest_unit() const {
+    return open() ? kAmxSide : std::min(length, kAmxSide);
+  }
   [[nodiscard]] bool one_line() const { return flat || axes.size() == 1; }
   [[nodiscard]] std::int64_t tiles() const { return ir::ceil_div(units, 2); }
   [[nodiscard]] std::int64_t block_tiles() const { return ir::ceil_div(tiles(), blocks); }
@@ -80,13 +86,14 @@ struct Geometry {
     return operand == SlotA ? sides[SlotA].size * row_pitch() : block_steps * kAmxSide;
   }
 
-  /// In a bucket, it may be lower than `depth.blocks`.
+  /// With open sizes, it replaces `depth.blocks`.
   [[nodiscard]] ir::Expr depth_block_count() const;
   [[nodiscard]] DepthPart depth_part(ir::Builder& code, const ir::Expr& index) const;
-  /// Whether a bucket's batch includes that number.
-  [[nodiscard]] ir::Expr has_batch(const ir::Expr& index) const;
+  [[nodiscard]] ir::Expr batch_count() const { return size_of(sizes_of(part.batch)); }
+  /// The numbers of row blocks and column blocks at run time.
+  [[nodiscard]] std::array<ir::Expr, 2> blocks_at_run_time(ir::Builder& code, int threads) const;
   [[nodiscard]] ir::Expr batch_offset(const ir::Expr& index, std::size_t slot) const {
-    return offset_along(part.batch, index, slot) + part.offsets[slot];
+    return offset_along(part.batch, index, slot) + part.offset(slot);
   }
 
   Contraction part;

@@ -41,32 +41,34 @@ Panels::Panels(ir::Builder& code, const Geometry& geometry, const MicroKernel& m
       unit_floats_(geometry.unit_floats(operand)) {
   if (!whole || geometry.empty_depth()) return;
   const std::string name = operand == SlotA ? "packed_a" : "packed_b";
-  const std::int64_t floats = geometry.batch * geometry.depth.blocks * side_.units * unit_floats_;
-  whole_ = constant ? code.prepared(name, floats) : code.shared(name, floats);
+  const Expr batches = geometry.batch_count();
+  const Expr floats = batches * geometry.depth_block_count() * side_.unit_count() * unit_floats_;
+  whole_ = constant ? code.prepared(name, floats.constant().value()) : code.shared(name, floats);
   constexpr std::int64_t kTaskFloats = 32768;
   const std::int64_t tiles = ir::ceil_div(kTaskFloats, 2 * unit_floats_);
-  const graph::Dims grid{geometry.batch, ir::ceil_div(side_.tiles(), tiles), geometry.depth.blocks};
+  const Expr all_tiles = block_count(side_.unit_count(), 2);
+  const std::vector grid{batches, block_count(all_tiles, tiles), geometry.depth_block_count()};
   const auto pack_task = [&](const Expr& task) {
-    const std::vector<Expr> at = code.unflatten(task, grid, "block");
-    const ir::Range own = code.block("tile", at[1], tiles, block_count(side_.unit_count(), 2));
-    // A bucket has enough tasks for its largest sizes. The spare ones find no tiles or no terms.
-    code.when(geometry.has_batch(at[0]), [&] {
-      const DepthPart block = geometry.depth_part(code, at[2]);
-      pack(code.let("panels", find(at[0], block, own.begin)), at[0], block, own);
-    });
+    const std::vector<Expr> at = digits_of(code, task, grid, "block");
+    const ir::Range own = code.block("tile", at[1], tiles, all_tiles);
+    const DepthPart block = geometry.depth_part(code, at[2]);
+    pack(code.let("panels", find(at[0], block, own.begin)), at[0], block, own);
   };
-  code.stage(operand == SlotA ? "pack_a" : "pack_b", product_of(grid), pack_task, constant);
+  code.stage(operand == SlotA ? "pack_a" : "pack_b", size_of(grid), pack_task, constant);
 }
 
 Expr Panels::find(const Expr& batch, const DepthPart& block, const Expr& tile) const {
   return whole_.value() +
-         ((batch * geometry_.depth.blocks + block.index) * side_.units + 2 * tile) * unit_floats_;
+         ((batch * geometry_.depth_block_count() + block.index) * side_.unit_count() + 2 * tile) *
+             unit_floats_;
 }
 
 Expr Panels::fetch(const Expr& batch, const DepthPart& block, const ir::Range& tiles) const {
   const char* name = operand_ == SlotA ? "block_a" : "block_b";
   if (whole_) return code_.let(name, find(batch, block, tiles.begin));
-  Expr panels = code_.local(name, std::min(2 * tiles.max_count, side_.units) * unit_floats_);
+  Expr panels = code_.local(
+      name, (side_.open() ? 2 * tiles.max_count : std::min(2 * tiles.max_count, side_.units)) *
+                unit_floats_);
   if (!geometry_.empty_depth()) pack(panels, batch, block, tiles);
   return panels;
 }
@@ -79,7 +81,7 @@ void Panels::pack(const Expr& to, const Expr& batch, const DepthPart& block,
   const Expr end = code_.let("end", ir::min(begin + 2 * tiles.count, side_.unit_count()));
   Expr rest = begin;
   // Take a row-major B across all of its whole units at once, to read it in memory order.
-  if (operand_ == SlotB && side_.one_line() && side_.length >= kAmxSide &&
+  if (operand_ == SlotB && side_.one_line() && side_.widest_unit() == kAmxSide &&
       !has_adjacent_terms(geometry_.part, SlotB)) {
     rest = code_.let("rest", ir::max(ir::min(end, side_.line_length() / kAmxSide), begin));
     interleave_terms(to, from + begin * kAmxSide * side_.axes[0].stride(SlotB), block, kAmxSide,
@@ -102,7 +104,7 @@ void Panels::pack_unit(const Expr& to, const Expr& from, const DepthPart& block,
     const Expr first = code_.let("corner", from + side_.offset(unit, 0, operand_));
     // Whole units get code without masks.
     code_.when(
-        side_.length < kAmxSide ? 0 : ir::equal(unit.count, kAmxSide),
+        side_.widest_unit() < kAmxSide ? 0 : ir::equal(unit.count, kAmxSide),
         [&] { interleave_terms(by_steps, first, block, kAmxSide, 1); },
         [&] { interleave_terms(by_steps, first, block, unit.count, 1); });
     if (operand_ == SlotA) code_.transpose(to, pitch, by_steps, kAmxSide, steps, unit.count);
@@ -154,7 +156,7 @@ void Panels::interleave_terms(const Expr& to, const Expr& from, const DepthPart&
     code_.loop("unit", units, [&](const Expr& unit) {
       const Expr even = code_.let("even", terms + unit * kAmxSide * across);
       const Expr lanes = code_.let("lanes", to + (step * kAmxSide + unit * unit_floats_));
-      for (std::int64_t i = 0; i < std::min(kAmxSide, side_.length); i += code_.lanes()) {
+      for (std::int64_t i = 0; i < side_.widest_unit(); i += code_.lanes()) {
         const Expr active = code_.let("active", ir::max(ir::min(count - i, code_.lanes()), 0));
         const auto load = [&](const Expr& at) {
           return code_.load(at + i * across, active, across);

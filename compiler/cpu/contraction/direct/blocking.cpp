@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/cpu/contraction/open_loops.h"
 #include "compiler/knobs.h"
 
 namespace aoe::compiler::cpu::contraction {
@@ -16,14 +17,18 @@ SideBlocking cut_side(const std::vector<StridedAxis>& axes, std::int64_t width, 
   side.units = product_of(side.extents);
   side.tile = std::min(tile, side.units);
   side.tiles = ceil_div(side.units, side.tile);
-  side.blocks = ceil_div(side.tiles, ceil_div(block, side.tile * width));
+  side.capacity = ceil_div(block, side.tile * width);
+  if (std::ranges::none_of(axes, &StridedAxis::open))
+    side.capacity = std::min(side.capacity, side.tiles);
+  side.blocks = ceil_div(side.tiles, side.capacity);
   return side;
 }
 
 }  // namespace
 
-DepthBlocks cut_depth(const graph::Dims& extents, std::int64_t block, std::int64_t parts,
+DepthBlocks cut_depth(const std::vector<StridedAxis>& axes, std::int64_t block, std::int64_t parts,
                       std::int64_t multiple) {
+  const graph::Dims extents = extents_of(axes);
   DepthBlocks depth{extents.size() - 1};
   if (extents.back() == 0) return {.grid = {1}};
   block = std::min(block, ceil_div(product_of(extents), parts));
@@ -33,6 +38,10 @@ DepthBlocks cut_depth(const graph::Dims& extents, std::int64_t block, std::int64
   const std::int64_t extent = extents[depth.cut];
   depth.size = ceil_div(extent, ceil_div(extent, std::max<std::int64_t>(block / depth.inner, 1)));
   if (depth.inner == 1) depth.size = std::min(ir::round_up(depth.size, multiple), extent);
+  // An open depth may be far longer than its typical extent.
+  constexpr std::int64_t kShortestOpenBlock = 16;
+  if (axes[0].open() && depth.size == extent)
+    depth.size = ir::round_up(std::max(extent, kShortestOpenBlock), multiple);
   depth.grid.assign(extents.begin(), extents.begin() + static_cast<std::ptrdiff_t>(depth.cut));
   depth.grid.push_back(ceil_div(extent, depth.size));
   depth.blocks = product_of(depth.grid);
@@ -63,10 +72,23 @@ Blocking::Blocking(const Contraction& part, const ContractionSchedule& schedule,
     : rows(cut_side(part.rows, 1, schedule.rows, schedule.row_block)),
       columns(cut_side(part.columns, schedule.algorithm == Dot ? 1 : target.chip.lanes(),
                        schedule.vectors, schedule.column_block)),
-      depth(cut_depth(extents_of(part.depth), schedule.depth_block, schedule.split,
-                      target.chip.lanes())),
+      depth(cut_depth(part.depth, schedule.depth_block, schedule.split, target.chip.lanes())),
       batch(product_of(extents_of(part.batch))),
       split(schedule.split) {
+  if (part.open()) {
+    // Smaller blocks balance the threads better, but each task would pack again.
+    tasks_per_thread = schedule.pack_a == PerBlock || schedule.pack_b == PerBlock ? 1 : 2;
+    const auto counts = block_counts({{rows.tiles, columns.tiles},
+                                      {rows.tile, columns.tile * columns.width},
+                                      {rows.capacity, columns.capacity},
+                                      batch * split,
+                                      product_of(extents_of(part.depth)) / split,
+                                      target.threads,
+                                      tasks_per_thread});
+    rows.blocks = counts[SlotA];
+    columns.blocks = counts[SlotB];
+    return;
+  }
   SideBlocking& finer = rows.block_tiles() >= columns.block_tiles() ? rows : columns;
   finer.blocks = balanced_blocks(finer.blocks, finer.tiles, tasks() / finer.blocks, target.threads);
 }

@@ -19,6 +19,7 @@ struct SideBlocking {
   std::int64_t tiles = 0;
   /// The tiles are divided among the blocks as evenly as possible.
   std::int64_t blocks = 1;
+  std::int64_t capacity = 0;  ///< With open sizes: the most tiles that a block has at any size.
 
   [[nodiscard]] std::int64_t block_tiles() const { return ir::ceil_div(tiles, blocks); }
   /// Whether the units have the same offsets from their tile's first unit in every tile.
@@ -39,7 +40,7 @@ struct DepthBlocks {
 
 /// Cuts a depth into even blocks of about `block` terms, and into at least `parts` if it can. A
 /// block that cuts the innermost axis has a multiple of `multiple` terms, unless it is the last.
-DepthBlocks cut_depth(const graph::Dims& extents, std::int64_t block, std::int64_t parts,
+DepthBlocks cut_depth(const std::vector<StridedAxis>& axes, std::int64_t block, std::int64_t parts,
                       std::int64_t multiple);
 
 /// If there are only a few tasks, adds blocks until the tasks divide evenly among the threads.
@@ -52,6 +53,7 @@ struct Blocking {
   DepthBlocks depth;
   std::int64_t batch = 1;
   std::int64_t split = 1;
+  std::int64_t tasks_per_thread = 1;  ///< With open sizes: see `OpenGrid`.
 
   Blocking(const Contraction& part, const ContractionSchedule& schedule, const Target& target);
 

@@ -40,7 +40,7 @@ bool possible(const Contraction& part, const Blocking& blocking,
   if (schedule.algorithm == Dot) return depth.strides[SlotA] == 1 && depth.strides[SlotB] == 1;
   // Any other strides would need gathers and scatters, which cost more than the multiply-adds.
   return (schedule.pack_b != Unpacked || part.columns.back().strides[SlotB] <= 2) &&
-         (schedule.pack_a == Unpacked || part.rows.size() == 1);
+         (schedule.pack_a == Unpacked || (part.rows.size() == 1 && !part.tabled));
 }
 
 /// The bytes of cache lines that a tile touches in one step of the reduction.
@@ -128,8 +128,7 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
     const double tile_bytes = step_bytes * to_double(blocking.depth.steps());
     const double unrolled = batch * to_double(side.units * side.width) * depth;
     // Windows overlap, so an unpacked image is smaller than its im2col matrix.
-    double floats =
-        packing == Whole ? unrolled : std::min(unrolled, to_double(tensor.type.elements()));
+    double floats = packing == Whole ? unrolled : std::min(unrolled, to_double(tensor.elements()));
     const double overlap = packing == Unpacked && unrolled > 0 ? floats / unrolled : 1;
     if (tensor.narrow() && packing != Whole) floats /= 2;
     // Widening a vector competes with the multiply-adds that use it.
@@ -181,13 +180,20 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
       ++total.stages;
     }
   }
+  const double runs = tiles * depth / to_double(run) * to_double(blocking.rows.tile);
+  if (schedule.padding == VirtualPadding) total.overhead += runs * (part.tabled ? 1 : 4);
+  if (part.tabled) {
+    const double entries =
+        schedule.padding == VirtualPadding ? depth / to_double(part.depth.back().extent + 1) : 0;
+    total.overhead +=
+        1.5 * batch * to_double(blocking.rows.units * blocking.columns.blocks) * (1 + entries);
+  }
   // If each row needs its own pointer, the general registers run out.
-  if (schedule.padding == VirtualPadding)
-    total.overhead += tiles * depth / to_double(run) * to_double(blocking.rows.tile) * 4;
-  if ((!blocking.rows.regular() || schedule.padding == VirtualPadding) &&
+  if ((!blocking.rows.regular() || schedule.padding == VirtualPadding || part.tabled) &&
       schedule.pack_a == Unpacked) {
     step_cycles *= blocking.rows.tile > 9 ? 1.3 : 1.03;
-    total.overhead += tiles * to_double(blocking.depth.blocks * blocking.rows.tile) * 5;
+    total.overhead +=
+        tiles * to_double(blocking.depth.blocks * blocking.rows.tile) * (part.tabled ? 1 : 5);
   }
   // The dot algorithm loads whole vectors of both operands, often across cache lines.
   if (dot) step_cycles *= 1.35;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/cpu/contraction/direct/prefetch.h"
+#include "compiler/cpu/contraction/direct/row_table.h"
 #include "compiler/cpu/contraction/staging.h"
 #include "compiler/cpu/copy.h"
 
@@ -206,7 +207,7 @@ void run_task(const LoopNest& nest, const std::array<PackedOperand, 2>& operands
   const bool bounded = !nest.direct.lowering.bounds.empty() && nest.total_steps > 0;
   const PartialSums partial_sums{nest, work};
   Expr zeros;
-  if (bounded) {
+  if (bounded && !nest.part.tabled) {
     const std::int64_t run = std::min(nest.part.depth.back().extent, nest.blocking.depth.steps());
     zeros = code.local("zeros", run);
     emit_fill(code, zeros, run);
@@ -226,7 +227,8 @@ void run_task(const LoopNest& nest, const std::array<PackedOperand, 2>& operands
         tile.queue = &queue;
         if (bounded) {
           tile.rows_at = [&](const std::vector<Expr>& tap) {
-            return rows_at_tap(nest, sides[SlotA], block, tap, zeros);
+            return nest.row_table != nullptr ? nest.row_table->at_tap(sides[SlotA], block, tap)
+                                             : rows_at_tap(nest, sides[SlotA], block, tap, zeros);
           };
         }
         if (nest.schedule.prefetch_result != 0) prefetch_results(nest, sides, block);
@@ -252,12 +254,15 @@ void emit_direct(ir::Builder& code, const DirectContraction& direct,
   for (const Contraction& part : direct.lowering.contractions) {
     const LoopNest nest{code, direct, schedule, part, pointers};
     const std::array operands{PackedOperand{nest, SlotA}, PackedOperand{nest, SlotB}};
-    code.stage("multiply", nest.blocking.tasks(), [&](const Expr& task) {
+    code.stage("multiply", nest.task_count(), [&](const Expr& task) {
       const TaskWork work = nest.work_of(task);
-      const Expr has_tiles = ir::both(nest.has_tiles(SlotA, work.tiles[SlotA]),
-                                      nest.has_tiles(SlotB, work.tiles[SlotB]));
-      code.when(ir::both(nest.has_batch(work.batch), has_tiles),
-                [&] { run_task(nest, operands, task, work); });
+      code.when(nest.has_tiles(work), [&] {
+        if (!part.tabled) return run_task(nest, operands, task, work);
+        const RowTable table{nest, work};
+        LoopNest with_table = nest;
+        with_table.row_table = &table;
+        run_task(with_table, operands, task, work);
+      });
     });
   }
   staging.finish(code, pointers[SlotC]);

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "compiler/cpu/contraction/direct/row_table.h"
+#include "compiler/cpu/contraction/open_loops.h"
 #include "compiler/cpu/sizes.h"
 
 namespace aoe::compiler::cpu::contraction {
@@ -9,16 +11,6 @@ namespace {
 
 using ir::Expr;
 using ir::Range;
-
-Offsets advance(Offsets offsets, const std::vector<StridedAxis>& axes,
-                const std::vector<Expr>& position) {
-  for (std::size_t axis = 0; axis < position.size(); ++axis) {
-    for (std::size_t i = 0; i < offsets.size(); ++i) {
-      offsets[i] = offsets[i] + position[axis] * axes[axis].stride(i);
-    }
-  }
-  return offsets;
-}
 
 TileUnit unit_at(const LoopNest& nest, TensorSlot operand, std::vector<Expr> position) {
   const std::int64_t width = nest.side(operand).width;
@@ -34,7 +26,7 @@ std::vector<TileUnit> units_of(const LoopNest& nest, TensorSlot operand, const E
                                std::int64_t count) {
   const SideBlocking& cut = nest.side(operand);
   std::vector<TileUnit> units;
-  if (!cut.regular()) {
+  if (!cut.regular() || nest.open(operand)) {
     for (std::int64_t i = 0; i < count; ++i)
       units.push_back(nest.unit(operand, tile * cut.tile + i));
     return units;
@@ -55,26 +47,75 @@ std::vector<TileUnit> units_of(const LoopNest& nest, TensorSlot operand, const E
   return units;
 }
 
-/// The last tile along an axis whose extent is known only at run time. It has the full size, so
-/// that the same code serves every remainder: vectors are masked, and missing rows repeat the last
-/// row.
-TileSide open_edge(const LoopNest& nest, TensorSlot operand, const Expr& tile) {
+/// The last tile along an axis whose extent is known only at run time, of which `left` indices
+/// remain. It has `size` units, so that the same code serves several remainders: vectors are
+/// masked, and missing rows repeat the last row. The first `real` units are known to be there.
+TileSide open_edge(const LoopNest& nest, TensorSlot operand, const Expr& tile, const Expr& left,
+                   std::int64_t size, std::int64_t real) {
   ir::Builder& code = nest.code;
-  const SideBlocking& cut = nest.side(operand);
+  const std::int64_t width = nest.side(operand).width;
   const Expr first = code.let("first", tile * nest.step_floats(operand));
-  const Expr left = code.let("left", nest.axes(operand)[0].size() - first);
   TileSide edge{tile, {}, true};
-  if (cut.width == 1) edge.real_units = left;
-  for (std::int64_t i = 0; i < cut.tile; ++i) {
-    const bool repeats = cut.width == 1 && i > 0;
-    const Expr place = repeats ? code.let("place", ir::min(left - 1, i)) : i * cut.width;
-    const Expr active =
-        cut.width == 1 ? 1 : code.let("active", ir::max(ir::min(left - place, cut.width), 0));
-    edge.units.push_back(
-        {advance(Offsets(nest.part.offsets.size()), nest.axes(operand), {first + place}), active,
-         place});
+  if (width == 1 && real < size) edge.real_units = left;
+  for (std::int64_t i = 0; i < size; ++i) {
+    const Expr place =
+        width == 1 && i >= real ? code.let("place", ir::min(left - 1, i)) : i * width;
+    TileUnit& unit = edge.units.emplace_back();
+    if (width == 1) {
+      unit = nest.unit(operand, first + place);
+    } else {
+      unit = {advance(Offsets(nest.part.offsets.size()), nest.axes(operand), {first + place}),
+              code.let("active", ir::max(ir::min(left - place, width), 0))};
+    }
+    unit.place = place;
   }
   return edge;
+}
+
+/// The sizes of the tiles that serve the remainders of an open side, in ascending order. Each has
+/// its own code, so there are several only where the remainder can be much of the work.
+graph::Dims edge_sizes(const LoopNest& nest, TensorSlot operand) {
+  const SideBlocking& cut = nest.side(operand);
+  if (cut.width > 1) return {cut.tile};
+  graph::Dims sizes{cut.tile - 1};
+  if (operand == SlotB || nest.open(SlotB)) return sizes;
+  if (nest.may_have_few(operand)) sizes = {1, cut.tile / 2, cut.tile - 1};
+  sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
+  return sizes;
+}
+
+/// The numbers of row blocks and column blocks at run time.
+std::array<Expr, 2> open_blocks(const LoopNest& nest) {
+  const Blocking& blocking = nest.blocking;
+  return block_counts(nest.code, {{nest.tile_count(SlotA), nest.tile_count(SlotB)},
+                                  {nest.step_floats(SlotA), nest.step_floats(SlotB)},
+                                  {blocking.rows.capacity, blocking.columns.capacity},
+                                  size_of(sizes_of(nest.part.batch)) * blocking.split,
+                                  size_of(sizes_of(nest.part.depth)) / blocking.split,
+                                  nest.direct.target.threads,
+                                  blocking.tasks_per_thread});
+}
+
+/// The extents that a task's number is made of. Consecutive tasks share the block of the streamed
+/// operand, so that it stays in L2.
+std::vector<Expr> task_grid(const LoopNest& nest) {
+  const std::array<Expr, 2> blocks =
+      nest.part.open() ? open_blocks(nest)
+                       : std::array<Expr, 2>{nest.side(SlotA).blocks, nest.side(SlotB).blocks};
+  return {size_of(sizes_of(nest.part.batch)), nest.blocking.split, blocks.at(nest.streamed()),
+          blocks.at(nest.held())};
+}
+
+/// The extents of the rows' axes at a position in the batch.
+std::vector<Expr> row_extents(const LoopNest& nest, const std::vector<Expr>& batch) {
+  std::vector<Expr> extents;
+  for (const StridedAxis& axis : nest.part.rows) {
+    const std::optional<PhasedExtent>& phased = axis.phased;
+    extents.push_back(
+        nest.code.let("extent", phased ? (phased->span - batch[phased->batch_axis]) / phased->step
+                                       : axis.size()));
+  }
+  return extents;
 }
 
 /// Divides a run-time depth evenly among its blocks, in whole vectors if the block size allows.
@@ -92,55 +133,78 @@ Range open_depth_range(const LoopNest& nest, const Expr& index) {
 
 }  // namespace
 
+Offsets advance(Offsets offsets, const std::vector<StridedAxis>& axes,
+                const std::vector<Expr>& position) {
+  for (std::size_t axis = 0; axis < position.size(); ++axis) {
+    for (std::size_t i = 0; i < offsets.size(); ++i) {
+      offsets[i] = offsets[i] + position[axis] * axes[axis].stride(i);
+    }
+  }
+  return offsets;
+}
+
+bool LoopNest::may_have_few(TensorSlot operand) const {
+  constexpr std::int64_t kManyPixels = 2048;
+  return open(operand) && (graph::heavy_node(direct.subgraph)->op == graph::Opcode::Matmul ||
+                           side(operand).units < kManyPixels);
+}
+
 Expr LoopNest::tile_count(TensorSlot operand) const {
-  const StridedAxis& axis = axes(operand)[0];
-  return axis.open() ? code.let("tiles", block_count(axis.size(), step_floats(operand)))
-                     : side(operand).tiles;
+  if (!open(operand)) return side(operand).tiles;
+  return code.derived("tile_count",
+                      block_count(size_of(sizes_of(axes(operand))), step_floats(operand)));
 }
 
 Expr LoopNest::depth_block_count() const {
-  const DepthBlocks& depth = blocking.depth;
-  if (!block_axis(0).open() || depth.blocks == 1) return depth.blocks;
+  if (!block_axis(0).open()) return blocking.depth.blocks;
   // Each part of a split sum needs a block, even an empty one, so that it writes its zeros.
-  return code.let("depth_blocks", ir::max(block_count(block_axis(0).size(), depth.size),
-                                          std::min(blocking.split, depth.blocks)));
+  return code.derived(
+      "depth_blocks",
+      ir::max(block_count(block_axis(0).size(), blocking.depth.size), blocking.split));
 }
 
-Expr LoopNest::has_batch(const Expr& batch) const {
-  return part.batch[0].open() ? ir::less(batch, part.batch[0].size()) : 1;
-}
+Expr LoopNest::task_count() const { return code.derived("task_count", size_of(task_grid(*this))); }
 
-Expr LoopNest::has_tiles(TensorSlot operand, const Range& tiles) const {
-  return axes(operand)[0].open() ? ir::less(0, tiles.count) : 1;
+Expr LoopNest::has_tiles(const TaskWork& work) const {
+  return open(SlotA) ? ir::less(0, work.tiles[SlotA].count) : 1;
 }
 
 TaskWork LoopNest::work_of(const Expr& task) const {
-  // Consecutive tasks share the block of the streamed operand, so that it stays in L2.
-  const std::vector<Expr> at = code.unflatten(
-      task,
-      graph::Dims{blocking.batch, blocking.split, side(streamed()).blocks, side(held()).blocks},
-      "block");
-  TaskWork work{at[0], batch_offsets(at[0])};
+  const std::vector<Expr> grid = task_grid(*this);
+  const std::vector<Expr> at = digits_of(code, task, grid, "block");
+  TaskWork work{.batch = at[0],
+                .batch_position = digits_of(code, at[0], sizes_of(part.batch), "batch")};
+  work.start = batch_offsets(work.batch_position);
   work.start[SlotC] = work.start[SlotC] + at[1] * direct.lowering.tensors[SlotC].type.elements();
-  const auto tiles = [&](const char* name, TensorSlot operand, const Expr& index) {
-    work.tiles.at(operand) = even_share(code, name, index, side(operand).blocks,
-                                        tile_count(operand), side(operand).tiles);
+  if (part.tabled) work.row_extents = row_extents(*this, work.batch_position);
+  const auto tiles = [&](const char* name, TensorSlot operand, std::size_t digit) {
+    const SideBlocking& cut = side(operand);
+    const Expr count = operand == SlotA && part.tabled
+                           ? code.let("tiles", block_count(size_of(work.row_extents), cut.tile))
+                           : tile_count(operand);
+    work.tiles.at(operand) = part.open()
+                                 ? share_of(code, name, at[digit], grid[digit], count, cut.capacity)
+                                 : fixed_share(code, name, at[digit], cut.blocks, cut.tiles);
   };
-  tiles("passing", streamed(), at[2]);
-  tiles("held", held(), at[3]);
+  tiles("passing", streamed(), 2);
+  tiles("held", held(), 3);
   work.depth_blocks =
-      even_share(code, "depth", at[1], blocking.split, depth_block_count(), blocking.depth.blocks);
+      block_axis(0).open()
+          ? share_of(code, "depth", at[1], blocking.split, depth_block_count(), kUnbounded)
+          : fixed_share(code, "depth", at[1], blocking.split, blocking.depth.blocks);
   return work;
 }
 
-Offsets LoopNest::batch_offsets(const Expr& batch) const {
-  return advance({part.offsets.begin(), part.offsets.end()}, part.batch,
-                 code.unflatten(batch, extents_of(part.batch), "batch"));
+Offsets LoopNest::batch_offsets(const std::vector<Expr>& position) const {
+  return advance(
+      part.open() ? part.open_offsets : Offsets{part.offsets.begin(), part.offsets.end()},
+      part.batch, position);
 }
 
 DepthBlock LoopNest::depth_block(const Offsets& start, const Expr& index) const {
   const DepthBlocks& blocks = blocking.depth;
-  std::vector<Expr> position = code.unflatten(index, blocks.grid, "depth");
+  std::vector<Expr> position =
+      block_axis(0).open() ? std::vector{index} : code.unflatten(index, blocks.grid, "depth");
   const Range range = block_axis(0).open()
                           ? open_depth_range(*this, position.back())
                           : code.block("k", position.back(), blocks.size, block_axis(0).extent);
@@ -158,6 +222,11 @@ DepthBlock LoopNest::depth_block(const Offsets& start, const Expr& index) const 
 }
 
 TileUnit LoopNest::unit(TensorSlot operand, const Expr& index) const {
+  if (operand == SlotA && row_table != nullptr) return row_table->unit(index);
+  if (open(operand)) {
+    const std::int64_t width = side(operand).width;
+    return {advance(Offsets(part.offsets.size()), axes(operand), {index * width}), width};
+  }
   return unit_at(*this, operand,
                  code.unflatten(index, side(operand).extents, operand == SlotA ? "row" : "column"));
 }
@@ -175,11 +244,21 @@ void LoopNest::each_tile(TensorSlot operand, const Range& tiles,
     body(placed);
   };
   const char* name = operand == SlotA ? "row_tile" : "column_tile";
-  if (axes(operand)[0].open()) {
-    const Expr filled = code.let("whole", axes(operand)[0].size() / step_floats(operand));
+  if (open(operand)) {
+    const Expr extent =
+        operand == SlotA && row_table != nullptr ? row_table->rows() : axes(operand)[0].size();
+    const Expr filled = code.let("whole", extent / step_floats(operand));
     code.loop(name, tiles.begin, code.let("stop", ir::min(end, filled)), 1, whole_tile);
     if (step_floats(operand) == 1) return;
-    code.when(ir::less(filled, end), [&] { body(open_edge(*this, operand, filled)); });
+    code.when(ir::less(filled, end), [&] {
+      const Expr left = code.let("left", extent - filled * step_floats(operand));
+      std::int64_t smaller = 0;
+      for (const std::int64_t size : edge_sizes(*this, operand)) {
+        code.when(ir::both(ir::less(smaller, left), ir::less_equal(left, size * cut.width)),
+                  [&] { body(open_edge(*this, operand, filled, left, size, smaller + 1)); });
+        smaller = size;
+      }
+    });
     return;
   }
   if (whole > 0) {

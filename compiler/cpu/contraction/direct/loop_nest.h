@@ -15,12 +15,19 @@ namespace aoe::compiler::cpu::contraction {
 /// An offset into each tensor of a contraction.
 using Offsets = std::vector<ir::Expr>;
 
+/// Moves `offsets` to a position along the leading axes.
+Offsets advance(Offsets offsets, const std::vector<StridedAxis>& axes,
+                const std::vector<ir::Expr>& position);
+
+class RowTable;
+
 /// One row, or one vector of columns.
 struct TileUnit {
   Offsets offsets;
   ir::Expr active;
   /// Its position in the tile. Set if it may repeat another unit, at the end of a run-time extent.
   std::optional<ir::Expr> place;
+  ir::Expr number;  ///< For a row of a `RowTable`: its index among all rows.
 };
 
 /// One operand's side of a register tile.
@@ -48,6 +55,8 @@ struct TaskWork {
   Offsets start;
   std::array<ir::Range, 2> tiles;
   ir::Range depth_blocks;
+  std::vector<ir::Expr> batch_position;
+  std::vector<ir::Expr> row_extents;  ///< Only for a `RowTable`.
 };
 
 struct LoopNest {
@@ -58,6 +67,7 @@ struct LoopNest {
   std::array<ir::Expr, 3> pointers;  ///< To A, B and C.
   Blocking blocking{part, schedule, direct.target};
   std::int64_t total_steps = product_of(extents_of(part.depth));
+  const RowTable* row_table = nullptr;  ///< Set within a task, if the rows need one.
 
   /// One tile of the held operand stays in L1, while a block of the other operand streams past it.
   [[nodiscard]] TensorSlot held() const { return schedule.hold_rows != 0 ? SlotA : SlotB; }
@@ -80,15 +90,21 @@ struct LoopNest {
     return part.depth[blocking.depth.cut + i];
   }
 
-  /// In a bucket, the counts of tiles, depth blocks and batches may be lower than in `blocking`.
+  /// Whether a side's partial tile has a size that is known only at run time.
+  [[nodiscard]] bool open(TensorSlot operand) const {
+    return (operand == SlotA && part.tabled) || axes(operand)[0].open();
+  }
+  /// Whether an open side may well have only a few tiles. That is unlikely for a large image.
+  [[nodiscard]] bool may_have_few(TensorSlot operand) const;
+  /// With open sizes, these counts replace those of `blocking`, which are for the typical ones.
   [[nodiscard]] ir::Expr tile_count(TensorSlot operand) const;
   [[nodiscard]] ir::Expr depth_block_count() const;
-  [[nodiscard]] ir::Expr has_batch(const ir::Expr& batch) const;
-  /// Whether a range has any tiles. It can be empty only in a bucket.
-  [[nodiscard]] ir::Expr has_tiles(TensorSlot operand, const ir::Range& tiles) const;
+  [[nodiscard]] ir::Expr task_count() const;
+  /// Whether a task has any tiles. It may not in a later phase of an open input gradient.
+  [[nodiscard]] ir::Expr has_tiles(const TaskWork& work) const;
 
   [[nodiscard]] TaskWork work_of(const ir::Expr& task) const;
-  [[nodiscard]] Offsets batch_offsets(const ir::Expr& batch) const;
+  [[nodiscard]] Offsets batch_offsets(const std::vector<ir::Expr>& position) const;
   [[nodiscard]] DepthBlock depth_block(const Offsets& start, const ir::Expr& index) const;
   /// Unit number `index` of an operand.
   [[nodiscard]] TileUnit unit(TensorSlot operand, const ir::Expr& index) const;

@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "compiler/cpu/contraction/open_loops.h"
 #include "compiler/cpu/copy.h"
+#include "compiler/cpu/sizes.h"
 
 namespace aoe::compiler::cpu::contraction {
 namespace {
@@ -48,7 +50,7 @@ void pack(const LoopNest& nest, TensorSlot operand, const Panels& panels, const 
   }
   const std::int64_t size = panels.step_floats;
   const Expr whole = code.let("whole", inner.size() / size);
-  const bool ragged = !whole.is(cut.tiles);
+  const bool ragged = inner.open() || !whole.is(cut.tiles);
   if (!whole.is(0)) {
     const Expr count = ragged ? ir::min(end, whole) - tiles.begin : tiles.count;
     copy(panels.of(tiles.begin), source + tiles.begin * size * step,
@@ -77,39 +79,54 @@ PackedOperand::PackedOperand(const LoopNest& nest, TensorSlot operand)
   if (nest.axes(operand).back().strides[operand] == 1) reading.depth_block = kShallow;
   const LoopNest tasks{code, nest.direct, reading, nest.part, nest.pointers};
   const Blocking& blocking = tasks.blocking;
-  const std::int64_t all_tiles = nest.side(operand).tiles;
+  const Expr all_tiles = nest.tile_count(operand);
   const std::string name = operand == SlotA ? "packed_a" : "packed_b";
-  const std::int64_t floats =
-      blocking.batch * all_tiles * nest.total_steps * nest.step_floats(operand);
+  const Expr batches = size_of(batch_extents());
+  const Expr floats =
+      batches * all_tiles * size_of(sizes_of(nest.part.depth)) * nest.step_floats(operand);
   const bool constant = nest.direct.constant(operand);
-  whole_ = constant ? code.prepared(name, floats) : code.shared(name, floats);
+  whole_ = constant ? code.prepared(name, floats.constant().value()) : code.shared(name, floats);
   const std::int64_t tiles =
       ir::ceil_div(kTaskFloats, blocking.depth.steps() * nest.step_floats(operand));
-  const graph::Dims grid{blocking.batch, ir::ceil_div(all_tiles, tiles), blocking.depth.blocks};
+  const std::vector grid{batches, block_count(all_tiles, tiles), tasks.depth_block_count()};
   const auto pack_task = [&](const Expr& task) {
-    const std::vector<Expr> at = code.unflatten(task, grid, "block");
-    const DepthBlock block = tasks.depth_block(tasks.batch_offsets(at[0]), at[2]);
-    const Expr count = nest.tile_count(operand);
-    const ir::Range own = code.block("tile", at[1], tiles, count);
-    // A bucket has enough tasks for its largest sizes, so some may have nothing to do.
-    Expr wanted =
-        ir::both(nest.has_batch(at[0]), count.constant() ? 1 : ir::less(own.begin, count));
-    if (nest.block_axis(0).open())
-      wanted = ir::both(wanted, ir::less(at[2], tasks.depth_block_count()));
-    code.when(wanted, [&] { pack(tasks, operand, find(at[0], block), own, block); });
+    const std::vector<Expr> at = digits_of(code, task, grid, "block");
+    const DepthBlock block = tasks.depth_block(
+        tasks.batch_offsets(digits_of(code, at[0], batch_extents(), "batch")), at[2]);
+    const ir::Range own = code.block("tile", at[1], tiles, all_tiles);
+    pack(tasks, operand, in_batch(at[0], block), own, block);
   };
-  code.stage(operand == SlotA ? "pack_a" : "pack_b", product_of(grid), pack_task, constant);
+  code.stage(operand == SlotA ? "pack_a" : "pack_b", size_of(grid), pack_task, constant);
 }
 
-Panels PackedOperand::find(const Expr& batch, const DepthBlock& block) const {
+std::vector<Expr> PackedOperand::batch_extents() const {
+  const Contraction& part = nest_->part;
+  std::vector<Expr> extents = sizes_of(part.batch);
+  for (std::size_t i = 0; part.open() && i < extents.size(); ++i) {
+    if (part.batch[i].stride(operand_).is(0)) extents[i] = 1;
+  }
+  return extents;
+}
+
+Panels PackedOperand::in_batch(const Expr& batch, const DepthBlock& block) const {
   const std::int64_t step = nest_->step_floats(operand_);
-  const std::int64_t steps = nest_->total_steps;
-  return {whole_ + (batch * nest_->side(operand_).tiles * steps + block.first_step) * step, 0,
+  const Expr steps = size_of(sizes_of(nest_->part.depth));
+  return {whole_ + (batch * nest_->tile_count(operand_) * steps + block.first_step) * step, 0,
           steps, step};
 }
 
+Panels PackedOperand::find(const TaskWork& work, const DepthBlock& block) const {
+  if (!nest_->part.open()) return in_batch(work.batch, block);
+  const std::vector<Expr> extents = batch_extents();
+  Expr batch = 0;
+  for (std::size_t i = 0; i < extents.size(); ++i) {
+    if (!extents[i].is(1)) batch = batch * extents[i] + work.batch_position[i];
+  }
+  return in_batch(batch, block);
+}
+
 Panels PackedOperand::fetch(const TaskWork& work, const DepthBlock& block) const {
-  if (nest_->packing(operand_) == Whole) return find(work.batch, block);
+  if (nest_->packing(operand_) == Whole) return find(work, block);
   const ir::Range& tiles = work.tiles.at(operand_);
   Panels panels{{},
                 tiles.begin,

@@ -10,13 +10,13 @@ namespace aoe::compiler::cpu::contraction {
 struct Panels {
   ir::Expr pointer;  ///< Points to the block's first step in tile `first_tile`.
   ir::Expr first_tile;
-  std::int64_t steps = 0;
+  ir::Expr steps;
   std::int64_t step_floats = 0;
   bool by_rows = false;
 
   [[nodiscard]] std::int64_t step_stride() const { return by_rows ? 1 : step_floats; }
-  [[nodiscard]] std::int64_t element_stride() const { return by_rows ? steps : 1; }
-  [[nodiscard]] std::int64_t floats() const { return steps * step_floats; }
+  [[nodiscard]] ir::Expr element_stride() const { return by_rows ? steps : 1; }
+  [[nodiscard]] ir::Expr floats() const { return steps * step_floats; }
   [[nodiscard]] ir::Expr of(const ir::Expr& tile) const {
     return pointer + (tile - first_tile) * floats();
   }
@@ -32,9 +32,13 @@ class PackedOperand {
   /// is unpacked.
   [[nodiscard]] Panels fetch(const TaskWork& work, const DepthBlock& block) const;
   /// Locates a block of an operand that is packed whole.
-  [[nodiscard]] Panels find(const ir::Expr& batch, const DepthBlock& block) const;
+  [[nodiscard]] Panels find(const TaskWork& work, const DepthBlock& block) const;
 
  private:
+  /// The extents of the batch that the packed copy has.
+  [[nodiscard]] std::vector<ir::Expr> batch_extents() const;
+  [[nodiscard]] Panels in_batch(const ir::Expr& batch, const DepthBlock& block) const;
+
   const LoopNest* nest_;
   TensorSlot operand_;
   ir::Expr whole_;

@@ -20,11 +20,12 @@ constexpr std::int64_t kFilterTaps = kFilterSide * kFilterSide;
 /// broadcasts a single channel.
 Expr load_pixel(ir::Builder& code, const TiledImage& tensor, const std::array<Expr, 4>& position,
                 const Expr& active, bool along_channels = true) {
-  const graph::TensorType& type = tensor.type;
-  const Expr inside =
-      ir::both(ir::inside(position[2], type.shape[2]), ir::inside(position[3], type.shape[3]));
-  const Expr pointer = code.argument(tensor.id) + offset_of(position, type.strides);
-  return ir::select(inside, code.load(pointer, active, along_channels ? type.strides[1] : 0),
+  const Expr inside = ir::both(ir::inside(position[2], tensor.extent(2)),
+                               ir::inside(position[3], tensor.extent(3)));
+  const Expr pointer = code.argument(tensor.id) +
+                       offset_of(position, std::vector{tensor.stride(0), tensor.stride(1),
+                                                       tensor.stride(2), tensor.stride(3)});
+  return ir::select(inside, code.load(pointer, active, along_channels ? tensor.stride(1) : 0),
                     code.splat(0));
 }
 

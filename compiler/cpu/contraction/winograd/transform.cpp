@@ -9,6 +9,7 @@
 
 #include "compiler/cpu/band.h"
 #include "compiler/cpu/contraction/winograd/check.h"
+#include "compiler/cpu/contraction/winograd/segments.h"
 #include "compiler/cpu/copy.h"
 
 namespace aoe::compiler::cpu::contraction {
@@ -26,11 +27,33 @@ struct BandPosition {
   Expr phase;
   Expr height;
   Expr points;
+  Expr tiles;
+  Expr skipped;  ///< How many columns of its tiles lie before the image.
+  Expr width;    ///< How many lie in the image.
+  // Of an open image, it has only one segment.
+  Expr first_tile;
+  Expr left;  ///< Its first column in the image.
 };
+
+/// The addresses of the rows and columns that a band has, for one vector of channels.
+struct BandPixels {
+  Expr origin;
+  Expr image_stride;
+  Expr row_stride;
+  Expr column_stride;
+
+  [[nodiscard]] Expr corner(const BandPosition& place) const {
+    return origin + place.image * image_stride + place.top * row_stride;
+  }
+};
+
+BandPixels addresses_of(const Pixels& pixels) {
+  return {pixels.origin, pixels.image_stride, pixels.row_stride, pixels.column_stride};
+}
 
 /// Where the results of a band go.
 struct Destination {
-  const Pixels& pixels;
+  const BandPixels& pixels;
   const Band& band;
   const BandPosition& place;
   const Epilogue& epilogue;
@@ -43,41 +66,56 @@ class Transform {
         tiled_(tiled),
         block_(block),
         side_(std::ssize(tiled.matrix)),
-        columns_(tiled.column(tiled.tiles_per_band - 1, tiled.window() - 1)->integer + 1),
+        most_tiles_(tiled.open ? std::min(kSegmentTiles, block.bands.max_count)
+                               : tiled.tiles_per_band),
+        spacing_(tiled.open ? tiled.column_dilation : 1),
+        columns_(column(most_tiles_ - 1, tiled.window() - 1)->integer + 1),
         width_(std::min(tiled.type.shape[3], columns_ - tiled.pad_left)),
         intermediate_(code.local("halfway", side_ * columns_ * code.lanes())) {}
 
   void transform_forward(const Tensor& tensor, const Range& part) {
+    const auto transform = [&](const BandPixels& pixels, const Band& band,
+                               const BandPosition& place) {
+      forward_vertical(pixels, band, place);
+      forward_horizontal(place);
+    };
+    if (tiled_.open) return each_open_band(tensor.pointer, part, true, transform);
     if (width_ != columns_) emit_fill(code_, intermediate_, side_ * columns_ * code_.lanes());
     each_band(part, [&](const Band& band, const Expr& phase, const auto& each_place) {
-      const Pixels pixels = read_band(code_, rows_of(tensor, phase), band);
-      each_place([&](const BandPosition& place) {
-        forward_vertical(pixels, band, place);
-        forward_horizontal(place);
-      });
+      const BandPixels pixels = addresses_of(read_band(code_, rows_of(tensor, phase), band));
+      each_place([&](const BandPosition& place) { transform(pixels, band, place); });
     });
   }
 
   void transform_inverse(const Tensor& tensor, const Epilogue& epilogue,
                          const OutlierGuard& guard) {
-    check_.emplace(code_, tiled_.tiles_per_band, guard.ratio, guard.of_weight_gradient);
-    each_band({0, block_.channels.count},
-              [&](const Band& band, const Expr& phase, const auto& each_place) {
-                write_band(code_, rows_of(tensor, phase), band, [&](const Pixels& pixels) {
-                  each_place([&](const BandPosition& place) {
-                    const Destination to{pixels, band, place, epilogue};
-                    inverse_horizontal(place);
-                    code_.when(
-                        inverse_vertical(to), [&] { recompute_failed_tiles(to, guard); },
-                        [&] { check_->band_passed(); });
-                  });
-                });
-              });
+    check_.emplace(code_, most_tiles_, guard.ratio, guard.of_weight_gradient);
+    const auto transform = [&](const BandPixels& pixels, const Band& band,
+                               const BandPosition& place) {
+      const Destination to{pixels, band, place, epilogue};
+      inverse_horizontal(place);
+      code_.when(
+          inverse_vertical(to), [&] { recompute_failed_tiles(to, guard); },
+          [&] { check_->band_passed(); });
+    };
+    const Range all{0, block_.channels.count};
+    if (tiled_.open) return each_open_band(tensor.pointer, all, false, transform);
+    each_band(all, [&](const Band& band, const Expr& phase, const auto& each_place) {
+      write_band(code_, rows_of(tensor, phase), band, [&](const Pixels& pixels) {
+        each_place(
+            [&](const BandPosition& place) { transform(addresses_of(pixels), band, place); });
+      });
+    });
   }
 
  private:
   using EachPlace = std::function<void(const std::function<void(const BandPosition&)>&)>;
 
+  /// The gap between a tile's pixels in `intermediate_`. A segment's tiles are not interleaved.
+  [[nodiscard]] std::int64_t column_gap() const { return tiled_.column_dilation / spacing_; }
+  [[nodiscard]] Expr column(const Expr& tile, const Expr& j) const {
+    return tiled_.interleaved(tile, j, column_gap());
+  }
   [[nodiscard]] Tensor rows_of(Tensor tensor, const Expr& phase) const {
     tensor.pointer = tensor.pointer + phase * tensor.type.strides[2];
     tensor.type.strides[2] *= tiled_.row_dilation;
@@ -97,14 +135,64 @@ class Transform {
     const std::int64_t gap = tiled_.row_dilation;
     const std::int64_t pad = tiled_.pad_top / gap;
     const std::int64_t last_top = (tiled_.bands_per_image - 1) / gap * tiled_.step - pad;
-    const bool never_below = last_top + i < tiled_.type.shape[2] / gap;
+    const bool never_below =
+        tiled_.extent(2).constant() && last_top + i < tiled_.type.shape[2] / gap;
     return ir::both(i >= pad ? Expr{1} : ir::less_equal(0, place.top + i),
                     never_below ? Expr{1} : ir::less(place.top + i, place.height));
   }
 
+  /// The position of a whole band, without its points.
+  BandPosition locate(const Expr& image, const Expr& band) {
+    const std::int64_t gap = tiled_.row_dilation;
+    const Expr top = code_.let("top", band / gap * tiled_.step - tiled_.pad_top / gap);
+    const Expr phase = gap == 1 ? Expr{0} : code_.let("phase", band % gap);
+    const Expr height = code_.let("height", (tiled_.extent(2) + (gap - 1) - phase) / gap);
+    return {image, band, top, phase, height, 0, tiled_.tiles_per_band, tiled_.pad_left, width_};
+  }
+
+  /// Calls `body` for each segment and vector of channels. If `padded`, the columns of
+  /// `intermediate_` that lie outside the image are zero.
+  void each_open_band(
+      const Expr& image, const Range& part, bool padded,
+      const std::function<void(const BandPixels&, const Band&, const BandPosition&)>& body) {
+    each_segment(code_, tiled_, block_.bands, [&](const Segment& segment) {
+      BandPosition place = locate(segment.image, segment.band);
+      const Expr start = code_.let("start", tiled_.column(segment.first_tile, 0) - tiled_.pad_left);
+      const Expr all = code_.let("columns", column(segment.tiles - 1, tiled_.window()));
+      const auto columns_before = [&](const Expr& edge) {
+        return ir::min((ir::max(edge - start, 0) + (spacing_ - 1)) / spacing_, all);
+      };
+      place.tiles = segment.tiles;
+      place.first_tile = segment.first_tile;
+      place.skipped = padded ? code_.let("skipped", columns_before(0)) : 0;
+      place.width = code_.let("width", columns_before(tiled_.extent(3)) - place.skipped);
+      place.left = code_.let("left", start + place.skipped * spacing_);
+      const auto clear = [&](const Expr& first, const Expr& end) {
+        code_.loop("w", first, end, 1, [&](const Expr& w) {
+          for (std::int64_t i = 0; i < side_; ++i) code_.store(intermediate(i, w), ir::real(0));
+        });
+      };
+      if (padded) {
+        clear(0, place.skipped);
+        clear(place.skipped + place.width, all);
+      }
+      const Expr origin = code_.let(
+          "origin", image + place.phase * tiled_.stride(2) + place.left * tiled_.stride(3));
+      code_.loop("c", part.begin, part.begin + part.count, code_.lanes(), [&](const Expr& offset) {
+        const Expr channel = code_.let("channel", block_.channels.begin + offset);
+        const Band band{.channel = channel,
+                        .active = active_channels(code_, channel, tiled_.type.shape[1])};
+        place.points =
+            code_.let("points", block_.pointer + block_.layout.place(segment.before, offset));
+        body({origin + channel, tiled_.stride(0), tiled_.stride(2) * tiled_.row_dilation,
+              tiled_.stride(3) * spacing_},
+             band, place);
+      });
+    });
+  }
+
   void each_band(const Range& part,
                  const std::function<void(const Band&, const Expr&, const EachPlace&)>& body) {
-    const std::int64_t gap = tiled_.row_dilation;
     const graph::Dims& shape = tiled_.type.shape;
     const PointLayout& layout = block_.layout;
     // Images that have only one band are too small to transpose singly, so several go together.
@@ -114,23 +202,23 @@ class Transform {
       const Expr first = code_.let("band", block_.bands.begin + index);
       const std::vector<Expr> at =
           code_.unflatten(first, graph::Dims{shape[0], tiled_.bands_per_image});
-      const Expr top = code_.let("top", at[1] / gap * tiled_.step - tiled_.pad_top / gap);
-      const Expr phase = gap == 1 ? Expr{0} : code_.let("phase", at[1] % gap);
-      const Expr height = code_.let("height", (shape[2] + (gap - 1) - phase) / gap);
+      BandPosition place = locate(at[0], at[1]);
       const Expr channel = code_.let("channel", block_.channels.begin + offset);
       Band band{{at[0], 1, together}, channel, active_channels(code_, channel, shape[1])};
       if (together > 1) {
         band.images.count = code_.let("images", ir::min(block_.bands.count - index, together));
       }
-      band.rows.begin = code_.let("first_row", ir::max(top, 0));
-      band.rows.count = code_.let("rows", ir::min(top + tiled_.window(), height) - band.rows.begin);
+      band.rows.begin = code_.let("first_row", ir::max(place.top, 0));
+      band.rows.count =
+          code_.let("rows", ir::min(place.top + tiled_.window(), place.height) - band.rows.begin);
       band.rows.max_count = std::min(tiled_.window(), shape[2]);
       const Expr lane = layout.place(0, offset);
-      body(band, phase, [&](const std::function<void(const BandPosition&)>& transform) {
+      body(band, place.phase, [&](const std::function<void(const BandPosition&)>& transform) {
         code_.loop("image", band.images.count, [&](const Expr& i) {
           const Expr tile = (index + i) * tiled_.tiles_per_band;
-          transform({at[0] + i, at[1], top, phase, height,
-                     code_.let("points", block_.pointer + lane + tile * layout.group)});
+          place.image = at[0] + i;
+          place.points = code_.let("points", block_.pointer + lane + tile * layout.group);
+          transform(place);
         });
       });
     };
@@ -148,9 +236,9 @@ class Transform {
     }
   }
 
-  void forward_vertical(const Pixels& pixels, const Band& band, const BandPosition& place) {
-    const Expr corner = code_.let("corner", pixels.at(place.image, place.top, 0));
-    code_.loop("w", width_, [&](const Expr& w) {
+  void forward_vertical(const BandPixels& pixels, const Band& band, const BandPosition& place) {
+    const Expr corner = code_.let("corner", pixels.corner(place));
+    code_.loop("w", place.width, [&](const Expr& w) {
       std::vector<Expr> line;
       for (std::int64_t i = 0; i < tiled_.window(); ++i) {
         const Expr at = corner + w * pixels.column_stride + i * pixels.row_stride;
@@ -159,17 +247,17 @@ class Transform {
       }
       std::int64_t i = 0;
       for (const Expr& value : to_points(code_, tiled_.matrix, line)) {
-        code_.store(intermediate(i++, w + tiled_.pad_left), value);
+        code_.store(intermediate(i++, w + place.skipped), value);
       }
     });
   }
 
   void forward_horizontal(const BandPosition& place) {
     code_.loop("i", side_, [&](const Expr& i) {
-      code_.loop("tile", tiled_.tiles_per_band, [&](const Expr& tile) {
+      code_.loop("tile", place.tiles, [&](const Expr& tile) {
         std::vector<Expr> row;
         for (std::int64_t j = 0; j < tiled_.window(); ++j) {
-          row.push_back(code_.let("x", code_.load(intermediate(i, tiled_.column(tile, j)))));
+          row.push_back(code_.let("x", code_.load(intermediate(i, column(tile, j)))));
         }
         std::int64_t j = 0;
         for (const Expr& value : to_points(code_, tiled_.matrix, row)) {
@@ -180,7 +268,7 @@ class Transform {
   }
 
   void inverse_horizontal(const BandPosition& place) {
-    code_.loop("tile", tiled_.tiles_per_band, [&](const Expr& tile) {
+    code_.loop("tile", place.tiles, [&](const Expr& tile) {
       const Expr largest = code_.var("largest", code_.splat(0));
       code_.loop("i", side_, [&](const Expr& i) {
         std::vector<Expr> row;
@@ -190,7 +278,7 @@ class Transform {
         check_->add_points(largest, row);
         std::int64_t j = 0;
         for (const Expr& value : from_points(code_, tiled_.matrix, row)) {
-          code_.store(intermediate(i, tiled_.column(tile, j++)), value);
+          code_.store(intermediate(i, column(tile, j++)), value);
         }
       });
       check_->set_limits(tile, largest);
@@ -201,21 +289,21 @@ class Transform {
                     const Expr& value) {
     const auto& [pixels, band, place, epilogue] = to;
     const std::array position{place.image, band.channel,
-                              (place.top + i) * tiled_.row_dilation + place.phase, w};
+                              (place.top + i) * tiled_.row_dilation + place.phase,
+                              place.left + w * spacing_};
     code_.store(corner + w * pixels.column_stride + i * pixels.row_stride,
                 epilogue.apply(code_, value, position, 1, band.active), band.active);
   }
 
   /// Returns whether any tile failed the guard's check.
   Expr inverse_vertical(const Destination& to) {
-    const Expr corner = code_.let("corner", to.pixels.at(to.place.image, to.place.top, 0));
+    const Expr corner = code_.let("corner", to.pixels.corner(to.place));
     Expr failed = code_.var("failed", 0);
-    code_.loop("w", width_, [&](const Expr& w) {
-      const std::int64_t gap = tiled_.column_dilation;
+    code_.loop("w", to.place.width, [&](const Expr& w) {
+      const std::int64_t gap = column_gap();
       // A filter is one tile, which may be wider than `step`.
-      const Expr tile = tiled_.tiles_per_band == 1
-                            ? 0
-                            : code_.let("tile", w / (gap * tiled_.step) * gap + w % gap);
+      const Expr tile =
+          to.place.tiles.is(1) ? 0 : code_.let("tile", w / (gap * tiled_.step) * gap + w % gap);
       const Expr limit = check_->limit(tile);
       std::vector<Expr> line;
       for (std::int64_t i = 0; i < side_; ++i)
@@ -240,19 +328,19 @@ class Transform {
     const std::int64_t side = tiled_.window();
     const Expr results = code_.local("direct_results", side * side * code_.lanes());
     const auto store_tile = [&](const Expr& tile) {
-      const Expr corner = code_.let("corner", to.pixels.at(to.place.image, to.place.top, 0));
+      const Expr corner = code_.let("corner", to.pixels.corner(to.place));
       code_.loop("pixel", side * side, [&](const Expr& pixel) {
         const Expr i = code_.let("i", pixel / side);
-        const Expr w = code_.let("w", tiled_.column(tile, pixel % side));
-        code_.when(ir::both(ir::less(to.place.top + i, to.place.height), ir::less(w, width_)), [&] {
-          store_result(to, corner, i, w, code_.load(results + pixel * code_.lanes()));
-        });
+        const Expr w = code_.let("w", column(tile, pixel % side));
+        code_.when(
+            ir::both(ir::less(to.place.top + i, to.place.height), ir::less(w, to.place.width)),
+            [&] { store_result(to, corner, i, w, code_.load(results + pixel * code_.lanes())); });
       });
     };
     const auto each_failed_tile = [&](const OutlierGuard::ComputeTile& compute) {
-      code_.loop("tile", tiled_.tiles_per_band, [&](const Expr& tile) {
+      code_.loop("tile", to.place.tiles, [&](const Expr& tile) {
         code_.when(check_->has_failed(tile), [&] {
-          compute(tile, results);
+          compute(to.place.first_tile + tile * spacing_, results);
           store_tile(tile);
         });
       });
@@ -267,8 +355,10 @@ class Transform {
   const TiledImage& tiled_;
   const PointBlock& block_;
   std::int64_t side_;
+  std::int64_t most_tiles_;  ///< In a band, or in a segment.
+  std::int64_t spacing_;  ///< The image's columns from one column of `intermediate_` to the next.
   std::int64_t columns_;  ///< The columns that a band's tiles cover, padding included.
-  std::int64_t width_;    ///< How many of those are inside the image.
+  std::int64_t width_;    ///< How many of those are inside the image, unless that is open.
   Expr intermediate_;     ///< A band between the two passes, as [side][columns] vectors.
   std::optional<OutlierCheck> check_;
 };
@@ -284,6 +374,7 @@ void emit_forward_transform(ir::Builder& code, const TiledImage& tiled, const Ex
 
 void prefetch_block_of(ir::Builder& code, PrefetchQueue& queue, const TiledImage& tiled,
                        const Expr& image, const Range& bands, const Range& channels) {
+  if (tiled.open) return prefetch_segments(code, queue, tiled, image, bands, channels);
   const graph::Dims& shape = tiled.type.shape;
   const graph::Dims& strides = tiled.type.strides;
   const Expr corner = image + channels.begin * strides[1];

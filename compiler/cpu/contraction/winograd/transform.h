@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
+#include <vector>
 
 #include "compiler/cpu/contraction/winograd/matrices.h"
 #include "compiler/cpu/copy_stages.h"
@@ -10,6 +12,13 @@
 #include "compiler/cpu/micro_kernel/prefetch_queue.h"
 
 namespace aoe::compiler::cpu::contraction {
+
+/// The run-time sizes of a channels-last image.
+struct OpenImage {
+  std::vector<ir::Expr> extents;
+  std::vector<ir::Expr> strides;
+  std::vector<ir::Expr> grid;  ///< The images, the bands of an image, and the tiles of a band.
+};
 
 /// An [n, c, h, w] tensor cut into square tiles. A band is one row of tiles of one image. A filter
 /// counts as a batch of 3×3 images that have one tile each. With a dilation of d, a tile takes
@@ -25,7 +34,16 @@ struct TiledImage {
   std::int64_t tiles_per_band = 1;
   std::int64_t row_dilation = 1;  ///< It divides `pad_top`.
   std::int64_t column_dilation = 1;
+  /// With open sizes, the sizes above are typical ones. A block is then a range of tiles and not of
+  /// bands, so that its layout does not depend on the width. See `segments.h`.
+  std::optional<OpenImage> open;
 
+  [[nodiscard]] ir::Expr extent(std::size_t axis) const {
+    return open ? open->extents[axis] : type.shape[axis];
+  }
+  [[nodiscard]] ir::Expr stride(std::size_t axis) const {
+    return open ? open->strides[axis] : type.strides[axis];
+  }
   [[nodiscard]] std::int64_t points() const { return std::ssize(matrix) * std::ssize(matrix); }
   [[nodiscard]] std::int64_t bands() const { return type.shape[0] * bands_per_image; }
   [[nodiscard]] std::int64_t window() const { return std::ssize(matrix[0]); }
@@ -66,7 +84,7 @@ struct PointLayout {
 struct PointBlock {
   PointLayout layout;
   ir::Expr pointer;
-  ir::Range bands;
+  ir::Range bands;     ///< Of an open image, the tiles.
   ir::Range channels;  ///< Starts at a multiple of the vector width.
 };
 

@@ -5,9 +5,11 @@
 
 #include "compiler/cpu/band.h"
 #include "compiler/cpu/contraction/lowering.h"
+#include "compiler/cpu/contraction/open_loops.h"
 #include "compiler/cpu/contraction/winograd/guard.h"
 #include "compiler/cpu/micro_kernel/costs.h"
 #include "compiler/cpu/micro_kernel/register_tile.h"
+#include "compiler/cpu/sizes.h"
 #include "compiler/knobs.h"
 
 namespace aoe::compiler::cpu::contraction {
@@ -51,11 +53,21 @@ std::array<TiledImage, 3> tiled_images(const graph::Subgraph& subgraph, std::int
   TiledImage result =
       tiled(weight_gradient ? node.inputs[0] : subgraph.outputs[0], matrices.result);
   const Dims& dilation = node.ints("dilation");
-  const auto tiles = [&](std::int64_t extent, std::int64_t gap) {
-    return extent / (gap * m) * gap + std::min(extent % (gap * m), gap);
+  const auto tiles = [&](const Expr& extent, std::int64_t gap) {
+    return extent / (gap * m) * gap + ir::min(extent % (gap * m), gap);
   };
-  data.bands_per_image = result.bands_per_image = tiles(result.type.shape[2], dilation[0]);
-  data.tiles_per_band = result.tiles_per_band = tiles(result.type.shape[3], dilation[1]);
+  data.bands_per_image = result.bands_per_image = tiles(result.type.shape[2], dilation[0])->integer;
+  data.tiles_per_band = result.tiles_per_band = tiles(result.type.shape[3], dilation[1])->integer;
+  for (TiledImage* image : {&data, &result}) {
+    if (subgraph.open.empty()) break;
+    OpenImage& open = image->open.emplace();
+    for (std::size_t axis = 0; axis < 4; ++axis) {
+      open.extents.push_back(axis_extent(subgraph, image->id, axis));
+      open.strides.push_back(axis_stride(subgraph, image->id, axis));
+    }
+    open.grid = {open.extents[0], tiles(axis_extent(subgraph, result.id, 2), dilation[0]),
+                 tiles(axis_extent(subgraph, result.id, 3), dilation[1])};
+  }
   data.row_dilation = result.row_dilation = dilation[0];
   data.column_dilation = result.column_dilation = dilation[1];
   data.pad_top = node.ints("pad")[0];
@@ -79,6 +91,14 @@ std::array<TiledImage, 3> tiled_images(const graph::Subgraph& subgraph, std::int
 bool winograd_applies(const graph::Subgraph& subgraph) {
   const graph::Node& node = *graph::heavy_node(subgraph);
   if (node.op == graph::Opcode::Matmul) return false;
+  if (!subgraph.open.empty()) {
+    const auto of_filter = [&](const auto& entry) { return entry.first.first == node.inputs[1]; };
+    if (!channels_contiguous(subgraph.type(node.inputs[0])) ||
+        !channels_contiguous(subgraph.type(subgraph.outputs[0])) ||
+        std::ranges::any_of(subgraph.open.slots, of_filter)) {
+      return false;
+    }
+  }
   const Dims& filter =
       subgraph.type(node.op == graph::Opcode::ConvWeightGrad ? node.outputs[0] : node.inputs[1])
           .shape;
@@ -89,11 +109,13 @@ bool winograd_applies(const graph::Subgraph& subgraph) {
          pad[0] <= 2 * dilation[0] && pad[1] <= 2 * dilation[1];
 }
 
-Winograd::Winograd(const graph::Subgraph& subgraph, std::int64_t algorithm, bool swap)
+Winograd::Winograd(const graph::Subgraph& subgraph, std::int64_t algorithm, bool swap,
+                   std::int64_t growth)
     : tensors_(tiled_images(subgraph, algorithm, swap)),
       weight_gradient_(graph::heavy_node(subgraph)->op == graph::Opcode::ConvWeightGrad),
       input_gradient_(graph::heavy_node(subgraph)->op == graph::Opcode::ConvInputGrad),
-      swap_(swap) {
+      swap_(swap),
+      growth_(growth) {
   for (const TensorSlot operand : {SlotA, SlotB}) {
     constant_.at(operand) = subgraph.values[tensors_.at(operand).id].role == graph::Role::Constant;
   }
@@ -101,7 +123,7 @@ Winograd::Winograd(const graph::Subgraph& subgraph, std::int64_t algorithm, bool
 
 std::array<std::int64_t, 3> Winograd::extents() const {
   const auto& [a, b, c] = tensors_;
-  return {c.bands() * c.tiles_per_band, c.type.shape[1], b.bands() * b.tiles_per_band};
+  return {c.bands() * c.tiles_per_band * growth_, c.type.shape[1], b.bands() * b.tiles_per_band};
 }
 
 struct Winograd::Blocks {
@@ -111,12 +133,17 @@ struct Winograd::Blocks {
   std::int64_t tile_rows;
   std::int64_t tile_vectors;
   std::array<PointLayout, 3> layouts;
-  /// The tasks across the columns. Each takes either one block of them or all.
+  /// The tasks across the columns. Each takes either one block of them or all. With open sizes,
+  /// those that would take all share them out if the rows are few.
   std::int64_t column_tasks;
+  std::int64_t row_tasks;
   /// Whether a task transforms its block of A once, for all its column blocks.
   bool hoisted;
 
-  Blocks(const Winograd& conv, const ContractionSchedule& schedule, const Target& target) {
+  /// With open sizes, the rows are in blocks of the largest size if `for_any_size`, and otherwise
+  /// as they are at the size that is estimated.
+  Blocks(const Winograd& conv, const ContractionSchedule& schedule, const Target& target,
+         bool for_any_size) {
     const std::int64_t lanes = target.chip.lanes();
     const auto& [a, b, c] = conv.tensors_;
     tile_vectors = std::min(schedule.vectors, ceil_div(c.type.shape[1], lanes));
@@ -129,6 +156,16 @@ struct Winograd::Blocks {
     depth = cut(b.bands(), b.tiles_per_band, schedule.depth_block,
                 conv.weight_gradient_ ? 1 : lanes, schedule.split);
     tile_rows = std::min(schedule.rows, rows.size * rows.scale);
+    row_tasks = rows.blocks();
+    if (c.open) {
+      const std::int64_t tiles = conv.extents()[0];
+      tile_rows = std::min(schedule.rows, tiles);
+      const auto counts = block_counts(open_grid(ceil_div(tiles, tile_rows), schedule, target));
+      row_tasks = counts[0];
+      column_tasks = counts[1];
+      rows = {tiles, for_any_size ? ir::round_up(schedule.row_block, tile_rows)
+                                  : ceil_div(tiles, row_tasks)};
+    }
     hoisted = depth.blocks() == 1;
 
     const std::int64_t points = a.points();
@@ -140,6 +177,21 @@ struct Winograd::Blocks {
                PointLayout{points, panels, rows.size * rows.scale, panel}};
   }
 
+  /// The work as register tiles of rows, and blocks of columns.
+  template <typename Number>
+  [[nodiscard]] OpenGrid<Number> open_grid(const Number& row_tiles,
+                                           const ContractionSchedule& schedule,
+                                           const Target& target) const {
+    constexpr std::int64_t kLeastPoints = 16;
+    return {
+        {row_tiles, columns.blocks()},
+        {tile_rows, columns.size},
+        {ceil_div(schedule.row_block, tile_rows), schedule.hold_rows != 0 ? columns.blocks() : 1},
+        1,
+        kLeastPoints * depth.extent * ceil_div(columns.size, tile_vectors * target.chip.lanes()),
+        target.threads};
+  }
+
   [[nodiscard]] const BlockedExtent& across(TensorSlot operand) const {
     return operand == SlotA ? rows : columns;
   }
@@ -147,17 +199,19 @@ struct Winograd::Blocks {
 
 std::optional<Estimate> Winograd::estimate(const ContractionSchedule& schedule,
                                            const Target& target) const {
-  const Blocks blocks{*this, schedule, target};
+  const Blocks blocks{*this, schedule, target, false};
   if (schedule.split > (weight_gradient_ ? blocks.depth.blocks() : 1)) return std::nullopt;
   const target::Chip& chip = target.chip;
   const Costs costs = costs_of(chip);
   const double points = to_double(blocks.layouts[SlotA].points);
   const std::int64_t vectors = ceil_div(blocks.columns.extent, chip.lanes());
   const auto over_row_blocks = [&](const auto& cost) {
+    // Only the last block of an open image has a partial register tile.
+    if (tensors_[SlotC].open) return cost(blocks.rows.extent);
     return to_double(blocks.rows.blocks() - 1) * cost(blocks.rows.size * blocks.rows.scale) +
            cost(blocks.rows.last() * blocks.rows.scale);
   };
-  Estimate total{.tasks = blocks.rows.blocks() * blocks.column_tasks * schedule.split};
+  Estimate total{.tasks = blocks.row_tasks * blocks.column_tasks * schedule.split};
   total.multiply = points * to_double(blocks.depth.extent * blocks.depth.scale) *
                    over_row_blocks([&](std::int64_t rows) {
                      return grid_cycles(chip, rows, vectors, blocks.tile_rows, blocks.tile_vectors);
@@ -171,6 +225,7 @@ std::optional<Estimate> Winograd::estimate(const ContractionSchedule& schedule,
   const auto bytes = [](std::int64_t floats) { return to_double(floats) * sizeof(float); };
   const auto transform = [&](TensorSlot slot, std::int64_t times) {
     const TiledImage& tiled = tensors_.at(slot);
+    if (tiled.open) times *= growth_;
     const double tiles = to_double(tiled.bands() * tiled.tiles_per_band *
                                    ceil_div(tiled.type.shape[1], chip.lanes()));
     const double vectors_read = to_double(tiled.window() * 4);
@@ -224,8 +279,18 @@ class Winograd::Emitter {
       : code_(code),
         conv_(conv),
         schedule_(schedule),
-        blocks_(conv, schedule, target),
-        prefetch_bytes_(schedule.prefetch_block != 0 ? target.chip.l2_bytes : 0) {}
+        blocks_(conv, schedule, target, true),
+        prefetch_bytes_(schedule.prefetch_block != 0 ? target.chip.l2_bytes : 0),
+        row_blocks_(blocks_.rows.blocks()),
+        column_tasks_(blocks_.column_tasks) {
+    const std::optional<OpenImage>& image = conv.tensors_[SlotC].open;
+    if (!image) return;
+    open_tiles_ = code.derived("image_tiles", size_of(image->grid));
+    const auto counts = block_counts(
+        code, blocks_.open_grid(block_count(*open_tiles_, blocks_.tile_rows), schedule, target));
+    row_blocks_ = counts[0];
+    column_tasks_ = counts[1];
+  }
 
   void emit(const Epilogue& epilogue) {
     for (const TensorSlot operand : {SlotA, SlotB}) {
@@ -239,7 +304,7 @@ class Winograd::Emitter {
       result.type = dense_type(own.type.shape, axis_order(own.type));
       pointer = code_.shared("partial_sums", split * own.type.elements());
     }
-    code_.stage("multiply", product_of(grid()),
+    code_.stage("multiply", size_of(grid()),
                 [&](const Expr& task) { run_task(task, result, pointer, epilogue); });
     if (split > 1) combine_stages(code_, own, {pointer, result.type}, split);
   }
@@ -251,12 +316,23 @@ class Winograd::Emitter {
     return code_.block(name, index, extent.size, extent.extent);
   }
 
+  Range row_range(const Expr& index) {
+    if (!open_tiles_) return range("row", blocks_.rows, index);
+    const std::int64_t height = blocks_.tile_rows;
+    const Range tiles =
+        share_of(code_, "row_tile", index, row_blocks_, block_count(*open_tiles_, height), 0);
+    const Expr begin = code_.let("row_begin", tiles.begin * height);
+    return {begin, code_.let("row_count", ir::min(tiles.count * height, *open_tiles_ - begin)),
+            blocks_.rows.size};
+  }
+
   /// An operand's block number `across` along its rows or columns, and number `deep` along the
   /// depth.
   PointBlock block_of(TensorSlot operand, const Expr& across, const Expr& deep) {
     const PointLayout& layout = blocks_.layouts.at(operand);
-    PointBlock block{layout, storage_.at(operand), range("k", blocks_.depth, deep),
-                     range(operand == SlotA ? "row" : "column", blocks_.across(operand), across)};
+    PointBlock block{
+        layout, storage_.at(operand), range("k", blocks_.depth, deep),
+        operand == SlotA ? row_range(across) : range("column", blocks_.columns, across)};
     if (operand == SlotA && !conv_.weight_gradient_) std::swap(block.bands, block.channels);
     if (whole(operand)) {
       block.pointer = code_.let(
@@ -274,23 +350,24 @@ class Winograd::Emitter {
     constexpr std::int64_t kEnoughTasks = 16;
     const PointLayout& layout = blocks_.layouts.at(operand);
     const std::int64_t count = blocks_.across(operand).blocks() * blocks_.depth.blocks();
+    const Expr across = operand == SlotA ? row_blocks_ : blocks_.columns.blocks();
     const bool constant = conv_.constant_.at(operand);
     const std::string name = operand == SlotA ? "points_a" : "points_b";
-    storage_.at(operand) = constant ? code_.prepared(name, count * layout.floats())
-                                    : code_.shared(name, count * layout.floats());
+    storage_.at(operand) =
+        constant ? code_.prepared(name, count * layout.floats())
+                 : code_.shared(name, across * blocks_.depth.blocks() * layout.floats());
     // If the blocks are few, tasks split them by channels, in whole cache lines.
     const std::int64_t channels = layout.groups * layout.group;
     const std::int64_t part = ir::round_up(ceil_div(channels, ceil_div(kEnoughTasks, count)), 16);
-    const Dims grid{blocks_.across(operand).blocks(), blocks_.depth.blocks(),
-                    ceil_div(channels, part)};
+    const std::vector<Expr> grid{across, blocks_.depth.blocks(), ceil_div(channels, part)};
     const auto transform_task = [&](const Expr& task) {
-      const std::vector<Expr> at = code_.unflatten(task, grid, "block");
+      const std::vector<Expr> at = digits_of(code_, task, grid, "block");
       const PointBlock block = block_of(operand, at[0], at[1]);
       const Expr first = code_.let("first", at[2] * part);
       transform_forward(operand, block,
                         {first, code_.let("count", ir::min(block.channels.count - first, part))});
     };
-    code_.stage(operand == SlotA ? "transform_a" : "transform_b", product_of(grid), transform_task,
+    code_.stage(operand == SlotA ? "transform_a" : "transform_b", size_of(grid), transform_task,
                 constant);
   }
 
@@ -303,11 +380,14 @@ class Winograd::Emitter {
     return block;
   }
 
-  [[nodiscard]] Dims grid() const {
-    return {schedule_.split, blocks_.column_tasks, blocks_.rows.blocks()};
+  [[nodiscard]] std::vector<Expr> grid() const {
+    return {schedule_.split, column_tasks_, row_blocks_};
   }
-  [[nodiscard]] std::int64_t column_blocks_per_task() const {
-    return blocks_.columns.blocks() / blocks_.column_tasks;
+  /// The column blocks of a task.
+  Range column_blocks(const Expr& index) {
+    const std::int64_t all = blocks_.columns.blocks();
+    if (open_tiles_) return share_of(code_, "column_blocks", index, column_tasks_, all, all);
+    return {index, all / blocks_.column_tasks};
   }
   [[nodiscard]] Expr first_depth_block(const Expr& part) const {
     return part * blocks_.depth.blocks() / schedule_.split;
@@ -315,27 +395,28 @@ class Winograd::Emitter {
 
   void run_task(const Expr& task, const TiledImage& result, const Expr& pointer,
                 const Epilogue& epilogue) {
-    const std::vector<Expr> at = code_.unflatten(task, grid(), "block");
+    const std::vector<Expr> at = digits_of(code_, task, grid(), "block");
     const Expr& row_block = at[2];
     const Expr target = code_.let("target", pointer + at[0] * result.type.elements());
     const Expr first = code_.let("first", first_depth_block(at[0]));
     const Expr end = code_.let("end", first_depth_block(at[0] + 1));
     PointBlock a;
     if (blocks_.hoisted) a = fetch(SlotA, row_block, 0);
-    code_.loop("column_block", column_blocks_per_task(), [&](const Expr& i) {
-      const Expr column_block = at[1] + i;
-      const PointBlock c{
-          blocks_.layouts[SlotC], code_.local("points_c", blocks_.layouts[SlotC].floats()),
-          range("row", blocks_.rows, row_block), range("column", blocks_.columns, column_block)};
+    const Range columns = column_blocks(at[1]);
+    code_.loop("column_block", columns.count, [&](const Expr& i) {
+      const Expr column_block = columns.begin + i;
+      const PointBlock c{blocks_.layouts[SlotC],
+                         code_.local("points_c", blocks_.layouts[SlotC].floats()),
+                         row_range(row_block), range("column", blocks_.columns, column_block)};
       code_.loop("depth_block", first, end, 1, [&](const Expr& k) {
         if (!blocks_.hoisted) a = fetch(SlotA, row_block, k);
         const PointBlock b = fetch(SlotB, column_block, k);
-        PrefetchQueue queue{code_, prefetch_bytes_};
+        PrefetchQueue queue{code_, prefetch_bytes_, open_tiles_.has_value()};
         if (prefetch_bytes_ > 0) {
           const Expr last = ir::equal(k + 1, end);
           code_.when(last,
                      [&] { prefetch_block_of(code_, queue, result, target, c.bands, c.channels); });
-          prefetch_next(queue, task, i, k, last);
+          prefetch_next(queue, task, columns, i, k, last);
         }
         code_.outlined("multiply_points", [&] { multiply(a, b, c, ir::less(first, k), queue); });
       });
@@ -360,21 +441,20 @@ class Winograd::Emitter {
 
   /// Queues what the next product will transform. A task's last product is followed by the next
   /// task's first.
-  void prefetch_next(PrefetchQueue& queue, const Expr& task, const Expr& column, const Expr& k,
-                     const Expr& last) {
-    const std::int64_t columns = column_blocks_per_task();
-    const Expr turn = code_.let("turn", task * columns + column + last);
-    code_.when(ir::less(turn, product_of(grid()) * columns), [&] {
-      Dims turns = grid();
-      turns.push_back(columns);
-      const std::vector<Expr> next = code_.unflatten(turn, turns, "next");
+  void prefetch_next(PrefetchQueue& queue, const Expr& task, const Range& columns,
+                     const Expr& column, const Expr& k, const Expr& last) {
+    const Expr turn = code_.let("turn", task * columns.count + column + last);
+    code_.when(ir::less(turn, size_of(grid()) * columns.count), [&] {
+      std::vector<Expr> turns = grid();
+      turns.push_back(columns.count);
+      const std::vector<Expr> next = digits_of(code_, turn, turns, "next");
       const Expr deep =
           code_.let("next_depth", ir::select(last, first_depth_block(next[0]), k + 1));
       for (const TensorSlot operand : {SlotA, SlotB}) {
         if (whole(operand)) continue;
         code_.when(operand == SlotA && blocks_.hoisted ? ir::equal(next[3], 0) : Expr{1}, [&] {
-          const PointBlock block =
-              block_of(operand, operand == SlotA ? next[2] : next[1] + next[3], deep);
+          const PointBlock block = block_of(
+              operand, operand == SlotA ? next[2] : column_blocks(next[1]).begin + next[3], deep);
           const TiledImage& tiled = conv_.tensors_.at(operand);
           prefetch_block_of(code_, queue, tiled, code_.argument(tiled.id), block.bands,
                             block.channels);
@@ -390,7 +470,11 @@ class Winograd::Emitter {
     const BlockedExtent& columns = blocks_.columns;
     const Expr vectors = code_.let("vectors", (c.channels.count + (lanes - 1)) / lanes);
     const Dims vector_counts{ceil_div(columns.size, lanes), ceil_div(columns.last(), lanes)};
-    const Dims row_counts{rows.size * rows.scale, rows.last() * rows.scale};
+    const Dims row_counts = open_tiles_ ? consecutive_values(1, blocks_.tile_rows)
+                                        : Dims{rows.size * rows.scale, rows.last() * rows.scale};
+    const Expr row_tiles =
+        open_tiles_ ? code_.let("row_tile_count", block_count(c.bands.count, blocks_.tile_rows))
+                    : ceil_div(c.layout.tiles, blocks_.tile_rows);
     const std::int64_t row_stride = conv_.weight_gradient_ ? 1 : a.layout.group;
     const DepthLoop depth{code_.let("steps", b.bands.count * blocks_.depth.scale),
                           conv_.weight_gradient_ ? a.layout.group : 1, b.layout.group};
@@ -414,11 +498,11 @@ class Winograd::Emitter {
                               const Expr b_tile = code_.let("b_tile", at(b, panel));
                               const bool full =
                                   width == blocks_.tile_vectors && height == blocks_.tile_rows;
-                              RegisterTile tile{
-                                  .depth = {depth},
-                                  .unroll = full ? schedule_.unroll : 1,
-                                  .lookahead = lookahead(at(a, 0), b_tile, panel, row_tile),
-                                  .queue = &queue};
+                              RegisterTile tile{.depth = {depth},
+                                                .unroll = full ? schedule_.unroll : 1,
+                                                .lookahead = lookahead(at(a, 0), b_tile, panel,
+                                                                       row_tile, row_tiles),
+                                                .queue = &queue};
                               for (std::int64_t i = 0; i < height; ++i)
                                 tile.rows.push_back(a_tile + i * row_stride);
                               for (std::int64_t j = 0; j < width; ++j)
@@ -433,13 +517,14 @@ class Winograd::Emitter {
   /// What a register tile should prefetch. Transformed operands are stored in their order of use: B
   /// panel by panel, and A point by point.
   [[nodiscard]] std::vector<Lookahead> lookahead(const Expr& a_point, const Expr& b_panel,
-                                                 const Expr& panel, const Expr& row_tile) const {
+                                                 const Expr& panel, const Expr& row_tile,
+                                                 const Expr& actual_row_tiles) const {
     const auto& [a, b, c] = blocks_.layouts;
     const std::int64_t row_tiles = ceil_div(c.tiles, blocks_.tile_rows);
     std::vector<Lookahead> ahead;
     if (schedule_.prefetch_tile != 0 && whole(SlotB)) {
-      const std::int64_t share = ceil_div(b.group, row_tiles);
-      ahead.push_back({b_panel + b.group_floats() + row_tile * (share * b.tiles), share});
+      ahead.push_back(share_of_next(code_, b_panel + b.group_floats(), b.group, b.tiles, row_tile,
+                                    actual_row_tiles));
     }
     if (schedule_.prefetch_tile != 0 && whole(SlotA)) {
       const std::int64_t share = ceil_div(a.point_floats(), row_tiles * b.groups * b.tiles);
@@ -454,6 +539,9 @@ class Winograd::Emitter {
   const ContractionSchedule& schedule_;
   Blocks blocks_;
   std::int64_t prefetch_bytes_;
+  Expr row_blocks_;
+  Expr column_tasks_;
+  std::optional<Expr> open_tiles_;  ///< With open sizes, the tiles of all images.
   std::array<Expr, 2> storage_;
 };
 

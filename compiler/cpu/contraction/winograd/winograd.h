@@ -12,7 +12,7 @@
 namespace aoe::compiler::cpu::contraction {
 
 /// Whether the subgraph's heavy operator is an ungrouped 3×3 convolution of stride 1, or a gradient
-/// of one.
+/// of one. With open sizes, its images must be channels-last.
 bool winograd_applies(const graph::Subgraph& subgraph);
 
 /// The product's rows are tiles, its columns are output channels, and its depth is input channels.
@@ -20,7 +20,8 @@ bool winograd_applies(const graph::Subgraph& subgraph);
 /// tiles.
 class Winograd {
  public:
-  Winograd(const graph::Subgraph& subgraph, std::int64_t algorithm, bool swap);
+  /// With open sizes, it is blocked and estimated for `growth` times the typical number of tiles.
+  Winograd(const graph::Subgraph& subgraph, std::int64_t algorithm, bool swap, std::int64_t growth);
 
   /// The rows, columns and depth of the product at one point.
   [[nodiscard]] std::array<std::int64_t, 3> extents() const;
@@ -39,6 +40,7 @@ class Winograd {
   bool weight_gradient_;
   bool input_gradient_;
   bool swap_;
+  std::int64_t growth_;
 };
 
 }  // namespace aoe::compiler::cpu::contraction

@@ -1,0 +1,184 @@
+#include "compiler/cpu/contraction/first_guesses.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "graph/analysis/cost.h"
+
+namespace aoe::compiler::cpu::contraction {
+namespace {
+
+using search::Tiling;
+
+class Guesser {
+ public:
+  Guesser(const Algorithms& algorithms, const ScheduleSpace& space)
+      : algorithms_(algorithms), space_(space) {}
+
+  /// The best guess from each of `basic_schedules`. The estimate is least reliable when it compares
+  /// those, so the search measures several of them early.
+  [[nodiscard]] std::vector<Tiling> starts() const {
+    std::set<std::pair<double, Tiling>> guesses;
+    for (const ContractionSchedule& kind : basic_schedules()) {
+      const ContractionSchedule best = best_guess(kind);
+      guesses.emplace(algorithms_.cycles(best), kScheduleFields.pack(best));
+    }
+    constexpr double kWorthTrying = 1.5;
+    constexpr std::size_t kMaxStarts = 6;
+    std::vector<Tiling> starts;
+    bool direct = false;
+    for (const auto& [cost, tiling] : guesses) {
+      const bool is_direct = kScheduleFields.unpack(tiling).algorithm <= Dot;
+      if ((cost <= kWorthTrying * guesses.begin()->first && starts.size() < kMaxStarts) ||
+          (is_direct && !direct)) {
+        starts.push_back(tiling);
+        direct = direct || is_direct;
+      }
+    }
+    return starts;
+  }
+
+ private:
+  void add_direct_schedules(const ContractionSchedule& base,
+                            std::vector<ContractionSchedule>& all) const {
+    ContractionSchedule kind = base;
+    kind.depth_block = 1024;
+    all.emplace_back(kind).algorithm = Dot;
+    all.emplace_back(base).depth_block = 64;
+    kind.depth_block = 512;
+    kind.pack_b = PerBlock;
+    for (const std::int64_t padding : space_.knob(&ContractionSchedule::padding).values) {
+      kind.padding = padding;
+      if (!space_.padding_applies(kind)) continue;
+      all.push_back(kind);
+      all.emplace_back(kind).hold_rows = 1;
+    }
+  }
+
+  /// One schedule for each combination that `coordinate_descent` cannot reach from another: the
+  /// algorithm, the orientation, the loop order, and what is packed or transformed.
+  [[nodiscard]] std::vector<ContractionSchedule> basic_schedules() const {
+    std::vector<ContractionSchedule> all;
+    for (const std::int64_t swap : space_.knob(&ContractionSchedule::swap).values) {
+      for (const std::int64_t pairs : space_.knob(&ContractionSchedule::pairs).values)
+        add_direct_schedules({.swap = swap, .pairs = pairs}, all);
+      for (const std::int64_t hold_rows : {0, 1}) {
+        if (algorithms_.amx_kernel() == nullptr) continue;
+        all.push_back({.algorithm = Amx, .swap = swap, .depth_block = 512, .hold_rows = hold_rows});
+      }
+      if (!algorithms_.has_winograd() ||
+          (swap != 0 && algorithms_.op() != graph::Opcode::ConvWeightGrad))
+        continue;
+      for (const std::int64_t algorithm : {Winograd4, Winograd2}) {
+        ContractionSchedule kind{.algorithm = algorithm,
+                                 .swap = swap,
+                                 .depth_block = 48,
+                                 .pack_a = PerBlock,
+                                 .pack_b = PerBlock};
+        all.push_back(kind);
+        all.emplace_back(kind).pack_a = Whole;
+        kind.pack_b = Whole;
+        all.push_back(kind);
+        kind.hold_rows = 1;
+        kind.depth_block = space_.knob(&ContractionSchedule::depth_block).values.back();
+        all.push_back(kind);
+      }
+    }
+    return all;
+  }
+
+  [[nodiscard]] ContractionSchedule best_guess(ContractionSchedule kind) const {
+    kind.rows = 6;
+    kind.vectors = algorithms_.target().chip.vector_registers() > 16 ? 4 : 2;
+    kind.row_block = kind.winograd() ? 32 : 256;
+    kind.column_block = kind.algorithm == Amx ? 256 : 64;
+    // Unrolling to about 48 multiply-adds hides the loop's overhead.
+    kind.unroll = medium_ ? 64 / algorithms_.target().chip.vector_registers() : 1;
+    kind.prefetch_result = large_ ? 1 : 0;
+    for (const ScheduleField field : kScheduleFields.fields)
+      kind.*field = nearest_value(space_.knob(field), kind.*field);
+
+    const bool repack =
+        kind.algorithm == Amx || (kind.algorithm == Direct && kind.pack_b != Unpacked);
+    std::vector<ContractionSchedule> found;
+    for (const std::int64_t relayout : space_.knob(&ContractionSchedule::relayout).values) {
+      if (relayout > 0 && kind.winograd()) break;
+      kind.relayout = relayout;
+      found.push_back(coordinate_descent(space_.repaired(kind), repack));
+    }
+    ContractionSchedule best = std::ranges::min(
+        found, {}, [&](const ContractionSchedule& one) { return algorithms_.cycles(one); });
+    const bool unpacked =
+        best.algorithm == Direct && best.pack_a == Unpacked && best.pack_b == Unpacked;
+    best.prefetch_tile = large_ || algorithms_.growth() > 1 ? 1 : 0;
+    // The hardware prefetcher has no time to find a pattern in short blocks that are read unpacked.
+    const bool needs_prefetch =
+        best.winograd() || best.pack_a == PerBlock || (unpacked && !rows_are_contiguous(best));
+    best.prefetch_block = large_ && needs_prefetch ? 1 : 0;
+    return space_.repaired(best);
+  }
+
+  /// Whether A is contiguous along the depth, in which case prefetching its next tile is enough.
+  [[nodiscard]] bool rows_are_contiguous(const ContractionSchedule& schedule) const {
+    const std::vector<StridedAxis>& depth =
+        algorithms_.direct(schedule).lowering.contractions[0].depth;
+    return depth.size() == 1 && depth[0].strides[SlotA] == 1 &&
+           depth[0].extent <= schedule.depth_block;
+  }
+
+  /// Lowers the estimate by varying one knob at a time. The register tile's width and height are
+  /// varied together.
+  [[nodiscard]] ContractionSchedule coordinate_descent(ContractionSchedule best,
+                                                       bool repack) const {
+    double least = algorithms_.cycles(best);
+    if (std::isinf(least)) return best;
+    const auto consider = [&](ContractionSchedule candidate) {
+      candidate = space_.repaired(candidate);
+      if (const double cost = algorithms_.cycles(candidate); cost < 0.999 * least) {
+        least = cost;
+        best = candidate;
+      }
+    };
+    const auto vary = [&](ScheduleField field, ContractionSchedule candidate) {
+      for (const std::int64_t value : space_.knob(field).values) {
+        candidate.*field = value;
+        consider(candidate);
+      }
+    };
+    constexpr int kRounds = 3;
+    for (int round = 0; round < kRounds; ++round) {
+      const double before = least;
+      for (const ScheduleField field :
+           {&ContractionSchedule::pack_b, &ContractionSchedule::row_block,
+            &ContractionSchedule::column_block, &ContractionSchedule::depth_block,
+            &ContractionSchedule::pack_a, &ContractionSchedule::split,
+            &ContractionSchedule::rows}) {
+        if (repack ||
+            (field != &ContractionSchedule::pack_a && field != &ContractionSchedule::pack_b))
+          vary(field, best);
+      }
+      ContractionSchedule tallest = best;
+      tallest.rows = space_.knob(&ContractionSchedule::rows).values.back();
+      vary(&ContractionSchedule::vectors, tallest);
+      if (least == before) break;
+    }
+    return best;
+  }
+
+  const Algorithms& algorithms_;
+  const ScheduleSpace& space_;
+  /// Whether there is enough work to justify the extra code of prefetching, and of unrolling.
+  bool large_ = graph::flops(algorithms_.subgraph()) > 3e7;
+  bool medium_ = graph::flops(algorithms_.subgraph()) * to_double(algorithms_.growth()) > 2e6;
+};
+
+}  // namespace
+
+std::vector<search::Tiling> first_guesses(const Algorithms& algorithms,
+                                          const ScheduleSpace& space) {
+  return Guesser{algorithms, space}.starts();
+}
+
+}  // namespace aoe::compiler::cpu::contraction

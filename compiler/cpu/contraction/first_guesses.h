@@ -1,0 +1,13 @@
+// Finds the schedules that the search tries first, by lowering the estimate.
+#pragma once
+
+#include <vector>
+
+#include "compiler/cpu/contraction/schedule_space.h"
+
+namespace aoe::compiler::cpu::contraction {
+
+/// The first of them is the default.
+std::vector<search::Tiling> first_guesses(const Algorithms& algorithms, const ScheduleSpace& space);
+
+}  // namespace aoe::compiler::cpu::contraction
