@@ -308,7 +308,9 @@ support::Key operator_key(const Subgraph& subgraph, const Node& node, KeyAttribu
     case HeavyOpcode::DequantizeMatmul: {
       // Scales for whole columns are one family, whatever the depth.
       const std::int64_t block = node.ints("block")[0];
-      return {family + weights() + (shape(2)[0] > 1 ? fmt::format(".b{}", block) : ""),
+      attributes.mark_encoded(node, {"activation_bits"});
+      return {family + weights() + (node.attributes.contains("activation_bits") ? "a8" : "") +
+                  (shape(2)[0] > 1 ? fmt::format(".b{}", block) : ""),
               matmul_sizes(shape(0), shape(1))};
     }
     case HeavyOpcode::Conv:

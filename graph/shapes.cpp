@@ -316,7 +316,7 @@ class NodeChecker {
   }
 
   [[nodiscard]] Dims matmul() const {
-    if (node_.op == Opcode::Matmul) allow_attributes({"tf32"});
+    if (node_.op == Opcode::Matmul) allow_attributes({"tf32", "activation_bits"});
     Dims a = operands_[0];
     Dims b = operands_[1];
     const std::size_t rank = a.size();
@@ -354,7 +354,8 @@ class NodeChecker {
   void dequantize_matmul(const std::vector<TensorType>& results) const {
     require_results(results, 1);
     expect_dtype(results[0], DType::Float32);
-    allow_attributes({"block", "bits"});
+    allow_attributes({"block", "bits", "activation_bits"});
+    if (node_.attributes.contains("activation_bits")) require_ints("activation_bits", 1, 8, 8);
     require_ints("block", 1, 1, kMaxElements);
     require(node_.ints("bits") == Dims{4} || node_.ints("bits") == Dims{8}, "bits must be 4 or 8");
     require(operands_[0].size() == 2, "it multiplies matrices");

@@ -31,7 +31,7 @@ Expr loop_step(const graph::ChainAxis& axis, graph::ValueId id) {
   return fixed ? axis.steps[id] : ir::open_size(axis.slots[id], axis.steps[id]);
 }
 
-Expr block_count(const Expr& extent, std::int64_t size) { return (extent + (size - 1)) / size; }
+Expr block_count(const Expr& extent, const Expr& size) { return (extent + (size - 1)) / size; }
 
 Expr derived_volume(ir::Builder& code, std::span<const Expr> extents) {
   Expr volume = 1;

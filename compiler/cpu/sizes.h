@@ -23,7 +23,7 @@ ir::Expr loop_stride(const graph::ChainAxis& axis, graph::ValueId id);
 /// How far an iota, or the counter of a random number, moves in one iteration.
 ir::Expr loop_step(const graph::ChainAxis& axis, graph::ValueId id);
 
-ir::Expr block_count(const ir::Expr& extent, std::int64_t size);
+ir::Expr block_count(const ir::Expr& extent, const ir::Expr& size);
 
 /// The product of the extents, for use anywhere in the kernel.
 ir::Expr derived_volume(ir::Builder& code, std::span<const ir::Expr> extents);

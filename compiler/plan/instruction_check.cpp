@@ -74,7 +74,9 @@ std::optional<std::string> remembered_failure(
 }
 
 bool could_use(const MicroKernel& row, const graph::Subgraph& subgraph, const graph::Node& node) {
-  if (row.sum == compiler::ir::kInt32) return graph::is_integer_product(node);
+  if (row.sum == compiler::ir::kInt32)
+    return graph::is_integer_product(node) ||
+           (node.attributes.contains("activation_bits") && !row.tiles);
   return graph::kind_of(node) == graph::OpKind::Contraction &&
          compiler::ir::type_of(subgraph.type(node.inputs[0]).dtype) == row.operand;
 }

@@ -96,13 +96,14 @@ Probe byte_pooling_probe() {
       probe.add(Opcode::MaxPool, {bytes}, padded_window({{"size", Dims{3, 3}}}), image)));
 }
 
-Probe narrow_weights_probe(std::int64_t rows, std::int64_t bits) {
+Probe narrow_weights_probe(std::int64_t rows, std::int64_t bits,
+                           graph::Attributes attributes = {}) {
+  attributes.insert({{"block", Dims{32}}, {"bits", Dims{bits}}});
   ProbeBuilder probe;
   const std::vector operands{
       probe.tensor({rows, 70}, DType::Float32), probe.input({70, 83}, DType::Uint8),
       probe.input({3, 83}, DType::Float32), probe.input({3, 83}, DType::Uint8)};
-  return probe.finish(probe.add(Opcode::DequantizeMatmul, operands,
-                                {{"block", Dims{32}}, {"bits", Dims{bits}}}, {rows, 83}));
+  return probe.finish(probe.add(Opcode::DequantizeMatmul, operands, attributes, {rows, 83}));
 }
 
 Probe bfloat16_probe(Opcode op, const Dims& a, const Dims& b, const Dims& result,
@@ -133,7 +134,8 @@ std::vector<Probe> micro_kernel_probes(const compiler::cpu::MicroKernel& row) {
 
 std::vector<Probe> quantized_probes(const target::Chip& chip) {
   std::vector probes{integer_conv_probe(8, 72, ""), byte_pooling_probe(),
-                     narrow_weights_probe(1, 4), narrow_weights_probe(23, 8)};
+                     narrow_weights_probe(1, 4), narrow_weights_probe(23, 8),
+                     narrow_weights_probe(7, 4, {{"activation_bits", Dims{8}}})};
   for (const compiler::cpu::MicroKernel& row : compiler::cpu::micro_kernels()) {
     if (row.sum == compiler::ir::kInt32 && row.needs.empty() && row.runs_on(chip))
       probes.push_back(micro_kernel_probes(row).back());

@@ -1,6 +1,9 @@
 #include "frontend/onnx/held_integers.h"
 
+#include <algorithm>
+#include <array>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace aoe::onnx {
@@ -13,10 +16,22 @@ std::shared_ptr<const char> unpack_as(const char* packed, std::int64_t count, bo
   // Allocate one extra element, so that an empty tensor has an address too.
   const auto values = std::make_shared<std::vector<To>>(count + 1);
   To* to = values->data();
-  for (std::size_t i = 0; i < static_cast<std::size_t>(count); ++i) {
-    const int field = kBits == 16 ? bytes[2 * i] | bytes[2 * i + 1] << 8
-                                  : bytes[i * kBits / 8] >> (i * kBits % 8) & ((1 << kBits) - 1);
-    to[i] = static_cast<To>((field ^ sign) - sign);
+  const auto value = [sign](int field) { return static_cast<To>((field ^ sign) - sign); };
+  std::size_t i = 0;
+  if constexpr (kBits == 4) {
+    // A language model has billions of these. Compilers vectorise a local chunk of constant size.
+    std::array<To, 64> chunk{};
+    for (; std::cmp_less_equal(i + chunk.size(), count); i += chunk.size()) {
+      for (std::size_t j = 0; j < chunk.size() / 2; ++j) {
+        chunk[2 * j] = value(bytes[i / 2 + j] & 15);
+        chunk[2 * j + 1] = value(bytes[i / 2 + j] >> 4);
+      }
+      std::ranges::copy(chunk, to + i);
+    }
+  }
+  for (; std::cmp_less(i, count); ++i) {
+    to[i] = value(kBits == 16 ? bytes[2 * i] | bytes[2 * i + 1] << 8
+                              : bytes[i * kBits / 8] >> (i * kBits % 8) & ((1 << kBits) - 1));
   }
   return {values, reinterpret_cast<const char*>(to)};
 }

@@ -189,6 +189,7 @@ class IntegerRewriter {
     node.op = is_conv ? Opcode::IntegerConv : Opcode::IntegerMatmul;
     node.inputs = {x->bytes, w->bytes, x->zero, w->zero};
     node.attributes.erase("tf32");
+    node.attributes.erase("activation_bits");
     const ValueId sums = add_product(node, rewriter_.shape(node.outputs[0]));
     if (!rewriter_.is_constant(x->scale) || graph_.type(x->scale).elements() > 1)
       return graph_.add(Opcode::Mul, {graph_.add(Opcode::Mul, {sums, w->scale}), x->scale});

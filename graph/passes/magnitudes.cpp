@@ -55,10 +55,20 @@ double ConstantValues::share_outside(Rewriter& rewriter, ValueId id, IntegerRang
   const void* elements = rewriter.is_constant(id) ? contents(rewriter, id) : nullptr;
   const std::int64_t count = rewriter.graph.type(id).span();
   if (elements == nullptr || count == 0) return 1;
-  const auto outside = std::ranges::count_if(
-      std::span(static_cast<const std::uint8_t*>(elements), count), [&](std::uint8_t byte) {
-        return static_cast<std::uint8_t>(byte - inside.least) > inside.most - inside.least;
-      });
+  const auto* bytes = static_cast<const std::uint8_t*>(elements);
+  const auto is_outside =
+      [least = static_cast<std::uint8_t>(inside.least),
+       width = static_cast<std::uint8_t>(inside.most - inside.least)](std::uint8_t byte) {
+        return static_cast<std::uint8_t>(byte - least) > width;
+      };
+  // Compilers vectorise a loop of a constant length, and this one reads every quantised weight.
+  constexpr std::int64_t kChunk = 128;
+  std::int64_t outside = std::count_if(bytes + count / kChunk * kChunk, bytes + count, is_outside);
+  for (std::int64_t first = 0; first + kChunk <= count; first += kChunk) {
+    std::uint8_t in_chunk = 0;
+    for (std::int64_t i = 0; i < kChunk; ++i) in_chunk += is_outside(bytes[first + i]) ? 1 : 0;
+    outside += in_chunk;
+  }
   return static_cast<double>(outside) / static_cast<double>(count);
 }
 

@@ -5,6 +5,7 @@
 
 #include "graph/composites.h"
 #include "graph/passes/magnitudes.h"
+#include "graph/passes/nibbles.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriter.h"
 #include "graph/quantization.h"
@@ -111,9 +112,11 @@ class NarrowRewriter {
     const std::int64_t rows = left.elements() / depth;
     const ValueId a = reshape(graph_, node.inputs[0], {rows, depth});
     const ValueId scales = expand(graph_, w->scales, {(depth + w->block - 1) / w->block, columns});
+    Attributes attributes{{"block", Dims{w->block}}, {"bits", Dims{w->bits}}};
+    if (node.attributes.contains("activation_bits") && w->bits == 4)
+      attributes["activation_bits"] = node.ints("activation_bits");
     const ValueId product = graph_.add(Opcode::DequantizeMatmul, {a, w->bytes, scales, w->zeros},
-                                       {{"block", Dims{w->block}}, {"bits", Dims{w->bits}}},
-                                       {contiguous({rows, columns})})[0];
+                                       attributes, {contiguous({rows, columns})})[0];
     return reshape(graph_, product, rewriter_.shape(node.outputs[0]));
   }
 
@@ -165,10 +168,7 @@ class NarrowRewriter {
     const ValueId both = graph_.add(Opcode::Add, {high_half, nibbles(0)});
     const ValueId taken =
         take(graph_, typed_pointwise(graph_, Opcode::Copy, {both}, DType::Uint8), ids, 0);
-    const ValueId high = graph_.add(Opcode::Floor, {with(Opcode::Mul, taken, 1.0 / 16)});
-    const ValueId low = graph_.add(Opcode::Sub, {taken, with(Opcode::Mul, high, 16)});
-    const ValueId values = with(Opcode::Add, concat(graph_, {low, high}, 1), least);
-    return typed_pointwise(graph_, Opcode::Copy, {values}, dtype);
+    return unpack_nibbles(graph_, taken, dtype);
   }
 
   Rewriter& rewriter_;

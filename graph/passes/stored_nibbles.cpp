@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/composites.h"
+#include "graph/passes/nibbles.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriter.h"
 #include "graph/quantization.h"
@@ -38,20 +38,6 @@ std::shared_ptr<const char> packed_halves(const TensorType& type, const char* va
   return {packed, reinterpret_cast<const char*>(packed->data())};
 }
 
-ValueId unpack_halves(Graph& graph, ValueId packed, const TensorType& type) {
-  const auto with = [&](Opcode op, ValueId x, double number) {
-    return graph.add(op, {x, graph.constant(number)});
-  };
-  const ValueId half = graph.add(Opcode::Iota, {}, {{"axis", Dims{0}}}, {contiguous({2, 1})})[0];
-  const ValueId divisor = with(Opcode::Add, with(Opcode::Mul, half, 15), 1);
-  const ValueId shifted = graph.add(Opcode::Floor, {graph.add(Opcode::Div, {packed, divisor})});
-  const ValueId above = graph.add(Opcode::Floor, {with(Opcode::Mul, shifted, 1.0 / 16)});
-  const ValueId nibbles = graph.add(Opcode::Sub, {shifted, with(Opcode::Mul, above, 16)});
-  const auto least = static_cast<double>(weight_range(type.dtype, 4).least);
-  const ValueId values = with(Opcode::Add, nibbles, least);
-  return reshape(graph, typed_pointwise(graph, Opcode::Copy, {values}, type.dtype), type.shape);
-}
-
 }  // namespace
 
 void store_nibbles(Model& model, NibbleWeights which) {
@@ -72,7 +58,7 @@ void store_nibbles(Model& model, NibbleWeights which) {
     if (!packed) continue;
     model.weights[i] = std::move(packed);
     to.values[renamed[id]].type = {DType::Uint8, {1, type.elements() / 2}, {0, 1}};
-    renamed[id] = unpack_halves(to, renamed[id], type);
+    renamed[id] = reshape(to, unpack_nibbles(to, renamed[id], type.dtype), type.shape);
   }
   if (to.nodes.empty()) return;
   for (const Node& node : from.nodes) copy_node(from, node, to, renamed);

@@ -177,6 +177,14 @@ double rounding_tolerance(DType dtype) {
   return dtype == DType::Float16 ? 1.25e-3 : 0;
 }
 
+/// A product may round each block of its activations to 255 steps. It then errs by about 0.005, and
+/// by up to 0.013 beside an outlier. The errors of successive products add up.
+double activation_tolerance(const Graph& graph) {
+  const auto products = std::ranges::count_if(
+      graph.nodes, [](const Node& node) { return node.attributes.contains("activation_bits"); });
+  return products == 0 ? 0 : std::max(0.02, 0.005 * std::sqrt(static_cast<double>(products)));
+}
+
 bool is_step_function(const Formula& formula) {
   const Primitive kind = formula.primitive;
   return kind == Primitive::Floor || kind == Primitive::Round || kind == Primitive::Fmod ||
@@ -216,7 +224,7 @@ std::int64_t max_mismatches(const Graph& graph, std::int64_t elements) {
 
 std::vector<Expected> reference(const Graph& graph, std::span<const void* const> inputs) {
   double longest = kShortSum;
-  double rounding = 0;
+  double rounding = activation_tolerance(graph);
   for (const Node& node : graph.nodes) {
     longest = std::max(longest, sum_length(graph, node));
     for (const ValueId id : node.outputs) {

@@ -1,7 +1,5 @@
 #include "compiler/cpu/integer/amx_block.h"
 
-#include <algorithm>
-
 #include "compiler/cpu/copy.h"
 #include "compiler/cpu/sizes.h"
 
@@ -15,7 +13,7 @@ Expr first_row_of(const AmxBlock& block, const Expr& unit) {
   const AmxUnits& units = block.units;
   if (units.gathers) return unit * units.size;
   if (units.line == 0) return ir::min(unit * units.size, block.rows.count - units.size);
-  const std::int64_t per_line = ir::ceil_div(units.line, units.size);
+  const std::int64_t per_line = ir::ceil_div(units.line, units.size->integer);
   return unit / per_line * units.line +
          ir::min(unit % per_line * units.size, units.line - units.size);
 }
@@ -39,9 +37,9 @@ void gather_windows(ir::Builder& code, const AmxBlock& block, const Expr& first,
   std::vector<CopyAxis> axes;
   for (const DepthLoop& loop : block.image.depth_loops(block.kernel.terms))
     axes.push_back({loop.count, loop.a_stride, loop.b_stride});
-  const std::int64_t steps = (axes[0].count * axes[0].to_stride)->integer;
+  const Expr steps = axes[0].count * axes[0].to_stride;
   // An odd number of cache lines spreads the rows over the cache's sets.
-  const std::int64_t pitch = (ir::ceil_div(steps, kAmxSide) | 1) * kAmxSide;
+  const Expr pitch = code.derived("pitch", (block_count(steps, kAmxSide) / 2 * 2 + 1) * kAmxSide);
   const Expr windows = code.local("windows", 2 * kAmxSide * pitch);
   code.loop("row", code.let("count", ir::min(block.rows.count - first, 2 * kAmxSide)),
             [&](const Expr& i) {
@@ -83,13 +81,17 @@ void multiply_units(ir::Builder& code, const AmxBlock& block, const Expr& unit,
 
 }  // namespace
 
-AmxUnits::AmxUnits(const IntegerProduct& product, const MicroKernel& kernel, bool gathers_windows)
+AmxUnits::AmxUnits(const IntegerProduct& product, const MicroKernel& kernel, bool gathers_windows,
+                   const Expr& rows)
     : gathers(gathers_windows) {
   const DepthLayout depth{product, kernel};
-  instruction_steps = amx_steps_dividing(gathers ? depth.steps() : depth.run_steps);
+  const bool is_linear = window_offsets(product, kernel).is_linear();
+  gathers = gathers || (!is_linear && product.horizontal.is_open());
+  if (depth.run_steps.constant())
+    instruction_steps = amx_steps_dividing((gathers ? depth.steps() : depth.run_steps)->integer);
   if (gathers) return;
-  if (window_offsets(product, kernel).is_linear()) {
-    size = std::min(product.rows, kAmxSide);
+  if (is_linear) {
+    size = ir::min(rows, kAmxSide);
   } else {
     line = product.horizontal.windows;
     size = ir::ceil_div(line, ir::ceil_div(line, kAmxSide));
@@ -98,11 +100,11 @@ AmxUnits::AmxUnits(const IntegerProduct& product, const MicroKernel& kernel, boo
 
 std::int64_t AmxUnits::tile_rows() const {
   if (line == 0) return 2 * kAmxSide;
-  return ir::ceil_div(line, size) % 2 == 0 ? line : 2 * line;
+  return ir::ceil_div(line, size->integer) % 2 == 0 ? line : 2 * line;
 }
 
 Expr AmxUnits::count(const Expr& rows) const {
-  return line == 0 ? block_count(rows, size) : rows / line * ir::ceil_div(line, size);
+  return line == 0 ? block_count(rows, size) : rows / line * ir::ceil_div(line, size->integer);
 }
 
 void multiply_on_amx(ir::Builder& code, const AmxBlock& block) {

@@ -3,7 +3,7 @@
 // A tile register loads up to 16 windows at a constant stride: a *unit*. That holds within one line
 // of an image, or everywhere in a matmul. A unit that would pass the end starts earlier, and stores
 // some sums a second time. Alternatively, each tile's windows are first gathered into scratch,
-// which suits narrow images.
+// which suits narrow images, and those of an open width.
 #pragma once
 
 #include <functional>
@@ -15,7 +15,9 @@
 namespace aoe::compiler::cpu::integer {
 
 struct AmxUnits {
-  AmxUnits(const IntegerProduct& product, const MicroKernel& kernel, bool gathers_windows);
+  /// `rows` is that of one matrix's product.
+  AmxUnits(const IntegerProduct& product, const MicroKernel& kernel, bool gathers_windows,
+           const ir::Expr& rows);
 
   /// A block must have a multiple of this many rows, unless it is the last.
   [[nodiscard]] std::int64_t tile_rows() const;
@@ -24,7 +26,7 @@ struct AmxUnits {
 
   bool gathers;
   std::int64_t line = 0;  ///< The windows in a line, or 0 if units need not stay within lines.
-  std::int64_t size = kAmxSide;
+  ir::Expr size = kAmxSide;
   std::int64_t instruction_steps = kAmxSide;
 };
 

@@ -1,10 +1,9 @@
 #include "compiler/cpu/integer/image.h"
 
-#include <algorithm>
 #include <tuple>
 #include <utility>
 
-#include "compiler/knobs.h"
+#include "compiler/cpu/row_blocks.h"
 
 namespace aoe::compiler::cpu::integer {
 namespace {
@@ -71,45 +70,52 @@ std::int64_t shift_for(const IntegerProduct& product, const MicroKernel& kernel)
   return is_signed ? 128 : 0;
 }
 
+Expr all_channels(const IntegerProduct& product) {
+  return product.extents.channels * (product.grouped ? product.matrices : 1);
+}
+
 /// The bytes from one row of the image to the next, and from one pixel to the next, as it is read.
-std::pair<std::int64_t, std::int64_t> byte_strides(const IntegerProduct& product,
-                                                   const MicroKernel& kernel) {
+std::pair<Expr, Expr> byte_strides(const IntegerProduct& product, const MicroKernel& kernel) {
   if (reads_image_in_place(product, kernel))
     return {product.pixel_strides[1], product.pixel_strides[2]};
-  const std::int64_t channels = product.channels * (product.grouped ? product.matrices : 1);
-  const std::int64_t pixel =
-      ir::round_up(channels * kernel.operand.bits / 8,
-                   DepthLayout{product, kernel}.merges_columns ? 1 : kLaneBytes);
-  return {ir::round_up(product.horizontal.padded_pixels() * pixel, kLaneBytes), pixel};
+  const auto whole_lanes = [](const Expr& bytes) {
+    return block_count(bytes, kLaneBytes) * kLaneBytes;
+  };
+  Expr pixel = all_channels(product) * (kernel.operand.bits / 8);
+  if (!DepthLayout{product, kernel}.merges_columns) pixel = whole_lanes(pixel);
+  return {whole_lanes(product.horizontal.padded_count() * pixel), pixel};
 }
 
 }  // namespace
 
 bool reads_image_in_place(const IntegerProduct& product, const MicroKernel& kernel) {
   const DepthLayout depth{product, kernel};
-  const auto is_plain = [](const analysis::WindowAxis& axis, std::int64_t stride) {
-    return axis.pad == 0 && axis.last_pixel() < axis.pixels &&
-           (axis.taps == 1 || stride % kLaneBytes == 0);
+  const auto is_plain = [](const ImageAxis& axis, const Expr& stride) {
+    return !axis.may_pad() && (axis.taps == 1 || (stride % kLaneBytes).is(0));
   };
-  const graph::Dims& strides = product.pixel_strides;
+  const std::vector<Expr>& strides = product.pixel_strides;
   const bool has_gaps =
-      depth.merges_columns && product.horizontal.taps > 1 && strides[2] != product.channels;
-  return kernel.operand.bits == 8 && shift_for(product, kernel) == 0 && strides[0] == 1 &&
-         !has_gaps && depth.run_terms == depth.run_steps * kernel.terms &&
+      depth.merges_columns && product.horizontal.taps > 1 && !strides[2].is(product.channels);
+  return kernel.operand.bits == 8 && shift_for(product, kernel) == 0 && strides[0].is(1) &&
+         !has_gaps && depth.run_terms.same(depth.run_steps * kernel.terms) &&
          is_plain(product.vertical, strides[1]) && is_plain(product.horizontal, strides[2]);
 }
 
 FlatAxes window_offsets(const IntegerProduct& product, const MicroKernel& kernel) {
   const auto [row_bytes, pixel_bytes] = byte_strides(product, kernel);
-  graph::Dims extents = product.image_counts;
-  graph::Dims strides = product.image_strides;
+  const ImageAxis& vertical = product.vertical;
+  const ImageAxis& horizontal = product.horizontal;
+  std::vector<Expr> extents = product.image_counts;
+  std::vector<Expr> strides = product.image_strides;
   if (!reads_image_in_place(product, kernel)) {
-    extents = {product_of(extents)};
-    strides = {product.vertical.padded_pixels() * row_bytes};
+    extents = {product.images()};
+    strides = {vertical.padded_count() * row_bytes};
+  } else if (product.grouped && vertical.windows == vertical.pixels &&
+             horizontal.windows == horizontal.pixels) {
+    return pixel_axes(product.subgraph, product.image);
   }
-  extents.insert(extents.end(), {product.vertical.windows, product.horizontal.windows});
-  strides.insert(strides.end(),
-                 {product.vertical.stride * row_bytes, product.horizontal.stride * pixel_bytes});
+  extents.insert(extents.end(), {vertical.window_count, horizontal.window_count});
+  strides.insert(strides.end(), {vertical.stride * row_bytes, horizontal.stride * pixel_bytes});
   return {extents, strides};
 }
 
@@ -123,37 +129,39 @@ Image::Image(ir::Builder& code, const IntegerProduct& product, const MicroKernel
       group_bytes_(product.grouped ? product.channels * kernel.operand.bits / 8 : 0),
       windows_(window_offsets(product, kernel)) {
   std::tie(row_bytes_, pixel_bytes_) = byte_strides(product, kernel);
+  row_bytes_ = code.derived("row_bytes", row_bytes_);
   if (!reads_image_in_place(product, kernel)) copy(code, threads);
 }
 
 void Image::copy(ir::Builder& code, int threads) {
-  const analysis::WindowAxis& vertical = product_.vertical;
-  const analysis::WindowAxis& horizontal = product_.horizontal;
-  const graph::Dims& strides = product_.pixel_strides;
+  const ImageAxis& vertical = product_.vertical;
+  const ImageAxis& horizontal = product_.horizontal;
+  const std::vector<Expr>& strides = product_.pixel_strides;
   const std::int64_t size = kernel_.operand.bits / 8;
-  const std::int64_t channels = product_.channels * (product_.grouped ? product_.matrices : 1);
-  const std::int64_t height = vertical.padded_pixels();
-  const std::int64_t width = horizontal.padded_pixels();
-  const std::int64_t rows = product_of(product_.image_counts) * height;
+  const Expr channels = all_channels(product_);
+  const Expr height = code.derived("height", vertical.padded_count());
+  const Expr width = code.derived("width", horizontal.padded_count());
+  const Expr rows = code.derived("image_rows", product_.images() * height);
   const Expr source = bytes_;
   // The last run reads on into its filling.
-  const std::int64_t slack = depth_.run_steps * kLaneBytes - depth_.run_terms * size;
+  const Expr slack = depth_.run_steps * kLaneBytes - depth_.run_terms * size;
   bytes_ = byte_scratch(code, "image", rows * row_bytes_ + slack, false);
 
   const std::int64_t flip = shift_ == 0 ? 0 : 128;
-  const auto copy_bytes = [&](const Expr& to, std::int64_t to_stride, const Expr& from,
-                              std::int64_t stride, std::int64_t count) {
-    if (count > 0) code.run(kCopyBytes, {to, to_stride, from, stride, count, flip, size});
+  const auto copy_bytes = [&](const Expr& to, const Expr& to_stride, const Expr& from,
+                              const Expr& stride, const Expr& count) {
+    if (!count.is(0)) code.run(kCopyBytes, {to, to_stride, from, stride, count, flip, size});
   };
-  const std::int64_t begin = std::min(horizontal.pad, width);
-  const std::int64_t end = std::min(begin + horizontal.pixels, width);
+  const Expr begin = horizontal.first_pixel();
+  const Expr end = code.derived("end", horizontal.end_pixel());
   const auto copy_pixels = [&](const Expr& to, const Expr& from) {
-    const std::int64_t pixels = end - begin;
-    if (pixel_bytes_ == channels * size && strides[2] == channels * strides[0]) {
-      copy_bytes(to, size, from, strides[0], pixels * channels);
-    } else if (pixels > channels && strides[0] != 1) {
+    if (pixel_bytes_.same(channels * size) && strides[2].same(channels * strides[0])) {
+      copy_bytes(to, size, from, strides[0], (end - begin) * channels);
+    } else if (ir::less(channels, end - begin).is(1) && !strides[0].is(1)) {
       // A network's first layer reads a few planes.
-      const bool interleaves = channels <= 4 && pixel_bytes_ == channels && strides[2] == 1;
+      const std::int64_t pixels = (end - begin)->integer;
+      const bool interleaves =
+          channels->integer <= 4 && pixel_bytes_.same(channels) && strides[2].is(1);
       const std::int64_t done = interleaves ? pixels / 16 * 16 : 0;
       if (done > 0) code.run(kInterleave, {to, from, strides[0], channels, done, flip});
       code.loop("c", done < pixels ? channels : 0, [&](const Expr& c) {
@@ -161,14 +169,14 @@ void Image::copy(ir::Builder& code, int threads) {
                    strides[2], pixels - done);
       });
     } else {
-      code.loop("x", pixels, [&](const Expr& x) {
+      code.loop("x", end - begin, [&](const Expr& x) {
         copy_bytes(to + x * pixel_bytes_, size, from + x * strides[2], strides[0], channels);
       });
     }
   };
   const auto copy_row = [&](const Expr& row) {
     const Expr to = code.let("to", bytes_ + row * row_bytes_);
-    const auto pad = [&](std::int64_t first, std::int64_t until) {
+    const auto pad = [&](const Expr& first, const Expr& until) {
       copy_bytes(to + first * pixel_bytes_, size, code.argument(product_.image_zero), 0,
                  (until - first) * pixel_bytes_ / size);
     };
@@ -179,20 +187,22 @@ void Image::copy(ir::Builder& code, int threads) {
       copy_pixels(to + begin * pixel_bytes_, code.let("from", source + image + y * strides[1]));
       pad(end, width);
     };
-    code.when(ir::inside(y, vertical.pixels), fill, [&] { pad(0, width); });
+    code.when(ir::inside(y, vertical.pixel_count), fill, [&] { pad(0, width); });
   };
   constexpr std::int64_t kLeastTaskBytes = 4096;
-  const std::int64_t task_rows =
-      std::max(ir::ceil_div(rows, 2 * std::int64_t{threads}), kLeastTaskBytes / row_bytes_);
-  code.stage("copy_image", ir::ceil_div(rows, task_rows), [&](const Expr& task) {
-    const ir::Range range = code.block("rows", task, task_rows, rows);
+  const Expr task_rows = code.derived(
+      "task_rows",
+      ir::max(block_count(rows, 2 * threads), kLeastTaskBytes / ir::max(row_bytes_, 1)));
+  const RowBlocks blocks{rows, task_rows};
+  code.stage("copy_image", blocks.count, [&](const Expr& task) {
+    const ir::Range range = blocks.block(code, "rows", task);
     code.loop("row", range.begin, range.begin + range.count, 1, copy_row);
   });
 }
 
 std::vector<DepthLoop> Image::depth_loops(std::int64_t step_bytes) const {
   std::vector<DepthLoop> loops{{depth_.run_steps, 1, step_bytes / kLaneBytes}};
-  const auto add_outer = [&](const analysis::WindowAxis& axis, std::int64_t bytes) {
+  const auto add_outer = [&](const ImageAxis& axis, const Expr& bytes) {
     if (axis.taps == 1) return;
     const Expr weights = loops.front().count * loops.front().b_stride;
     loops.insert(loops.begin(), {axis.taps, axis.dilation * bytes / kLaneBytes, weights});

@@ -37,8 +37,8 @@ class Image {
   std::int64_t shift_;
   ir::Expr bytes_;
   std::int64_t group_bytes_ = 0;
-  std::int64_t row_bytes_ = 0;
-  std::int64_t pixel_bytes_ = 0;
+  ir::Expr row_bytes_;
+  ir::Expr pixel_bytes_;
   FlatAxes windows_;
 };
 

@@ -6,6 +6,7 @@
 #include "compiler/cpu/integer/amx_block.h"
 #include "compiler/cpu/integer/image.h"
 #include "compiler/cpu/integer/short_sums.h"
+#include "compiler/cpu/row_blocks.h"
 
 namespace aoe::compiler::cpu::integer {
 namespace {
@@ -26,27 +27,34 @@ class ProductTask {
         kernel_(kernel),
         schedule_(schedule),
         lanes_(code.lanes()),
-        steps_(DepthLayout{product, kernel}.steps()),
+        steps_(code.derived("steps", DepthLayout{product, kernel}.steps())),
         blocks_(product, schedule, lanes_),
+        block_vectors_(has_open_columns() ? ir::round_up(blocks_.vectors.size, schedule.vectors)
+                                          : blocks_.vectors.size),
+        column_blocks_(code.derived("column_blocks",
+                                    block_count(product.extents.columns, block_vectors_ * lanes_))),
+        row_blocks_(cut_rows(threads)),
         stored_lanes_(kernel.tiles ? kAmxSide : lanes_),
-        pitch_(ir::round_up(blocks_.vectors.size * lanes_, stored_lanes_) +
+        pitch_(ir::round_up(block_vectors_ * lanes_, stored_lanes_) +
                (product.needs_row_sums() ? stored_lanes_ : 0)),
         weights_(code, product, kernel, schedule.vectors),
         image_(code, product, kernel, threads) {}
 
-  [[nodiscard]] std::int64_t tasks() const { return blocks_.tasks; }
+  [[nodiscard]] Expr tasks() const {
+    return product_.extents.matrices * row_blocks_.count * column_blocks_;
+  }
 
   void run(const Expr& task) {
-    graph::Dims counts{product_.matrices, blocks_.rows.count, blocks_.vectors.count};
+    const auto& extents = product_.extents;
+    std::vector<Expr> counts{extents.matrices, row_blocks_.count, column_blocks_};
     if (schedule_.share_columns != 0) std::swap(counts[1], counts[2]);
-    std::vector<Expr> at = code_.unflatten(task, counts);
+    std::vector<Expr> at = open_unflatten(code_, task, counts);
     if (schedule_.share_columns != 0) std::swap(at[1], at[2]);
     matrix_ = at[0];
-    rows_ = code_.block("rows", at[1], blocks_.rows.size, product_.rows);
+    rows_ = row_blocks_.block(code_, "rows", at[1]);
     if (!product_.grouped)
-      rows_.begin = code_.let("first_row", rows_.begin + matrix_ * product_.rows);
-    const ir::Range vectors =
-        code_.block("vectors", at[2], blocks_.vectors.size, blocks_.vectors.extent);
+      rows_.begin = code_.let("first_row", rows_.begin + matrix_ * extents.rows);
+    const ir::Range vectors = code_.block("vectors", at[2], block_vectors_, weights_.vectors());
     first_column_ = vectors.begin * lanes_;
     if (kernel_.tiles) {
       multiply_tiles(vectors);
@@ -57,7 +65,9 @@ class ProductTask {
       if (product_.needs_row_sums()) multiply(weights_.ones(matrix_), row_sums_column(), false);
     }
 
-    const std::int64_t size = blocks_.vectors.size * lanes_;
+    const std::int64_t size = block_vectors_ * lanes_;
+    if (has_open_columns())
+      return write(code_.let("columns", ir::min(extents.columns - first_column_, size)));
     const std::int64_t rest = product_.columns % size;
     code_.when(
         rest == 0 ? Expr{1} : ir::less(at[2], product_.columns / size), [&] { write(size); },
@@ -66,7 +76,14 @@ class ProductTask {
 
  private:
   [[nodiscard]] bool has_one_image_zero() const {
-    return product_.subgraph.type(product_.image_zero).span() == 1;
+    return has_one_element(product_.subgraph, product_.image_zero);
+  }
+  [[nodiscard]] bool has_open_columns() const { return !product_.extents.columns.constant(); }
+  [[nodiscard]] RowBlocks cut_rows(int threads) const {
+    const Expr& rows = product_.extents.rows;
+    if (rows.constant()) return {product_.rows, blocks_.rows.size};
+    return {code_, rows, schedule_.rows, schedule_.row_tiles,
+            block_count(threads, product_.extents.matrices * column_blocks_)};
   }
   [[nodiscard]] Expr result_column(const Expr& column) const {
     return first_column_ + column + (product_.grouped ? matrix_ * product_.columns : 0);
@@ -75,8 +92,9 @@ class ProductTask {
   [[nodiscard]] std::int64_t row_sums_column() const { return pitch_ - stored_lanes_; }
 
   void each_panel(const ir::Range& vectors, const PanelBody& body) {
-    for_tiles(code_, "panel", vectors.count, {vectors.max_count, blocks_.vectors.last_size()},
-              schedule_.vectors, [&](const Expr& tile, std::int64_t width) {
+    const std::int64_t last = has_open_columns() ? block_vectors_ : blocks_.vectors.last_size();
+    for_tiles(code_, "panel", vectors.count, {vectors.max_count, last}, schedule_.vectors,
+              [&](const Expr& tile, std::int64_t width) {
                 const Expr index = vectors.begin / schedule_.vectors + tile;
                 body(weights_.panel(matrix_, index, width), tile * (schedule_.vectors * lanes_));
               });
@@ -94,28 +112,27 @@ class ProductTask {
         store_ints(code_, initial + column + j * lanes_, sums[j]);
     });
     sums_ = code_.local("sums", (rows_.max_count + 2 * kAmxSide) * pitch_) + kAmxSide * pitch_;
-    multiply_on_amx(code_, {kernel_, image_, AmxUnits{product_, kernel_, schedule_.gather != 0},
-                            matrix_, rows_, sums_, pitch_, initial, with_ones});
+    const AmxUnits units{product_, kernel_, schedule_.gather != 0, product_.extents.rows};
+    multiply_on_amx(code_,
+                    {kernel_, image_, units, matrix_, rows_, sums_, pitch_, initial, with_ones});
   }
 
   /// Lists the offsets of the block's windows, if each takes divisions to find.
   void list_windows() {
     if (image_.windows().is_linear()) return;
     windows_ = ir::cast(ir::kInt64.pointer(), code_.local("windows", 2 * rows_.max_count));
-    code_.loop("i", rows_.count, [&](const Expr& i) {
-      code_.assign(ir::element(*windows_, i), image_.windows().offset(rows_.begin + i));
-    });
+    image_.windows().list_offsets(code_, rows_, *windows_);
   }
 
   /// The pointers to `count` windows, from row `first` of the block on.
   std::vector<Expr> window_pointers(const Expr& first, std::int64_t count) {
     const Expr start = image_.start(matrix_);
     std::vector<Expr> pointers;
-    const std::int64_t stride = image_.windows().offset(1)->integer;
+    const Expr stride = image_.windows().offset(1);
     for (std::int64_t i = 0; i < count; ++i) {
       if (windows_) {
         pointers.push_back(as_lanes(start + ir::element(*windows_, first + i)));
-      } else if (stride % 4 == 0) {
+      } else if ((stride % 4).is(0)) {
         pointers.push_back(code_.let("a_tile", as_lanes(start + (rows_.begin + first) * stride)) +
                            i * stride / 4);
       } else {
@@ -157,7 +174,7 @@ class ProductTask {
             store_ints(code_, to + i * pitch_ + j * lanes_, sums[i][j]);
         }
       };
-      for_tiles(code_, "tile", rows_.count, {rows_.max_count, blocks_.rows.last_size()},
+      for_tiles(code_, "tile", rows_.count, row_blocks_.possible_counts(schedule_.rows),
                 schedule_.rows, multiply_tile);
     });
   }
@@ -178,7 +195,7 @@ class ProductTask {
     if (schedule_.prefetch_weights != 0) {
       const std::int64_t step_floats = panel.vectors * lanes_ * kernel_.terms / 4;
       const std::int64_t share =
-          ir::ceil_div(step_floats, ir::ceil_div(rows_.max_count, schedule_.rows));
+          ir::ceil_div(step_floats, ir::ceil_div(blocks_.rows.size, schedule_.rows));
       tile.lookahead.push_back(
           {as_lanes(panel.weights) + (number * share + step_floats) * steps_, share});
     }
@@ -188,7 +205,7 @@ class ProductTask {
     }
   }
 
-  void write(std::int64_t columns) {
+  void write(const Expr& columns) {
     const ResultWriter& writer = product_.writer;
     writer.write(code_, rows_, result_column(0), columns, [&](const ResultVector& at) {
       const Expr row = sums_ + at.block_row * pitch_;
@@ -201,7 +218,8 @@ class ProductTask {
         const Expr zero = code_.let("zero", zero_point(product_.image_zero, image_.shift()));
         const Expr column_sums = weights_.column_sums(matrix_) + first_column_ + at.block_column;
         sum = sum - zero * load_ints(code_, column_sums);
-        row_sum = row_sum - zero * product_.terms();
+        row_sum = row_sum - zero * (product_.extents.channels *
+                                    (product_.vertical.taps * product_.horizontal.taps));
       }
       if (!product_.needs_row_sums()) return sum;
       const std::int64_t shift = -product_.weight_shift();
@@ -215,8 +233,11 @@ class ProductTask {
   const MicroKernel& kernel_;
   const ProductSchedule& schedule_;
   std::int64_t lanes_;
-  std::int64_t steps_;
+  Expr steps_;
   ProductBlocks blocks_;
+  std::int64_t block_vectors_;
+  Expr column_blocks_;
+  RowBlocks row_blocks_;
   std::int64_t stored_lanes_;  ///< How many sums of a row are stored at a time.
   std::int64_t pitch_;         ///< The lanes in a row of `sums_`. The row sums, if any, come last.
   PackedWeights weights_;

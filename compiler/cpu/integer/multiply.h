@@ -32,6 +32,7 @@ struct Blocks {
   [[nodiscard]] std::int64_t last_size() const { return extent - (count - 1) * size; }
 };
 
+/// The blocks at the typical sizes.
 struct ProductBlocks {
   ProductBlocks(const IntegerProduct& product, const ProductSchedule& schedule, std::int64_t lanes)
       : rows(product.rows, schedule.rows, schedule.row_tiles),

@@ -1,6 +1,7 @@
 // The space of integer matmuls and convolutions.
 //
 //   product.h        the operator as matrix products
+//   flat_axes.h      the offsets of rows and pixels
 //   image.h          the first operand, padded and converted
 //   weights.h        the second operand, packed
 //   multiply.h       the knobs, and the loops around the register tile
@@ -35,6 +36,7 @@ struct ProductEstimate {
   double memory = 0;
   double l1_share = 0;  ///< What a block's sums take of L1.
   std::int64_t tasks = 1;
+  std::int64_t column_tasks = 1;  ///< For each block of rows.
 };
 
 class ProductFamily final : public CpuFamily {
@@ -120,7 +122,7 @@ class ProductFamily final : public CpuFamily {
   }
 
   [[nodiscard]] AmxUnits amx_units(const ProductSchedule& schedule) const {
-    return {product_, kernel(schedule), schedule.gather != 0};
+    return {product_, kernel(schedule), schedule.gather != 0, product_.rows};
   }
   /// On AMX, the tile does not come from the knobs `rows` and `vectors`. This fills it in.
   [[nodiscard]] ProductSchedule with_tile(ProductSchedule schedule) const {
@@ -159,10 +161,20 @@ class ProductFamily final : public CpuFamily {
            target_.chip.vector_registers();
   }
 
+  /// A matmul with open rows may get one tile of them, so its columns must occupy the threads.
+  [[nodiscard]] std::int64_t most_column_tiles(const ProductSchedule& tile) const {
+    const std::vector<std::int64_t>& all = values(&ProductSchedule::column_tiles);
+    if (product_.grouped || product_.extents.rows.constant()) return all.back();
+    const std::int64_t share = ir::ceil_div(
+        product_.matrices * ir::ceil_div(all_vectors(), tile.vectors), target_.threads);
+    return *std::prev(std::ranges::upper_bound(all, share));
+  }
+
   [[nodiscard]] ProductSchedule repaired(ProductSchedule schedule) const {
     if (kernel(schedule).tiles) {
       schedule.rows = schedule.vectors = schedule.unroll = 1;
       schedule.prefetch_weights = schedule.prefetch_result = 0;
+      schedule.gather = amx_units(schedule).gathers ? 1 : 0;
     } else {
       schedule.gather = 0;
     }
@@ -173,6 +185,7 @@ class ProductFamily final : public CpuFamily {
     };
     limit(&ProductSchedule::row_tiles, ir::ceil_div(product_.rows, tile.rows));
     limit(&ProductSchedule::column_tiles, ir::ceil_div(all_vectors(), tile.vectors));
+    schedule.column_tiles = std::min(schedule.column_tiles, most_column_tiles(tile));
     const ProductBlocks blocks{product_, with_tile(schedule), target_.chip.lanes()};
     if (blocks.rows.count == 1 || blocks.vectors.count == 1) schedule.share_columns = 0;
     if (kernel(schedule).short_sums) schedule.unroll = 2;
@@ -187,10 +200,11 @@ class ProductFamily final : public CpuFamily {
     const std::int64_t rows = units.count(blocks.rows.size)->integer;
     const std::int64_t columns = ir::ceil_div(blocks.vectors.size * target_.chip.lanes(), kAmxSide);
     const std::int64_t ones = product_.needs_row_sums() ? 1 : 0;
-    const double instructions = to_double(depth.steps()) / to_double(units.instruction_steps);
+    const double instructions = to_double(depth.typical_steps) / to_double(units.instruction_steps);
     const double tiles = to_double(ir::ceil_div(rows, 2) * (ir::ceil_div(columns, 2) + ones));
-    const double copies = to_double(blocks.rows.size * depth.runs *
-                                    ir::ceil_div(depth.run_steps, target_.chip.lanes()));
+    const double copies =
+        to_double(blocks.rows.size * depth.runs *
+                  ir::ceil_div(depth.typical_steps / depth.runs, target_.chip.lanes()));
     return instructions * (amx_grid_cycles(rows, columns) + amx_grid_cycles(rows, ones)) +
            tiles * kAmxTileCycles + kAmxTaskCycles +
            (units.gathers ? 10 * to_double(blocks.rows.size) + 2.5 * copies : 0);
@@ -202,7 +216,7 @@ class ProductFamily final : public CpuFamily {
     const MicroKernel& row = kernel(schedule);
     const ProductBlocks blocks{product_, schedule, chip.lanes()};
     const double matrices = to_double(product_.matrices);
-    const double steps = to_double(DepthLayout{product_, row}.steps());
+    const double steps = to_double(DepthLayout{product_, row}.typical_steps);
     const std::int64_t vectors =
         all_vectors() + (product_.needs_row_sums() ? blocks.vectors.count : 0);
     const double results = matrices * to_double(product_.rows * vectors);
@@ -217,7 +231,8 @@ class ProductFamily final : public CpuFamily {
                     150 * to_double(blocks.tasks),
         .l1_share = to_double(blocks.rows.size * blocks.vectors.size * chip.vector_bits() / 8) /
                     to_double(chip.l1_bytes),
-        .tasks = blocks.tasks};
+        .tasks = blocks.tasks,
+        .column_tasks = blocks.tasks / blocks.rows.count};
     if (row.tiles) guess.multiply = to_double(blocks.tasks) * amx_block_cycles(schedule, blocks);
     // Each block of rows brings each panel into the cache anew, and short sums then scan it.
     guess.overhead +=
@@ -252,8 +267,16 @@ class ProductFamily final : public CpuFamily {
     const ProductEstimate guess = estimate(schedule);
     // The threads finish apart by some part of a task.
     const double waiting = 1 + 0.25 * (target_.threads - 1) / to_double(guess.tasks);
-    return (guess.multiply + guess.overhead + guess.memory) * waiting /
-           (target_.threads * load_balance(guess.tasks, target_.threads));
+    double balance = load_balance(guess.tasks, target_.threads);
+    double total = guess.multiply + guess.overhead + guess.memory;
+    // Open rows may be one block, or any other number. If they are few, each task's start counts.
+    if (!product_.extents.rows.constant()) {
+      constexpr double kOtherSizes = 0.1;
+      balance += kOtherSizes * (load_balance(guess.column_tasks, target_.threads) - balance);
+      constexpr double kTaskCycles = 600;
+      total += kTaskCycles * to_double(guess.column_tasks);
+    }
+    return total * waiting / (target_.threads * balance);
   }
 
   /// Chooses the register tile, and then the blocks.
@@ -267,6 +290,8 @@ class ProductFamily final : public CpuFamily {
           candidate.*first = one;
           candidate.*second = other;
           if (!fits(candidate)) continue;
+          candidate.column_tiles =
+              std::min(candidate.column_tiles, most_column_tiles(with_tile(candidate)));
           const double cost = cycles(candidate);
           if (cost >= least) continue;
           least = cost;
@@ -275,7 +300,7 @@ class ProductFamily final : public CpuFamily {
       }
     };
     best.row_tiles = std::min<std::int64_t>(16, values(&ProductSchedule::row_tiles).back());
-    best.column_tiles = std::min<std::int64_t>(4, values(&ProductSchedule::column_tiles).back());
+    best.column_tiles = std::min<std::int64_t>(4, most_column_tiles(with_tile(best)));
     for (int round = 0; round < 2; ++round) {
       if (kernel(best).tiles) {
         choose(&ProductSchedule::gather, &ProductSchedule::row_tiles);

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "compiler/cpu/constants.h"
 #include "compiler/cpu/micro_kernel/register_tile.h"
+#include "compiler/cpu/sizes.h"
 #include "graph/quantization.h"
 #include "graph/shapes.h"
 
@@ -87,7 +89,7 @@ class ResultWriter::Block {
   Block(const ResultWriter& writer, ir::Builder& code)
       : writer_(writer), subgraph_(writer.subgraph_), code_(code) {
     for (const graph::ValueId id : writer.epilogue_.tensors()) {
-      if (subgraph_.type(id).span() == 1)
+      if (has_one_element(subgraph_, id))
         scalars_[id] = code.let("scalar", code.load(code.argument(id), 1, 0));
     }
     for (const graph::Node& node : subgraph_.nodes) {
@@ -95,17 +97,18 @@ class ResultWriter::Block {
     }
   }
 
-  /// Writes `count` columns from `first` on, which are at most `kGroupVectors` vectors.
-  void write_group(const ResultVector& first, std::int64_t count,
+  /// Writes `count` columns from `first` on, which are at most `kGroupVectors` vectors, or one if
+  /// `count` is not constant.
+  void write_group(const ResultVector& first, const Expr& count,
                    const std::function<Expr(const ResultVector&)>& sums) {
     const graph::ValueId result = writer_.result_;
     const graph::DType dtype = subgraph_.type(result).dtype;
-    const std::int64_t stride = writer_.column_stride(result);
+    const Expr stride = writer_.column_stride(result);
     const Expr to = code_.let("to", writer_.pointer(code_, result, first.row, first.column));
     std::vector<Expr> quotients;
-    for (std::int64_t j = 0; j < count; j += code_.lanes()) {
+    for (std::int64_t j = 0; j < count.constant().value_or(1); j += code_.lanes()) {
       const ResultVector at{first.block_row, first.block_column + j, first.row, first.column + j,
-                            std::min(count - j, code_.lanes())};
+                            count.constant() ? ir::min(count - j, code_.lanes()) : count};
       const Expr sum = code_.let("sum", sums(at));
       if (dtype == graph::DType::Int32) {
         code_.run(kStoreElements, {to + j * stride, stride, to_ints(sum), at.active, 4});
@@ -194,6 +197,10 @@ class ResultWriter::Block {
   std::map<std::pair<graph::ValueId, graph::ValueId>, Expr> steps_;
 };
 
+bool has_one_element(const graph::Subgraph& subgraph, graph::ValueId id) {
+  return std::ranges::all_of(strides_of(subgraph, id), [](const Expr& one) { return one.is(0); });
+}
+
 ResultWriter::ResultWriter(graph::Subgraph subgraph, const target::Chip& chip)
     : subgraph_(std::move(subgraph)),
       epilogue_(subgraph_),
@@ -203,50 +210,72 @@ ResultWriter::ResultWriter(graph::Subgraph subgraph, const target::Chip& chip)
                        ? 1
                        : subgraph_.type(result_).rank() - 1) {}
 
-std::int64_t ResultWriter::column_stride(graph::ValueId id) const {
+Expr ResultWriter::column_stride(graph::ValueId id) const {
   const graph::TensorType& type = subgraph_.type(id);
   if (id == result_ && type.shape[column_axis_] == 1) return 1;
-  return type.rank() == 0 ? 0 : type.strides[column_axis_];
+  return type.rank() == 0 ? 0 : axis_stride(subgraph_, id, column_axis_);
 }
 
-Expr ResultWriter::pointer(const ir::Builder& code, graph::ValueId id, const Expr& row,
-                           const Expr& column) const {
-  graph::Dims extents = subgraph_.type(result_).shape;
+FlatAxes ResultWriter::row_axes(graph::ValueId id) const {
+  std::vector<Expr> extents = extents_of(subgraph_, result_);
+  std::vector<Expr> strides = strides_of(subgraph_, id);
+  const bool is_image = column_axis_ + 1 < extents.size();
+  if (is_image && std::ranges::equal(extents, extents_of(subgraph_, id), &Expr::same))
+    return pixel_axes(subgraph_, id);
   extents[column_axis_] = 1;
-  graph::Dims strides = subgraph_.type(id).strides;
   strides.resize(extents.size());
-  return code.argument(id) + FlatAxes{extents, strides}.offset(row) + column * column_stride(id);
+  return {extents, strides};
 }
 
-Expr ResultWriter::load(const ir::Builder& code, graph::ValueId id, const ResultVector& at) const {
+std::vector<graph::ValueId> ResultWriter::buffers() const {
+  std::vector<graph::ValueId> all = epilogue_.tensors();
+  all.push_back(result_);
+  return all;
+}
+
+Expr ResultWriter::pointer(ir::Builder& code, graph::ValueId id, const Expr& row,
+                           const Expr& column) const {
+  const FlatAxes rows = row_axes(id);
+  const Expr start = code.argument(id) + rows.offset(row);
+  return (rows.divides_at_run_time() ? code.let("row_at", start) : start) +
+         column * column_stride(id);
+}
+
+Expr ResultWriter::load(ir::Builder& code, graph::ValueId id, const ResultVector& at) const {
   return code.load(pointer(code, id, at.row, at.column), at.active, column_stride(id));
 }
 
 void ResultWriter::prefetch(ir::Builder& code, const Expr& row, const Expr& first_column,
                             std::int64_t columns) const {
-  std::vector<graph::ValueId> tensors = epilogue_.tensors();
-  tensors.push_back(result_);
-  for (const graph::ValueId id : tensors) {
+  for (const graph::ValueId id : buffers()) {
     const graph::TensorType& type = subgraph_.type(id);
-    if (type.shape != subgraph_.type(result_).shape || column_stride(id) != 1) continue;
+    if (type.shape != subgraph_.type(result_).shape || !column_stride(id).is(1)) continue;
     for (std::int64_t j = 0; j < columns; j += kLineBytes / graph::element_bytes(type.dtype))
       code.prefetch(pointer(code, id, row, first_column + j));
   }
 }
 
 void ResultWriter::write(ir::Builder& code, const ir::Range& rows, const Expr& first_column,
-                         std::int64_t columns,
+                         const Expr& columns,
                          const std::function<Expr(const ResultVector&)>& sums) const {
   code.outlined("write_results", [&] {
     Block block{*this, code};
     const std::int64_t size = kGroupVectors * code.lanes();
     code.loop("i", rows.count, [&](const Expr& i) {
       const Expr row = code.let("row", rows.begin + i);
-      for_tiles(code, "group", columns, {columns}, size,
+      // This names each row that takes a division to find, outside the loop over its columns.
+      for (const graph::ValueId id : buffers()) std::ignore = pointer(code, id, row, 0);
+      const auto write_from = [&](const Expr& j, const Expr& count) {
+        block.write_group({i, j, row, code.let("column", first_column + j)}, count, sums);
+      };
+      for_tiles(code, "group", columns, {columns.constant().value_or(size)}, size,
                 [&](const Expr& group, std::int64_t count) {
-                  const Expr j = code.let("j", group * size);
-                  block.write_group({i, j, row, code.let("column", first_column + j)}, count, sums);
+                  write_from(code.let("j", group * size), count);
                 });
+      if (columns.constant()) return;
+      code.loop("j", columns / size * size, columns, code.lanes(), [&](const Expr& j) {
+        write_from(j, code.let("active", ir::min(columns - j, code.lanes())));
+      });
     });
   });
 }

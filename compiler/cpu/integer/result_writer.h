@@ -7,7 +7,8 @@
 #include <functional>
 
 #include "compiler/cpu/epilogue.h"
-#include "compiler/cpu/integer/vectors.h"
+#include "compiler/cpu/int_vectors.h"
+#include "compiler/cpu/integer/flat_axes.h"
 #include "target/chip.h"
 
 namespace aoe::compiler::cpu::integer {
@@ -18,8 +19,11 @@ struct ResultVector {
   ir::Expr block_column;
   ir::Expr row;  ///< In the whole result.
   ir::Expr column;
-  std::int64_t active = 0;
+  ir::Expr active;
 };
+
+/// Whether a buffer has one element at every size.
+bool has_one_element(const graph::Subgraph& subgraph, graph::ValueId id);
 
 class ResultWriter {
  public:
@@ -28,10 +32,10 @@ class ResultWriter {
 
   /// Writes `columns` columns from `first_column` on. `sums` gives a vector of int32 or float32.
   void write(ir::Builder& code, const ir::Range& rows, const ir::Expr& first_column,
-             std::int64_t columns, const std::function<ir::Expr(const ResultVector&)>& sums) const;
+             const ir::Expr& columns,
+             const std::function<ir::Expr(const ResultVector&)>& sums) const;
   /// Loads the matching lanes of an input that broadcasts to the result, as float32.
-  [[nodiscard]] ir::Expr load(const ir::Builder& code, graph::ValueId id,
-                              const ResultVector& at) const;
+  [[nodiscard]] ir::Expr load(ir::Builder& code, graph::ValueId id, const ResultVector& at) const;
   /// Prefetches one row of a block, in the result and in the operands that are as large.
   void prefetch(ir::Builder& code, const ir::Expr& row, const ir::Expr& first_column,
                 std::int64_t columns) const;
@@ -39,9 +43,12 @@ class ResultWriter {
  private:
   class Block;
 
-  [[nodiscard]] ir::Expr pointer(const ir::Builder& code, graph::ValueId id, const ir::Expr& row,
+  [[nodiscard]] ir::Expr pointer(ir::Builder& code, graph::ValueId id, const ir::Expr& row,
                                  const ir::Expr& column) const;
-  [[nodiscard]] std::int64_t column_stride(graph::ValueId id) const;
+  [[nodiscard]] ir::Expr column_stride(graph::ValueId id) const;
+  [[nodiscard]] FlatAxes row_axes(graph::ValueId id) const;
+  /// The epilogue's operands, and the result.
+  [[nodiscard]] std::vector<graph::ValueId> buffers() const;
 
   graph::Subgraph subgraph_;
   Epilogue epilogue_;

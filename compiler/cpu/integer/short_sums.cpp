@@ -10,8 +10,6 @@ using ir::Expr;
 // The marks of `Panel::run_ends`, other than 0.
 constexpr std::int64_t kRunEnds = 1;
 constexpr std::int64_t kSaturates = 2;
-/// A lane with 1 in each half.
-constexpr std::int64_t kHalfOnes = 0x10001;
 
 constexpr ir::Intrinsic kMagnitudes{"magnitudes", R"(INLINE vec magnitudes(vec v) {
   __asm__("vpabsb %0, %0" : "+v"(v));
@@ -26,10 +24,6 @@ constexpr ir::Intrinsic kRunStart{"run_start",
                                   R"(typedef short svec __attribute__((vector_size(4 * LANES)));
 typedef unsigned short usvec __attribute__((vector_size(4 * LANES)));
 #define run_start(s) ((ivec)((usvec)((svec)(s) >> 1) - ((usvec)(s) << 7))))"};
-constexpr ir::Intrinsic kAddHalves{"add_halves", R"(INLINE ivec add_halves(ivec v, ivec factors) {
-  __asm__("vpmaddwd %1, %0, %0" : "+v"(v) : "v"(factors));
-  return v;
-})"};
 constexpr ir::Intrinsic kAlternateBytes{
     "alternate_bytes",
     "#define alternate_bytes(v, odd) ((vec)((uvec)(v) & 0x00ff00ffu << 8 * odd))"};
@@ -81,15 +75,10 @@ std::vector<Expr> zero_sums(ir::Builder& code, std::int64_t count) {
   return sums;
 }
 
-/// Each lane's halves, times those of `factors`, added up.
-Expr add_halves(const Expr& vector, const Expr& factors = kHalfOnes) {
-  return ir::call(kAddHalves, vector.type(), {vector, ir::promote(factors, vector.type())});
-}
-
 }  // namespace
 
 void find_run_ends(ir::Builder& code, const MicroKernel& kernel, const Panel& panel,
-                   std::int64_t steps) {
+                   const Expr& steps) {
   const Expr ends = code.let("ends", panel.run_ends);
   const std::vector<Expr> sums = zero_sums(code, panel.vectors);
   code.loop("pass", steps / kPassSteps, [&](const Expr& pass) {
@@ -112,7 +101,7 @@ void find_run_ends(ir::Builder& code, const MicroKernel& kernel, const Panel& pa
   });
 }
 
-ShortSums::ShortSums(ir::Builder& code, const MicroKernel& kernel, Panel panel, std::int64_t steps,
+ShortSums::ShortSums(ir::Builder& code, const MicroKernel& kernel, Panel panel, const Expr& steps,
                      const std::vector<Expr>& totals)
     : panel_(std::move(panel)) {
   const std::int64_t width = panel_.vectors * code.lanes();
@@ -185,11 +174,11 @@ void ShortSums::multiply(ir::Builder& code, RegisterTile tile, const Expr& to,
 
 void ShortSums::redo_saturating_passes(ir::Builder& code, const RegisterTile& tile, const Expr& to,
                                        std::int64_t pitch) const {
-  graph::Dims counts;
-  graph::Dims strides;
+  std::vector<Expr> counts;
+  std::vector<Expr> strides;
   for (const DepthLoop& loop : tile.depth) {
-    counts.push_back(loop.count->integer);
-    strides.push_back(loop.a_stride->integer);
+    counts.push_back(loop.count);
+    strides.push_back(loop.a_stride);
   }
   code.loop("n", saturating_count_ * kPassSteps, [&](const Expr& n) {
     const Expr step =

@@ -22,13 +22,13 @@ inline constexpr std::int64_t kPassSteps = 2;
 
 /// Sets `panel.run_ends`: one byte for each pass, which is not 0 if a run ends with that pass.
 void find_run_ends(ir::Builder& code, const MicroKernel& kernel, const Panel& panel,
-                   std::int64_t steps);
+                   const ir::Expr& steps);
 
 /// The starting values of one panel's runs, in a task's scratch.
 class ShortSums {
  public:
   /// `totals` has the values that each vector's sums are to start from.
-  ShortSums(ir::Builder& code, const MicroKernel& kernel, Panel panel, std::int64_t steps,
+  ShortSums(ir::Builder& code, const MicroKernel& kernel, Panel panel, const ir::Expr& steps,
             const std::vector<ir::Expr>& totals);
 
   /// Emits a register tile, and stores its int32 sums in rows that are `pitch` lanes apart.

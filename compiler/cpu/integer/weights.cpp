@@ -1,9 +1,8 @@
 #include "compiler/cpu/integer/weights.h"
 
-#include <array>
-
 #include "compiler/cpu/copy.h"
 #include "compiler/cpu/integer/short_sums.h"
+#include "compiler/cpu/sizes.h"
 
 namespace aoe::compiler::cpu::integer {
 
@@ -16,30 +15,39 @@ PackedWeights::PackedWeights(ir::Builder& code, const IntegerProduct& product,
       depth_(product, kernel),
       lanes_(code.lanes()),
       tile_vectors_(tile_vectors),
-      vectors_(ir::ceil_div(product.columns, lanes_)),
-      panels_(ir::ceil_div(vectors_, tile_vectors)),
+      panels_(code.derived("panels", block_count(product.extents.columns, tile_vectors * lanes_))),
+      vectors_(product.extents.columns.constant() ? ir::ceil_div(product.columns, lanes_)
+                                                  : panels_ * tile_vectors),
       ones_(product.needs_row_sums() ? 1 : 0) {
-  const bool constant = product.is_constant(product.weights);
-  const std::int64_t columns = product.matrices * (vectors_ + ones_) * lanes_;
+  const Expr& matrices = product.extents.matrices;
+  const bool constant = product.is_constant(product.weights) && matrices.constant();
+  const Expr columns = matrices * (vectors_ + ones_) * lanes_;
   weights_ = byte_scratch(code, "weights", columns * depth_.steps() * kernel.terms, constant);
   column_sums_ =
       ir::cast(ir::kInt32.pointer(), byte_scratch(code, "column_sums", 4 * columns, constant));
-  const std::int64_t panels = product.matrices * (panels_ + ones_);
+  const Expr panels = matrices * (panels_ + ones_);
   if (kernel.short_sums)
     run_ends_ = byte_scratch(code, "run_ends", panels * depth_.steps() / kPassSteps, constant);
 
   const auto pack_panel = [&](const Expr& task) {
     const std::vector<Expr> at =
-        code.unflatten(task, graph::Dims{product.matrices, panels_ + ones_});
+        open_unflatten(code, task, std::vector<Expr>{matrices, panels_ + ones_});
     const std::int64_t width = tile_vectors * lanes_;
     const Expr from = code.argument(product.weights) + product.matrix_axes.offset(at[0]) +
                       at[1] * (width * product.weight_strides[0]);
-    const std::int64_t whole = product.columns / width;
-    const std::int64_t rest = product.columns % width;
-    code.when(whole == 0 ? Expr{0} : ir::less(at[1], whole),
-              [&] { pack(code, panel(at[0], at[1], tile_vectors), width, from); });
-    code.when(ir::both(rest > 0, ir::equal(at[1], whole)),
-              [&] { pack(code, panel(at[0], at[1], ir::ceil_div(rest, lanes_)), rest, from); });
+    if (product.extents.columns.constant()) {
+      const std::int64_t whole = product.columns / width;
+      const std::int64_t rest = product.columns % width;
+      code.when(whole == 0 ? Expr{0} : ir::less(at[1], whole),
+                [&] { pack(code, panel(at[0], at[1], tile_vectors), width, from); });
+      code.when(ir::both(rest > 0, ir::equal(at[1], whole)),
+                [&] { pack(code, panel(at[0], at[1], ir::ceil_div(rest, lanes_)), rest, from); });
+    } else {
+      code.when(ir::less(at[1], panels_), [&] {
+        pack(code, panel(at[0], at[1], tile_vectors),
+             code.block("columns", at[1], width, product.extents.columns).count, from);
+      });
+    }
     code.when(ir::both(ones_, ir::equal(at[1], panels_)),
               [&] { pack(code, ones(at[0]), lanes_, std::nullopt); });
   };
@@ -77,21 +85,20 @@ void PackedWeights::pack(ir::Builder& code, const Panel& to, const Expr& columns
   emit_fill(code, as_lanes(sums), width);
 
   const std::int64_t taps = product_.horizontal.taps;
-  const std::int64_t run = depth_.run_steps * terms;
+  const Expr run = depth_.run_steps * terms;
   code.loop("j", columns, [&](const Expr& j) {
     const Expr sum = code.var("sum", 0);
     code.loop("tap", product_.vertical.taps * taps, [&](const Expr& tap) {
       const Expr first = code.let("first", depth_.merges_columns
                                                ? tap / taps * run + tap % taps * product_.channels
                                                : tap * run);
-      const std::array position{j, Expr{0}, tap / taps, tap % taps};
-      const Expr source =
-          code.let("from", from.value_or(0) + offset_of(position, product_.weight_strides));
-      code.loop("c", product_.channels, [&](const Expr& c) {
-        const Expr weight =
-            code.let("weight", from ? ir::element(source, c * product_.weight_strides[1]) -
-                                          product_.weight_shift()
-                                    : 1);
+      const std::vector<Expr>& strides = product_.weight_strides;
+      const Expr source = code.let(
+          "from",
+          from.value_or(0) + (j * strides[0] + tap / taps * strides[2] + tap % taps * strides[3]));
+      code.loop("c", product_.extents.channels, [&](const Expr& c) {
+        const Expr weight = code.let(
+            "weight", from ? ir::element(source, c * strides[1]) - product_.weight_shift() : 1);
         const Expr k = code.let("k", first + c);
         code.assign(ir::element(weights, (k / terms * width + j) * terms + k % terms), weight);
         code.assign(sum, sum + weight);

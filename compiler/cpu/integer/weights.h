@@ -2,7 +2,8 @@
 //
 // Each matrix is cut into panels as wide as the register tile, and laid out as
 // [panel][step][column][term]. If the product needs the sums of A's rows, a last panel of one
-// vector holds ones. Packing runs once if the weights are constant.
+// vector holds ones. Packing runs once if the weights are constant. If the columns are open, zeros
+// fill the last panel to the whole width.
 #pragma once
 
 #include "compiler/cpu/integer/product.h"
@@ -26,6 +27,8 @@ class PackedWeights {
   /// Panel number `index` of a matrix, which the caller knows to have that many vectors.
   [[nodiscard]] Panel panel(const ir::Expr& matrix, const ir::Expr& index,
                             std::int64_t vectors) const;
+  /// The vectors in all panels of a matrix, without its ones.
+  [[nodiscard]] const ir::Expr& vectors() const { return vectors_; }
   [[nodiscard]] Panel ones(const ir::Expr& matrix) const;
   [[nodiscard]] ir::Expr column_sums(const ir::Expr& matrix) const;
 
@@ -41,8 +44,8 @@ class PackedWeights {
   std::int64_t lanes_;
   std::int64_t tile_vectors_;
   // These describe one matrix, without its ones.
-  std::int64_t vectors_;
-  std::int64_t panels_;
+  ir::Expr panels_;
+  ir::Expr vectors_;
   std::int64_t ones_;  ///< 1 if there is a panel of ones.
   ir::Expr weights_;
   ir::Expr column_sums_;

@@ -3,8 +3,6 @@
 // A task takes a band of rows and a block of channels. It converts each row of the image once, to
 // padded floats in a ring buffer, and slides the window over those. The sums are short enough to
 // be exact in float32.
-#include "compiler/analysis/window.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -13,14 +11,15 @@
 
 #include "compiler/cpu/copy.h"
 #include "compiler/cpu/family.h"
+#include "compiler/cpu/integer/image_axis.h"
 #include "compiler/cpu/integer/result_writer.h"
 #include "compiler/cpu/micro_kernel/register_tile.h"
+#include "compiler/cpu/row_blocks.h"
 
 namespace aoe::compiler::cpu {
 namespace integer {
 namespace {
 
-using analysis::WindowAxis;
 using ir::Expr;
 
 struct WindowSchedule {
@@ -36,8 +35,10 @@ struct ByteWindow {
   explicit ByteWindow(const graph::Subgraph& subgraph, const target::Chip& chip)
       : node(*graph::heavy_node(subgraph)),
         image(subgraph.type(node.inputs[0])),
-        rows(analysis::window_axis(subgraph, node, 0)),
-        columns(analysis::window_axis(subgraph, node, 1)),
+        images(axis_extent(subgraph, subgraph.outputs[0], 0)),
+        strides(strides_of(subgraph, node.inputs[0])),
+        rows(subgraph, node, 0),
+        columns(subgraph, node, 1),
         writer(subgraph, chip) {}
 
   [[nodiscard]] bool convolves() const { return node.op == graph::Opcode::IntegerConv; }
@@ -47,8 +48,10 @@ struct ByteWindow {
 
   graph::Node node;
   graph::TensorType image;
-  WindowAxis rows;
-  WindowAxis columns;
+  Expr images;
+  std::vector<Expr> strides;
+  ImageAxis rows;
+  ImageAxis columns;
   ResultWriter writer;
 };
 
@@ -95,18 +98,19 @@ class WindowTask {
   /// `y` counts from the top of the padding.
   [[nodiscard]] Expr ring_row(const Expr& y) const {
     return code_.let(
-        "line", block_.ring + y % layer_.ring_rows() * (layer_.columns.padded_pixels() * pitch()));
+        "line", block_.ring + y % layer_.ring_rows() * (layer_.columns.padded_count() * pitch()));
   }
 
   void convert_row(const Expr& y) const {
-    const graph::Dims& strides = layer_.image.strides;
+    const std::vector<Expr>& strides = layer_.strides;
     const Expr to = ring_row(y);
     const Expr row = y - layer_.rows.pad;
-    const std::int64_t width = layer_.columns.padded_pixels();
-    const std::int64_t begin = std::min(layer_.columns.pad, width);
-    const std::int64_t end = std::min(begin + layer_.columns.pixels, width);
-    const auto pad = [&](std::int64_t from, std::int64_t until) {
-      if (from < until) emit_fill(code_, to + from * pitch(), (until - from) * pitch(), neutral());
+    const Expr width = code_.derived("width", layer_.columns.padded_count());
+    const Expr begin = layer_.columns.first_pixel();
+    const Expr end = code_.derived("end", layer_.columns.end_pixel());
+    const auto pad = [&](const Expr& from, const Expr& until) {
+      if (!(until - from).is(0))
+        emit_fill(code_, to + from * pitch(), (until - from) * pitch(), neutral());
     };
     const auto convert = [&] {
       pad(0, begin);
@@ -127,7 +131,7 @@ class WindowTask {
         }
       });
     };
-    code_.when(ir::inside(row, layer_.rows.pixels), convert, [&] { pad(0, width); });
+    code_.when(ir::inside(row, layer_.rows.pixel_count), convert, [&] { pad(0, width); });
   }
 
   /// Computes one row of results for the vector of channels that starts at `c`.
@@ -145,29 +149,32 @@ class WindowTask {
     for (std::int64_t r = 0; unrolls_rows && r < layer_.rows.taps; ++r)
       lines.push_back(ring_row(top + r * layer_.rows.dilation));
 
-    const std::int64_t windows = layer_.columns.windows;
-    for_tiles(code_, "tile", windows, {windows}, tile_, [&](const Expr& tile, std::int64_t count) {
-      std::vector<Expr> sums(count);
-      for (Expr& sum : sums) sum = code_.var("sum", code_.splat(ir::real(neutral())));
-      const Expr corner = code_.let("corner", tile * (tile_ * layer_.columns.stride * pitch()) + c);
-      const auto add_row = [&](const Expr& line, const Expr& r) {
-        add_taps(sums, line + corner,
-                 [&](const Expr& s) { return weight(r * layer_.columns.taps + s); });
-      };
-      for (std::int64_t r = 0; r < std::ssize(lines); ++r) add_row(lines[r], r);
-      if (!unrolls_rows) {
-        code_.loop("r", layer_.rows.taps,
-                   [&](const Expr& r) { add_row(ring_row(top + r * layer_.rows.dilation), r); });
-      }
-      const Expr to = code_.let("to", block_.sums + tile * (tile_ * pitch()) + c);
-      for (std::int64_t i = 0; i < count; ++i) code_.store(to + i * pitch(), sums[i]);
-    });
+    const Expr& windows = layer_.columns.window_count;
+    for_tiles(code_, "tile", windows, possible_counts(windows, tile_), tile_,
+              [&](const Expr& tile, std::int64_t count) {
+                std::vector<Expr> sums(count);
+                for (Expr& sum : sums) sum = code_.var("sum", code_.splat(ir::real(neutral())));
+                const Expr corner =
+                    code_.let("corner", tile * (tile_ * layer_.columns.stride * pitch()) + c);
+                const auto add_row = [&](const Expr& line, const Expr& r) {
+                  add_taps(sums, line + corner,
+                           [&](const Expr& s) { return weight(r * layer_.columns.taps + s); });
+                };
+                for (std::int64_t r = 0; r < std::ssize(lines); ++r) add_row(lines[r], r);
+                if (!unrolls_rows) {
+                  code_.loop("r", layer_.rows.taps, [&](const Expr& r) {
+                    add_row(ring_row(top + r * layer_.rows.dilation), r);
+                  });
+                }
+                const Expr to = code_.let("to", block_.sums + tile * (tile_ * pitch()) + c);
+                for (std::int64_t i = 0; i < count; ++i) code_.store(to + i * pitch(), sums[i]);
+              });
   }
 
   /// Adds one row of taps to a tile's sums. Neighbouring windows share their loads.
   void add_taps(const std::vector<Expr>& sums, const Expr& corner,
                 const std::function<Expr(const Expr&)>& weight) const {
-    const WindowAxis& axis = layer_.columns;
+    const ImageAxis& axis = layer_.columns;
     const std::int64_t group = holds_filter_ || axis.taps <= kUnrolledTaps ? axis.taps : 1;
     code_.loop("s", axis.taps / group, [&](const Expr& first_tap) {
       std::vector<Expr> weights(group);
@@ -190,14 +197,15 @@ class WindowTask {
   }
 
   void write_row(const Expr& h) const {
-    const std::int64_t windows = layer_.columns.windows;
-    const ir::Range pixels{(block_.image * layer_.rows.windows + h) * windows, windows, windows};
+    const Expr& windows = layer_.columns.window_count;
+    const ir::Range pixels{(block_.image * layer_.rows.window_count + h) * windows, windows};
     layer_.writer.write(
         code_, pixels, block_.first_channel, block_.channels, [&](const ResultVector& at) {
           Expr sum = code_.load(block_.sums + at.block_row * pitch() + at.block_column);
           if (layer_.node.op != graph::Opcode::AvgPool) return sum;
-          return sum / ir::cast(ir::kFloat32, layer_.rows.counted_taps(h) *
-                                                  layer_.columns.counted_taps(at.block_row));
+          return sum / ir::cast(ir::kFloat32, layer_.rows.counted_taps(h, layer_.rows.pixel_count) *
+                                                  layer_.columns.counted_taps(
+                                                      at.block_row, layer_.columns.pixel_count));
         });
   }
 
@@ -222,7 +230,8 @@ class ByteWindowFamily final : public CpuFamily {
   [[nodiscard]] std::vector<search::Knob> knobs() const override {
     constexpr std::int64_t kMaxColumns = 8;
     constexpr std::int64_t kMaxVectors = 24;
-    return {{"columns", consecutive_values(1, std::min(layer_.columns.windows, kMaxColumns))},
+    const std::int64_t columns = layer_.columns.window_count.constant().value_or(kMaxColumns);
+    return {{"columns", consecutive_values(1, std::min(columns, kMaxColumns))},
             {"vectors", consecutive_values(1, std::min(all_vectors(), kMaxVectors))},
             {"bands", geometric_values(
                           1, std::min<std::int64_t>(layer_.rows.windows, 16 * target_.threads))}};
@@ -251,11 +260,15 @@ class ByteWindowFamily final : public CpuFamily {
     const WindowSchedule schedule = kWindowFields.unpack(tiling);
     const Expr filter = layer_.convolves() ? pack_filter(code) : Expr{0};
     const std::int64_t size = schedule.vectors * code.lanes();
-    code.stage("window", tasks(schedule), [&](const Expr& task) {
-      const std::vector<Expr> at = code.unflatten(
-          task, graph::Dims{layer_.image.shape[0], bands(schedule), blocks(schedule)});
+    // A batch that is smaller than the typical one must still occupy the threads.
+    const Expr least = layer_.images.constant() ? 1 : block_count(target_.threads, layer_.images);
+    const Expr band_count =
+        code.derived("bands", ir::min(ir::max(schedule.bands, least), layer_.rows.window_count));
+    code.stage("window", layer_.images * band_count * blocks(schedule), [&](const Expr& task) {
+      const std::vector<Expr> at = open_unflatten(
+          code, task, std::vector<Expr>{layer_.images, band_count, blocks(schedule)});
       const auto band_start = [&](const Expr& band) {
-        return code.let("row", band * layer_.rows.windows / bands(schedule));
+        return code.let("row", band * layer_.rows.window_count / band_count);
       };
       const Expr first_row = band_start(at[1]);
       const Expr end_row = band_start(at[1] + 1);
@@ -265,8 +278,8 @@ class ByteWindowFamily final : public CpuFamily {
           channel,
           size,
           filter + channel * layer_.taps(),
-          code.local("ring", layer_.ring_rows() * layer_.columns.padded_pixels() * size),
-          code.local("sums", layer_.columns.windows * size)};
+          code.local("ring", layer_.ring_rows() * layer_.columns.padded_count() * size),
+          code.local("sums", layer_.columns.window_count * size)};
       const auto run = [&](std::int64_t channels) {
         block.channels = channels;
         WindowTask{code, layer_, block, schedule.columns, holds_filter(schedule)}.run(first_row,
@@ -331,9 +344,8 @@ class ByteWindowFamily final : public CpuFamily {
     const graph::Dims& strides = subgraph_.type(inputs[1]).strides;
     const auto pack = [&](const Expr& /*task*/) {
       code.vector_loop("c", layer_.channels(), [&](const Expr& c, const Expr& active) {
-        const Expr zero = inputs.size() > 3
-                              ? layer_.writer.load(code, inputs[3], {0, 0, 0, c, active->integer})
-                              : Expr{0};
+        const Expr zero =
+            inputs.size() > 3 ? layer_.writer.load(code, inputs[3], {0, 0, 0, c, active}) : Expr{0};
         code.loop("tap", layer_.taps(), [&](const Expr& tap) {
           const std::array position{c, Expr{0}, tap / layer_.columns.taps,
                                     tap % layer_.columns.taps};

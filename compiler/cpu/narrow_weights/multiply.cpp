@@ -1,11 +1,13 @@
 #include "compiler/cpu/narrow_weights/multiply.h"
 
 #include <algorithm>
-#include <array>
+#include <optional>
 
 #include "compiler/cpu/copy.h"
 #include "compiler/cpu/micro_kernel/register_tile.h"
-#include "compiler/cpu/narrow_weights/panels.h"
+#include "compiler/cpu/narrow_weights/rounded_rows.h"
+#include "compiler/cpu/row_blocks.h"
+#include "compiler/cpu/sizes.h"
 
 namespace aoe::compiler::cpu::narrow {
 namespace {
@@ -17,29 +19,31 @@ using ir::Expr;
 class NarrowEmitter {
  public:
   NarrowEmitter(ir::Builder& code, const NarrowProduct& product, const NarrowSchedule& schedule,
-                const target::Chip& chip)
+                const target::Chip& chip, int threads)
       : code_(code),
         product_(product),
         schedule_(schedule),
-        blocks_(product, schedule, code.lanes()),
-        panels_(code, product, schedule.vectors, schedule.prefetch),
-        widening_(schedule.in_scratch == 0 && chip.has(target::Feature::Avx2) ? Widening::TopByte
-                                                                              : Widening::Shifts) {}
+        chip_(chip),
+        blocks_(product, schedule, code.lanes(), product.rows),
+        row_blocks_(product.is_open()
+                        ? RowBlocks(code, product.row_count, schedule.rows, schedule.row_tiles,
+                                    ceil_div(threads, blocks_.column_tasks))
+                        : RowBlocks(product.rows, blocks_.task_rows)),
+        panels_(code, product, schedule.vectors, schedule.prefetch) {
+    if (schedule.widen == kToBytes)
+      rounded_.emplace(code, product, *rounding_kernel(product, chip), threads);
+  }
 
   void emit() {
-    code_.stage("multiply", blocks_.tasks(), [&](const Expr& task) {
+    code_.stage("multiply", row_blocks_.count * blocks_.column_tasks, [&](const Expr& task) {
       const std::vector<Expr> at =
-          code_.unflatten(task, graph::Dims{blocks_.row_tasks, blocks_.column_tasks});
-      rows_ = code_.block("row", at[0], blocks_.task_rows, product_.rows);
-      totals_ = code_.local("totals", blocks_.task_rows * panels_.width());
+          open_unflatten(code_, task, std::vector<Expr>{row_blocks_.count, blocks_.column_tasks});
+      rows_ = row_blocks_.block(code_, "row", at[0]);
+      totals_ = code_.local("totals", rows_.max_count * panels_.width());
       const ir::Range own = code_.block("panel", at[1], schedule_.column_tiles, panels_.count());
       code_.loop("p", own.count, [&](const Expr& p) {
         const Expr panel = code_.let("panel", own.begin + p);
-        if (schedule_.in_scratch != 0) {
-          sum_through_scratch(panel);
-        } else {
-          sum_in_registers(panel);
-        }
+        sum_panel(panel);
         write_results(panel);
       });
     });
@@ -48,24 +52,48 @@ class NarrowEmitter {
  private:
   using TileBody = std::function<void(const std::vector<Expr>& rows, const Expr& totals)>;
 
+  void sum_panel(const Expr& panel) {
+    if (rounded_) {
+      for_tiles(code_, "tile", rows_.count, row_blocks_.possible_counts(schedule_.rows),
+                schedule_.rows, [&](const Expr& tile, std::int64_t height) {
+                  const Expr row = code_.let("first", tile * schedule_.rows);
+                  const Expr totals = code_.let("c_tile", totals_ + row * panels_.width());
+                  code_.outlined("sum_tile", [&] {
+                    rounded_->multiply(panels_, panel, rows_.begin + row, height, totals);
+                  });
+                });
+    } else if (schedule_.widen == kInRegisters) {
+      sum_in_registers(panel, schedule_.rows);
+    } else if (!product_.is_open()) {
+      sum_through_scratch(panel);
+    } else {
+      // Scratch pays once the weights would be widened this often. Taller tiles would gain little
+      // for their code.
+      constexpr std::int64_t kMostTiles = 3;
+      const std::int64_t height = widening_tile_fits(chip_, 2, schedule_.vectors) ? 2 : 1;
+      code_.when(
+          ir::less_equal(rows_.count, kMostTiles * height),
+          [&] { sum_in_registers(panel, height); }, [&] { sum_through_scratch(panel); });
+    }
+  }
+
   /// Gives `body` each register tile's activations from term `first` on, and its totals.
-  void for_row_tiles(const Expr& first, const TileBody& body) {
-    const std::int64_t last = (product_.rows - 1) % blocks_.task_rows + 1;
-    for_tiles(code_, "tile", rows_.count, {blocks_.task_rows, last}, schedule_.rows,
+  void for_row_tiles(std::int64_t tile_rows, const Expr& first, const TileBody& body) {
+    for_tiles(code_, "tile", rows_.count, row_blocks_.possible_counts(tile_rows), tile_rows,
               [&](const Expr& tile, std::int64_t height) {
-                const Expr row = tile * schedule_.rows;
+                const Expr row = tile * tile_rows;
                 const Expr corner =
                     code_.let("a_tile", product_.activations.at(code_, rows_.begin + row, first));
                 std::vector<Expr> rows;
                 for (std::int64_t i = 0; i < height; ++i)
-                  rows.push_back(corner + i * product_.activations.type.strides[0]);
+                  rows.push_back(corner + i * product_.activations.strides[0]);
                 const Expr totals = code_.let("c_tile", totals_ + row * panels_.width());
                 code_.outlined("sum_tile", [&] { body(rows, totals); });
               });
   }
 
-  void sum_in_registers(const Expr& panel) {
-    for_row_tiles(0, [&](const std::vector<Expr>& rows, const Expr& totals) {
+  void sum_in_registers(const Expr& panel, std::int64_t tile_rows) {
+    for_row_tiles(tile_rows, 0, [&](const std::vector<Expr>& rows, const Expr& totals) {
       const std::int64_t count = std::ssize(rows) * panels_.width();
       const auto sum = [&](Widening widening) {
         emit_fill(code_, totals, count);
@@ -74,8 +102,8 @@ class NarrowEmitter {
                     add_group(panel, group, terms, rows, totals, widening);
                   });
       };
-      sum(widening_);
-      if (widening_ != Widening::TopByte) return;
+      if (!chip_.has(target::Feature::Avx2)) return sum(Widening::Shifts);
+      sum(Widening::TopByte);
       // The factor makes huge activations overflow early, so such a tile is summed again without
       // it.
       const Expr check = code_.var("check", code_.splat(0));
@@ -94,13 +122,17 @@ class NarrowEmitter {
   /// Sums a group without its scales, and then adds the scaled sums to the totals.
   void add_group(const Expr& panel, const Expr& group, std::int64_t terms,
                  const std::vector<Expr>& rows, const Expr& totals, Widening widening) {
-    Sums sums(rows.size());
+    // With open rows, the panel's width suits taller tiles. A single row then alternates between
+    // two sets of sums, to hide the latency of adding.
+    const std::size_t sets =
+        product_.is_open() && rows.size() == 1 && schedule_.vectors < 4 ? 2 : 1;
+    Sums sums(rows.size() * sets);
     for (std::vector<Expr>& row : sums) {
       while (std::ssize(row) < schedule_.vectors)
         row.push_back(code_.var("sum", code_.splat(ir::real(0))));
     }
     const auto add_term = [&](const Expr& term, const std::vector<Expr>& weights) {
-      const Expr along = (group * product_.group + term) * product_.activations.type.strides[1];
+      const Expr along = (group * product_.group + term) * product_.activations.strides[1];
       std::vector<Expr> factors;
       factors.reserve(rows.size());
       for (const Expr& row : rows) factors.push_back(code_.let("a", code_.load(row + along, 1, 0)));
@@ -109,8 +141,11 @@ class NarrowEmitter {
         for (std::size_t i = 0; i < rows.size(); ++i)
           code_.assign(sums[i][j], sums[i][j] + factors[i] * weight);
       }
+      if (sets == 2) std::swap(sums[0], sums[1]);
     };
     panels_.for_terms(panel, group, terms, widening, add_term);
+    for (std::size_t j = 0; sets == 2 && j < sums[0].size(); ++j)
+      code_.assign(sums[0][j], sums[0][j] + sums[1][j]);
     const std::vector<Expr> scales = panels_.scales(panel, group);
     for (std::size_t i = 0; i < rows.size(); ++i) {
       for (std::size_t j = 0; j < scales.size(); ++j) {
@@ -126,14 +161,15 @@ class NarrowEmitter {
     const auto add_block = [&](const Expr& block, std::int64_t terms) {
       code_.outlined("widen_block",
                      [&] { widen(panel, block * blocks_.block_groups, terms, widened); });
-      for_row_tiles(block * size, [&](const std::vector<Expr>& rows, const Expr& totals) {
-        RegisterTile tile{.rows = rows,
-                          .depth = {{terms, product_.activations.type.strides[1], panels_.width()}},
-                          .unroll = schedule_.unroll};
-        for (std::int64_t j = 0; j < schedule_.vectors; ++j)
-          tile.columns.push_back(widened + j * code_.lanes());
-        accumulate_tile(code_, tile, totals, panels_.width(), ir::less(0, block));
-      });
+      for_row_tiles(
+          schedule_.rows, block * size, [&](const std::vector<Expr>& rows, const Expr& totals) {
+            RegisterTile tile{.rows = rows,
+                              .depth = {{terms, product_.activations.strides[1], panels_.width()}},
+                              .unroll = schedule_.unroll};
+            for (std::int64_t j = 0; j < schedule_.vectors; ++j)
+              tile.columns.push_back(widened + j * code_.lanes());
+            accumulate_tile(code_, tile, totals, panels_.width(), ir::less(0, block));
+          });
     };
     for_tiles(code_, "depth_block", product_.depth, {product_.depth}, size, add_block);
   }
@@ -147,7 +183,7 @@ class NarrowEmitter {
         for (std::size_t j = 0; j < weights.size(); ++j)
           code_.store(row + Expr{j} * code_.lanes(), weights[j] * scales[j]);
       };
-      panels_.for_terms(panel, group, count, widening_, store_term);
+      panels_.for_terms(panel, group, count, Widening::Shifts, store_term);
     };
     for_tiles(code_, "g", terms, {terms}, product_.group, widen_group);
   }
@@ -157,10 +193,14 @@ class NarrowEmitter {
       code_.loop("r", rows_.count, [&](const Expr& r) {
         code_.vector_loop("c", columns, [&](const Expr& c, const Expr& active) {
           const Expr total = code_.load(totals_ + (r * panels_.width() + c));
-          const std::array position{rows_.begin + r, panel * panels_.width() + c};
-          code_.store(product_.result.at(code_, position[0], position[1]),
-                      product_.epilogue.apply(code_, total, position, 1, active), active,
-                      product_.result.type.strides[1]);
+          const auto at = [&](const Buffer& buffer) {
+            return buffer.at(code_, rows_.begin + r, panel * panels_.width() + c);
+          };
+          const auto load = [&](std::size_t i, const Expr& /*tensor*/) {
+            return code_.load(at(product_.operands[i]), active, product_.operands[i].strides[1]);
+          };
+          code_.store(at(product_.result), product_.epilogue.apply(code_, total, load), active,
+                      product_.result.strides[1]);
         });
       });
     };
@@ -173,9 +213,11 @@ class NarrowEmitter {
   ir::Builder& code_;
   const NarrowProduct& product_;
   const NarrowSchedule& schedule_;
+  const target::Chip& chip_;
   NarrowBlocks blocks_;
+  RowBlocks row_blocks_;
   Panels panels_;
-  Widening widening_;
+  std::optional<RoundedRows> rounded_;
   ir::Range rows_;  ///< Those of the task.
   Expr totals_;
 };
@@ -183,18 +225,22 @@ class NarrowEmitter {
 }  // namespace
 
 NarrowBlocks::NarrowBlocks(const NarrowProduct& product, const NarrowSchedule& schedule,
-                           std::int64_t lanes)
+                           std::int64_t lanes, std::int64_t rows)
     : panels(ceil_div(product.columns, schedule.vectors * lanes)),
-      task_rows(std::min(product.rows, schedule.rows * schedule.row_tiles)),
-      row_tasks(ceil_div(product.rows, task_rows)),
+      task_rows(std::min(rows, schedule.rows * schedule.row_tiles)),
+      row_tasks(ceil_div(rows, task_rows)),
       column_tasks(ceil_div(panels, schedule.column_tiles)),
       block_groups(std::max<std::int64_t>(schedule.depth_block / product.group, 1)) {
   block_groups = ceil_div(product.groups(), ceil_div(product.groups(), block_groups));
 }
 
+bool widening_tile_fits(const target::Chip& chip, std::int64_t rows, std::int64_t vectors) {
+  return (rows + 1) * (vectors + 1) + 2 <= chip.vector_registers();
+}
+
 void emit_narrow_product(ir::Builder& code, const NarrowProduct& product,
-                         const NarrowSchedule& schedule, const target::Chip& chip) {
-  NarrowEmitter(code, product, schedule, chip).emit();
+                         const NarrowSchedule& schedule, const target::Chip& chip, int threads) {
+  NarrowEmitter(code, product, schedule, chip, threads).emit();
 }
 
 }  // namespace aoe::compiler::cpu::narrow

@@ -4,7 +4,7 @@
 
 #include "compiler/cpu/constants.h"
 #include "compiler/cpu/copy.h"
-#include "compiler/cpu/integer/vectors.h"
+#include "compiler/cpu/int_vectors.h"
 #include "compiler/cpu/micro_kernel/register_tile.h"
 #include "graph/quantization.h"
 
@@ -20,6 +20,9 @@ constexpr ir::Intrinsic kNibblesLess{
     R"(typedef signed char word_bytes __attribute__((vector_size(4 * LANES)));
 #define nibbles_less(w, half, zeros) \
   ((ivec)((word_bytes)((uvec)(w) >> 4 * (half) & 0x0f0f0f0f) - (word_bytes)(zeros))))"};
+
+constexpr ir::Intrinsic kNibbles{
+    "nibbles", "#define nibbles(w, half) ((vec)((uvec)(w) >> 4 * (half) & 0x0f0f0f0f))"};
 
 constexpr ir::Intrinsic kSignedByte{
     "signed_byte", "#define signed_byte(w, i) ((ivec)((uvec)(w) << (24 - 8 * (i))) >> 24)"};
@@ -45,8 +48,7 @@ Panels::Panels(ir::Builder& code, const NarrowProduct& product, std::int64_t vec
                     group_floats(product.depth % product.group)),
       prefetch_(prefetch) {
   const auto scratch = [&](const std::string& name, std::int64_t bytes, ir::Type element) {
-    return ir::cast(element.pointer(),
-                    integer::byte_scratch(code, name, bytes, product.is_constant));
+    return ir::cast(element.pointer(), byte_scratch(code, name, bytes, product.is_constant));
   };
   panels_ = scratch("panels", count_ * panel_floats_ * kFloatBytes, ir::kFloat32);
   if (!has_one_zero_point()) {
@@ -86,7 +88,7 @@ void Panels::pack_group(const Expr& panel, const Expr& group, std::int64_t terms
   const ir::Range columns = code_.block("column", panel, width_, product_.columns);
   emit_fill(code_, to, group_floats(terms));
   if (!has_one_zero_point())
-    emit_fill(code_, integer::as_lanes(zero_row(panel, group)), width_ / kFloatBytes);
+    emit_fill(code_, as_lanes(zero_row(panel, group)), width_ / kFloatBytes);
 
   code_.loop("j", columns.count, [&](const Expr& j) {
     const Expr column = code_.let("column", columns.begin + j);
@@ -98,9 +100,9 @@ void Panels::pack_group(const Expr& panel, const Expr& group, std::int64_t terms
     const auto pack_word = [&](const Expr& word, std::int64_t count) {
       const Expr from =
           code_.let("from", product_.weights.at(code_, first + word * word_terms(), column));
-      const Expr bytes = code_.let("bytes", integer::as_bytes(to + ((word + 1) * width_ + j)));
+      const Expr bytes = code_.let("bytes", as_bytes(to + ((word + 1) * width_ + j)));
       const auto term = [&](std::int64_t i) {
-        return i < count ? ir::element(from, i * product_.weights.type.strides[0]) - bias() : 0;
+        return i < count ? ir::element(from, i * product_.weights.strides[0]) - bias() : 0;
       };
       for (std::int64_t i = 0; i < kWordBytes; ++i)
         code_.assign(ir::element(bytes, i), term(i) + term(i + kWordBytes) * 16);
@@ -122,14 +124,14 @@ std::vector<Expr> Panels::scales(const Expr& panel, const Expr& group) const {
   return vectors;
 }
 
-/// With 4 bits, each is in all four bytes of its lane. With 8 bits, it is a float.
+std::vector<Expr> Panels::zero_points(const Expr& panel, const Expr& group) const {
+  return zero_points(panel, group, std::identity());
+}
+
 std::vector<Expr> Panels::zero_points(const Expr& panel, const Expr& group,
-                                      Widening widening) const {
+                                      const std::function<Expr(const Expr&)>& convert) const {
   const auto prepared = [&](const Expr& stored) {
-    const Expr zero = stored - ir::real(static_cast<double>(bias()));
-    if (product_.bits == 4) return code_.let("zero", integer::to_ints(zero) * 0x01010101);
-    return code_.let("zero",
-                     widening == Widening::TopByte ? zero * ir::real(kTopByteFactor) : zero);
+    return code_.let("zero", convert(stored - ir::real(static_cast<double>(bias()))));
   };
   std::vector<Expr> vectors;
   if (has_one_zero_point()) {
@@ -147,8 +149,11 @@ std::vector<Expr> Panels::zero_points(const Expr& panel, const Expr& group,
 void Panels::for_terms(const Expr& panel, const Expr& group, std::int64_t terms, Widening widening,
                        const TermBody& body) const {
   const Expr start = group_start(panel, group);
-  const std::vector<Expr> zeros = zero_points(panel, group, widening);
-  const ir::Type ints = integer::int_vector(code_);
+  const std::vector<Expr> zeros = zero_points(panel, group, [&](const Expr& zero) {
+    if (product_.bits == 4) return to_ints(zero) * 0x01010101;  // In all four bytes of its lane.
+    return widening == Widening::TopByte ? zero * ir::real(kTopByteFactor) : zero;
+  });
+  const ir::Type ints = int_vector(code_);
   const ir::Intrinsic& widen = widening == Widening::TopByte ? kTopByte : kSignedByte;
   prefetch_row(start);
   const Expr row = code_.var("row_at", start + width_);
@@ -158,7 +163,7 @@ void Panels::for_terms(const Expr& panel, const Expr& group, std::int64_t terms,
               for (std::int64_t first = 0; first < count; first += kWordBytes) {
                 std::vector<Expr> bytes;
                 for (const Expr& zero : zeros) {
-                  Expr words = integer::load_ints(code_, row + std::ssize(bytes) * code_.lanes());
+                  Expr words = load_ints(code_, row + std::ssize(bytes) * code_.lanes());
                   if (product_.bits == 4)
                     words = ir::call(kNibblesLess, ints, {words, first / kWordBytes, zero});
                   bytes.push_back(code_.let("bytes", words));
@@ -166,7 +171,7 @@ void Panels::for_terms(const Expr& panel, const Expr& group, std::int64_t terms,
                 for (std::int64_t i = 0; i < std::min(kWordBytes, count - first); ++i) {
                   std::vector<Expr> weights;
                   for (std::size_t j = 0; j < bytes.size(); ++j) {
-                    const Expr weight = integer::to_floats(ir::call(widen, ints, {bytes[j], i}));
+                    const Expr weight = to_floats(ir::call(widen, ints, {bytes[j], i}));
                     weights.push_back(product_.bits == 4 ? weight : weight - zeros[j]);
                   }
                   body(word * word_terms() + (first + i), weights);
@@ -174,6 +179,23 @@ void Panels::for_terms(const Expr& panel, const Expr& group, std::int64_t terms,
               }
               code_.assign(row, row + width_);
             });
+}
+
+void Panels::for_steps(const Expr& panel, const Expr& group, const Expr& first, std::int64_t terms,
+                       const StepBody& body) const {
+  const Expr start = group_start(panel, group);
+  prefetch_row(start);
+  const Expr words = code_.let("words", start + (first / word_terms() + 1) * width_);
+  for (std::int64_t step = 0; step * kWordBytes < terms; ++step) {
+    const Expr row = words + step / 2 * width_;
+    if (step % 2 == 0) prefetch_row(row);
+    std::vector<Expr> vectors;
+    for (std::int64_t at = 0; at < width_; at += code_.lanes()) {
+      vectors.push_back(code_.let(
+          "b", ir::call(kNibbles, code_.vector_type(), {code_.load(row + at), step % 2})));
+    }
+    body(step, vectors);
+  }
 }
 
 }  // namespace aoe::compiler::cpu::narrow

@@ -25,6 +25,8 @@ class Panels {
  public:
   /// Gets a term's number within its group, and that term's weights less their zero points.
   using TermBody = std::function<void(const ir::Expr&, const std::vector<ir::Expr>&)>;
+  /// Gets the number of a step of four terms, and a byte for each of those in every lane.
+  using StepBody = std::function<void(std::int64_t, const std::vector<ir::Expr>&)>;
 
   /// Adds the stage that packs the weights. The last panel is padded to `vectors` too. Reading a
   /// panel prefetches the bytes that lie `prefetch` ahead, unless that is 0.
@@ -38,6 +40,13 @@ class Panels {
   /// Calls `body` for each of the `terms` terms of a group.
   void for_terms(const ir::Expr& panel, const ir::Expr& group, std::int64_t terms,
                  Widening widening, const TermBody& body) const;
+  /// The same for unwidened 4-bit weights, from the term `first` of a group on, which starts a
+  /// word.
+  void for_steps(const ir::Expr& panel, const ir::Expr& group, const ir::Expr& first,
+                 std::int64_t terms, const StepBody& body) const;
+  /// The zero points of the weights as they are packed, as floats.
+  [[nodiscard]] std::vector<ir::Expr> zero_points(const ir::Expr& panel,
+                                                  const ir::Expr& group) const;
 
  private:
   [[nodiscard]] std::int64_t word_terms() const { return 32 / product_.bits; }
@@ -46,8 +55,9 @@ class Panels {
   [[nodiscard]] std::int64_t bias() const;
   [[nodiscard]] ir::Expr group_start(const ir::Expr& panel, const ir::Expr& group) const;
   [[nodiscard]] ir::Expr zero_row(const ir::Expr& panel, const ir::Expr& group) const;
-  [[nodiscard]] std::vector<ir::Expr> zero_points(const ir::Expr& panel, const ir::Expr& group,
-                                                  Widening widening) const;
+  [[nodiscard]] std::vector<ir::Expr> zero_points(
+      const ir::Expr& panel, const ir::Expr& group,
+      const std::function<ir::Expr(const ir::Expr&)>& convert) const;
   void pack_group(const ir::Expr& panel, const ir::Expr& group, std::int64_t terms) const;
   void prefetch_row(const ir::Expr& row) const;
 

@@ -1,7 +1,9 @@
 #include "compiler/cpu/narrow_weights/product.h"
 
 #include <algorithm>
+#include <stdexcept>
 
+#include "compiler/cpu/sizes.h"
 #include "graph/quantization.h"
 
 namespace aoe::compiler::cpu::narrow {
@@ -9,8 +11,8 @@ namespace {
 
 Buffer buffer_of(const graph::Subgraph& subgraph, graph::ValueId id) {
   Buffer buffer{id, subgraph.type(id)};
-  buffer.type.shape.resize(2, 1);
-  buffer.type.strides.resize(2, 0);
+  for (std::size_t axis = 0; axis < buffer.type.rank(); ++axis)
+    buffer.strides.at(axis) = axis_stride(subgraph, id, axis);
   return buffer;
 }
 
@@ -34,11 +36,18 @@ NarrowProduct::NarrowProduct(const graph::Subgraph& subgraph) : epilogue(subgrap
   scales = buffer_of(subgraph, node.inputs[2]);
   zero_points = buffer_of(subgraph, node.inputs[3]);
   result = buffer_of(subgraph, subgraph.outputs[0]);
-  rows = activations.type.shape[0];
+  for (const graph::ValueId id : epilogue.tensors()) operands.push_back(buffer_of(subgraph, id));
+  if (!(axis_extent(subgraph, weights.id, 0) * axis_extent(subgraph, weights.id, 1)).constant())
+    throw std::invalid_argument("the shape of its weights is open");
+  // A small typical size must not shrink the register tile, which serves all sizes.
+  constexpr std::int64_t kLeastOpenRows = 64;
+  row_count = axis_extent(subgraph, result.id, 0);
+  rows = std::max(result.type.shape[0], is_open() ? kLeastOpenRows : 1);
   depth = weights.type.shape[0];
   columns = weights.type.shape[1];
   bits = graph::weight_bits(node);
   block = node.ints("block")[0];
+  may_round = node.attributes.contains("activation_bits");
   group = group_size(depth, block);
   is_constant = std::all_of(node.inputs.begin() + 1, node.inputs.end(), [&](graph::ValueId id) {
     return subgraph.values[id].role == graph::Role::Constant;

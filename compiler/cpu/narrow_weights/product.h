@@ -1,7 +1,9 @@
 // A `dequantize_matmul` subgraph, as its kernels see it.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <vector>
 
 #include "compiler/cpu/epilogue.h"
 #include "graph/graph.h"
@@ -10,16 +12,17 @@ namespace aoe::compiler::cpu::narrow {
 
 struct Buffer {
   graph::ValueId id = 0;
-  graph::TensorType type;  ///< Always a matrix.
+  graph::TensorType type;
+  std::array<ir::Expr, 2> strides;  ///< As a matrix.
 
   [[nodiscard]] ir::Expr at(const ir::Builder& code, const ir::Expr& row,
                             const ir::Expr& column) const {
-    return code.argument(id) + (row * type.strides[0] + column * type.strides[1]);
+    return code.argument(id) + (row * strides[0] + column * strides[1]);
   }
 };
 
 struct NarrowProduct {
-  /// Throws like `Epilogue`.
+  /// Throws like `Epilogue`, and if any extent but the rows is open.
   explicit NarrowProduct(const graph::Subgraph& subgraph);
 
   Epilogue epilogue;
@@ -28,7 +31,9 @@ struct NarrowProduct {
   Buffer scales;
   Buffer zero_points;
   Buffer result;
-  std::int64_t rows = 0;
+  std::vector<Buffer> operands;  ///< The epilogue's.
+  ir::Expr row_count;
+  std::int64_t rows = 0;  ///< The number that tilings are chosen for.
   std::int64_t depth = 0;
   std::int64_t columns = 0;
   std::int64_t bits = 0;
@@ -37,7 +42,9 @@ struct NarrowProduct {
   std::int64_t group = 0;
   /// Whether the weights, the scales and the zero points are all constant.
   bool is_constant = false;
+  bool may_round = false;  ///< Whether the activations may be rounded to 8 bits.
 
+  [[nodiscard]] bool is_open() const { return !row_count.constant(); }
   [[nodiscard]] std::int64_t groups() const { return ir::ceil_div(depth, group); }
 };
 

@@ -224,7 +224,11 @@ void mat_mul_n_bits(NodeContext& op) {
   const std::int64_t columns = op.integer("N");
   const std::int64_t bits = packed_bits(op);
   const ScaleBlocks blocks{1, checked_block_size(op.integer("block_size"))};
-  op.has("accuracy_level");  // Ignored: it only permits less precision than float32.
+  // The lower levels permit 16-bit floats, which would gain nothing.
+  constexpr std::int64_t kInt8Level = 4;
+  graph::Attributes precision;
+  if (op.integer("accuracy_level", 0) == kInt8Level && bits <= 4)
+    precision["activation_bits"] = Dims{8};
   require(op.integer("weight_prepacked", 0) == 0, "its weights are prepacked for a GPU");
   Dims shape = b.shape(op.float_input(0));
   require(depth > 0 && columns > 0, "its K and N must be positive");
@@ -243,7 +247,7 @@ void mat_mul_n_bits(NodeContext& op) {
                                            scale, zero, blocks);
   const ValueId weights = graph::transpose(op.graph, graph::slice(op.graph, padded, 1, 0, depth));
   const ValueId a = b.reshape(op.input(0), {product(shape, 0, shape.size() - 1), depth});
-  ValueId y = op.graph.add(Opcode::Matmul, {a, weights});
+  ValueId y = op.graph.add(Opcode::Matmul, {a, weights}, precision);
   if (float_zero) {
     // Such a zero point may lie between the integers, so its distance from the middle is a separate
     // term.

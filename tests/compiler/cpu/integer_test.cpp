@@ -3,7 +3,7 @@
 
 #include "graph/quantization.h"
 #include "tests/catch.h"
-#include "tests/compiler/harness.h"
+#include "tests/compiler/cpu/dot_setup.h"
 
 namespace aoe::test {
 namespace {
@@ -21,23 +21,13 @@ std::vector<int> seeds_with_amx(int count) {
   return all;
 }
 
-/// Each instruction set, with and without its dot product of bytes.
-Setup integer_setup(int seed) {
-  if (seed >= kFirstAmxSeed) return amx_setup(seed);
-  Setup setup = setup_for(seed % 4 == 0 ? seed : seed * 3 + 1 + seed % 4 / 3);
-  target::Chip& chip = setup.target.chip;
-  if (seed / 4 % 2 == 0) return setup;
-  using target::Feature;
-  if (chip.has(Feature::Neon)) chip.features.add({Feature::NeonDot});
-  if (chip.has(Feature::Avx2))
-    chip.features.add({chip.has(Feature::Avx512) ? Feature::Avx512Vnni : Feature::AvxVnni});
-  return setup;
-}
+Setup integer_setup(int seed) { return seed >= kFirstAmxSeed ? amx_setup(seed) : dot_setup(seed); }
 
 /// Builds a random subgraph around one operator on bytes.
 class ByteGraph {
  public:
-  explicit ByteGraph(Draw& draw) : draw_(draw) {}
+  explicit ByteGraph(Draw& draw, bool dense_images = false)
+      : draw_(draw), dense_images_(dense_images) {}
 
   DType any_bytes() { return draw_.one_in(3) ? DType::Int8 : DType::Uint8; }
   ValueId input(graph::TensorType type, DType dtype, bool constant = false) {
@@ -48,6 +38,7 @@ class ByteGraph {
     return input(graph::contiguous(shape), dtype, !draw_.one_in(5));
   }
   graph::TensorType layout(const graph::Dims& shape, bool is_image) {
+    if (is_image && dense_images_) return graph::channels_last(shape);
     if (draw_.one_in(4)) return draw_.strided(shape);
     if (is_image && shape[1] < 4) return graph::contiguous(shape);
     return is_image ? graph::channels_last(shape) : graph::contiguous(shape);
@@ -115,6 +106,7 @@ class ByteGraph {
   }
 
   Draw& draw_;
+  bool dense_images_;
   graph::Subgraph graph_;
 };
 
@@ -134,6 +126,22 @@ struct RandomWindow {
       result.push_back((image.back() + 2 * pad.back() - reach - 1) / stride.back() + 1);
     }
     attributes = {{"stride", stride}, {"dilation", dilation}, {"pad", pad}};
+  }
+
+  /// The same window on an image of another batch, height and width. Further padding at the end
+  /// gives it `overhang` more pixels.
+  [[nodiscard]] RandomWindow resized(const graph::Dims& sizes, std::int64_t overhang) const {
+    RandomWindow other = *this;
+    other.image[0] = other.result[0] = sizes[0];
+    const graph::Node node{.attributes = attributes};
+    for (const std::size_t axis : {0, 1}) {
+      const std::int64_t reach = (taps[axis] - 1) * node.ints("dilation")[axis];
+      const std::int64_t pad = node.ints("pad")[axis];
+      other.image[2 + axis] = sizes[1 + axis] + std::max<std::int64_t>(reach - 2 * pad, 0);
+      other.result[2 + axis] =
+          (other.image[2 + axis] + 2 * pad + overhang - reach - 1) / node.ints("stride")[axis] + 1;
+    }
+    return other;
   }
 
   graph::Dims image;
@@ -228,6 +236,68 @@ TEST_CASE("pooling reads bytes") {
   if (op == Opcode::AvgPool) window.attributes["counted"] = graph::Dims(4, 0);
   check_exactly(ByteGraph(draw).pooling(op, window.image, window.result, window.attributes), seed,
                 draw);
+}
+
+/// Keeps the sizes that `open` names, and gives the others their typical values.
+graph::Dims with_fixed(graph::Dims sizes, const graph::Dims& typical, std::int64_t open) {
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    if ((open >> i & 1) == 0) sizes[i] = typical[i];
+  }
+  return sizes;
+}
+
+TEST_CASE("integer matmuls take any batch, rows, depth and columns") {
+  const int seed = GENERATE(from_range(seeds_with_amx(12)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const std::int64_t open = draw.one_of({0b0010, 0b0011, 0b0011, 0b1011, 0b0111, 0b1111});
+  const graph::Dims typical{draw.between(1, 2), draw.between(2, 40), draw.one_of({13, 32, 64}),
+                            draw.between(1, 70)};
+  const bool batched_weights = draw.one_in(2);
+  const auto make = [&](const graph::Dims& given) {
+    const graph::Dims n = with_fixed(given, typical, open);
+    Draw same{seed};
+    return ByteGraph(same).product(Opcode::IntegerMatmul, {n[0], n[1], n[2]},
+                                   {batched_weights ? n[0] : 1, n[2], n[3]}, {n[0], n[1], n[3]},
+                                   {});
+  };
+  check_open(make, typical, {{1, 1, 1, 1}, {3, 5, 0, 33}, {2, 19, 70, 7}, {1, 131, 9, 150}},
+             integer_setup(seed), draw, seed >= kFirstAmxSeed ? "instruction=amx" : "");
+}
+
+TEST_CASE("convolutions and poolings of bytes take any batch, height and width") {
+  const int seed = GENERATE(from_range(seeds_with_amx(18)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const bool on_amx = seed >= kFirstAmxSeed;
+  const bool pools = !on_amx && draw.one_in(4);
+  const bool depthwise = pools || (!on_amx && draw.one_in(3));
+  const std::int64_t groups = depthwise ? draw.between(2, 40) : draw.one_of({1, 1, 2});
+  const std::int64_t channels = depthwise ? 1 : draw.one_of({3, 8, 8, 16});
+  const std::int64_t filters = groups * (depthwise ? 1 : draw.between(1, 40));
+  RandomWindow window{draw, groups * channels, filters, pools};
+  if (!depthwise && draw.one_in(3)) {
+    window.taps = {1, 1};
+    window.attributes["pad"] = graph::Dims{0, 0};
+    if (!draw.one_in(3)) window.attributes["stride"] = graph::Dims{1, 1};
+  }
+  const Opcode pooling = draw.one_in(2) ? Opcode::MaxPool : Opcode::AvgPool;
+  if (!pools) window.attributes["groups"] = graph::Dims{groups};
+  if (pools) window.attributes["size"] = window.taps;
+  if (pools && pooling == Opcode::AvgPool) window.attributes["counted"] = graph::Dims(4, 0);
+  const std::int64_t overhang = !pools && draw.one_in(4) ? 1 : 0;
+  const std::int64_t open = draw.one_of({0b001, 0b100, 0b110, 0b111, 0b111});
+  const graph::Dims typical{draw.between(1, 2), draw.between(1, 9), draw.between(1, 20)};
+  const auto make = [&](const graph::Dims& given) {
+    const RandomWindow w = window.resized(with_fixed(given, typical, open), overhang);
+    Draw same{seed};
+    ByteGraph graph{same, true};
+    if (pools) return graph.pooling(pooling, w.image, w.result, w.attributes);
+    return graph.product(Opcode::IntegerConv, w.image, {filters, channels, w.taps[0], w.taps[1]},
+                         w.result, w.attributes);
+  };
+  check_open(make, typical, {{1, 1, 1}, {3, 4, 1}, {1, 2, 37}, {2, 13, 10}}, integer_setup(seed),
+             draw, on_amx ? "instruction=amx" : "");
 }
 
 TEST_CASE("no instruction saturates or wraps on the largest bytes and weights") {

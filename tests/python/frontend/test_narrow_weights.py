@@ -102,6 +102,22 @@ def test_matmul_n_bits(case, tmp_path):
     assert_close(onnx_runs.run(model, feed, tmp_path)[0], wanted)
 
 
+def test_accuracy_level_4_errs_no_more_than_onnxruntime(tmp_path):
+    model, feed, wanted = n_bits_case((6,), 200, 70, 32, 4, "packed")
+    (node,) = model.graph.node
+    node.input[4] = ""  # With a g_idx, ONNX Runtime would stay in floats.
+    node.attribute.append(helper.make_attribute("accuracy_level", 4))
+    feed["x"][0] = 0
+    feed["x"][1, 7] = np.inf
+    feed["x"][2, 199] = np.nan
+    (got,) = onnx_runs.run(model, feed, tmp_path)
+    np.testing.assert_array_equal(got[0], numpy_helper.to_array(model.graph.initializer[2]))
+    assert not np.isfinite(got[1:3]).any()
+    theirs = run_onnxruntime(model, feed)
+    error = np.linalg.norm(got[3:] - wanted[3:])
+    assert error <= 1.05 * np.linalg.norm(theirs[3:] - wanted[3:]) + 1e-4
+
+
 def test_matmul_n_bits_in_float16_stays_narrow(tmp_path):
     model, feed, wanted = n_bits_case((1,), 1000, 1536, 32, 4, "packed", np.float16)
     (got,) = onnx_runs.run(model, feed, tmp_path)

@@ -6,7 +6,7 @@
 
 #include "compiler/ir/builder.h"
 
-namespace aoe::compiler::cpu::integer {
+namespace aoe::compiler::cpu {
 
 inline ir::Type int_vector(const ir::Builder& code) { return ir::kInt32.with_lanes(code.lanes()); }
 inline ir::Expr splat_int(const ir::Builder& code, const ir::Expr& value) {
@@ -19,6 +19,11 @@ void store_ints(ir::Builder& code, const ir::Expr& pointer, const ir::Expr& valu
 ir::Expr to_floats(const ir::Expr& vector);
 ir::Expr to_ints(const ir::Expr& vector);
 
+/// A lane with 1 in each half.
+inline constexpr std::int64_t kHalfOnes = 0x10001;
+/// Each lane's 16-bit halves, times those of `factors`, added up. Only x86 has it.
+ir::Expr add_halves(const ir::Expr& vector, const ir::Expr& factors = kHalfOnes);
+
 inline ir::Expr as_bytes(const ir::Expr& pointer) {
   return ir::cast(ir::kUInt8.pointer(), pointer);
 }
@@ -26,24 +31,9 @@ inline ir::Expr as_bytes(const ir::Expr& pointer) {
 inline ir::Expr as_lanes(const ir::Expr& pointer) {
   return ir::cast(ir::kFloat32.pointer(), pointer);
 }
-/// Scratch that is `prepared` if `constant`, and else `shared`.
-ir::Expr byte_scratch(ir::Builder& code, const std::string& name, std::int64_t bytes,
+/// Scratch that is `prepared` if `constant`, and else `shared`. Only the latter may have an open
+/// size.
+ir::Expr byte_scratch(ir::Builder& code, const std::string& name, const ir::Expr& bytes,
                       bool constant);
 
-/// Axes that one index counts through in row-major order.
-class FlatAxes {
- public:
-  FlatAxes() = default;
-  FlatAxes(const graph::Dims& extents, const graph::Dims& strides);
-
-  [[nodiscard]] ir::Expr offset(const ir::Expr& index) const;
-  /// Whether the offset is a multiple of the index, so that it needs no division.
-  [[nodiscard]] bool is_linear() const { return extents_.size() <= 1; }
-
- private:
-  // Innermost first. Axes that continue each other are merged.
-  graph::Dims extents_;
-  graph::Dims strides_;
-};
-
-}  // namespace aoe::compiler::cpu::integer
+}  // namespace aoe::compiler::cpu

@@ -1,6 +1,8 @@
-#include "compiler/cpu/integer/vectors.h"
+#include "compiler/cpu/int_vectors.h"
 
-namespace aoe::compiler::cpu::integer {
+#include "compiler/cpu/sizes.h"
+
+namespace aoe::compiler::cpu {
 namespace {
 
 constexpr ir::Intrinsic kLoadInts{"load_ints",
@@ -10,6 +12,10 @@ constexpr ir::Intrinsic kStoreInts{"store_ints",
 constexpr ir::Intrinsic kToFloats{"to_floats",
                                   "#define to_floats(v) __builtin_convertvector(v, vec)"};
 constexpr ir::Intrinsic kToInts{"to_ints", "#define to_ints(v) __builtin_convertvector(v, ivec)"};
+constexpr ir::Intrinsic kAddHalves{"add_halves", R"(INLINE ivec add_halves(ivec v, ivec factors) {
+  __asm__("vpmaddwd %1, %0, %0" : "+v"(v) : "v"(factors));
+  return v;
+})"};
 
 ir::Expr converted(const ir::Intrinsic& function, ir::Type element, const ir::Expr& vector) {
   const ir::Type type = element.with_lanes(vector.type().lanes);
@@ -30,32 +36,15 @@ ir::Expr to_floats(const ir::Expr& vector) { return converted(kToFloats, ir::kFl
 
 ir::Expr to_ints(const ir::Expr& vector) { return converted(kToInts, ir::kInt32, vector); }
 
-ir::Expr byte_scratch(ir::Builder& code, const std::string& name, std::int64_t bytes,
+ir::Expr add_halves(const ir::Expr& vector, const ir::Expr& factors) {
+  return ir::call(kAddHalves, vector.type(), {vector, ir::promote(factors, vector.type())});
+}
+
+ir::Expr byte_scratch(ir::Builder& code, const std::string& name, const ir::Expr& bytes,
                       bool constant) {
-  const std::int64_t floats = ir::ceil_div(bytes, sizeof(float));
-  return as_bytes(constant ? code.prepared(name, floats) : code.shared(name, floats));
+  const ir::Expr floats = block_count(bytes, sizeof(float));
+  return as_bytes(constant ? code.prepared(name, floats.constant().value())
+                           : code.shared(name, floats));
 }
 
-FlatAxes::FlatAxes(const graph::Dims& extents, const graph::Dims& strides) {
-  for (std::size_t axis = extents.size(); axis-- > 0;) {
-    if (extents[axis] == 1) continue;
-    if (!extents_.empty() && strides[axis] == strides_.back() * extents_.back()) {
-      extents_.back() *= extents[axis];
-    } else {
-      extents_.push_back(extents[axis]);
-      strides_.push_back(strides[axis]);
-    }
-  }
-}
-
-ir::Expr FlatAxes::offset(const ir::Expr& index) const {
-  ir::Expr total = 0;
-  std::int64_t inner = 1;
-  for (std::size_t i = 0; i < extents_.size(); inner *= extents_[i++]) {
-    const ir::Expr digit = i + 1 == extents_.size() ? index / inner : index / inner % extents_[i];
-    total = total + digit * strides_[i];
-  }
-  return total;
-}
-
-}  // namespace aoe::compiler::cpu::integer
+}  // namespace aoe::compiler::cpu
