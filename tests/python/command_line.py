@@ -47,8 +47,8 @@ def best_records(**variables):
     return {record["key"]: record for record in listed}
 
 
-def export_entries():
-    return [json.loads(line) for line in run("bank", "export", "-").stdout.splitlines()]
+def export_entries(*flags):
+    return [json.loads(line) for line in run("bank", "export", "-", *flags).stdout.splitlines()]
 
 
 def import_entries(entries):
