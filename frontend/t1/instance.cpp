@@ -91,6 +91,7 @@ Instance instantiate(const ProblemFile& problem, const search::Tiling& tiling) {
   Instance instance{.name = with_knobs_replaced(kernel.name, knobs, values),
                     .options = fill_all(kernel.options, values),
                     .grid = grid_of(problem, tiling)};
+  std::erase(instance.options, "");  // Published files have such options.
   for (const Argument& argument : kernel.arguments) {
     std::string& scalar = instance.scalars.emplace_back();
     std::int64_t& local_bytes = instance.local_bytes.emplace_back();

@@ -164,27 +164,25 @@ void read_reference(const Field& field, ArgumentReader& reader, std::vector<Argu
 void read_arguments(const Field& section, const Names& names, ProblemFile& problem) {
   Kernel& kernel = problem.kernel.value();
   ArgumentReader reader(names, problem, kernel);
-  std::vector<std::size_t> marked;
-  for (const Field& field : section.items_of("Arguments")) {
-    Argument argument = reader.read(field);
-    if (const auto output = field.find("Output"); output && output->flag()) {
-      if (argument.kind != Argument::Kind::Array) output->refuse("is set, but this is no array");
-      argument.written = true;
-      marked.push_back(kernel.arguments.size());
-    }
-    kernel.arguments.push_back(std::move(argument));
-  }
-
-  // A file that names its outputs may use the other arrays as scratch, so those are not checked.
+  const std::vector<Field> fields = section.items_of("Arguments");
   const std::vector<Field> references = section.items_of("ReferenceArguments");
+  // A file that names its outputs may use the other arrays as scratch, so those are not checked.
+  const bool names_outputs =
+      !references.empty() || std::ranges::any_of(fields, [](const Field& field) {
+        const std::optional<Field> output = field.find("Output");
+        return output && output->flag();
+      });
   Tolerance usual;
   if (const auto tolerance = section.find("Tolerance")) usual.threshold = tolerance->not_negative();
-  for (std::size_t i = 0; i < kernel.arguments.size(); ++i) {
-    Argument& argument = kernel.arguments[i];
-    const bool writable = argument.kind == Argument::Kind::Array && argument.written;
-    if (marked.empty() && references.empty() ? writable : std::ranges::count(marked, i) > 0) {
-      argument.tolerance = usual;
-    }
+  for (const Field& field : fields) {
+    Argument& argument = kernel.arguments.emplace_back(reader.read(field));
+    const bool is_array = argument.kind == Argument::Kind::Array;
+    const std::optional<Field> output = field.find("Output");
+    if (!(output ? output->flag() : is_array && argument.written && !names_outputs)) continue;
+    if (!is_array || argument.is_variable)
+      field.refuse("is an Output, but no array that can be written");
+    argument.written = true;
+    argument.tolerance = usual;
   }
   for (const Field& field : references) read_reference(field, reader, kernel.arguments);
 

@@ -56,6 +56,12 @@ struct Nvrtc {
       throw std::runtime_error(fmt::format("NVRTC: {}", nvrtcGetErrorString(status)));
   }
 
+  [[nodiscard]] std::pair<int, int> version() const {
+    std::pair<int, int> found;
+    check(nvrtcVersion(&found.first, &found.second));
+    return found;
+  }
+
   std::string fetch(void* program, int (*size_of)(void*, std::size_t*),
                     int (*get)(void*, char*)) const {
     std::size_t size = 0;
@@ -106,6 +112,8 @@ CompiledCuda run_nvrtc(const std::string& code, int compute_capability,
   if (std::ranges::none_of(options, is_architecture)) {
     options.push_back(fmt::format("-arch=sm_{}", compute_capability));
   }
+  // From 12.9 on, NVRTC's own cache starts the driver in every compile.
+  if (compiler.version() >= std::pair{12, 9}) options.emplace_back("--no-cache");
   std::vector<const char*> words;
   for (const std::string& option : options) words.push_back(option.c_str());
   const int status =
@@ -145,9 +153,7 @@ CompiledCuda compile_cuda(const std::string& source, int compute_capability,
 
 std::string image_compiler(target::GpuApi api) {
   if (api == target::GpuApi::OpenCl) return "opencl";
-  int major = 0;
-  int minor = 0;
-  nvrtc().check(nvrtc().nvrtcVersion(&major, &minor));
+  const auto [major, minor] = nvrtc().version();
   return fmt::format("nvrtc {}.{}", major, minor);
 }
 
