@@ -55,9 +55,6 @@ class Converter {
     for (const graph::Model& model : network.specialisations) {
       const std::string suffix = several ? fmt::format("-{}", contents.specialisations.size()) : "";
       plan::Plan plan = plan_for(model, network.name + suffix);
-      for (const std::string& warning : plan.warnings) {
-        if (warned_.insert(warning).second) observer_.log(tuner::Level::Warning, warning);
-      }
       runtime::Program program = compiled(plan);
       if (target.chip.gpu && target.chip.gpu->devices > 0) check_on_device(model, plan, program);
       const bool packed = !several && !network.output.empty() && !contents.api;
@@ -65,6 +62,8 @@ class Converter {
       plan::add_specialisation(contents, model, plan, std::move(program),
                                packed ? plan::Weights::Packed : plan::Weights::Raw);
     }
+    for (const regions::SplitModel& model : network.split)
+      add_split_model(contents, model, network.name);
     return contents;
   }
 
@@ -87,7 +86,36 @@ class Converter {
     return plan::make_plan_with_text(folder, model.graph, options, snapshot_, conversion_.target);
   }
 
+  void add_split_model(om::Contents& contents, const regions::SplitModel& model,
+                       const std::string& name) {
+    om::Specialisation specialisation{model.inputs, model.outputs};
+    om::Interpreted program = model.program;
+    std::vector<plan::PlannedKernel> known;
+    for (const plan::OpenRegion& open : model.regions) {
+      throw_if_interrupted();
+      const plan::Plan plan = plan::make_plan(open.optimized, {.level = open.opt_level}, snapshot_,
+                                              conversion_.target, known, until_signal_);
+      if (conversion_.graph_flags.dump_as_text) {
+        const auto folder = std::filesystem::path(plan::kTextDumpFolder) / name /
+                            fmt::format("region-{}", program.regions.size());
+        plan::write_plan_text(folder, open.optimized.graph, plan);
+      }
+      runtime::Program loaded = compiled(plan);
+      const Watchdog watchdog;
+      program.regions.push_back(
+          plan::package_region(contents, specialisation, open, plan, std::move(loaded)));
+      // A kernel that only prepared constants has not been looked up in the bank.
+      std::ranges::copy_if(plan.entries, std::back_inserter(known),
+                           [](const auto& one) { return one.calls > 0; });
+    }
+    specialisation.interpreted = std::make_shared<const om::Interpreted>(std::move(program));
+    contents.specialisations.push_back(std::move(specialisation));
+  }
+
   runtime::Program compiled(const plan::Plan& plan) {
+    for (const std::string& warning : plan.warnings) {
+      if (warned_.insert(warning).second) observer_.log(tuner::Level::Warning, warning);
+    }
     for (const plan::PlannedKernel& entry : plan.entries) {
       if (conversion_.cache_mode == CacheMode::Force && recompiled_.insert(entry.key).second) {
         cache_.forget(entry.source.body);

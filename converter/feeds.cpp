@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "converter/samples.h"
-#include "graph/reference/reference.h"
+#include "runtime/host/cast.h"
 #include "support/deadline.h"
 
 namespace aoe::converter {
@@ -21,19 +21,36 @@ namespace {
 using runtime::Array;
 using runtime::Port;
 
+Array array_of(const host::Value& value) {
+  return {std::string(runtime::find_element_type(value.type)->name),
+          value.shape,
+          {value.data.get(), value.data.get() + value.bytes()}};
+}
+
 /// `values` are of the dtype `from`.
 template <class Value>
-Array cast_for(const Port& port, const std::vector<Value>& values, graph::DType from) {
-  Array array{port.dtype, port.shape, std::vector<char>(static_cast<std::size_t>(port.bytes()))};
-  if (values.empty()) return array;
-  const graph::TensorType flat =
-      graph::contiguous({std::ssize(values)}, graph::parse_dtype(port.dtype).value());
-  graph::Graph cast;
-  const graph::ValueId source = cast.input(graph::contiguous(flat.shape, from));
-  cast.output(cast.add(graph::Opcode::Copy, {source}, {}, {flat})[0], flat.strides);
-  const void* address = values.data();
-  std::memcpy(array.data.data(), graph::evaluate(cast, {&address, 1})[0].data(), array.data.size());
-  return array;
+Array cast_for(const Port& port, std::vector<Value> values, std::string_view from) {
+  return array_of(host::cast(runtime::borrow(from, port.shape, values.data()),
+                             runtime::find_element_type(port.dtype)->onnx_type));
+}
+
+/// The inputs of a specialisation at its typical sizes.
+std::vector<Port> typical_inputs(const runtime::om::Specialisation& one) {
+  std::vector<Port> ports = one.inputs;
+  if (!one.interpreted) return ports;
+  graph::Dims sizes;
+  for (const runtime::om::Symbol& symbol : one.interpreted->symbols)
+    sizes.push_back(symbol.typical);
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const std::optional<graph::Extents>& shape = one.interpreted->input_shapes[i];
+    if (!shape) {
+      throw std::invalid_argument(fmt::format(
+          "the input \"{}\" may have any shape, so give it values: --input or --samples.",
+          ports[i].name));
+    }
+    ports[i].shape = evaluate_all(*shape, sizes);
+  }
+  return ports;
 }
 
 Array random_for(const Port& port, std::mt19937_64& random) {
@@ -44,7 +61,7 @@ Array random_for(const Port& port, std::mt19937_64& random) {
     std::ranges::generate(values, [&, normal = std::normal_distribution<float>()]() mutable {
       return normal(random);
     });
-    return cast_for(port, values, graph::DType::Float32);
+    return cast_for(port, std::move(values), "float32");
   }
   std::int64_t limit = mask ? 0 : port.rows;
   if (!mask && port.dtype.ends_with("int8")) {
@@ -56,7 +73,7 @@ Array random_for(const Port& port, std::mt19937_64& random) {
     values[i] = limit > 0 ? std::uniform_int_distribution<std::int64_t>(0, limit - 1)(random)
                           : std::int64_t{i % width < width - width / 4};
   }
-  return cast_for(port, values, graph::DType::Int64);
+  return cast_for(port, std::move(values), "int64");
 }
 
 Feed read_feed(const runtime::Session& session, const std::string& files) {
@@ -88,11 +105,11 @@ Feed read_feed(const runtime::Session& session, const std::string& files) {
   return feed;
 }
 
-void add_outputs(const runtime::Session& session, Feed& feed) {
-  for (const Port& port : session.contents().specialisations[feed.specialisation].outputs) {
-    feed.outputs.push_back(
-        {port.dtype, port.shape, std::vector<char>(static_cast<std::size_t>(port.bytes()))});
-  }
+std::vector<void*> buffers_of(std::vector<Array>& arrays) {
+  std::vector<void*> buffers;
+  buffers.reserve(arrays.size());
+  for (Array& array : arrays) buffers.push_back(array.data.data());
+  return buffers;
 }
 
 }  // namespace
@@ -105,9 +122,8 @@ std::vector<Feed> make_feeds(const runtime::Session& session,
   std::mt19937_64 random(seed);
   for (std::size_t i = 0; !files && i < all.size(); ++i) {
     Feed& feed = feeds.emplace_back(Feed{i});
-    for (const Port& port : all[i].inputs) feed.inputs.push_back(random_for(port, random));
+    for (const Port& port : typical_inputs(all[i])) feed.inputs.push_back(random_for(port, random));
   }
-  for (Feed& feed : feeds) add_outputs(session, feed);
   return feeds;
 }
 
@@ -118,22 +134,31 @@ std::vector<Feed> sample_feeds(const runtime::Session& session, const std::strin
   for (const std::filesystem::path& file : list_samples(folder)) {
     Sample sample = read_sample(file, ports);
     feeds.push_back({sample.specialisation, std::move(sample.inputs), {}, file});
-    add_outputs(session, feeds.back());
   }
   std::ranges::stable_sort(feeds, {}, &Feed::specialisation);
   return feeds;
 }
 
-std::vector<void*> buffers_of(std::vector<Array>& arrays) {
-  std::vector<void*> buffers;
-  buffers.reserve(arrays.size());
-  for (Array& array : arrays) buffers.push_back(array.data.data());
-  return buffers;
+std::vector<host::Value> borrow_arrays(std::vector<Array>& arrays) {
+  std::vector<host::Value> values;
+  values.reserve(arrays.size());
+  for (Array& array : arrays)
+    values.push_back(runtime::borrow(array.dtype, array.shape, array.data.data()));
+  return values;
+}
+
+std::vector<Port> ports_with(std::vector<Port> ports, const std::vector<Array>& arrays) {
+  for (std::size_t i = 0; i < ports.size(); ++i)
+    ports[i] = {ports[i].name, ports[i].dtype, arrays[i].shape};
+  return ports;
 }
 
 void run_feed(const runtime::Session& session, Feed& feed) {
   try {
-    session.run(feed.specialisation, buffers_of(feed.inputs), buffers_of(feed.outputs));
+    feed.outputs.clear();
+    for (const host::Value& output :
+         session.run(feed.specialisation, borrow_arrays(feed.inputs), nullptr))
+      feed.outputs.push_back(array_of(output));
   } catch (const std::invalid_argument& cause) {
     if (feed.sample.empty()) throw;
     throw std::invalid_argument(
@@ -151,8 +176,13 @@ std::vector<double> time_runs(const runtime::Session& session, std::span<Feed> f
     Feed& feed = feeds[times_ms.size() % feeds.size()];
     const std::vector<void*> inputs = buffers_of(feed.inputs);
     const std::vector<void*> outputs = buffers_of(feed.outputs);
+    const std::vector<host::Value> values = borrow_arrays(feed.inputs);
     const double start_s = support::now_s();
-    session.run(feed.specialisation, inputs, outputs);
+    if (session.contents().specialisations[feed.specialisation].interpreted) {
+      std::ignore = session.run(feed.specialisation, values, nullptr);
+    } else {
+      session.run(feed.specialisation, inputs, outputs);
+    }
     times_ms.push_back((support::now_s() - start_s) * 1e3);
   } while (std::ssize(times_ms) < loop.value_or(kMostRuns) && (loop || support::now_s() < end_s));
   std::ranges::sort(times_ms);
@@ -162,7 +192,7 @@ std::vector<double> time_runs(const runtime::Session& session, std::span<Feed> f
 std::string shapes_in_words(const std::vector<Port>& ports) {
   std::vector<std::string> words;
   words.reserve(ports.size());
-  for (const Port& port : ports) words.push_back(port.name + ' ' + runtime::bracketed(port.shape));
+  for (const Port& port : ports) words.push_back(port.name + ' ' + port.shape_text());
   return words.empty() ? "no inputs" : fmt::format("{}", fmt::join(words, ", "));
 }
 

@@ -23,8 +23,9 @@ struct Feed {
 };
 
 /// Returns one feed from `files`, such as "a.npy,b.npy" or "mask=b.npy,ids=a.npy". Without files,
-/// returns a random feed for each specialisation: floats are normal and indices are in range. Masks
-/// and other integers are 1, except in the last quarter of the last axis, which imitates padding.
+/// returns a random feed for each specialisation, at the typical sizes: floats are normal and
+/// indices are in range. Masks and other integers are 1, except in the last quarter of the last
+/// axis, which imitates padding.
 std::vector<Feed> make_feeds(const runtime::Session& session,
                              const std::optional<std::string>& files, std::uint64_t seed);
 
@@ -32,8 +33,12 @@ std::vector<Feed> make_feeds(const runtime::Session& session,
 /// name.
 std::vector<Feed> sample_feeds(const runtime::Session& session, const std::string& folder);
 
-std::vector<void*> buffers_of(std::vector<runtime::Array>& arrays);
-/// Like `Session::run`, but an error names the sample.
+/// The arrays as tensors, which share their memory.
+std::vector<host::Value> borrow_arrays(std::vector<runtime::Array>& arrays);
+/// The ports, with the shapes of these arrays.
+std::vector<runtime::Port> ports_with(std::vector<runtime::Port> ports,
+                                      const std::vector<runtime::Array>& arrays);
+/// Runs the inputs, and sets the outputs. An error names the sample.
 void run_feed(const runtime::Session& session, Feed& feed);
 
 /// Runs each feed once, and then times runs that take them in turn. Returns the milliseconds of

@@ -4,13 +4,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <stdexcept>
 
+#include "converter/open_inputs.h"
 #include "converter/rounding_noise.h"
 #include "frontend/ascend/single_op.h"
 #include "frontend/onnx/file/onnx_file.h"
 #include "graph/reference/constant_folding.h"
 #include "graph/reference/reference.h"
+#include "runtime/host/cast.h"
 
 namespace aoe::converter {
 namespace {
@@ -29,7 +32,9 @@ graph::Model golden_model(const fs::path& golden, const runtime::om::Contents& c
     throw std::invalid_argument(
         fmt::format("--golden {} has no operator {}.", golden.string(), contents.model));
   }
-  const onnx::OnnxFile file(golden);
+  const onnx::OnnxFile file(golden, runs_without_rule);
+  if (regions::has_recurrent_layer(file.definition()) && contents.specialisations[0].interpreted)
+    throw onnx::NeedsHost("its loops may be too long to unroll");
   std::map<std::string, graph::Dims> shapes;
   for (const Port& port : inputs) shapes[port.name] = port.shape;
   return file.read(shapes);
@@ -100,22 +105,82 @@ void allow_for_quantization(const graph::Graph& graph, std::span<const void* con
   }
 }
 
+[[noreturn]] void refuse_golden(const fs::path& golden, const runtime::om::Contents& contents) {
+  throw std::invalid_argument(fmt::format(
+      "--golden {} has other inputs or outputs than the .om file, which was converted from {}.",
+      golden.string(), contents.model));
+}
+
+OutputError error_between(const host::Value& actual, const host::Value& expected) {
+  constexpr double kThresholdOf16Bits = 2e-2;
+  const bool exact = !host::is_floating(expected.type);
+  OutputError error{
+      0, host::element_bytes(expected.type) > 2 || exact ? kLeastThreshold : kThresholdOf16Bits};
+  const auto doubles = [](const host::Value& value) {
+    const host::Value wide = host::cast(value, onnx::kDouble);
+    return std::vector(wide.as<double>().begin(), wide.as<double>().end());
+  };
+  const std::vector<double> values = doubles(actual);
+  const std::vector<double> wanted = doubles(expected);
+  const auto comparable = [&](double a, double b) {
+    return a == b ||
+           (!exact && (std::isfinite(a) ? std::isfinite(b) : std::isnan(a) && std::isnan(b)));
+  };
+  error.relative_error =
+      actual.shape == expected.shape && std::ranges::equal(values, wanted, comparable)
+          ? relative_distance(values, wanted)
+          : std::numeric_limits<double>::infinity();
+  return error;
+}
+
+/// For a model that is not one graph: runs it without kernels, node by node.
+std::vector<OutputError> compare_with_host(const runtime::om::Contents& contents,
+                                           const runtime::om::Specialisation& one, Feed& feed,
+                                           const fs::path& golden,
+                                           std::optional<double> threshold) {
+  const onnx::OnnxFile file(golden, runs_without_rule);
+  InputShapes shapes;
+  for (const Port& port : one.inputs) shapes[port.name] = port.shape;
+  regions::SplitOptions options = open_inputs(file, shapes, {}, {});
+  options.use_kernels = false;
+  const regions::SplitModel model = regions::split_model(file.definition(), options);
+  const auto same = [](const Port& a, const Port& b) {
+    return a.name == b.name && a.dtype == b.dtype;
+  };
+  if (!std::ranges::equal(model.inputs, one.inputs, same) ||
+      !std::ranges::equal(model.outputs, one.outputs, same))
+    refuse_golden(golden, contents);
+  std::vector<runtime::GrowingValue> inputs;
+  for (host::Value& value : borrow_arrays(feed.inputs)) inputs.push_back({std::move(value)});
+  const std::vector expected =
+      runtime::Interpreter(model.program, {}, {})
+          .run(std::move(inputs), graph::Dims(model.program.symbols.size()), false);
+  std::vector<OutputError> errors;
+  for (const host::Value& actual : borrow_arrays(feed.outputs)) {
+    OutputError& error = errors.emplace_back(error_between(actual, expected[errors.size()].value));
+    error.threshold = threshold.value_or(error.threshold);
+  }
+  return errors;
+}
+
 }  // namespace
 
 std::vector<OutputError> compare_with_golden(const runtime::Session& session, Feed& feed,
                                              const fs::path& golden,
                                              std::optional<double> threshold) {
   const runtime::om::Contents& contents = session.contents();
-  const runtime::om::Specialisation& one = contents.specialisations[feed.specialisation];
-  const graph::Model model = golden_model(golden, contents, one.inputs);
-  const auto inputs = golden_inputs(model, one, feed);
-  if (!inputs) {
-    throw std::invalid_argument(
-        fmt::format("--golden {} has other inputs or outputs than the .om file, which was "
-                    "converted from {}.",
-                    golden.string(), contents.model));
-  }
   run_feed(session, feed);
+  const runtime::om::Specialisation& ports = contents.specialisations[feed.specialisation];
+  const runtime::om::Specialisation one{ports_with(ports.inputs, feed.inputs),
+                                        ports_with(ports.outputs, feed.outputs)};
+  graph::Model model;
+  try {
+    model = golden_model(golden, contents, one.inputs);
+  } catch (const onnx::NeedsHost&) {
+    return compare_with_host(contents, one, feed, golden, threshold);
+  }
+  const auto inputs = golden_inputs(model, one, feed);
+  if (!inputs) refuse_golden(golden, contents);
   const std::vector<graph::Expected> expected = graph::reference(model.graph, *inputs);
   const std::vector<bool> quantized = outputs_after_quantizers(model.graph);
   std::vector<OutputError> errors;

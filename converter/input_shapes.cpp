@@ -46,19 +46,31 @@ std::vector<std::string_view> parts_of(std::string_view text, char separator) {
   return parts;
 }
 
-graph::Dims sizes_in(const ShapeFlag& flag, std::string_view text, std::int64_t least) {
+std::int64_t size_in(const ShapeFlag& flag, std::string_view word, std::int64_t least) {
+  const auto size = support::parse_integer<std::int64_t>(without_spaces(word));
+  if (!size || *size < least || *size > graph::kMaxElements) {
+    flag.refuse(fmt::format("\"{}\" is not a size", word));
+  }
+  return size.value_or(0);
+}
+
+/// The sizes of an input. A range, such as 1~512, is an open size, and goes into `ranges`.
+graph::Dims pattern_in(const ShapeFlag& flag, const std::string& input, std::string_view text,
+                       SizeRanges& ranges) {
   graph::Dims sizes;
   for (const std::string_view word : parts_of(text, ',')) {
-    if (word.find('~') != std::string_view::npos) {
-      flag.refuse(
-          "kernels are made for exact sizes, not ranges. Write -1, and list the sizes in "
-          "--dynamic_batch_size or --dynamic_dims");
+    const std::size_t tilde = word.find('~');
+    if (tilde == std::string_view::npos) {
+      sizes.push_back(size_in(flag, word, kOpen));
+      continue;
     }
-    const auto size = support::parse_integer<std::int64_t>(word);
-    if (!size || *size < least || *size > graph::kMaxElements) {
-      flag.refuse(fmt::format("\"{}\" is not a size", word));
-    }
-    sizes.push_back(*size);
+    SizeRange range{size_in(flag, word.substr(0, tilde), 0),
+                    size_in(flag, word.substr(tilde + 1), kOpen)};
+    if (range.most == kOpen) range.most = graph::kMaxElements;
+    if (range.most < range.least)
+      flag.refuse(fmt::format("the range {} ends before it starts", word));
+    if (range.most > range.least) ranges[{input, sizes.size()}] = range;
+    sizes.push_back(range.most > range.least ? kOpen : range.least);
   }
   return sizes;
 }
@@ -89,7 +101,7 @@ std::pair<std::string, std::string_view> take_entry(const ShapeFlag& flag, std::
 /// inputs that have open sizes follow.
 std::vector<DeclaredInput> patterns_for(const ModelFlags& flags,
                                         const std::vector<DeclaredInput>& declared,
-                                        bool with_the_others) {
+                                        bool with_the_others, SizeRanges& ranges) {
   const std::string text = flags.input_shape.value_or("");
   const ShapeFlag flag{"--input_shape", text, "image:1,3,224,224;mask:1,128"};
   std::vector<DeclaredInput> patterns;
@@ -107,7 +119,7 @@ std::vector<DeclaredInput> patterns_for(const ModelFlags& flags,
                       fmt::join(names, ", ")));
     }
     if (!given.insert(name).second) flag.refuse(fmt::format("it names \"{}\" twice", name));
-    patterns.push_back({name, sizes_in(flag, sizes, kOpen)});
+    patterns.push_back({name, pattern_in(flag, name, sizes, ranges)});
   }
   if (flags.input_shape && patterns.empty()) flag.refuse("it is empty");
   for (const DeclaredInput& input : declared) {
@@ -142,7 +154,10 @@ std::vector<graph::Dims> groups_in(const ShapeFlag& flag, char separator, std::p
                                    const std::vector<DeclaredInput>& patterns) {
   std::vector<graph::Dims> groups;
   for (const std::string_view part : parts_of(flag.text, separator)) {
-    graph::Dims sizes = sizes_in(flag, part, 1);
+    graph::Dims sizes;
+    // A decoder's first step has a past of size 0.
+    for (const std::string_view word : parts_of(part, ','))
+      sizes.push_back(size_in(flag, word, flag.name == "--dynamic_dims" ? 0 : 1));
     if (std::ssize(sizes) != each) {
       flag.refuse(fmt::format("\"{}\" has {} sizes, and needs {}, for the shapes {}", part,
                               sizes.size(), each, as_typed(patterns)));
@@ -192,8 +207,7 @@ std::vector<graph::Dims> dynamic_sizes(const ModelFlags& flags,
 
 }  // namespace
 
-std::vector<InputShapes> input_shapes(const ModelFlags& flags,
-                                      const std::vector<DeclaredInput>& declared) {
+RequestedShapes input_shapes(const ModelFlags& flags, const std::vector<DeclaredInput>& declared) {
   const int dynamic = int{flags.dynamic_batch_size.has_value()} +
                       int{flags.dynamic_image_size.has_value()} +
                       int{flags.dynamic_dims.has_value()};
@@ -202,22 +216,19 @@ std::vector<InputShapes> input_shapes(const ModelFlags& flags,
         "give only one of --dynamic_batch_size, --dynamic_image_size and --dynamic_dims. The last "
         "can say all that the others can.");
   }
-  const std::vector<DeclaredInput> patterns = patterns_for(flags, declared, dynamic == 1);
-  if (dynamic == 0) {
-    for (const DeclaredInput& input : patterns) {
-      if (std::ranges::count(input.shape, kOpen) == 0) continue;
-      throw std::invalid_argument(
-          fmt::format("--input_shape leaves a size of \"{}\" open. Give that size, or list the "
-                      "sizes to convert for: --dynamic_batch_size \"1,4,8\", or --dynamic_dims.",
-                      input.name));
-    }
-    return {filled(patterns, {})};
+  RequestedShapes requested;
+  const std::vector<DeclaredInput> patterns =
+      patterns_for(flags, declared, dynamic == 1, requested.ranges);
+  if (dynamic == 1 && !requested.ranges.empty()) {
+    throw std::invalid_argument(
+        "--input_shape has a range, which keeps a size open, and a --dynamic flag lists fixed "
+        "sizes. "
+        "Leave out that flag, or write -1 for the range.");
   }
-  std::vector<InputShapes> all;
-  for (const graph::Dims& sizes : dynamic_sizes(flags, patterns)) {
-    all.push_back(filled(patterns, sizes));
-  }
-  return all;
+  for (const graph::Dims& sizes :
+       dynamic == 1 ? dynamic_sizes(flags, patterns) : std::vector{graph::Dims{kOpen}})
+    requested.shapes.push_back(filled(patterns, sizes));
+  return requested;
 }
 
 }  // namespace aoe::converter

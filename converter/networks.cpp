@@ -11,6 +11,7 @@
 #include "compiler/plan/banked_choices.h"
 #include "compiler/plan/selection.h"
 #include "converter/input_shapes.h"
+#include "converter/open_inputs.h"
 #include "frontend/ascend/single_op.h"
 #include "frontend/onnx/file/onnx_file.h"
 #include "graph/optimize.h"
@@ -46,16 +47,72 @@ fs::path om_file(const std::string& output) {
   return output.ends_with(".om") ? output : output + ".om";
 }
 
-Network read_onnx_network(const ModelFlags& flags, const fs::path& path) {
+/// Reads a model for a device, or for a choice of precision. Those need kernels at fixed sizes.
+void read_fixed(const onnx::OnnxFile& file, RequestedShapes requested, const char* why,
+                Network& network) {
+  if (requested.shapes.size() == 1)
+    take_open_sizes(network.samples, file.inputs(), requested.shapes.front());
+  for (const InputShapes& shapes : requested.shapes) {
+    const auto open = [](const std::optional<graph::Dims>& shape) {
+      return !shape || std::ranges::count(*shape, -1) > 0;
+    };
+    try {
+      network.specialisations.push_back(file.read(shapes));
+    } catch (const onnx::NeedsHost& cause) {
+      throw std::invalid_argument(
+          fmt::format("{} {} needs a kernel for every node.", cause.what(), why));
+    } catch (const std::invalid_argument& cause) {
+      if (std::ranges::none_of(file.resolve(shapes), open)) throw;
+      throw std::invalid_argument(fmt::format("{} {} needs fixed sizes.", cause.what(), why));
+    }
+  }
+}
+
+/// Reads a model as one graph for each set of shapes, if it can be. Otherwise splits it.
+void read_for_cpu(const onnx::OnnxFile& file, const RequestedShapes& requested, int opt_level,
+                  Network& network) {
+  const auto fixed = [](const std::optional<graph::Dims>& shape) {
+    return shape && std::ranges::count(*shape, -1) == 0;
+  };
+  const bool is_fixed = std::ranges::all_of(file.resolve(requested.shapes.front()), fixed);
+  try {
+    if (is_fixed && !regions::has_recurrent_layer(file.definition())) {
+      for (const InputShapes& shapes : requested.shapes)
+        network.specialisations.push_back(file.read(shapes));
+      return;
+    }
+  } catch (const onnx::NeedsHost&) {
+    network.specialisations.clear();
+  }
+  const InputShapes sample = is_fixed ? InputShapes{} : typical_shapes(network.samples);
+  for (const InputShapes& shapes : requested.shapes) {
+    regions::SplitOptions options = open_inputs(file, shapes, requested.ranges, sample);
+    options.opt_level = opt_level;
+    try {
+      network.split.push_back(regions::split_model(file.definition(), options));
+    } catch (const std::invalid_argument& cause) {
+      throw std::invalid_argument(file.in_file(cause));
+    }
+  }
+}
+
+Network read_onnx_network(const ModelFlags& flags, const fs::path& path, bool for_device,
+                          int opt_level) {
   Network network{.name = path.filename().string(),
                   .output = flags.output ? om_file(*flags.output) : ""};
-  const onnx::OnnxFile file(path);
+  const onnx::OnnxFile file(path, runs_without_rule);
   if (flags.samples) network.samples = list_samples(*flags.samples);
-  std::vector<InputShapes> all = input_shapes(flags, file.inputs());
-  if (all.size() == 1) take_open_sizes(network.samples, file.inputs(), all.front());
-  for (const InputShapes& shapes : all) network.specialisations.push_back(file.read(shapes));
-  network.samples = distinct_samples(network.samples, input_ports(network.specialisations));
-  if (flags.keep_dtype) {
+  RequestedShapes requested = input_shapes(flags, file.inputs());
+  if (for_device || precision::parse_request(flags).mode != precision::Mode::KeepDtype) {
+    read_fixed(file, std::move(requested),
+               for_device ? "A model for a device" : "This --precision_mode", network);
+  } else {
+    read_for_cpu(file, requested, opt_level, network);
+  }
+  InputPorts ports = input_ports(network.specialisations);
+  for (const regions::SplitModel& model : network.split) ports.push_back(model.inputs);
+  network.samples = distinct_samples(network.samples, ports);
+  if (flags.keep_dtype && network.split.empty()) {
     network.kept = precision::read_kept_nodes(*flags.keep_dtype, network.specialisations);
   }
   return network;
@@ -101,9 +158,10 @@ void check_model_flags(const ModelFlags& flags) {
   precision::parse_request(flags);
 }
 
-std::vector<Network> read_networks(const ModelFlags& flags, bool for_device) {
+std::vector<Network> read_networks(const ModelFlags& flags, bool for_device, int opt_level) {
   std::vector<Network> networks;
-  if (flags.model) networks.push_back(read_onnx_network(flags, *flags.model));
+  if (flags.model)
+    networks.push_back(read_onnx_network(flags, *flags.model, for_device, opt_level));
   if (flags.singleop) {
     for (ascend::SingleOp& op : ascend::read_single_ops(*flags.singleop)) {
       const fs::path output = flags.output ? fs::path(*flags.output) / (op.name + ".om") : "";
@@ -120,6 +178,26 @@ std::vector<Network> read_networks(const ModelFlags& flags, bool for_device) {
     support::check_replaceable(network.output, "--output " + network.output.string());
   }
   return networks;
+}
+
+void describe_networks(const std::vector<Network>& networks, const tuner::Observer& observer) {
+  constexpr std::size_t kMostWarnings = 5;
+  for (const Network& network : networks) {
+    if (network.split.empty()) continue;
+    const regions::SplitModel& model = network.split.front();
+    if (const std::string sizes = typical_sizes_in_words(model); !sizes.empty()) {
+      observer.log(
+          tuner::Level::Info,
+          fmt::format("sizes stay open, and kernels are chosen for {}. --samples, or ranges in "
+                      "--input_shape, choose others.",
+                      sizes));
+    }
+    for (std::size_t i = 0; i < model.slow_nodes.size(); ++i) {
+      observer.log(
+          i < kMostWarnings ? tuner::Level::Warning : tuner::Level::Debug,
+          fmt::format("this runs without a kernel, and far more slowly: {}", model.slow_nodes[i]));
+    }
+  }
 }
 
 int tuning_threads(const tuner::WorkloadOptions& options, const support::Environment& environment) {
@@ -148,6 +226,12 @@ dump::Workload workload_of(const std::vector<Network>& networks, int opt_level,
                                   plan::with_banked_choices(
                                       model->graph, {.level = opt_level, .weights = model->weights},
                                       snapshot, threads)));
+  }
+  for (const Network& network : networks) {
+    for (const regions::SplitModel& model : network.split) {
+      for (const plan::OpenRegion& region : model.regions)
+        dump::add_tasks(workload, region.optimized);
+    }
   }
   return workload;
 }

@@ -8,6 +8,7 @@
 
 #include "converter/model_flags.h"
 #include "converter/precision/request.h"
+#include "converter/regions/split_model.h"
 #include "converter/samples.h"
 #include "graph/model.h"
 #include "runtime/om/contents.h"
@@ -27,6 +28,8 @@ struct Network {
   precision::NodeNames kept;  ///< `--keep_dtype`
   SampleFiles samples;        ///< They fit the model, and no two are the same.
   std::optional<runtime::om::ReducedPrecision> precision;
+  /// In place of `specialisations`, if the model has open sizes, loops or host operators.
+  std::vector<regions::SplitModel> split;
 };
 
 /// Throws `std::invalid_argument` on a flag that does not go with the others.
@@ -34,7 +37,10 @@ void check_model_flags(const ModelFlags& flags);
 
 /// Also finds out whether the outputs can be written. Throws `std::invalid_argument`. Unless they
 /// are for a device, quantised models get integer operators.
-std::vector<Network> read_networks(const ModelFlags& flags, bool for_device);
+std::vector<Network> read_networks(const ModelFlags& flags, bool for_device, int opt_level);
+
+/// Tells which sizes are open and what they are tuned for, and warns of nodes that will be slow.
+void describe_networks(const std::vector<Network>& networks, const tuner::Observer& observer);
 
 /// The thread count that the networks are tuned for.
 int tuning_threads(const tuner::WorkloadOptions& options, const support::Environment& environment);

@@ -43,11 +43,14 @@ Array take_array(NamedArrays& arrays, const std::string& name, const fs::path& f
 
 std::size_t specialisation_for(const Sample& sample, const InputPorts& ports) {
   const auto found = std::ranges::find_if(ports, [&](const std::vector<Port>& inputs) {
-    return std::ranges::equal(inputs, sample.inputs, {}, &Port::shape, &Array::shape);
+    return std::ranges::equal(inputs, sample.inputs, [](const Port& port, const Array& array) {
+      return port.fits(array.shape);
+    });
   });
   if (found != ports.end()) return static_cast<std::size_t>(found - ports.begin());
   std::vector<Port> given = ports.front();
-  for (std::size_t i = 0; i < given.size(); ++i) given[i].shape = sample.inputs[i].shape;
+  for (std::size_t i = 0; i < given.size(); ++i)
+    given[i] = {given[i].name, "", sample.inputs[i].shape};
   std::vector<std::string> taken;
   for (const std::vector<Port>& inputs : ports) taken.push_back(shapes_in_words(inputs));
   refuse_sample(sample.file, fmt::format("its shapes are {}, and the model takes {}",
@@ -138,6 +141,19 @@ void take_open_sizes(const SampleFiles& files, std::span<const onnx::DeclaredInp
                       name, bracketed(shape), files.front().filename().string(), bracketed(first)));
     }
   }
+}
+
+InputShapes typical_shapes(const SampleFiles& files) {
+  std::vector<std::pair<std::size_t, InputShapes>> by_size;
+  for (const fs::path& file : files) {
+    auto& [bytes, shapes] = by_size.emplace_back();
+    for (const auto& [name, array] : arrays_in(file)) {
+      bytes += array.data.size();
+      shapes[name] = array.shape;
+    }
+  }
+  std::ranges::sort(by_size);
+  return by_size.empty() ? InputShapes{} : by_size[by_size.size() / 2].second;
 }
 
 InputPorts input_ports(std::span<const graph::Model> specialisations) {

@@ -35,6 +35,9 @@ SampleFiles distinct_samples(const SampleFiles& files, const InputPorts& ports);
 void take_open_sizes(const SampleFiles& files, std::span<const onnx::DeclaredInput> declared,
                      InputShapes& shapes);
 
+/// The shapes of the sample that has the median number of elements. Empty without samples.
+InputShapes typical_shapes(const SampleFiles& files);
+
 InputPorts input_ports(std::span<const graph::Model> specialisations);
 [[noreturn]] void refuse_sample(const std::filesystem::path& file, const std::string& cause);
 

@@ -28,7 +28,12 @@ typedef enum aoe_dtype {
   AOE_INT8 = 4,
   AOE_UINT8 = 5,
   AOE_BFLOAT16 = 6,
-  AOE_FLOAT16 = 7
+  AOE_FLOAT16 = 7,
+  AOE_FLOAT64 = 8,
+  AOE_INT16 = 9,
+  AOE_UINT16 = 10,
+  AOE_UINT32 = 11,
+  AOE_UINT64 = 12
 } aoe_dtype;
 
 /* Its elements are dense and row-major, and aligned to their size. */
@@ -42,6 +47,8 @@ typedef struct aoe_tensor {
 } aoe_tensor;
 
 typedef struct aoe_session aoe_session;
+typedef struct aoe_results aoe_results;
+typedef struct aoe_cache aoe_cache;
 
 /* The release, such as "0.1.0". */
 const char* aoe_version(void);
@@ -67,7 +74,7 @@ size_t aoe_session_output_count(const aoe_session* session);
 size_t aoe_session_specialisation_count(const aoe_session* session);
 
 /* These describe an input or an output of a specialisation, and set `data` to NULL. The name and
- * the shape last as long as the session. */
+ * the shape last as long as the session. A size that is open is -1, and `bytes` is then 0. */
 aoe_status aoe_session_input(const aoe_session* session, size_t specialisation, size_t index,
                              aoe_tensor* tensor);
 aoe_status aoe_session_output(const aoe_session* session, size_t specialisation, size_t index,
@@ -78,11 +85,35 @@ aoe_status aoe_session_output(const aoe_session* session, size_t specialisation,
 aoe_status aoe_session_select(const aoe_session* session, const aoe_tensor* inputs,
                               size_t input_count, size_t* specialisation);
 
-/* Runs the specialisation that takes these inputs. Of each output it reads only `name`, `bytes` and
+/* For a model with no open size in its inputs or outputs.
+ * Runs the specialisation that takes these inputs. Of each output it reads only `name`, `bytes` and
  * `data`, which may not overlap another tensor's. Once a thread has run a specialisation, its
- * further runs of it on the CPU allocate nothing. After a failure the outputs hold garbage. */
+ * further runs of it on the CPU allocate nothing, unless the model has loops or host operators.
+ * After a failure the outputs hold garbage. */
 aoe_status aoe_session_run(const aoe_session* session, const aoe_tensor* inputs, size_t input_count,
                            const aoe_tensor* outputs, size_t output_count);
+
+/* Runs any model, and allocates the outputs. `cache` may be NULL. With one, the inputs that it
+ * holds may be left out, and the others must then have names. On failure, `*results` is NULL. */
+aoe_status aoe_session_compute(const aoe_session* session, const aoe_tensor* inputs,
+                               size_t input_count, aoe_cache* cache, aoe_results** results);
+
+/* Describes an output, whose shape and data last as long as the results. One that the cache has
+ * kept has rank 0 and no data. */
+aoe_status aoe_results_output(const aoe_results* results, size_t index, aoe_tensor* tensor);
+
+/* NULL is allowed. */
+void aoe_results_free(aoe_results* results);
+
+/* A decoder's keys and values. Each run with the cache continues the one before, and does not copy
+ * them. One thread may use a cache at a time, and only while its session is open. */
+aoe_status aoe_cache_create(const aoe_session* session, aoe_cache** cache);
+
+/* The copy continues from the same tokens on its own. */
+aoe_status aoe_cache_copy(const aoe_cache* cache, aoe_cache** copy);
+
+/* NULL is allowed. */
+void aoe_cache_free(aoe_cache* cache);
 
 #ifdef __cplusplus
 }

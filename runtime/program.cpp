@@ -44,10 +44,10 @@ struct ScratchNeeds {
   std::int64_t shared_bytes = 0;
 };
 
-ScratchNeeds needs_of(const Program& program) {
+ScratchNeeds needs_of(const Program& program, std::span<const Step> steps) {
   ScratchNeeds needs;
   std::int64_t shared = 0;
-  for (const Step& step : program.steps) {
+  for (const Step& step : steps) {
     const KernelNeeds own = program.kernels[step.kernel].needs(step.sizes);
     needs.buffers += std::ssize(step.buffers);
     needs.scalars += std::ssize(step.scalars);
@@ -100,16 +100,23 @@ void prepare(Program& program, Threading threading) {
 
 bool run(const Program& program, std::span<void* const> inputs, std::span<void* const> outputs,
          std::span<const float> scalars, Threading threading) {
+  return run_steps(program, program.steps, program.arena_bytes, inputs, outputs, scalars,
+                   threading);
+}
+
+bool run_steps(const Program& program, std::span<const Step> steps, std::int64_t arena_bytes,
+               std::span<void* const> inputs, std::span<void* const> outputs,
+               std::span<const float> scalars, Threading threading) {
   threading.threads = std::max(1, threading.threads);
-  const ScratchNeeds needs = needs_of(program);
+  const ScratchNeeds needs = needs_of(program, steps);
   std::int64_t total = 0;
   const auto reserve = [&](std::int64_t count, std::int64_t size) {
     return std::exchange(total, total + round_up(count * size, kPageBytes));
   };
   const std::int64_t team_at = reserve(region_bytes(needs.local_bytes, threading.threads), 1);
   const std::int64_t shared_at = reserve(needs.shared_bytes, 1);
-  const std::int64_t arena_at = reserve(program.arena_bytes, 1);
-  const std::int64_t calls_at = reserve(std::ssize(program.steps), sizeof(KernelCall));
+  const std::int64_t arena_at = reserve(arena_bytes, 1);
+  const std::int64_t calls_at = reserve(std::ssize(steps), sizeof(KernelCall));
   const std::int64_t stages_at = reserve(needs.stages, sizeof(StageCall));
   const std::int64_t buffers_at = reserve(needs.buffers, sizeof(void*));
   const std::int64_t scalars_at = reserve(needs.scalars, sizeof(float));
@@ -137,7 +144,7 @@ bool run(const Program& program, std::span<void* const> inputs, std::span<void* 
   StageCall* stage = stages;
   char* shared = memory + shared_at;
   std::int64_t fault = 0;
-  for (const Step& step : program.steps) {
+  for (const Step& step : steps) {
     const Kernel& kernel = program.kernels[step.kernel];
     const KernelHeader& header = kernel.header();
     const KernelNeeds own = kernel.needs(step.sizes);

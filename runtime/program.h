@@ -39,7 +39,7 @@ struct Step {
   /// The step may run concurrently with the preceding steps, back to the last one without this
   /// flag.
   bool alongside = false;
-  std::vector<std::int64_t> sizes;  ///< For the kernel of a bucket. An `.om` file has none.
+  std::vector<std::int64_t> sizes;  ///< For a kernel with open sizes.
   bool operator==(const Step&) const = default;
 };
 
@@ -76,5 +76,10 @@ void prepare(Program& program, Threading threading);
 [[nodiscard]] bool run(const Program& program, std::span<void* const> inputs,
                        std::span<void* const> outputs, std::span<const float> scalars,
                        Threading threading);
+/// The same, with other steps and another arena in place of the program's.
+[[nodiscard]] bool run_steps(const Program& program, std::span<const Step> steps,
+                             std::int64_t arena_bytes, std::span<void* const> inputs,
+                             std::span<void* const> outputs, std::span<const float> scalars,
+                             Threading threading);
 
 }  // namespace aoe::runtime

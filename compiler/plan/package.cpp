@@ -17,32 +17,6 @@ namespace {
 
 namespace om = runtime::om;
 
-/// For each value, the number of rows of the smallest table that it indexes, directly or through
-/// views and pointwise operators. 0 if it indexes none.
-graph::Dims index_bounds(const graph::Graph& graph) {
-  graph::Dims bounds(graph.values.size());
-  const auto bound = [&](graph::ValueId id, std::int64_t rows) {
-    if (rows > 0) bounds[id] = bounds[id] == 0 ? rows : std::min(bounds[id], rows);
-  };
-  for (std::size_t n = graph.nodes.size(); n-- > 0;) {
-    const graph::Node& node = graph.nodes[n];
-    const graph::OpKind kind = graph::kind_of(node);
-    if (node.op == graph::Opcode::Embedding || node.op == graph::Opcode::Take) {
-      const auto axis =
-          static_cast<std::size_t>(node.op == graph::Opcode::Take ? node.ints("axis")[0] : 0);
-      bound(node.inputs[1], graph.type(node.inputs[0]).shape[axis]);
-    } else if ((kind == graph::OpKind::Alias || kind == graph::OpKind::Pointwise) &&
-               graph.type(node.outputs[0]).dtype != graph::DType::Bool) {
-      for (const graph::ValueId id : node.inputs) bound(id, bounds[node.outputs[0]]);
-    }
-  }
-  for (const graph::ValueId id : graph.inputs) {
-    const graph::DType dtype = graph.type(id).dtype;
-    if (graph::is_float(dtype) || dtype == graph::DType::Bool) bounds[id] = 0;
-  }
-  return bounds;
-}
-
 runtime::Port port_for(const std::string& name, const graph::TensorType& type) {
   return {name, std::string(graph::dtype_name(type.dtype)), type.shape};
 }
@@ -123,8 +97,8 @@ void prepare_stored(runtime::Program& program, const Plan& plan) {
 }
 
 /// Keeps only the kernels and weights that a step still needs.
-void move_program(runtime::Program program, const Plan& plan, om::Contents& contents,
-                  om::Specialisation& specialisation) {
+runtime::Program stored_program(runtime::Program program, const Plan& plan, om::Contents& contents,
+                                std::vector<std::size_t>& kernels) {
   KernelIndex known;
   for (const om::StoredKernel& code : contents.kernels)
     known.emplace(om::bytes_of(code.library), known.size());
@@ -134,8 +108,7 @@ void move_program(runtime::Program program, const Plan& plan, om::Contents& cont
     for (runtime::Step& step : *steps) {
       const auto [entry, added] = renumbered.try_emplace(step.kernel, renumbered.size());
       if (added) {
-        specialisation.kernels.push_back(
-            add_code(contents, known, code_for(plan, program, step.kernel)));
+        kernels.push_back(add_code(contents, known, code_for(plan, program, step.kernel)));
       }
       step.kernel = entry->second;
       for (const runtime::Place& place : step.buffers) {
@@ -149,29 +122,18 @@ void move_program(runtime::Program program, const Plan& plan, om::Contents& cont
   }
   program.kernels.clear();
   program.images.clear();
-  specialisation.program = std::move(program);
+  return program;
 }
 
-}  // namespace
-
-void add_specialisation(om::Contents& contents, const graph::Model& model, const Plan& plan,
-                        runtime::Program program, Weights weights) {
-  const graph::Graph& graph = model.graph;
-  om::Specialisation specialisation;
-  const graph::Dims rows = index_bounds(graph);
+void give_weights(const graph::Model& model, runtime::Program& program) {
   std::size_t given = 0;
-  for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
-    const graph::ValueId id = graph.inputs[i];
-    if (graph.values[id].role == graph::Role::Constant) {
+  for (std::size_t i = 0; i < model.graph.inputs.size(); ++i) {
+    if (model.graph.values[model.graph.inputs[i]].role == graph::Role::Constant)
       program.constants[given++].data = model.weights[i];
-    } else {
-      specialisation.inputs.push_back(port_for(model.input_names[i], graph.type(id)));
-      specialisation.inputs.back().rows = rows[id];
-    }
   }
-  for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-    specialisation.outputs.push_back(port_for(model.output_names[i], plan.outputs[i]));
-  }
+}
+
+void note_subgraphs(const Plan& plan, om::Contents& contents, om::Specialisation& specialisation) {
   for (const PlannedKernel& entry : plan.entries) {
     contents.extensions.add(entry.source.properties.extensions);
     if (entry.calls == 0) continue;
@@ -180,9 +142,67 @@ void add_specialisation(om::Contents& contents, const graph::Model& model, const
                                         std::string(name_of(entry.selection.origin)),
                                         static_cast<std::int64_t>(entry.calls)});
   }
+}
+
+}  // namespace
+
+graph::Dims index_bounds(const graph::Graph& graph) {
+  graph::Dims bounds(graph.values.size());
+  const auto bound = [&](graph::ValueId id, std::int64_t rows) {
+    if (rows > 0) bounds[id] = bounds[id] == 0 ? rows : std::min(bounds[id], rows);
+  };
+  for (std::size_t n = graph.nodes.size(); n-- > 0;) {
+    const graph::Node& node = graph.nodes[n];
+    const graph::OpKind kind = graph::kind_of(node);
+    if (node.op == graph::Opcode::Embedding || node.op == graph::Opcode::Take) {
+      const auto axis =
+          static_cast<std::size_t>(node.op == graph::Opcode::Take ? node.ints("axis")[0] : 0);
+      bound(node.inputs[1], graph.type(node.inputs[0]).shape[axis]);
+    } else if ((kind == graph::OpKind::Alias || kind == graph::OpKind::Pointwise) &&
+               graph.type(node.outputs[0]).dtype != graph::DType::Bool) {
+      for (const graph::ValueId id : node.inputs) bound(id, bounds[node.outputs[0]]);
+    }
+  }
+  graph::Dims of_inputs;
+  for (const graph::ValueId id : graph.inputs) {
+    const graph::DType dtype = graph.type(id).dtype;
+    if (graph.values[id].role == graph::Role::Tensor)
+      of_inputs.push_back(graph::is_float(dtype) || dtype == graph::DType::Bool ? 0 : bounds[id]);
+  }
+  return of_inputs;
+}
+
+void add_specialisation(om::Contents& contents, const graph::Model& model, const Plan& plan,
+                        runtime::Program program, Weights weights) {
+  const graph::Graph& graph = model.graph;
+  om::Specialisation specialisation;
+  const graph::Dims rows = index_bounds(graph);
+  for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
+    const graph::ValueId id = graph.inputs[i];
+    if (graph.values[id].role == graph::Role::Constant) continue;
+    specialisation.inputs.push_back(port_for(model.input_names[i], graph.type(id)));
+    specialisation.inputs.back().rows = rows[specialisation.inputs.size() - 1];
+  }
+  for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
+    specialisation.outputs.push_back(port_for(model.output_names[i], plan.outputs[i]));
+  }
+  give_weights(model, program);
+  note_subgraphs(plan, contents, specialisation);
   if (weights == Weights::Packed) prepare_stored(program, plan);
-  move_program(std::move(program), plan, contents, specialisation);
+  specialisation.program =
+      stored_program(std::move(program), plan, contents, specialisation.kernels);
   contents.specialisations.push_back(std::move(specialisation));
+}
+
+om::Region package_region(om::Contents& contents, om::Specialisation& specialisation,
+                          const OpenRegion& open, const Plan& plan, runtime::Program program) {
+  om::Region region = open.region;
+  give_weights(open.model, program);
+  note_subgraphs(plan, contents, specialisation);
+  open_arena(open, program, region.sizes);
+  prepare_stored(program, plan);
+  region.program = stored_program(std::move(program), plan, contents, region.kernels);
+  return region;
 }
 
 }  // namespace aoe::plan

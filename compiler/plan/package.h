@@ -1,6 +1,7 @@
 // Turns loaded plans into the contents of an .om file.
 #pragma once
 
+#include "compiler/plan/open_region.h"
 #include "compiler/plan/plan.h"
 #include "graph/model.h"
 #include "runtime/om/contents.h"
@@ -20,5 +21,15 @@ enum class Weights : std::uint8_t {
 /// `runtime::prepare`.
 void add_specialisation(runtime::om::Contents& contents, const graph::Model& model,
                         const Plan& plan, runtime::Program program, Weights weights);
+
+/// Returns a region with its program and packed weights, and adds its kernels and subgraphs.
+runtime::om::Region package_region(runtime::om::Contents& contents,
+                                   runtime::om::Specialisation& specialisation,
+                                   const OpenRegion& open, const Plan& plan,
+                                   runtime::Program program);
+
+/// For each input that is a tensor, the number of rows of the smallest table that it indexes,
+/// directly or through views and pointwise operators. 0 if it indexes none.
+graph::Dims index_bounds(const graph::Graph& graph);
 
 }  // namespace aoe::plan

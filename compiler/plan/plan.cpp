@@ -47,8 +47,15 @@ graph::Optimized optimize_until(const graph::Graph& graph, graph::OptimizeOption
 Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
                const bank::Snapshot& snapshot, const compiler::Target& target,
                std::span<const PlannedKernel> known, const support::Deadline& deadline) {
-  const graph::Optimized optimized = optimize_until(
-      graph, with_banked_choices(graph, options, snapshot, target.threads), deadline);
+  return make_plan(
+      optimize_until(graph, with_banked_choices(graph, options, snapshot, target.threads),
+                     deadline),
+      options, snapshot, target, known, deadline);
+}
+
+Plan make_plan(const graph::Optimized& optimized, const graph::OptimizeOptions& options,
+               const bank::Snapshot& snapshot, const compiler::Target& target,
+               std::span<const PlannedKernel> known, const support::Deadline& deadline) {
   Plan plan;
   std::map<std::string, std::size_t> index_by_key;
   std::vector<std::size_t> kernels;

@@ -49,6 +49,10 @@ graph::Optimized optimize_until(const graph::Graph& graph, graph::OptimizeOption
 Plan make_plan(const graph::Graph& graph, const graph::OptimizeOptions& options,
                const bank::Snapshot& snapshot, const compiler::Target& target,
                std::span<const PlannedKernel> known = {}, const support::Deadline& deadline = {});
+/// The same for a graph that has been optimised with these options.
+Plan make_plan(const graph::Optimized& optimized, const graph::OptimizeOptions& options,
+               const bank::Snapshot& snapshot, const compiler::Target& target,
+               std::span<const PlannedKernel> known = {}, const support::Deadline& deadline = {});
 
 /// Returns the program with its compiled kernels, or with their images for a device. Throws like
 /// `KernelCache::load_all`, and throws `std::runtime_error` if a kernel does not compile.

@@ -53,19 +53,7 @@ void clear_text_dump(const fs::path& folder) {
   }
 }
 
-}  // namespace
-
-Plan make_plan_with_text(const fs::path& folder, const graph::Graph& graph,
-                         graph::OptimizeOptions options, const bank::Snapshot& snapshot,
-                         const compiler::Target& target) {
-  clear_text_dump(folder);
-  int passes = 0;
-  options.trace = [&](std::string_view pass, const graph::Graph& state) {
-    write_text(folder / fmt::format("{:02}-{}.txt", passes++, safe_file_name(pass)),
-               graph::to_text(state));
-  };
-  Plan plan = make_plan(graph, options, snapshot, target);
-
+void write_kernels(const fs::path& folder, const Plan& plan) {
   std::string list;
   for (std::size_t i = 0; i < plan.entries.size(); ++i) {
     const PlannedKernel& entry = plan.entries[i];
@@ -78,7 +66,28 @@ Plan make_plan_with_text(const fs::path& folder, const graph::Graph& graph,
                     name_of(entry.selection.origin), entry.key, graph::to_text(entry.subgraph));
   }
   write_text(folder / "kernels.txt", list);
+}
+
+}  // namespace
+
+Plan make_plan_with_text(const fs::path& folder, const graph::Graph& graph,
+                         graph::OptimizeOptions options, const bank::Snapshot& snapshot,
+                         const compiler::Target& target) {
+  clear_text_dump(folder);
+  int passes = 0;
+  options.trace = [&](std::string_view pass, const graph::Graph& state) {
+    write_text(folder / fmt::format("{:02}-{}.txt", passes++, safe_file_name(pass)),
+               graph::to_text(state));
+  };
+  Plan plan = make_plan(graph, options, snapshot, target);
+  write_kernels(folder, plan);
   return plan;
+}
+
+void write_plan_text(const fs::path& folder, const graph::Graph& optimized, const Plan& plan) {
+  clear_text_dump(folder);
+  write_text(folder / "00-optimised.txt", graph::to_text(optimized));
+  write_kernels(folder, plan);
 }
 
 }  // namespace aoe::plan

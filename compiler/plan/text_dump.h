@@ -16,5 +16,8 @@ inline constexpr const char* kTextDumpFolder = "graph_kernel_dump";
 Plan make_plan_with_text(const std::filesystem::path& folder, const graph::Graph& graph,
                          graph::OptimizeOptions options, const bank::Snapshot& snapshot,
                          const compiler::Target& target);
+/// The same for a plan that exists, with only the graph after the last pass.
+void write_plan_text(const std::filesystem::path& folder, const graph::Graph& optimized,
+                     const Plan& plan);
 
 }  // namespace aoe::plan

@@ -40,6 +40,12 @@ std::shared_ptr<const char> view_data(const graph::View& view, std::int64_t widt
   return shared(std::move(bytes));
 }
 
+bool counts_or_repeats(const graph::Graph& graph, const graph::Node& node) {
+  const bool moves = node.op == graph::Opcode::Copy || node.op == graph::Opcode::View;
+  return node.op == graph::Opcode::Iota ||
+         (moves && graph.type(node.outputs[0]).elements() > graph.type(node.inputs[0]).elements());
+}
+
 }  // namespace
 
 void ConstantFolder::set(ValueId input, std::shared_ptr<const char> data, bool float64) {
@@ -102,7 +108,9 @@ void ConstantFolder::scan_new_nodes() {
       result.depends_on_input = any_operand(&Entry::depends_on_input);
       result.float64 = float64 && graph_.type(id).dtype == graph::DType::Float32;
       // No kernel could compute a float64 value.
-      result.unstored = any_operand(&Entry::unstored) && !result.float64;
+      result.unstored =
+          (any_operand(&Entry::unstored) || (open_sizes_ && counts_or_repeats(graph_, node))) &&
+          !result.float64;
       result.known = result.known || can_fold(node);
     }
   }

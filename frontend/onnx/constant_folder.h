@@ -36,6 +36,11 @@ class ConstantFolder {
   /// Lifts every limit: any node whose operands are known is folded.
   void fold_everything() { folds_everything_ = true; }
 
+  /// From now on, a value that counts or repeats along an axis is unstored, as its size may be
+  /// open.
+  void open_sizes() { open_sizes_ = true; }
+  [[nodiscard]] bool has_open_sizes() const { return open_sizes_; }
+
   bool is_float64(ValueId id) { return entry(id).float64; }
   bool is_unstored(ValueId id) { return entry(id).unstored; }
   bool depends_on_input(ValueId id) { return entry(id).depends_on_input; }
@@ -67,6 +72,7 @@ class ConstantFolder {
   std::size_t nodes_seen_ = 0;
   bool float64_mode_ = false;
   bool folds_everything_ = false;
+  bool open_sizes_ = false;
   std::int64_t budget_used_ = 0;
 };
 

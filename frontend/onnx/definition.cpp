@@ -46,4 +46,12 @@ std::string node_name(const NodeDef& node) {
   return quote(node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name);
 }
 
+std::string node_title(const NodeDef& node) {
+  return fmt::format("{} node {}", operator_name(node.op), node_name(node));
+}
+
+std::string in_node(const NodeDef& node, std::string_view cause) {
+  return fmt::format("{}: {}", node_title(node), cause);
+}
+
 }  // namespace aoe::onnx

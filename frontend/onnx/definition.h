@@ -101,5 +101,8 @@ std::string quote(std::string_view text);
 std::string operator_name(const OperatorId& op);
 /// The node's name in quotes, or its first output's name if it has none.
 std::string node_name(const NodeDef& node);
+/// `Conv node "stem"`, and the same followed by a cause.
+std::string node_title(const NodeDef& node);
+std::string in_node(const NodeDef& node, std::string_view cause);
 
 }  // namespace aoe::onnx

@@ -78,7 +78,8 @@ std::pair<ValueId, ValueId> ModelBuilder::mask_positions(std::int64_t rows, std:
                                                          std::size_t rank, bool prefer_float) {
   constexpr std::int64_t kMaxStoredMask = std::int64_t{1} << 16;
   constexpr std::int64_t kExactInFloat32 = std::int64_t{1} << 24;
-  if (graph::contiguous({rows, columns}).elements() <= kMaxStoredMask) {
+  if (!folder_.has_open_sizes() &&
+      graph::contiguous({rows, columns}).elements() <= kMaxStoredMask) {
     return {positions(rows, rank - 2, rank), positions(columns, rank - 1, rank)};
   }
   const DType dtype =

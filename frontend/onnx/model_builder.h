@@ -58,6 +58,8 @@ class ModelBuilder : public frontend::GraphBuilder {
   bool depends_on_input(ValueId id) { return folder_.depends_on_input(id); }
   /// Throws `std::invalid_argument` if the value is a constant too large to compute at conversion.
   void check_size(ValueId id);
+  /// The sizes stand for any. See `translate`.
+  void open_sizes() { folder_.open_sizes(); }
   /// For a host operator, whose inputs are all constants. Then `data` gives its results.
   void fold_everything() { folder_.fold_everything(); }
   std::shared_ptr<const char> data(ValueId known) { return folder_.data(known); }

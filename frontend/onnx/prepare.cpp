@@ -120,7 +120,7 @@ void check_opset(std::int64_t opset) {
 /// Sorts and checks the main graph, and every function that it calls.
 class ModelChecker {
  public:
-  explicit ModelChecker(ModelDef& model) : model_(model) {}
+  ModelChecker(ModelDef& model, OtherOperators others) : model_(model), others_(others) {}
 
   void check_graph(GraphDef& graph, int depth) {
     const std::set<std::string> undefined = TopologicalSorter(graph).sort();
@@ -157,7 +157,7 @@ class ModelChecker {
       if (find_rule(node.op) != nullptr || is_branch(node.op)) continue;
       if (const auto found = model_.functions.find(node.op); found != model_.functions.end()) {
         check_function(found->first, found->second, depth + 1);
-      } else {
+      } else if (others_ == nullptr || !others_(node.op)) {
         unsupported_[operator_name(node.op)].push_back(node_name(node));
       }
     }
@@ -176,15 +176,16 @@ class ModelChecker {
   }
 
   ModelDef& model_;
+  OtherOperators others_;
   std::map<OperatorId, bool> finished_;
   std::map<std::string, Names> unsupported_;
 };
 
 }  // namespace
 
-void prepare(ModelDef& model) {
+void prepare(ModelDef& model, OtherOperators others) {
   require(!model.graph.outputs.empty(), "it has no outputs");
-  ModelChecker checker(model);
+  ModelChecker checker(model, others);
   checker.check_graph(model.graph, 0);
   checker.refuse_unsupported();
   check_opset(model.opset);

@@ -9,13 +9,10 @@
 
 #include "frontend/onnx/node_context.h"
 #include "frontend/onnx/prepare.h"
+#include "frontend/onnx/refuse.h"
 
 namespace aoe::onnx {
 namespace {
-
-/// Limits both the nodes visited and the nodes created: a few nested functions can expand to
-/// billions.
-constexpr std::size_t kMaxNodes = 500'000;
 
 using Arguments = std::vector<std::optional<TensorOrSequence>>;
 
@@ -34,9 +31,9 @@ ElementType moved_held_type(const Rule& rule, const NodeDef& node, const Argumen
   for (std::size_t i = 0; i < inputs.size() && rule.held == HeldIntegers::Refused; ++i) {
     const ElementType type = inputs[i].value_or(TensorOrSequence{}).held_type;
     if (type == 0) continue;
-    require(rule.floats == FloatInputs::Moved,
-            fmt::format("its input {} is {}, which is not supported", quote(node.inputs[i]),
-                        type_name(type)));
+    if (rule.floats != FloatInputs::Moved)
+      leave_to_host("its input {} is {}, which is not supported", quote(node.inputs[i]),
+                    type_name(type));
     return type;
   }
   return 0;
@@ -44,12 +41,17 @@ ElementType moved_held_type(const Rule& rule, const NodeDef& node, const Argumen
 
 class Translator {
  public:
-  explicit Translator(const ModelDef& model) : model_(model) {}
+  Translator(const ModelDef& model, bool open) : model_(model) {
+    if (open) builder_.open_sizes();
+  }
 
   graph::Model run(const std::vector<Dims>& shapes) {
     Scope scope{.opset = model_.opset};
     for (std::size_t i = 0; i < shapes.size(); ++i) {
       const ValueDef& input = model_.graph.inputs[i];
+      if (!dtype_of(input.type))
+        leave_to_host("input {} is {}, which is not supported", quote(input.name),
+                      type_name(input.type));
       const graph::TensorType type = graph::contiguous(shapes[i], supported_dtype(input.type));
       scope.values[input.name] = TensorOrSequence{builder_.input(input.name, type)};
     }
@@ -61,10 +63,10 @@ class Translator {
  private:
   void output(const ValueDef& declared, const TensorOrSequence& result) {
     const std::string name = "output " + quote(declared.name);
-    require(!result.sequence, name + " is a sequence, and only tensors are supported");
-    require(!builder_.is_float64(result.id), name + " is float64, which is not supported");
-    require(result.held_type == 0,
-            fmt::format("{} is {}, which is not supported", name, type_name(result.held_type)));
+    if (result.sequence) leave_to_host("{} is a sequence, and only tensors are supported", name);
+    if (const ElementType own = builder_.is_float64(result.id) ? kDouble : result.held_type;
+        own != 0)
+      leave_to_host("{} is {}, which is not supported", name, type_name(own));
     const ElementType type = element_type(builder_.dtype(result.id));
     require(declared.type == 0 || declared.type == type,
             fmt::format("{} is declared as {}, but computed as {}", name, type_name(declared.type),
@@ -87,9 +89,10 @@ class Translator {
         for (std::size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
           scope.values[node.outputs[i]] = results[i];
         }
+      } catch (const NeedsHost& cause) {
+        throw NeedsHost(in_node(node, cause.what()));
       } catch (const std::invalid_argument& cause) {
-        throw std::invalid_argument(
-            fmt::format("{} node {}: {}", operator_name(node.op), node_name(node), cause.what()));
+        throw std::invalid_argument(in_node(node, cause.what()));
       }
     }
     std::vector<TensorOrSequence> results;
@@ -123,7 +126,8 @@ class Translator {
     Arguments inputs;
     for (const std::string& name : node.inputs) inputs.push_back(look_up(name, scope));
     if (const Rule* rule = find_rule(node.op)) {
-      return apply(*rule, node, scope.opset, std::move(attributes), std::move(inputs));
+      return apply(*rule, node, node.opset != 0 ? node.opset : scope.opset, std::move(attributes),
+                   std::move(inputs));
     }
     if (!is_branch(node.op)) return call(node, std::move(attributes), inputs, depth);
 
@@ -140,7 +144,7 @@ class Translator {
   std::vector<TensorOrSequence> call(const NodeDef& node, AttributeRefs attributes,
                                      const Arguments& inputs, int depth) {
     const auto found = model_.functions.find(node.op);
-    require(found != model_.functions.end(), "the operator is not supported");
+    if (found == model_.functions.end()) leave_to_host("no kernel computes it");
     const auto& [body, defaults, opset] = found->second;
     require(inputs.size() <= body.inputs.size() && node.outputs.size() <= body.outputs.size(),
             "it has more inputs or outputs than its function");
@@ -182,8 +186,8 @@ class Translator {
       builder_.check_size(result.id);
       const bool needs_folding =
           builder_.is_float64(result.id) || (float64 && !builder_.depends_on_input(result.id));
-      require(!needs_folding || builder_.is_known(result.id),
-              "it computes in float64, which is supported only for small constants");
+      if (needs_folding && !builder_.is_known(result.id))
+        leave_to_host("it computes in float64, which kernels support only for small constants");
       if (!first || !widened || builder_.dtype(first->id) == DType::Float32 ||
           builder_.dtype(result.id) != DType::Float32) {
         continue;
@@ -206,8 +210,8 @@ class Translator {
 
 }  // namespace
 
-graph::Model translate(const ModelDef& model, const std::vector<Dims>& shapes) {
-  return Translator(model).run(shapes);
+graph::Model translate(const ModelDef& model, const std::vector<Dims>& shapes, bool open) {
+  return Translator(model, open).run(shapes);
 }
 
 }  // namespace aoe::onnx

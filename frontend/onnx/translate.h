@@ -9,7 +9,8 @@
 namespace aoe::onnx {
 
 /// `shapes` has an entry for each of the graph's inputs. Throws `std::invalid_argument`, naming the
-/// node that is refused.
-graph::Model translate(const ModelDef& model, const std::vector<Dims>& shapes);
+/// node that is refused, or its subclass `NeedsHost`. With `open`, the shapes stand for any sizes,
+/// so no tensor is stored that only counts or repeats along an axis.
+graph::Model translate(const ModelDef& model, const std::vector<Dims>& shapes, bool open = false);
 
 }  // namespace aoe::onnx

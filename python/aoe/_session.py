@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,16 +19,31 @@ _Signature = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output. A size is None where it differs between specialisations."""
+    """An input or output. A size that is open is its name, or None if it has none."""
 
     name: str
-    shape: list[int | None]
+    shape: list[int | str | None]
     dtype: str
 
     @property
     def type(self) -> str:
         """As ONNX spells it: "tensor(float)"."""
-        return f"tensor({'float' if self.dtype == 'float32' else self.dtype})"
+        names = {"float32": "float", "float64": "double"}
+        return f"tensor({names.get(self.dtype, self.dtype.replace('_', ''))})"
+
+
+class Cache:
+    """A decoder's keys and values, which `Session.run` keeps from one run to the next."""
+
+    def __init__(self, session: "Session", core: _core.Cache) -> None:
+        self._session = session
+        self._core = core
+        self._lock = threading.Lock()
+
+    def copy(self) -> "Cache":
+        """A cache that continues from the same tokens on its own."""
+        with self._lock:
+            return Cache(self._session, self._core.copy())
 
 
 class Session:
@@ -50,7 +66,7 @@ class Session:
         self._core = _core.Session(path, threads or 0, device)
         self._inputs = self._core.ports(False)
         self._outputs = self._core.ports(True)
-        self._dtypes = {name: dtype for name, dtype, _ in self._inputs[0]}
+        self._dtypes = {name: dtype for name, dtype, _, _ in self._inputs[0]}
         self._chosen: dict[_Signature, tuple[int, list[_Layout]]] = {}
 
     @property
@@ -68,24 +84,54 @@ class Session:
         description: dict[str, Any] = json.loads(self._core.describe())
         return description
 
+    def new_cache(self) -> Cache:
+        """An empty key-value cache. Raises ValueError if the model is not a decoder with a past."""
+        return Cache(self, _core.Cache(self._core))
+
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: object = None,  # noqa: ARG002  ONNX Runtime's, which changes no result.
+        *,
+        cache: Cache | None = None,
     ) -> list[NDArray[Any]]:
         """The named outputs, or all of them, as new arrays.
 
         An input is a NumPy array or anything with `__dlpack__`, of the model's own dtype and with
         any strides, or else a number or nested list. A wrong name, shape or dtype, or an index out
         of range, raises ValueError. Other threads run meanwhile.
+
+        With a cache, the model's past inputs come from it unless they are given, and its present
+        outputs go into it and are not returned.
         """
         if isinstance(output_names, str | Mapping) or not isinstance(input_feed, Mapping):
             raise TypeError('run takes a list of names or None, then a dict: run(None, {"x": x})')
         wanted = [self._core.output_position(str(name)) for name in output_names or ()]
         arrays = {name: self._array(name, value) for name, value in input_feed.items()}
+        if cache is not None or self._core.interpreted:
+            return self._compute(arrays, wanted, cache)
         signature = tuple((name, array.dtype, array.shape) for name, array in arrays.items())
         chosen, layouts = self._chosen.get(signature) or self._choose(signature)
         outputs = [np.empty(shape, dtype) for shape, dtype in layouts]
         self._core.run(chosen, [arrays[name] for name in self._dtypes], outputs)
         return [outputs[position] for position in wanted] if wanted else outputs
+
+    def _compute(
+        self, arrays: dict[str, NDArray[Any]], wanted: list[int], cache: Cache | None
+    ) -> list[NDArray[Any]]:
+        described = [(str(name), str(array.dtype), array.shape) for name, array in arrays.items()]
+        if cache is None:
+            results = self._core.compute(described, list(arrays.values()), None, wanted)
+        elif not isinstance(cache, Cache):
+            raise TypeError(f"cache must come from new_cache(), not be a {type(cache).__name__}")
+        else:
+            with cache._lock:
+                results = self._core.compute(described, list(arrays.values()), cache._core, wanted)
+        chosen = [results[position] for position in wanted] if wanted else results
+        return [
+            data.view(_dtype(dtype)).reshape(shape) for dtype, shape, data in filter(None, chosen)
+        ]
 
     def _array(self, name: str, value: Any) -> NDArray[Any]:
         if not isinstance(value, np.ndarray):
@@ -98,8 +144,10 @@ class Session:
         return array if array.flags.c_contiguous and array.flags.aligned else array.copy("C")
 
     def _choose(self, signature: _Signature) -> tuple[int, list[_Layout]]:
-        chosen = self._core.select([(str(name), str(d), shape) for name, d, shape in signature])
-        layouts = [(tuple(shape), _dtype(dtype)) for _, dtype, shape in self._outputs[chosen]]
+        chosen = self._core.select(
+            [(str(name), str(d), shape) for name, d, shape in signature], False
+        )
+        layouts = [(tuple(shape), _dtype(dtype)) for _, dtype, shape, _ in self._outputs[chosen]]
         self._chosen[signature] = chosen, layouts
         return chosen, layouts
 
@@ -127,15 +175,18 @@ def _converted(value: Any, dtype: str | None) -> NDArray[Any]:
 
 
 def _dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes  # noqa: F401  NumPy has no bfloat16 until this registers one.
+    if name not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401  It registers bfloat16 and the narrower types with NumPy.
     return np.dtype(name)
 
 
-def _merged(specialisations: list[list[tuple[str, str, list[int]]]]) -> list[Port]:
+def _merged(specialisations: list[list[tuple[str, str, list[int], list[str]]]]) -> list[Port]:
     ports = []
     for versions in zip(*specialisations, strict=True):
-        sizes = zip(*(shape for _, _, shape in versions), strict=False)
-        shape = [axis[0] if len(set(axis)) == 1 else None for axis in sizes]
-        ports.append(Port(versions[0][0], shape, versions[0][1]))
+        name, dtype, _, size_names = versions[0]
+        shape: list[int | str | None] = []
+        for axis, sizes in enumerate(zip(*(version[2] for version in versions), strict=False)):
+            fixed = len(set(sizes)) == 1 and sizes[0] >= 0
+            shape.append(sizes[0] if fixed else (size_names and size_names[axis]) or None)
+        ports.append(Port(name, shape, dtype))
     return ports

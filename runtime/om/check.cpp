@@ -1,6 +1,7 @@
 #include "runtime/om/check.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <stdexcept>
 #include <string_view>
@@ -15,8 +16,10 @@ void require(bool condition, const char* cause) {
   if (!condition) throw std::invalid_argument(cause);
 }
 
-void check_ports(const std::vector<Port>& ports, const std::vector<Port>& of_first) {
-  for (const Port& port : ports) {
+void check_ports(const std::vector<Port>& ports, const std::vector<Port>& of_first,
+                 bool may_be_open) {
+  for (Port port : ports) {
+    if (may_be_open) std::ranges::replace(port.shape, -1, 0);
     require(find_element_type(port.dtype) != nullptr, "an input or output has an unknown dtype");
     require(within_limits(port.shape), "an input or output is too large");
   }
@@ -109,6 +112,32 @@ class StepChecker {
   std::set<std::size_t> computed_;
 };
 
+/// A region's buffers have no sizes until it runs, so this checks only that its parts fit together.
+void check_region(const Contents& contents, const Region& region) {
+  const Program& program = region.program;
+  for (const std::size_t kernel : region.kernels)
+    require(kernel < contents.kernels.size(), "a program names no kernel");
+  const Specialisation of_setup{.program = {.constants = program.constants},
+                                .kernels = region.kernels};
+  StepChecker checker(contents, of_setup);
+  for (const Step& step : program.setup) checker.check_step(step, true);
+  require(region.sizes.steps.size() == program.steps.size(), "a step has no sizes");
+  const std::array counts{region.inputs.size(), region.outputs.size(), program.constants.size(),
+                          region.sizes.blocks.size(), std::size_t{1}};
+  for (std::size_t i = 0; i < program.steps.size(); ++i) {
+    const Step& step = program.steps[i];
+    require(step.kernel < region.kernels.size(), "a step names no kernel");
+    require(step.buffers.size() == contents.kernels[region.kernels[step.kernel]].buffers.size() &&
+                step.buffers.size() == region.sizes.steps[i].offsets.size(),
+            "a step does not fit its kernel");
+    for (const Place& place : step.buffers)
+      require(place.index < counts.at(place.space), "a step names no buffer");
+    for (const std::size_t scalar : step.scalars)
+      require(scalar < region.sizes.scalars.size(), "a step names no scalar");
+    require(!step.packed || *step.packed < program.constants.size(), "a step names no constant");
+  }
+}
+
 }  // namespace
 
 void check(const Contents& contents) {
@@ -122,8 +151,16 @@ void check(const Contents& contents) {
     require(names.insert(input.name).second, "two inputs have one name");
   }
   for (const Specialisation& specialisation : contents.specialisations) {
-    check_ports(specialisation.inputs, first.inputs);
-    check_ports(specialisation.outputs, first.outputs);
+    const Interpreted* interpreted = specialisation.interpreted.get();
+    check_ports(specialisation.inputs, first.inputs, interpreted != nullptr);
+    check_ports(specialisation.outputs, first.outputs, interpreted != nullptr);
+    if (interpreted != nullptr) {
+      require(!contents.api &&
+                  interpreted->main.parameters.size() == specialisation.inputs.size() &&
+                  interpreted->main.results.size() == specialisation.outputs.size(),
+              "its instructions do not fit its inputs and outputs");
+      for (const Region& region : interpreted->regions) check_region(contents, region);
+    }
     for (const std::size_t kernel : specialisation.kernels) {
       require(kernel < contents.kernels.size(), "a program names no kernel");
     }

@@ -4,6 +4,7 @@
 //   container      the header, and the positions of the blobs
 //   file_bytes     the file in memory, and its checksum
 //   table          the JSON that describes everything but the blobs
+//   interpreted_table  its part for a model with open sizes or host operators
 //   check          verifies that a program stays within its memory
 //   compatibility  verifies that this machine can run the code
 #pragma once
@@ -16,6 +17,7 @@
 #include <vector>
 
 #include "runtime/om/file_bytes.h"
+#include "runtime/om/interpreted.h"
 #include "runtime/port.h"
 #include "runtime/program.h"
 #include "target/chip.h"
@@ -23,7 +25,7 @@
 namespace aoe::runtime::om {
 
 /// The latest version. Incremented when a reader of the earlier one would run a file wrongly.
-inline constexpr std::uint64_t kVersion = 2;
+inline constexpr std::uint64_t kVersion = 3;
 
 /// What a kernel does with one of its buffers.
 struct BufferUse {
@@ -52,7 +54,7 @@ struct SubgraphNote {
   std::int64_t calls = 0;
 };
 
-/// The model at one set of input shapes.
+/// The model at one set of input shapes, or at all that its open sizes allow.
 struct Specialisation {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
@@ -61,6 +63,7 @@ struct Specialisation {
   /// indices in `Contents::kernels`.
   Program program;
   std::vector<std::size_t> kernels;
+  std::shared_ptr<const Interpreted> interpreted;  ///< If it is set, `program` is empty.
 };
 
 /// How a conversion traded precision for speed.
@@ -88,6 +91,7 @@ struct Contents {
   /// The earliest version whose readers run it correctly. Those of version 1 do not check
   /// `features`.
   [[nodiscard]] std::uint64_t version() const {
+    if (specialisations.front().interpreted) return 3;
     return target::Features{target::Feature::FastBFloat16Dot}.includes(extensions) ? 1 : 2;
   }
 };

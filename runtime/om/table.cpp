@@ -5,22 +5,18 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 #include <set>
 #include <stdexcept>
 
+#include "runtime/om/interpreted_table.h"
+#include "runtime/om/table_parts.h"
 #include "target/extensions.h"
 
 namespace aoe::runtime::om {
 namespace {
 
-using Json = nlohmann::json;
-
-constexpr std::int64_t kLargestNumber = std::int64_t{1} << 48U;
-/// In the order of `Isa`, and of `Place::Space`.
+/// In the order of `Isa`.
 constexpr auto kIsaNames = std::to_array<std::string_view>({"avx2", "avx512", "neon"});
-constexpr auto kSpaceNames =
-    std::to_array<std::string_view>({"input", "output", "constant", "arena", "nowhere"});
 
 /// A hash of a library together with its description in the table, since `check` trusts that
 /// description.
@@ -35,38 +31,17 @@ std::string seal_of(const StoredKernel& code) {
                                                      XXH3_64bits(claims.data(), claims.size())));
 }
 
-template <class Item, class Encode>
-Json list_of(const std::vector<Item>& items, const Encode& encode) {
-  Json list = Json::array();
-  for (const Item& item : items) list.push_back(encode(item));
-  return list;
-}
-
 Json encode_port(const Port& port) {
   Json json{{"name", port.name}, {"dtype", port.dtype}, {"shape", port.shape}};
   if (port.rows > 0) json["rows"] = port.rows;
+  if (!port.size_names.empty()) json["size_names"] = port.size_names;
+  if (port.any_rank) json["any_rank"] = true;
   return json;
 }
 
 Json encode_note(const SubgraphNote& note) {
   return {{"key", note.key},       {"op", note.op},         {"description", note.description},
           {"tiling", note.tiling}, {"source", note.source}, {"calls", note.calls}};
-}
-
-Json encode_blob(const Constant& blob, BlobLayout& blobs) {
-  Json json{{"bytes", blob.bytes}};
-  if (blob.data) json["offset"] = blobs.add(blob);
-  return json;
-}
-
-Json encode_step(const Step& step) {
-  Json json{{"kernel", step.kernel},
-            {"buffers", list_of(step.buffers, [](const Place& place) {
-               return Json::array({kSpaceNames.at(place.space), place.index, place.offset});
-             })}};
-  if (step.packed) json["packed"] = *step.packed;
-  if (step.alongside) json["alongside"] = true;
-  return json;
 }
 
 Json encode_kernel(const StoredKernel& code, BlobLayout& blobs) {
@@ -96,39 +71,17 @@ Json encode_metadata(const Contents& contents) {
 }
 
 Json encode_summary(const Specialisation& specialisation) {
-  return {{"inputs", list_of(specialisation.inputs, encode_port)},
-          {"outputs", list_of(specialisation.outputs, encode_port)},
-          {"subgraphs", list_of(specialisation.subgraphs, encode_note)},
-          {"arena_bytes", specialisation.program.arena_bytes}};
+  Json json{{"inputs", list_of(specialisation.inputs, encode_port)},
+            {"outputs", list_of(specialisation.outputs, encode_port)},
+            {"subgraphs", list_of(specialisation.subgraphs, encode_note)},
+            {"arena_bytes", specialisation.program.arena_bytes}};
+  if (specialisation.interpreted) json.update(summarise_interpreted(*specialisation.interpreted));
+  return json;
 }
 
 /// A name that is not UTF-8 gets replacement characters.
 std::string text_of(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
-
-/// nlohmann::json would silently convert a fraction or a negative number.
-std::int64_t whole_number(const Json& json, std::int64_t most = kLargestNumber) {
-  if (json.is_number_unsigned() && json.get<std::uint64_t>() <= static_cast<std::uint64_t>(most)) {
-    return json.get<std::int64_t>();
-  }
-  throw std::invalid_argument("its table has a number that is out of range");
-}
-
-std::size_t position(const Json& json) { return static_cast<std::size_t>(whole_number(json)); }
-
-template <class Decode>
-auto each_of(const Json& json, const Decode& decode) {
-  std::vector<decltype(decode(json))> items;
-  for (const Json& item : json.get_ref<const Json::array_t&>()) items.push_back(decode(item));
-  return items;
-}
-
-template <class Enum>
-Enum named(std::span<const std::string_view> names, const Json& json) {
-  const auto found = std::ranges::find(names, json.get_ref<const std::string&>());
-  if (found == names.end()) throw std::invalid_argument("its table has an unknown name");
-  return static_cast<Enum>(found - names.begin());
 }
 
 target::Features decode_features(const Json& table) {
@@ -150,36 +103,18 @@ std::optional<ReducedPrecision> decode_precision(const Json& table) {
 }
 
 Port decode_port(const Json& json) {
-  return {json.at("name"), json.at("dtype"),
-          each_of(json.at("shape"), [](const Json& size) { return whole_number(size); }),
-          json.contains("rows") ? whole_number(json["rows"]) : 0};
+  return {json.at("name"),
+          json.at("dtype"),
+          each_of(json.at("shape"),
+                  [](const Json& size) { return size == -1 ? -1 : whole_number(size); }),
+          json.contains("rows") ? whole_number(json["rows"]) : 0,
+          json.value("size_names", std::vector<std::string>{}),
+          json.value("any_rank", false)};
 }
 
 SubgraphNote decode_note(const Json& json) {
   return {json.at("key"),    json.at("op"),     json.at("description"),
           json.at("tiling"), json.at("source"), whole_number(json.at("calls"))};
-}
-
-Constant decode_blob(const Json& json, const Container& container) {
-  Constant blob{whole_number(json.at("bytes"))};
-  if (!json.contains("offset")) return blob;
-  const std::int64_t offset = whole_number(json["offset"]);
-  if (offset % kScratchAlignment != 0 || offset + blob.bytes > std::ssize(container.blobs)) {
-    throw std::invalid_argument("a blob is not where its table says");
-  }
-  blob.data = {container.source, container.blobs.data() + offset};
-  return blob;
-}
-
-Step decode_step(const Json& json) {
-  Step step{.kernel = position(json.at("kernel")),
-            .buffers = each_of(json.at("buffers"), [](const Json& place) {
-              return Place{named<Place::Space>(kSpaceNames, place.at(0)), position(place.at(1)),
-                           whole_number(place.at(2))};
-            })};
-  if (json.contains("packed")) step.packed = position(json["packed"]);
-  step.alongside = json.value("alongside", false);
-  return step;
 }
 
 StoredKernel decode_kernel(const Json& json, const Container& container) {
@@ -199,13 +134,12 @@ Specialisation decode_specialisation(const Json& json, const Container& containe
   return {.inputs = each_of(json.at("inputs"), decode_port),
           .outputs = each_of(json.at("outputs"), decode_port),
           .subgraphs = each_of(json.at("subgraphs"), decode_note),
-          .program = {.constants =
-                          each_of(json.at("constants"),
-                                  [&](const Json& item) { return decode_blob(item, container); }),
-                      .setup = each_of(json.at("setup"), decode_step),
-                      .steps = each_of(json.at("steps"), decode_step),
-                      .arena_bytes = whole_number(json.at("arena_bytes"))},
-          .kernels = each_of(json.at("kernels"), position)};
+          .program = decode_program(json, container),
+          .kernels = each_of(json.at("kernels"), position),
+          .interpreted = json.contains("interpreted")
+                             ? std::make_shared<const Interpreted>(
+                                   decode_interpreted(json["interpreted"], container))
+                             : nullptr};
 }
 
 }  // namespace
@@ -218,11 +152,9 @@ std::string encode_table(const Contents& contents, BlobLayout& blobs) {
       list_of(contents.specialisations, [&](const Specialisation& specialisation) {
         Json entry = encode_summary(specialisation);
         entry["kernels"] = specialisation.kernels;
-        entry["constants"] = list_of(specialisation.program.constants, [&](const Constant& blob) {
-          return encode_blob(blob, blobs);
-        });
-        entry["setup"] = list_of(specialisation.program.setup, encode_step);
-        entry["steps"] = list_of(specialisation.program.steps, encode_step);
+        entry.update(encode_program(specialisation.program, blobs));
+        if (specialisation.interpreted)
+          entry["interpreted"] = encode_interpreted(*specialisation.interpreted, blobs);
         return entry;
       });
   return text_of(json, -1);
@@ -259,9 +191,17 @@ std::string describe(const Contents& contents) {
   json["kernels"] = contents.kernels.size();
   json["specialisations"] = list_of(contents.specialisations, encode_summary);
   std::set<std::pair<const char*, std::int64_t>> stored;
-  for (const Specialisation& specialisation : contents.specialisations) {
-    for (const Constant& blob : specialisation.program.constants) {
+  const auto add_weights = [&](const Program& program) {
+    for (const Constant& blob : program.constants) {
       if (blob.data) stored.emplace(blob.data.get(), blob.bytes);
+    }
+  };
+  for (const Specialisation& specialisation : contents.specialisations) {
+    add_weights(specialisation.program);
+    if (!specialisation.interpreted) continue;
+    for (const Region& region : specialisation.interpreted->regions) add_weights(region.program);
+    for (const host::Value& value : specialisation.interpreted->constants) {
+      if (value.data) stored.emplace(value.data.get(), value.bytes());
     }
   }
   std::int64_t weight_bytes = 0;

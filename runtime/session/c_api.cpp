@@ -18,6 +18,15 @@ struct aoe_session : aoe::runtime::Session {  // NOLINT(readability-identifier-n
   using Session::Session;
 };
 
+struct aoe_cache : aoe::runtime::Cache {  // NOLINT(readability-identifier-naming)
+  using Cache::Cache;
+};
+
+struct aoe_results {  // NOLINT(readability-identifier-naming)
+  std::vector<aoe::runtime::Port> ports;
+  std::vector<aoe::host::Value> values;
+};
+
 namespace aoe::runtime {
 namespace {
 
@@ -75,7 +84,7 @@ aoe_tensor tensor_of(const Port& port) {
           .dtype = static_cast<aoe_dtype>(find_element_type(port.dtype) - element_types().data()),
           .rank = port.shape.size(),
           .shape = port.shape.data(),
-          .bytes = static_cast<std::size_t>(port.bytes()),
+          .bytes = port.is_open() ? 0 : static_cast<std::size_t>(port.bytes()),
           .data = nullptr};
 }
 
@@ -86,7 +95,8 @@ std::string_view dtype_of(const aoe_tensor& tensor) {
   return number < element_types().size() ? element_types()[number].name : "of no aoe_dtype";
 }
 
-std::size_t select_for(const aoe_session* session, std::span<const aoe_tensor> inputs) {
+std::size_t select_for(const aoe_session* session, std::span<const aoe_tensor> inputs,
+                       bool cached = false) {
   const std::vector<Port>& ports = specialisation_at(session, 0).inputs;
   thread_local std::vector<InputSpec> given;
   given.clear();
@@ -99,7 +109,7 @@ std::size_t select_for(const aoe_session* session, std::span<const aoe_tensor> i
         {input.name != nullptr ? input.name : port_at(ports, given.size(), "input").name.c_str(),
          dtype_of(input), array_of(input.shape, input.rank, "an input's shape")});
   }
-  return session->select(given);
+  return session->select(given, cached);
 }
 
 /// A run's input buffers, or its output buffers, in the model's order.
@@ -149,10 +159,43 @@ struct BufferSet {
   }
 };
 
+/// The inputs in the model's order. One that is not given is empty.
+std::vector<host::Value> borrow_inputs(const aoe_session* session, const om::Specialisation& one,
+                                       std::span<const aoe_tensor> inputs, BufferSet& read) {
+  std::vector<host::Value> values(one.inputs.size());
+  read.reset(values.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const aoe_tensor& input = inputs[i];
+    const std::size_t at = input.name != nullptr ? session->input_position(input.name) : i;
+    const Port port{
+        one.inputs[at].name, one.inputs[at].dtype, {input.shape, input.shape + input.rank}};
+    read.bind(at, port, input, "input");
+    values[at] = borrow(port.dtype, port.shape, input.data);
+  }
+  return values;
+}
+
+aoe_results compute_tensors(const aoe_session* session, std::span<const aoe_tensor> inputs,
+                            Cache* cache) {
+  const std::size_t chosen = select_for(session, inputs, cache != nullptr);
+  const om::Specialisation& one = specialisation_at(session, chosen);
+  BufferSet read;
+  aoe_results results{one.outputs,
+                      session->run(chosen, borrow_inputs(session, one, inputs, read), cache)};
+  for (std::size_t i = 0; i < results.ports.size(); ++i) {
+    results.ports[i].shape = results.values[i].shape;
+    results.ports[i].any_rank = !results.values[i].data;
+  }
+  return results;
+}
+
 void run_tensors(const aoe_session* session, std::span<const aoe_tensor> inputs,
                  std::span<const aoe_tensor> outputs) {
   const std::size_t chosen = select_for(session, inputs);
   const om::Specialisation& one = specialisation_at(session, chosen);
+  if (std::ranges::any_of(one.inputs, &Port::is_open) ||
+      std::ranges::any_of(one.outputs, &Port::is_open))
+    throw std::invalid_argument("the model has open sizes, so run it with aoe_session_compute.");
   if (outputs.size() != one.outputs.size()) {
     throw std::invalid_argument(fmt::format("the model has {} outputs, and {} are given.",
                                             one.outputs.size(), outputs.size()));
@@ -248,6 +291,41 @@ aoe_status aoe_session_run(const aoe_session* session, const aoe_tensor* inputs,
                 array_of(outputs, output_count, "outputs"));
   });
 }
+
+aoe_status aoe_session_compute(const aoe_session* session, const aoe_tensor* inputs,
+                               size_t input_count, aoe_cache* cache, aoe_results** results) {
+  return status_of([&] {
+    non_null(results, "results") = nullptr;
+    *results =
+        new aoe_results(compute_tensors(session, array_of(inputs, input_count, "inputs"), cache));
+  });
+}
+
+aoe_status aoe_results_output(const aoe_results* results, size_t index, aoe_tensor* tensor) {
+  return status_of([&] {
+    non_null(tensor, "tensor") =
+        tensor_of(port_at(non_null(results, "results").ports, index, "output"));
+    tensor->data = results->values[index].data.get();
+  });
+}
+
+void aoe_results_free(aoe_results* results) { delete results; }
+
+aoe_status aoe_cache_create(const aoe_session* session, aoe_cache** cache) {
+  return status_of([&] {
+    non_null(cache, "cache") = nullptr;
+    *cache = new aoe_cache(non_null(session, "session"));
+  });
+}
+
+aoe_status aoe_cache_copy(const aoe_cache* cache, aoe_cache** copy) {
+  return status_of([&] {
+    non_null(copy, "copy") = nullptr;
+    *copy = new aoe_cache(non_null(cache, "cache"));
+  });
+}
+
+void aoe_cache_free(aoe_cache* cache) { delete cache; }
 
 }  // extern "C"
 

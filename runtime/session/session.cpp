@@ -14,6 +14,7 @@
 #include "runtime/om/compatibility.h"
 #include "runtime/om/container.h"
 #include "runtime/om/file.h"
+#include "runtime/session/input_sizes.h"
 #include "target/cores.h"
 
 namespace aoe::runtime {
@@ -45,9 +46,7 @@ std::size_t position_among(const std::vector<Port>& ports, std::string_view name
 }
 
 template <class Index>
-void check_indices(const Port& port, const void* data) {
-  const std::span indices(static_cast<const Index*>(data),
-                          static_cast<std::size_t>(port.elements()));
+void check_indices(const Port& port, std::span<Index> indices) {
   const auto wrong = std::ranges::find_if(
       indices, [&](std::int64_t index) { return index < -port.rows || index >= port.rows; });
   if (wrong == indices.end()) return;
@@ -58,18 +57,56 @@ void check_indices(const Port& port, const void* data) {
 }
 
 /// A kernel reports only that some index was out of range, so search the inputs for it.
-[[noreturn]] void refuse_index(const std::vector<Port>& ports, std::span<void* const> inputs) {
+[[noreturn]] void refuse_index(const std::vector<Port>& ports,
+                               std::span<const host::Value> inputs) {
   for (std::size_t i = 0; i < ports.size(); ++i) {
-    if (ports[i].rows == 0) continue;
-    if (ports[i].dtype == "int64") check_indices<std::int64_t>(ports[i], inputs[i]);
-    if (ports[i].dtype == "int32") check_indices<std::int32_t>(ports[i], inputs[i]);
+    if (ports[i].rows == 0 || !inputs[i].data) continue;
+    if (ports[i].dtype == "int64") check_indices(ports[i], inputs[i].as<std::int64_t>());
+    if (ports[i].dtype == "int32") check_indices(ports[i], inputs[i].as<std::int32_t>());
   }
   throw std::invalid_argument(
       "an index that the model computes from its inputs is out of range for the tensor that it "
       "looks up.");
 }
 
+std::vector<host::Value> borrow_all(const std::vector<Port>& ports,
+                                    std::span<void* const> buffers) {
+  std::vector<host::Value> values;
+  values.reserve(ports.size());
+  for (const Port& port : ports)
+    values.push_back(borrow(port.dtype, port.shape, buffers[values.size()]));
+  return values;
+}
+
+/// The value in memory that nothing else refers to.
+host::Value unshared(host::Value value) {
+  if (value.data.use_count() == 1) return value;
+  host::Value copy = host::allocate(value.type, value.shape);
+  std::copy_n(value.data.get(), value.bytes(), copy.data.get());
+  return copy;
+}
+
 }  // namespace
+
+host::Value borrow(std::string_view dtype, graph::Dims shape, void* data) {
+  static std::int64_t nothing = 0;
+  // It has no owner, so `use_count` is 0.
+  return {find_element_type(dtype)->onnx_type,
+          std::move(shape),
+          {std::shared_ptr<char>(), static_cast<char*>(data != nullptr ? data : &nothing)}};
+}
+
+Cache::Cache(const Session& session) : session_(&session), values_(session.cached_pairs().size()) {
+  if (!values_.empty()) return;
+  throw std::invalid_argument(
+      "this model has no key-value cache: none of its outputs continues an input with an open "
+      "size, "
+      "as \"present.0.key\" does \"past_key_values.0.key\".");
+}
+
+Cache::Cache(const Cache& other) : session_(other.session_), values_(other.values_) {
+  for (GrowingValue& value : values_) value.may_grow = false;
+}
 
 Session::Session(std::filesystem::path path, int threads, std::optional<int> device)
     : path_(std::move(path)),
@@ -79,7 +116,7 @@ Session::Session(std::filesystem::path path, int threads, std::optional<int> dev
       device_(DeviceWeights::open(chip_)),
       opening_process_(::getpid()),
       programs_(contents_.specialisations.size()) {
-  if (programs_.size() == 1) program(0);
+  if (programs_.size() == 1) prepared(0);
 }
 
 std::size_t Session::input_position(std::string_view name) const {
@@ -90,7 +127,12 @@ std::size_t Session::output_position(std::string_view name) const {
   return position_among(contents_.specialisations.front().outputs, name, "output");
 }
 
-std::size_t Session::select(std::span<const InputSpec> inputs) const {
+std::span<const om::CachedPair> Session::cached_pairs() const {
+  const om::Interpreted* model = contents_.specialisations.front().interpreted.get();
+  return model != nullptr ? std::span(model->cached) : std::span<const om::CachedPair>{};
+}
+
+std::size_t Session::select(std::span<const InputSpec> inputs, bool cached) const {
   const std::vector<om::Specialisation>& all = contents_.specialisations;
   for (const InputSpec& input : inputs) {
     const Port& port = all.front().inputs[input_position(input.name)];
@@ -100,14 +142,18 @@ std::size_t Session::select(std::span<const InputSpec> inputs) const {
   }
   for (const Port& port : all.front().inputs) {
     const auto count = std::ranges::count(inputs, port.name, &InputSpec::name);
-    if (count == 1) continue;
+    const auto position = static_cast<std::size_t>(&port - all.front().inputs.data());
+    if (count == 1 || (count == 0 && cached &&
+                       std::ranges::count(cached_pairs(), position, &om::CachedPair::input) > 0)) {
+      continue;
+    }
     throw std::invalid_argument(fmt::format("the input \"{}\" ({} {}) is {}.", port.name,
-                                            port.dtype, bracketed(port.shape),
+                                            port.dtype, port.shape_text(),
                                             count == 0 ? "missing" : "given more than once"));
   }
   const auto found = std::ranges::find_if(all, [&](const om::Specialisation& one) {
     return std::ranges::all_of(inputs, [&](const InputSpec& input) {
-      return std::ranges::equal(input.shape, one.inputs[input_position(input.name)].shape);
+      return within_limits(input.shape) && one.inputs[input_position(input.name)].fits(input.shape);
     });
   });
   if (found == all.end()) refuse_shapes(inputs);
@@ -116,19 +162,22 @@ std::size_t Session::select(std::span<const InputSpec> inputs) const {
 
 void Session::refuse_shapes(std::span<const InputSpec> inputs) const {
   constexpr const char* kAdvice =
-      "Other shapes need a conversion with --input_shape, --dynamic_batch_size or --dynamic_dims.";
+      "A size that the ONNX file leaves open stays open, unless --input_shape or a --dynamic flag "
+      "fixes it.";
   const std::vector<om::Specialisation>& all = contents_.specialisations;
   std::vector<std::string> given;
   std::vector<std::string> sets(all.size());
   for (const InputSpec& input : inputs) {
     std::vector<std::string> taken;
+    bool fits = false;
     for (std::size_t i = 0; i < all.size(); ++i) {
-      const std::string shape = bracketed(all[i].inputs[input_position(input.name)].shape);
+      const std::string shape = all[i].inputs[input_position(input.name)].shape_text();
+      fits = fits || all[i].inputs[input_position(input.name)].fits(input.shape);
       if (std::ranges::count(taken, shape) == 0) taken.push_back(shape);
       sets[i] += (sets[i].empty() ? "" : " with ") + shape;
     }
     const std::string shape = bracketed(input.shape);
-    if (std::ranges::count(taken, shape) == 0) {
+    if (!fits || !within_limits(input.shape)) {
       throw std::invalid_argument(
           fmt::format("the input \"{}\" has the shape {}, and the model takes {}. {}", input.name,
                       shape, fmt::join(taken, " or "), kAdvice));
@@ -140,29 +189,99 @@ void Session::refuse_shapes(std::span<const InputSpec> inputs) const {
                   fmt::join(given, " with "), fmt::join(sets, ", or "), kAdvice));
 }
 
-const Executable& Session::program(std::size_t specialisation) const {
-  LazyProgram& lazy = programs_.at(specialisation);
-  if (lazy.ready.load(std::memory_order_acquire)) return *lazy.program;
-  // An OpenCL driver may fork for its linker, which would wait for `preparing` for ever.
-  const std::scoped_lock lock(device_ ? preparing_on_device_ : preparing);
-  if (lazy.ready.load(std::memory_order_relaxed)) return *lazy.program;
-
-  const om::Specialisation& one = contents_.specialisations[specialisation];
-  Program loaded = one.program;
-  for (const std::size_t index : one.kernels) {
+Program Session::loaded(Program program, const std::vector<std::size_t>& kernels) const {
+  for (const std::size_t index : kernels) {
     const om::StoredKernel& code = contents_.kernels[index];
     if (device_) {
-      loaded.images.emplace_back(om::bytes_of(code.library));
+      program.images.emplace_back(om::bytes_of(code.library));
       continue;
     }
-    loaded.kernels.push_back(Kernel::from_image(om::bytes_of(code.library)));
-    if (loaded.kernels.back().header().prepared_bytes != code.prepared_bytes) {
+    program.kernels.push_back(Kernel::from_image(om::bytes_of(code.library)));
+    if (program.kernels.back().header().prepared_bytes != code.prepared_bytes) {
       om::refuse_damaged(path_, "a kernel is not the one that its table describes");
     }
   }
-  lazy.program = make_executable(std::move(loaded), threading_, device_.get());
+  return program;
+}
+
+const Session::LazyProgram& Session::prepared(std::size_t specialisation) const {
+  LazyProgram& lazy = programs_.at(specialisation);
+  if (lazy.ready.load(std::memory_order_acquire)) return lazy;
+  // An OpenCL driver may fork for its linker, which would wait for `preparing` for ever.
+  const std::scoped_lock lock(device_ ? preparing_on_device_ : preparing);
+  if (lazy.ready.load(std::memory_order_relaxed)) return lazy;
+
+  const om::Specialisation& one = contents_.specialisations[specialisation];
+  if (one.interpreted) {
+    std::vector<Program> programs;
+    for (const om::Region& region : one.interpreted->regions)
+      programs.push_back(loaded(region.program, region.kernels));
+    lazy.interpreter =
+        std::make_unique<Interpreter>(*one.interpreted, std::move(programs), threading_);
+  } else {
+    lazy.program = make_executable(loaded(one.program, one.kernels), threading_, device_.get());
+  }
   lazy.ready.store(true, std::memory_order_release);
-  return *lazy.program;
+  return lazy;
+}
+
+std::vector<host::Value> Session::interpret(std::size_t specialisation,
+                                            std::span<const host::Value> inputs,
+                                            Cache* cache) const {
+  const om::Specialisation& one = contents_.specialisations[specialisation];
+  const std::span pairs = cache != nullptr ? cached_pairs() : cached_pairs().first(0);
+  std::vector<GrowingValue> given(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) given[i].value = inputs[i];
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    if (!inputs[pairs[i].input].data) given[pairs[i].input] = cache->values_[i];
+  }
+  graph::Dims sizes = read_sizes(one, given);
+  const Interpreter& interpreter = *prepared(specialisation).interpreter;
+  std::vector<GrowingValue> results;
+  try {
+    results = interpreter.run(std::move(given), std::move(sizes), cache != nullptr);
+  } catch (const IndexFault&) {
+    refuse_index(one.inputs, inputs);
+  } catch (const std::invalid_argument& cause) {
+    throw std::invalid_argument(fmt::format("{}.", cause.what()));
+  }
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    GrowingValue kept = std::exchange(results[pairs[i].output], {});
+    const host::Value& fed = inputs[pairs[i].input];
+    // An encoder's keys are an output of the first run only, and are empty in later ones.
+    if (kept.value.elements() == 0 || !one.inputs[pairs[i].input].fits(kept.value.shape)) {
+      if (fed.data) cache->values_[i] = {unshared(fed)};
+      continue;
+    }
+    if (kept.value.data.use_count() == 0) kept.value = unshared(kept.value);
+    cache->values_[i] = std::move(kept);
+  }
+  std::vector<host::Value> outputs;
+  outputs.reserve(results.size());
+  for (GrowingValue& result : results) {
+    if (result.value.sequence) throw std::invalid_argument("an output is not a tensor.");
+    host::Value dense = densified(std::exchange(result, {}));
+    outputs.push_back(dense.data ? unshared(std::move(dense)) : dense);
+  }
+  return outputs;
+}
+
+std::vector<host::Value> Session::run(std::size_t specialisation,
+                                      std::span<const host::Value> inputs, Cache* cache) const {
+  if (cache != nullptr && cache->session_ != this)
+    throw std::invalid_argument("the cache belongs to another session.");
+  const om::Specialisation& one = contents_.specialisations.at(specialisation);
+  if (one.interpreted) return interpret(specialisation, inputs, cache);
+  std::vector<host::Value> outputs;
+  std::vector<void*> read;
+  std::vector<void*> written;
+  for (const host::Value& input : inputs) read.push_back(input.data.get());
+  for (const Port& port : one.outputs) {
+    outputs.push_back(host::allocate(find_element_type(port.dtype)->onnx_type, port.shape));
+    written.push_back(outputs.back().data.get());
+  }
+  run(specialisation, read, written);
+  return outputs;
 }
 
 void Session::run(std::size_t specialisation, std::span<void* const> inputs,
@@ -172,8 +291,16 @@ void Session::run(std::size_t specialisation, std::span<void* const> inputs,
         "a device cannot be used after a fork. Start the child afresh, as multiprocessing's "
         "\"spawn\" does, and open the model there.");
   }
-  if (!program(specialisation).run(inputs, outputs)) {
-    refuse_index(contents_.specialisations[specialisation].inputs, inputs);
+  const om::Specialisation& one = contents_.specialisations.at(specialisation);
+  if (!one.interpreted) {
+    if (prepared(specialisation).program->run(inputs, outputs)) return;
+    refuse_index(one.inputs, borrow_all(one.inputs, inputs));
+  }
+  const std::vector results = interpret(specialisation, borrow_all(one.inputs, inputs), nullptr);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (results[i].shape != one.outputs[i].shape)
+      throw std::logic_error("an output changed its shape");
+    std::copy_n(results[i].data.get(), results[i].bytes(), static_cast<char*>(outputs[i]));
   }
 }
 

@@ -14,6 +14,7 @@
 
 #include "runtime/device/device_program.h"
 #include "runtime/om/contents.h"
+#include "runtime/session/interpreter.h"
 
 namespace aoe::runtime {
 
@@ -22,6 +23,26 @@ struct InputSpec {
   std::string_view name;
   std::string_view dtype;
   std::span<const std::int64_t> shape;
+};
+
+/// A tensor in the caller's memory. `dtype` must be one of `element_types`.
+host::Value borrow(std::string_view dtype, graph::Dims shape, void* data);
+
+class Session;
+
+/// What a decoder keeps from one run to the next: the outputs that become inputs. One thread may
+/// use it at a time. A copy continues from the same state on its own.
+class Cache {
+ public:
+  /// Throws `std::invalid_argument` if the model has no such outputs.
+  explicit Cache(const Session& session);
+  Cache(const Cache& other);
+  Cache& operator=(const Cache&) = delete;
+
+ private:
+  friend class Session;
+  const Session* session_;
+  std::vector<GrowingValue> values_;  ///< One for each `om::CachedPair`.
 };
 
 /// Any number of threads may use one at once, and on the CPU so may a forked child. A bad file or
@@ -40,12 +61,22 @@ class Session {
 
   [[nodiscard]] std::size_t input_position(std::string_view name) const;
   [[nodiscard]] std::size_t output_position(std::string_view name) const;
-  /// Which specialisation takes these inputs, which may be in any order.
-  [[nodiscard]] std::size_t select(std::span<const InputSpec> inputs) const;
+  /// Which specialisation takes these inputs, which may be in any order. With `cached`, those that
+  /// a cache holds may be missing.
+  [[nodiscard]] std::size_t select(std::span<const InputSpec> inputs, bool cached = false) const;
+  [[nodiscard]] std::span<const om::CachedPair> cached_pairs() const;
 
-  /// The buffers must match that specialisation's ports in order and size. If the model has several
-  /// specialisations, each packs its weights on its first run. A thread's first run allocates its
-  /// working memory. No other run on the CPU allocates.
+  /// Runs any model. `inputs` are in the model's order, and `select` must have given
+  /// `specialisation` for them. Each output has memory of its own. With a cache, an input that it
+  /// holds may be an empty value, and the outputs that it keeps are.
+  [[nodiscard]] std::vector<host::Value> run(std::size_t specialisation,
+                                             std::span<const host::Value> inputs,
+                                             Cache* cache) const;
+
+  /// For ports that are not open. The buffers must match them in order and size. If the model has
+  /// several specialisations, each packs its weights on its first run. A thread's first run
+  /// allocates its working memory. No other run on the CPU allocates, unless the model is
+  /// interpreted.
   void run(std::size_t specialisation, std::span<void* const> inputs,
            std::span<void* const> outputs) const;
 
@@ -53,9 +84,14 @@ class Session {
   struct LazyProgram {
     std::atomic<bool> ready{false};
     std::unique_ptr<Executable> program;
+    std::unique_ptr<Interpreter> interpreter;  ///< In place of `program`.
   };
 
-  const Executable& program(std::size_t specialisation) const;
+  const LazyProgram& prepared(std::size_t specialisation) const;
+  [[nodiscard]] Program loaded(Program program, const std::vector<std::size_t>& kernels) const;
+  [[nodiscard]] std::vector<host::Value> interpret(std::size_t specialisation,
+                                                   std::span<const host::Value> inputs,
+                                                   Cache* cache) const;
   [[noreturn]] void refuse_shapes(std::span<const InputSpec> inputs) const;
 
   std::filesystem::path path_;

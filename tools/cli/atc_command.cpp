@@ -199,8 +199,9 @@ int run_atc(const AtcFlags& flags) {
 
   std::vector<converter::Network> networks = [&] {
     const support::Watchdog watchdog;
-    return read_networks(flags.shared.model, chip.gpu.has_value());
+    return read_networks(flags.shared.model, chip.gpu.has_value(), request.graph_flags.opt_level);
   }();
+  describe_networks(networks, console.observer());
   precision::PrecisionChoice chosen(
       wanted, networks,
       {conversion.target, request.graph_flags.opt_level, conversion.bank, request.options,

@@ -107,9 +107,10 @@ int compare_each(const Session& session, std::span<Feed> feeds, const fs::path& 
     const auto errors = converter::compare_with_golden(session, feed, golden, threshold);
     const auto& one = session.contents().specialisations[feed.specialisation];
     print("{}{}\n", feed.sample.empty() ? "" : feed.sample.filename().string() + ": ",
-          shapes_in_words(one.inputs));
+          shapes_in_words(converter::ports_with(one.inputs, feed.inputs)));
+    const std::vector<Port> outputs = converter::ports_with(one.outputs, feed.outputs);
     for (std::size_t i = 0; i < errors.size(); ++i)
-      failed += int{!print_verdict(one.outputs[i], errors[i])};
+      failed += int{!print_verdict(outputs[i], errors[i])};
   }
   return failed;
 }
@@ -169,7 +170,9 @@ int run_model(const SessionFlags& flags) {
   for (auto first = feeds.begin(); first != feeds.end();) {
     const auto end =
         std::ranges::upper_bound(feeds, first->specialisation, {}, &Feed::specialisation);
-    print("{}\n  {}\n", shapes_in_words(all[first->specialisation].inputs),
+    const std::vector<Port>& ports = all[first->specialisation].inputs;
+    print("{}\n  {}\n",
+          shapes_in_words(end - first > 1 ? ports : converter::ports_with(ports, first->inputs)),
           time_summary(converter::time_runs(session, {first, end}, loop)));
     first = end;
   }

@@ -174,7 +174,8 @@ int run_tune(const TuneFlags& flags) {
   };
   start_watchdog();
   std::vector<converter::Network> networks =
-      read_networks(flags.model, request.device.api.has_value());
+      read_networks(flags.model, request.device.api.has_value(), request.graph_flags.opt_level);
+  describe_networks(networks, console.observer());
   std::optional<precision::PrecisionChoice> chosen;
   dump::Workload workload;
   if (flags.model.given()) {

@@ -23,8 +23,6 @@ void check_interface(const GraphDef& graph) {
       require(support::is_utf8(value.name), name + " has a damaged name: it is not UTF-8");
       if (value.type == 0 && values == &graph.outputs) continue;
       require(value.type != 0, name + " is not a tensor, and only tensors are supported");
-      require(dtype_of(value.type).has_value(),
-              fmt::format("{} is {}, which is not supported", name, type_name(value.type)));
       require(!value.shape || value.shape->size() <= graph::kMaxRank,
               fmt::format("{} has more than {} axes", name, graph::kMaxRank));
     }
@@ -36,7 +34,7 @@ std::string shape_pattern(const ValueDef& input, const std::optional<Dims>& shap
   if (!shape) return "<sizes>";
   std::vector<std::string> sizes;
   for (const std::int64_t size : *shape) {
-    const std::string& symbol = input.symbols[sizes.size()];
+    const std::string symbol = input.shape ? input.symbols[sizes.size()] : "";
     const bool named = !symbol.empty() && support::is_printable(symbol);
     sizes.push_back(size >= 0 ? std::to_string(size) : "<" + (named ? symbol : "size") + ">");
   }
@@ -73,6 +71,18 @@ class ShapeSolver {
     return shapes;
   }
 
+  [[nodiscard]] std::optional<Dims> resolve(const ValueDef& input) const {
+    const auto given = given_.find(input.name);
+    std::optional<Dims> shape = given != given_.end() ? given->second : input.shape;
+    if (!shape || !input.shape) return shape;
+    for (std::size_t axis = 0; axis < shape->size(); ++axis) {
+      std::int64_t& size = (*shape)[axis];
+      const auto named = sizes_.find(input.symbols[axis]);
+      if (size < 0) size = named != sizes_.end() ? named->second : (*input.shape)[axis];
+    }
+    return shape;
+  }
+
  private:
   [[nodiscard]] const ValueDef& find(const std::string& name) const {
     const auto found = std::ranges::find(inputs_, name, &ValueDef::name);
@@ -90,30 +100,16 @@ class ShapeSolver {
       return size >= -1 && (size == -1 || declared == -1 || size == declared);
     };
     require(
-        input.shape ? std::ranges::equal(shape, *input.shape, fits)
-                    : std::ranges::count(shape, -1) == 0,
+        !input.shape || std::ranges::equal(shape, *input.shape, fits),
         fmt::format("--input_shape gives {} the shape {}, but the model declares {}. A fixed "
                     "size changes only by exporting the model again",
                     quote(input.name), fmt::join(shape, ","), shape_pattern(input, input.shape)));
     for (std::size_t axis = 0; axis < input.symbols.size(); ++axis) {
       const std::string& symbol = input.symbols[axis];
-      // Some exporters call every open size "?".
-      if (shape[axis] < 0 || symbol.empty() || symbol == "?") continue;
+      if (shape[axis] < 0 || !is_size_name(symbol)) continue;
       std::int64_t& size = sizes_.emplace(symbol, shape[axis]).first->second;
       if (size != shape[axis]) size = -1;
     }
-  }
-
-  [[nodiscard]] std::optional<Dims> resolve(const ValueDef& input) const {
-    const auto given = given_.find(input.name);
-    std::optional<Dims> shape = given != given_.end() ? given->second : input.shape;
-    if (!shape || !input.shape) return shape;
-    for (std::size_t axis = 0; axis < shape->size(); ++axis) {
-      std::int64_t& size = (*shape)[axis];
-      const auto named = sizes_.find(input.symbols[axis]);
-      if (size < 0) size = named != sizes_.end() ? named->second : (*input.shape)[axis];
-    }
-    return shape;
   }
 
   const std::vector<ValueDef>& inputs_;
@@ -121,8 +117,8 @@ class ShapeSolver {
   std::map<std::string, std::int64_t> sizes_;
 };
 
-std::invalid_argument in_file(const std::filesystem::path& path, const std::exception& cause) {
-  return std::invalid_argument(fmt::format("{}: {}.", path.string(), cause.what()));
+std::string file_error(const std::filesystem::path& path, const std::exception& cause) {
+  return fmt::format("{}: {}.", path.string(), cause.what());
 }
 
 }  // namespace
@@ -132,14 +128,14 @@ struct OnnxFile::Contents {
   ModelDef model;
 };
 
-OnnxFile::OnnxFile(const std::filesystem::path& path) {
+OnnxFile::OnnxFile(const std::filesystem::path& path, OtherOperators others) {
   try {
     ModelDef model = parse_model(path);
-    prepare(model);
+    prepare(model, others);
     check_interface(model.graph);
     contents_ = std::make_shared<const Contents>(Contents{path, std::move(model)});
   } catch (const std::invalid_argument& cause) {
-    throw in_file(path, cause);
+    throw std::invalid_argument(file_error(path, cause));
   }
 }
 
@@ -151,12 +147,33 @@ std::vector<DeclaredInput> OnnxFile::inputs() const {
   return declared;
 }
 
-graph::Model OnnxFile::read(const std::map<std::string, graph::Dims>& shapes) const {
-  const auto& [path, model] = *contents_;
+const ModelDef& OnnxFile::definition() const { return contents_->model; }
+
+std::string OnnxFile::in_file(const std::exception& cause) const {
+  return file_error(contents_->path, cause);
+}
+
+std::vector<std::optional<Dims>> OnnxFile::resolve(
+    const std::map<std::string, Dims>& shapes) const {
+  const std::vector<ValueDef>& declared = definition().graph.inputs;
   try {
-    return translate(model, ShapeSolver(model.graph.inputs, shapes).solve());
+    const ShapeSolver solver(declared, shapes);
+    std::vector<std::optional<Dims>> resolved;
+    resolved.reserve(declared.size());
+    for (const ValueDef& input : declared) resolved.push_back(solver.resolve(input));
+    return resolved;
   } catch (const std::invalid_argument& cause) {
-    throw in_file(path, cause);
+    throw std::invalid_argument(in_file(cause));
+  }
+}
+
+graph::Model OnnxFile::read(const std::map<std::string, graph::Dims>& shapes) const {
+  try {
+    return translate(definition(), ShapeSolver(definition().graph.inputs, shapes).solve());
+  } catch (const NeedsHost& cause) {
+    throw NeedsHost(in_file(cause));
+  } catch (const std::invalid_argument& cause) {
+    throw std::invalid_argument(in_file(cause));
   }
 }
 

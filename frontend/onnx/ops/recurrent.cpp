@@ -1,4 +1,9 @@
-// RNN, GRU, LSTM and DynamicQuantizeLSTM, unrolled over time.
+// RNN, GRU, LSTM and DynamicQuantizeLSTM.
+//
+// On a CPU they become loops, whose nodes have the attributes aoe_direction and aoe_part. The part
+// "inputs" gives the input's terms of all steps, [time, batch, gates × hidden]. The part "step"
+// takes one step's terms and states, without the axes of time and direction, and gives its output
+// and new states. Without those attributes, as for a device, the layer is unrolled.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -30,19 +35,21 @@ class RnnConverter {
         quantized_(quantized),
         input_weights_(weights(1, 8)),
         state_weights_(weights(2, 10)) {
-    require(b_.rank(op.float_input(0)) == 3 && b_.rank(state_weights_) == 3 &&
+    const bool one_step = op.has("aoe_part") && op.text("aoe_part") == "step";
+    require(b_.rank(op.float_input(0)) == (one_step ? 2 : 3) && b_.rank(state_weights_) == 3 &&
                 b_.elements(op.input(0)) > 0 && b_.elements(state_weights_) > 0,
             "its input and weights must have 3 axes, and not be empty");
-    x_ = in_layout(op.input(0), {1, 0, 2});
+    x_ = one_step ? op.input(0) : in_layout(op.input(0), {1, 0, 2});
     hidden_ = b_.shape(state_weights_)[2];
     require(op.integer("hidden_size", hidden_) == hidden_, "its hidden_size is not its weights'");
     require(cell != Cell::Lstm || !op.flag("input_forget"), "its attribute input_forget must be 0");
-    require(b_.shape(x_)[0] <= kMaxTimeSteps,
-            fmt::format("it has more than {} time steps", kMaxTimeSteps));
     read_activations();
   }
 
   void run() {
+    if (op_.has("aoe_part")) return run_part();
+    require(b_.shape(x_)[0] <= kMaxTimeSteps,
+            fmt::format("it has more than {} time steps", kMaxTimeSteps));
     std::vector<ValueId> sequences;
     std::vector<std::vector<ValueId>> finals(cell_ == Cell::Lstm ? 2 : 1);
     for (current_direction_ = 0; current_direction_ < directions_; ++current_direction_) {
@@ -129,8 +136,56 @@ class RnnConverter {
                   {x});
   }
 
-  /// Runs one direction, and returns [time, batch, hidden]. After the end of its sequence, a batch
-  /// row keeps its state and outputs zeros.
+  void run_part() {
+    current_direction_ = op_.integer("aoe_direction");
+    require(current_direction_ >= 0 && current_direction_ < directions_,
+            "it has no such direction");
+    // Each part leaves some of the inputs and attributes to the other.
+    op_.has(7);
+    op_.has("clip");
+    read_state_weights();
+    const Dims shape = b_.shape(x_);
+    if (shape.size() == 3)
+      return op_.output(b_.reshape(input_terms(), {shape[0], shape[1], gates_ * hidden_}));
+    state_ = {op_.float_input(5)};
+    if (cell_ == Cell::Lstm) state_.push_back(op_.float_input(6));
+    op_.output(advance(x_, 0));
+    for (const ValueId state : state_) op_.output(state);
+  }
+
+  ValueId biases() { return direction_slice(op_.float_input(3), "B", {2 * gates_ * hidden_}); }
+
+  void read_state_weights() {
+    recurrent_ = direction_slice(state_weights_, "R", {gates_ * hidden_, hidden_});
+    if (op_.has(3)) bias_ = gates(biases(), 0, gates_, gates_);
+  }
+
+  /// The input's contribution to the gates, [time × batch, gates × hidden].
+  ValueId input_terms() {
+    const Dims shape = b_.shape(x_);
+    const ValueId weight = direction_slice(input_weights_, "W", {gates_ * hidden_, shape[2]});
+    const ValueId terms = linear(b_.reshape(x_, {shape[0] * shape[1], shape[2]}), weight);
+    return op_.has(3) ? b_.map(Opcode::Add, {terms, gates(biases(), 0, 0, gates_)}) : terms;
+  }
+
+  /// Takes one step, and returns its output. After the end of its sequence, a batch row keeps its
+  /// state and outputs zeros.
+  ValueId advance(ValueId terms, std::int64_t time) {
+    State next = step(terms);
+    ValueId output = next[0];
+    if (op_.has(4)) {
+      const ValueId lengths = b_.reshape(op_.input(4), {b_.shape(terms)[0], 1});
+      const ValueId live =
+          b_.map(Opcode::Gt, {lengths, b_.number(static_cast<double>(time))}, DType::Bool);
+      output = b_.map(Opcode::Where, {live, next[0], b_.number(0)}, DType::Float32);
+      for (std::size_t k = 0; k < next.size(); ++k)
+        next[k] = b_.map(Opcode::Where, {live, next[k], state_[k]}, DType::Float32);
+    }
+    state_ = std::move(next);
+    return output;
+  }
+
+  /// Runs one direction, and returns [time, batch, hidden].
   ValueId run_direction(bool backwards) {
     const Dims shape = b_.shape(x_);
     const std::int64_t batch = shape[1];
@@ -141,29 +196,12 @@ class RnnConverter {
     };
     state_ = {initial(5, "initial_h")};
     if (cell_ == Cell::Lstm) state_.push_back(initial(6, "initial_c"));
-    recurrent_ = direction_slice(state_weights_, "R", {gates_ * hidden_, hidden_});
-    const ValueId weight = direction_slice(input_weights_, "W", {gates_ * hidden_, shape[2]});
-    ValueId inputs = linear(b_.reshape(x_, {shape[0] * batch, shape[2]}), weight);
-    if (op_.has(3)) {
-      const ValueId both = direction_slice(op_.float_input(3), "B", {2 * gates_ * hidden_});
-      inputs = b_.map(Opcode::Add, {inputs, gates(both, 0, 0, gates_)});
-      bias_ = gates(both, 0, gates_, gates_);
-    }
+    read_state_weights();
+    const ValueId inputs = input_terms();
     std::vector<ValueId> outputs(shape[0]);
     for (std::int64_t i = 0; i < shape[0]; ++i) {
       const std::int64_t time = backwards ? shape[0] - 1 - i : i;
-      State next = step(graph::slice(op_.graph, inputs, 0, time * batch, batch));
-      outputs[time] = next[0];
-      if (op_.has(4)) {
-        const ValueId lengths = b_.reshape(op_.input(4), {batch, 1});
-        const ValueId live =
-            b_.map(Opcode::Gt, {lengths, b_.number(static_cast<double>(time))}, DType::Bool);
-        outputs[time] = b_.map(Opcode::Where, {live, next[0], b_.number(0)}, DType::Float32);
-        for (std::size_t k = 0; k < next.size(); ++k) {
-          next[k] = b_.map(Opcode::Where, {live, next[k], state_[k]}, DType::Float32);
-        }
-      }
-      state_ = std::move(next);
+      outputs[time] = advance(graph::slice(op_.graph, inputs, 0, time * batch, batch), time);
     }
     return b_.reshape(b_.concat(outputs, 0), {shape[0], batch, hidden_});
   }
