@@ -226,7 +226,7 @@ RequestedShapes input_shapes(const ModelFlags& flags, const std::vector<Declared
         "Leave out that flag, or write -1 for the range.");
   }
   for (const graph::Dims& sizes :
-       dynamic == 1 ? dynamic_sizes(flags, patterns) : std::vector{graph::Dims{kOpen}})
+       dynamic == 1 ? dynamic_sizes(flags, patterns) : std::vector(1, graph::Dims{kOpen}))
     requested.shapes.push_back(filled(patterns, sizes));
   return requested;
 }
