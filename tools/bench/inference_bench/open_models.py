@@ -36,7 +36,7 @@ PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium
 HEAD_WIDTH = 64  # In all three decoders. Some files leave it open.
 # "The quick brown fox jumps over the lazy dog, and then it runs back to the forest."
 PHONEMES = (
-    "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ, ænd ðˈɛn ɪt ɹˈʌnz bˈæk tə ðə fˈɔːɹɪst. "  # noqa: E501, RUF001
+    "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ, ænd ðˈɛn ɪt ɹˈʌnz bˈæk tə ðə fˈɔːɹɪst. "  # noqa: RUF001
 )
 
 
@@ -120,7 +120,7 @@ def write_4bit(work: Workspace, file: Path) -> None:
     from onnxruntime import quantization
     from onnxruntime.quantization import matmul_nbits_quantizer
 
-    # The export transposes the shared embedding at run time, and the quantiser takes only constants.
+    # The export transposes the embedding at run time, and the quantiser takes only constants.
     quantization.quant_pre_process(work.file("smollm2"), file, skip_symbolic_shape=True)
     quantiser = matmul_nbits_quantizer.MatMulNBitsQuantizer(
         onnx.load(file), block_size=32, is_symmetric=True, accuracy_level=4
@@ -134,7 +134,7 @@ def export_for_images(model: Any, file: Path, outputs: dict[str, dict[int, str]]
 
     axes = {"x": {0: "batch", 2: "height", 3: "width"}, **outputs}
     example = (torch.from_numpy(photos(1, 320, 320)),)
-    names = {"input_names": ["x"], "output_names": list(outputs)}
+    names: dict[str, Any] = {"input_names": ["x"], "output_names": list(outputs)}
     torch.onnx.export(model.eval(), example, file, dynamic_axes=axes, dynamo=False, **names)
 
 
@@ -175,12 +175,12 @@ def write_ssdlite(_: Workspace, file: Path) -> None:
     model = untrained("ssdlite320_mobilenet_v3_large", run)
     with torch.no_grad():
         for level in model.head.classification_head.module_list:
-            level[-1].weight.normal_(std=2 / level[-1].in_channels ** 0.5)
+            level[-1].weight.normal_(std=5 / level[-1].in_channels ** 0.5)
             level[-1].bias.view(-1, 91)[:, 0] = 12
     example = ([torch.from_numpy(photos(1, 320, 320, normalise=False)[0])],)
     outputs = ["boxes", "scores", "labels"]
     axes = {"image": {1: "height", 2: "width"}} | {name: {0: "found"} for name in outputs}
-    names = {"input_names": ["image"], "output_names": outputs}
+    names: dict[str, Any] = {"input_names": ["image"], "output_names": outputs}
     torch.onnx.export(model, example, file, dynamic_axes=axes, dynamo=False, **names)
 
 
@@ -251,10 +251,9 @@ def decoder_feeds(work: Workspace, name: str, batch: int, past: int, new: int) -
 
 def spectrogram_feeds(_: Workspace, __: str, batch: int) -> Feeds:
     """Smooth noise in the range of Whisper's log-mel features, with silence after it."""
-    from scipy.ndimage import gaussian_filter
-
-    noise = gaussian_filter(np.random.default_rng(0).normal(size=(batch, 80, 3000)), (0, 2, 4))
-    features = np.where(np.arange(3000) < 1000, (4 * noise).clip(-0.7, 1.3), -0.7)
+    noise = np.random.default_rng(0).normal(size=(batch, 83, 3009))
+    smooth = np.lib.stride_tricks.sliding_window_view(noise, (1, 4, 10)).mean((-3, -2, -1))
+    features = np.where(np.arange(3000) < 1000, (3 * smooth).clip(-0.7, 1.3), -0.7)
     return {"input_features": features.astype(np.float32)}
 
 
@@ -298,7 +297,7 @@ def piper_feeds(_: Workspace, __: str, count: int) -> Feeds:
 
 
 def kokoro_feeds(_: Workspace, __: str, count: int) -> Feeds:
-    """The voice is random, with the spread of the published ones."""
+    """The voice is random, so the result is not speech, and is much louder."""
     tokenizer = json.loads(Path(hf_hub_download(KOKORO, "tokenizer.json")).read_bytes())
     ids = [0, *(tokenizer["model"]["vocab"].get(letter, 0) for letter in phonemes(count)), 0]
     style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
