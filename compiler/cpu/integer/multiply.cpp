@@ -34,6 +34,7 @@ class ProductTask {
         column_blocks_(code.derived("column_blocks",
                                     block_count(product.extents.columns, block_vectors_ * lanes_))),
         row_blocks_(cut_rows(threads)),
+        block_tiles_(code.derived("block_tiles", block_count(row_blocks_.size, schedule.rows))),
         stored_lanes_(kernel.tiles ? kAmxSide : lanes_),
         pitch_(ir::round_up(block_vectors_ * lanes_, stored_lanes_) +
                (product.needs_row_sums() ? stored_lanes_ : 0)),
@@ -192,12 +193,11 @@ class ProductTask {
 
   /// Each tile prefetches its share of the next panel, and the results that it leads to.
   void prefetch(RegisterTile& tile, const Panel& panel, const Expr& number, const Expr& column) {
-    if (schedule_.prefetch_weights != 0) {
+    if (schedule_.prefetch_weights != 0 && steps_.constant()) {
       const std::int64_t step_floats = panel.vectors * lanes_ * kernel_.terms / 4;
-      const std::int64_t share =
-          ir::ceil_div(step_floats, ir::ceil_div(blocks_.rows.size, schedule_.rows));
+      const Expr next = as_lanes(panel.weights) + step_floats * steps_;
       tile.lookahead.push_back(
-          {as_lanes(panel.weights) + (number * share + step_floats) * steps_, share});
+          share_of_next(code_, next, step_floats, steps_->integer, number, block_tiles_));
     }
     for (std::int64_t i = 0; schedule_.prefetch_result != 0 && i < std::ssize(tile.rows); ++i) {
       product_.writer.prefetch(code_, rows_.begin + number * schedule_.rows + i,
@@ -238,6 +238,7 @@ class ProductTask {
   std::int64_t block_vectors_;
   Expr column_blocks_;
   RowBlocks row_blocks_;
+  Expr block_tiles_;
   std::int64_t stored_lanes_;  ///< How many sums of a row are stored at a time.
   std::int64_t pitch_;         ///< The lanes in a row of `sums_`. The row sums, if any, come last.
   PackedWeights weights_;

@@ -262,37 +262,40 @@ class ProductFamily final : public CpuFamily {
     return guess;
   }
 
-  /// The estimated wall-clock time.
+  /// The estimated wall-clock time at the typical sizes.
   [[nodiscard]] double cycles(const ProductSchedule& schedule) const {
     const ProductEstimate guess = estimate(schedule);
     // The threads finish apart by some part of a task.
     const double waiting = 1 + 0.25 * (target_.threads - 1) / to_double(guess.tasks);
-    double balance = load_balance(guess.tasks, target_.threads);
-    double total = guess.multiply + guess.overhead + guess.memory;
-    // Open rows may be one block, or any other number. If they are few, each task's start counts.
-    if (!product_.extents.rows.constant()) {
-      constexpr double kOtherSizes = 0.1;
-      balance += kOtherSizes * (load_balance(guess.column_tasks, target_.threads) - balance);
-      constexpr double kTaskCycles = 600;
-      total += kTaskCycles * to_double(guess.column_tasks);
-    }
-    return total * waiting / (target_.threads * balance);
+    return (guess.multiply + guess.overhead + guess.memory) * waiting /
+           (target_.threads * load_balance(guess.tasks, target_.threads));
+  }
+
+  /// Also counts a run with a single tile of rows, which wants few and balanced tasks.
+  [[nodiscard]] double cycles_with_few_rows(const ProductSchedule& schedule) const {
+    const ProductSchedule tile = with_tile(schedule);
+    const ProductEstimate guess = estimate(schedule);
+    constexpr double kTaskCycles = 300;
+    constexpr double kRuns = 4;
+    const double work = guess.multiply / to_double(ir::ceil_div(product_.rows, tile.rows)) +
+                        kTaskCycles * to_double(guess.column_tasks);
+    return cycles(schedule) +
+           kRuns * work / (target_.threads * load_balance(guess.column_tasks, target_.threads));
   }
 
   /// Chooses the register tile, and then the blocks.
   [[nodiscard]] ProductSchedule best_guess(ProductSchedule best) const {
+    auto cost_of = &ProductFamily::cycles;
     const auto choose = [&](Field first, Field second) {
       const ProductSchedule base = best;
-      double least = cycles(best);
+      double least = (this->*cost_of)(best);
       for (const std::int64_t one : values(first)) {
         for (const std::int64_t other : values(second)) {
           ProductSchedule candidate = base;
           candidate.*first = one;
           candidate.*second = other;
           if (!fits(candidate)) continue;
-          candidate.column_tiles =
-              std::min(candidate.column_tiles, most_column_tiles(with_tile(candidate)));
-          const double cost = cycles(candidate);
+          const double cost = (this->*cost_of)(candidate);
           if (cost >= least) continue;
           least = cost;
           best = candidate;
@@ -300,13 +303,17 @@ class ProductFamily final : public CpuFamily {
       }
     };
     best.row_tiles = std::min<std::int64_t>(16, values(&ProductSchedule::row_tiles).back());
-    best.column_tiles = std::min<std::int64_t>(4, most_column_tiles(with_tile(best)));
+    best.column_tiles = std::min<std::int64_t>(4, values(&ProductSchedule::column_tiles).back());
     for (int round = 0; round < 2; ++round) {
       if (kernel(best).tiles) {
         choose(&ProductSchedule::gather, &ProductSchedule::row_tiles);
       } else {
         choose(&ProductSchedule::rows, &ProductSchedule::vectors);
       }
+      choose(&ProductSchedule::row_tiles, &ProductSchedule::column_tiles);
+    }
+    if (!product_.extents.rows.constant()) {
+      cost_of = &ProductFamily::cycles_with_few_rows;
       choose(&ProductSchedule::row_tiles, &ProductSchedule::column_tiles);
     }
     best.unroll = 2;
