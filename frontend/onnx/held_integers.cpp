@@ -30,13 +30,22 @@ std::shared_ptr<const char> unpack_as(const char* packed, std::int64_t count, bo
     }
   }
   for (; std::cmp_less(i, count); ++i) {
-    to[i] = value(kBits == 16 ? bytes[2 * i] | bytes[2 * i + 1] << 8
-                              : bytes[i * kBits / 8] >> (i * kBits % 8) & ((1 << kBits) - 1));
+    const std::size_t shift = i * kBits % 8;
+    int field = bytes[i * kBits / 8];
+    if (8 % kBits != 0 && shift + kBits > 8) field |= bytes[i * kBits / 8 + 1] << 8;
+    to[i] = value(field >> shift & ((1 << kBits) - 1));
   }
   return {values, reinterpret_cast<const char*>(to)};
 }
 
 }  // namespace
+
+std::int64_t element_bits(ElementType type) {
+  // By ONNX's numbers.
+  static constexpr auto kBits = std::to_array<std::int8_t>(
+      {0, 32, 8, 8, 16, 16, 32, 64, 0, 8, 16, 64, 32, 64, 0, 0, 16, 8, 8, 8, 8, 4, 4, 4, 8, 2, 2, 6, 6});
+  return type >= 0 && type < std::ssize(kBits) ? kBits[type] : 0;
+}
 
 DType IntegerType::dtype() const {
   if (bits > 8) return DType::Int32;
@@ -55,6 +64,7 @@ std::optional<IntegerType> held_integer(ElementType type) {
 std::shared_ptr<const char> unpack_integers(const char* packed, std::int64_t count,
                                             IntegerType type) {
   if (type.bits == 16) return unpack_as<std::int32_t, 16>(packed, count, type.is_signed);
+  if (type.bits == 6) return unpack_as<std::uint8_t, 6>(packed, count, false);
   return type.bits == 4 ? unpack_as<std::uint8_t, 4>(packed, count, type.is_signed)
                         : unpack_as<std::uint8_t, 2>(packed, count, type.is_signed);
 }

@@ -9,6 +9,9 @@
 
 namespace aoe::onnx {
 
+/// The bits of one element in a file, or 0 for a type that is not a real number or a bool.
+std::int64_t element_bits(ElementType type);
+
 struct IntegerType {
   std::int64_t bits = 8;
   bool is_signed = false;

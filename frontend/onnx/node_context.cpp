@@ -136,6 +136,10 @@ std::vector<TensorOrSequence> NodeContext::finish() {
   return std::move(outputs_);
 }
 
+void check_axis_table(std::int64_t length, std::string_view cause) {
+  if (length > kMaxAxisTable) leave_to_host("{}", cause);
+}
+
 DType supported_dtype(ElementType type) {
   const std::optional<DType> dtype = type == kDouble ? DType::Float32 : dtype_of(type);
   if (!dtype) leave_to_host("the type {} is not supported", type_name(type));

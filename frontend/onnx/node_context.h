@@ -86,6 +86,8 @@ class NodeContext : public AttributeReader {
   std::set<std::size_t> seen_inputs_;
 };
 
+/// Leaves the node to a host operator if a table of indices for one axis would be too long.
+void check_axis_table(std::int64_t length, std::string_view cause);
 /// Refuses a type that kernels do not support. float64 gives float32: see
 /// `ModelBuilder::set_float64_mode`.
 DType supported_dtype(ElementType type);

@@ -16,4 +16,18 @@ inline Value widen(const Value& x, runtime::Threading threading = {}) {
   return cast(x, computing_type(x.type), threading);
 }
 
+/// The same without copying a `Value` that already has that type. `x` must outlive it.
+class Widened {
+ public:
+  Widened(const Value& x, runtime::Threading threading)
+      : given_(x), wide_(computing_type(x.type) == x.type ? Value{} : widen(x, threading)) {}
+
+  const Value& operator*() const { return wide_.type != 0 ? wide_ : given_; }
+  const Value* operator->() const { return &**this; }
+
+ private:
+  const Value& given_;
+  Value wide_;
+};
+
 }  // namespace aoe::host

@@ -118,6 +118,19 @@ Value real_tensor(const std::vector<double>& values, Dims shape, ElementType typ
   return cast(y, type);
 }
 
+void broadcast_into(Dims& shape, const Dims& other) {
+  if (shape.size() < other.size()) shape.insert(shape.begin(), other.size() - shape.size(), 1);
+  for (std::size_t back = 1; back <= other.size(); ++back) {
+    int64_t& size = shape[shape.size() - back];
+    const int64_t wanted = other[other.size() - back];
+    if (size == 1) size = wanted;
+    if (wanted != 1 && wanted != size) {
+      refuse("the shapes {} and {} do not broadcast", graph::shape_text(shape),
+             graph::shape_text(other));
+    }
+  }
+}
+
 void refuse_index(int64_t index, int64_t size) {
   refuse("the index {} is out of range for an axis of size {}", index, size);
 }

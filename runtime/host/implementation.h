@@ -84,6 +84,28 @@ using Implementation = Compute (*)(Node&);
 /// By name, such as "Slice".
 using Implementations = std::map<std::string_view, Implementation>;
 
+void add_binary_operators(Implementations& table);
+void add_conversion_operators(Implementations& table);
+void add_filter_operators(Implementations& table);
+void add_grid_operators(Implementations& table);
+void add_indexing_operators(Implementations& table);
+void add_layout_operators(Implementations& table);
+void add_loss_operators(Implementations& table);
+void add_matrix_operators(Implementations& table);
+void add_packing_operators(Implementations& table);
+void add_patch_operators(Implementations& table);
+void add_random_operators(Implementations& table);
+void add_recurrence_operators(Implementations& table);
+void add_reduction_operators(Implementations& table);
+void add_region_operators(Implementations& table);
+void add_resize_operators(Implementations& table);
+void add_sequence_operators(Implementations& table);
+void add_shape_operators(Implementations& table);
+void add_spectrum_operators(Implementations& table);
+void add_suppression_operators(Implementations& table);
+void add_top_k_operators(Implementations& table);
+void add_unary_operators(Implementations& table);
+
 /// The implementation of an operator without attributes.
 template <void (*kCompute)(const Call&)>
 Compute plain(Node& /*unused*/) {
@@ -100,10 +122,14 @@ Value integer_tensor(const Dims& values, std::optional<Dims> shape = {});
 /// Rounds each value to `type`.
 Value real_tensor(const std::vector<double>& values, Dims shape, ElementType type);
 
+/// Broadcasts `shape` with `other`, by NumPy's rule.
+void broadcast_into(Dims& shape, const Dims& other);
+
 /// A shape as three sizes: the product of those before an axis, its own, and those after it.
 struct AroundAxis {
   AroundAxis(const Dims& shape, int64_t axis)
       : outer(product(shape, 0, axis)), size(shape[axis]), inner(product(shape, axis + 1)) {}
+  AroundAxis(int64_t before, int64_t own, int64_t after) : outer(before), size(own), inner(after) {}
   int64_t outer, size, inner;
 };
 

@@ -1,7 +1,9 @@
 // ONNX's element types, by name and by kind.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "runtime/host/value.h"
 
@@ -66,6 +68,28 @@ void with_computing_type(ElementType type, const Visit& visit) {
   if (is_floating(type)) return visit(float{});
   if (type == kUint64) return visit(std::uint64_t{});
   visit(std::int64_t{});
+}
+
+/// An integer as unsigned, so that its arithmetic wraps.
+template <class T>
+auto wrapping(T x) {
+  return static_cast<std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>>(x);
+}
+
+template <class T>
+bool is_nan(T x) {
+  if constexpr (std::is_floating_point_v<T>) return std::isnan(x);
+  return false;
+}
+
+/// These give NaN if either operand is one.
+template <class T>
+T greater_of(T a, T b) {
+  return a > b || is_nan(a) ? a : b;
+}
+template <class T>
+T lesser_of(T a, T b) {
+  return a < b || is_nan(a) ? a : b;
 }
 
 }  // namespace aoe::host

@@ -2,13 +2,14 @@
 
 #include <fmt/format.h>
 
-#include <array>
 #include <functional>
 #include <numeric>
 #include <stdexcept>
 #include <utility>
 
+#include "frontend/onnx/held_integers.h"
 #include "runtime/host/cast.h"
+#include "runtime/memory.h"
 #include "runtime/port.h"
 
 namespace aoe::host {
@@ -20,10 +21,7 @@ bool is_widened_in_files(ElementType type) { return type == kInt16 || type == kU
 }  // namespace
 
 std::int64_t element_bytes(ElementType type) {
-  // By ONNX's numbers.
-  constexpr auto kBytes = std::to_array<std::int64_t>(
-      {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8, 0, 0, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1});
-  if (type >= 0 && type < std::ssize(kBytes) && kBytes.at(type) > 0) return kBytes.at(type);
+  if (const std::int64_t bits = onnx::element_bits(type); bits > 0) return (bits + 7) / 8;
   throw std::invalid_argument(fmt::format("the type {} is not supported", onnx::type_name(type)));
 }
 
@@ -31,15 +29,25 @@ std::int64_t Value::elements() const {
   return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies{});
 }
 
-Value allocate(ElementType type, Dims shape) {
+void check_shape(const Dims& shape) {
   if (!runtime::within_limits(shape)) {
     throw std::invalid_argument(
         fmt::format("a tensor of shape {} has a negative size, or is beyond the limits of 16 axes "
                     "and 2^40 elements",
                     runtime::bracketed(shape)));
   }
+}
+
+Value allocate(ElementType type, Dims shape) {
+  check_shape(shape);
   Value value{type, std::move(shape)};
   const std::int64_t bytes = value.bytes();
+  // malloc maps a block of this size anew each time, and huge pages save most of the faults.
+  if (bytes >= 30 << 20) {
+    const auto memory = std::make_shared<runtime::Memory>(bytes);
+    value.data = {memory, memory->data()};
+    return value;
+  }
   // Large tensors start at a cache line. Page alignment would make malloc map and unmap them.
   const std::uintptr_t alignment = bytes < 1024 ? 8 : 64;
   // NOLINTNEXTLINE(*-avoid-c-arrays): one allocation holds the count and the elements.

@@ -33,8 +33,9 @@ struct Value {
   }
 };
 
-/// A tensor whose elements are not initialised. Throws `std::invalid_argument` if a size is
-/// negative or beyond the limits.
+/// Throws `std::invalid_argument` if a size is negative or beyond the limits.
+void check_shape(const Dims& shape);
+/// A tensor whose elements are not initialised. It checks the shape.
 Value allocate(ElementType type, Dims shape);
 
 /// These convert between the two forms of a tensor, and share its elements where they can.

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "frontend/onnx/file/files.h"
+#include "frontend/onnx/file/sparse.h"
 #include "frontend/onnx/held_integers.h"
 #include "onnx_schema.pb.h"
 #include "support/text.h"
@@ -89,14 +90,14 @@ class ProtoReader {
 
  private:
   GraphDef graph(pb::GraphProto& proto) {
-    if (proto.sparse_initializer_size() > 0) {
-      throw std::invalid_argument("it has sparse initializers, which are not supported");
-    }
     GraphDef graph;
     for (const pb::ValueInfoProto& each : proto.input()) graph.inputs.push_back(value_def(each));
     for (const pb::ValueInfoProto& each : proto.output()) graph.outputs.push_back(value_def(each));
     for (pb::TensorProto& each : *proto.mutable_initializer()) {
       graph.initializers.push_back(tensor(each));
+    }
+    for (pb::SparseTensorProto& each : *proto.mutable_sparse_initializer()) {
+      graph.initializers.push_back(dense_tensor(each));
     }
     for (pb::NodeProto& each : *proto.mutable_node()) graph.nodes.push_back(node(each));
     return graph;
@@ -137,6 +138,8 @@ class ProtoReader {
         return {std::vector<std::string>(proto.strings().begin(), proto.strings().end())};
       case pb::AttributeProto::TENSOR:
         return {tensor(*proto.mutable_t())};
+      case pb::AttributeProto::SPARSE_TENSOR:
+        return {dense_tensor(*proto.mutable_sparse_tensor())};
       case pb::AttributeProto::GRAPH:
         return {std::make_shared<GraphDef>(graph(*proto.mutable_g()))};
       default:
@@ -146,9 +149,12 @@ class ProtoReader {
 
   TensorDef tensor(pb::TensorProto& proto) {
     TensorDef tensor{proto.name(), proto.data_type(), {proto.dims().begin(), proto.dims().end()}};
-    const std::optional<DType> dtype = dtype_of(tensor.type);
-    const std::optional<IntegerType> held = held_integer(tensor.type);
-    if (!dtype && !held && tensor.type != kDouble) return tensor;
+    const std::int64_t bits = element_bits(tensor.type);
+    if (bits == 0) return tensor;
+    const bool is_bool = dtype_of(tensor.type) == DType::Bool;
+    std::optional<IntegerType> held = held_integer(tensor.type);
+    // The codes of a narrow float are unpacked like unsigned integers.
+    if (!held && bits < 8 && (bits != 6 || has_raw_bytes(proto))) held = IntegerType{bits};
     try {
       const std::int64_t count = graph::contiguous(tensor.shape).elements();
       if (held) {
@@ -156,13 +162,13 @@ class ProtoReader {
         return tensor;
       }
       if (!has_raw_bytes(proto)) {
-        tensor.data = typed_field(proto, dtype, count);
+        tensor.data = typed_field(proto, count);
         return tensor;
       }
-      const std::int64_t width = dtype ? graph::element_bytes(*dtype) : 8;
+      const std::int64_t width = bits / 8;
       tensor.data = raw(proto, count * width);
       const std::string_view bytes(tensor.data.get(), count * width);
-      if (dtype == DType::Bool) {
+      if (is_bool) {
         std::vector<bool> truths(bytes.begin(), bytes.end());
         tensor.data = stored_as<std::uint8_t>(truths);
       } else if (count == 0 || reinterpret_cast<std::uintptr_t>(bytes.data()) % width != 0) {
@@ -172,6 +178,16 @@ class ProtoReader {
       throw std::invalid_argument(fmt::format("tensor {}: {}", quote(tensor.name), cause.what()));
     }
     return tensor;
+  }
+
+  TensorDef dense_tensor(pb::SparseTensorProto& proto) {
+    const TensorDef values = tensor(*proto.mutable_values());
+    try {
+      return densified(values, tensor(*proto.mutable_indices()),
+                       {proto.dims().begin(), proto.dims().end()});
+    } catch (const std::invalid_argument& cause) {
+      throw std::invalid_argument(fmt::format("tensor {}: {}", quote(values.name), cause.what()));
+    }
   }
 
   static bool has_raw_bytes(const pb::TensorProto& proto) {
@@ -188,19 +204,22 @@ class ProtoReader {
                            : stored_as<std::uint8_t>(proto.int32_data());
   }
 
-  static std::shared_ptr<const char> typed_field(const pb::TensorProto& proto,
-                                                 std::optional<DType> dtype, std::int64_t count) {
+  static std::shared_ptr<const char> typed_field(const pb::TensorProto& proto, std::int64_t count) {
+    const ElementType type = proto.data_type();
     const auto checked = [&](const auto& values) -> decltype(auto) {
       expect_size(values.size(), count, "numbers");
       return values;
     };
-    if (!dtype) return stored_as<double>(checked(proto.double_data()));
-    if (dtype == DType::Float32) return stored_as<float>(checked(proto.float_data()));
-    if (dtype == DType::Int64) return stored_as<std::int64_t>(checked(proto.int64_data()));
+    using Type = pb::TensorProto;
+    if (type == Type::DOUBLE) return stored_as<double>(checked(proto.double_data()));
+    if (type == Type::FLOAT) return stored_as<float>(checked(proto.float_data()));
+    if (type == Type::INT64) return stored_as<std::int64_t>(checked(proto.int64_data()));
+    if (type == Type::UINT64) return stored_as<std::uint64_t>(checked(proto.uint64_data()));
+    if (type == Type::UINT32) return stored_as<std::uint32_t>(checked(proto.uint64_data()));
     const auto& values = checked(proto.int32_data());
-    if (dtype == DType::Int32) return stored_as<std::int32_t>(values);
-    if (graph::is_float(*dtype)) return stored_as<std::uint16_t>(values);
-    if (dtype != DType::Bool) return stored_as<std::uint8_t>(values);
+    if (type == Type::INT32) return stored_as<std::int32_t>(values);
+    if (element_bits(type) == 16) return stored_as<std::uint16_t>(values);
+    if (type != Type::BOOL) return stored_as<std::uint8_t>(values);
     return stored_as<std::uint8_t>(std::vector<bool>(values.begin(), values.end()));
   }
 

@@ -15,9 +15,8 @@ TensorOrSequence constant_value(NodeContext& op) {
   if (op.has("value_ints")) return {b.integers(op.integers("value_ints"))};
   if (op.has("value_float")) return {b.floats({op.real("value_float")}, Dims{})};
   if (op.has("value_floats")) return {b.floats(op.reals("value_floats"))};
-  require(!op.has("sparse_value"), "sparse tensors are not supported");
   require(!op.has("value_string") && !op.has("value_strings"), "the type string is not supported");
-  return held_constant_of(b, op.tensor("value"));
+  return held_constant_of(b, op.tensor(op.has("sparse_value") ? "sparse_value" : "value"));
 }
 
 void constant_of_shape(NodeContext& op) {
@@ -45,7 +44,7 @@ double range_steps(NodeContext& op) {
 
 void range(NodeContext& op) {
   ModelBuilder& b = op.builder;
-  require(op.integer("stash_type", kFloat) == kFloat, "its stash_type must be float32");
+  op.has("stash_type");  // Ignored: 16-bit floats are always computed in float32.
   for (std::size_t index = 0; index < 3; ++index) {
     require(b.elements(op.known(index)) == 1, "its inputs must be single numbers");
   }
@@ -93,8 +92,7 @@ void trilu(NodeContext& op) {
 /// The result's shape depends on the input's values, so the input must be a constant.
 void non_zero(NodeContext& op) {
   const Dims shape = op.builder.shape(op.input(0));
-  require(op.builder.elements(op.known(0)) <= kMaxFoldedIntegers,
-          "its input has too many elements");
+  check_axis_table(op.builder.elements(op.known(0)), "its input has too many elements");
   const std::vector<double> values = op.known_reals(0);
   Dims coordinates;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {

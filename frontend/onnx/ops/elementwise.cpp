@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "frontend/decompositions/pointwise.h"
+#include "frontend/onnx/refuse.h"
 #include "frontend/onnx/ops/integer_math.h"
 
 namespace aoe::onnx {
@@ -87,7 +88,7 @@ void clip(NodeContext& op) {
 }
 
 void cast_to(NodeContext& op, ElementType type) {
-  // Ignore these two attributes: they concern only 8-bit floats, which are refused.
+  // Ignore these two attributes: they concern only 8-bit floats, which kernels lack.
   op.has("saturate");
   op.has("round_mode");
   op.builder.set_float64_mode(type == kDouble);
@@ -108,8 +109,9 @@ void dropout(NodeContext& op) {
   const ValueId x = op.input(0);
   const bool drops =
       op.has(2) && op.known_integer(2) != 0 && !(op.has(1) && b.known_scalar(op.known(1)) == 0);
-  require(!drops, "it is in training mode. Export the model after model.eval()");
+  if (drops) leave_to_host("it is in training mode. Export the model after model.eval()");
   op.has(1);
+  require(op.opset >= 7 || op.flag("is_test"), "it is in training mode");
   op.has("ratio");
   op.has("seed");
   op.output(x);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "frontend/onnx/refuse.h"
 #include "frontend/onnx/node_context.h"
 #include "graph/composites.h"
 #include "graph/view.h"
@@ -108,8 +109,9 @@ void gather_nd(NodeContext& op) {
 /// With constant targets, a scatter is a gather from the data's rows followed by the updates' rows.
 void scatter_rows(NodeContext& op, std::int64_t rows, std::int64_t width, const Dims& targets) {
   ModelBuilder& b = op.builder;
-  op.choice("reduction", {"none"});
-  require(rows <= kMaxAxisTable, "it scatters into too large a tensor");
+  if (op.has("reduction") && op.text("reduction") != "none")
+    leave_to_host("kernels cannot scatter with a reduction");
+  check_axis_table(rows, "it scatters into too large a tensor");
   Dims sources = axis_range(0, rows);
   for (std::int64_t i = 0; i < std::ssize(targets); ++i) sources[targets[i]] = rows + i;
   const ValueId both = b.concat(

@@ -1,21 +1,13 @@
-// Max and average pooling, in any number of dimensions.
+// Max, average and Lp pooling, in any number of dimensions.
 #include <algorithm>
 
+#include "frontend/onnx/refuse.h"
 #include "frontend/onnx/ops/quantized_operands.h"
 #include "frontend/onnx/ops/window.h"
+#include "graph/composites.h"
 
 namespace aoe::onnx {
 namespace {
-
-Window pooling_window(NodeContext& op) {
-  Window window = read_window(op, op.builder.shape(op.input(0)), op.integers("kernel_shape"));
-  set_outputs(window, op.flag("ceil_mode"));
-  for (const WindowAxis& s : window.axes) {
-    require(std::max(s.before, s.after) < s.span(), "its pads must be smaller than its window");
-    require(s.dilation <= s.input || s.size == 1, "its dilation steps over its whole input");
-  }
-  return window;
-}
 
 /// Pools over two axes. `counted` is set for an average, and says whether padding counts in the
 /// divisor.
@@ -51,7 +43,7 @@ ValueId pooled(ModelBuilder& b, ValueId x, const Window& window, std::optional<b
 
 void max_pool(NodeContext& op) {
   ModelBuilder& b = op.builder;
-  const Window window = pooling_window(op);
+  const Window window = pooling_window(op, op.builder.shape(op.input(0)));
   const DType dtype = b.dtype(op.input(0));
   require(graph::is_float(dtype) || graph::element_bytes(dtype) == 1,
           "it takes floats or 8-bit integers");
@@ -63,7 +55,7 @@ void max_pool(NodeContext& op) {
   if (!op.wants(1)) return;
 
   // AOE's indices count within one image, but ONNX's count through the whole tensor.
-  require(window.axes.size() == 2, "its output Indices is supported only in 2-D");
+  if (window.axes.size() != 2) leave_to_host("kernels give its output Indices only in 2-D");
   const Dims shape = b.shape(x);
   const auto number = [&](std::int64_t value) { return b.number(static_cast<double>(value)); };
   ValueId index = pool_plane(b, x, window.axes[0], window.axes[1], std::nullopt, true).back();
@@ -78,7 +70,7 @@ void max_pool(NodeContext& op) {
 }
 
 void average_pool(NodeContext& op) {
-  const Window window = pooling_window(op);
+  const Window window = pooling_window(op, op.builder.shape(op.input(0)));
   const bool counted = op.flag("count_include_pad");
   for (const WindowAxis& s : window.axes) {
     const bool overhangs = (s.output - 1) * s.stride + s.span() > s.before + s.input + s.after;
@@ -89,10 +81,46 @@ void average_pool(NodeContext& op) {
   op.output(pooled(op.builder, op.float_input(0), window, counted));
 }
 
+using Pooling = std::function<ValueId(ValueId)>;
+
+/// The Lp norm of what `sum` adds up.
+ValueId lp_norm(NodeContext& op, const Pooling& sum) {
+  ModelBuilder& b = op.builder;
+  const auto p = static_cast<double>(op.integer("p", 2));
+  require(p >= 1, "its p must be positive");
+  const ValueId x = op.float_input(0);
+  if (p == 2) return b.map(Opcode::Sqrt, {sum(b.map(Opcode::Mul, {x, x}))});
+  const ValueId sizes = b.map(Opcode::Abs, {x});
+  if (p == 1) return sum(sizes);
+  return b.map(Opcode::Pow, {sum(b.map(Opcode::Pow, {sizes, b.number(p)})), b.number(1 / p)});
+}
+
+void lp_pool(NodeContext& op) {
+  ModelBuilder& b = op.builder;
+  Window window = pooling_window(op, b.shape(op.input(0)));
+  double taps = 1;
+  for (WindowAxis& s : window.axes) {
+    // Count enough padding that every window has the same divisor, even one that overhangs.
+    s.after = s.span() - 1;
+    taps *= static_cast<double>(s.size);
+  }
+  op.output(lp_norm(op, [&](ValueId x) {
+    return b.map(Opcode::Mul, {pooled(b, x, window, true), b.number(taps)});
+  }));
+}
+
+void global_lp_pool(NodeContext& op) {
+  const std::size_t rank = op.builder.rank(op.input(0));
+  require(rank > 2, "its input has no image to pool");
+  op.output(lp_norm(op, [&](ValueId x) { return graph::sum(op.graph, x, axis_range(2, rank)); }));
+}
+
 }  // namespace
 
 void add_pooling_rules(Rules& rules) {
   rules["AveragePool"] = {average_pool};
+  rules["GlobalLpPool"] = {global_lp_pool};
+  rules["LpPool"] = {lp_pool};
   rules["MaxPool"] = {max_pool};
 }
 

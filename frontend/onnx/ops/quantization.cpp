@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "frontend/onnx/refuse.h"
 #include "frontend/onnx/held_integers.h"
 #include "frontend/onnx/node_context.h"
 #include "graph/composites.h"
@@ -125,7 +126,7 @@ void quantize(NodeContext& op) {
   require(held || graph::is_byte(dtype), "its result must be an integer of 2, 4, 8 or 16 bits");
   op.has("saturate");  // Ignored: it concerns only 8-bit floats.
   const ElementType precision = op.integer("precision", 0);
-  require(precision != kDouble, "its precision is float64, which is not supported");
+  if (precision == kDouble) leave_to_host("its precision is float64, which kernels lack");
   const LinearParameters parameters(op);
   const ValueId scale = parameters.spread(parameters.given(1));
   const ValueId zero = parameters.spread(parameters.zero_point(dtype));
@@ -144,7 +145,7 @@ void quantize(NodeContext& op) {
 void dequantize(NodeContext& op) {
   ModelBuilder& b = op.builder;
   const ElementType named = op.integer("output_dtype", 0);
-  require(named != kDouble && !b.is_float64(op.input(1)), "the type float64 is not supported");
+  if (named == kDouble || b.is_float64(op.input(1))) leave_to_host("kernels lack float64");
   const DType dtype = named != 0 ? supported_dtype(named) : b.dtype(op.float_input(1));
   const LinearParameters parameters(op);
   ValueId x = op.input(0);

@@ -149,7 +149,7 @@ void cumulative_sum(NodeContext& op) {
   if (b.elements(x) == 0) return op.output(x);
   const auto in_order = [&](ValueId value) {
     if (!reverse) return value;
-    require(size <= kMaxAxisTable, "it reverses too long an axis");
+    check_axis_table(size, "it reverses too long an axis");
     const Dims forward = axis_range(0, size);
     return b.select(value, axis, {forward.rbegin(), forward.rend()});
   };

@@ -75,6 +75,17 @@ SliceRange slice_range(std::int64_t size, std::int64_t start, std::int64_t end, 
           step};
 }
 
+PaddedAxis padded_axis(std::int64_t size, std::int64_t before, std::int64_t after) {
+  require(std::min(before, after) >= -graph::kMaxElements &&
+              std::max(before, after) <= graph::kMaxElements && before + size + after >= 0,
+          "its pads are out of range");
+  const std::int64_t skipped = std::clamp<std::int64_t>(-before, 0, size);
+  const std::int64_t kept = std::max<std::int64_t>(size - skipped + std::min<std::int64_t>(after, 0), 0);
+  const std::int64_t added = before + size + after - kept;
+  before = std::clamp<std::int64_t>(before, 0, added);
+  return {skipped, kept, before, added - before};
+}
+
 std::int64_t pad_source(std::string_view mode, std::int64_t place, std::int64_t size) {
   if (mode == "edge" || size == 1) return std::clamp<std::int64_t>(place, 0, size - 1);
   const std::int64_t period = mode == "wrap" ? size : 2 * size - 2;

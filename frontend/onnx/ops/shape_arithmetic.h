@@ -23,6 +23,14 @@ struct SliceRange {
 /// What `Slice` takes from an axis of that size.
 SliceRange slice_range(std::int64_t size, std::int64_t start, std::int64_t end, std::int64_t step);
 
+/// Negative pads crop an axis, which happens before the other side is padded.
+struct PaddedAxis {
+  std::int64_t skipped = 0;
+  std::int64_t kept = 0;
+  std::int64_t before = 0;
+  std::int64_t after = 0;
+};
+PaddedAxis padded_axis(std::int64_t size, std::int64_t before, std::int64_t after);
 /// The index that a position outside the axis takes its value from.
 std::int64_t pad_source(std::string_view mode, std::int64_t place, std::int64_t size);
 

@@ -67,7 +67,7 @@ void split_node(NodeContext& op) {
 ValueId sliced(ModelBuilder& b, ValueId x, std::size_t axis, SliceRange range) {
   const auto [start, count, step] = range;
   if (step > 0) return graph::slice(b.graph, x, axis, start, count, step);
-  require(count <= kMaxAxisTable, "it reverses too long an axis");
+  check_axis_table(count, "it reverses too long an axis");
   Dims indices(count);
   for (std::int64_t i = 0; i < count; ++i) indices[i] = start + i * step;
   return b.select(x, axis, indices);
@@ -92,25 +92,17 @@ void slice_node(NodeContext& op) {
   op.output(x);
 }
 
-/// A negative amount crops. Cropping happens before the other side is padded.
 ValueId pad_axis(ModelBuilder& b, ValueId x, std::size_t axis, std::int64_t before,
                  std::int64_t after, std::string_view mode, ValueId value) {
-  const std::int64_t size = b.shape(x)[axis];
-  require(std::min(before, after) >= -graph::kMaxElements &&
-              std::max(before, after) <= graph::kMaxElements && before + size + after >= 0,
-          "its pads are out of range");
+  const PaddedAxis s = padded_axis(b.shape(x)[axis], before, after);
   x = crop(b, x, axis, before, after);
-  const std::int64_t kept = b.shape(x)[axis];
-  const std::int64_t added = before + size + after - kept;
-  before = std::clamp<std::int64_t>(before, 0, added);
-  after = added - before;
-  if (before + after == 0) return x;
-  if (mode == "constant") return pad(b, x, axis, before, after, value);
-  require(kept > 0, "an empty axis can be padded only with a constant");
-  require(before + kept + after <= kMaxAxisTable, "it pads too long an axis");
+  if (s.before + s.after == 0) return x;
+  if (mode == "constant") return pad(b, x, axis, s.before, s.after, value);
+  require(s.kept > 0, "an empty axis can be padded only with a constant");
+  check_axis_table(s.before + s.kept + s.after, "it pads too long an axis");
   Dims indices;
-  for (std::int64_t i = -before; i < kept + after; ++i)
-    indices.push_back(pad_source(mode, i, kept));
+  for (std::int64_t i = -s.before; i < s.kept + s.after; ++i)
+    indices.push_back(pad_source(mode, i, s.kept));
   return b.select(x, axis, indices);
 }
 

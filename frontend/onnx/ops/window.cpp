@@ -17,7 +17,7 @@ void Window::split_padding(WindowAxis& axis, std::int64_t total) const {
   axis.after = total - axis.before;
 }
 
-Dims window_list(NodeContext& op, NodeContext::Name name, std::size_t count, std::int64_t least) {
+Dims window_list(AttributeReader& op, std::string_view name, std::size_t count, std::int64_t least) {
   Dims values = op.integers(name, Dims(count, least));
   const auto fits = [&](std::int64_t x) { return x >= least && x <= kMaxWindowAttribute; };
   require(values.size() == count && std::ranges::all_of(values, fits),
@@ -26,7 +26,7 @@ Dims window_list(NodeContext& op, NodeContext::Name name, std::size_t count, std
   return values;
 }
 
-Window read_window(NodeContext& op, const Dims& image, const Dims& size) {
+Window read_window(AttributeReader& op, const Dims& image, const Dims& size) {
   const std::size_t count = size.size();
   require(count > 0 && image.size() == count + 2,
           fmt::format("its window does not fit an input of shape {}", graph::shape_text(image)));
@@ -55,6 +55,16 @@ void set_outputs(Window& window, bool round_up) {
     require(s.output > 0, fmt::format("its window of {} is larger than its padded input of {}",
                                       s.span(), s.before + s.input + s.after));
   }
+}
+
+Window pooling_window(AttributeReader& op, const Dims& image) {
+  Window window = read_window(op, image, op.integers("kernel_shape"));
+  set_outputs(window, op.flag("ceil_mode"));
+  for (const WindowAxis& s : window.axes) {
+    require(std::max(s.before, s.after) < s.span(), "its pads must be smaller than its window");
+    require(s.dilation <= s.input || s.size == 1, "its dilation steps over its whole input");
+  }
+  return window;
 }
 
 }  // namespace aoe::onnx

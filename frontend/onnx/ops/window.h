@@ -22,11 +22,13 @@ struct Window {
 };
 
 /// Reads a list of `count` integers. Each is at least `least`, which is also the default.
-Dims window_list(NodeContext& op, NodeContext::Name name, std::size_t count, std::int64_t least);
+Dims window_list(AttributeReader& op, std::string_view name, std::size_t count, std::int64_t least);
 /// Reads the window over the spatial axes of `image`. It does not yet apply auto_pad or set the
 /// outputs.
-Window read_window(NodeContext& op, const Dims& image, const Dims& size);
+Window read_window(AttributeReader& op, const Dims& image, const Dims& size);
 /// Computes the pads and the output sizes of a convolution or a pooling.
 void set_outputs(Window& window, bool round_up);
+/// Reads the whole window of a pooling.
+Window pooling_window(AttributeReader& op, const Dims& image);
 
 }  // namespace aoe::onnx

@@ -118,6 +118,13 @@ void keep_channels(Query& q) {
   q.set(shape);
 }
 
+void infer_linear_attention(Query& q) {
+  const Dims query = q.shape(0, 3);
+  q.set({query[0], query[1], kOpen});
+  for (std::size_t i = 1; i < q.outputs.size(); ++i)
+    q.outputs[i] = {q.type(q.given(3) ? 3 : 0), Dims(3 + i, kOpen)};
+}
+
 void infer_loss(Query& q) {
   const bool reduces = !q.has("reduction") || q.text("reduction") != "none";
   q.set(reduces ? Dims{} : q.shape(1));
@@ -160,7 +167,7 @@ void add_all(Inferences& table, void (*infer)(Query&), std::string_view names) {
 void add_computing_inferences(Inferences& table) {
   add_all(table, keep_shape,
           "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Clip Cos Cosh CumProd CumSum Erf "
-          "Exp Floor Identity Log LogSoftmax Neg Not Reciprocal Relu ReverseSequence Round Scatter "
+          "Exp Floor Identity Log LogCumSumExp LogSoftmax Neg Not Reciprocal Relu ReverseSequence Round Scatter "
           "ScatterElements ScatterND Sigmoid Sign Sin Sinh Softmax Sqrt Tan Tanh TensorScatter "
           "Trilu");
   add_all(table, broadcast_inputs,
@@ -187,6 +194,11 @@ void add_computing_inferences(Inferences& table) {
     q.set_type(q.type(1));
     keep_shape(q);
   };
+  table["CausalConvWithState"] = [](Query& q) {
+    const Dims shape = q.shape(0, 3);
+    q.set(shape);
+    q.set({shape[0], shape[1], kOpen}, 1);
+  };
   table["Col2Im"] = infer_col2im;
   table["DeformConv"] = [](Query& q) {
     Dims shape = q.shape(2);
@@ -198,6 +210,21 @@ void add_computing_inferences(Inferences& table) {
   table["DFT"] = infer_dft;
   table["Dropout"] = infer_dropout;
   table["GridSample"] = infer_grid_sample;
+  table["GroupedMatMul"] = [](Query& q) {
+    const Dims choices = q.shape(2, 2);
+    q.set({choices[0], choices[1], q.shape(1, 3)[q.flag("transB") ? 1 : 2]});
+  };
+  table["LinearAttention"] = infer_linear_attention;
+  table["MaxPool"] = [](Query& q) {
+    q.set_type(kInt64, 1);
+    keep_channels(q);
+    if (q.outputs.size() > 1) q.outputs[1].shape = q.outputs[0].shape;
+  };
+  table["MaxRoiPool"] = [](Query& q) {
+    Dims shape = q.integers("pooled_shape");
+    shape.insert(shape.begin(), {q.shape(1, 2)[0], q.shape(0, 4)[1]});
+    q.set(shape);
+  };
   table["MaxUnpool"] = keep_channels;
   table["MelWeightMatrix"] = [](Query& q) {
     q.set_type(q.integer("output_datatype", kFloat));

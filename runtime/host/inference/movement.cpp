@@ -247,6 +247,12 @@ void add_movement_inferences(Inferences& table) {
   };
   table["OneHot"] = infer_one_hot;
   table["OptionalHasElement"] = infer_scalar<kBool>;
+  table["Pack"] = table["Unpack"] = [](Query& q) {
+    q.set_type(q.integer("output_type", kUint8));
+    Dims shape = q.shape(0);
+    shape[wrap_axis(q.integer("axis", -1), shape.size())] = q.known_size(1);
+    q.set(shape);
+  };
   table["Pad"] = infer_pad;
   table["Range"] = [](Query& q) {
     q.set_type(std::max({q.type(0), q.type(1), q.type(2)}));
