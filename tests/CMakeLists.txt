@@ -102,3 +102,7 @@ target_compile_definitions(test_gpu PRIVATE AOE_MOCK_CUDA="$<TARGET_FILE:mock_cu
 # The Python tests give it its seeds.
 add_executable(fuzz_readers fuzz/readers.cpp)
 target_link_libraries(fuzz_readers PRIVATE aoe_ascend fmt::fmt)
+
+# The Python tests give it their models.
+add_executable(run_on_host host_runner/run_on_host.cpp)
+target_link_libraries(run_on_host PRIVATE aoe_host aoe_onnx_file fmt::fmt)

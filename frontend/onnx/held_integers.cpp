@@ -42,8 +42,9 @@ std::shared_ptr<const char> unpack_as(const char* packed, std::int64_t count, bo
 
 std::int64_t element_bits(ElementType type) {
   // By ONNX's numbers.
-  static constexpr auto kBits = std::to_array<std::int8_t>(
-      {0, 32, 8, 8, 16, 16, 32, 64, 0, 8, 16, 64, 32, 64, 0, 0, 16, 8, 8, 8, 8, 4, 4, 4, 8, 2, 2, 6, 6});
+  static constexpr auto kBits =
+      std::to_array<std::int8_t>({0, 32, 8, 8, 16, 16, 32, 64, 0, 8, 16, 64, 32, 64, 0,
+                                  0, 16, 8, 8, 8,  8,  4,  4,  4, 8, 2,  2,  6,  6});
   return type >= 0 && type < std::ssize(kBits) ? kBits[type] : 0;
 }
 

@@ -8,7 +8,14 @@ namespace {
 
 Implementations make_implementations() {
   Implementations all;
-  for (const auto add : {add_binary_operators, add_conversion_operators, add_filter_operators, add_grid_operators, add_indexing_operators, add_layout_operators, add_loss_operators, add_matrix_operators, add_packing_operators, add_patch_operators, add_random_operators, add_recurrence_operators, add_reduction_operators, add_region_operators, add_resize_operators, add_sequence_operators, add_shape_operators, add_spectrum_operators, add_suppression_operators, add_top_k_operators, add_unary_operators}) {
+  for (const auto add :
+       {add_binary_operators,      add_conversion_operators, add_filter_operators,
+        add_grid_operators,        add_indexing_operators,   add_layout_operators,
+        add_loss_operators,        add_matrix_operators,     add_packing_operators,
+        add_patch_operators,       add_random_operators,     add_recurrence_operators,
+        add_reduction_operators,   add_region_operators,     add_resize_operators,
+        add_sequence_operators,    add_shape_operators,      add_spectrum_operators,
+        add_suppression_operators, add_top_k_operators,      add_unary_operators}) {
     add(all);
   }
   return all;

@@ -6,8 +6,8 @@
 #include <limits>
 
 #include "frontend/decompositions/pointwise.h"
-#include "frontend/onnx/refuse.h"
 #include "frontend/onnx/ops/integer_math.h"
+#include "frontend/onnx/refuse.h"
 
 namespace aoe::onnx {
 namespace {

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "frontend/onnx/refuse.h"
 #include "frontend/onnx/node_context.h"
+#include "frontend/onnx/refuse.h"
 #include "graph/composites.h"
 #include "graph/view.h"
 

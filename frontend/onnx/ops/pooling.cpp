@@ -1,9 +1,9 @@
 // Max, average and Lp pooling, in any number of dimensions.
 #include <algorithm>
 
-#include "frontend/onnx/refuse.h"
 #include "frontend/onnx/ops/quantized_operands.h"
 #include "frontend/onnx/ops/window.h"
+#include "frontend/onnx/refuse.h"
 #include "graph/composites.h"
 
 namespace aoe::onnx {

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "frontend/onnx/refuse.h"
 #include "frontend/onnx/held_integers.h"
 #include "frontend/onnx/node_context.h"
+#include "frontend/onnx/refuse.h"
 #include "graph/composites.h"
 #include "graph/view.h"
 

@@ -17,7 +17,8 @@ constexpr double kMaxResizeTable = 1 << 28;
 template <class Enum>
 Enum read_enum(AttributeReader& node, std::string_view name,
                std::initializer_list<std::string_view> options) {
-  return static_cast<Enum>(std::ranges::find(options, node.choice(name, options)) - options.begin());
+  return static_cast<Enum>(std::ranges::find(options, node.choice(name, options)) -
+                           options.begin());
 }
 
 void set_scale(ResizedAxis& s, double scale, double output) {
@@ -69,7 +70,8 @@ std::vector<ResizedAxis> ResizePlan::axes(const Dims& shape, const ResizeOperand
   if (crops() && !roi.empty()) {
     require(roi.size() == 2 * listed.size(), "its roi needs two numbers for each axis");
     for (std::size_t i = 0; i < listed.size(); ++i) {
-      require(std::abs(roi[i]) + std::abs(roi[listed.size() + i]) < 0x1p128, "its roi must be finite");
+      require(std::abs(roi[i]) + std::abs(roi[listed.size() + i]) < 0x1p128,
+              "its roi must be finite");
       all[listed[i]].crop_begin = roi[i];
       all[listed[i]].crop_end = roi[listed.size() + i];
     }
@@ -84,7 +86,8 @@ std::vector<ResizedAxis> ResizePlan::axes(const Dims& shape, const ResizeOperand
     ResizedAxis& s = all[listed[i]];
     require(scales[i] > 0, "its scales or sizes are not positive, or too large");
     // Multiply in float32, where 10 × 0.7 is exactly 7.
-    set_scale(s, scales[i], std::floor(static_cast<float>(scales[i] * static_cast<double>(s.input))));
+    set_scale(s, scales[i],
+              std::floor(static_cast<float>(scales[i] * static_cast<double>(s.input))));
   }
   return all;
 }
@@ -95,7 +98,8 @@ void ResizePlan::fit_sizes(std::vector<ResizedAxis>& all, const Dims& listed,
   std::vector<double> scales;
   for (std::size_t i = 0; i < listed.size(); ++i) {
     const std::int64_t input = all[listed[i]].input;
-    scales.push_back(sizes[i] == input ? 1 : static_cast<double>(sizes[i]) / static_cast<double>(input));
+    scales.push_back(
+        sizes[i] == input ? 1 : static_cast<double>(sizes[i]) / static_cast<double>(input));
   }
   const double common =
       aspect_ == Aspect::NotLarger ? std::ranges::min(scales) : std::ranges::max(scales);
@@ -116,7 +120,8 @@ double ResizePlan::source(const ResizedAxis& s, std::int64_t output_index) const
   const auto output = static_cast<double>(s.output);
   if (coordinates_ == Coordinates::Asymmetric) return i / s.scale;
   if (coordinates_ == Coordinates::TensorFlow) return (i + 0.5) / s.scale;
-  if (coordinates_ == Coordinates::Corners) return s.output > 1 ? i * (input - 1) / (output - 1) : 0;
+  if (coordinates_ == Coordinates::Corners)
+    return s.output > 1 ? i * (input - 1) / (output - 1) : 0;
   if (crops()) {
     const double span = (s.crop_end - s.crop_begin) * (input - 1);
     return s.crop_begin * (input - 1) + (s.output > 1 ? i * span / (output - 1) : span / 2);
@@ -131,7 +136,8 @@ double ResizePlan::rounded(double coordinate, double scale) const {
   coordinate = static_cast<float>(coordinate);
   if (nearest_ == Nearest::Ceil || (legacy_ && scale < 1)) return std::ceil(coordinate);
   if (nearest_ == Nearest::Floor) return std::floor(coordinate);
-  return nearest_ == Nearest::PreferCeil ? std::floor(coordinate + 0.5) : std::ceil(coordinate - 0.5);
+  return nearest_ == Nearest::PreferCeil ? std::floor(coordinate + 0.5)
+                                         : std::ceil(coordinate - 0.5);
 }
 
 ResizeTable ResizePlan::table(const ResizedAxis& s) const {

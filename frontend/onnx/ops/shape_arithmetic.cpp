@@ -80,7 +80,8 @@ PaddedAxis padded_axis(std::int64_t size, std::int64_t before, std::int64_t afte
               std::max(before, after) <= graph::kMaxElements && before + size + after >= 0,
           "its pads are out of range");
   const std::int64_t skipped = std::clamp<std::int64_t>(-before, 0, size);
-  const std::int64_t kept = std::max<std::int64_t>(size - skipped + std::min<std::int64_t>(after, 0), 0);
+  const std::int64_t kept =
+      std::max<std::int64_t>(size - skipped + std::min<std::int64_t>(after, 0), 0);
   const std::int64_t added = before + size + after - kept;
   before = std::clamp<std::int64_t>(before, 0, added);
   return {skipped, kept, before, added - before};

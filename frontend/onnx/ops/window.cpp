@@ -17,7 +17,8 @@ void Window::split_padding(WindowAxis& axis, std::int64_t total) const {
   axis.after = total - axis.before;
 }
 
-Dims window_list(AttributeReader& op, std::string_view name, std::size_t count, std::int64_t least) {
+Dims window_list(AttributeReader& op, std::string_view name, std::size_t count,
+                 std::int64_t least) {
   Dims values = op.integers(name, Dims(count, least));
   const auto fits = [&](std::int64_t x) { return x >= least && x <= kMaxWindowAttribute; };
   require(values.size() == count && std::ranges::all_of(values, fits),

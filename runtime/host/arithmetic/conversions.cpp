@@ -88,9 +88,9 @@ Compute quantize_linear(Node& node) {
     if (precision != 0) exact = precision;
     const runtime::Threading threading = call.threading;
     // A float64 quotient rounds to the same float32 as the exact one does.
-    const Value quotient = map<double>(kDouble, cast(cast(call.input(0), exact), kDouble),
-                                       cast(parameters.read(call, 1, exact), kDouble), threading,
-                                       std::divides{});
+    const Value quotient =
+        map<double>(kDouble, cast(cast(call.input(0), exact), kDouble),
+                    cast(parameters.read(call, 1, exact), kDouble), threading, std::divides{});
     const Value zero = call.has(2) ? parameters.read(call, 2, kDouble) : zeros(kDouble, {});
     const auto [bits, is_signed] = integer_format(type);
     const double least = is_signed ? -std::ldexp(1, bits - 1) : 0;
@@ -99,7 +99,8 @@ Compute quantize_linear(Node& node) {
       if (real) return by == 0 ? x : x + by;
       return std::fmin(std::fmax(std::rint(x) + by, least), most);
     };
-    const Value y = map<double>(kDouble, cast(cast(quotient, exact), kDouble), zero, threading, shifted);
+    const Value y =
+        map<double>(kDouble, cast(cast(quotient, exact), kDouble), zero, threading, shifted);
     call.output(cast(y, type, threading, rounding));
   };
 }

@@ -31,7 +31,8 @@ inline constexpr bool kVectorized = kCost == kCheap && (std::is_same_v<T, float>
 
 /// `T` is the C++ type of the operand, and `function` returns that of `type`.
 template <class T, int64_t kCost = kCheap, class Function>
-Value map(ElementType type, const Value& x, runtime::Threading threading, const Function& function) {
+Value map(ElementType type, const Value& x, runtime::Threading threading,
+          const Function& function) {
   const auto kernel = [](const void* opaque, const Run& run) {
     const Function f = *static_cast<const Function*>(opaque);
     auto* out = reinterpret_cast<std::invoke_result_t<Function, T>*>(run.out);

@@ -167,7 +167,8 @@ void add_all(Inferences& table, void (*infer)(Query&), std::string_view names) {
 void add_computing_inferences(Inferences& table) {
   add_all(table, keep_shape,
           "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Clip Cos Cosh CumProd CumSum Erf "
-          "Exp Floor Identity Log LogCumSumExp LogSoftmax Neg Not Reciprocal Relu ReverseSequence Round Scatter "
+          "Exp Floor Identity Log LogCumSumExp LogSoftmax Neg Not Reciprocal Relu ReverseSequence "
+          "Round Scatter "
           "ScatterElements ScatterND Sigmoid Sign Sin Sinh Softmax Sqrt Tan Tanh TensorScatter "
           "Trilu");
   add_all(table, broadcast_inputs,

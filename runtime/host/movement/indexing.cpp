@@ -52,7 +52,8 @@ Compute gather_nd(Node& node) {
 enum class Update : std::uint8_t { Replace, Add, Multiply, Max, Min, Mean };
 
 Update read_update(Node& node) {
-  const std::string_view name = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  const std::string_view name =
+      node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   if (name == "none") return Update::Replace;
   if (name == "add") return Update::Add;
   if (name == "mean") return Update::Mean;
@@ -79,7 +80,8 @@ void scatter_means(const Value& y, const Value& updates, const Dims& positions, 
   }
   for (std::size_t i = 0; i < values.size(); ++i) {
     const Sum mean = sums[i] / counts[i];
-    values[i] = static_cast<T>(std::is_integral_v<T> && mean * counts[i] > sums[i] ? mean - 1 : mean);
+    values[i] =
+        static_cast<T>(std::is_integral_v<T> && mean * counts[i] > sums[i] ? mean - 1 : mean);
   }
 }
 
@@ -108,7 +110,8 @@ void scatter(const Call& call, Update update, const Dims& positions, int64_t wid
       if (replaces && width > 1) {
         std::memcpy(out, in, width * sizeof(T));
       } else {
-        for (int64_t i = 0; i < width; ++i) out[i] = replaces ? in[i] : updated(update, out[i], in[i]);
+        for (int64_t i = 0; i < width; ++i)
+          out[i] = replaces ? in[i] : updated(update, out[i], in[i]);
       }
       in += width;
     }

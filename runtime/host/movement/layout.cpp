@@ -25,7 +25,8 @@ Compute slice(Node& node) {
       const int64_t axis = wrap_axis(axes ? (*axes)[i] : i, x.shape.size());
       require((seen >> axis & 1U) == 0, "an axis is listed twice");
       seen |= 1U << axis;
-      const auto [start, count, step] = onnx::slice_range(x.shape[axis], starts[i], ends[i], steps[i]);
+      const auto [start, count, step] =
+          onnx::slice_range(x.shape[axis], starts[i], ends[i], steps[i]);
       view.narrow(axis, start, count, step);
     }
     call.output(read_view(x, view, call.threading));
@@ -124,7 +125,7 @@ Value padded(const Value& x, const Dims& axes, const Dims& pads, std::string_vie
     const int64_t size = y.shape[axis];
     if (size == shape[axis]) continue;
     Dims indices(shape[axis]);
-    for (int64_t i = -lead[axis]; int64_t & index : indices) {
+    for (int64_t i = -lead[axis]; int64_t& index : indices) {
       index = i >= 0 && i < size ? i : onnx::pad_source(mode, i, size);
       ++i;
     }
@@ -138,8 +139,8 @@ Compute pad(Node& node) {
   return [=, mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"}),
           pads = node.list("pads", 1, 11)](const Call& call) {
     const Value& x = call.input(0);
-    const Dims axes = call.has(3) ? wrap_axes(call.integers(3), x.shape.size())
-                                  : axis_range(0, x.shape.size());
+    const Dims axes =
+        call.has(3) ? wrap_axes(call.integers(3), x.shape.size()) : axis_range(0, x.shape.size());
     const bool given = call.has(2) && call.input(2).elements() > 0;
     call.output(padded(x, axes, pads.get(call), mode,
                        cast(given ? call.input(2) : fallback, x.type), call.threading));

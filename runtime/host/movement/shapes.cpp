@@ -107,7 +107,8 @@ Compute range(Node& node) {
   return [](const Call& call) {
     const ElementType type = call.input(0).type;
     if (!is_floating(type))
-      return call.output(cast(integer_range(call.integer(0), call.integer(1), call.integer(2)), type));
+      return call.output(
+          cast(integer_range(call.integer(0), call.integer(1), call.integer(2)), type));
     const auto make = type == kDouble ? real_range<double> : real_range<float>;
     call.output(cast(make(computing_type(type), call.real(0), call.real(1), call.real(2)), type));
   };

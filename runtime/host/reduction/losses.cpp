@@ -45,7 +45,8 @@ Compute loss(Node& node) {
       const int64_t target = targets[i];
       if (target == ignored) continue;
       if (target < 0 || target >= around.size) refuse_index(target, around.size);
-      const int64_t at = (i / around.inner * around.size + target) * around.inner + i % around.inner;
+      const int64_t at =
+          (i / around.inner * around.size + target) * around.inner + i % around.inner;
       sum += losses[i] = -scores[at] * weights[target];
       weight += weights[target];
     }

@@ -10,37 +10,39 @@ namespace {
 Compute causal_conv(Node& node) {
   const int64_t dilation = node.integer("dilation", 1);
   require(dilation >= 1, "its dilation must be positive");
-  return [=, gates = node.choice("activation", {"none", "silu", "swish"}) != "none"](const Call& c) {
-    const Value& x = c.input(0, 3);
-    const int64_t channels = x.shape[1];
-    const int64_t length = x.shape[2];
-    const int64_t taps = c.input(1, 3).shape[2];
-    Dims past{x.shape[0], channels, 0};
-    require(taps > 0 && !__builtin_mul_overflow(taps - 1, dilation, &past[2]) &&
-                c.input(1).shape == Dims{channels, 1, taps} &&
-                (!c.has(2) || c.input(2).shape == Dims{channels}) &&
-                (!c.has(3) || c.input(3).shape == past),
-            "the shapes of its inputs do not fit together");
-    const Value history = c.has(3) ? c.input(3) : zeros(x.type, past);
-    const Value joined = concatenated(std::array{&history, &x}, 2, c.threading);
-    const Value samples = cast(joined, kDouble);
-    const std::vector<double> weights = c.reals(1);
-    const std::vector<double> bias = c.has(2) ? c.reals(2) : std::vector<double>(channels);
-    const Value y = allocate(kDouble, x.shape);
-    parallel_for(c.threading, y.elements(), taps, [&](int64_t first, int64_t end) {
-      for (int64_t at = first; at < end; ++at) {
-        const int64_t channel = at / length % channels;
-        const double* in = &samples.as<double>()[at + at / length * past[2]];
-        double sum = bias[channel];
-        for (int64_t k = 0; k < taps; ++k) sum += weights[channel * taps + k] * in[k * dilation];
-        y.as<double>()[at] = gates ? sum / (1 + std::exp(-sum)) : sum;
-      }
-    });
-    c.output(cast(y, x.type));
-    View recent(joined.shape);
-    recent.narrow(2, length, past[2]);
-    c.output(read_view(joined, recent, c.threading), 1);
-  };
+  return
+      [=, gates = node.choice("activation", {"none", "silu", "swish"}) != "none"](const Call& c) {
+        const Value& x = c.input(0, 3);
+        const int64_t channels = x.shape[1];
+        const int64_t length = x.shape[2];
+        const int64_t taps = c.input(1, 3).shape[2];
+        Dims past{x.shape[0], channels, 0};
+        require(taps > 0 && !__builtin_mul_overflow(taps - 1, dilation, &past[2]) &&
+                    c.input(1).shape == Dims{channels, 1, taps} &&
+                    (!c.has(2) || c.input(2).shape == Dims{channels}) &&
+                    (!c.has(3) || c.input(3).shape == past),
+                "the shapes of its inputs do not fit together");
+        const Value history = c.has(3) ? c.input(3) : zeros(x.type, past);
+        const Value joined = concatenated(std::array{&history, &x}, 2, c.threading);
+        const Value samples = cast(joined, kDouble);
+        const std::vector<double> weights = c.reals(1);
+        const std::vector<double> bias = c.has(2) ? c.reals(2) : std::vector<double>(channels);
+        const Value y = allocate(kDouble, x.shape);
+        parallel_for(c.threading, y.elements(), taps, [&](int64_t first, int64_t end) {
+          for (int64_t at = first; at < end; ++at) {
+            const int64_t channel = at / length % channels;
+            const double* in = &samples.as<double>()[at + at / length * past[2]];
+            double sum = bias[channel];
+            for (int64_t k = 0; k < taps; ++k)
+              sum += weights[channel * taps + k] * in[k * dilation];
+            y.as<double>()[at] = gates ? sum / (1 + std::exp(-sum)) : sum;
+          }
+        });
+        c.output(cast(y, x.type));
+        View recent(joined.shape);
+        recent.narrow(2, length, past[2]);
+        c.output(read_view(joined, recent, c.threading), 1);
+      };
 }
 
 struct LinearAttentionHeads {
@@ -60,8 +62,9 @@ class LinearAttention {
     require(key_width_ > 0 && value_width_ > 0, "its heads are empty");
     const auto read = [&](std::size_t index, int64_t width, int64_t or_else) {
       const Dims& shape = call.input(index, 3).shape;
-      require(shape[0] == batch_ && shape[1] == steps_ && (shape[2] == width || shape[2] == or_else),
-              "the shapes of its inputs do not fit together");
+      require(
+          shape[0] == batch_ && shape[1] == steps_ && (shape[2] == width || shape[2] == or_else),
+          "the shapes of its inputs do not fit together");
       return Rows{call.reals(index), shape[2]};
     };
     query_ = read(0, heads.query * key_width_, -1);
@@ -80,7 +83,8 @@ class LinearAttention {
   void run(const Call& call) const {
     parallel_for(call.threading, batch_ * heads_.value, steps_ * key_width_ * value_width_,
                  [&](int64_t first, int64_t end) {
-                   for (int64_t i = first; i < end; ++i) run_head(i / heads_.value, i % heads_.value);
+                   for (int64_t i = first; i < end; ++i)
+                     run_head(i / heads_.value, i % heads_.value);
                  });
     const ElementType state_type = call.input(call.has(3) ? 3 : 0).type;
     call.output(cast(result_, call.input(0).type));

@@ -42,7 +42,7 @@ void locate_tap(const Window& window, int64_t output, int64_t tap, const Visit& 
 Value tap_pixels(const Window& window) {
   const int64_t taps = product(window_sizes(window, &WindowAxis::size));
   Value table = allocate(kInt64, {product(window_sizes(window, &WindowAxis::output)), taps});
-  for (int64_t at = 0; int64_t & pixel : table.as<int64_t>()) {
+  for (int64_t at = 0; int64_t& pixel : table.as<int64_t>()) {
     pixel = 0;
     int64_t stride = 1;
     locate_tap(window, at / taps, at % taps, [&](std::size_t axis, int64_t coordinate) {
@@ -91,7 +91,8 @@ void max_pool(Node& node, const Call& call) {
   const Dims& image = call.input(0).shape;
   const Window window = onnx::pooling_window(node, image);
   const bool by_columns = node.flag("storage_order");
-  const Value y = allocate(kDouble, window_sizes(window, &WindowAxis::output, {image[0], image[1]}));
+  const Value y =
+      allocate(kDouble, window_sizes(window, &WindowAxis::output, {image[0], image[1]}));
   const Value indices = allocate(kInt64, y.shape);
   const std::vector<double> x = call.reals(0);
   const Value table = tap_pixels(window);
@@ -124,7 +125,8 @@ void max_unpool(Node& node, const Call& call) {
   require(call.input(1).shape == x.shape, "its input and indices differ in shape");
   const Window window = onnx::read_window(node, x.shape, node.integers("kernel_shape"));
   Dims shape{x.shape[0], x.shape[1]};
-  for (const WindowAxis& s : window.axes) shape.push_back(s.transposed_extent() - s.before - s.after);
+  for (const WindowAxis& s : window.axes)
+    shape.push_back(s.transposed_extent() - s.before - s.after);
   const Value y = zeros(x.type, call.has(2) ? call.integers(2) : shape);
   require(y.shape.size() == x.shape.size(), "its output_shape needs one size for each axis");
   const int64_t bytes = element_bytes(x.type);
@@ -176,7 +178,8 @@ class DeformableConvolution {
                  [&](int64_t item, int64_t end) {
                    for (; item < end; ++item) {
                      const int64_t first = item % blocks * kBlock;
-                     const Value block = columns(item / blocks, first, std::min(kBlock, outputs_ - first));
+                     const Value block =
+                         columns(item / blocks, first, std::min(kBlock, outputs_ - first));
                      y_.type == kFloat ? multiply<float>(block, item / blocks, first)
                                        : multiply<double>(block, item / blocks, first);
                    }
@@ -197,7 +200,8 @@ class DeformableConvolution {
         const int64_t row = (image * offset_groups_ + group) * taps_ + at / count;
         locate_tap(window_, output, at / count, [&](std::size_t axis, int64_t coordinate) {
           const double offset = offsets_[(row * each.size() + axis) * outputs_ + output];
-          each[axis] = linear_taps(static_cast<double>(coordinate) + offset, window_.axes[axis].input);
+          each[axis] =
+              linear_taps(static_cast<double>(coordinate) + offset, window_.axes[axis].input);
         });
         samples.add(each, mask_.empty() ? 1 : mask_[row * outputs_ + output]);
         samples.end_point();

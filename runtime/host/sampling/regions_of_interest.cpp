@@ -17,9 +17,9 @@ struct RoiAligner {
         ratio(node.integer("sampling_ratio", 0)),
         scale(node.real("spatial_scale", 1)),
         greatest(node.choice("mode", {"avg", "max"}) == "max"),
-        half_pixel(node.opset >= 16 && node.choice("coordinate_transformation_mode",
-                                                   {"half_pixel", "output_half_pixel"}) ==
-                                           "half_pixel") {}
+        half_pixel(node.opset >= 16 &&
+                   node.choice("coordinate_transformation_mode",
+                               {"half_pixel", "output_half_pixel"}) == "half_pixel") {}
 
   /// The taps of each sample along one axis, bin after bin.
   [[nodiscard]] std::vector<Taps> axis_taps(double start, double end, int64_t count,
@@ -123,7 +123,8 @@ Compute max_roi_pool(Node& node) {
       const int64_t sample = checked_image(static_cast<int64_t>(bounded(box[0])), image[0]);
       const auto [top, bottom] =
           pooled_range(box[2], box[4], scale, at / bins[1] % bins[0], bins[0], image[2]);
-      const auto [left, right] = pooled_range(box[1], box[3], scale, at % bins[1], bins[1], image[3]);
+      const auto [left, right] =
+          pooled_range(box[1], box[3], scale, at % bins[1], bins[1], image[3]);
       result = top < bottom && left < right ? -INFINITY : 0;
       for (int64_t row = top; row < bottom; ++row) {
         const int64_t line = ((sample * image[1] + plane % image[1]) * image[2] + row) * image[3];

@@ -25,7 +25,9 @@ struct Taps {
 };
 
 /// Brings any coordinate within the range of an int64. NaN goes far outside the image.
-inline double bounded(double coordinate) { return std::fmin(std::fmax(coordinate, -0x1p52), 0x1p52); }
+inline double bounded(double coordinate) {
+  return std::fmin(std::fmax(coordinate, -0x1p52), 0x1p52);
+}
 
 /// Linear interpolation, with zeros outside the axis.
 Taps linear_taps(double coordinate, int64_t size);

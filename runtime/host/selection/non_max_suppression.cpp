@@ -48,7 +48,8 @@ class SelectedBoxes {
     // A box that suppresses this one covers over that share of its width, and so meets its middle.
     const double margin = (static_cast<double>(box.right) - box.left) *
                           std::min(0.99 * static_cast<double>(threshold_), 0.5);
-    const auto [first, last] = std::minmax({strip_of(box.left + margin), strip_of(box.right - margin)});
+    const auto [first, last] =
+        std::minmax({strip_of(box.left + margin), strip_of(box.right - margin)});
     for (std::size_t strip = first; strip <= last; ++strip) {
       if (suppresses(strips_[strip], box)) return false;
     }

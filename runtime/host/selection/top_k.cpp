@@ -88,24 +88,26 @@ Compute top_k(Node& node) {
   node.has("sorted");  // The results are always sorted.
   const std::optional<int64_t> fixed =
       node.opset < 10 ? std::optional(node.integer("k")) : std::nullopt;
-  return [=, given = node.integer("axis", -1), largest = node.flag("largest", true)](const Call& c) {
-    const Value& x = c.input(0);
-    const int64_t axis = wrap_axis(given, x.shape.size());
-    const int64_t k = c.integer(1, fixed);
-    if (k < 0 || k > x.shape[axis]) refuse("its K is {}, but its axis has size {}", k, x.shape[axis]);
-    Value indices;
-    if (axis + 1 == std::ssize(x.shape)) {
-      indices = top_indices(x, k, largest, c.threading);
-    } else {
-      Dims order = axis_range(0, x.shape.size());
-      std::swap(order[axis], order.back());
-      indices = top_indices(transposed(x, order, c.threading), k, largest, c.threading);
-      indices = transposed(indices, order, c.threading);
-    }
-    c.output(take(x, {1, x.elements(), 1}, element_positions(x.shape, indices, axis), indices.shape,
-                  c.threading));
-    c.output(std::move(indices), 1);
-  };
+  return
+      [=, given = node.integer("axis", -1), largest = node.flag("largest", true)](const Call& c) {
+        const Value& x = c.input(0);
+        const int64_t axis = wrap_axis(given, x.shape.size());
+        const int64_t k = c.integer(1, fixed);
+        if (k < 0 || k > x.shape[axis])
+          refuse("its K is {}, but its axis has size {}", k, x.shape[axis]);
+        Value indices;
+        if (axis + 1 == std::ssize(x.shape)) {
+          indices = top_indices(x, k, largest, c.threading);
+        } else {
+          Dims order = axis_range(0, x.shape.size());
+          std::swap(order[axis], order.back());
+          indices = top_indices(transposed(x, order, c.threading), k, largest, c.threading);
+          indices = transposed(indices, order, c.threading);
+        }
+        c.output(take(x, {1, x.elements(), 1}, element_positions(x.shape, indices, axis),
+                      indices.shape, c.threading));
+        c.output(std::move(indices), 1);
+      };
 }
 
 }  // namespace

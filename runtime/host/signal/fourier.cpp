@@ -20,7 +20,8 @@ Complex times(Complex a, Complex b) {
 /// e^(-2πi k / n). It is exact on the axes, so a real signal's first and middle bins are real.
 Complex unit_root(std::int64_t k, std::int64_t n) {
   constexpr std::array<Complex, 4> kQuarters{{{1, 0}, {0, -1}, {-1, 0}, {0, 1}}};
-  const double angle = std::numbers::pi / 2 * static_cast<double>(4 * k % n) / static_cast<double>(n);
+  const double angle =
+      std::numbers::pi / 2 * static_cast<double>(4 * k % n) / static_cast<double>(n);
   return times(kQuarters.at(4 * k / n), {std::cos(angle), -std::sin(angle)});
 }
 
@@ -30,10 +31,12 @@ Fourier::Fourier(std::int64_t length) {
   const auto count = static_cast<std::size_t>(length);
   const bool convolves = count > kMostSummed && !std::has_single_bit(count);
   roots_.resize(convolves ? std::bit_ceil(2 * count - 1) : count);
-  for (std::int64_t k = 0; k < std::ssize(roots_); ++k) roots_[k] = unit_root(k, std::ssize(roots_));
+  for (std::int64_t k = 0; k < std::ssize(roots_); ++k)
+    roots_[k] = unit_root(k, std::ssize(roots_));
   if (!convolves) return;
   filter_.resize(roots_.size());
-  for (std::int64_t k = 0, square = 0; k < length; square = (square + 2 * k + 1) % (2 * length), ++k) {
+  for (std::int64_t k = 0, square = 0; k < length;
+       square = (square + 2 * k + 1) % (2 * length), ++k) {
     chirp_.push_back(unit_root(square, 2 * length));
     filter_[k] = filter_[(filter_.size() - k) % filter_.size()] =
         std::conj(chirp_.back()) / static_cast<double>(filter_.size());

@@ -62,7 +62,8 @@ Compute dft(Node& node) {
     require(axis < std::ssize(shape), "its axis must not be the last");
     const AroundAxis around(shape, axis);
     const bool real = inverse && one_sided;
-    const int64_t length = checked_length(call.integer(1, real ? 2 * around.size - 2 : around.size));
+    const int64_t length =
+        checked_length(call.integer(1, real ? 2 * around.size - 2 : around.size));
     const int64_t outputs = shape[axis] = one_sided && !inverse ? length / 2 + 1 : length;
     shape.push_back(real ? 1 : 2);
     const Value y = allocate(kDouble, shape);
@@ -79,7 +80,8 @@ Compute dft(Node& node) {
     };
     const auto write = [&](int64_t line, const std::vector<Complex>& values) {
       for (int64_t k = 0; k < outputs; ++k) {
-        const Complex value = inverse ? std::conj(values[k]) / static_cast<double>(length) : values[k];
+        const Complex value =
+            inverse ? std::conj(values[k]) / static_cast<double>(length) : values[k];
         const int64_t at = place(line, outputs, k);
         out[real ? at : 2 * at] = value.real();
         if (!real) out[2 * at + 1] = value.imag();
@@ -101,7 +103,8 @@ Compute stft(Node& node) {
     const int64_t step = checked_length(call.integer(1));
     const int64_t length =
         checked_length(call.integer(3, call.has(2) ? call.input(2).elements() : samples));
-    if (length > samples) refuse("its frames of {} are longer than its signal of {}", length, samples);
+    if (length > samples)
+      refuse("its frames of {} are longer than its signal of {}", length, samples);
     const std::vector<double> window = call.has(2) ? call.reals(2) : std::vector<double>(length, 1);
     require(std::ssize(window) == length, "its window must be as long as a frame");
     const int64_t frames = (samples - length) / step + 1;
