@@ -14,13 +14,15 @@ using onnx::TensorOrSequence;
 /// Applies a rule to values of any type. Where graphs lack a type, a wider one stands in for it.
 class RuleRun {
  public:
-  /// With `integers_as_reals`, float64 stands in for the type of the first input. An input without
+  /// With `in_float64`, float64 stands in for the type of the first input. An input without
   /// data is known only by its shape.
   RuleRun(const onnx::NodeDef& node, const onnx::Rule& rule, std::span<const Value* const> inputs,
-          bool integers_as_reals)
+          bool in_float64)
       : rule_(rule) {
     builder_.fold_everything();
-    if (integers_as_reals) as_reals_ = inputs[0]->type;
+    has_all_data_ =
+        std::ranges::all_of(inputs, [](auto* x) { return !x || x->type == 0 || x->data; });
+    if (in_float64) promoted_ = inputs[0]->type;
     std::vector<std::optional<TensorOrSequence>> arguments;
     for (const Value* input : inputs) {
       arguments.push_back(input != nullptr ? std::optional(argument(*input)) : std::nullopt);
@@ -53,7 +55,8 @@ class RuleRun {
 
  private:
   [[nodiscard]] ElementType stand_in(ElementType type) const {
-    if (type == as_reals_) return kDouble;
+    // Only constants can be float64 in a graph.
+    if (type == promoted_ || type == kDouble) return has_all_data_ ? kDouble : kFloat;
     const bool widened = is_floating(type) && rule_.floats == FloatInputs::Widened;
     return onnx::dtype_of(type) && !widened ? type
                                             : computing_type(type == kUint64 ? kInt64 : type);
@@ -93,7 +96,8 @@ class RuleRun {
 
   const onnx::Rule& rule_;
   onnx::ModelBuilder builder_;
-  ElementType as_reals_ = 0;
+  bool has_all_data_ = true;
+  ElementType promoted_ = 0;
   ElementType first_float_ = 0;
   ElementType first_integer_ = 0;
   std::vector<TensorOrSequence> results_;
@@ -104,8 +108,8 @@ std::unique_ptr<RuleRun> run_rule(const onnx::NodeDef& node, const onnx::Rule& r
   try {
     return std::make_unique<RuleRun>(node, rule, inputs, false);
   } catch (const onnx::NeedsHost&) {
-    // Many rules take only floats.
-    if (inputs.empty() || inputs[0] == nullptr || is_floating(inputs[0]->type)) throw;
+    // Many rules take only floats, and some nodes ask for float64.
+    if (inputs.empty() || inputs[0] == nullptr || inputs[0]->type == 0) throw;
     return std::make_unique<RuleRun>(node, rule, inputs, true);
   }
 }

@@ -84,18 +84,33 @@ void convert_through_doubles(ElementType from, const char* in, ElementType to, c
   }
 }
 
+bool is_narrow_integer(ElementType type) {
+  return integer_format(type).bits == 2 || integer_format(type).bits == 4;
+}
+
 /// Drops the bits that an integer of 2 or 4 bits does not have, and extends its sign.
 void wrap_narrow_integers(const Value& y) {
   const auto [bits, is_signed] = integer_format(y.type);
-  if (bits != 2 && bits != 4) return;
   const int sign = is_signed ? 1 << (bits - 1) : 0;
   for (std::uint8_t& byte : y.as<std::uint8_t>()) byte = ((byte & ((1 << bits) - 1)) ^ sign) - sign;
+}
+
+/// ONNX leaves a float outside the range undefined, and its test cases give 0.
+Value floats_to_narrow_integers(const Value& x, ElementType to) {
+  const auto [bits, is_signed] = integer_format(to);
+  const std::int64_t least = is_signed ? -(1 << (bits - 1)) : 0;
+  const Value integers = cast(x, kInt64);
+  for (std::int64_t& value : integers.as<std::int64_t>()) {
+    if (value < least || value >= least + (1 << bits)) value = 0;
+  }
+  return cast(integers, to);
 }
 
 }  // namespace
 
 Value cast(const Value& x, ElementType to, runtime::Threading threading, Rounding rounding) {
   if (x.type == to) return x;
+  if (is_floating(x.type) && is_narrow_integer(to)) return floats_to_narrow_integers(x, to);
   Value y = allocate(to, x.shape);
   const ConvertRun direct = conversion(x.type, to);
   parallel_for(threading, y.elements(), direct != nullptr ? 1 : 8,
@@ -105,7 +120,7 @@ Value cast(const Value& x, ElementType to, runtime::Threading threading, Roundin
                  if (direct != nullptr) return direct(in, out, end - first);
                  convert_through_doubles(x.type, in, to, out, end - first, rounding);
                });
-  wrap_narrow_integers(y);
+  if (is_narrow_integer(to)) wrap_narrow_integers(y);
   return y;
 }
 

@@ -39,8 +39,8 @@ void standard_attention(NodeContext& op) {
   ModelBuilder& b = op.builder;
   require(op.has(4) == op.has(5), "it needs both past_key and past_value, or neither");
   require(!op.has(4) || !op.has(6), "it has both a past and nonpad_kv_seqlen");
-  require(op.integer("softmax_precision", kFloat) != kDouble,
-          "its softmax_precision is float64, which is not supported");
+  if (op.integer("softmax_precision", kFloat) == kDouble && !op.builder.is_float64(op.input(0)))
+    throw NeedsHost("its softmax_precision is float64, which kernels lack");
   const ValueId q = heads_input(op, 0, "q_num_heads");
   const ValueId k = after_past(op, 4, heads_input(op, 1, "kv_num_heads"));
   const ValueId v = after_past(op, 5, heads_input(op, 2, "kv_num_heads"));
