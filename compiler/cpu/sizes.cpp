@@ -58,6 +58,36 @@ std::vector<Expr> open_unflatten(ir::Builder& code, const Expr& index,
   return digits;
 }
 
+void each_unflattened(ir::Builder& code, const std::string& name, const ir::Range& range,
+                      std::span<const Expr> extents, const std::string& digit_name,
+                      const std::function<void(const std::vector<Expr>&)>& body) {
+  std::size_t last_open = 0;
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    if (!extents[axis].constant()) last_open = axis;
+  }
+  const std::span outer = extents.first(last_open);
+  const std::span inner = extents.subspan(last_open);
+  const Expr end = range.begin + range.count;
+  if (std::ranges::all_of(outer, [](const Expr& extent) { return extent.is(1); })) {
+    code.loop(name, range.begin, end, 1,
+              [&](const Expr& index) { body(open_unflatten(code, index, extents, digit_name)); });
+    return;
+  }
+  const Expr length = derived_volume(code, inner);
+  const Expr divisor = code.derived("divisor", ir::max(length, 1));
+  const Expr laps = code.let("laps", (end + divisor - 1) / divisor);
+  code.loop("lap", range.begin / divisor, laps, 1, [&](const Expr& lap) {
+    const std::vector<Expr> leading = open_unflatten(code, lap, outer, digit_name);
+    const Expr start = code.let("start", lap * length);
+    const Expr stop = code.let("stop", ir::min(end - start, length));
+    code.loop(name, ir::max(range.begin - start, 0), stop, 1, [&](const Expr& index) {
+      std::vector<Expr> digits = open_unflatten(code, index, inner, digit_name);
+      digits.insert(digits.begin(), leading.begin(), leading.end());
+      body(digits);
+    });
+  });
+}
+
 Expr task_count(ir::Builder& code, const Expr& work, const TaskRule& rule) {
   // Tasks of this many times the least work cost nothing extra, and let a late thread be helped.
   constexpr std::int64_t kLargeTask = 32;
@@ -90,30 +120,6 @@ ir::Range Split::part(ir::Builder& code, const std::string& name, const Expr& in
   return {begin, code.let(name + "_count", ir::min(total_ - begin, size_))};
 }
 
-std::vector<Expr> open_unflatten(ir::Builder& code, const Expr& index,
-                                 std::span<const Expr> extents, const graph::Dims& largest,
-                                 const std::string& name) {
-  if (std::ranges::all_of(extents, [](const Expr& one) { return one.constant().has_value(); })) {
-    return code.unflatten(index, largest, name);
-  }
-  const auto leading = static_cast<std::size_t>(
-      std::ranges::find_if(largest, [](std::int64_t most) { return most > 1; }) - largest.begin());
-  std::vector<Expr> digits(extents.size());
-  Expr rest = index;
-  for (std::size_t axis = extents.size(); axis-- > leading;) {
-    if (largest[axis] == 1) continue;
-    digits[axis] = code.let(name, axis == leading ? rest : rest % extents[axis]);
-    if (axis != leading) rest = code.let("rest", rest / extents[axis]);
-  }
-  return digits;
-}
-
-Expr volume_of(ir::Builder& code, std::span<const Expr> extents) {
-  Expr volume = 1;
-  for (const Expr& extent : extents) volume = volume * extent;
-  return code.let("volume", volume);
-}
-
 ir::Range even_share(ir::Builder& code, const std::string& name, const Expr& index,
                      std::int64_t parts, const Expr& total, std::int64_t largest) {
   if (total.constant() && largest % parts == 0)
@@ -121,12 +127,6 @@ ir::Range even_share(ir::Builder& code, const std::string& name, const Expr& ind
   const Expr begin = code.let(name + "_begin", index * total / parts);
   return {begin, code.let(name + "_count", (index + 1) * total / parts - begin),
           ir::ceil_div(largest, parts)};
-}
-
-ir::Range open_block(ir::Builder& code, const std::string& name, const Expr& index,
-                     std::int64_t size, const Expr& total, std::int64_t largest) {
-  if (total.constant()) return code.block(name, index, size, largest);
-  return even_share(code, name, index, ir::ceil_div(largest, size), total, largest);
 }
 
 }  // namespace aoe::compiler::cpu

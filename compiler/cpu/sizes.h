@@ -4,6 +4,7 @@
 // The helpers that divide work among tasks take both kinds, and fold to constants for fixed sizes.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -31,6 +32,12 @@ ir::Expr derived_volume(ir::Builder& code, std::span<const ir::Expr> extents);
 std::vector<ir::Expr> open_unflatten(ir::Builder& code, const ir::Expr& index,
                                      std::span<const ir::Expr> extents,
                                      const std::string& name = "i");
+
+/// Loops over a range of flat indices, and calls `body` with the digits of each. It divides by an
+/// open extent only when that digit wraps around, as such a division costs as much as a short row.
+void each_unflattened(ir::Builder& code, const std::string& name, const ir::Range& range,
+                      std::span<const ir::Expr> extents, const std::string& digit_name,
+                      const std::function<void(const std::vector<ir::Expr>&)>& body);
 
 /// How the number of a stage's tasks follows its work, which may be counted in any unit.
 struct TaskRule {
@@ -61,19 +68,9 @@ class Split {
   ir::Expr count_;
 };
 
-/// The same as above. `largest` has the extents' upper bounds.
-std::vector<ir::Expr> open_unflatten(ir::Builder& code, const ir::Expr& index,
-                                     std::span<const ir::Expr> extents, const graph::Dims& largest,
-                                     const std::string& name = "i");
-ir::Expr volume_of(ir::Builder& code, std::span<const ir::Expr> extents);
-
 /// Part number `index` of `total`, when that is split into `parts` whose sizes differ by at most
 /// one.
 ir::Range even_share(ir::Builder& code, const std::string& name, const ir::Expr& index,
                      std::int64_t parts, const ir::Expr& total, std::int64_t largest);
-/// Like `Builder::block`. If `total` is open, the number of blocks stays the same and all shrink
-/// equally, so that the tasks stay balanced. Some blocks may then be empty.
-ir::Range open_block(ir::Builder& code, const std::string& name, const ir::Expr& index,
-                     std::int64_t size, const ir::Expr& total, std::int64_t largest);
 
 }  // namespace aoe::compiler::cpu

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/cpu/family.h"
+#include "compiler/cpu/sizes.h"
 #include "graph/analysis/cost.h"
 
 namespace aoe::compiler::cpu {
@@ -65,11 +66,23 @@ class StreamingFamily final : public CpuFamily {
         if (role == graph::Role::Tensor && type == subgraph_.type(id))
           same_layout.push_back(code.argument(input));
       }
+      // A result is not streamed if it has one of these addresses. That also serves for a call
+      // whose open sizes make the result small enough to stay in the cache.
+      if (const ir::Expr small = is_far_smaller(id); !small.constant())
+        same_layout.push_back(ir::select(small, code.argument(id), code.argument(id) + 1));
       code.stream(id, same_layout);
     }
   }
 
  private:
+  /// Whether a result has under a quarter of its typical elements.
+  [[nodiscard]] ir::Expr is_far_smaller(graph::ValueId id) const {
+    ir::Expr elements = 1;
+    for (std::size_t axis = 0; axis < subgraph_.type(id).rank(); ++axis)
+      elements = elements * axis_extent(subgraph_, id, axis);
+    return ir::less(elements, subgraph_.type(id).elements() / 4);
+  }
+
   static Tiling inner_tiling(const Tiling& tiling) { return {tiling.begin(), tiling.end() - 1}; }
   static Tiling with_stream(Tiling tiling, std::int64_t stream) {
     tiling.push_back(stream);

@@ -119,8 +119,7 @@ class IndexingFamily final : public CpuFamily {
     const Split shares(code, rows * pieces.count(), tasks);
     code.stage("run", shares.count(), [&](const Expr& task) {
       const ir::Range own = shares.part(code, "rows", task);
-      code.loop("row", own.begin, own.begin + own.count, 1, [&](const Expr& row) {
-        const std::vector<Expr> digits = open_unflatten(code, row, grid);
+      each_unflattened(code, "row", own, grid, "i", [&](const std::vector<Expr>& digits) {
         const ir::Range run = pieces.part(code, "run", digits.back());
         Position first = moved(Position(graph_.values.size()), inner_, run.begin);
         for (std::size_t i = 0; i < outer_.size(); ++i) first = moved(first, outer_[i], digits[i]);

@@ -204,12 +204,12 @@ class MapReduceFamily final : public CpuFamily {
     return {tasks, vectors(), std::max<std::int64_t>(least, 1), target_.threads};
   }
 
-  /// Whether the outermost axis is an open batch that is typically 1, which a subgraph holds as 2.
-  /// A single pass is then planned as if that axis were not there.
-  [[nodiscard]] bool has_single_batch() const {
-    const graph::ChainAxis& first = chain_.axes[1];
-    return chain_.passes.size() == 1 && chain_.pass_axes.front() > 1 && first.extent == 2 &&
-           !loop_extent(first).constant();
+  /// 2 if the outermost axis is an open batch that is typically 1, which a subgraph holds as 2, and
+  /// otherwise 1. A single pass is planned as if that axis were not there.
+  [[nodiscard]] std::int64_t overstated_batch() const {
+    const bool has_batch = chain_.passes.size() == 1 && chain_.pass_axes.front() > 1 &&
+                           !loop_extent(chain_.axes[1]).constant();
+    return has_batch && chain_.axes[1].extent == 2 ? 2 : 1;
   }
 
   [[nodiscard]] ChainKnobs default_knobs() const {
@@ -218,7 +218,8 @@ class MapReduceFamily final : public CpuFamily {
     const std::int64_t tile_bytes = pass_units * settings.jam * chain_.lanes * 4;
     settings.cache = 4 * tile_bytes <= target_.chip.l2_bytes;
 
-    const std::int64_t bytes = graph::buffer_bytes(subgraph_);
+    const std::int64_t batch = overstated_batch();
+    const std::int64_t bytes = graph::buffer_bytes(subgraph_) / batch;
     const std::int64_t near_bytes = target_.threads * target_.chip.l2_bytes;
     const bool rereads_rows =
         chain_.passes.size() > 1 && chain_.passes_along_vectors() && chain_.pass_axes.size() == 1;
@@ -231,10 +232,9 @@ class MapReduceFamily final : public CpuFamily {
     const std::int64_t tasks = std::clamp<std::int64_t>(work() / kMinTaskCost, 1, target_.threads);
     // Threads that split rows by columns prefetch each other's cache lines, and run at half speed.
     const bool own_memory = chain_.passes_along_vectors() ||
-                            chain_.pass_axes.front() > (has_single_batch() ? 2 : 1) ||
+                            chain_.pass_axes.front() > (batch == 2 ? 2U : 1U) ||
                             pass_units < 16 * tasks;
-    const std::int64_t tiles =
-        ir::ceil_div(MapReduceSchedule(chain_, settings).tiles, has_single_batch() ? 2 : 1);
+    const std::int64_t tiles = ir::ceil_div(MapReduceSchedule(chain_, settings).tiles, batch);
     const bool even = load_balance(tiles, static_cast<int>(tasks)) > 0.8;
     // If all the data is in the cache, it is faster to keep the sums in registers for a whole pass.
     const bool streams = bytes > near_bytes || (tasks > 1 && !chain_.reduces());

@@ -83,31 +83,31 @@ class PassEmitter {
     const std::size_t inner = chain_.outer_axes.back();
     const std::int64_t width = settings_.jam * chain_.unit(inner);
     const ir::Range tiles = tasks_.blocks.part(code_, "tiles", block);
-    code_.loop("tile", tiles.begin, tiles.begin + tiles.count, 1, [&](const Expr& number) {
-      const std::vector<Expr> digits = open_unflatten(code_, number, tasks_.tile_grid, "held");
-      Cursor corner{code_, chain_, arguments_};
-      for (std::size_t i = 0; i + 1 < digits.size(); ++i) {
-        corner = corner.moved(chain_.outer_axes[i], digits[i], 0, 1);
-      }
-      const auto run = [&](std::int64_t elements) {
-        Cursors tile;
-        for (std::int64_t j = 0; j < ceil_div(elements, chain_.unit(inner)); ++j) {
-          tile.push_back(corner.moved(inner, digits.back() * width, j, elements));
-        }
-        body(tile);
-      };
-      const Expr extent = loop_extent(chain_.axes[inner]);
-      const Expr whole = (extent % width).is(0) ? 1 : ir::less(digits.back(), extent / width);
-      const auto edge = [&] {
-        if (extent.constant()) return run(extent->integer % width);
-        each_leftover(inner, digits.back() * width, width,
-                      [&](const Expr& first, const Expr& left) {
-                        Cursors tile{corner.moved(inner, first, 0, left)};
-                        body(tile);
-                      });
-      };
-      code_.when(whole, [&] { run(width); }, edge);
-    });
+    each_unflattened(
+        code_, "tile", tiles, tasks_.tile_grid, "held", [&](const std::vector<Expr>& digits) {
+          Cursor corner{code_, chain_, arguments_};
+          for (std::size_t i = 0; i + 1 < digits.size(); ++i) {
+            corner = corner.moved(chain_.outer_axes[i], digits[i], 0, 1);
+          }
+          const auto run = [&](std::int64_t elements) {
+            Cursors tile;
+            for (std::int64_t j = 0; j < ceil_div(elements, chain_.unit(inner)); ++j) {
+              tile.push_back(corner.moved(inner, digits.back() * width, j, elements));
+            }
+            body(tile);
+          };
+          const Expr extent = loop_extent(chain_.axes[inner]);
+          const Expr whole = (extent % width).is(0) ? 1 : ir::less(digits.back(), extent / width);
+          const auto edge = [&] {
+            if (extent.constant()) return run(extent->integer % width);
+            each_leftover(inner, digits.back() * width, width,
+                          [&](const Expr& first, const Expr& left) {
+                            Cursors tile{corner.moved(inner, first, 0, left)};
+                            body(tile);
+                          });
+          };
+          code_.when(whole, [&] { run(width); }, edge);
+        });
   }
 
   /// Covers the remainder of a run-time extent, which is less than `width` elements from `begin`.

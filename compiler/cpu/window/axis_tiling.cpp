@@ -43,13 +43,38 @@ std::vector<SourceRead> AxisTiling::reads() const {
   return reads;
 }
 
+std::pair<std::int64_t, std::int64_t> AxisTiling::span_of(const SourceRead& read) const {
+  const std::int64_t shift = (axis_.taps - group_) * (backward_ ? -axis_.dilation : axis_.dilation);
+  return std::minmax({read.offset->integer, read.offset->integer + shift});
+}
+
+std::pair<std::int64_t, std::int64_t> AxisTiling::sure_offsets() const {
+  // With so many tiles, those that touch the padding are few enough to take the slow code.
+  constexpr std::int64_t kManyTiles = 12;
+  const std::vector<SourceRead> all = reads();
+  const std::int64_t last = span_of(all.front()).second;
+  if (tiles() >= kManyTiles) return {span_of(all.back()).first, last};
+  const std::int64_t padding =
+      backward_ ? ir::ceil_div(std::max<std::int64_t>(axis_.reach() - axis_.pad, 0), axis_.stride)
+                : std::max(axis_.pad, axis_.last_pixel() + 1 - axis_.pixels);
+  return {0, last - padding};
+}
+
+Expr AxisTiling::is_whole(const Expr& tile) const {
+  if (!open() || step_ == 0) return 1;
+  const auto [first, last] = sure_offsets();
+  const Expr starts_inside = first >= 0 ? 1 : ir::less_equal(-first, tile * step_);
+  return ir::both(ir::both(starts_inside, ir::less(tile * step_ + last, source_extent_)),
+                  has_target(tile, false, size_ - 1));
+}
+
 void AxisTiling::each_group(ir::Builder& code, const ir::Builder::IndexedBody& body) const {
   const std::int64_t last = step_ == 0 ? 0 : axis_.taps - group_;
   code.loop("passed", 0, last + 1, group_,
             [&](const Expr& passed) { body(code.let("tap", last - passed)); });
 }
 
-void AxisTiling::each_source(ir::Builder& code, const Expr& tile, const Expr& first_tap,
+void AxisTiling::each_source(ir::Builder& code, const Expr& tile, bool whole, const Expr& first_tap,
                              const std::function<void(const SourceRead&)>& body) const {
   if (step_ == 0) {
     const Expr first = code.let("first", first_source(tile));
@@ -60,25 +85,28 @@ void AxisTiling::each_source(ir::Builder& code, const Expr& tile, const Expr& fi
     return;
   }
   const std::int64_t direction = backward_ ? -axis_.dilation : axis_.dilation;
-  const std::int64_t last_shift = (axis_.taps - group_) * direction;
   const Expr room = open() ? code.let("room", source_extent_ - tile * step_) : 0;
+  const auto [sure_first, sure_last] = sure_offsets();
   for (SourceRead& visit : reads()) {
     // Most offsets are inside the tensor in every tile, and need no test.
-    const std::int64_t least = visit.offset->integer + std::min<std::int64_t>(last_shift, 0);
-    const std::int64_t most =
-        visit.offset->integer + std::max<std::int64_t>(last_shift, 0) + (tiles() - 1) * step_;
+    const auto [least, furthest] = span_of(visit);
+    const std::int64_t most = furthest + (tiles() - 1) * step_;
     if (!open() && (most < 0 || least >= sources())) continue;
     visit.offset = first_tap * direction + visit.offset;
     const Expr position = tile * step_ + visit.offset;
-    Expr before_end = most < sources() ? Expr{1} : ir::less(position, sources());
-    if (open()) before_end = ir::less(visit.offset, room);
-    visit.present = ir::both(least >= 0 ? Expr{1} : ir::less_equal(0, position), before_end);
+    Expr after_start = least >= 0 ? 1 : ir::less_equal(0, position);
+    Expr before_end = most < sources() ? 1 : ir::less(position, sources());
+    if (open()) {
+      if (whole && least >= sure_first) after_start = 1;
+      before_end = whole && furthest <= sure_last ? 1 : ir::less(visit.offset, room);
+    }
+    visit.present = ir::both(after_start, before_end);
     body(visit);
   }
 }
 
-Expr AxisTiling::has_target(const Expr& tile, std::int64_t i) const {
-  if (open()) return i == 0 ? 1 : ir::less(i, target_extent_ - tile * size_);
+Expr AxisTiling::has_target(const Expr& tile, bool whole, std::int64_t i) const {
+  if (open()) return whole || i == 0 ? 1 : ir::less(i, target_extent_ - tile * size_);
   if ((tiles() - 1) * size_ + i < targets()) return 1;
   return ir::less(tile, tiles() - 1);
 }

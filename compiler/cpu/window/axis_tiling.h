@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "compiler/cpu/sizes.h"
@@ -53,18 +54,27 @@ class AxisTiling {
   /// What the first group of taps reads in any tile, by decreasing offset.
   [[nodiscard]] std::vector<SourceRead> reads() const;
 
+  /// Along an open axis, any source or target of a tile may be missing, and testing each is slow.
+  /// This tests once for the common case. If it holds, pass `whole` below, which omits most tests.
+  /// It is true along a fixed axis, where the few that need a test are known.
+  [[nodiscard]] ir::Expr is_whole(const ir::Expr& tile) const;
+
   /// Calls `body(first tap)` for each group of taps.
   void each_group(ir::Builder& code, const ir::Builder::IndexedBody& body) const;
-  void each_source(ir::Builder& code, const ir::Expr& tile, const ir::Expr& first_tap,
+  void each_source(ir::Builder& code, const ir::Expr& tile, bool whole, const ir::Expr& first_tap,
                    const std::function<void(const SourceRead&)>& body) const;
   /// Whether target `i` of the tile lies in the tensor.
-  [[nodiscard]] ir::Expr has_target(const ir::Expr& tile, std::int64_t i) const;
+  [[nodiscard]] ir::Expr has_target(const ir::Expr& tile, bool whole, std::int64_t i) const;
 
   /// These two need fixed sizes.
   ir::Range targets_of(ir::Builder& code, const ir::Range& tiles) const;
   ir::Range sources_of(ir::Builder& code, const ir::Range& tiles) const;
 
  private:
+  /// The least and the greatest offset of a read, over all groups of taps.
+  [[nodiscard]] std::pair<std::int64_t, std::int64_t> span_of(const SourceRead& read) const;
+  /// The least and the greatest offset that a whole tile is sure to find in the source.
+  [[nodiscard]] std::pair<std::int64_t, std::int64_t> sure_offsets() const;
   [[nodiscard]] ir::Expr first_source(const ir::Expr& target) const;
   [[nodiscard]] ir::Expr end_source(const ir::Expr& target) const;
 

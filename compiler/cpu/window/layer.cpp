@@ -62,13 +62,6 @@ void check_open_sizes(const WindowLayer& layer) {
 
 }  // namespace
 
-ir::Expr Buffer::offset(std::span<const ir::Expr> position) const {
-  ir::Expr sum;
-  for (std::size_t axis = 0; axis < position.size(); ++axis)
-    sum = sum + position[axis] * stride(axis);
-  return sum;
-}
-
 std::int64_t WindowLayer::worthwhile_tasks(std::int64_t wanted) const {
   return bytes() < kLeastParallelBytes ? 1 : wanted;
 }
@@ -90,7 +83,6 @@ WindowLayer analyse(const graph::Subgraph& subgraph) {
     layer.indices = buffer(node.outputs[1]);
   } else {
     layer.epilogue = Epilogue{subgraph};
-    for (const graph::ValueId id : layer.epilogue.tensors()) layer.operands.push_back(buffer(id));
     if (!graph::is_float(layer.target.type.dtype)) {
       throw std::invalid_argument("max_pool cannot give its indices without its values");
     }

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "compiler/analysis/window.h"
@@ -27,9 +26,11 @@ struct Buffer {
     return ir::open_size(extent_slots[axis], type.shape[axis]);
   }
   [[nodiscard]] ir::Expr stride(std::size_t axis) const {
-    return type.rank() == 0 ? 0 : ir::open_size(stride_slots[axis], type.strides[axis]);
+    return ir::open_size(stride_slots[axis], type.strides[axis]);
   }
-  [[nodiscard]] ir::Expr offset(std::span<const ir::Expr> position) const;
+  [[nodiscard]] std::vector<ir::Expr> strides() const {
+    return {stride(0), stride(1), stride(2), stride(3)};
+  }
 };
 
 /// With fewer bytes in its source and target, the work takes less time than waking the threads.
@@ -48,7 +49,6 @@ struct WindowLayer {
   std::optional<Buffer> filter;
   bool constant_filter = false;
   Epilogue epilogue;
-  std::vector<Buffer> operands;  ///< The tensors that the epilogue reads.
   /// Whether any size is open. The numbers here are then the typical ones.
   bool open = false;
 

@@ -78,7 +78,9 @@ void WindowLoops::each_tile(const Strip& strip,
       if ((tiles_.schedule.prefetch & kPrefetchTarget) != 0) {
         prefetch(tile, layer_.target, tiles_.rows.size(), tiles_.columns.size());
       }
-      body(tile);
+      code_.when(
+          ir::both(tiles_.rows.is_whole(row), tiles_.columns.is_whole(column)),
+          [&] { body({strip, row, column, true}); }, [&] { body(tile); });
     };
     const std::int64_t count = tiles_.columns.tiles();
     if (!along_columns()) {
@@ -103,7 +105,7 @@ void WindowLoops::prefetch(const WindowTile& tile, const Buffer& buffer, std::in
   const std::int64_t vectors = rows * columns;
   if (vectors == 0 || vectors > kMaxVectors) return;
   const Strip& strip = tile.strip;
-  const std::array strides{buffer.stride(0), buffer.stride(1), buffer.stride(2), buffer.stride(3)};
+  const std::vector<Expr> strides = buffer.strides();
   const std::int64_t lanes = code_.lanes();
   const Expr image = code_.argument(buffer.id) + strip.image * strides[0];
   const Expr plane = image + strip.channel * strides[1];
@@ -165,7 +167,7 @@ void WindowLoops::each_input(const WindowTile& tile, const Tap& first,
   const Expr corner =
       code_.let("corner", tile.strip.source.at(tile.strip.image, tile.row * tiles_.rows.step(),
                                                tile.column * tiles_.columns.step()));
-  tiles_.rows.each_source(code_, tile.row, first.row, [&](const SourceRead& row) {
+  tiles_.rows.each_source(code_, tile.row, tile.whole, first.row, [&](const SourceRead& row) {
     code_.when(row.present, [&] {
       read_row(tile, corner + row.offset * tile.strip.source.row_stride, row, first, body);
     });
@@ -195,7 +197,7 @@ void WindowLoops::read_row(const WindowTile& tile, const Expr& start, const Sour
   if (along_columns()) {
     std::ranges::for_each(tiles_.columns.reads(), visit);
   } else {
-    tiles_.columns.each_source(code_, tile.column, first.column, visit);
+    tiles_.columns.each_source(code_, tile.column, tile.whole, first.column, visit);
   }
 }
 
@@ -256,11 +258,11 @@ void WindowLoops::each_output(const WindowTile& tile,
                               const std::function<void(const TargetVector&)>& body) const {
   for (const TargetVector& output : outputs(tile)) {
     const auto i = static_cast<std::int64_t>(output.target);
-    const Expr in_row = along_columns()
-                            ? ir::less(0, output.active)
-                            : tiles_.columns.has_target(tile.column, i % tiles_.columns.size());
-    code_.when(ir::both(tiles_.rows.has_target(tile.row, i / tiles_.columns.size()), in_row),
-               [&] { body(output); });
+    Expr in_row = tiles_.columns.has_target(tile.column, tile.whole, i % tiles_.columns.size());
+    if (along_columns()) in_row = ir::less(0, output.active);
+    code_.when(
+        ir::both(tiles_.rows.has_target(tile.row, tile.whole, i / tiles_.columns.size()), in_row),
+        [&] { body(output); });
   }
 }
 
@@ -278,13 +280,10 @@ void WindowLoops::store(const WindowTile& tile, std::vector<Expr> values) const 
   }
   each_output(tile, [&](const TargetVector& output) {
     const std::array position{tile.strip.image, tile.strip.channel, output.row, output.column};
-    const auto load = [&](std::size_t i, const Expr& tensor) {
-      const Buffer& operand = layer_.operands[i];
-      return code_.load(tensor + operand.offset(position), output.active,
-                        operand.stride(lane_axis()));
-    };
-    code_.store(output.pointer, layer_.epilogue.apply(code_, values[output.target], load),
-                output.active);
+    code_.store(
+        output.pointer,
+        layer_.epilogue.apply(code_, values[output.target], position, lane_axis(), output.active),
+        output.active);
   });
 }
 

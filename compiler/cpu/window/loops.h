@@ -33,7 +33,8 @@ struct Strip {
 struct WindowTile {
   Strip strip;
   ir::Expr row;
-  ir::Expr column;  ///< The column of the first lane.
+  ir::Expr column;     ///< The column of the first lane.
+  bool whole = false;  ///< Whether `AxisTiling::is_whole` holds along both axes.
 };
 
 struct Tap {

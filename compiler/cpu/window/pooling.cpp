@@ -17,7 +17,7 @@ void store_indices(ir::Builder& code, const WindowLayer& layer, const WindowLoop
                              layer.columns.start(output.column));
     if (loops.along_columns()) corner = corner + code.iota() * code.splat(layer.columns.stride);
     const std::array position{tile.strip.image, tile.strip.channel, output.row, output.column};
-    code.store(code.argument(layer.indices->id) + layer.indices->offset(position),
+    code.store(code.argument(layer.indices->id) + offset_of(position, layer.indices->strides()),
                corner + distances[output.target], output.active,
                layer.indices->stride(loops.lane_axis()));
   });
@@ -38,7 +38,8 @@ void store_open_indices(ir::Builder& code, const WindowLayer& layer, const Windo
           layer.rows.start(position[2]) + tap / layer.columns.taps * layer.rows.dilation;
       const Expr column =
           layer.columns.start(position[3]) + tap % layer.columns.taps * layer.columns.dilation;
-      code.assign(ir::element(code.argument(layer.indices->id), layer.indices->offset(position)),
+      code.assign(ir::element(code.argument(layer.indices->id),
+                              offset_of(position, layer.indices->strides())),
                   row * layer.source.extent(3) + column);
     });
   });

@@ -33,7 +33,9 @@ WindowTasks::WindowTasks(ir::Builder& code, const WindowLayer& layer, const Wind
     segments_ = Split(code, length, ir::max(block_count(length, longest), for_tasks));
     bands_ = code.derived("bands", images_ * segments_.count());
   }
-  const Expr wanted = segmented_ ? tasks : ir::max(tasks / tiles.blocks(), 1);
+  // Tasks that divide the channels read memory with gaps, so more bands take their place.
+  const Expr blocks = ir::max(tiles.blocks() * tiles.bands / bands_, 1);
+  const Expr wanted = segmented_ ? tasks : ir::max(tasks / ir::min(blocks, tiles.blocks()), 1);
   split_ = code.derived("split", ir::min(wanted, bands_));
   strips_.emplace(code, tiles.strips, (tasks + split_ - 1) / split_);
 }

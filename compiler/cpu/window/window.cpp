@@ -293,6 +293,11 @@ class WindowFamily final : public CpuFamily {
     }
     schedule.split = at_most(&WindowSchedule::split, std::min(split, t.bands));
     const std::int64_t blocks = ir::ceil_div(tasks, schedule.split);
+    if (layer_.open) {
+      // Whether the typical bands divide evenly says nothing about other sizes.
+      schedule.block = at_least(&WindowSchedule::block, ir::ceil_div(t.strips, blocks));
+      return schedule;
+    }
     const bool even = t.bands % schedule.split == 0 || t.bands >= 4 * schedule.split;
     schedule.block = blocks == 1 && even ? at_least(&WindowSchedule::block, t.strips)
                                          : at_most(&WindowSchedule::block, t.strips / (2 * blocks));

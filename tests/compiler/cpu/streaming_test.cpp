@@ -36,6 +36,12 @@ TEST_CASE("streamed results are right in every family that has them") {
                graph::sample_inputs(subgraph, 1));
 }
 
+TEST_CASE("a streamed result of open size is right, whether or not it is still large") {
+  Draw draw{1};
+  check_open([](const graph::Dims& sizes) { return rectifier(32 * sizes[0]); }, {100},
+             {{1}, {100}, {900}}, setup_that_streams(1), draw, "stream=yes");
+}
+
 TEST_CASE("the knob for streaming hides none of the answers of the family under it") {
   const graph::Subgraph conv =
       Conv{{2, 64, 28, 28}, {64, 64, 3, 3}, {1, 1}, {1, 1}}.subgraph(Opcode::Conv, planar);
