@@ -75,7 +75,7 @@ void each_unflattened(ir::Builder& code, const std::string& name, const ir::Rang
   }
   const Expr length = derived_volume(code, inner);
   const Expr divisor = code.derived("divisor", ir::max(length, 1));
-  const Expr laps = code.let("laps", (end + divisor - 1) / divisor);
+  const Expr laps = code.let("laps", block_count(end, divisor));
   code.loop("lap", range.begin / divisor, laps, 1, [&](const Expr& lap) {
     const std::vector<Expr> leading = open_unflatten(code, lap, outer, digit_name);
     const Expr start = code.let("start", lap * length);
@@ -108,9 +108,9 @@ Split::Split(ir::Builder& code, const Expr& total, const Expr& wanted, std::int6
     : total_(code.derived("items", total)), size_(total_), count_(1) {
   if (wanted.is(1) || total.is(1)) return;
   const Expr parts = code.derived("wanted", wanted);
-  size_ = code.derived("part_size",
-                       ir::max((block_count(total_, grain) + parts - 1) / parts, 1) * grain);
-  count_ = code.derived("part_count", (total_ + size_ - 1) / size_);
+  size_ =
+      code.derived("part_size", ir::max(block_count(block_count(total_, grain), parts), 1) * grain);
+  count_ = code.derived("part_count", block_count(total_, size_));
 }
 
 ir::Range Split::part(ir::Builder& code, const std::string& name, const Expr& index) const {
@@ -118,15 +118,6 @@ ir::Range Split::part(ir::Builder& code, const std::string& name, const Expr& in
   if (count_.is(1)) return {0, total_};
   const Expr begin = code.let(name + "_begin", index * size_);
   return {begin, code.let(name + "_count", ir::min(total_ - begin, size_))};
-}
-
-ir::Range even_share(ir::Builder& code, const std::string& name, const Expr& index,
-                     std::int64_t parts, const Expr& total, std::int64_t largest) {
-  if (total.constant() && largest % parts == 0)
-    return code.block(name, index, largest / parts, largest);
-  const Expr begin = code.let(name + "_begin", index * total / parts);
-  return {begin, code.let(name + "_count", (index + 1) * total / parts - begin),
-          ir::ceil_div(largest, parts)};
 }
 
 }  // namespace aoe::compiler::cpu

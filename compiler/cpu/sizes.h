@@ -68,9 +68,4 @@ class Split {
   ir::Expr count_;
 };
 
-/// Part number `index` of `total`, when that is split into `parts` whose sizes differ by at most
-/// one.
-ir::Range even_share(ir::Builder& code, const std::string& name, const ir::Expr& index,
-                     std::int64_t parts, const ir::Expr& total, std::int64_t largest);
-
 }  // namespace aoe::compiler::cpu

@@ -7,7 +7,6 @@
 
 #include "graph/analysis/attention.h"
 #include "graph/analysis/chain.h"
-#include "graph/analysis/integers.h"
 #include "graph/shapes.h"
 
 namespace aoe::graph {
@@ -49,37 +48,10 @@ bool same_structure(const Subgraph& a, const Subgraph& b) {
          std::ranges::equal(a.values, b.values, alike);
 }
 
-/// The value of some `constant` nodes in each instance, by the node's position.
-using Counts = std::map<std::size_t, Dims>;
-
-/// Finds the constants that are counts and differ between the chains, and makes them equal.
-Counts extract_counts(std::vector<Subgraph>& chains) {
-  Counts counts;
-  for (std::size_t n = 0; n < chains.front().nodes.size(); ++n) {
-    Dims values;
-    for (const Subgraph& chain : chains) {
-      if (n >= chain.nodes.size() || chain.nodes[n].op != Opcode::Constant) break;
-      const double value = chain.nodes[n].real("value");
-      const std::int64_t count = truncate_to_int64(value);
-      if (count > 0 && static_cast<double>(count) == value &&
-          is_float(chain.type(chain.nodes[n].outputs[0]).dtype)) {
-        values.push_back(count);
-      }
-    }
-    if (values.size() < chains.size() || !differ(values)) continue;
-    for (Subgraph& chain : chains) chain.nodes[n].attributes["value"] = 0.0;
-    counts.emplace(n, std::move(values));
-  }
-  return counts;
-}
-
 class SubgraphOpener {
  public:
-  SubgraphOpener(std::span<const Subgraph> instances, Counts counts)
-      : instances_(instances),
-        first_(instances.front()),
-        counts_(std::move(counts)),
-        result_{first_} {}
+  explicit SubgraphOpener(std::span<const Subgraph> instances)
+      : instances_(instances), first_(instances.front()), result_{first_} {}
 
   std::optional<Opened> open(const std::function<std::int64_t(const Dims&)>& typical) && {
     if (!find_loops()) return std::nullopt;
@@ -89,12 +61,6 @@ class SubgraphOpener {
     for (const auto& [loop, extents] : loops_) {
       typical_[loop] = std::max<std::int64_t>(typical(extents), keeps_axes ? 2 : 1);
       add_size(OpenSizes::kExtent, loop, extents, typical_[loop]);
-    }
-    for (const auto& [n, values] : counts_) {
-      Node& node = result_.subgraph.nodes[n];
-      const std::int64_t count = std::max<std::int64_t>(typical(values), 1);
-      node.attributes["value"] = static_cast<double>(count);
-      add_size(node.outputs[0], 0, values, count);
     }
     for (ValueId id = 0; id < first_.values.size(); ++id) resize(id);
     for (const ValueId id : buffer_values(first_)) lay_out(id);
@@ -169,7 +135,6 @@ class SubgraphOpener {
 
   std::span<const Subgraph> instances_;
   const Subgraph& first_;
-  Counts counts_;
   std::map<std::size_t, Dims> loops_;  ///< The extent of each open loop, in each instance.
   std::map<std::size_t, std::int64_t> typical_;
   Opened result_;
@@ -219,9 +184,7 @@ std::optional<Opened> open_subgraph(std::span<const Subgraph> instances,
   if (std::ranges::any_of(first.nodes, stays_fixed)) return std::nullopt;
 
   std::vector<Subgraph> plain(instances.begin(), instances.end());
-  Counts counts;
   if (heavy_node(first) == nullptr) {
-    if (!is_integer_chain(first)) counts = extract_counts(plain);
     const std::vector<ChainAxis> loops = merged_axes(first);
     for (Subgraph& chain : plain) {
       const std::vector<ChainAxis> own = merged_axes(chain);
@@ -235,7 +198,7 @@ std::optional<Opened> open_subgraph(std::span<const Subgraph> instances,
   const auto like_first = [&](const Subgraph& one) { return same_structure(one, plain.front()); };
   if (!std::ranges::all_of(plain, like_first)) return std::nullopt;
   try {
-    std::optional<Opened> opened = SubgraphOpener(plain, std::move(counts)).open(typical);
+    std::optional<Opened> opened = SubgraphOpener(plain).open(typical);
     if (opened) validate(opened->subgraph);
     return opened;
   } catch (const std::invalid_argument&) {

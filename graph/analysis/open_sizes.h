@@ -17,9 +17,6 @@
 // time, so ask for an axis's slots and do not go by the type. Elsewhere the typical value is at
 // least 2.
 //
-// In a chain of floats, a `constant` that is a count, such as the divisor of a mean over an open
-// axis, may be a run-time size too. Its slot is that of its value and the axis 0.
-//
 // The channels of a convolution or pooling are fixed, and its images are `pixel_dense`.
 #pragma once
 
@@ -46,10 +43,9 @@ struct Opened {
   std::vector<Dims> sizes;  ///< For each run-time size, its value in each instance.
 };
 
-/// Takes one subgraph at several sizes, and opens each extent, stride and count that differs
-/// between them. No open extent may be 1 in any instance. `typical` gets the value of an extent or
-/// count in each instance, and returns the one to tune at. Returns nothing if the instances differ
-/// in anything but sizes.
+/// Takes one subgraph at several sizes, and opens each extent and stride that differs between them.
+/// No open extent may be 1 in any instance. `typical` gets an extent's value in each instance, and
+/// returns the one to tune at. Returns nothing if the instances differ in anything but sizes.
 std::optional<Opened> open_subgraph(std::span<const Subgraph> instances,
                                     const std::function<std::int64_t(const Dims&)>& typical);
 

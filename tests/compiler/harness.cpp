@@ -203,11 +203,6 @@ graph::Dims sizes_for(const graph::Subgraph& open, const graph::Subgraph& generi
       if (const std::int64_t slot = open.open.slot(id, axis); slot >= 0) sizes[slot] = stride;
     }
   }
-  for (const graph::Node& node : instance.nodes) {
-    const std::int64_t slot = open.open.slot(node.outputs[0], 0);
-    if (node.op == graph::Opcode::Constant && slot >= 0)
-      sizes[slot] = std::llround(node.real("value"));
-  }
   return sizes;
 }
 

@@ -67,9 +67,6 @@ Expr Cursor::compute(ValueId id) {
   if (chain_->graph.values[id].role == graph::Role::Scalar) return code_->splat(arguments_->at(id));
   if (node == nullptr)
     return code_->load(address(id), active_, chain_->stride(index_.size() - 1, id));
-  const std::int64_t slot = chain_->graph.open.slot(id, 0);
-  if (node->op == graph::Opcode::Constant && slot != graph::OpenSizes::kFixed)
-    return as_stored(code_->splat(ir::open_size(slot, 0)), chain_->graph.type(id).dtype);
   if (node->op == graph::Opcode::Iota) {
     const Expr first = code_->splat(counter(id));
     return along.steps[id] != 0 ? first + code_->iota() : first;

@@ -72,8 +72,8 @@ PassTasks::PassTasks(ir::Builder& code, const Chain& chain, const MapReduceSched
         axis == chain.pass_axes.back() ? schedule.settings.unroll * chain.unit(axis) : 1;
     const Expr steps = code.derived("steps", loop_extent(chain.axes[axis]) / width);
     part_grid[i] = code.derived("parts", fewer(left, ir::max(steps, 1)));
-    part_size[i] = code.derived("share", (steps + part_grid[i] - 1) / part_grid[i] * width);
-    left = code.derived("parts", (left + part_grid[i] - 1) / part_grid[i]);
+    part_size[i] = code.derived("share", block_count(steps, part_grid[i]) * width);
+    left = code.derived("parts", block_count(left, part_grid[i]));
   }
   parts = derived_volume(code, part_grid);
 }

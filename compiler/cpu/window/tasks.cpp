@@ -29,7 +29,7 @@ WindowTasks::WindowTasks(ir::Builder& code, const WindowLayer& layer, const Wind
         ir::ceil_div(layer.bytes(), layer.images() * tiles.columns.tiles());
     const std::int64_t longest = std::max(target.chip.l2_bytes / 4 / tile_bytes, kLeastTiles);
     const Expr length = tiles.columns.actual_tiles();
-    const Expr for_tasks = ir::min((tasks + images_ - 1) / images_, length / kLeastTiles);
+    const Expr for_tasks = ir::min(block_count(tasks, images_), length / kLeastTiles);
     segments_ = Split(code, length, ir::max(block_count(length, longest), for_tasks));
     bands_ = code.derived("bands", images_ * segments_.count());
   }
@@ -37,7 +37,7 @@ WindowTasks::WindowTasks(ir::Builder& code, const WindowLayer& layer, const Wind
   const Expr blocks = ir::max(tiles.blocks() * tiles.bands / bands_, 1);
   const Expr wanted = segmented_ ? tasks : ir::max(tasks / ir::min(blocks, tiles.blocks()), 1);
   split_ = code.derived("split", ir::min(wanted, bands_));
-  strips_.emplace(code, tiles.strips, (tasks + split_ - 1) / split_);
+  strips_.emplace(code, tiles.strips, block_count(tasks, split_));
 }
 
 ir::Range WindowTasks::strips_of(ir::Builder& code, const Expr& block) const {
