@@ -49,11 +49,13 @@ std::pair<std::int64_t, std::int64_t> AxisTiling::span_of(const SourceRead& read
 }
 
 std::pair<std::int64_t, std::int64_t> AxisTiling::sure_offsets() const {
-  // With so many tiles, those that touch the padding are few enough to take the slow code.
-  constexpr std::int64_t kManyTiles = 12;
+  // With so many tiles for each that starts in the padding, the edges can take the slow code.
+  constexpr std::int64_t kManyTiles = 24;
   const std::vector<SourceRead> all = reads();
+  const std::int64_t first = span_of(all.back()).first;
   const std::int64_t last = span_of(all.front()).second;
-  if (tiles() >= kManyTiles) return {span_of(all.back()).first, last};
+  if (tiles() >= kManyTiles * ir::ceil_div(std::max<std::int64_t>(-first, 1), step_))
+    return {first, last};
   const std::int64_t padding =
       backward_ ? ir::ceil_div(std::max<std::int64_t>(axis_.reach() - axis_.pad, 0), axis_.stride)
                 : std::max(axis_.pad, axis_.last_pixel() + 1 - axis_.pixels);

@@ -179,7 +179,8 @@ TEST_CASE("pooling and depthwise convolution with open sizes are right at any si
     return Conv{pool.x, filter, pool.stride, pool.pad, pool.dilation}.subgraph(
         op, interleaved, epilogue, graph::Role::Constant);
   };
-  const Dims typical{draw.one_of({1, 1, 3}), draw.between(1, 30), draw.between(1, 30)};
+  const Dims typical{draw.one_of({1, 1, 3}), draw.one_of({1, 9, 30, 200}),
+                     draw.one_of({1, 9, 30, 200})};
   check_open(make, typical, {{1, 1, 1}, {3, 2, 5}, {2, 13, 8}, {1, 31, 2}, {1, 3, 400}},
              setup_for(seed), draw);
 }
