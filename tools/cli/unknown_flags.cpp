@@ -32,7 +32,7 @@ constexpr auto kAscendOnly = std::to_array<AscendFlags>({
      "--disable_reuse_memory ",
      "Use --graph_kernel_flags=--opt_level=N, from 0 to 3, to choose how much is fused"},
     {" --input_shape_range --shape_generalized_build_mode --jit_compile ",
-     "Kernels are made for exact sizes: list them in --dynamic_batch_size or --dynamic_dims"},
+     "Sizes that the model leaves open stay open, and --input_shape takes ranges such as 1~512"},
     {" --check_report ", "Unsupported operators are all listed when the model is read"},
     {" --display_model_info --dump_mode ", "Use atc --mode 1 --om m.om"},
     {" --external_weight ", "The .om file holds its weights, at any size"},
