@@ -117,18 +117,34 @@ void check_opset(std::int64_t opset) {
                   opset, kOldestOpset, kNewestOpset));
 }
 
+/// Before opset 7, a few operators meant something else. Other old forms have attributes that the
+/// rules refuse.
+void check_old_form(const NodeDef& node, std::int64_t opset) {
+  static const std::map<std::string, std::int64_t> since{
+      {"BatchNormalization", 7}, {"Dropout", 7}, {"PRelu", 7}, {"Selu", 6}, {"Split", 2}};
+  const auto found = since.find(operator_name(node.op));
+  if (opset >= 7 ||
+      !(node.attributes.contains("broadcast") || (found != since.end() && opset < found->second))) {
+    return;
+  }
+  throw std::invalid_argument(
+      in_node(node, fmt::format("its form in opset {} is not supported. Convert the model to opset "
+                                "7 or later with onnx.version_converter",
+                                opset)));
+}
+
 /// Sorts and checks the main graph, and every function that it calls.
 class ModelChecker {
  public:
   ModelChecker(ModelDef& model, OtherOperators others) : model_(model), others_(others) {}
 
-  void check_graph(GraphDef& graph, int depth) {
+  void check_graph(GraphDef& graph, std::int64_t opset, int depth) {
     const std::set<std::string> undefined = TopologicalSorter(graph).sort();
     if (!undefined.empty()) {
       throw std::invalid_argument(
           fmt::format("the value {} is used but never defined", quote(*undefined.begin())));
     }
-    check_nodes(graph, depth);
+    check_nodes(graph, opset, depth);
   }
 
   void refuse_unsupported() const {
@@ -147,13 +163,14 @@ class ModelChecker {
   }
 
  private:
-  void check_nodes(const GraphDef& graph, int depth) {
+  void check_nodes(const GraphDef& graph, std::int64_t opset, int depth) {
     for (const NodeDef& node : graph.nodes) {
       if (depth > kMaxDepth) {
         throw std::invalid_argument(
             fmt::format("its functions and branches are nested more than {} deep", kMaxDepth));
       }
-      for (const GraphDef* branch : branches(node)) check_nodes(*branch, depth + 1);
+      for (const GraphDef* branch : branches(node)) check_nodes(*branch, opset, depth + 1);
+      check_old_form(node, opset);
       if (find_rule(node.op) != nullptr || is_branch(node.op)) continue;
       if (const auto found = model_.functions.find(node.op); found != model_.functions.end()) {
         check_function(found->first, found->second, depth + 1);
@@ -171,7 +188,7 @@ class ModelChecker {
     }
     if (!first) return;
     check_opset(function.opset);
-    check_graph(function.body, depth);
+    check_graph(function.body, function.opset, depth);
     entry->second = true;
   }
 
@@ -186,7 +203,7 @@ class ModelChecker {
 void prepare(ModelDef& model, OtherOperators others) {
   require(!model.graph.outputs.empty(), "it has no outputs");
   ModelChecker checker(model, others);
-  checker.check_graph(model.graph, 0);
+  checker.check_graph(model.graph, model.opset, 0);
   checker.refuse_unsupported();
   check_opset(model.opset);
 }

@@ -8,7 +8,7 @@
 
 namespace aoe::onnx {
 
-inline constexpr std::int64_t kOldestOpset = 7;
+inline constexpr std::int64_t kOldestOpset = 1;
 inline constexpr std::int64_t kNewestOpset = 29;
 /// How deeply functions and branches may be nested.
 inline constexpr int kMaxDepth = 64;

@@ -111,7 +111,6 @@ void dropout(NodeContext& op) {
       op.has(2) && op.known_integer(2) != 0 && !(op.has(1) && b.known_scalar(op.known(1)) == 0);
   if (drops) leave_to_host("it is in training mode. Export the model after model.eval()");
   op.has(1);
-  require(op.opset >= 7 || op.flag("is_test"), "it is in training mode");
   op.has("ratio");
   op.has("seed");
   op.output(x);

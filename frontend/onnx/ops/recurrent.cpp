@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "frontend/onnx/node_context.h"
+#include "frontend/onnx/ops/gate_activations.h"
 #include "frontend/onnx/ops/quantized_operands.h"
 #include "graph/view.h"
 
@@ -42,7 +43,7 @@ class RnnConverter {
     x_ = one_step ? op.input(0) : in_layout(op.input(0), {1, 0, 2});
     hidden_ = b_.shape(state_weights_)[2];
     require(op.integer("hidden_size", hidden_) == hidden_, "its hidden_size is not its weights'");
-    require(cell != Cell::Lstm || !op.flag("input_forget"), "its attribute input_forget must be 0");
+    couples_gates_ = cell == Cell::Lstm && op.flag("input_forget");
     read_activations();
   }
 
@@ -99,15 +100,8 @@ class RnnConverter {
     const std::size_t count = names.size();
     if (op_.has("activations")) names = op_.texts("activations");
     require(names.size() >= count, "it lists too few activations");
-    const std::map<std::string, Opcode> supported{
-        {"Relu", Opcode::Relu}, {"Sigmoid", Opcode::Sigmoid}, {"Tanh", Opcode::Tanh}};
-    for (std::size_t i = 0; i < count; ++i) {
-      require(supported.contains(names[i]),
-              fmt::format("its attribute activations holds {}; supported: "
-                          "Relu, Sigmoid, Tanh",
-                          quote(names[i])));
-      activations_.push_back(supported.at(names[i]));
-    }
+    names.resize(count);
+    activations_ = read_gate_activations(op_, names);
   }
 
   /// Returns the current direction's slice of an input, which must have this shape.
@@ -132,8 +126,7 @@ class RnnConverter {
     if (op_.has("clip")) {
       x = b_.map(Opcode::Hardtanh, {x, b_.number(-op_.real("clip")), b_.number(op_.real("clip"))});
     }
-    return b_.map(activations_[current_direction_ * std::ssize(activations_) / directions_ + which],
-                  {x});
+    return activations_[current_direction_ * std::ssize(activations_) / directions_ + which](b_, x);
   }
 
   void run_part() {
@@ -225,12 +218,14 @@ class RnnConverter {
           gates(direction_slice(op_.float_input(7), "P", {3 * hidden_}), 0, index);
       return activate(0, b_.map(Opcode::Add, {sum, b_.map(Opcode::Mul, {cell, peephole})}));
     };
-    const ValueId kept = b_.map(Opcode::Mul, {gate(2, state_[1]), state_[1]});
+    const ValueId forget = couples_gates_ ? b_.map(Opcode::Sub, {b_.number(1), gate(0, state_[1])})
+                                          : gate(2, state_[1]);
+    const ValueId kept = b_.map(Opcode::Mul, {forget, state_[1]});
     const ValueId c =
         b_.map(Opcode::Add,
                {kept, b_.map(Opcode::Mul, {gate(0, state_[1]), activate(1, gates(sums, 1, 3))})});
-    const Opcode cell_activation = activations_[current_direction_ * 3 + 2];
-    return {b_.map(Opcode::Mul, {gate(1, c), b_.map(cell_activation, {c})}), c};
+    const GateActivation& cell_activation = activations_[current_direction_ * 3 + 2];
+    return {b_.map(Opcode::Mul, {gate(1, c), cell_activation(b_, c)}), c};
   }
 
   /// The order of the gates is update, reset and candidate.
@@ -254,10 +249,11 @@ class RnnConverter {
   std::string_view direction_;
   std::int64_t directions_;
   bool reset_after_;
+  bool couples_gates_ = false;
   bool quantized_;
   ValueId input_weights_;
   ValueId state_weights_;
-  std::vector<Opcode> activations_;
+  std::vector<GateActivation> activations_;
   ValueId x_ = 0;
   std::int64_t hidden_ = 0;
 

@@ -1,4 +1,4 @@
-"""ONNX's backend node tests, for every operator that docs/reference/onnx.md lists."""
+"""ONNX's backend node tests: all those whose inputs and outputs are numeric tensors."""
 
 import collections
 import json
@@ -7,6 +7,7 @@ import re
 import subprocess
 import warnings
 
+import host_runs
 import numpy as np
 import onnx
 import onnx_runs
@@ -18,18 +19,17 @@ from onnx.backend.test.loader import load_model_tests
 
 MANUAL = (ROOT / "docs/reference/onnx.md").read_text()
 CLAIMED = set(re.findall(r"`(\w+)`", MANUAL.split("## Operators")[1].split("\n\n")[1]))
-INDEX_TYPES = (np.int32, np.int64)
-NEEDS_CONSTANT = re.compile(r'its input "([^"]+)" must be a constant')
-# The limits that the manual states. Any other refusal is a failure.
+CONTROL_FLOW = {"If", "Loop", "Scan"}
+# The limits that the manual states, besides its list of operators. Any other refusal is a failure.
 LIMITS = {
-    "a type": r"(float\d\w*|u?int\d+|string|complex\d+),? (which )?is not supported|in float64",
-    "a sequence or optional as input or output": r"only tensors are supported",
-    "a scatter with a reduction": r"its attribute reduction",
-    "a divisor that runtimes disagree on": r"dilations, ceil_mode and count_include_pad",
-    "dropout in training": r"training mode",
+    "a divisor that runtimes disagree on": "dilations, ceil_mode and count_include_pad",
+    "Scan before opset 9": "Scan is supported from opset 9",
 }
-# These take the small difference of two float32 numbers near 1, and allow it no rounding error.
-CANCELLING = re.compile(r"test_geglu|test_logsoftmax_small_log_probability_float32.*expanded")
+# These take the small difference of numbers near 1 or above, and allow it no rounding error. Or
+# they expect the rounding errors of a float32 transform, where the exact result is 0.
+CANCELLING = re.compile(r"test_(geglu|logsoftmax_small_log_probability.*expanded|dft_inverse)")
+# The expected values of these are one random draw, whose seed the cases do not give.
+RANDOM = re.compile(r"test_bernoulli")
 
 
 def operators(graph):
@@ -40,96 +40,101 @@ def operators(graph):
     return found
 
 
+def is_numeric(case):
+    values = [*case.model.graph.input, *case.model.graph.output]
+    return all(
+        value.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for value in values
+    )
+
+
 @pytest.fixture(scope="module")
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        every = load_model_tests(kind="node")
-    return [case for case in every if operators(case.model.graph) <= CLAIMED]
+        return list(filter(is_numeric, load_model_tests(kind="node")))
 
 
 def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+    return np.asarray(
+        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+    )
 
 
-def run_with_constants(model, feed, folder):
-    """The results, or the refusal. Inputs that must be constant move from `feed` into the model."""
-    while True:
-        try:
-            return onnx_runs.run(model, feed, folder)
-        except onnx_runs.RefusedError as refusal:
-            named = NEEDS_CONSTANT.search(str(refusal))
-            integers = [name for name in feed if getattr(feed[name], "dtype", 0) in INDEX_TYPES]
-            if not named or (named[1] not in feed and not integers):
-                return str(refusal)
-        for name in [named[1]] if named[1] in feed else integers:
-            value = np.asarray(feed.pop(name))
-            model.graph.initializer.append(numpy_helper.from_array(value, name))
-
-
-def prepared(case):
-    """A copy of the case's model, and its inputs by name."""
+def prepared(case, sizes):
+    """A copy of the case's model, with its sizes "fixed" as given or all "open", and its inputs."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
-    # A case has the opset in which its operator last changed, which for a few is very old.
-    for opset in model.opset_import:
-        opset.version = max(opset.version, 9)
+    for value in [*model.graph.input, *model.graph.output] if sizes == "open" else []:
+        for size in value.type.tensor_type.shape.dim:
+            size.Clear()
     inputs = zip(model.graph.input, case.data_sets[0][0], strict=True)
     return model, {value.name: as_array(x) for value, x in inputs}
 
 
-def outcome(case, folder):
-    """Checks the results, and says how the case went."""
-    model, feed = prepared(case)
-    ((inputs, expected),) = case.data_sets
-    results = run_with_constants(model, feed, folder)
+def judge(case, results):
+    """Checks the results or the refusal, and says how the case went."""
     if isinstance(results, str):
-        limits = [name for name, text in LIMITS.items() if re.search(text, results)]
+        if operators(case.model.graph) - CLAIMED:
+            return "refused for an operator"
+        limits = [name for name, text in LIMITS.items() if text in results]
         assert limits, results
         return f"refused for {limits[0]}"
     exact = True
-    for got, wanted in zip(results, map(np.asarray, map(as_array, expected)), strict=True):
+    for got, wanted in zip(results, map(as_array, case.data_sets[0][1]), strict=True):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        if got.dtype.kind in "biu":
+        if RANDOM.match(case.name):
+            assert set(got.flat) <= {0, 1}
+            return "random, so only the type, the shape and the range are checked"
+        if "float" not in got.dtype.name:
             np.testing.assert_array_equal(got, wanted)
             continue
         rtol = max(case.rtol, {"float16": 2**-9, "bfloat16": 2**-6}.get(got.dtype.name, 0))
         pair = got.astype(np.float64), wanted.astype(np.float64)
         exact &= np.allclose(*pair, rtol, case.atol, equal_nan=True)
-        np.testing.assert_allclose(*pair, rtol, 1e-6 if CANCELLING.match(case.name) else case.atol)
-    if not exact:
-        return "within 1e-6, but not within the case's own tolerance"
-    return "passed" if len(feed) == len(inputs) else "passed with an input made constant"
+        loose = 1e-4 if got.dtype == np.float16 else 1e-6
+        np.testing.assert_allclose(*pair, rtol, loose if CANCELLING.match(case.name) else case.atol)
+    return "passed" if exact else "within rounding, but not within the case's own tolerance"
 
 
-def by_operator(cases):
-    """For each operator, the cases of it alone, in a seeded order."""
+def converted_and_run(case, sizes, folder):
+    try:
+        return onnx_runs.run(*prepared(case, sizes), folder)
+    except (onnx_runs.RefusedError, ValueError, AssertionError) as error:
+        return str(error)
+
+
+def check_all(cases, results):
+    counts, failures = collections.Counter(), []
+    for case, result in zip(cases, results, strict=True):
+        try:
+            counts[judge(case, result)] += 1
+        except (AssertionError, ValueError) as error:
+            failures.append(f"{case.name}: {str(error).strip()[:400]}")
+    for name, count in counts.most_common():
+        print(f"{count:5} {name}")
+    assert not failures, "\n".join(failures)
+    assert counts["passed"] >= 0.9 * len(cases)
+
+
+def one_for_each_operator(cases, sizes):
     groups = collections.defaultdict(list)
     for case in cases:
         if len(case.model.graph.node) == 1:
             groups[case.model.graph.node[0].op_type].append(case)
-    return [random.Random(name).sample(group, len(group)) for name, group in groups.items()]
+    return [random.Random(name + sizes).choice(group) for name, group in groups.items()]
 
 
-def test_node_cases(cases, tmp_path, pytestconfig):
-    groups = (
-        [[case] for case in cases] if pytestconfig.getoption("--all_onnx") else by_operator(cases)
-    )
-    counts, failures = collections.Counter(), []
-    for group in groups:
-        for case in group:
-            try:
-                result = outcome(case, tmp_path)
-            except (AssertionError, ValueError) as error:
-                result = "failed"
-                failures.append(f"{case.name}: {str(error).strip()[:400]}")
-            counts[result] += 1
-            if not result.startswith("refused"):
-                break
-    for name, count in counts.most_common():
-        print(f"{count:5} {name}")
-    assert not failures, "\n".join(failures)
-    assert counts["passed"] > len(groups) / 2
+@pytest.mark.parametrize("sizes", ["fixed", "open"])
+def test_node_cases(cases, sizes, tmp_path, pytestconfig):
+    if not pytestconfig.getoption("--all_onnx"):
+        cases = one_for_each_operator(cases, sizes)[:: 3 if sizes == "open" else 1]
+    check_all(cases, (converted_and_run(case, sizes, tmp_path) for case in cases))
+
+
+def test_node_cases_on_host_operators_alone(cases, tmp_path):
+    cases = [case for case in cases if not operators(case.model.graph) & CONTROL_FLOW]
+    models = [host_runs.with_constants(*prepared(case, "fixed")) for case in cases]
+    check_all(cases, host_runs.run(models, tmp_path))
 
 
 def test_the_manual_lists_the_supported_operators(tmp_path):
@@ -149,7 +154,7 @@ def test_mutated_models_are_read_or_refused_without_a_crash(cases, tmp_path, pyt
     for case in cases:
         if len(case.model.graph.node) > 1 or case.model.ByteSize() > 5000:
             continue
-        model, feed = prepared(case)
+        model, feed = prepared(case, "fixed")
         # With its parameters constant, a node gets past the first check.
         for name, value in list(feed.items())[1:]:
             if isinstance(value, np.ndarray | np.generic) and value.size <= 8:
