@@ -337,5 +337,6 @@ def test_empty_and_misshapen_inputs_give_a_result_or_a_refusal(tmp_path):
             tensor.raw_data = d.tensor(shape, dtype).tobytes()
             models.append(model)
     results = host_runs.run(models, tmp_path)
-    words = [result.split()[0] if isinstance(result, str) else "ran" for result in results]
-    assert set(words) == {"ran", "refused"}
+    for result in results:
+        assert not isinstance(result, str) or result.startswith("refused")
+    assert 0.2 < np.mean([isinstance(result, str) for result in results]) < 0.8
