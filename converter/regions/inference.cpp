@@ -12,6 +12,7 @@
 #include "converter/regions/size_arithmetic.h"
 #include "converter/regions/windows.h"
 #include "frontend/onnx/node_context.h"
+#include "runtime/host/types.h"
 
 namespace aoe::regions {
 namespace {
@@ -33,6 +34,17 @@ bool all_inputs(const NodeDef& node, const Values& values, const Test& test) {
 bool is_small(const Facts& facts, std::int64_t most) {
   const std::optional<Dims> shape = fixed_shape(facts.shape);
   return shape && graph::contiguous(*shape).elements() <= most;
+}
+
+/// Whether no size is fixed, not even that of the features. Indices and masks do not count, as they
+/// often have only a batch and a length.
+bool is_wholly_open(const Facts& facts) {
+  const Extents& shape = facts.shape.value();
+  const bool is_data =
+      host::is_floating(facts.type) || facts.type == host::kInt8 || facts.type == host::kUint8;
+  return is_data && !shape.empty() && std::ranges::none_of(shape, [](const Extent& size) {
+           return size.constant().has_value();
+         });
 }
 
 /// Whether a constant that the node computes is better left to the rules than computed now.
@@ -271,7 +283,9 @@ void Inference::add_ranked(NodeDef node) {
       return fixed_shape(body_.sizes.resolve(facts.shape.value())) &&
              (facts.is_constant() || !facts.elements);
     });
-    if (!nested_ && (fixed || !host::is_implemented(def.op))) throw;
+    const bool may_be_valid =
+        host::is_implemented(def.op) || !all_inputs(def, values_, std::not_fn(is_wholly_open));
+    if (!nested_ && (fixed || !may_be_valid)) throw;
     probed.why_not = cause.what();
   }
   if (advice.needs_host && results_.count(def.outputs.at(0)) == 0 &&

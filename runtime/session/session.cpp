@@ -11,6 +11,7 @@
 #include <string>
 #include <utility>
 
+#include "runtime/host/cast.h"
 #include "runtime/om/compatibility.h"
 #include "runtime/om/container.h"
 #include "runtime/om/file.h"
@@ -76,6 +77,12 @@ std::vector<host::Value> borrow_all(const std::vector<Port>& ports,
   for (const Port& port : ports)
     values.push_back(borrow(port.dtype, port.shape, buffers[values.size()]));
   return values;
+}
+
+/// A caller's int4 or int2 may have zeros in the upper bits of its byte, as those of NumPy do.
+host::Value sign_extended(const host::Value& input) {
+  if (input.type != host::kInt4 && input.type != host::kInt2) return input;
+  return host::cast({host::kUint8, input.shape, input.data}, input.type);
 }
 
 /// The value in memory that nothing else refers to.
@@ -231,7 +238,7 @@ std::vector<host::Value> Session::interpret(std::size_t specialisation,
   const om::Specialisation& one = contents_.specialisations[specialisation];
   const std::span pairs = cache != nullptr ? cached_pairs() : cached_pairs().first(0);
   std::vector<GrowingValue> given(inputs.size());
-  for (std::size_t i = 0; i < inputs.size(); ++i) given[i].value = inputs[i];
+  for (std::size_t i = 0; i < inputs.size(); ++i) given[i].value = sign_extended(inputs[i]);
   for (std::size_t i = 0; i < pairs.size(); ++i) {
     if (!inputs[pairs[i].input].data) given[pairs[i].input] = cache->values_[i];
   }

@@ -108,7 +108,11 @@ void infer_concat(Query& q) {
     if (q.type(i) != 0) q.set_type(q.type(i));
     const Dims part = q.shape(i, shape.size());
     total = total == kOpen || part[axis] == kOpen ? kOpen : total + part[axis];
-    for (std::size_t k = 0; k < shape.size(); ++k) shape[k] = std::max(shape[k], part[k]);
+    for (int64_t k = 0; k < std::ssize(shape); ++k) {
+      // An empty part may have any shape.
+      if (k != axis && std::min(shape[k], part[k]) >= 0 && shape[k] != part[k]) return;
+      shape[k] = std::max(shape[k], part[k]);
+    }
   }
   shape[axis] = total;
   q.set(shape);

@@ -23,6 +23,7 @@ CONTROL_FLOW = {"If", "Loop", "Scan"}
 # The limits that the manual states, besides its list of operators. Any other refusal is a failure.
 LIMITS = {
     "a divisor that runtimes disagree on": "dilations, ceil_mode and count_include_pad",
+    "open batch axes of a product that broadcast": 'MatMul node "c": it needs two sizes to be equal',
     "Scan before opset 9": "Scan is supported from opset 9",
 }
 # These take the small difference of numbers near 1 or above, and allow it no rounding error. Or
