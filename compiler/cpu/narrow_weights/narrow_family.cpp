@@ -157,9 +157,12 @@ class NarrowFamily final : public CpuFamily {
         const double run = vectors * (per_sum * to_double(rows) + 14) + 5 * to_double(rows) + 10;
         return run / kInstructionsPerCycle / kRunTerms;
       }
+      // With open rows, a single one has two sets of sums.
+      const double sums = product_.is_open() && rows == 1
+                              ? tile_cycles(chip, 2, schedule.vectors) / 2
+                              : tile_cycles(chip, rows, schedule.vectors);
       return std::max(
-          tile_cycles(chip, rows, schedule.vectors),
-          (vectors * (kWidenInstructions + to_double(rows)) + 1) / kInstructionsPerCycle);
+          sums, (vectors * (kWidenInstructions + to_double(rows)) + 1) / kInstructionsPerCycle);
     };
     const std::int64_t whole = all_rows / schedule.rows;
     return to_double(whole) * tile(schedule.rows) + tile(all_rows % schedule.rows);
