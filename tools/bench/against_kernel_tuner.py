@@ -173,6 +173,7 @@ def load(problem: Problem, tiling: Tiling, arguments: list[Any], file: Path) -> 
 
 def time_winners(name: str, runs: list[Run], folder: Path) -> Run:
     """The median of each run's winner, and last of the default, over interleaved rounds."""
+    os.environ["POCL_AFFINITY"] = "1"  # Or else times jump by a factor of two.
     problem = Problem(name)
     arguments = problem.arguments()
     tilings = [*(run["tiling"] for run in runs), problem.default]

@@ -8,6 +8,7 @@
 #include <iterator>
 #include <sstream>
 
+#include "target/affinity.h"
 #include "tuner/user/kernel_arrays.h"
 #include "tuner/user/kernel_worker.h"
 #include "tuner/user/run_command.h"
@@ -36,9 +37,16 @@ class KernelProblem final : public UserProblem {
     if (support::read_variable("POCL_CACHE_DIR").empty()) {
       command.variables["POCL_CACHE_DIR"] = scratch() / "pocl";
     }
-    while (std::ssize(workers_) < (gpu_ ? jobs() : 1)) {
-      workers_.emplace_back(command, file(), gpu_, scratch());
+    // Unpinned, PoCL's threads often wake on one core, and a short kernel then takes twice as long.
+    // It pins them to the machine's first cores, so all of those must be ours.
+    toolchain::Command measuring = command;
+    if (!setting().options.threads && support::read_variable("POCL_AFFINITY").empty() &&
+        target::job_cores().count() == ::sysconf(_SC_NPROCESSORS_ONLN)) {
+      measuring.variables["POCL_AFFINITY"] = "1";
     }
+    workers_.emplace_back(measuring, file(), gpu_, scratch());
+    while (gpu_ && std::ssize(workers_) < jobs())
+      workers_.emplace_back(command, file(), gpu_, scratch());
   }
 
   [[nodiscard]] std::string compiler() const override { return compiler_.identity(); }

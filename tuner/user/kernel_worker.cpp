@@ -93,7 +93,7 @@ class KernelServer {
 
   /// A short kernel runs several times, as its first run finds the caches and threads cold.
   double time_s(KernelHost::Loaded& loaded) {
-    const double end_s = support::now_s() + 1e-3;
+    const double end_s = support::now_s() + 2e-3;
     std::vector<double> samples;
     do {
       arrays_->fill_changed(*host_);

@@ -289,7 +289,6 @@ Measurement UserProblem::compare(std::span<const Candidate* const> candidates, c
                                  const Deadline& deadline) {
   const std::size_t count = candidates.size();
   const Deadline limit = deadline.within(comparison_limit_s());
-  const double end_s = now_s() + rounds.seconds;
   const auto round_fits = [&] {
     double round_s = 0;
     for (const Candidate* one : candidates) round_s += log_.at(one->tiling()).reading_s;
@@ -297,8 +296,9 @@ Measurement UserProblem::compare(std::span<const Candidate* const> candidates, c
   };
   Measurement result{.rounds = std::vector<std::vector<double>>(count)};
   std::size_t finished = 0;
+  // Each reading lasts a millisecond or more, so `rounds.seconds` needs no rounds of its own.
   for (bool cancelled = false;
-       !cancelled && (std::cmp_less(finished, rounds.count) || now_s() < end_s) && round_fits();) {
+       !cancelled && std::cmp_less(finished, rounds.count) && round_fits();) {
     for (std::size_t i = 0; i < count && !cancelled; ++i) {
       // The order alternates, so that no candidate gains from drift.
       const std::size_t k = finished % 2 == 0 ? i : count - 1 - i;
