@@ -43,7 +43,6 @@ JobReport run_loop(UserProblem& problem, TuneContext& context) {
     return row;
   }
   JobReport row = loop.reports().front();
-  // Failures alone say more about the setup than about the tilings, so they are not kept.
   if (row.trials > 0 && row.tuned_us) problem.log().store(row.stop != Stop::Interrupted);
   return row;
 }

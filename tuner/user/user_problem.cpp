@@ -115,7 +115,8 @@ void UserProblem::refuse_edited_sources() {
 
 std::vector<toolchain::Build> UserProblem::build(std::span<const std::string> sources,
                                                  const Deadline& deadline) {
-  log_.store_if_due();
+  // Failures alone say more about the setup than about the tilings, so they are not kept.
+  if (first_trial_s_) log_.store_if_due();
   std::vector<Attempt> attempts;
   for (const std::string& source : sources) {
     attempts.push_back(
