@@ -37,6 +37,9 @@ void calibrate(std::span<MeasuredCandidate> batch, const Candidate& anchor, Prob
     const Measurement timed = problem.compare(
         all, {rounds, seconds_each * static_cast<double>(all.size()), candidates.best_s()},
         deadline);
+    // One that fails now has failed its trial. Or else its time would hide the true best.
+    if (const std::size_t at = timed.culprit.value_or(0); at > 0)
+      trials[at - 1]->measurement = timed;
     if (!timed.ok()) return false;
     for (std::size_t i = 0; i < trials.size(); ++i) {
       trials[i]->measurement.seconds =
@@ -69,8 +72,9 @@ void calibrate(std::span<MeasuredCandidate> batch, const Candidate& anchor, Prob
 
   // Time a new best again, as the minimum of many noisy times is biased low. Also time those that
   // looked slow only because the machine had slowed down.
-  std::erase_if(fast,
-                [&](const MeasuredCandidate* one) { return one->measurement.seconds >= best_s; });
+  std::erase_if(fast, [&](const MeasuredCandidate* one) {
+    return !one->measurement.ok() || one->measurement.seconds >= best_s;
+  });
   for (MeasuredCandidate* trial : slow) {
     trial->measurement.seconds *= earlier_drift / candidates.drift();
     if (trial->measurement.seconds < clearly_slower * best_s) fast.push_back(trial);
