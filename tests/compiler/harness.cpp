@@ -319,7 +319,7 @@ void check_bucket(graph::Subgraph subgraph, const Setup& setup, Draw& draw,
 
 void check_open(const SizedSubgraph& make, const graph::Dims& typical,
                 const std::vector<graph::Dims>& runs, const Setup& setup, Draw& draw,
-                const std::string& fixed) {
+                const std::string& fixed, const std::function<void(graph::Inputs&)>& change) {
   std::vector<graph::Subgraph> instances;
   for (const std::int64_t base : {37, 59, 83}) {
     graph::Dims sizes = typical;
@@ -346,7 +346,8 @@ void check_open(const SizedSubgraph& make, const graph::Dims& typical,
   for (const graph::Dims& run : runs) {
     INFO("at " << graph::shape_text(run));
     const graph::Subgraph instance = make(run);
-    const graph::Inputs inputs = graph::sample_inputs(instance, draw.random.bits());
+    graph::Inputs inputs = graph::sample_inputs(instance, draw.random.bits());
+    if (change) change(inputs);
     const std::vector<Bytes> buffers =
         kernel.run(instance, inputs, sizes_for(open, instances[0], instance));
     if (!buffers.empty()) check_buffers(instance, inputs, buffers);

@@ -62,9 +62,11 @@ void check_bucket(graph::Subgraph subgraph, const Setup& setup, Draw& draw,
 /// Builds a subgraph, given the values of some sizes.
 using SizedSubgraph = std::function<graph::Subgraph(const graph::Dims& sizes)>;
 /// Opens the sizes of `make`, compiles one kernel that is meant for `typical`, and checks it like
-/// `check_kernel` at each of `runs`. The tiling is random, or sometimes the default.
+/// `check_kernel` at each of `runs`. The tiling is random, or sometimes the default. `change` may
+/// alter each run's random inputs.
 void check_open(const SizedSubgraph& make, const graph::Dims& typical,
                 const std::vector<graph::Dims>& runs, const Setup& setup, Draw& draw,
-                const std::string& fixed = "");
+                const std::string& fixed = "",
+                const std::function<void(graph::Inputs&)>& change = {});
 
 }  // namespace aoe::test

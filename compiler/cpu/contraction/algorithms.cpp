@@ -130,7 +130,7 @@ double Algorithms::cycles(const ContractionSchedule& schedule) const {
   const std::optional<Estimate> larger = guess && growth_ > 1 ? estimate(schedule, false) : guess;
   if (!guess || !larger) return std::numeric_limits<double>::infinity();
   if (growth_ == 1) return cycles(*guess);
-  constexpr double kWeightOfLarger = 0.4;
+  constexpr double kWeightOfLarger = 0.3;
   return std::pow(cycles(*guess), 1 - kWeightOfLarger) *
          std::pow(cycles(*larger) / to_double(growth_), kWeightOfLarger);
 }

@@ -90,7 +90,7 @@ struct Lowering {
   std::vector<Contraction> contractions;
   /// With virtual padding: the height and width of A. The last two strides and offsets then give
   /// the row and the column that a product reads.
-  graph::Dims bounds;
+  std::vector<ir::Expr> bounds;
 };
 
 /// The knobs that affect the lowering.

@@ -1,6 +1,9 @@
 #include "compiler/cpu/contraction/open_loops.h"
 
 #include <algorithm>
+#include <span>
+
+#include "compiler/cpu/sizes.h"
 
 namespace aoe::compiler::cpu::contraction {
 namespace {
@@ -39,7 +42,10 @@ std::array<Number, 2> count_blocks(const Arithmetic& math, const OpenGrid<Number
   std::array<Number, 2> blocks{};
   for (const std::size_t side : {0, 1}) {
     tiles.at(side) = math.named("tile_total", math.max(grid.tiles.at(side), 1));
-    blocks.at(side) = math.named("fewest", divided_up(tiles.at(side), grid.capacities.at(side)));
+    const std::int64_t capacity = grid.capacities.at(side);
+    const std::int64_t extra = most_tiles(capacity, side == 0 && grid.stretches_rows) - capacity;
+    blocks.at(side) =
+        math.named("fewest", divided_up(math.max(tiles.at(side) - extra, 1), capacity));
   }
   const Number wanted =
       math.named("wanted_tasks", math.min(batch * tiles[0] * tiles[1] * grid.steps / kTaskSteps,
@@ -80,23 +86,6 @@ Expr size_of(const std::vector<Expr>& extents) {
   return size;
 }
 
-std::vector<Expr> digits_of(ir::Builder& code, const Expr& index, const std::vector<Expr>& extents,
-                            const std::string& name) {
-  const bool fixed = size_of(extents).constant().has_value();
-  const auto leading = static_cast<std::size_t>(
-      std::ranges::find_if(extents, [](const Expr& extent) { return !extent.is(1); }) -
-      extents.begin());
-  std::vector<Expr> digits(extents.size());
-  Expr rest = index;
-  for (std::size_t axis = extents.size(); axis-- > leading;) {
-    if (extents[axis].is(1)) continue;
-    digits[axis] = code.let(name, axis == leading ? rest : rest % extents[axis]);
-    rest = rest / extents[axis];
-    if (!fixed && axis != leading) rest = code.let("quotient", rest);
-  }
-  return digits;
-}
-
 ir::Range share_of(ir::Builder& code, const std::string& name, const Expr& index, const Expr& parts,
                    const Expr& total, std::int64_t max_count) {
   const Expr begin = code.let(name + "_begin", index * total / parts);
@@ -116,7 +105,7 @@ void each_line(ir::Builder& code, const std::vector<Expr>& extents, const ir::Ra
   const Expr end = code.let("end", range.begin + range.count);
   const Expr lines = code.let("lines", (end + length - 1) / length);
   code.loop("line", range.begin / length, lines, 1, [&](const Expr& number) {
-    Line line{digits_of(code, number, {extents.begin(), extents.end() - 1}, "outer")};
+    Line line{open_unflatten(code, number, std::span{extents}.first(extents.size() - 1), "outer")};
     const Expr start = code.let("line_start", number * length);
     const Expr first = code.let("first", ir::max(range.begin - start, 0));
     line.position.push_back(first);

@@ -16,9 +16,6 @@ namespace aoe::compiler::cpu::contraction {
 inline constexpr std::int64_t kUnbounded = std::numeric_limits<std::int64_t>::max();
 
 ir::Expr size_of(const std::vector<ir::Expr>& extents);
-/// Like `Builder::unflatten`, but the extents may be open.
-std::vector<ir::Expr> digits_of(ir::Builder& code, const ir::Expr& index,
-                                const std::vector<ir::Expr>& extents, const std::string& name);
 /// Part number `index` of `total`, cut into `parts` whose sizes differ by at most one. The caller
 /// knows that no part is larger than `max_count`.
 ir::Range share_of(ir::Builder& code, const std::string& name, const ir::Expr& index,
@@ -44,12 +41,20 @@ template <typename Number>
 struct OpenGrid {
   std::array<Number, 2> tiles;  ///< Along the rows, and along the columns.
   std::array<std::int64_t, 2> tile_sizes;
-  std::array<std::int64_t, 2> capacities;  ///< The most tiles that a block may have.
+  std::array<std::int64_t, 2> capacities;  ///< The tiles that a block is meant to have.
   Number batch;                            ///< How many tasks each pair of blocks makes.
   Number steps;  ///< How many steps of a register tile each pair of tiles takes.
   std::int64_t threads = 1;
   std::int64_t tasks_per_thread = 1;  ///< How many to aim for, if there is enough work.
+  /// Whether row blocks may be up to half larger than their capacity, if that makes them fewer.
+  /// Each further one reads all the weights again.
+  bool stretches_rows = false;
 };
+
+/// The most tiles that a block has at any size.
+constexpr std::int64_t most_tiles(std::int64_t capacity, bool stretched) {
+  return stretched ? capacity + capacity / 2 : capacity;
+}
 
 /// The numbers of row blocks and column blocks. They are as few as the capacities allow, except
 /// that a small product is cut further, until all threads have equal shares.

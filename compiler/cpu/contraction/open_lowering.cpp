@@ -146,7 +146,7 @@ class OpenLowering {
     if (readable && !may_pad(conv, parts, 0) && !may_pad(conv, parts, 1)) return;
     if (readable && choices_.padding == VirtualPadding && !choices_.dot && conv.group_inputs > 1 &&
         conv.group_outputs > 1) {
-      lowering_.bounds = {image.type.shape[2], image.type.shape[3]};
+      lowering_.bounds = {image.extents[2], image.extents[3]};
       return;
     }
     Dims shape = image.type.shape;

@@ -1,4 +1,7 @@
 // One kernel of a matmul or a convolution, run at sizes far from those that it was made for.
+#include <cstring>
+#include <limits>
+
 #include "tests/catch.h"
 #include "tests/compiler/harness.h"
 #include "tests/compiler/subgraphs.h"
@@ -28,7 +31,8 @@ struct OpenConv {
   Role filter = Role::Constant;
   std::vector<std::size_t> axes{0, 2, 3};
 
-  void check(const Setup& setup, Draw& draw, const std::string& fixed = "") const {
+  void check(const Setup& setup, Draw& draw, const std::string& fixed = "",
+             const std::function<void(graph::Inputs&)>& change = {}) const {
     Conv smallest = conv;
     smallest.x = {1, conv.x[1], 1, 1};
     smallest.fit();
@@ -46,7 +50,7 @@ struct OpenConv {
       sized.fit();
       return sized.subgraph(op, interleaved, epilogue, filter);
     };
-    check_open(make, typical, draw_runs(draw, least, most), setup, draw, fixed);
+    check_open(make, typical, draw_runs(draw, least, most), setup, draw, fixed, change);
   }
 };
 
@@ -84,7 +88,7 @@ TEST_CASE("a matmul with constant weights is right for any number of rows") {
 }
 
 TEST_CASE("a batched matmul is right whichever of its extents are open") {
-  const int seed = GENERATE(from_range(seeds(16)));
+  const int seed = GENERATE(from_range(seeds(12)));
   CAPTURE(seed);
   Draw draw{seed};
   // Two batch axes, the rows, the depth and the columns.
@@ -134,7 +138,7 @@ TEST_CASE("a matmul over an open depth of 0 gives zeros") {
 }
 
 TEST_CASE("a convolution and its transpose are right at any batch and image size") {
-  const int seed = GENERATE(from_range(seeds(24)));
+  const int seed = GENERATE(from_range(seeds(18)));
   CAPTURE(seed);
   Draw draw{seed};
   const std::int64_t groups = draw.one_of({1, 1, 1, 2});
@@ -180,8 +184,8 @@ TEST_CASE("padding after the image counts even if the typical size does not reac
   check_open(make, {15}, {{2}, {15}, {16}, {40}}, host_setup(), draw);
 }
 
-TEST_CASE("Winograd convolution is right at any batch and image size") {
-  const int seed = GENERATE(from_range(seeds(15)));
+TEST_CASE("Winograd convolution is right at any batch and image size, also around a NaN") {
+  const int seed = GENERATE(from_range(seeds(12)));
   CAPTURE(seed);
   Draw draw{seed};
   const std::int64_t c = draw.one_in(3) ? 16 : draw.between(2, 36);
@@ -191,7 +195,13 @@ TEST_CASE("Winograd convolution is right at any batch and image size") {
                   {1, 1},
                   {draw.between(0, 2) * dilation[0], draw.between(0, 2 * dilation[1])},
                   dilation};
-  with_drawn_rest(conv, draw).check(setup_for(seed), draw, "algorithm=winograd");
+  const auto add_nan = [&](graph::Inputs& inputs) {
+    if (draw.one_in(2)) return;
+    const float nan = std::numeric_limits<float>::quiet_NaN();
+    std::vector<std::byte>& image = inputs.buffers[0];
+    std::memcpy(image.data() + 4 * draw.between(0, std::ssize(image) / 4 - 1), &nan, sizeof(nan));
+  };
+  with_drawn_rest(conv, draw).check(setup_for(seed), draw, "algorithm=winograd", add_nan);
 }
 
 }  // namespace

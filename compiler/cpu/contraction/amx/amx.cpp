@@ -65,7 +65,7 @@ class Multiplication {
 
   /// Consecutive tasks have the same block of the `shared` operand.
   void locate(const Expr& task, const std::vector<Expr>& grid, TensorSlot shared) {
-    const std::vector<Expr> at = digits_of(code_, task, grid, "block");
+    const std::vector<Expr> at = open_unflatten(code_, task, grid, "block");
     batch_ = at[0];
     for (const auto& [operand, digit] :
          {std::pair{shared, 2}, {shared == SlotA ? SlotB : SlotA, 3}}) {

@@ -49,7 +49,7 @@ Panels::Panels(ir::Builder& code, const Geometry& geometry, const MicroKernel& m
   const Expr all_tiles = block_count(side_.unit_count(), 2);
   const std::vector grid{batches, block_count(all_tiles, tiles), geometry.depth_block_count()};
   const auto pack_task = [&](const Expr& task) {
-    const std::vector<Expr> at = digits_of(code, task, grid, "block");
+    const std::vector<Expr> at = open_unflatten(code, task, grid, "block");
     const ir::Range own = code.block("tile", at[1], tiles, all_tiles);
     const DepthPart block = geometry.depth_part(code, at[2]);
     pack(code.let("panels", find(at[0], block, own.begin)), at[0], block, own);

@@ -78,13 +78,15 @@ Blocking::Blocking(const Contraction& part, const ContractionSchedule& schedule,
   if (part.open()) {
     // Smaller blocks balance the threads better, but each task would pack again.
     tasks_per_thread = schedule.pack_a == PerBlock || schedule.pack_b == PerBlock ? 1 : 2;
+    stretches_rows = schedule.pack_b == Whole && std::ranges::any_of(part.rows, &StridedAxis::open);
     const auto counts = block_counts({{rows.tiles, columns.tiles},
                                       {rows.tile, columns.tile * columns.width},
                                       {rows.capacity, columns.capacity},
                                       batch * split,
                                       product_of(extents_of(part.depth)) / split,
                                       target.threads,
-                                      tasks_per_thread});
+                                      tasks_per_thread,
+                                      stretches_rows});
     rows.blocks = counts[SlotA];
     columns.blocks = counts[SlotB];
     return;

@@ -19,7 +19,7 @@ struct SideBlocking {
   std::int64_t tiles = 0;
   /// The tiles are divided among the blocks as evenly as possible.
   std::int64_t blocks = 1;
-  std::int64_t capacity = 0;  ///< With open sizes: the most tiles that a block has at any size.
+  std::int64_t capacity = 0;  ///< With open sizes: see `OpenGrid`.
 
   [[nodiscard]] std::int64_t block_tiles() const { return ir::ceil_div(tiles, blocks); }
   /// Whether the units have the same offsets from their tile's first unit in every tile.
@@ -53,7 +53,9 @@ struct Blocking {
   DepthBlocks depth;
   std::int64_t batch = 1;
   std::int64_t split = 1;
-  std::int64_t tasks_per_thread = 1;  ///< With open sizes: see `OpenGrid`.
+  // With open sizes: see `OpenGrid`.
+  std::int64_t tasks_per_thread = 1;
+  bool stretches_rows = false;
 
   Blocking(const Contraction& part, const ContractionSchedule& schedule, const Target& target);
 

@@ -181,13 +181,9 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
     }
   }
   const double runs = tiles * depth / to_double(run) * to_double(blocking.rows.tile);
-  if (schedule.padding == VirtualPadding) total.overhead += runs * (part.tabled ? 1 : 4);
-  if (part.tabled) {
-    const double entries =
-        schedule.padding == VirtualPadding ? depth / to_double(part.depth.back().extent + 1) : 0;
-    total.overhead +=
-        1.5 * batch * to_double(blocking.rows.units * blocking.columns.blocks) * (1 + entries);
-  }
+  if (schedule.padding == VirtualPadding) total.overhead += runs * (part.tabled ? 2 : 4);
+  if (part.tabled)
+    total.overhead += 2 * batch * to_double(blocking.rows.units * blocking.columns.blocks);
   // If each row needs its own pointer, the general registers run out.
   if ((!blocking.rows.regular() || schedule.padding == VirtualPadding || part.tabled) &&
       schedule.pack_a == Unpacked) {

@@ -5,6 +5,7 @@
 
 #include "compiler/cpu/contraction/direct/prefetch.h"
 #include "compiler/cpu/contraction/direct/row_table.h"
+#include "compiler/cpu/contraction/open_loops.h"
 #include "compiler/cpu/contraction/staging.h"
 #include "compiler/cpu/copy.h"
 
@@ -70,11 +71,11 @@ RegisterTile describe_tile(const LoopNest& nest, const TileSides& sides,
 /// The pointers to a tile's rows for one tap of the filter. A row in the padding points at `zeros`.
 std::vector<Expr> rows_at_tap(const LoopNest& nest, const TileSide& rows, const DepthBlock& block,
                               const std::vector<Expr>& tap, const Expr& zeros) {
-  const graph::Dims& bounds = nest.direct.lowering.bounds;
+  const std::vector<Expr>& bounds = nest.direct.lowering.bounds;
   const auto offset = [&](const TileUnit& unit, std::size_t slot) {
     Expr shared = block.offsets[slot];
     for (std::size_t i = 0; i < tap.size(); ++i)
-      shared = shared + tap[i] * nest.block_axis(i).strides[slot];
+      shared = shared + tap[i] * nest.block_axis(i).stride(slot);
     return shared + unit.offsets[slot];
   };
   const std::size_t width = block.offsets.size() - 1;
@@ -207,7 +208,7 @@ void run_task(const LoopNest& nest, const std::array<PackedOperand, 2>& operands
   const bool bounded = !nest.direct.lowering.bounds.empty() && nest.total_steps > 0;
   const PartialSums partial_sums{nest, work};
   Expr zeros;
-  if (bounded && !nest.part.tabled) {
+  if (bounded) {
     const std::int64_t run = std::min(nest.part.depth.back().extent, nest.blocking.depth.steps());
     zeros = code.local("zeros", run);
     emit_fill(code, zeros, run);
@@ -227,8 +228,7 @@ void run_task(const LoopNest& nest, const std::array<PackedOperand, 2>& operands
         tile.queue = &queue;
         if (bounded) {
           tile.rows_at = [&](const std::vector<Expr>& tap) {
-            return nest.row_table != nullptr ? nest.row_table->at_tap(sides[SlotA], block, tap)
-                                             : rows_at_tap(nest, sides[SlotA], block, tap, zeros);
+            return rows_at_tap(nest, sides[SlotA], block, tap, zeros);
           };
         }
         if (nest.schedule.prefetch_result != 0) prefetch_results(nest, sides, block);
@@ -236,6 +236,40 @@ void run_task(const LoopNest& nest, const std::array<PackedOperand, 2>& operands
       });
     });
   });
+}
+
+void run_rows(const LoopNest& nest, const std::array<PackedOperand, 2>& operands, const Expr& task,
+              const TaskWork& work) {
+  if (!nest.part.tabled) return run_task(nest, operands, task, work);
+  const RowTable table{nest, work};
+  LoopNest with_table = nest;
+  with_table.row_table = &table;
+  run_task(with_table, operands, task, work);
+}
+
+bool has_one_row_path(const LoopNest& nest) {
+  return graph::heavy_node(nest.direct.subgraph)->op == graph::Opcode::Matmul && nest.open(SlotA) &&
+         nest.direct.constant(SlotB) && nest.packing(SlotB) == Whole &&
+         nest.packing(SlotA) == Unpacked;
+}
+
+/// With one row, as in a decoder's step, each weight is used once. Memory is then fastest if the
+/// packed weights are read in order and left to the hardware's prefetcher.
+void run_one_row(const LoopNest& nest, const std::array<PackedOperand, 2>& operands,
+                 const Expr& task, TaskWork work) {
+  // Longer sums would lose accuracy.
+  constexpr std::int64_t kLongestSum = 4096;
+  Contraction part = nest.part;
+  part.rows = {{1, graph::Dims(part.offsets.size())}};
+  part.tabled = false;
+  const ContractionSchedule schedule{.vectors = nest.schedule.vectors,
+                                     .depth_block = kLongestSum,
+                                     .pack_b = Whole,
+                                     .unroll = std::min<std::int64_t>(nest.schedule.unroll, 2)};
+  const LoopNest single{nest.code, nest.direct, schedule, part, nest.pointers};
+  work.tiles[SlotA] = {0, 1, 1};
+  work.depth_blocks = {0, single.blocking.depth.blocks, single.blocking.depth.blocks};
+  run_task(single, operands, task, work);
 }
 
 }  // namespace
@@ -256,13 +290,11 @@ void emit_direct(ir::Builder& code, const DirectContraction& direct,
     const std::array operands{PackedOperand{nest, SlotA}, PackedOperand{nest, SlotB}};
     code.stage("multiply", nest.task_count(), [&](const Expr& task) {
       const TaskWork work = nest.work_of(task);
-      code.when(nest.has_tiles(work), [&] {
-        if (!part.tabled) return run_task(nest, operands, task, work);
-        const RowTable table{nest, work};
-        LoopNest with_table = nest;
-        with_table.row_table = &table;
-        run_task(with_table, operands, task, work);
-      });
+      const Expr one_row =
+          has_one_row_path(nest) ? ir::equal(size_of(sizes_of(part.rows)), 1) : Expr{0};
+      code.when(
+          one_row, [&] { run_one_row(nest, operands, task, work); },
+          [&] { code.when(nest.has_tiles(work), [&] { run_rows(nest, operands, task, work); }); });
     });
   }
   staging.finish(code, pointers[SlotC]);

@@ -77,11 +77,9 @@ TileSide open_edge(const LoopNest& nest, TensorSlot operand, const Expr& tile, c
 graph::Dims edge_sizes(const LoopNest& nest, TensorSlot operand) {
   const SideBlocking& cut = nest.side(operand);
   if (cut.width > 1) return {cut.tile};
-  graph::Dims sizes{cut.tile - 1};
-  if (operand == SlotB || nest.open(SlotB)) return sizes;
-  if (nest.may_have_few(operand)) sizes = {1, cut.tile / 2, cut.tile - 1};
-  sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
-  return sizes;
+  const bool several = operand == SlotA && !nest.open(SlotB) && nest.may_have_few(operand);
+  if (several && cut.tile > 2) return {cut.tile / 2, cut.tile - 1};
+  return {cut.tile - 1};
 }
 
 /// The numbers of row blocks and column blocks at run time.
@@ -93,7 +91,8 @@ std::array<Expr, 2> open_blocks(const LoopNest& nest) {
                                   size_of(sizes_of(nest.part.batch)) * blocking.split,
                                   size_of(sizes_of(nest.part.depth)) / blocking.split,
                                   nest.direct.target.threads,
-                                  blocking.tasks_per_thread});
+                                  blocking.tasks_per_thread,
+                                  blocking.stretches_rows});
 }
 
 /// The extents that a task's number is made of. Consecutive tasks share the block of the streamed
@@ -171,9 +170,9 @@ Expr LoopNest::has_tiles(const TaskWork& work) const {
 
 TaskWork LoopNest::work_of(const Expr& task) const {
   const std::vector<Expr> grid = task_grid(*this);
-  const std::vector<Expr> at = digits_of(code, task, grid, "block");
+  const std::vector<Expr> at = open_unflatten(code, task, grid, "block");
   TaskWork work{.batch = at[0],
-                .batch_position = digits_of(code, at[0], sizes_of(part.batch), "batch")};
+                .batch_position = open_unflatten(code, at[0], sizes_of(part.batch), "batch")};
   work.start = batch_offsets(work.batch_position);
   work.start[SlotC] = work.start[SlotC] + at[1] * direct.lowering.tensors[SlotC].type.elements();
   if (part.tabled) work.row_extents = row_extents(*this, work.batch_position);
@@ -182,9 +181,11 @@ TaskWork LoopNest::work_of(const Expr& task) const {
     const Expr count = operand == SlotA && part.tabled
                            ? code.let("tiles", block_count(size_of(work.row_extents), cut.tile))
                            : tile_count(operand);
-    work.tiles.at(operand) = part.open()
-                                 ? share_of(code, name, at[digit], grid[digit], count, cut.capacity)
-                                 : fixed_share(code, name, at[digit], cut.blocks, cut.tiles);
+    work.tiles.at(operand) =
+        part.open()
+            ? share_of(code, name, at[digit], grid[digit], count,
+                       most_tiles(cut.capacity, operand == SlotA && blocking.stretches_rows))
+            : fixed_share(code, name, at[digit], cut.blocks, cut.tiles);
   };
   tiles("passing", streamed(), 2);
   tiles("held", held(), 3);

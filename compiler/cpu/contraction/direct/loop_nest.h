@@ -27,7 +27,6 @@ struct TileUnit {
   ir::Expr active;
   /// Its position in the tile. Set if it may repeat another unit, at the end of a run-time extent.
   std::optional<ir::Expr> place;
-  ir::Expr number;  ///< For a row of a `RowTable`: its index among all rows.
 };
 
 /// One operand's side of a register tile.

@@ -90,9 +90,9 @@ PackedOperand::PackedOperand(const LoopNest& nest, TensorSlot operand)
       ir::ceil_div(kTaskFloats, blocking.depth.steps() * nest.step_floats(operand));
   const std::vector grid{batches, block_count(all_tiles, tiles), tasks.depth_block_count()};
   const auto pack_task = [&](const Expr& task) {
-    const std::vector<Expr> at = digits_of(code, task, grid, "block");
+    const std::vector<Expr> at = open_unflatten(code, task, grid, "block");
     const DepthBlock block = tasks.depth_block(
-        tasks.batch_offsets(digits_of(code, at[0], batch_extents(), "batch")), at[2]);
+        tasks.batch_offsets(open_unflatten(code, at[0], batch_extents(), "batch")), at[2]);
     const ir::Range own = code.block("tile", at[1], tiles, all_tiles);
     pack(tasks, operand, in_batch(at[0], block), own, block);
   };

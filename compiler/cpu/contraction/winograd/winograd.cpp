@@ -163,8 +163,8 @@ struct Winograd::Blocks {
       const auto counts = block_counts(open_grid(ceil_div(tiles, tile_rows), schedule, target));
       row_tasks = counts[0];
       column_tasks = counts[1];
-      rows = {tiles, for_any_size ? ir::round_up(schedule.row_block, tile_rows)
-                                  : ceil_div(tiles, row_tasks)};
+      const std::int64_t largest = most_tiles(ceil_div(schedule.row_block, tile_rows), true);
+      rows = {tiles, for_any_size ? largest * tile_rows : ceil_div(tiles, row_tasks)};
     }
     hoisted = depth.blocks() == 1;
 
@@ -189,7 +189,9 @@ struct Winograd::Blocks {
         {ceil_div(schedule.row_block, tile_rows), schedule.hold_rows != 0 ? columns.blocks() : 1},
         1,
         kLeastPoints * depth.extent * ceil_div(columns.size, tile_vectors * target.chip.lanes()),
-        target.threads};
+        target.threads,
+        1,
+        true};
   }
 
   [[nodiscard]] const BlockedExtent& across(TensorSlot operand) const {
@@ -256,8 +258,17 @@ std::optional<Estimate> Winograd::estimate(const ContractionSchedule& schedule,
     const double read = constant_.at(operand) ? costs.points_read : costs.first_read;
     const double reread =
         bytes(whole) > to_double(chip.l3_bytes) / 2 ? costs.first_read : costs.reread;
-    total.memory +=
-        bytes(whole) * (1 / read + to_double((cached ? target.threads : uses) - 1) / reread);
+    const double rereading = to_double((cached ? target.threads : uses) - 1) / reread;
+    if (tensors_[SlotC].open && constant_.at(operand)) {
+      // The weights come from memory during the first block of rows, and the slower of the two sets
+      // the pace. That decides how an open kernel does with few tiles.
+      const double arithmetic = total.multiply / to_double(blocks.row_tasks);
+      const double waiting = bytes(whole) / read;
+      total.overhead += std::max(waiting - arithmetic, 0.0) + 0.2 * std::min(waiting, arithmetic);
+      total.memory += bytes(whole) * rereading;
+    } else {
+      total.memory += bytes(whole) * (1 / read + rereading);
+    }
     total.scratch_floats += whole;
   }
   total.l1_share = bytes(blocks.layouts[SlotB].group_floats()) / to_double(chip.l1_bytes);
@@ -361,7 +372,7 @@ class Winograd::Emitter {
     const std::int64_t part = ir::round_up(ceil_div(channels, ceil_div(kEnoughTasks, count)), 16);
     const std::vector<Expr> grid{across, blocks_.depth.blocks(), ceil_div(channels, part)};
     const auto transform_task = [&](const Expr& task) {
-      const std::vector<Expr> at = digits_of(code_, task, grid, "block");
+      const std::vector<Expr> at = open_unflatten(code_, task, grid, "block");
       const PointBlock block = block_of(operand, at[0], at[1]);
       const Expr first = code_.let("first", at[2] * part);
       transform_forward(operand, block,
@@ -395,7 +406,7 @@ class Winograd::Emitter {
 
   void run_task(const Expr& task, const TiledImage& result, const Expr& pointer,
                 const Epilogue& epilogue) {
-    const std::vector<Expr> at = digits_of(code_, task, grid(), "block");
+    const std::vector<Expr> at = open_unflatten(code_, task, grid(), "block");
     const Expr& row_block = at[2];
     const Expr target = code_.let("target", pointer + at[0] * result.type.elements());
     const Expr first = code_.let("first", first_depth_block(at[0]));
@@ -447,7 +458,7 @@ class Winograd::Emitter {
     code_.when(ir::less(turn, size_of(grid()) * columns.count), [&] {
       std::vector<Expr> turns = grid();
       turns.push_back(columns.count);
-      const std::vector<Expr> next = digits_of(code_, turn, turns, "next");
+      const std::vector<Expr> next = open_unflatten(code_, turn, turns, "next");
       const Expr deep =
           code_.let("next_depth", ir::select(last, first_depth_block(next[0]), k + 1));
       for (const TensorSlot operand : {SlotA, SlotB}) {
