@@ -40,22 +40,18 @@ void fill_in_origin(Stored& stored) {
   stored.id = new_id();
 }
 
-/// Adds `entry`. Marks as replaced the entries of its key and accuracy class for which
-/// `is_replaced` holds.
-template <class Predicate>
-void commit(const std::filesystem::path& folder, const support::Key& key, const Entry& entry,
-            Predicate is_replaced) {
-  // Hours of tuning must not be lost because someone removed the folder meanwhile.
-  create_bank_files(folder);
-  Database database = Database::write(database_file(folder));
+/// Adds `entry`. Among those of its key and accuracy class, a record replaces those in `replaces`,
+/// and a verdict those on its framework.
+void add_entry(Database& database, const support::Key& key, const Entry& entry,
+               const std::vector<std::string>& replaces) {
   std::vector<Entry> changes{entry};
-  for (Entry& stored_entry : database.current(entry.kind, key)) {
-    if (stored_entry.accuracy_class != entry.accuracy_class || !is_replaced(stored_entry)) continue;
-    stored_entry.replaced = true;
-    changes.push_back(std::move(stored_entry));
+  for (Entry& stored : database.current(entry.kind, key)) {
+    stored.replaced = stored.accuracy_class == entry.accuracy_class &&
+                      (entry.kind == kVerdictKind ? stored.framework == entry.framework
+                                                  : std::ranges::count(replaces, stored.id) > 0);
+    if (stored.replaced) changes.push_back(std::move(stored));
   }
   database.add(changes);
-  database.commit();
 }
 
 }  // namespace
@@ -92,18 +88,41 @@ std::vector<Record> Bank::records(const support::Key& key) const {
   return records;
 }
 
-std::string Bank::store(Record record, const std::vector<std::string>& replaces) {
+std::string Batch::add(Record record, std::vector<std::string> replaces) {
   fill_in_origin(record);
-  commit(folder_, record.key, to_entry(record), [&](const Entry& stored_entry) {
-    return std::ranges::find(replaces, stored_entry.id) != replaces.end();
-  });
+  changes_.push_back({record, std::move(replaces)});
   return std::move(record.id);
 }
 
-void Bank::store(Verdict verdict) {
+void Batch::add(Verdict verdict) {
   fill_in_origin(verdict);
-  commit(folder_, verdict.key, to_entry(verdict),
-         [&](const Entry& stored_entry) { return stored_entry.framework == verdict.framework; });
+  changes_.push_back({std::move(verdict)});
+}
+
+void Bank::store(Batch& batch) {
+  if (batch.empty()) return;
+  // Hours of tuning must not be lost because someone removed the folder meanwhile.
+  create_bank_files(folder_);
+  Database database = Database::write(database_file(folder_));
+  for (const Batch::Change& change : batch.changes_) {
+    std::visit([&](const auto& one) { add_entry(database, one.key, to_entry(one), change.replaces); },
+               change.entry);
+  }
+  database.commit();
+  batch.changes_.clear();
+}
+
+std::string Bank::store(Record record, const std::vector<std::string>& replaces) {
+  Batch batch;
+  std::string id = batch.add(std::move(record), replaces);
+  store(batch);
+  return id;
+}
+
+void Bank::store(Verdict verdict) {
+  Batch batch;
+  batch.add(std::move(verdict));
+  store(batch);
 }
 
 }  // namespace aoe::bank

@@ -7,11 +7,29 @@
 
 #include <filesystem>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "bank/record.h"
 
 namespace aoe::bank {
+
+/// Entries that wait to be stored together, as a transaction takes milliseconds. The arguments and
+/// the result are those of `Bank::store`.
+class Batch {
+ public:
+  std::string add(Record record, std::vector<std::string> replaces = {});
+  void add(Verdict verdict);
+  [[nodiscard]] bool empty() const { return changes_.empty(); }
+
+ private:
+  friend class Bank;
+  struct Change {
+    std::variant<Record, Verdict> entry;
+    std::vector<std::string> replaces;
+  };
+  std::vector<Change> changes_;
+};
 
 /// Holds no connection or lock between calls, and each call is one transaction. Any number of
 /// threads, processes and users may use one bank at once.
@@ -35,6 +53,9 @@ class Bank {
 
   /// Commits a verdict in place of the earlier ones for its key, accuracy class and framework.
   void store(Verdict verdict);
+
+  /// Commits the batch's entries in one transaction, and empties it.
+  void store(Batch& batch);
 
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
 

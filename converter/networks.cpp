@@ -118,6 +118,8 @@ Network read_onnx_network(const ModelFlags& flags, const fs::path& path, bool fo
   return network;
 }
 
+}  // namespace
+
 std::vector<const graph::Model*> models_of(const std::vector<Network>& networks) {
   std::vector<const graph::Model*> models;
   for (const Network& network : networks) {
@@ -125,8 +127,6 @@ std::vector<const graph::Model*> models_of(const std::vector<Network>& networks)
   }
   return models;
 }
-
-}  // namespace
 
 void check_model_flags(const ModelFlags& flags) {
   using Named = std::pair<const char*, const ModelFlags::Flag*>;

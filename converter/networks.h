@@ -42,6 +42,9 @@ std::vector<Network> read_networks(const ModelFlags& flags, bool for_device, int
 /// Tells which sizes are open and what they are tuned for, and warns of nodes that will be slow.
 void describe_networks(const std::vector<Network>& networks, const tuner::Observer& observer);
 
+/// The specialisations of them all.
+std::vector<const graph::Model*> models_of(const std::vector<Network>& networks);
+
 /// The thread count that the networks are tuned for.
 int tuning_threads(const tuner::WorkloadOptions& options, const support::Environment& environment);
 

@@ -366,6 +366,8 @@ auto parse(std::string_view text, Reader reader) {
 
 nlohmann::json to_json(const aten::Call& call) { return write(call); }
 
+nlohmann::json to_json(const aten::TracedGraph& traced) { return write(traced); }
+
 std::string to_text(const aten::Call& call) { return write(call).dump(); }
 
 aten::Call parse_call(std::string_view text) { return parse(text, read_call); }

@@ -49,8 +49,9 @@ std::string to_text(const Manifest& manifest);
 /// the file's name.
 std::variant<OperatorFile, Manifest> parse_file(std::string_view text);
 
-/// A call as it appears in an operator file, for a request to the race worker or for Python.
+/// A call or a graph as it appears in a dump, for a request to the race worker or for Python.
 nlohmann::json to_json(const aten::Call& call);
+nlohmann::json to_json(const aten::TracedGraph& traced);
 std::string to_text(const aten::Call& call);
 /// These parse what Python describes. They throw `std::invalid_argument` on malformed text, or on
 /// sizes beyond a dump's limits.

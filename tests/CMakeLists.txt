@@ -74,7 +74,7 @@ aoe_test(compiler/cpu test_harness)
 aoe_test(compiler/toolchain aoe_toolchain)
 aoe_test(compiler/plan aoe_plan test_harness)
 aoe_test(converter aoe_converter)
-aoe_test(tuner aoe_tuner)
+aoe_test(tuner nlohmann_json::nlohmann_json aoe_tuner)
 # The measuring worker is the aoe program.
 target_compile_definitions(test_tuner PRIVATE AOE_PROGRAM="$<TARGET_FILE:aoe>")
 add_dependencies(test_tuner aoe)

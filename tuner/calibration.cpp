@@ -51,7 +51,7 @@ void calibrate(std::span<MeasuredCandidate> batch, const Candidate& anchor, Prob
 
   // A trial that is slower than the best by this factor is not worth timing again.
   const bool sparing = problem.info().costly_readings;
-  const double clearly_slower = sparing ? 1.1 : 1.5;
+  const double clearly_slower = sparing ? 1.1 : 1.25;
   const double earlier_drift = candidates.drift();
   const double best_s = candidates.ranking().front()->seconds();
   std::vector<MeasuredCandidate*> fast;

@@ -28,6 +28,7 @@ struct TuneContext {
   std::optional<bank::Bank> bank;
   std::unique_ptr<Racer> racer;
 
+  bank::Batch uncommitted;  ///< The loop commits it.
   TimeSpent spent;
   int busy_finals = 0;
   bool last_race_was_busy = false;

@@ -87,11 +87,11 @@ std::vector<Candidate*> Finals::entrants() const {
   return all;
 }
 
-Measurement Finals::run(const support::Deadline& deadline) {
+Measurement Finals::run(bool searching, const support::Deadline& deadline) {
   const ScopedTimer timer(*context_, context_->spent.finals_s);
   for (;;) {
     Candidate* culprit = nullptr;
-    Measurement result = hold(deadline, culprit);
+    Measurement result = hold(searching, deadline, culprit);
     if (!result.failure || std::ranges::count(challengers_, culprit) == 0) return result;
     // A challenger that fails only now and then is dropped, and the others meet again.
     candidates_->set_outcome(*culprit, search::Outcome::failed(*result.failure));
@@ -99,7 +99,7 @@ Measurement Finals::run(const support::Deadline& deadline) {
   }
 }
 
-Measurement Finals::hold(const support::Deadline& deadline, Candidate*& culprit) {
+Measurement Finals::hold(bool searching, const support::Deadline& deadline, Candidate*& culprit) {
   const std::vector<Candidate*> all = entrants();
   if (all.empty()) return {.cancelled = true};
   std::vector<Finalist> finalists;
@@ -108,16 +108,19 @@ Measurement Finals::hold(const support::Deadline& deadline, Candidate*& culprit)
     if (one == candidates_->default_candidate()) finalist.rank = Finalist::Rank::Default;
     if (records_->is_winner(*one)) finalist.rank = Finalist::Rank::Incumbent;
   }
-  problem_->begin_setup(Problem::Purpose::Comparison, deadline);
-  Measurement result =
-      time_finalists(finalists, [&](const Indices& chosen, int rounds, double seconds) {
-        std::vector<const Candidate*> timed;
-        for (const std::size_t i : chosen) timed.push_back(all[i]);
-        Measurement some =
-            problem_->compare(timed, {rounds, seconds, candidates_->best_s()}, deadline);
-        if (some.culprit) culprit = all[chosen[*some.culprit]];
-        return some;
-      });
+  Measurement result;
+  if (searching && all.size() == 1) {
+    finalists.front().samples = {all.front()->seconds() * candidates_->drift()};
+  } else {
+    problem_->begin_setup(Problem::Purpose::Comparison, deadline);
+    result = time_finalists(finalists, [&](const Indices& chosen, int rounds, double seconds) {
+      std::vector<const Candidate*> timed;
+      for (const std::size_t i : chosen) timed.push_back(all[i]);
+      Measurement some = problem_->compare(timed, {rounds, seconds, candidates_->best_s()}, deadline);
+      if (some.culprit) culprit = all[chosen[*some.culprit]];
+      return some;
+    });
+  }
   if (!result.ok()) return result;
 
   context_->observer.log(Level::Debug,

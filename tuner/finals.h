@@ -35,13 +35,14 @@ class Finals {
   [[nodiscard]] double cost_s() const;
 
   /// Holds the finals. If the result is `ok`, `Records` has been given the new winners.
-  Measurement run(const support::Deadline& deadline);
+  /// While the search goes on, a lone entrant is not timed again.
+  Measurement run(bool searching, const support::Deadline& deadline);
   /// Empty until finals have been held.
   [[nodiscard]] const std::optional<FinalTimes>& times() const { return times_; }
 
  private:
   [[nodiscard]] std::vector<Candidate*> entrants() const;
-  Measurement hold(const support::Deadline& deadline, Candidate*& culprit);
+  Measurement hold(bool searching, const support::Deadline& deadline, Candidate*& culprit);
   void apply(const std::vector<Candidate*>& entrants, const std::vector<Finalist>& finalists,
              double contention);
 

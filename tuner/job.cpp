@@ -3,9 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace aoe::tuner {
+namespace {
+
+constexpr std::int64_t kMostFailuresAtStart = 8;
+
+}  // namespace
 
 void Job::look_up() {
   skipped_ = !context_->repeat && records_.load_if_tuned();
@@ -48,24 +54,49 @@ void Job::start_search() {
   candidates_.start(std::move(searcher));
   if (searching_) candidates_.add_default();
   records_.add_candidates(candidates_);
-  if (!tuning || context_->options.max_trials == 1) return;
-  for (const search::Tiling& tiling : problem_->other_defaults()) candidates_.add(tiling);
 }
 
-void Job::build(std::size_t count, const std::vector<std::string>& hints,
-                const Deadline& deadline) {
+bool Job::has_neighbour() const {
+  return !context_->snapshot.lookup(info().key, info().accuracy_classes, 1).empty();
+}
+
+void Job::propose(std::size_t count, const std::vector<std::string>& hints) {
   const ScopedTimer batch_timer(*context_, batch_s_);
-  {
-    const ScopedTimer timer(*context_, context_->spent.search_s);
-    if (!candidates_.started()) start_search();
-    if (const auto most = context_->options.max_trials) {
-      count = std::min(count, static_cast<std::size_t>(*most - trials_.stats().count));
-    }
-    if (searching_ && context_->tuning() && !candidates_.propose(count, hints)) {
-      stop(Stop::Exhausted);
+  const ScopedTimer timer(*context_, context_->spent.search_s);
+  if (!candidates_.started()) start_search();
+  if (count == 0 || !searching_ || !context_->tuning()) return;
+  const auto most = context_->options.max_trials;
+  const auto end_at = [&](std::int64_t last) {
+    count = static_cast<std::size_t>(
+        std::clamp<std::int64_t>(last - trials_.stats().count, 1, static_cast<std::int64_t>(count)));
+  };
+  if (most) end_at(*most);
+  if (!reached()) end_at(kMostFailuresAtStart);
+  if (!std::exchange(beyond_default_, true) && most != 1) {
+    for (const search::Tiling& tiling : problem_->other_defaults()) candidates_.add(tiling);
+  }
+  if (!candidates_.propose(count, hints)) stop(Stop::Exhausted);
+}
+
+void Job::build(std::span<Job* const> jobs, const Deadline& deadline) {
+  std::vector<std::pair<Job*, Candidate*>> unbuilt;
+  std::vector<std::string> sources;
+  for (Job* job : jobs) {
+    for (Candidate* candidate : job->trials_.unbuilt()) {
+      unbuilt.emplace_back(job, candidate);
+      sources.push_back(candidate->source);
     }
   }
-  trials_.build(deadline);
+  if (sources.empty()) return;
+  TuneContext& context = *jobs.front()->context_;
+  const ScopedTimer timer(context, context.spent.compile_s);
+  const std::vector<toolchain::Build> builds = jobs.front()->problem_->build(sources, deadline);
+  const double each_s = timer.elapsed_s() / static_cast<double>(sources.size());
+  for (std::size_t i = 0; i < builds.size(); ++i) {
+    const auto [job, candidate] = unbuilt[i];
+    job->trials_.set_build(*candidate, builds[i]);
+    job->batch_s_ += each_s;
+  }
 }
 
 void Job::measure(const Deadline& last_start, const Deadline& deadline) {
@@ -85,7 +116,6 @@ void Job::measure(const Deadline& last_start, const Deadline& deadline) {
   finals_.select_challengers(batch_s);
   roofline_s_ = problem_->roofline_s(candidates_.best_s(), deadline);
 
-  constexpr std::int64_t kMostFailuresAtStart = 8;
   const std::int64_t most =
       context_->tuning() ? context_->options.max_trials.value_or(kMostFailuresAtStart) : 1;
   if (!reached() && trials_.stats().count >= std::min(most, kMostFailuresAtStart)) {
@@ -121,7 +151,7 @@ void Job::give_up(Status status, const std::string& reason) {
 void Job::commit(const Deadline& deadline) {
   if (!reached()) return;
   if (finals_.needed()) {
-    const Measurement result = finals_.run(deadline);
+    const Measurement result = finals_.run(searching_, deadline);
     if (result.failure) give_up(Status::Failed, "its finals failed: " + result.error);
     unstored_ |= result.ok();
   }
@@ -135,17 +165,33 @@ void Job::commit(const Deadline& deadline) {
 }
 
 void Job::race(bool again, const Deadline& deadline) {
-  if (skipped_) build(0, {}, deadline);
+  if (skipped_) {
+    propose(0, {});
+    build(std::array{this}, deadline);
+  }
   race_.run(again, deadline);
 }
 
 double Job::closing_cost_s() const {
   if (!reached()) return 0;
+  constexpr double kStoreS = 0.5e-3;
   const bool finals = finals_.needed();
   const bool races = info().origin && context_->racer && context_->racer->unusable().empty() &&
                      (finals || needs_race() || verdict_in_doubt());
-  return (finals ? finals_.cost_s() : 0) + (searching_ || unstored_ ? records_.store_cost_s() : 0) +
+  return (finals ? finals_.cost_s() : 0) + (searching_ || unstored_ ? kStoreS : 0) +
          (races ? race_.cost_s(candidates_.best_s()) : 0);
+}
+
+std::vector<const Candidate*> Job::runners_up(std::size_t count) const {
+  constexpr double kNear = 1.1;
+  if (!reached() || !finals_.times() || !candidates_.default_candidate()->ok()) return {};
+  const Candidate* const winner = records_.winners().front().candidate;
+  std::vector<const Candidate*> found{candidates_.default_candidate()};
+  for (const Candidate* one : candidates_.ranking()) {
+    if (found.size() > count || one->seconds() > kNear * winner->seconds()) break;
+    if (one != winner && one != found.front() && !one->artifact.empty()) found.push_back(one);
+  }
+  return found;
 }
 
 JobReport Job::report() const {

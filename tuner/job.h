@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -35,12 +36,19 @@ class Job {
   [[nodiscard]] SearchProgress progress() const;
   /// Its best candidate, if that is worth trying on similar problems.
   [[nodiscard]] const Candidate* hint() const { return candidates_.hint(); }
+  /// See `Loop::cache_runners_up`. Empty if there were no finals, or the default failed.
+  [[nodiscard]] std::vector<const Candidate*> runners_up(std::size_t count) const;
   [[nodiscard]] JobReport report() const;
 
   /// Reads the bank, and ends the job at once if its problem is tuned or cannot be measured.
   void look_up();
-  /// Builds candidates until about `count` are waiting, taking new `hints` first.
-  void build(std::size_t count, const std::vector<std::string>& hints, const Deadline& deadline);
+  /// Adds candidates until about `count` are waiting, taking new `hints` first. The first call adds
+  /// the default and the bank's winners in any case.
+  void propose(std::size_t count, const std::vector<std::string>& hints);
+  /// Builds the waiting candidates of the jobs, whose sources the first one's problem must take.
+  static void build(std::span<Job* const> jobs, const Deadline& deadline);
+  /// Whether the bank has a record of a similar problem, which is used while this one has none.
+  [[nodiscard]] bool has_neighbour() const;
   /// Gives the waiting candidates their trials. None starts after `last_start`.
   void measure(const Deadline& last_start, const Deadline& deadline);
   /// Ends the search. The next `commit` stores that it has ended.
@@ -79,6 +87,7 @@ class Job {
 
   bool skipped_ = false;
   bool searching_ = true;
+  bool beyond_default_ = false;  ///< It has been asked for more than its default.
   std::optional<Stop> stop_;
   std::optional<GaveUp> gave_up_;
   bool unstored_ = false;  ///< The winners or the search's state have changed since the last store.

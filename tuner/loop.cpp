@@ -3,23 +3,28 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <utility>
 
 namespace aoe::tuner {
 namespace {
 
+using Hints = std::vector<std::string>;
+
 /// The survey's share of the budget. After it, an unreached problem competes by priority.
-constexpr double kSurveyShare = 0.7;
+constexpr double kSurveyShare = 0.9;
 /// Reserved from the budget for exiting: a fixed time, and a time for each row of the report.
 constexpr double kExitS = 0.08;
 constexpr double kReportRowS = 30e-6;
-/// Under a shorter budget, the framework would not load in time to race.
-constexpr double kLeastBudgetToRaceS = 1.5;
 /// This many problems are looked up in the bank however short the budget is.
 constexpr std::size_t kAlwaysLookedUp = 256;
 /// The time for storing what was found, after an interruption.
 constexpr double kGraceS = 2;
+
+/// The limits on a group of the survey. Its references are all in memory at once.
+constexpr std::size_t kGroupJobsPerCompiler = 16;
+constexpr std::int64_t kGroupBytes = 192 << 20;
 
 /// A bug in a problem's generator fails that job, and not the run.
 template <class Step>
@@ -72,12 +77,13 @@ void Loop::run() {
   });
   if (to_search_ == 0 && !racing) return notify_of_first_records();
 
-  if (racing && hooks_.start_racer && budget_s_ > kLeastBudgetToRaceS) {
+  if (racing && !context_->racer && hooks_.start_racer && budget_s_ > kLeastBudgetToRaceS) {
     context_->racer = hooks_.start_racer();
   }
   prepare();
   build_while_racer_loads();
-  survey();
+  survey(survey_order_, options_->deadline(budget_s_ * kSurveyShare));
+  if (hooks_.after_survey) hooks_.after_survey(estimate(), search_end());
   search();
   close();
 }
@@ -86,13 +92,13 @@ void Loop::run_briefly(const std::function<bool(const Problem&)>& urgent, double
                        bool with_search) {
   if (to_search_ > 0 && !end_.passed()) {
     prepare();
-    for (Job* job : survey_order_) {
-      if (urgent(job->problem())) run_batch_if_affordable(*job);
-    }
+    brief_ = true;
+    std::vector<Job*> first;
+    std::vector<Job*> others;
+    for (Job* job : survey_order_) (urgent(job->problem()) ? first : others).push_back(job);
+    survey(first, end_);
     end_.at_s = std::min(end_.at_s, options_->started_s + usual_s);
-    for (Job* job : survey_order_) {
-      if (!job->reached()) run_batch_if_affordable(*job);
-    }
+    survey(others, end_);
     if (with_search) search();
   }
   close();
@@ -117,25 +123,86 @@ void Loop::build_while_racer_loads() {
   Racer* const racer = context_->racer.get();
   if (racer == nullptr) return;
   const Deadline wait = end_.within(std::min(30.0, budget_s_ / 3));
-  for (Job* job : survey_order_) {
+  bool first = true;
+  for (std::span<Job* const> rest = survey_order_; !rest.empty(); first = false) {
     if (racer->ready(end_.within(0)) || !racer->unusable().empty() || wait.passed()) break;
-    if (!job->searching()) continue;
-    show("compiling", *job);
-    catch_bugs(*job, [&] { job->build(batch_size(*job), {}, cutoff_); });
+    const std::vector<Job*> group = next_group(rest);
+    for (Job* job : group) {
+      if (first && job->searching()) job->problem().prefetch(cutoff_);
+    }
+    build_first_batches(group);
   }
   const ScopedTimer timer(*context_, context_->spent.race_s);
   racer->ready(to_search_ > 0 ? wait : end_);
 }
 
-void Loop::survey() {
-  const Deadline survey_end = options_->deadline(budget_s_ * kSurveyShare);
-  for (Job* job : survey_order_) {
-    if (job->searching()) {
-      if (!survey_end.passed()) run_batch_if_affordable(*job);
-    } else if (job->needs_race() && !end_.passed() && !search_end().passed()) {
-      race_if_ready(*job, end_.within(0));
+std::vector<Job*> Loop::next_group(std::span<Job* const>& rest) const {
+  // What has been built is wasted if the run ends before it is measured, so groups shrink with the
+  // time that is left.
+  const double left_s = search_end().left_s();
+  const bool can_race = context_->racer && context_->racer->unusable().empty();
+  const auto most_jobs = kGroupJobsPerCompiler * static_cast<std::size_t>(context_->compile_jobs);
+  std::vector<Job*> group;
+  std::int64_t bytes = 0;
+  double cost_s = 0;
+  for (; !rest.empty() && group.size() < most_jobs; rest = rest.subspan(1)) {
+    Job& job = *rest.front();
+    const bool has_work = job.searching() ? !job.reached() && least_batch_s(job) < left_s
+                                          : can_race && job.needs_race() && left_s > 0;
+    if (!has_work) continue;
+    bytes += job.info().bytes;
+    cost_s += least_batch_s(job);
+    if (!group.empty() && (bytes > kGroupBytes || cost_s > left_s ||
+                           !group.front()->problem().builds_for(job.problem()))) {
+      break;
     }
+    group.push_back(&job);
   }
+  return group;
+}
+
+void Loop::build_first_batches(std::span<Job* const> group) {
+  if (group.empty()) return;
+  show("compiling", *group.front());
+  for (Job* job : group) {
+    // Where there is no race, a problem without a record runs with its neighbour's tiling, or else
+    // with the default. A record helps only if it is the best of those, or better.
+    const bool more = brief_ || (!job->info().origin && job->info().heavy && job->has_neighbour());
+    catch_bugs(*job, [&] { job->propose(more ? 2 : 0, more ? hints_for(*job) : Hints{}); });
+  }
+  catch_bugs(*group.front(), [&] { Job::build(group, cutoff_); });
+}
+
+void Loop::survey(std::span<Job* const> jobs, const Deadline& end) {
+  while (!jobs.empty() && !end.passed()) {
+    std::vector<Job*> group = next_group(jobs);
+    // The references are computed while the group compiles, and its first trial waits for them. So
+    // the jobs that only need a race come last.
+    std::ranges::stable_partition(group, &Job::searching);
+    for (Job* job : group) {
+      if (job->searching()) job->problem().prefetch(cutoff_);
+    }
+    build_first_batches(group);
+    for (Job* job : group) {
+      if (search_end().passed()) break;
+      if (job->searching()) {
+        show("tuning", *job);
+        measure_batch(*job);
+      } else {
+        race_if_ready(*job, end_.within(0));
+      }
+      if (options_->clock() >= next_commit_s_) commit_entries();
+    }
+    commit_entries();
+  }
+}
+
+void Loop::commit_entries() {
+  if (context_->uncommitted.empty()) return;
+  const ScopedTimer timer(*context_, context_->spent.bank_s);
+  context_->bank.value().store(context_->uncommitted);
+  // This keeps commits to about a thirtieth of the time.
+  next_commit_s_ = options_->clock() + 30 * timer.elapsed_s();
 }
 
 void Loop::search() {
@@ -170,15 +237,18 @@ void Loop::close() {
     if (job->reached()) show("finals", *job);
     catch_bugs(*job, [&] { job->commit(deadline); });
     if (!cutoff_.passed()) race_if_ready(*job, cutoff_.within(120));
+    if (options_->clock() >= next_commit_s_) commit_entries();
   }
+  const double reserved_s = hooks_.reserved_s ? hooks_.reserved_s(estimate()) : 0;
   // Doubtful verdicts are raced again only if the racer is running anyway, because a run that has
   // nothing else to do must end at once.
   for (Job* job : order) {
-    if (!job->verdict_in_doubt() || !job->info().origin || end_.passed()) continue;
+    if (!job->verdict_in_doubt() || !job->info().origin || end_.left_s() <= reserved_s) continue;
     if (!context_->racer || !context_->racer->ready(end_.within(0))) break;
     show("racing", *job);
     catch_bugs(*job, [&] { job->race(true, cutoff_); });
   }
+  commit_entries();
   warn_of_missing_verdicts();
 }
 
@@ -187,9 +257,15 @@ void Loop::run_batch(Job& job) {
   catch_bugs(job, [&] {
     // The reference is computed while the batch compiles. Nothing is timed until both are done.
     job.problem().begin_setup(Problem::Purpose::Trials, cutoff_);
-    job.build(batch_size(job), hints_for(job), cutoff_);
-    if (job.searching()) job.measure(search_end(), cutoff_);
+    job.propose(batch_size(job), hints_for(job));
+    Job::build(std::array{&job}, cutoff_);
   });
+  measure_batch(job);
+  commit_entries();
+}
+
+void Loop::measure_batch(Job& job) {
+  if (job.searching()) catch_bugs(job, [&] { job.measure(search_end(), cutoff_); });
   if (job.searching() && job.reached()) {
     if (!context_->tuning()) job.stop(Stop::MaxTrials);
     if (const auto why = reason_to_stop(job.progress(), step_s(), options_->max_trials)) {
@@ -201,10 +277,6 @@ void Loop::run_batch(Job& job) {
   // The framework's time is needed early, for priorities. After that, only the last winner is
   // raced.
   if (!job.searching() || !job.progress().framework_s) race_if_ready(job, end_.within(0));
-}
-
-void Loop::run_batch_if_affordable(Job& job) {
-  if (job.searching() && least_batch_s(job) < search_end().left_s()) run_batch(job);
 }
 
 void Loop::race_if_ready(Job& job, const Deadline& wait) {
@@ -238,7 +310,7 @@ std::size_t Loop::batch_size(const Job& job) const {
   const double compilers = context_->compile_jobs;
   if (!job.reached()) return static_cast<std::size_t>(std::max(compilers, 2.0));
   const double affordable = search_end().left_s() / job.progress().trial_cost_s;
-  return static_cast<std::size_t>(std::clamp(affordable, 1.0, std::max(2 * compilers, 6.0)));
+  return static_cast<std::size_t>(std::clamp(affordable, 1.0, std::max(2 * compilers, 8.0)));
 }
 
 /// The best tilings so far of the two most similar problems.
@@ -268,9 +340,34 @@ double Loop::step_s() const {
   return total;
 }
 
+StepEstimate Loop::estimate() const {
+  StepEstimate sums;
+  for (const Job& job : jobs_) {
+    const SearchProgress progress = job.progress();
+    const double framework_s = progress.framework_s.value_or(2 * progress.best_s);
+    sums.framework_s += job.info().calls * framework_s;
+    sums.tuned_s += job.info().calls * std::min(progress.best_s, framework_s);
+    sums.unreached += static_cast<std::size_t>(!job.reached() && !job.skipped());
+  }
+  return sums;
+}
+
+std::map<std::string, std::vector<std::string>> Loop::cache_runners_up(std::size_t count) const {
+  std::map<std::string, std::vector<std::string>> tilings;
+  for (const Job& job : jobs_) {
+    for (const Candidate* one : job.runners_up(count)) {
+      job.problem().cache(*one);
+      tilings[job.info().key.text()].push_back(
+          search::format_tiling(job.problem().space(), one->tiling()));
+    }
+  }
+  return tilings;
+}
+
 support::Deadline Loop::search_end() const {
   Deadline end = end_;
   for (const Job& job : jobs_) end.at_s -= job.closing_cost_s();
+  if (hooks_.reserved_s) end.at_s -= hooks_.reserved_s(estimate());
   return end;
 }
 

@@ -1,8 +1,8 @@
 // The tuning loop: it shares a time budget among problems, and stores their winners in the bank.
 //
 // A run has three phases:
-//  1. The survey gives each problem a few trials, a record and a verdict, starting with those that
-//     have most to gain.
+//  1. The survey gives each problem's default a trial, a record and a verdict, starting with those
+//     that have most to gain.
 //  2. The search hands out batches of trials by priority (budget.h).
 //  3. The close holds the last finals and races, in time that the other phases have set aside.
 //
@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -24,6 +25,15 @@ namespace aoe::tuner {
 /// Work that is under way when the budget ends may overrun it by this factor. That leaves a margin
 /// to the 10% that the manual allows.
 inline constexpr double kOverrun = 1.05;
+/// Under a shorter budget, the framework would not load in time to race.
+inline constexpr double kLeastBudgetToRaceS = 1.5;
+
+/// The sums of a step's problems, timed one by one or guessed. They only serve to plan the budget.
+struct StepEstimate {
+  double framework_s = 0;
+  double tuned_s = 0;
+  std::size_t unreached = 0;  ///< The problems whose kernels have not been built.
+};
 
 /// Each is optional.
 struct LoopHooks {
@@ -31,6 +41,10 @@ struct LoopHooks {
   std::function<std::unique_ptr<Racer>()> start_racer;
   /// Called once, if a problem will need trials, before the bank is opened. It may throw.
   std::function<void(const support::Deadline&)> before_trials;
+  /// The time to leave for what follows the run.
+  std::function<double(const StepEstimate&)> reserved_s;
+  /// Called once the survey is over, with the deadline of the search.
+  std::function<void(const StepEstimate&, const support::Deadline&)> after_survey;
   /// Called once every problem has a record, with the seconds that the search has left.
   std::function<void(double left_s)> after_first_records;
 };
@@ -52,6 +66,10 @@ class Loop {
   /// The number of problems that needed trials when the run began.
   [[nodiscard]] std::size_t to_search() const { return to_search_; }
   [[nodiscard]] bool skipped_any() const;
+  /// By key, for each problem that was searched: its default tiling, and then up to `count` that are
+  /// nearly as fast as its winner. They are put into the problems' caches.
+  [[nodiscard]] std::map<std::string, std::vector<std::string>> cache_runners_up(
+      std::size_t count) const;
   /// Those that take most of a step's time come first.
   [[nodiscard]] std::vector<JobReport> reports() const;
 
@@ -60,12 +78,17 @@ class Loop {
 
   void prepare();
   void build_while_racer_loads();
-  void survey();
+  /// Gives the jobs their first batches, a group at a time, until `end`.
+  void survey(std::span<Job* const> jobs, const Deadline& end);
   void search();
   void close();
 
   void run_batch(Job& job);
-  void run_batch_if_affordable(Job& job);
+  void measure_batch(Job& job);
+  void build_first_batches(std::span<Job* const> group);
+  /// Takes jobs from the front of `rest`, and returns those among them that have work to do.
+  std::vector<Job*> next_group(std::span<Job* const>& rest) const;
+  void commit_entries();
   void race_if_ready(Job& job, const Deadline& wait);
   void notify_of_first_records();
   void warn_of_missing_verdicts() const;
@@ -74,7 +97,8 @@ class Loop {
   [[nodiscard]] std::size_t batch_size(const Job& job) const;
   [[nodiscard]] std::vector<std::string> hints_for(const Job& job) const;
   [[nodiscard]] double step_s() const;
-  /// The run's end, less the time that the last finals and races need.
+  [[nodiscard]] StepEstimate estimate() const;
+  /// The run's end, less the time that the last finals and races need, and what is reserved.
   [[nodiscard]] Deadline search_end() const;
 
   TuneContext* context_;
@@ -86,6 +110,8 @@ class Loop {
   std::deque<Job> jobs_;
   std::vector<Job*> survey_order_;
   std::size_t to_search_ = 0;
+  bool brief_ = false;
+  double next_commit_s_ = 0;  ///< Until then, the survey lets the bank's entries accumulate.
 };
 
 }  // namespace aoe::tuner

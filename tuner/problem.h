@@ -92,6 +92,11 @@ class Problem {
 
   // The rest is optional.
 
+  /// Whether `build` also takes the other problem's sources. Building them together may be faster.
+  [[nodiscard]] virtual bool builds_for(const Problem& other) const { return &other == this; }
+  /// Announces that this problem is among the next few to get trials. What it starts in the
+  /// background must have ended once any of them returns from `finish_setup`.
+  virtual void prefetch(const Deadline& /*deadline*/) {}
   /// Announces that measurements follow, and may start to set them up in the background.
   virtual void begin_setup(Purpose /*purpose*/, const Deadline& /*deadline*/) {}
   /// Waits for that. A failure means that no candidate can be checked.

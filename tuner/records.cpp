@@ -94,9 +94,8 @@ void Records::store(double default_us, std::int64_t trials, std::optional<Stop> 
               .trials = earlier_trials_ + trials,
               .state = state};
     problem_->cache(*winner.candidate);
-    record.id = context_->bank.value().store(record, replaced_ids_);
+    record.id = context_->uncommitted.add(record, replaced_ids_);
   }
-  store_cost_s_ = timer.elapsed_s();
 }
 
 }  // namespace aoe::tuner

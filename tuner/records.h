@@ -39,13 +39,12 @@ class Records {
   /// The records of the earlier winners are replaced at the next `store`.
   void set_winners(std::vector<Winner> winners);
 
-  /// `stop` is empty while the search goes on.
+  /// Adds the winners to the run's uncommitted entries. `stop` is empty while the search goes on.
   void store(double default_us, std::int64_t trials, std::optional<Stop> stop);
 
   [[nodiscard]] std::int64_t earlier_trials() const { return earlier_trials_; }
   /// Whether a budget ended the search of the stored record.
   [[nodiscard]] bool cut_short() const { return stored_state_ == bank::SearchState::CutShort; }
-  [[nodiscard]] double store_cost_s() const { return store_cost_s_; }
 
  private:
   void add_if_current(bank::Record record);
@@ -59,7 +58,6 @@ class Records {
   std::int64_t earlier_trials_ = 0;
   bank::SearchState earlier_state_ = bank::SearchState::Interrupted;
   std::optional<bank::SearchState> stored_state_;
-  double store_cost_s_ = 0.01;
 };
 
 }  // namespace aoe::tuner

@@ -8,24 +8,19 @@
 
 namespace aoe::tuner {
 
-void Trials::build(const Deadline& deadline) {
-  const ScopedTimer timer(*context_, context_->spent.compile_s);
-  std::vector<Candidate*> unbuilt;
-  std::vector<std::string> sources;
-  for (Candidate* candidate : candidates_->waiting()) {
-    if (!candidate->artifact.empty()) continue;
-    unbuilt.push_back(candidate);
-    sources.push_back(candidate->source);
-  }
-  const std::vector<toolchain::Build> builds = problem_->build(sources, deadline);
-  for (std::size_t i = 0; i < builds.size(); ++i) {
-    if (builds[i].cancelled) continue;
-    unbuilt[i]->artifact = builds[i].library;
-    unbuilt[i]->build_log = builds[i].output;
-    std::string().swap(unbuilt[i]->source);
-    if (builds[i].library.empty()) {
-      set_result(*unbuilt[i], {.failure = search::Failure::CompileError, .error = builds[i].error});
-    }
+std::vector<Candidate*> Trials::unbuilt() const {
+  std::vector<Candidate*> found = candidates_->waiting();
+  std::erase_if(found, [](const Candidate* one) { return !one->artifact.empty(); });
+  return found;
+}
+
+void Trials::set_build(Candidate& candidate, const toolchain::Build& build) {
+  if (build.cancelled) return;
+  candidate.artifact = build.library;
+  candidate.build_log = build.output;
+  std::string().swap(candidate.source);
+  if (build.library.empty()) {
+    set_result(candidate, {.failure = search::Failure::CompileError, .error = build.error});
   }
 }
 

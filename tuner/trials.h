@@ -1,4 +1,4 @@
-// A job's trials: it builds the waiting candidates, gives each a trial, and keeps the counts.
+// A job's trials: it gives each candidate that has been built a trial, and keeps the counts.
 #pragma once
 
 #include <cstdint>
@@ -27,8 +27,10 @@ class Trials {
   Trials(Problem& problem, TuneContext& context, Candidates& candidates, const Records& records)
       : problem_(&problem), context_(&context), candidates_(&candidates), records_(&records) {}
 
-  /// Builds the waiting candidates. A failure to build is that candidate's outcome.
-  void build(const Deadline& deadline);
+  /// The waiting candidates that have not been built.
+  [[nodiscard]] std::vector<Candidate*> unbuilt() const;
+  /// A failure to build is the candidate's outcome.
+  void set_build(Candidate& candidate, const toolchain::Build& build);
   /// Measures those that are built, and returns how many. After `last_start` it starts only the
   /// default and the winners. `anchor` is the overall winner, or null before the first finals.
   std::size_t run(const Candidate* anchor, const Deadline& last_start, const Deadline& deadline);

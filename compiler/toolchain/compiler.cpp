@@ -175,6 +175,10 @@ std::string Compiler::command_line() const {
   return fmt::format("{}", fmt::join(command_, " "));
 }
 
+bool Compiler::is_plain_gcc() const {
+  return identity().starts_with("gcc") && std::ifstream(command_.front()).get() != '#';
+}
+
 void Compiler::check() const {
   const std::scoped_lock lock(mutex_);
   if (checked_) return;
@@ -187,19 +191,39 @@ void Compiler::check() const {
 
 Build Compiler::build_one(const std::string& source, const fs::path& folder,
                           const support::Deadline& deadline) const {
+  // A library contains its source file's name. With one name, equal sources give equal bytes.
+  return run({}, source, "kernel.c", gpu_ ? ".image" : ".so", folder, deadline);
+}
+
+Build Compiler::compile_object(const std::string& source, const fs::path& folder,
+                               const support::Deadline& deadline) const {
+  return run({"-c", "-ffunction-sections", "-fdata-sections"}, source, "kernel.c", ".o", folder,
+             deadline);
+}
+
+Build Compiler::link(const Words& objects, const std::string& script, const fs::path& folder,
+                     const support::Deadline& deadline) const {
+  Words arguments{"-Wl,--gc-sections", "-fno-use-linker-plugin"};
+  arguments.insert(arguments.end(), objects.begin(), objects.end());
+  return run(arguments, script, "exports.ld", ".so", folder, deadline);
+}
+
+Build Compiler::run(const Words& arguments, const std::string& text, const char* input_name,
+                    const char* extension, const fs::path& folder,
+                    const support::Deadline& deadline) const {
   if (deadline.passed()) return {.cancelled = true};
   // dlopen identifies a library by its path, so a path is never reused.
   static std::atomic<std::int64_t> serial{0};
   const fs::path work = folder / fmt::format("kernel{}", serial++);
-  const fs::path library = fs::path(work).replace_extension(gpu_ ? ".image" : ".so");
-  // A library contains its source file's name. With one name, equal sources give equal bytes.
-  const fs::path input = work / "kernel.c";
+  const fs::path library = fs::path(work).replace_extension(extension);
+  const fs::path input = work / input_name;
   std::error_code ignored;
   fs::create_directory(work, ignored);
-  if (!(std::ofstream(input) << source << std::flush)) refuse_scratch(errno);
+  if (!(std::ofstream(input) << text << std::flush)) refuse_scratch(errno);
   // A compiler that is killed leaves its temporary files, so they go into our scratch folder. Its
   // messages are read below, so they must be in English.
   Command command{command_, {{"TMPDIR", folder.string()}, {"LC_ALL", "C"}}};
+  command.arguments.insert(command.arguments.end(), arguments.begin(), arguments.end());
   command.arguments.insert(command.arguments.end(), {"-o", library.string(), input.string()});
   Build result;
   try {
@@ -219,6 +243,19 @@ Build Compiler::build_one(const std::string& source, const fs::path& folder,
   return result;
 }
 
+void Compiler::in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) const {
+  std::atomic<std::size_t> next{0};
+  const auto take_turns = [&] {
+    for (std::size_t i = next++; i < count; i = next++) work(i);
+  };
+  std::vector<std::future<void>> others;
+  while (others.size() + 1 < std::min(count, static_cast<std::size_t>(jobs_))) {
+    others.push_back(std::async(std::launch::async, take_turns));
+  }
+  take_turns();
+  for (auto& other : others) other.get();
+}
+
 std::vector<Build> Compiler::build(std::span<const std::string> sources, const fs::path& folder,
                                    const support::Deadline& deadline) const {
   if (sources.empty()) return {};
@@ -229,18 +266,9 @@ std::vector<Build> Compiler::build(std::span<const std::string> sources, const f
   std::ranges::stable_sort(order, std::greater{}, [&](std::size_t i) { return sources[i].size(); });
 
   std::vector<Build> builds(sources.size());
-  std::atomic<std::size_t> next{0};
-  const auto work = [&] {
-    for (std::size_t i = next++; i < order.size(); i = next++) {
-      builds[order[i]] = build_one(sources[order[i]], folder, deadline);
-    }
-  };
-  std::vector<std::future<void>> others;
-  while (others.size() + 1 < std::min(sources.size(), static_cast<std::size_t>(jobs_))) {
-    others.push_back(std::async(std::launch::async, work));
-  }
-  work();
-  for (auto& other : others) other.get();
+  in_parallel(order.size(), [&](std::size_t i) {
+    builds[order[i]] = build_one(sources[order[i]], folder, deadline);
+  });
 
   const auto failed = [](const Build& one) { return one.library.empty() && !one.cancelled; };
   if (std::ranges::any_of(builds, failed)) check();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -45,12 +46,32 @@ class Compiler {
                                          const std::filesystem::path& folder,
                                          const support::Deadline& deadline = {}) const;
 
+  /// Whether CC is gcc itself. A script may expect every call to build a library from one source.
+  [[nodiscard]] bool is_plain_gcc() const;
+
+  // These three are the steps of `BatchCompiler`. The first two need `is_plain_gcc`.
+
+  /// Compiles C to an object file that has a section for each function and constant.
+  [[nodiscard]] Build compile_object(const std::string& source, const std::filesystem::path& folder,
+                                     const support::Deadline& deadline) const;
+  /// Links a library from the sections that the linker script's exports need.
+  [[nodiscard]] Build link(const std::vector<std::string>& objects, const std::string& script,
+                           const std::filesystem::path& folder,
+                           const support::Deadline& deadline) const;
+  /// Calls `work` with each index below `count`, in order, and at most `jobs` at a time.
+  void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) const;
+
   [[nodiscard]] target::Isa isa() const { return isa_; }
   [[nodiscard]] int jobs() const { return jobs_; }
 
  private:
   [[nodiscard]] Build build_one(const std::string& source, const std::filesystem::path& folder,
                                 const support::Deadline& deadline) const;
+  /// Writes `text` to a file called `input_name`, and runs the compiler on `arguments` and that.
+  [[nodiscard]] Build run(const std::vector<std::string>& arguments, const std::string& text,
+                          const char* input_name, const char* extension,
+                          const std::filesystem::path& folder,
+                          const support::Deadline& deadline) const;
   void probe_cc() const;
   void probe_image_compiler(const target::Gpu& gpu) const;
   [[noreturn]] void reject(const std::string& reason) const;

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -27,6 +27,10 @@ def _empty_strided(shape: Sequence[int], strides: Sequence[int], dtype: torch.dt
 
 # Inductor's allocator skips the dispatcher, which is most of an allocation's cost.
 allocate = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", _empty_strided)
+
+
+def allocator(shape: Sequence[int], strides: Sequence[int], dtype: str) -> Callable[[], Any]:
+    return functools.partial(allocate, tuple(shape), tuple(strides), getattr(torch, dtype))
 
 
 def find_operator(name: str, dispatch_key: str = "CPU") -> Operator | None:

@@ -76,6 +76,16 @@ TEST_CASE_METHOD(MadeUpRun, "a run fills its budget without overrunning it") {
   }
 }
 
+TEST_CASE_METHOD(MadeUpRun, "every default has a record before any search begins") {
+  options.time_budget_s = 3;
+  options.max_trials.reset();
+  for (std::int64_t size = 1; size < 40; ++size) problems.emplace_back(size, 1e-4);
+  problem().facts.calls = 1000;
+  const std::vector<JobReport> all = run_all();
+  CHECK(std::ranges::count(all, Status::Added, &JobReport::status) == 40);
+  CHECK(report_of(all, 0).trials > 4);
+}
+
 TEST_CASE_METHOD(MadeUpRun, "most trials go to the problem that a step spends most on") {
   options.time_budget_s = 3;
   options.max_trials.reset();

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <deque>
 #include <functional>
+#include <nlohmann/json.hpp>
 #include <numeric>
 #include <random>
 
@@ -107,6 +108,8 @@ struct RaceScript {
   std::string error;
   std::string unusable;
   int races = 0;  ///< Counts those that were held.
+  std::vector<nlohmann::json> step_replies;
+  int steps = 0;
 };
 
 class MadeUpRacer : public Racer {
@@ -119,12 +122,17 @@ class MadeUpRacer : public Racer {
                  double seconds, const support::Deadline& /*deadline*/) override {
     simulated_s += seconds;
     ++script_->races;
-    const auto rounds = static_cast<std::size_t>(std::lround(seconds / 0.007));
+    const auto rounds = static_cast<std::size_t>(std::lround(seconds / 0.002));
     return {"9",
             std::vector(rounds, 50.0),
             {kernels.size(), {std::vector(rounds, script_->our_us)}},
             script_->busy,
             script_->error};
+  }
+  nlohmann::json time_step(const nlohmann::json& /*request*/,
+                           const support::Deadline& /*deadline*/) override {
+    ++script_->steps;
+    return script_->step_replies.at(static_cast<std::size_t>(script_->steps - 1));
   }
 
  private:

@@ -193,6 +193,8 @@ int run_tune(const TuneFlags& flags) {
       search_networks(networks, opt_level, request.options, environment, console.observer());
     start_watchdog();
     workload = workload_of(networks, opt_level, request.options, environment);
+    request.options.models = converter::models_of(networks);
+    request.options.opt_level = opt_level;
   } else {
     workload = dump::read_workload(request.input, request.consumer,
                                    request.device.has_target && !request.device.api);

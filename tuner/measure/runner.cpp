@@ -34,7 +34,10 @@ search::Failure failure_for(const toolchain::ProcessResult& ended) {
 
 Runner::Runner(toolchain::Command worker, RunConditions conditions,
                std::optional<std::int64_t> most_bytes)
-    : command_(std::move(worker)), conditions_(std::move(conditions)), most_bytes_(most_bytes) {}
+    : command_(std::move(worker)), conditions_(std::move(conditions)), most_bytes_(most_bytes) {
+  // Page faults would be a third of the references' time. The kernels' buffers are not from malloc.
+  command_.variables.try_emplace("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
+}
 
 std::int64_t Runner::scratch_bytes() const {
   const std::int64_t ample =
@@ -54,6 +57,14 @@ double Runner::call_limit_s(double best_s) const {
   return loading_s() + checking_s + (best_s > 0 ? 1 + 30 * best_s : 10 + selected_flops_ / 1e8);
 }
 
+void Runner::prefetch(const graph::Subgraph& subgraph, const Deadline& deadline) {
+  largest_bytes_ = std::max(largest_bytes_, graph::buffer_bytes(subgraph));
+  if (std::exchange(selecting_, false)) receive(60 + 10 * call_limit_s(0), deadline);
+  selection_.clear();
+  prefetching_ = true;
+  send(request("prefetch", conditions_, {{"subgraph", graph::to_json(subgraph)}}), deadline);
+}
+
 void Runner::select(const graph::Subgraph& subgraph, Problem::Purpose purpose,
                     const Deadline& deadline) {
   const std::string selection = request("select", conditions_,
@@ -70,13 +81,17 @@ void Runner::select(const graph::Subgraph& subgraph, Problem::Purpose purpose,
   send_selection(deadline);
 }
 
-void Runner::send_selection(const Deadline& deadline) {
+void Runner::send(const std::string& line, const Deadline& deadline) {
   if (!worker_) worker_.emplace(command_);
   // A device's driver keeps a compiler or a context in the worker's memory.
   const std::int64_t driver_bytes = conditions_.gpu ? 3072 * kMiB : 0;
   worker_->limit_memory(kKeptReferenceBytes + driver_bytes +
                         (1024 + 8 * conditions_.threading.threads) * kMiB + 16 * largest_bytes_);
-  worker_->write_line(selection_, deadline);
+  worker_->write_line(line, deadline);
+}
+
+void Runner::send_selection(const Deadline& deadline) {
+  send(selection_, deadline);
   selecting_ = true;
 }
 
@@ -86,7 +101,8 @@ Measurement Runner::ready(const Deadline& deadline) {
   if (!std::exchange(selecting_, false)) return {};
   Measurement selected = receive(60 + 10 * call_limit_s(0), deadline);
   if (!selected.ok()) worker_.reset();
-  return selected;
+  // Another subgraph's reference may have ended the worker, so try this one alone.
+  return std::exchange(prefetching_, false) && selected.failure ? ready(deadline) : selected;
 }
 
 Measurement Runner::ask(const std::string& request, double limit_s, const Deadline& deadline) {

@@ -27,6 +27,9 @@ class Runner {
   Runner(toolchain::Command worker, RunConditions conditions,
          std::optional<std::int64_t> most_bytes);
 
+  /// Has the worker compute the subgraph's reference in the background. The next `select` waits
+  /// for all such work.
+  void prefetch(const graph::Subgraph& subgraph, const Deadline& deadline);
   /// Selects the subgraph for the measurements that follow. It returns while the worker sets up its
   /// buffers and, for trials, computes its reference.
   void select(const graph::Subgraph& subgraph, Problem::Purpose purpose, const Deadline& deadline);
@@ -43,8 +46,11 @@ class Runner {
   Measurement time_memory(const Deadline& deadline);
   /// The time of `compiler::peak_kernel`.
   Measurement time_peak(const Path& library, const Deadline& deadline);
+  /// Ends the worker, which frees its memory and its device.
+  void stop() { worker_.reset(); }
 
  private:
+  void send(const std::string& line, const Deadline& deadline);
   void send_selection(const Deadline& deadline);
   Measurement ask(const std::string& request, double limit_s, const Deadline& deadline);
   Measurement receive(double limit_s, const Deadline& deadline);
@@ -58,6 +64,7 @@ class Runner {
   std::optional<toolchain::Process> worker_;
   std::string selection_;
   bool selecting_ = false;
+  bool prefetching_ = false;
   std::int64_t selected_bytes_ = 0;
   std::int64_t largest_bytes_ = 0;
   double selected_flops_ = 0;

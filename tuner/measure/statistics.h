@@ -14,6 +14,8 @@ double time_ratio(std::span<const double> one, std::span<const double> other);
 
 /// Above this contention, the machine counts as busy. See `Measurement::contention`.
 inline constexpr double kBusyContention = 0.1;
+/// The limit for a race or a whole step, whose medians a few disturbed rounds hardly move.
+inline constexpr double kBusyRaceContention = 0.25;
 
 /// Whether `challenger` is faster than `defender` by more than the noise. Samples with the same
 /// index are from the same round, and rounds that only one of the two ran are ignored.

@@ -5,18 +5,24 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <iostream>
 #include <limits>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <semaphore>
+#include <set>
+#include <utility>
 
 #include "graph/serialize.h"
 #include "search/outcome.h"
 #include "support/deadline.h"
+#include "target/cores.h"
 #include "tuner/measure/contention.h"
 #include "tuner/measure/cpu_harness.h"
 #include "tuner/measure/device_harness.h"
+#include "tuner/measure/fixture.h"
 #include "tuner/measure/runner.h"
 #include "tuner/measure/statistics.h"
 
@@ -26,7 +32,8 @@ namespace {
 using nlohmann::json;
 using support::now_s;
 
-constexpr std::uint64_t kInputSeed = 1;
+/// A reference needs several times the memory of its subgraph while it is computed.
+constexpr int kMostReferencesAtOnce = 4;
 /// A sample repeats a call for this long. That is well above the clock's resolution, and well below
 /// the scheduler's time slice, so that some samples are undisturbed even on a busy machine.
 constexpr double kSampleS = 200e-6;
@@ -41,24 +48,15 @@ json failure(search::Failure kind, const std::string& error) {
   return {{"failure", static_cast<int>(kind)}, {"error", error}};
 }
 
-/// A subgraph's inputs, and the reference for them.
-struct Fixture {
-  graph::Inputs inputs;
-  std::vector<graph::Expected> expected;
-  double cost_s = 0;
-
-  [[nodiscard]] std::int64_t bytes() const {
-    std::size_t total = 1;
-    for (const auto& buffer : inputs.buffers) total += buffer.size();
-    for (const auto& output : expected) total += output.values.size() * sizeof(double);
-    return static_cast<std::int64_t>(total);
-  }
-};
-
 class Worker {
  public:
+  /// Null for a request that gets no reply.
   json answer(const json& request) {
     const auto verb = request.at("do").get<std::string>();
+    if (verb == "prefetch") {
+      prefetch(request.at("subgraph").get<std::string>());
+      return nullptr;
+    }
     if (verb == "select") return select(request);
     if (!harness_) throw std::logic_error("no subgraph is selected");
     const ThreadPinning pins(threading_of(request));
@@ -72,31 +70,51 @@ class Worker {
     return {request.at("pool").get<runtime::Pool>(), request.at("threads").get<int>()};
   }
 
+  /// Computes the fixture on another thread.
+  void prefetch(const std::string& text) {
+    const auto make = [this, text] {
+      free_threads_.acquire();
+      std::optional<Fixture> fixture;
+      try {
+        fixture.emplace(graph::from_json(text)).compute_reference();
+      } catch (const std::exception&) {
+        fixture.reset();  // `select` tries again, and reports the error.
+      }
+      free_threads_.release();
+      return fixture;
+    };
+    if (fixtures_.contains(text) || prefetched_.contains(text)) return;
+    prefetched_.emplace(text, std::async(std::launch::async | std::launch::deferred, make));
+  }
+
   json select(const json& request) {
     const auto text = request.at("subgraph").get<std::string>();
-    subgraph_ = graph::from_json(text);
     if (text != selected_) harness_.reset();
     selected_ = text;
+    // Nothing may be timed while references are computed, so wait for all of them.
+    for (auto& [its_text, future] : std::exchange(prefetched_, {})) {
+      if (std::optional<Fixture> made = future.get()) {
+        fixtures_.emplace(its_text, std::move(*made));
+        unused_.insert(its_text);
+      }
+    }
+    unused_.erase(text);
     make_room();
 
-    const double start = now_s();
-    const auto [entry, is_new] = fixtures_.try_emplace(text);
-    Fixture& fixture = entry->second;
-    if (is_new) fixture.inputs = graph::sample_inputs(subgraph_, kInputSeed);
-    if (request.at("reference").get<bool>() && fixture.expected.empty()) {
-      fixture.expected = graph::reference(subgraph_, fixture.inputs);
-    }
-    fixture.cost_s += now_s() - start;
-    if (!harness_) harness_ = make_harness(request, fixture.inputs);
+    if (!fixtures_.contains(text)) fixtures_.emplace(text, graph::from_json(text));
+    if (request.at("reference").get<bool>()) fixtures_.at(text).compute_reference();
+    if (!harness_) harness_ = make_harness(request, fixture().inputs());
     return json::object();
   }
+
+  [[nodiscard]] const Fixture& fixture() const { return fixtures_.at(selected_); }
 
   std::unique_ptr<Harness> make_harness(const json& request, const graph::Inputs& inputs) {
     if (const auto api = target::api_named(request.at("device_target").get<std::string>())) {
       if (!device_) device_.emplace(runtime::open_device(*api, request.at("device").get<int>()));
-      return make_device_harness(*device_, subgraph_, inputs);
+      return make_device_harness(*device_, fixture().subgraph(), inputs);
     }
-    return make_cpu_harness(subgraph_, inputs,
+    return make_cpu_harness(fixture().subgraph(), inputs,
                             {threading_of(request), request.at("step_bytes").get<std::int64_t>(),
                              request.at("parameter_bytes").get<std::int64_t>()});
   }
@@ -110,7 +128,9 @@ class Worker {
       for (auto it = fixtures_.begin(); it != fixtures_.end(); ++it) {
         if (it->first == selected_) continue;
         total += it->second.bytes();
-        const double worth = it->second.cost_s / static_cast<double>(it->second.bytes());
+        // One that was prefetched is about to be needed, so it goes last.
+        const double worth = it->second.cost_s() / static_cast<double>(it->second.bytes()) +
+                             (unused_.contains(it->first) ? 1 : 0);
         if (worth < least_worth) std::tie(least_worth, cheapest) = std::pair(worth, it);
       }
       if (total <= kKeptReferenceBytes) return;
@@ -128,26 +148,10 @@ class Worker {
 
   double memory_s() {
     // A gather reads only the rows that it is asked for, so its buffers' size gives no lower bound.
-    const graph::Node* heavy = graph::heavy_node(subgraph_);
+    const graph::Node* heavy = graph::heavy_node(fixture().subgraph());
     const bool gathers = heavy != nullptr && (graph::kind_of(*heavy) == graph::OpKind::Embedding ||
                                               heavy->op == graph::Opcode::Take);
     return gathers ? 0 : harness_->memory_s();
-  }
-
-  /// `slack` is allowed on top of the reference's own tolerance.
-  [[nodiscard]] std::optional<std::string> fault_of(const Harness::Checked& checked,
-                                                    double slack) const {
-    if (checked.fault) return checked.fault;
-    const std::vector<graph::Expected>& expected = fixtures_.at(selected_).expected;
-    for (std::size_t i = 0; i < expected.size(); ++i) {
-      const double error = graph::relative_error(subgraph_.type(subgraph_.outputs[i]),
-                                                 checked.outputs[i], expected[i]);
-      const double allowed = expected[i].tolerance + slack;
-      if (!(error <= allowed)) {
-        return fmt::format("output {} is off by {:.2g}, and {:.2g} is allowed", i, error, allowed);
-      }
-    }
-    return std::nullopt;
   }
 
   json trial(const json& request) {
@@ -160,9 +164,9 @@ class Worker {
     const std::unique_ptr<Harness::Kernel> loaded = harness_->load(library);
     const ContentionMeter meter;
     const Harness::Checked checked = loaded->check();
-    if (const auto fault = fault_of(checked, request.at("tolerance").get<double>())) {
-      return failure(search::Failure::WrongResult, *fault);
-    }
+    const auto slack = request.at("tolerance").get<double>();
+    const auto fault = checked.fault ? checked.fault : fixture().fault_in(checked.outputs, slack);
+    if (fault) return failure(search::Failure::WrongResult, *fault);
     const auto best_s = request.at("best_s").get<double>();
     double seconds = time_trial(*loaded, checked.seconds, best_s);
     // A kernel that lost while other programs had its cores is timed once more.
@@ -215,8 +219,10 @@ class Worker {
   }
 
   std::map<std::string, Fixture> fixtures_;
+  std::counting_semaphore<> free_threads_{std::min(target::usable_cores(), kMostReferencesAtOnce)};
+  std::map<std::string, std::future<std::optional<Fixture>>> prefetched_;
+  std::set<std::string> unused_;  ///< Prefetched, and not yet selected.
   std::string selected_;
-  graph::Subgraph subgraph_;
   std::optional<DeviceKernelCache> device_;
   std::unique_ptr<Harness> harness_;
 };
@@ -239,6 +245,7 @@ void serve_measurements(std::istream& requests, std::ostream& replies) {
     } catch (const std::exception& error) {
       reply = failure(search::Failure::Crash, error.what());
     }
+    if (reply.is_null()) continue;
     replies << reply.dump(-1, ' ', false, json::error_handler_t::replace) << '\n' << std::flush;
   }
 }

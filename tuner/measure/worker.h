@@ -8,7 +8,7 @@ namespace aoe::tuner {
 /// The argument that makes the `aoe` program a worker.
 inline constexpr const char* kWorkerArgument = "--measuring-worker";
 
-/// Answers each line of a `Runner`'s requests with one line, until the requests end.
+/// Answers each line of a `Runner`'s requests, but for a prefetch, with one line, until they end.
 void serve_measurements(std::istream& requests, std::ostream& replies);
 
 }  // namespace aoe::tuner

@@ -6,7 +6,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <random>
 #include <set>
 #include <utility>
 
@@ -14,9 +13,9 @@
 #include "compiler/plan/bank_location.h"
 #include "compiler/plan/banked_choices.h"
 #include "compiler/plan/plan.h"
-#include "runtime/device/device_program.h"
 #include "tuner/measure/contention.h"
 #include "tuner/measure/statistics.h"
+#include "tuner/step/model_runner.h"
 
 namespace aoe::tuner {
 namespace {
@@ -35,25 +34,10 @@ class GraphSearch {
               const support::Deadline& deadline)
       : model_(model),
         level_(level),
-        target_(std::move(target)),
+        threads_(target.threads),
         snapshot_(snapshot),
-        compiler_(environment, target_.chip),
-        cache_(environment, target_.chip),
-        weights_(runtime::DeviceWeights::open(target_.chip)),
-        deadline_(deadline) {
-    const graph::Graph& graph = model.graph;
-    std::minstd_rand random;
-    for (const graph::ValueId id : graph::buffer_values(graph)) {
-      if (graph.values[id].role == graph::Role::Constant) continue;
-      const graph::TensorType& type = graph.type(id);
-      // Zero is in range for any index.
-      std::vector<float>& buffer = buffers_.emplace_back(type.span_bytes() / 4 + 1);
-      if (type.dtype == graph::DType::Float32)
-        std::ranges::generate(buffer,
-                              [&] { return std::uniform_real_distribution<float>()(random); });
-      addresses_.push_back(buffer.data());
-    }
-  }
+        runner_(model, level, std::move(target), environment, deadline),
+        deadline_(deadline) {}
 
   /// The record has no tiling if there is nothing to choose, or the deadline came before anything
   /// was timed.
@@ -78,7 +62,7 @@ class GraphSearch {
       const graph::Choices usual = choices_at(level_, {});
       if (usual.empty()) return {.state = bank::SearchState::Finished};
       best = build(
-          plan::with_banked_choices(model_.graph, {.level = level_}, snapshot_, target_.threads)
+          plan::with_banked_choices(model_.graph, {.level = level_}, snapshot_, threads_)
               .choices);
       graph::Choices fused = choices_at(3, {});
       if (usual != fused) challenge(std::move(fused));
@@ -96,42 +80,22 @@ class GraphSearch {
     return record;
   }
 
-  [[nodiscard]] const std::string& compiler() const { return compiler_.identity(); }
+  [[nodiscard]] const std::string& compiler() const { return runner_.compiler().identity(); }
 
  private:
   [[nodiscard]] graph::Choices choices_at(int level, graph::Choices given) const {
-    return plan::optimize_until(
-               model_.graph,
-               {.level = level, .choices = std::move(given), .weights = model_.weights}, deadline_)
-        .choices;
+    graph::OptimizeOptions options = runner_.options(std::move(given));
+    options.level = level;
+    return plan::optimize_until(model_.graph, std::move(options), deadline_).choices;
   }
 
   ModelBuild build(graph::Choices choices) {
     choices = choices_at(level_, std::move(choices));
-    const plan::Plan plan = plan::make_plan(
-        model_.graph, {.level = level_, .choices = choices, .weights = model_.weights}, snapshot_,
-        target_, entries_, deadline_);
+    const plan::Plan plan = runner_.plan(snapshot_, choices, entries_);
     for (const plan::PlannedKernel& entry : plan.entries) {
       if (keys_.insert(entry.key).second) entries_.push_back(entry);
     }
-    runtime::Program program = plan::load(plan, target_, cache_, compiler_, deadline_);
-    std::size_t given = 0;
-    for (std::size_t i = 0; i < model_.weights.size(); ++i) {
-      if (model_.graph.values[model_.graph.inputs[i]].role == graph::Role::Constant)
-        program.constants[given++].data = model_.weights[i];
-    }
-    return {std::move(choices),
-            runtime::make_executable(std::move(program), {runtime::Pool::Tbb, target_.threads},
-                                     weights_.get())};
-  }
-
-  double time_s(const ModelBuild& built) {
-    const std::size_t inputs = addresses_.size() - model_.graph.outputs.size();
-    const double start_s = support::now_s();
-    // These inputs may put an index out of range. That hardly changes the time, so it is ignored.
-    static_cast<void>(built.program->run(std::span(addresses_).first(inputs),
-                                         std::span(addresses_).subspan(inputs)));
-    return support::now_s() - start_s;
+    return {std::move(choices), runner_.build(plan)};
   }
 
   bool wins(ModelBuild& challenger, ModelBuild& best) {
@@ -144,7 +108,9 @@ class GraphSearch {
     std::vector<double> ours;
     std::vector<double> theirs;
     // Each runs twice, because the other has just evicted its data from the caches.
-    const auto warm_s = [&](const ModelBuild& one) { return std::min(time_s(one), time_s(one)); };
+    const auto warm_s = [&](const ModelBuild& one) {
+      return std::min(runner_.time_s(*one.program), runner_.time_s(*one.program));
+    };
     do {
       ours.push_back(warm_s(challenger));
       theirs.push_back(warm_s(best));
@@ -159,16 +125,12 @@ class GraphSearch {
 
   const graph::Model& model_;
   int level_;
-  compiler::Target target_;
+  int threads_;
   const bank::Snapshot& snapshot_;
-  toolchain::Compiler compiler_;
-  toolchain::KernelCache cache_;
-  std::unique_ptr<runtime::DeviceWeights> weights_;
+  ModelRunner runner_;
   support::Deadline deadline_;
   std::vector<plan::PlannedKernel> entries_;
   std::set<std::string> keys_;               ///< Of the entries.
-  std::vector<std::vector<float>> buffers_;  ///< The inputs, then the outputs.
-  std::vector<void*> addresses_;
 };
 
 }  // namespace

@@ -119,7 +119,16 @@ Candidate SubgraphProblem::generate(const search::Tiling& tiling) {
 
 std::vector<toolchain::Build> SubgraphProblem::build(std::span<const std::string> sources,
                                                      const Deadline& deadline) {
-  return tools_->compiler.build(sources, tools_->scratch.path(), deadline);
+  return tools_->batches.build(sources, deadline);
+}
+
+bool SubgraphProblem::builds_for(const Problem& other) const {
+  const auto* sibling = dynamic_cast<const SubgraphProblem*>(&other);
+  return sibling != nullptr && sibling->tools_ == tools_;
+}
+
+void SubgraphProblem::prefetch(const Deadline& deadline) {
+  tools_->runner.prefetch(*subgraph_, deadline);
 }
 
 void SubgraphProblem::begin_setup(Purpose purpose, const Deadline& deadline) {
@@ -173,6 +182,7 @@ double SubgraphProblem::roofline_s(double best_s, const Deadline& deadline) {
 }
 
 void SubgraphProblem::cache(const Candidate& candidate) {
+  if (!cached_.insert(candidate.artifact).second) return;
   const std::error_code error =
       tools_->cache.publish(source_of(candidate.tiling()).body, candidate.artifact);
   if (!error || std::exchange(tools_->warned_about_cache, true)) return;

@@ -3,8 +3,10 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 
 #include "compiler/generator.h"
+#include "compiler/toolchain/batch_compiler.h"
 #include "compiler/toolchain/kernel_cache.h"
 #include "compiler/toolchain/scratch_folder.h"
 #include "subgraph_dump/workload.h"
@@ -36,6 +38,7 @@ struct SubgraphTools {
   toolchain::KernelCache cache;
   // The folder is declared before the runner, so that the worker has ended when it is removed.
   toolchain::ScratchFolder scratch;
+  toolchain::BatchCompiler batches{compiler, scratch.path()};
   Runner runner;
   std::filesystem::path failed_candidates;
   std::filesystem::path peak_library;
@@ -60,6 +63,8 @@ class SubgraphProblem final : public Problem {
   Measurement compare(std::span<const Candidate* const> candidates, const Rounds& rounds,
                       const Deadline& deadline) override;
 
+  [[nodiscard]] bool builds_for(const Problem& other) const override;
+  void prefetch(const Deadline& deadline) override;
   void begin_setup(Purpose purpose, const Deadline& deadline) override;
   Measurement finish_setup(const Deadline& deadline) override;
   std::vector<search::Tiling> other_defaults() override;
@@ -77,6 +82,7 @@ class SubgraphProblem final : public Problem {
   ProblemInfo info_;
   mutable std::optional<compiler::KernelGenerator> generator_;
   std::optional<double> memory_s_;  ///< The least time measured for only moving its data.
+  std::set<std::filesystem::path> cached_;
 };
 
 }  // namespace aoe::tuner

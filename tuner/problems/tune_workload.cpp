@@ -15,6 +15,9 @@
 #include "tuner/problems/select_tasks.h"
 #include "tuner/problems/subgraph_problem.h"
 #include "tuner/race/pytorch_racer.h"
+#include "tuner/step/dump_step.h"
+#include "tuner/step/model_step.h"
+#include "tuner/step/remembered_step.h"
 
 namespace aoe::tuner {
 namespace {
@@ -23,6 +26,9 @@ namespace {
 constexpr double kInferenceShare = 0.15;
 /// The limit on that share while a convolution or matmul among them has no record of its sizes.
 constexpr double kLargestInferenceShare = 0.35;
+
+/// No more of the budget is set aside for timing the whole step.
+constexpr double kLargestStepShare = 0.35;
 
 /// The problems of one workload, with all that the loop needs to tune them.
 struct WorkloadRun {
@@ -126,6 +132,76 @@ std::optional<InferenceReport> tune_inference_share(const dump::Workload& traini
                          loop.reports()};
 }
 
+/// Null if the run has no whole to time. The report then says why, where a user would ask.
+std::unique_ptr<WholeStep> whole_step_of(const dump::Workload& workload,
+                                         const bank::Location& location,
+                                         const support::Environment& environment, WorkloadRun& run,
+                                         Report& report) {
+  const WorkloadOptions& options = run.tools.options;
+  if (options.shard && options.shard->count > 1) {
+    report.not_timed = "a shard tunes only a part of it";
+  } else if (!options.models.empty()) {
+    return make_model_step(workload, run.tools.target, location, options, environment);
+  } else if (workload.for_inference) {
+    report.not_timed = "a dump does not hold the exported model; aoe --model times that";
+  } else if (!workload.not_raced.empty()) {
+    report.not_timed = workload.not_raced;
+  } else if (!workload.input_errors.empty()) {
+    report.not_timed = "a part of the dump could not be used";
+  } else if (!workload.recordings.empty() && !workload.recordings.front().steps.empty()) {
+    return make_dump_step(workload, run.tools.target.threads, location, run.context);
+  }
+  return nullptr;
+}
+
+void set_time_aside(WholeStep& step, WorkloadRun& run) {
+  const double most_s = kLargestStepShare * run.tools.options.time_budget_s.value_or(kLongestRunS);
+  // A step that cannot be timed within its share must not cost the search anything.
+  run.hooks.reserved_s = [&step, most_s](const StepEstimate& estimate) {
+    const double cost_s = step.cost_s(estimate);
+    return cost_s > 1.5 * most_s ? 0 : std::min(cost_s, most_s);
+  };
+  run.hooks.after_survey = [&](const StepEstimate& estimate, const support::Deadline& deadline) {
+    const ScopedTimer timer(run.context, run.context.spent.step_s);
+    step.warm_up(estimate, deadline);
+  };
+}
+
+void start_racer_for_step(WorkloadRun& run) {
+  const WorkloadOptions& options = run.tools.options;
+  if (run.context.racer || !options.models.empty()) return;
+  if (options.time_budget_s.value_or(kLongestRunS) > kLeastBudgetToRaceS) {
+    run.context.racer = run.hooks.start_racer();
+  }
+}
+
+void time_whole_step(WholeStep& step, const Loop& loop, WorkloadRun& run, Report& report) {
+  const WorkloadOptions& options = run.tools.options;
+  const std::filesystem::path& cache = run.tools.cache.folder();
+  if (options.interrupted() || report.count(Status::Failed) > 0) return;
+  if (loop.to_search() == 0) report.step = recall_step(cache, report);
+  if (report.step) return;
+
+  const ScopedTimer timer(run.context, run.context.spent.step_s);
+  const support::Deadline deadline =
+      options.deadline(options.time_budget_s.value_or(kLongestRunS / kOverrun) * kOverrun - 0.05);
+  run.context.observer.progress({.elapsed_s = options.clock() - options.started_s,
+                                 .left_s = deadline.left_s(),
+                                 .reached = loop.to_search(),
+                                 .problems = loop.to_search(),
+                                 .trials = report.trials(),
+                                 .activity = "timing the whole step"});
+  run.tools.runner.stop();
+  start_racer_for_step(run);
+  WholeStep::Result result = step.run(loop, report.subgraphs, deadline);
+  if (auto* times = std::get_if<StepReport>(&result)) {
+    report.step = std::move(*times);
+  } else if (!options.interrupted()) {
+    report.not_timed = std::get<std::string>(result);
+  }
+  if (options.tuning) remember_step(cache, report);
+}
+
 }  // namespace
 
 Report tune_workload(const dump::Workload& workload, const WorkloadOptions& options,
@@ -154,16 +230,21 @@ Report tune_workload(const dump::Workload& workload, const WorkloadOptions& opti
                                               environment, observer);
     };
   }
+  const std::unique_ptr<WholeStep> step =
+      whole_step_of(workload, location, environment, run, report);
+  if (step) set_time_aside(*step, run);
   Loop loop(run.problems, run.context, run.hooks);
   searches = loop.to_search() > 0;
+  if (step && searches) start_racer_for_step(run);
   loop.run();
+  report.subgraphs = loop.reports();
+  if (step) time_whole_step(*step, loop, run, report);
 
   report.not_raced = workload.not_raced;
   report.compile_jobs = compile_jobs;
   report.seconds = options.clock() - options.started_s;
   report.interrupted = options.interrupted();
   report.spent = run.context.spent;
-  report.subgraphs = loop.reports();
   if (options.report_sources) add_sources(report.subgraphs, run.subgraphs);
   if (report.trials() > 0) report.compiler = run.tools.compiler.identity();
   if (run.tools.peak_flops_per_s > 0) report.peak_gflops = run.tools.peak_flops_per_s / 1e9;

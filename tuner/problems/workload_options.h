@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <vector>
 
 #include "compiler/toolchain/process.h"
+#include "graph/model.h"
 #include "runtime/threads.h"
 #include "target/chip.h"
 #include "tuner/cluster/shard.h"
@@ -24,6 +26,9 @@ struct WorkloadOptions : LoopOptions {
   /// Give a share of the budget to the subgraphs that converting the dump's model will need.
   bool include_inference = false;
   bool report_sources = false;  ///< Put the winners' source in the report.
+  /// The models that the workload's subgraphs are from, to be timed as a whole. Empty for a dump.
+  std::vector<const graph::Model*> models;
+  int opt_level = 2;  ///< Of those.
 
   toolchain::Command worker;     ///< A program that calls `serve_measurements`.
   std::filesystem::path python;  ///< For the race. Empty if there is none.

@@ -9,7 +9,9 @@
 
 #include "compiler/toolchain/process.h"
 #include "subgraph_dump/format.h"
+#include "target/cores.h"
 #include "tuner/measure/contention.h"
+#include "tuner/measure/statistics.h"
 
 namespace aoe::tuner {
 namespace {
@@ -17,8 +19,6 @@ namespace {
 using nlohmann::json;
 
 constexpr int kProtocol = 2;
-/// Higher than the limit for finals, as a few disturbed rounds hardly move a race's medians.
-constexpr double kBusyRaceContention = 0.25;
 
 RaceTimes parse_times(const json& reply, std::size_t kernels) {
   RaceTimes times{.error = reply.value("error", "")};
@@ -56,6 +56,7 @@ class PyTorchRacer final : public Racer {
   [[nodiscard]] std::string unusable() const override { return unusable_; }
   RaceTimes race(const ProblemInfo& problem, std::span<const std::filesystem::path> kernels,
                  double seconds, const support::Deadline& deadline) override;
+  json time_step(const json& request, const support::Deadline& deadline) override;
 
  private:
   void start();
@@ -82,6 +83,8 @@ void PyTorchRacer::start() {
     // cleared because, under `aoe exec`, PyTorch's side of the race would use our kernels.
     toolchain::Command command{{python_.string(), "-m", "aoe._race"},
                                {{"PYTHONSAFEPATH", "1"}, {"AOE_LAUNCH", ""}}};
+    // See `ThreadPinning`. Without it, a busy machine can make PyTorch look hundreds of times slower.
+    if (!gpu_ && threads_ == target::usable_cores()) command.variables["OMP_PROC_BIND"] = "true";
     if (gpu_) command.arguments.push_back(std::to_string(*gpu_));
     worker_.emplace(command);
     worker_->limit_memory(pytorch_bytes());
@@ -144,6 +147,16 @@ RaceTimes PyTorchRacer::race(const ProblemInfo& problem,
   }
   start();
   return times;
+}
+
+json PyTorchRacer::time_step(const json& request, const support::Deadline& deadline) {
+  worker_->write_line(request.dump(-1, ' ', false, json::error_handler_t::replace), deadline);
+  json reply = json::parse(worker_->read_line(deadline).value_or(""), nullptr, false);
+  if (reply.is_object()) return reply;
+  const std::string ending = describe_briefly(worker_->finish(deadline.within(0)));
+  start();
+  return {{"error", deadline.passed() ? "the time budget is too short for it"
+                                      : "the race worker " + ending}};
 }
 
 }  // namespace

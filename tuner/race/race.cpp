@@ -94,7 +94,7 @@ RaceTimes Race::time_kernels(std::span<const std::filesystem::path> kernels,
   const auto race = [&](double seconds) {
     return context_->racer->race(problem_->info(), kernels, seconds, deadline);
   };
-  constexpr double kShortRaceS = 0.02;
+  constexpr double kShortRaceS = 0.006;
   RaceTimes times = race(kShortRaceS);
   last_race_s_ = timer.elapsed_s();
   // A disturbance may pass, so a busy race is repeated. But if the race before it was busy too, the
@@ -104,7 +104,7 @@ RaceTimes Race::time_kernels(std::span<const std::filesystem::path> kernels,
   }
   // A short race has about three rounds, which can prove only a large gain.
   if (has_unproven_lead(times) && deadline.left_s() > 4 * last_race_s_) {
-    const RaceTimes more = race(3 * last_race_s_);
+    const RaceTimes more = race(std::max(2 * last_race_s_, 4 * kShortRaceS));
     if (more.error.empty() && (times.busy || !more.busy)) add_rounds(times, more);
   }
   context_->last_race_was_busy = times.busy;
@@ -144,8 +144,12 @@ void Race::store_verdict(const Winner& winner, const RaceTimes& times,
     context_->observer.log(
         Level::Warning, fmt::format("{} stays with PyTorch: {}", info.description, kernel.error));
   }
-  const double framework_us = median(times.framework_us);
-  const double our_us = ran ? median(kernel.rounds_us) : framework_us;
+  // On a busy machine most rounds may have waited for a core, and the fastest is the least wrong.
+  const auto time_us = [&](const std::vector<double>& rounds) {
+    return times.busy ? std::ranges::min(rounds) : median(rounds);
+  };
+  const double framework_us = time_us(times.framework_us);
+  const double our_us = ran ? time_us(kernel.rounds_us) : framework_us;
   // A lead within the noise is stored as a tie, and after a tie the framework's kernel is used.
   const bank::Verdict verdict{
       .key = info.key,
@@ -168,7 +172,7 @@ void Race::store_verdict(const Winner& winner, const RaceTimes& times,
   if (!context_->tuning() || overruled) return;
   // A skipped job's kernel has had no trial. The race has now checked it, so it may be cached.
   if (ran && !winner.candidate->outcome) problem_->cache(*winner.candidate);
-  context_->bank.value().store(verdict);
+  context_->uncommitted.add(verdict);
   stored_[verdict.accuracy_class] = verdict;
 }
 

@@ -27,7 +27,7 @@ class Race {
   void run(bool again, const support::Deadline& deadline);
   /// It allows for the extra rounds that a close race needs, which are not the rule.
   [[nodiscard]] double cost_s(double call_s) const {
-    return last_race_s_ > 0 ? 1.5 * last_race_s_ : 0.05 + 15 * call_s;
+    return last_race_s_ > 0 ? 1.5 * last_race_s_ : 0.02 + 15 * call_s;
   }
 
   /// Of the overall winner's latest race.

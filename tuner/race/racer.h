@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <nlohmann/json_fwd.hpp>
 #include <span>
 #include <string>
 #include <vector>
@@ -35,6 +36,9 @@ class Racer {
   /// It must be ready, and the problem must have an origin. Takes about `seconds`.
   virtual RaceTimes race(const ProblemInfo& problem, std::span<const std::filesystem::path> kernels,
                          double seconds, const support::Deadline& deadline) = 0;
+  /// It must be ready. Takes and returns the protocol's objects for a whole step, or an "error".
+  virtual nlohmann::json time_step(const nlohmann::json& request,
+                                   const support::Deadline& deadline) = 0;
 };
 
 }  // namespace aoe::tuner

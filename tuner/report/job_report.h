@@ -75,6 +75,7 @@ struct TimeSpent {
   double search_s = 0;     ///< Proposing, learning and generating source.
   double race_s = 0;
   double bank_s = 0;
+  double step_s = 0;  ///< Timing the whole step.
 };
 
 }  // namespace aoe::tuner

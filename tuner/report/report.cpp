@@ -81,6 +81,17 @@ Json subgraph_json(const JobReport& subgraph) {
   return object;
 }
 
+Json step_json(const StepReport& step) {
+  Json object;
+  object["before_ms"] = step.before_ms;
+  object["after_ms"] = step.after_ms;
+  object["gain"] = step.gain();
+  object["busy"] = step.busy;
+  object["left_out"] = step.left_out;
+  object["note"] = text(step.note);
+  return object;
+}
+
 Json inference_json(const InferenceReport& inference) {
   Json object;
   object["threads"] = inference.threads;
@@ -135,6 +146,9 @@ std::string to_json(const Report& report) {
   spent["search"] = rounded(report.spent.search_s);
   spent["race"] = rounded(report.spent.race_s);
   spent["bank"] = rounded(report.spent.bank_s);
+  spent["step"] = rounded(report.spent.step_s);
+  object["step"] = report.step ? step_json(*report.step) : Json();
+  object["step_not_timed"] = text(support::without_folders(report.not_timed));
   object["subgraphs"] = Json::array();
   for (const JobReport& subgraph : report.subgraphs) {
     object["subgraphs"].push_back(subgraph_json(subgraph));
@@ -172,6 +186,12 @@ std::string to_ascend_json(const Report& report) {
     schedule["performance_after_tune(us)"] = number(subgraph.tuned_us);
     schedule["performance_improvement"] = improvement(*subgraph.before_us, *subgraph.tuned_us);
     schedule["update_mode"] = subgraph.status == Status::Added ? "add" : "update";
+  }
+
+  // This format has no way to say that the whole was not timed, so then it gets the kernels' sums.
+  if (report.step) {
+    before_us = report.step->before_ms * 1e3;
+    after_us = report.step->after_ms * 1e3;
   }
 
   Json basic;

@@ -20,6 +20,17 @@ struct InferenceReport {
   std::vector<JobReport> subgraphs;  ///< Costliest first.
 };
 
+/// A dump's whole step, or a whole model, timed in turns before and after tuning.
+struct StepReport {
+  double before_ms = 0;  ///< On PyTorch for a dump, and with the default tilings for a model.
+  double after_ms = 0;
+  bool busy = false;  ///< Other programs were using the cores, so these are the fastest rounds.
+  std::vector<std::string> left_out;  ///< The operators that could not be run.
+  std::string note;                   ///< What was changed in the bank because of the times.
+
+  [[nodiscard]] double gain() const { return before_ms / after_ms; }
+};
+
 struct Report {
   std::string name;  ///< Of what was tuned.
   std::string soc_version;
@@ -36,6 +47,8 @@ struct Report {
   bool interrupted = false;
   std::optional<double> peak_gflops;
   TimeSpent spent;
+  std::optional<StepReport> step;
+  std::string not_timed;  ///< Why there is no `step`. Empty if the run was not meant to time one.
   std::vector<JobReport> subgraphs;  ///< Costliest first.
   std::vector<dump::Untunable> untuned;
   std::vector<std::string> input_errors;  ///< One for each file that could not be used.

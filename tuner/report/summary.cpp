@@ -1,6 +1,7 @@
 #include "tuner/report/summary.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
@@ -90,6 +91,24 @@ std::string conversion_note(const Report& report) {
       recorded, rows.size(), report.inference->seconds);
 }
 
+std::string whole_step(const Report& report) {
+  const bool model = report.framework.empty();
+  const char* const what = model ? "model" : "step";
+  if (!report.step) {
+    if (report.not_timed.empty()) return "";
+    return fmt::format("The whole {} was not timed, as {}.\n", what, report.not_timed);
+  }
+  const StepReport& step = *report.step;
+  std::string text = step.note.empty() ? "" : step.note + '\n';
+  text += fmt::format("The whole {} takes {:.3f} ms {} and {:.3f} ms with the bank", what,
+                      step.before_ms, model ? "untuned" : "on PyTorch", step.after_ms);
+  text += step.busy ? ", but other programs were using the cores, so that shows no gain or loss.\n"
+                    : fmt::format(": {:.2f}x.\n", step.gain());
+  if (step.left_out.empty()) return text;
+  return text + fmt::format("Neither time includes {}, which could not be run on made-up data.\n",
+                            fmt::join(step.left_out, ", "));
+}
+
 std::string totals(const Report& report) {
   std::string text = fmt::format("{} subgraphs", report.subgraphs.size());
   const char* separator = ": ";
@@ -105,16 +124,12 @@ std::string totals(const Report& report) {
   std::int64_t raced = 0;
   std::int64_t won = 0;
   std::int64_t doubted = 0;
-  double framework_us = 0;
-  double our_us = 0;
   for (const JobReport& row : report.subgraphs) {
     cut_short += static_cast<int>(row.status == Status::Skipped && row.cut_short);
     if (!row.race) continue;
     ++raced;
     won += static_cast<int>(row.race->won);
     doubted += static_cast<int>(row.race->in_doubt);
-    framework_us += row.calls * row.race->framework_us;
-    our_us += row.step_us();
   }
   if (report.count(Status::Skipped) > 0) {
     text += fmt::format(
@@ -122,12 +137,7 @@ std::string totals(const Report& report) {
         "REPEAT_TUNE=True continues their search.\n",
         cut_short);
   }
-  if (raced > 0) {
-    text += fmt::format(
-        "AOE beats PyTorch on {} of {} raced. Timed one by one, they add up to {:.2f} ms a step on "
-        "PyTorch and {:.2f} ms with the bank ({:.2f}x).\n",
-        won, raced, framework_us / 1e3, our_us / 1e3, framework_us / our_us);
-  }
+  if (raced > 0) text += fmt::format("AOE beats PyTorch on {} of {} raced.\n", won, raced);
   if (!report.not_raced.empty()) {
     text += fmt::format("Nothing was raced, as {}. aoe.enable() does not use these records.\n",
                         report.not_raced);
@@ -146,7 +156,7 @@ std::string totals(const Report& report) {
         "{} of the dump's files could not be used, and only the rest is counted here.\n",
         report.input_errors.size());
   }
-  return text + conversion_note(report) + fmt::format("Bank: {}\n", report.bank.string());
+  return text + whole_step(report) + conversion_note(report) + fmt::format("Bank: {}\n", report.bank.string());
 }
 
 }  // namespace

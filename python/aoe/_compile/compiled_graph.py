@@ -39,10 +39,6 @@ def _warn(message: str) -> None:
         _messages.warn(message, stacklevel=2)
 
 
-def _allocator(shape: Sequence[int], strides: Sequence[int], dtype: str) -> Callable[[], Any]:
-    return functools.partial(_calls.allocate, tuple(shape), tuple(strides), getattr(torch, dtype))
-
-
 @dataclasses.dataclass
 class _Program:
     """How the graph runs for one signature of its arguments."""
@@ -214,6 +210,8 @@ class CompiledGraph(OutputCode):
             if sizing is Sizing.ONLY_BUCKETS and plan.new_kernels() and (wait := request_compile()):
                 return wait
             plan = _tune_if_needed(plan, traced, context, folder, cache, weights)
+            if plan.lost_race:
+                return _Program(fallback, self._counts_for_miss(plan.lost_race), sizing, describe)
             limit = context.max_device_memory
             if limit and (needed := plan.peak_bytes()) > _context.memory_bytes(limit):
                 raise RuntimeError(f"it needs {needed} bytes, and max_device_memory is {limit}")
@@ -235,7 +233,8 @@ class CompiledGraph(OutputCode):
     ) -> _Program:
         writer = RegionWrapperWriter(sized)
         generated = 0
-        for events, region, inputs, made in plan.turns(_allocator, self._graph.name == "backward"):
+        turns = plan.turns(_calls.allocator, self._graph.name == "backward")
+        for events, region, inputs, made in turns:
             if region is None:
                 for event in events:
                     writer.call_pytorch(sized.events[event])

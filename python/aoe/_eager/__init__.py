@@ -1,7 +1,9 @@
 """Eager mode: `aoe.enable()` overrides PyTorch's kernels with those that the bank has."""
 
 import atexit
+import contextlib
 import os
+from collections.abc import Iterator
 
 import torch
 
@@ -12,6 +14,8 @@ from aoe._eager import overrides
 # `aoe.stats()` reads their counts.
 routers: list[_core.Router] = []
 _libraries: list[torch.library.Library] = []
+# What each of the libraries registers, and whether that is for CUDA.
+_registered: list[tuple[dict[_calls.Operator, _core.Override], bool]] = []
 
 
 def _warn(message: str) -> None:
@@ -32,6 +36,7 @@ def _override_operators(selectors: list[_core.KernelSelector], on_cuda: bool) ->
     ops = filter(None, (_calls.find_operator(name, key) for name in names))
     made = {op: overrides.make_override(op, router, on_cuda, show_warnings) for op in ops}
     _libraries.append(overrides.register(made, on_cuda))
+    _registered.append((made, on_cuda))
     routers.append(router)
 
 
@@ -57,7 +62,20 @@ def enable(force: bool) -> None:
     _cuda.when_started(override_gpus)
 
 
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Like `disable` and then `enable`, but the overrides keep their plans and kernels."""
+    registered = _registered.copy()
+    disable()
+    try:
+        yield
+    finally:
+        _registered.extend(registered)
+        _libraries.extend(overrides.register(*one) for one in registered)
+
+
 def disable() -> None:
+    _registered.clear()
     while _libraries:
         _libraries.pop()._destroy()
 

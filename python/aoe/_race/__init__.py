@@ -25,4 +25,24 @@ the allocation of results and PyTorch's threads. The tuner decides who has won.
 A kernel that does not load, or whose results or strides are not PyTorch's, has {"error": "why"} in
 its place. A request that cannot be served is answered {"error": "why"}, and the worker goes on,
 unless a crash has left its GPU unusable: then it exits without a reply.
+
+A request to time a whole step, which `tuner/step/dump_step.cpp` writes:
+
+    {"step": {"storages": [[bytes, is a parameter, outlives the step]],
+              "calls": [...],         the eager calls, each as in a graph, with "in_optimizer"
+              "graphs": [...],        as in a dump's manifest
+              "predicted": false},    whether the graphs stand for the calls, or run beside them
+     "compiled": false,       "after" compiles the graphs, and otherwise uses `aoe.enable()`
+     "threads": 2,
+     "most_bytes": 8000000000,
+     "rounds": 2,             the least; with 0, PyTorch's side runs once, to warm up
+     "seconds": 0.5,          the time to spend on rounds
+     "limit_seconds": 3}      it overrides both
+
+Its reply has a time for each round:
+
+    {"before_ms": [...], "after_ms": [...],
+     "operators": {"aten.mm.default": {"before_ms": [...], "after_ms": [...]}},
+     "left_out": ["c10d.allreduce_.default"],     the calls that could not be made
+     "contention": 0.01}                          see `tuner/measure/measurement.h`
 """

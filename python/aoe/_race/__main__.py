@@ -1,12 +1,66 @@
 """The race worker's main loop. The package's docstring describes its protocol."""
 
+import ctypes
 import json
 import os
+import signal
 import sys
+from collections.abc import Callable
+from multiprocessing import Pipe
+from typing import Any
+
+Answer = Callable[[Any], dict[str, Any]]
 
 
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
+
+
+def _answer_or_error(answer: Answer, request: Any) -> dict[str, Any]:
+    try:
+        return answer(request)
+    except Exception as error:  # PyTorch may raise anything. Only this request fails.
+        return {"error": f"{type(error).__name__}: {error}"}
+
+
+def _keep_freed_memory() -> None:
+    """Stops glibc from giving memory back to the system.
+
+    Whether a call gets fresh pages depends on the heap's history. Their faults can take ten times
+    as long as the kernel, and would decide its race by chance.
+    """
+    trim_threshold, most_mappings = -1, -4
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(trim_threshold, 2**30)
+        mallopt(most_mappings, 0)
+
+
+def _in_a_fork(answer: Answer, replies: int) -> Answer:
+    """A whole step needs the heap of a script that has just started, page faults and all."""
+    import torch
+
+    ours, theirs = Pipe()
+    if os.fork() == 0:
+        try:
+            ours.close()
+            os.close(replies)
+            set_parent_death_signal = 1
+            ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+            torch.set_flush_denormal(True)  # Made-up gradients may vanish where real ones do not.
+            while True:
+                theirs.send(_answer_or_error(answer, theirs.recv()))
+        finally:
+            os._exit(0)
+    theirs.close()
+
+    def ask(request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            ours.send(request)
+            return dict(ours.recv())
+        except (EOFError, OSError):
+            return {"error": "PyTorch crashed on its made-up data"}
+
+    return ask
 
 
 def main() -> int:
@@ -19,7 +73,7 @@ def main() -> int:
 
     try:
         from aoe import _cuda
-        from aoe._race import compare
+        from aoe._race import compare, step
     except (ImportError, OSError) as error:
         reply({"protocol": 2, "error": f"{sys.executable} cannot import PyTorch: {error}"})
         return 1
@@ -30,12 +84,18 @@ def main() -> int:
     except (AssertionError, AttributeError, RuntimeError) as error:  # It depends on the build.
         reply({"protocol": 2, "error": f"its PyTorch cannot use GPU {gpu}: {_first_line(error)}"})
         return 1
+    time_step: Answer = step.StepTimer(on_cuda=gpu is not None).answer
+    if gpu is None:
+        time_step = _in_a_fork(time_step, replies.fileno())
+        _keep_freed_memory()
+
+    def serve(line: str) -> dict[str, Any]:
+        request = json.loads(line)
+        return time_step(request) if "step" in request else compare.race(request, gpu)
+
     reply({"protocol": 2, "framework": compare.RELEASE})
     for line in sys.stdin:
-        try:
-            answer = compare.race(json.loads(line), gpu)
-        except Exception as error:  # PyTorch may raise anything. Only this request fails.
-            answer = {"error": f"{type(error).__name__}: {error}"}
+        answer = _answer_or_error(serve, line)
         try:
             if gpu is not None:
                 _cuda.synchronize_and_free()

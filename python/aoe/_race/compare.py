@@ -23,7 +23,7 @@ _TOLERANCES = {4: 1e-3, 2: 5e-2}  # By the bytes of the narrowest float.
 _TF32_TOLERANCE = 5e-3
 _MIN_ROUNDS = 3
 _MAX_ROUNDS = 40
-_TURN_SECONDS = 0.001
+_TURN_SECONDS = 0.0005
 
 
 @dataclass
@@ -78,7 +78,6 @@ def _load_and_check(
 
 def race(request: Json, gpu: int | None = None) -> Json:
     """Answers a request of the protocol. For a call on CUDA, `_cuda.start(gpu)` must have run."""
-    end = time.perf_counter() + float(request["seconds"])
     if _calls.on_cuda(request["call"]) != (gpu is not None):
         raise ValueError("the call is for another device than this worker's")
     torch.set_num_threads(int(request["threads"]))
@@ -93,6 +92,7 @@ def race(request: Json, gpu: int | None = None) -> Json:
     ours = [_load_and_check(library, gpu, call, expected) for library in request.get("kernels", [])]
     del expected
 
+    end = time.perf_counter() + float(request["seconds"])
     entrants = [pytorch, *(entrant for entrant in ours if not entrant.error)]
     for done in range(_MAX_ROUNDS):
         if done >= _MIN_ROUNDS and time.perf_counter() > end:

@@ -1,7 +1,9 @@
 """Runs a described call on made-up arguments, and compares results."""
 
+import functools
 import json
 import math
+import random
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -28,6 +30,7 @@ _CONSTANTS = {
 }
 _POSITIVE_ARGUMENTS = ("running_var", "save_invstd", "save_var", "rstd", "total_weight", "tensor2")
 _POSITIVE_OPERATORS = ("div", "log", "pow", "reciprocal", "rsqrt", "sqrt", "nll_loss_forward")
+_starts = random.Random(0)
 
 
 def operator_of(call: Json) -> Operator:
@@ -39,15 +42,36 @@ def operator_of(call: Json) -> Operator:
     return op
 
 
+@functools.cache
+def _random_block(device: str) -> torch.Tensor:
+    """Numbers from -1 to 1. The count is a prime, so that no two rows of a tensor are equal."""
+    numbers = torch.empty(65521).uniform_(-1, 1, generator=torch.Generator().manual_seed(0))
+    return numbers.to(device)
+
+
+def fill_randomly(memory: torch.Tensor, low: float, high: float) -> None:
+    """Repeats a block of numbers, as drawing each one would take longer than the race."""
+    block = _random_block(str(memory.device))
+    start = _starts.randrange(len(block))
+    block = torch.cat((block[start : start + len(memory)], block[: min(start, len(memory))]))
+    block = block * ((high - low) / 2) + (high + low) / 2
+    whole = len(memory) // len(block) * len(block) if len(memory) else 0
+    if whole:
+        memory[:whole].view(-1, len(block)).copy_(block)
+    memory[whole:].copy_(block[: len(memory) - whole])
+
+
 def _tensor(described: Json, positive: bool) -> torch.Tensor:
     shape, strides = described["shape"], described["strides"]
     span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     device = _cuda.DEVICE if described.get("device") == "cuda" else "cpu"
-    memory = torch.zeros(max(span, 0), dtype=_DTYPES[described["dtype"]], device=device)
+    memory = torch.empty(max(span, 0), dtype=_DTYPES[described["dtype"]], device=device)
     if memory.is_floating_point():
-        memory.uniform_(*((0.5, 1.5) if positive else (-1, 1)))
+        fill_randomly(memory, *((0.5, 1.5) if positive else (-1, 1)))
     elif memory.dtype == torch.bool:
         memory.bernoulli_()
+    else:
+        memory.zero_()
     return memory.as_strided(shape, strides)
 
 

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <stdexcept>
 #include <utility>
 
@@ -12,6 +11,7 @@
 #include "graph/analysis/bucket.h"
 #include "graph/key.h"
 #include "python/bindings/eager/gpu_launcher.h"
+#include "subgraph_dump/step_keys.h"
 #include "support/text.h"
 
 namespace aoe::python {
@@ -19,10 +19,6 @@ namespace {
 
 /// The time that an override adds to a call that falls back to PyTorch, with cold caches.
 constexpr double kOverrideCostUs = 5;
-
-/// Next to these an override costs little. They always get one, so that `stats()` explains a miss.
-constexpr auto kAlwaysOverridden = std::to_array<std::string_view>(
-    {"mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward"});
 
 }  // namespace
 
@@ -47,8 +43,9 @@ std::vector<std::string> KernelSelector::operators() const {
   std::erase_if(names, [&](const std::string& name) {
     const std::string op = aten::base_name(name);
     const auto gain = gains.find(op);
-    const bool pays = gain != gains.end() && gain->second > kOverrideCostUs;
-    return !pays && std::ranges::count(kAlwaysOverridden, op) == 0;
+    if (gain != gains.end() && gain->second > kOverrideCostUs) return false;
+    return std::ranges::count(dump::kUsuallyOverridden, op) == 0 ||
+           snapshot_.verdict(dump::override_key(op), plan::kFramework, {""}).has_value();
   });
   return names;
 }

@@ -30,6 +30,7 @@
 #include "python/bindings/module.h"
 #include "python/bindings/tensors.h"
 #include "subgraph_dump/format.h"
+#include "subgraph_dump/step_keys.h"
 #include "support/text.h"
 
 namespace aoe::python {
@@ -64,6 +65,13 @@ class GraphPlan {
         weights_(std::move(weights)),
         traced_(std::move(traced)) {
     const bank::Snapshot& snapshot = plan_cache_->snapshot(environment_, warnings);
+    const auto verdict =
+        snapshot.verdict(dump::compiled_graph_key(traced_, threads), plan::kFramework, {""});
+    if (verdict && !verdict->won()) {
+      lost_race = fmt::format("PyTorch {} won the race of the whole step: {:.2f} ms against {:.2f} ms",
+                              support::escape_controls(verdict->release),
+                              verdict->framework_us / 1e3, verdict->our_us / 1e3);
+    }
     const auto planner = [&](const aten::Region& region) { return add(region, snapshot); };
     try {
       partition_ = aten::partition_graph(traced_, planner);
@@ -181,6 +189,7 @@ class GraphPlan {
   }
 
   std::vector<std::string> warnings;
+  std::string lost_race;  ///< Why the graph should stay with PyTorch, if so.
 
  private:
   struct Planned {
@@ -262,6 +271,7 @@ void bind_graph_mode(nb::module_& module) {
       .def("refusals", &GraphPlan::refusals)
       .def("outputs", &GraphPlan::outputs)
       .def("turns", &GraphPlan::turns)
+      .def_ro("lost_race", &GraphPlan::lost_race)
       .def_ro("warnings", &GraphPlan::warnings);
   module.def("products_policy", products_policy);
   module.def("works_on_images", aten::works_on_images);

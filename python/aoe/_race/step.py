@@ -1,0 +1,159 @@
+"""Times a dump's whole step, on PyTorch alone and with the bank, in turns."""
+
+import contextlib
+import json
+import time
+from collections.abc import Hashable
+from pathlib import Path
+
+import torch
+
+from aoe import _calls, _core, _eager
+from aoe._calls import Json
+from aoe._race.replay import Inputs, NoTimeError, Replay, Storage, view_of
+
+# In its first step an optimizer makes its state with these. Later steps find it there.
+_STATE_MAKERS = ("aten.zeros_like.", "aten.zeros.", "aten.full_like.", "aten.clone.")
+# A step that is shorter than this is disturbed by the other side's, so a turn runs it twice.
+_SHORT_STEP_SECONDS = 0.05
+_MAX_ROUNDS = 200
+
+
+def _waited_seconds() -> float:
+    """How long this process's threads have waited for a core."""
+    total = 0
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError, IndexError):
+            total += int((thread / "schedstat").read_text().split()[1])
+    return total / 1e9
+
+
+class _Step:
+    def __init__(self, described: Json, most_bytes: int, on_cuda: bool) -> None:
+        self.described = described
+        storages = described["storages"]
+        self._inputs = Inputs({size for size, parameter, _ in storages if parameter}, on_cuda)
+        self._kept: set[Storage] = {("calls", i) for i, (*_, kept) in enumerate(storages) if kept}
+        # Graphs that were predicted from the calls replace them, and use their storages.
+        self._predicted = described["predicted"]
+        self._most_bytes = most_bytes
+        self.before = Replay(self._inputs)
+        for scope, graph in self._graphs():
+            if not self._predicted:
+                self._note_graph(scope, graph)
+                for call in graph["calls"]:
+                    self.before.add_call(scope, call)
+        self._add_eager_calls(self.before)
+        self._finish(self.before)
+
+    def _graphs(self) -> list[tuple[Hashable, Json]]:
+        graphs = enumerate(self.described["graphs"])
+        return [("calls" if self._predicted else index, graph) for index, graph in graphs]
+
+    def _note_graph(self, scope: Hashable, graph: Json) -> None:
+        for given in graph["inputs"]:
+            self._inputs.note(view_of(scope, given["tensor"], given["storage"]))
+            as_given = given["tensor"] | {"strides": given["strides"]}
+            self._inputs.note(view_of(scope, as_given, given["storage"]))
+        if not self._predicted:
+            self._kept.update((scope, output["storage"]) for output in graph["outputs"])
+
+    def _add_eager_calls(self, replay: Replay) -> None:
+        for call in self.described["calls"]:
+            makes_state = call["in_optimizer"] and call["op"].startswith(_STATE_MAKERS)
+            if not (makes_state and ("calls", call["tensors"][-1][0]) in self._kept):
+                replay.add_call("calls", call)
+
+    def _finish(self, replay: Replay) -> None:
+        if (needed := replay.finish(self._kept)) > self._most_bytes:
+            raise MemoryError(f"it needs {needed / 2**20:.0f} MB, and this machine has too little")
+
+    def with_compiled_graphs(self, threads: int) -> Replay:
+        replay = Replay(self._inputs)
+        cache = _core.PlanCache()
+        for scope, graph in self._graphs():
+            self._note_graph(scope, graph)
+            frozen = (given["storage"] for given in graph["inputs"] if given["constant"])
+            weights = {index: self._inputs.memory((scope, index)).data_ptr() for index in frozen}
+            traced = _core.TracedGraph(json.dumps(graph))
+            plan = _core.GraphPlan(traced, threads, None, cache, weights)
+            plan.load()
+            # `torch.compile` pools the results of a backward graph, which saves no tensor.
+            pool_results = not any(output["saved"] for output in graph["outputs"])
+            for events, region, inputs, made in plan.turns(_calls.allocator, pool_results):
+                if region is None:
+                    for event in events:
+                        replay.add_call(scope, graph["calls"][event])
+                    continue
+                for event in events:
+                    replay.note_call(scope, graph["calls"][event])
+                replay.add_region(region, [(scope, i) for i in inputs], [(scope, i) for i in made])
+        if not self._predicted:
+            self._add_eager_calls(replay)
+        self._finish(replay)
+        return replay
+
+
+class StepTimer:
+    """Answers the protocol's requests for a step. It keeps the latest step, with its tensors."""
+
+    def __init__(self, on_cuda: bool) -> None:
+        self._on_cuda = on_cuda
+        self._step: _Step | None = None
+
+    def answer(self, request: Json) -> Json:
+        deadline = time.perf_counter() + request["limit_seconds"]
+        torch.set_num_threads(request["threads"])
+        try:
+            if self._step is None or self._step.described != request["step"]:
+                self._step = None
+                step = _Step(request["step"], request["most_bytes"], self._on_cuda)
+                first_seconds = step.before.check(deadline)
+                self._step = step
+                if not request["rounds"]:
+                    return {"before_ms": [first_seconds * 1e3]}
+            return self._compare(self._step, request, deadline)
+        except NoTimeError:
+            return {"error": "the time budget is too short for it"}
+        except MemoryError as error:
+            return {"error": str(error) or "there is not enough memory"}
+        finally:
+            _eager.disable()
+
+    def _compare(self, step: _Step, request: Json, deadline: float) -> Json:
+        after = step.before
+        if request["compiled"]:
+            after = step.with_compiled_graphs(request["threads"])
+            warm_seconds = after.check(deadline)
+        else:
+            _eager.enable(force=False)
+            warm_seconds = after.run()[0]
+
+        runs: dict[str, list[tuple[float, dict[str, float]]]] = {"before_ms": [], "after_ms": []}
+
+        def take_turn(replay: Replay, side: str) -> None:
+            if warm_seconds < _SHORT_STEP_SECONDS:
+                replay.run()
+            runs[side].append(replay.run())
+
+        waited, start = _waited_seconds(), time.perf_counter()
+        for done in range(1, _MAX_ROUNDS + 1):
+            take_turn(after, "after_ms")
+            with _eager.suspended():
+                take_turn(step.before, "before_ms")
+            elapsed = time.perf_counter() - start
+            enough = done >= request["rounds"] and elapsed > request["seconds"]
+            if enough or start + elapsed * (1 + 1 / done) > deadline:
+                break
+
+        def times_ms(op: str | None) -> Json:
+            return {
+                side: [1e3 * (parts.get(op, 0) if op else whole) for whole, parts in some]
+                for side, some in runs.items()
+            }
+
+        return times_ms(None) | {
+            "operators": {op: times_ms(op) for op in runs["before_ms"][0][1] if op},
+            "left_out": sorted(step.before.left_out | after.left_out),
+            "contention": 0 if self._on_cuda else (_waited_seconds() - waited) / elapsed,
+        }
