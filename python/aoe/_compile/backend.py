@@ -17,7 +17,7 @@ from torch._functorch.partitioners import default_partition
 from torch._inductor import config as inductor_config
 
 from aoe import _context, _core
-from aoe._compile import rewrites
+from aoe._compile import rewrites, whole_operators
 from aoe._compile.aten_graph import AtenGraph, Ref, TensorType, from_fx
 from aoe._compile.compiled_graph import CompiledGraph
 
@@ -42,7 +42,7 @@ def compile_graph(
         decompositions=rewrites.decompositions(),
         keep_inference_input_mutations=True,
     )
-    with _graph_cache(freeze):
+    with _graph_cache(freeze), whole_operators.kept_whole(inputs):
         return backend(module, inputs)
 
 

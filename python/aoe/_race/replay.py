@@ -149,6 +149,11 @@ def _tensors(call: Json) -> list[Json]:
     return list(filter(_is_tensor, _flatten([arguments, call["results"]])))
 
 
+def _only_views(call: Json) -> bool:
+    written = (written for _, _, written in call["tensors"])
+    return any(map(_is_tensor, _flatten(call["results"]))) and not any(written)
+
+
 def _pack(*items: Any) -> tuple[list[Any]]:
     return (list(items),)
 
@@ -216,7 +221,8 @@ class Replay:
             if base in self._given:
                 self._given[slot] = view
             else:
-                self._instructions.append(_Instruction(view.of, [base], {}, [slot], [view]))
+                made = _Instruction(view.of, [base], {}, [slot], [view])
+                self._instructions.append(made)
         return self._views[view]
 
     def _list(self, slots: list[int]) -> int:
@@ -259,8 +265,12 @@ class Replay:
             if views and not views[0].end:
                 self._bases.pop(views[0].storage, None)
             return
+        # A view is made only once a call reads it. Most cost the script less than they would here.
+        if _only_views(call):
+            return
 
-        instruction = _Instruction(_dropout if call["op"] == "aoe.dropout.default" else op, [])
+        function = _dropout if call["op"] == "aoe.dropout.default" else op and op._op
+        instruction = _Instruction(function, [])
         instruction.op = call["op"]
         named = {p.name for p in op._schema.arguments if p.kwarg_only} if op else set()
         rest = iter(views)

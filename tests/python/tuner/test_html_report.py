@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from browser import visit
 from command_line import NO_RACE, run, subgraphs_in
+from conversion import save_model
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
@@ -27,9 +28,19 @@ def test_the_page_shows_the_run_and_keeps_markup_as_text(dump):
     rows = subgraphs_in("r.json")
     names = sorted(row["description"] for row in rows)
     assert seen["orders"] == [names, names[::-1]]
-    before, after = (sum(r["calls"] * r[time] for r in rows) for time in ("default_us", "tuned_us"))
-    gain = re.search(r"([\d.]+).\s+estimated gain", seen["text"])
-    assert float(gain[1]) == pytest.approx(before / after, abs=0.006)
+    assert "The step was not timed, as" in seen["text"]
+    assert "gain" not in seen["text"]
     assert all(row["tiling"] in seen["text"] for row in rows)
     assert seen["text"].count("void aoe_run") == len(seen["curves"]) == len(seen["points"]) == 2
     assert "NaN" not in str([seen["curves"], seen["points"]])
+
+
+def test_the_page_shows_the_gain_of_the_whole_model():
+    run("--model", save_model("m.onnx", 1), "--max_trials=1", "--report=r.html", "--report=r.json")
+    step = json.loads(Path("r.json").read_text())["step"]
+    text = visit(Path("r.html").read_text())["text"]
+    if step["busy"]:
+        assert "shows no gain or loss" in text
+    else:
+        gain = re.search(r"([\d.]+).\s+gain", text)
+        assert float(gain[1]) == pytest.approx(step["gain"], abs=0.006)

@@ -1,8 +1,10 @@
 """Runs `aoe` with a separate bank for each run, and skips a run that has already finished."""
 
+import importlib
 import json
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +18,8 @@ from common.processes import run_logged
 PROGRAM = Path(aoe.__file__).parents[2] / "bin" / "aoe"
 EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 NO_RACE = "--python=false"
+
+Step = Callable[[], float]
 
 
 @dataclass
@@ -45,7 +49,9 @@ def dump_once(folder: Path, step: Callable[[], object]) -> Path:
     return folder
 
 
-def tune_once(folder: Path, source: Path, *flags: str, start_from: Run | None = None) -> Run:
+def tune_once(
+    folder: Path, source: Path, *flags: str, start_from: Run | None = None, program: Path = PROGRAM
+) -> Run:
     """Tunes a dump or a model, from an empty bank or a copy of another run's.
 
     A run that was interrupted starts again.
@@ -57,11 +63,18 @@ def tune_once(folder: Path, source: Path, *flags: str, start_from: Run | None = 
             shutil.copytree(start_from.folder / "bank", folder / "bank")
         use_bank_in(folder)
         flag = "--dump_path" if source.is_dir() else "--model"
-        command = [str(PROGRAM), f"{flag}={source}", f"--report={folder / 'report.json'}"]
+        command = [str(program), f"{flag}={source}", f"--report={folder / 'report.json'}"]
         command += [f"--threads={torch.get_num_threads()}", *flags]
         run_logged(command, folder / "log")
         (folder / "report.json").rename(finished)
     return Run(folder, json.loads(finished.read_text()))
+
+
+def time_ms(step: Step, seconds: float) -> list[float]:
+    """The examples' way to time steps."""
+    if str(EXAMPLES) not in sys.path:
+        sys.path.insert(0, str(EXAMPLES))
+    return list(importlib.import_module("training").time_ms(step, seconds))
 
 
 def image(*shape: int) -> torch.Tensor:

@@ -112,6 +112,70 @@ def _bert(lengths: tuple[int, ...]) -> Workload:
     )
 
 
+class _Gru(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.gru, self.head = nn.GRU(64, 128, num_layers=2, batch_first=True), nn.Linear(128, 10)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.head(self.gru(x)[0][:, -1])
+        return logits
+
+
+def _volumes() -> Workload:
+    """A small 3-D network, nearly all of which is left to PyTorch."""
+    model = nn.Sequential(
+        *(nn.Conv3d(1, 8, 3, padding=1), nn.ReLU(), nn.MaxPool3d(2)),
+        *(nn.Conv3d(8, 8, 3, padding=1), nn.ReLU(), nn.Upsample(scale_factor=2, mode="trilinear")),
+        nn.Conv3d(8, 2, 1),
+    )
+    return Workload(model, [(torch.randn(2, 1, 32, 32, 32), torch.randint(2, (2, 32, 32, 32)))])
+
+
+class _LowRank(nn.Module):
+    def __init__(self, frozen: nn.Linear, rank: int = 8) -> None:
+        super().__init__()
+        self.frozen = frozen
+        self.down = nn.Linear(frozen.in_features, rank, bias=False)
+        self.up = nn.Linear(rank, frozen.out_features, bias=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        y: torch.Tensor = self.frozen(x) + 2 * self.up(self.down(x))
+        return y
+
+
+def _smollm2_lora() -> Workload:
+    """SmolLM2-135M's sizes, with LoRA on the queries and values."""
+    transformers = importlib.import_module("transformers")
+    config = transformers.LlamaConfig(
+        vocab_size=49152,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=30,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        tie_word_embeddings=True,
+        use_cache=False,
+    )
+    model = transformers.LlamaForCausalLM(config).requires_grad_(False)
+    for layer in model.model.layers:
+        attention = layer.self_attn
+        attention.q_proj, attention.v_proj = _LowRank(attention.q_proj), _LowRank(attention.v_proj)
+    return Workload(
+        model,
+        [(torch.randint(config.vocab_size, (1, _TOKENS)),)],
+        lambda forward, ids: forward(ids, labels=ids).loss,
+        functools.partial(torch.optim.AdamW, lr=1e-4),
+    )
+
+
+def _efficientnet() -> Workload:
+    """Its step takes about 0.3 s on two cores, and has nearly 400 subgraphs."""
+    import torchvision
+
+    return _classifier(torchvision.models.efficientnet_b0(), (4, 3, 160, 160), 1000)
+
+
 def _other(network: Network) -> Workload:
     model, inputs = network.build(), network.inputs(network.training_batch).values()
     with torch.no_grad():
@@ -128,6 +192,10 @@ MODELS: dict[str, Callable[[], Workload]] = {
     "lenet": _lenet,
     "resnet18": functools.partial(_vision, "resnet18"),
     "mobilenet_v2": functools.partial(_vision, "mobilenet_v2"),
+    "efficientnet_b0": _efficientnet,
+    "gru": lambda: _classifier(_Gru(), (32, 50, 64), 10),
+    "volumes": _volumes,
+    "smollm2_lora": _smollm2_lora,
     "encoder": lambda: _classifier(_Encoder(), (_BATCH, _TOKENS, _WIDTH), 2),
     "bert": functools.partial(_bert, _PADDED_LENGTHS),
     "bert_any_length": functools.partial(_bert, _ANY_LENGTHS),
