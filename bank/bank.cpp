@@ -105,8 +105,9 @@ void Bank::store(Batch& batch) {
   create_bank_files(folder_);
   Database database = Database::write(database_file(folder_));
   for (const Batch::Change& change : batch.changes_) {
-    std::visit([&](const auto& one) { add_entry(database, one.key, to_entry(one), change.replaces); },
-               change.entry);
+    std::visit(
+        [&](const auto& one) { add_entry(database, one.key, to_entry(one), change.replaces); },
+        change.entry);
   }
   database.commit();
   batch.changes_.clear();

@@ -9,8 +9,8 @@
 
 namespace aoe::dump {
 
-/// Of a graph of `torch.compile`. It leaves out scalars, which a dump does not keep, and the strides
-/// that the inputs get from another graph's plan.
+/// Of a graph of `torch.compile`. It leaves out scalars, which a dump does not keep, and the
+/// strides that the inputs get from another graph's plan.
 support::Key compiled_graph_key(const aten::TracedGraph& traced, int threads);
 
 /// Next to most calls of these an override costs little. So they get one even if no kernel has won,

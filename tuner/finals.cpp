@@ -116,7 +116,8 @@ Measurement Finals::hold(bool searching, const support::Deadline& deadline, Cand
     result = time_finalists(finalists, [&](const Indices& chosen, int rounds, double seconds) {
       std::vector<const Candidate*> timed;
       for (const std::size_t i : chosen) timed.push_back(all[i]);
-      Measurement some = problem_->compare(timed, {rounds, seconds, candidates_->best_s()}, deadline);
+      Measurement some =
+          problem_->compare(timed, {rounds, seconds, candidates_->best_s()}, deadline);
       if (some.culprit) culprit = all[chosen[*some.culprit]];
       return some;
     });

@@ -67,8 +67,8 @@ void Job::propose(std::size_t count, const std::vector<std::string>& hints) {
   if (count == 0 || !searching_ || !context_->tuning()) return;
   const auto most = context_->options.max_trials;
   const auto end_at = [&](std::int64_t last) {
-    count = static_cast<std::size_t>(
-        std::clamp<std::int64_t>(last - trials_.stats().count, 1, static_cast<std::int64_t>(count)));
+    count = static_cast<std::size_t>(std::clamp<std::int64_t>(last - trials_.stats().count, 1,
+                                                              static_cast<std::int64_t>(count)));
   };
   if (most) end_at(*most);
   if (!reached()) end_at(kMostFailuresAtStart);

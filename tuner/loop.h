@@ -66,8 +66,8 @@ class Loop {
   /// The number of problems that needed trials when the run began.
   [[nodiscard]] std::size_t to_search() const { return to_search_; }
   [[nodiscard]] bool skipped_any() const;
-  /// By key, for each problem that was searched: its default tiling, and then up to `count` that are
-  /// nearly as fast as its winner. They are put into the problems' caches.
+  /// By key, for each problem that was searched: its default tiling, and then up to `count` that
+  /// are nearly as fast as its winner. They are put into the problems' caches.
   [[nodiscard]] std::map<std::string, std::vector<std::string>> cache_runners_up(
       std::size_t count) const;
   /// Those that take most of a step's time come first.

@@ -116,15 +116,14 @@ void BatchCompiler::build_together(std::span<const std::string> sources,
       if (object == objects_.end()) return;
       needed.insert(object->second);
     }
-    builds[chosen[i]] = compiler_->link({needed.begin(), needed.end()}, export_script(split[i]),
-                                        folder_, deadline);
+    builds[chosen[i]] =
+        compiler_->link({needed.begin(), needed.end()}, export_script(split[i]), folder_, deadline);
   });
 }
 
 std::vector<Build> BatchCompiler::build(std::span<const std::string> sources,
                                         const support::Deadline& deadline) {
-  if (sources.size() < 2 || useless_batches_ >= kMostUselessBatches ||
-      !compiler_->is_plain_gcc()) {
+  if (sources.size() < 2 || useless_batches_ >= kMostUselessBatches || !compiler_->is_plain_gcc()) {
     return compiler_->build(sources, folder_, deadline);
   }
   // A source's first paragraph defines its types. Those of a bucket's kernel differ.

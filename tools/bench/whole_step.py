@@ -20,9 +20,7 @@ from common import cli, runs
 from common.step_models import MODELS
 
 
-def median_ms(
-    steps: dict[str, runs.Step], enabled: str | None, seconds: float
-) -> dict[str, float]:
+def median_ms(steps: dict[str, runs.Step], enabled: str | None, seconds: float) -> dict[str, float]:
     """Times the steps in turns. The one called `enabled` runs under `aoe.enable()`."""
     times: dict[str, list[float]] = {name: [] for name in steps}
     end = time.perf_counter() + seconds

@@ -62,8 +62,7 @@ class GraphSearch {
       const graph::Choices usual = choices_at(level_, {});
       if (usual.empty()) return {.state = bank::SearchState::Finished};
       best = build(
-          plan::with_banked_choices(model_.graph, {.level = level_}, snapshot_, threads_)
-              .choices);
+          plan::with_banked_choices(model_.graph, {.level = level_}, snapshot_, threads_).choices);
       graph::Choices fused = choices_at(3, {});
       if (usual != fused) challenge(std::move(fused));
       // The choices are sorted by name, which puts fusion before layout.
@@ -130,7 +129,7 @@ class GraphSearch {
   ModelRunner runner_;
   support::Deadline deadline_;
   std::vector<plan::PlannedKernel> entries_;
-  std::set<std::string> keys_;               ///< Of the entries.
+  std::set<std::string> keys_;  ///< Of the entries.
 };
 
 }  // namespace

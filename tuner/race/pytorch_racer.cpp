@@ -83,7 +83,8 @@ void PyTorchRacer::start() {
     // cleared because, under `aoe exec`, PyTorch's side of the race would use our kernels.
     toolchain::Command command{{python_.string(), "-m", "aoe._race"},
                                {{"PYTHONSAFEPATH", "1"}, {"AOE_LAUNCH", ""}}};
-    // See `ThreadPinning`. Without it, a busy machine can make PyTorch look hundreds of times slower.
+    // See `ThreadPinning`. Without it, a busy machine can make PyTorch look hundreds of times
+    // slower.
     if (!gpu_ && threads_ == target::usable_cores()) command.variables["OMP_PROC_BIND"] = "true";
     if (gpu_) command.arguments.push_back(std::to_string(*gpu_));
     worker_.emplace(command);

@@ -156,7 +156,8 @@ std::string totals(const Report& report) {
         "{} of the dump's files could not be used, and only the rest is counted here.\n",
         report.input_errors.size());
   }
-  return text + whole_step(report) + conversion_note(report) + fmt::format("Bank: {}\n", report.bank.string());
+  return text + whole_step(report) + conversion_note(report) +
+         fmt::format("Bank: {}\n", report.bank.string());
 }
 
 }  // namespace

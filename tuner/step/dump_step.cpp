@@ -55,14 +55,16 @@ json describe_step(const aten::Step& step, const std::vector<aten::TracedGraph>&
   for (std::size_t i = 0; i < step.events.size(); ++i) {
     described["calls"][i]["in_optimizer"] = step.events[i].phase == aten::Phase::Optimizer;
   }
-  for (const aten::TracedGraph& traced : graphs) described["graphs"].push_back(dump::to_json(traced));
+  for (const aten::TracedGraph& traced : graphs)
+    described["graphs"].push_back(dump::to_json(traced));
   return described;
 }
 
 StepRounds parse_rounds(const json& reply) {
   static_cast<void>(reply.at("after_ms").at(0));  // Throws if there are none.
   StepRounds rounds{reply.at("before_ms").get<std::vector<double>>(),
-                    reply.at("after_ms").get<std::vector<double>>(), reply.value("contention", 0.0)};
+                    reply.at("after_ms").get<std::vector<double>>(),
+                    reply.value("contention", 0.0)};
   rounds.before_ms.resize(rounds.after_ms.size());
   return rounds;
 }
@@ -281,7 +283,8 @@ StepReport DumpStep::judge_overrides(const json& reply, std::vector<JobReport>& 
   try {
     if (!slower.empty()) rounds = parse_rounds(ask(2, deadline));
   } catch (const std::exception& error) {
-    context_.observer.log(Level::Debug, fmt::format("the step is not timed again: {}", error.what()));
+    context_.observer.log(Level::Debug,
+                          fmt::format("the step is not timed again: {}", error.what()));
   }
   StepReport report = rounds.report();
   report.note = note(fmt::format("these stay with PyTorch: {}", fmt::join(slower, ", ")));

@@ -25,7 +25,8 @@ ModelRunner::ModelRunner(const graph::Model& model, int level, compiler::Target 
     // Zero is in range for any index.
     std::vector<float>& buffer = buffers_.emplace_back(type.span_bytes() / 4 + 1);
     if (type.dtype == graph::DType::Float32) {
-      std::ranges::generate(buffer, [&] { return std::uniform_real_distribution<float>()(random); });
+      std::ranges::generate(buffer,
+                            [&] { return std::uniform_real_distribution<float>()(random); });
     }
     return buffer.data();
   };

@@ -44,7 +44,9 @@ class ModelRunner {
 
  private:
   [[nodiscard]] runtime::Program load(const plan::Plan& plan) const;
-  [[nodiscard]] runtime::Threading threading() const { return {runtime::Pool::Tbb, target_.threads}; }
+  [[nodiscard]] runtime::Threading threading() const {
+    return {runtime::Pool::Tbb, target_.threads};
+  }
 
   const graph::Model& model_;
   int level_;

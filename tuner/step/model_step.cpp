@@ -255,13 +255,16 @@ void ModelStep::restore_defaults(ModelRunner& runner, const plan::Plan& tuned, d
   for (std::size_t i = 0; i < defaults.size(); ++i) {
     const plan::PlannedKernel& kernel = defaults[i];
     if (kernel.calls == 0 || kernel.source.body == tuned.entries[i].source.body) continue;
-    replace_record(kernel, ratio, 1e6 * seconds[kernel.key] / static_cast<double>(kernel.calls), rows);
+    replace_record(kernel, ratio, 1e6 * seconds[kernel.key] / static_cast<double>(kernel.calls),
+                   rows);
   }
   commit();
 }
 
 bool same_kernels(const plan::Plan& one, const plan::Plan& other) {
-  const auto body = [](const plan::PlannedKernel& entry) -> const auto& { return entry.source.body; };
+  const auto body = [](const plan::PlannedKernel& entry) -> const auto& {
+    return entry.source.body;
+  };
   return std::ranges::equal(one.entries, other.entries, {}, body, body);
 }
 
@@ -294,7 +297,8 @@ WholeStep::Result ModelStep::run(const Loop& loop, std::vector<JobReport>& rows,
             times.after_ms);
         restore_defaults(runner, tuned, std::min(times.gain(), 0.999), rows);
         tuned = runner.plan(snapshot_);
-        if (!same_kernels(untuned, tuned)) times = time_whole(runner, untuned, tuned, deadline).report();
+        if (!same_kernels(untuned, tuned))
+          times = time_whole(runner, untuned, tuned, deadline).report();
       }
       report.before_ms += times.before_ms;
       report.after_ms += same_kernels(untuned, tuned) ? times.before_ms : times.after_ms;

@@ -17,7 +17,8 @@ std::filesystem::path step_file(const std::filesystem::path& cache, const Report
   std::set<std::string> lines{fmt::format("{} {} {} {}", report.soc_version, report.framework,
                                           static_cast<int>(report.mode), report.threads)};
   for (const JobReport& row : report.subgraphs) {
-    lines.insert(fmt::format("{} {} {} {}", row.key, row.calls, row.tiling, row.race && row.race->won));
+    lines.insert(
+        fmt::format("{} {} {} {}", row.key, row.calls, row.tiling, row.race && row.race->won));
   }
   for (const dump::Untunable& other : report.untuned) {
     lines.insert(fmt::format("{} {}", other.op, other.calls));
@@ -50,7 +51,8 @@ void remember_step(const std::filesystem::path& cache, const Report& report) {
   // Only the kernel cache makes its own folder, with the right permissions.
   std::filesystem::create_directory(file.parent_path(), ignored);
   const StepReport& step = *report.step;
-  std::ofstream(file) << nlohmann::json::array({step.before_ms, step.after_ms, step.busy, step.left_out});
+  std::ofstream(file) << nlohmann::json::array(
+      {step.before_ms, step.after_ms, step.busy, step.left_out});
 }
 
 }  // namespace aoe::tuner

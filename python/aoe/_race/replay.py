@@ -177,6 +177,8 @@ def _constant(name: str, described: Any) -> Any:
     if isinstance(described, dict):
         number = described["scalar"]
         return float(number) if isinstance(number, str) else number
+    if name in ("high", "to") and described == 0:  # A dump drops the bounds of random integers.
+        return 2
     if not isinstance(described, str) or name in _MODE_ARGUMENTS:
         return described
     if name == "device":
@@ -302,7 +304,11 @@ class Replay:
         last = {
             slot: instruction
             for instruction in self._instructions
-            for slot in (*instruction.arguments, *instruction.keywords.values(), *instruction.results)
+            for slot in (
+                *instruction.arguments,
+                *instruction.keywords.values(),
+                *instruction.results,
+            )
             if slot is not None
         }
         staying = {self._bases.get(storage) for storage in kept} | self._given.keys()

@@ -68,9 +68,10 @@ class GraphPlan {
     const auto verdict =
         snapshot.verdict(dump::compiled_graph_key(traced_, threads), plan::kFramework, {""});
     if (verdict && !verdict->won()) {
-      lost_race = fmt::format("PyTorch {} won the race of the whole step: {:.2f} ms against {:.2f} ms",
-                              support::escape_controls(verdict->release),
-                              verdict->framework_us / 1e3, verdict->our_us / 1e3);
+      lost_race =
+          fmt::format("PyTorch {} won the race of the whole step: {:.2f} ms against {:.2f} ms",
+                      support::escape_controls(verdict->release), verdict->framework_us / 1e3,
+                      verdict->our_us / 1e3);
     }
     const auto planner = [&](const aten::Region& region) { return add(region, snapshot); };
     try {
