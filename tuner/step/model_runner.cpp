@@ -76,10 +76,8 @@ double ModelRunner::time_s(const runtime::Executable& built) {
 ModelRunner::Stepwise ModelRunner::build_stepwise(const plan::Plan& plan) const {
   Stepwise built{load(plan)};
   runtime::prepare(built.program, threading());
-  built.steps = std::exchange(built.program.steps, {});
-  built.arena_bytes = std::exchange(built.program.arena_bytes, 0);
   // The runtime's arena lasts only for one run, so ours becomes a further input.
-  for (runtime::Step& step : built.steps) {
+  for (runtime::Step& step : built.program.steps) {
     step.alongside = false;
     for (runtime::Place& place : step.buffers) {
       if (place.space != runtime::Place::Arena) continue;
@@ -92,14 +90,15 @@ ModelRunner::Stepwise ModelRunner::build_stepwise(const plan::Plan& plan) const 
 }
 
 std::map<std::string, double> ModelRunner::time_kernels_s(Stepwise& built) {
-  if (arena_.bytes() < built.arena_bytes) arena_ = runtime::Memory(built.arena_bytes);
+  if (arena_.bytes() < built.program.arena_bytes)
+    arena_ = runtime::Memory(built.program.arena_bytes);
   std::vector<void*> inputs = inputs_;
   inputs.push_back(arena_.data());
   std::vector<double> seconds(built.keys.size());
-  for (const runtime::Step& step : built.steps) {
-    built.program.steps.assign(1, step);
+  for (const runtime::Step& step : built.program.steps) {
     const double start_s = support::now_s();
-    static_cast<void>(runtime::run(built.program, inputs, outputs_, {}, threading()));
+    static_cast<void>(
+        runtime::run_steps(built.program, {&step, 1}, 0, inputs, outputs_, {}, threading()));
     seconds[step.kernel] += support::now_s() - start_s;
   }
   std::map<std::string, double> by_key;

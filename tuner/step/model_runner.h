@@ -29,9 +29,7 @@ class ModelRunner {
   /// A program for the CPU whose kernels can be timed one by one.
   struct Stepwise {
     runtime::Program program;
-    std::vector<runtime::Step> steps;
     std::vector<std::string> keys;  ///< Of each kernel.
-    std::int64_t arena_bytes = 0;
   };
   [[nodiscard]] Stepwise build_stepwise(const plan::Plan& plan) const;
   /// Runs all the kernels in order, so that each finds the caches as its neighbours leave them.

@@ -23,20 +23,20 @@ def _answer_or_error(answer: Answer, request: Any) -> dict[str, Any]:
         return {"error": f"{type(error).__name__}: {error}"}
 
 
-def _keep_freed_memory() -> None:
-    """Stops glibc from giving memory back to the system.
+def _set_malloc_limits(trim_bytes: int, mapping_bytes: int | None) -> None:
+    """glibc returns the heap's free top beyond `trim_bytes`, and maps blocks from `mapping_bytes`.
 
-    Whether a call gets fresh pages depends on the heap's history. Their faults can take ten times
-    as long as the kernel, and would decide its race by chance.
+    By default both limits depend on the heap's history, and so does whether a call gets fresh
+    pages. Their faults can take ten times as long as a kernel, and would decide a race by chance.
     """
-    trim_threshold, most_mappings = -1, -4
+    trim_threshold, mapping_threshold, most_mappings = -1, -3, -4
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(trim_threshold, 2**30)
-        mallopt(most_mappings, 0)
+        mallopt(trim_threshold, trim_bytes)
+        mallopt(*((mapping_threshold, mapping_bytes) if mapping_bytes else (most_mappings, 0)))
 
 
 def _in_a_fork(answer: Answer, replies: int) -> Answer:
-    """A whole step needs the heap of a script that has just started, page faults and all."""
+    """A whole step needs a script's heap, with its page faults, and not the one that races leave."""
     import torch
 
     ours, theirs = Pipe()
@@ -46,6 +46,7 @@ def _in_a_fork(answer: Answer, replies: int) -> Answer:
             os.close(replies)
             set_parent_death_signal = 1
             ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+            _set_malloc_limits(2**26, 2**25)  # The highest that they get in a script.
             torch.set_flush_denormal(True)  # Made-up gradients may vanish where real ones do not.
             while True:
                 theirs.send(_answer_or_error(answer, theirs.recv()))
@@ -87,7 +88,7 @@ def main() -> int:
     time_step: Answer = step.StepTimer(on_cuda=gpu is not None).answer
     if gpu is None:
         time_step = _in_a_fork(time_step, replies.fileno())
-        _keep_freed_memory()
+        _set_malloc_limits(2**30, None)
 
     def serve(line: str) -> dict[str, Any]:
         request = json.loads(line)
