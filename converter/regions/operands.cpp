@@ -1,6 +1,7 @@
 #include "converter/regions/operands.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <set>
 
@@ -45,10 +46,20 @@ class Equalities {
   const Values& values_;
 };
 
-void equate_product(Equalities& all, std::size_t right) {
-  all.add({0, -1}, {right, all.rank(right) > 1 ? -2 : 0});
+void equate_product(Equalities& all, std::size_t right, bool left_swapped = false,
+                    bool right_swapped = false) {
+  all.add({0, left_swapped ? -2 : -1}, {right, all.rank(right) > 1 && !right_swapped ? -2 : -1});
   for (std::int64_t axis = -3; -axis <= std::min(all.rank(0), all.rank(right)); --axis)
     all.add_unless_one(all.size({0, axis}), all.size({right, axis}));
+}
+
+bool is_fixed(const std::optional<Extent>& size) { return size && size->constant(); }
+
+void equate_gemm(Equalities& all, const NodeDef& node) {
+  const std::int64_t rows = integer_or(node, "transA", 0) != 0 ? -1 : -2;
+  all.add({0, -3 - rows}, {1, std::int64_t{integer_or(node, "transB", 0) != 0}});
+  // A bias whose width is open too may well have one row.
+  if (is_fixed(all.size({2, -1}))) all.add_unless_one(all.size({0, rows}), all.size({2, -2}));
 }
 
 void equate_concat(Equalities& all, const NodeDef& node) {
@@ -78,22 +89,48 @@ void equate_einsum(Equalities& all, const NodeDef& node) {
   }
 }
 
-/// The inputs of an attention operator that has separate queries, keys and values.
+/// Where an attention operator has its optional inputs. Its first input has the queries.
 struct AttentionInputs {
-  std::size_t mask = 0;
-  std::size_t past_key = 0;  ///< The past values follow.
+  static constexpr std::size_t kNone = std::numeric_limits<std::size_t>::max();
+
+  std::vector<std::size_t> new_tokens;  ///< The keys and values, unless the first input has them.
+  std::vector<std::size_t> pasts;       ///< Each ends in [batch, head, token, width].
+  std::size_t bias = kNone;             ///< It broadcasts to the scores.
+  std::size_t padding = kNone;          ///< [batch], [batch, key] or [batch, query, key].
 };
 
-void equate_attention(Equalities& all, AttentionInputs inputs) {
-  const auto [mask, past] = inputs;
-  for (const std::size_t other : {std::size_t{1}, std::size_t{2}, past, past + 1})
-    all.add({0, 0}, {other, 0});
-  all.add({1, -2}, {2, -2});
-  all.add({past, 2}, {past + 1, 2});
-  if (const std::optional<Extent> keys = all.size({1, -2}))
-    all.add_unless_one(all.size({mask, -1}), *keys + all.size({past, 2}).value_or(0));
-  all.add_unless_one(all.size({mask, -2}), all.size({0, -2}));
-  all.add_unless_one(all.size({mask, -4}), all.size({0, 0}));
+void equate_attention(Equalities& all, const AttentionInputs& inputs) {
+  const std::optional<Extent> queries = all.size({0, -2});
+  std::optional<Extent> keys;
+  for (const std::size_t input : inputs.new_tokens) {
+    all.add({0, 0}, {input, 0});
+    if (!keys) keys = all.size({input, -2});
+    all.add(keys, all.size({input, -2}));
+  }
+  for (const std::size_t past : inputs.pasts) {
+    all.add({0, 0}, {past, -4});
+    all.add({inputs.pasts[0], -2}, {past, -2});
+  }
+  if (!queries) return;
+  const Extent total = keys.value_or(*queries) + all.size({inputs.pasts[0], -2}).value_or(0);
+  // A mask may be shorter than the keys. Only kernels need them equal, and a fixed head size too.
+  if (is_fixed(all.size({0, -1}))) all.add_unless_one(all.size({inputs.bias, -1}), total);
+  all.add_unless_one(all.size({inputs.bias, -2}), queries);
+  all.add_unless_one(all.size({inputs.bias, -4}), all.size({0, 0}));
+  all.add({inputs.padding, 0}, {0, 0});
+  if (all.rank(inputs.padding) > 1) all.add(all.size({inputs.padding, -1}), total);
+  if (all.rank(inputs.padding) > 2) all.add(all.size({inputs.padding, -2}), queries);
+}
+
+void equate_grouped_attention(Equalities& all, const NodeDef& node) {
+  equate_attention(all, {.new_tokens = {1, 2}, .pasts = {3, 4}, .bias = 10, .padding = 5});
+  all.add({0, 1}, {1, 1});
+  // The GenAI builder leaves the width of the past open, as a quantised one would be narrower.
+  const std::int64_t shared = all.rank(1) == 0 ? integer_or(node, "kv_num_heads", 0) : 0;
+  const std::int64_t heads = integer_or(node, "num_heads", 0) + 2 * shared;
+  const std::int64_t columns = all.size({0, -1}).value_or(0).constant().value_or(0);
+  if (heads <= 0 || columns == 0) return;
+  for (const std::size_t past : {3, 4}) all.add(all.size({past, -1}), columns / heads);
 }
 
 /// The first `count` axes of these inputs are those of the first input.
@@ -105,15 +142,39 @@ void equate_leading(Equalities& all, std::initializer_list<std::size_t> inputs,
   }
 }
 
-void equate_fused(Equalities& all, const std::string& op) {
-  if (op == "Attention") equate_attention(all, {3, 4});
-  if (op == "RotaryEmbedding") {
-    all.add({0, 0}, {3, 0});
-    all.add({0, -2}, {3, 1});
+void equate_fused_product(Equalities& all, const NodeDef& node) {
+  const auto has = [&](const char* flag) { return integer_or(node, flag, 0) != 0; };
+  if (has("transBatchA") || has("transBatchB")) return;
+  equate_product(all, 1, has("transA"), has("transB"));
+}
+
+void equate_fused(Equalities& all, const NodeDef& node) {
+  const std::string op = op_of(node);
+  if (op == "Attention")
+    equate_attention(all, {.new_tokens = {1, 2}, .pasts = {4, 5}, .bias = 3, .padding = 6});
+  if (op == "com.microsoft.Attention")
+    equate_attention(all, {.pasts = {4}, .bias = 5, .padding = 3});
+  if (op == "com.microsoft.QAttention") equate_attention(all, {.pasts = {8}, .padding = 5});
+  if (op == "com.microsoft.MultiHeadAttention") {
+    equate_attention(all, {.new_tokens = {1, 2}, .pasts = {6, 7}, .bias = 5, .padding = 4});
+    if (integer_or(node, "unidirectional", 0) != 0) all.add({0, -2}, {1, -2});
   }
-  if (op == "com.microsoft.Attention") equate_leading(all, {3}, 2);
-  if (op == "com.microsoft.QAttention") equate_leading(all, {5}, 2);
-  if (op == "com.microsoft.SkipLayerNormalization") equate_leading(all, {1}, 3);
+  if (op == "com.microsoft.GroupQueryAttention") equate_grouped_attention(all, node);
+  if (op == "RotaryEmbedding" || op == "com.microsoft.RotaryEmbedding") {
+    // These inputs have a row for each token: positions, or else the angles themselves.
+    const std::size_t positions = op == "RotaryEmbedding" ? 3 : 1;
+    for (const std::size_t input : {1, 2, 3}) {
+      if (all.rank(input) != (input == positions ? 2 : 3)) continue;
+      all.add_unless_one(all.size({0, 0}), all.size({input, 0}));
+      all.add_unless_one(all.size({0, -2}), all.size({input, 1}));
+    }
+  }
+  if (op == "com.microsoft.FusedMatMul") equate_fused_product(all, node);
+  if (op == "com.microsoft.SkipLayerNormalization" ||
+      op == "com.microsoft.SkipSimplifiedLayerNormalization") {
+    for (const std::int64_t axis : {-1, -2, -3})
+      all.add_unless_one(all.size({0, axis}), all.size({1, axis}));
+  }
   if (op == "com.microsoft.EmbedLayerNormalization") equate_leading(all, {1, 7, 8}, 2);
   if (op == "com.microsoft.QEmbedLayerNormalization") equate_leading(all, {1, 7}, 2);
 }
@@ -139,9 +200,7 @@ std::vector<std::pair<Extent, Extent>> required_equalities(const NodeDef& node,
   } else if (op == "QLinearMatMul") {
     equate_product(all, 3);
   } else if (op == "Gemm") {
-    const std::int64_t rows = std::int64_t{integer_or(node, "transA", 0) != 0};
-    all.add({0, 1 - rows}, {1, std::int64_t{integer_or(node, "transB", 0) != 0}});
-    all.add_unless_one(all.size({0, rows}), all.size({2, -2}));
+    equate_gemm(all, node);
   } else if (op == "com.microsoft.MatMulNBits") {
     all.add(all.size({0, -1}), integer_or(node, "K", 0));
   } else if (op == "Conv" || op == "ConvInteger" || op == "QLinearConv") {
@@ -149,7 +208,8 @@ std::vector<std::pair<Extent, Extent>> required_equalities(const NodeDef& node,
       all.add(all.size({0, 1}), *channels * integer_or(node, "group", 1));
   } else if (op == "ConvTranspose" || op == "BatchNormalization" || op == "InstanceNormalization") {
     all.add({0, 1}, {1, 0});
-  } else if (op == "LayerNormalization" || op == "RMSNormalization") {
+  } else if (op == "LayerNormalization" || op == "RMSNormalization" ||
+             op == "SimplifiedLayerNormalization") {
     all.add_unless_one(all.size({0, -1}), all.size({1, -1}));
   } else if (op == "Concat") {
     equate_concat(all, node);
@@ -160,7 +220,7 @@ std::vector<std::pair<Extent, Extent>> required_equalities(const NodeDef& node,
     if (step) equate_leading(all, {4, 5, 6}, 1);
     if (!step) all.add({0, 2}, {1, std::get<0>(node.op).empty() ? 2 : 1});
   } else {
-    equate_fused(all, op);
+    equate_fused(all, node);
   }
   return std::move(all.pairs);
 }

@@ -55,6 +55,10 @@ class ModelBuilder : public frontend::GraphBuilder {
 
   /// Whether the value is a constant that can be read now.
   bool is_known(ValueId id) { return folder_.is_known(id); }
+  /// Whether a known value may be another at other open sizes, as positions are.
+  bool follows_open_sizes(ValueId id) {
+    return folder_.has_open_sizes() && folder_.is_unstored(id);
+  }
   bool depends_on_input(ValueId id) { return folder_.depends_on_input(id); }
   /// Throws `std::invalid_argument` if the value is a constant too large to compute at conversion.
   void check_size(ValueId id);

@@ -39,10 +39,6 @@ ValueId after_past(NodeContext& op, std::size_t past, ValueId x) {
   return op.builder.concat({op.input(past), x}, rank - 2);
 }
 
-ValueId length_value(ModelBuilder& b, std::int64_t length) {
-  return b.reshape(graph::sum(b.graph, b.filled({length}, 1, DType::Int64), {0}), {});
-}
-
 ValueId table_rows(NodeContext& op, ValueId table, ValueId indices) {
   return op.apply_plain_rule("Gather", {table, indices});
 }
@@ -127,10 +123,11 @@ void AttentionBuilder::mask_positions() {
   auto [query, key] = b_.mask_positions(shape[2], shape[3], 4, !key_counts_);
   if (key_counts_) {
     allow(b_.map(Opcode::Lt, {key, *key_counts_}, DType::Bool));
-    query = b_.map(Opcode::Add,
-                   {query, b_.map(Opcode::Sub, {*key_counts_, length_value(b_, shape[2])})});
+    query = b_.map(
+        Opcode::Add,
+        {query, b_.map(Opcode::Sub, {*key_counts_, b_.number(static_cast<double>(shape[2]))})});
   } else if (past_ > 0) {
-    query = b_.map(Opcode::Add, {query, length_value(b_, past_)});
+    query = b_.map(Opcode::Add, {query, b_.number(static_cast<double>(past_))});
   }
   const auto within = [&](ValueId later, ValueId earlier, std::int64_t most) {
     if (most < 0) return;

@@ -1,5 +1,5 @@
 // What the rules for attention and rotary embedding share. Each part adds the same nodes at every
-// length, so that lengths may be open.
+// length, with no table that depends on it, so that lengths may be open.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +16,6 @@ ValueId merge_heads(ModelBuilder& b, ValueId x);
 /// Puts the node's input `past`, if it has one, before the tokens of `x`.
 ValueId after_past(NodeContext& op, std::size_t past, ValueId x);
 
-/// The length as an int64 of rank 0. Unlike a literal, it can follow an open size.
-ValueId length_value(ModelBuilder& b, std::int64_t length);
 /// Rows of a table. An index out of range is an error, at conversion if the indices are known.
 ValueId table_rows(NodeContext& op, ValueId table, ValueId indices);
 

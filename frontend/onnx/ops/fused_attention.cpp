@@ -111,8 +111,8 @@ ValueId scale_if_past_is_full(NodeContext& op, double scale, std::int64_t past, 
   const ValueId last_keys = b.cast(op.input(5), DType::Int64);
   if (past > 0) {
     const ValueId counts = b.map(Opcode::Add, {b.along(last_keys, 0, 1), b.number(1)});
-    const ValueId differs = b.map(Opcode::Ne, {counts, length_value(b, keys)});
-    const ValueId wrong = b.map(Opcode::Minimum, {differs, length_value(b, past)});
+    const ValueId differs = b.map(Opcode::Ne, {counts, b.number(static_cast<double>(keys))});
+    const ValueId wrong = b.map(Opcode::Minimum, {differs, b.number(static_cast<double>(past))});
     index = b.reshape(op.graph.add(Opcode::Amax, {wrong}, {{"axes", Dims{0}}}), {});
   }
   return table_rows(op, b.floats({scale}), index);

@@ -29,7 +29,7 @@ std::int64_t checked_index(std::int64_t index, std::int64_t size) {
 /// them.
 std::optional<Dims> known_indices(ModelBuilder& b, ValueId indices, std::int64_t size) {
   require(size > 0 || b.elements(indices) == 0, "it indexes an empty axis");
-  if (!b.is_known(indices)) return std::nullopt;
+  if (!b.is_known(indices) || b.follows_open_sizes(indices)) return std::nullopt;
   Dims values = b.read_integers(indices);
   for (std::int64_t& index : values) index = checked_index(index, size);
   return values;

@@ -63,8 +63,7 @@ STANDARD = """
     biased, _k, _w = Attention<q_num_heads = 4, kv_num_heads = 2>(x, kv, _v, slopes, past_k, past_v)
 """
 MODELS = {
-    "grouped": GROUPED,
-    "grouped variants": GROUPED_VARIANTS,
+    "grouped": GROUPED_VARIANTS,
     "multi-head": MULTI_HEAD,
     "rotary": ROTARY,
     "standard": STANDARD,
@@ -103,11 +102,6 @@ def feed_for(path, batch, past, new):
     return {given.name: feed[given.name] for given in onnx.load(path).graph.input}
 
 
-def fixed_session(path, feed):
-    shapes = ";".join(f"{name}:{','.join(map(str, value.shape))}" for name, value in feed.items())
-    return aoe.Session(onnx_runs.convert(path, "--input_shape", shapes))
-
-
 def check(session, path, feed):
     theirs = onnxruntime.InferenceSession(path).run(None, feed)
     for got, expected in zip(session.run(None, feed), theirs, strict=True):
@@ -115,16 +109,34 @@ def check(session, path, feed):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_operators_match_onnx_runtime(name, tmp_path):
+def test_one_file_serves_a_prompt_and_later_steps(name, tmp_path):
     path = save_model(MODELS[name], tmp_path / "m.onnx")
-    feed = feed_for(path, 1, 6, 5)
-    check(fixed_session(path, feed), path, feed)
+    session = aoe.Session(onnx_runs.convert(path))
+    assert not session.describe()["specialisations"][0]["host_operators"]
+    for sizes in [(2, 0, 19), (1, 6, 5), (3, 130, 1)]:
+        check(session, path, feed_for(path, *sizes))
 
 
 def test_new_tokens_are_never_put_in_the_wrong_place(tmp_path):
     path = save_model(GROUPED, tmp_path / "m.onnx")
+    session = aoe.Session(onnx_runs.convert(path))
     feed = feed_for(path, 2, 6, 1)
-    session = fixed_session(path, feed)
     check(session, path, feed)
+    # A first prompt may be padded.
+    prompt = feed_for(path, 2, 0, 5) | {"last": np.int32([4, 2])}
+    got, expected = (
+        one.run(None, prompt)[0] for one in (session, onnxruntime.InferenceSession(path))
+    )
+    np.testing.assert_allclose(got[:, :3], expected[:, :3], atol=2e-5)
     with pytest.raises(ValueError, match="range"):
         session.run(None, feed | {"last": np.int32([6, 4])})
+
+
+def test_a_position_beyond_the_rotary_cache_is_an_error(tmp_path):
+    node = """y, k, v = com.microsoft.GroupQueryAttention<
+        num_heads = 2, kv_num_heads = 2, do_rotary = 1>(x, x, x, "", "", last, total, cos8, sin8)"""
+    path = save_model(node, tmp_path / "m.onnx")
+    session = aoe.Session(onnx_runs.convert(path))
+    check(session, path, feed_for(path, 1, 0, 200))
+    with pytest.raises(ValueError, match="range"):
+        session.run(None, feed_for(path, 1, 0, 201))
