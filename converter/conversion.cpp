@@ -50,7 +50,8 @@ class Converter {
                           .api = target.chip.api(),
                           .threads = target.threads,
                           .opt_level = conversion_.graph_flags.opt_level,
-                          .precision = network.precision};
+                          .precision = network.precision,
+                          .metadata = network.metadata};
     const bool several = network.specialisations.size() > 1;
     for (const graph::Model& model : network.specialisations) {
       const std::string suffix = several ? fmt::format("-{}", contents.specialisations.size()) : "";

@@ -101,6 +101,7 @@ Network read_onnx_network(const ModelFlags& flags, const fs::path& path, bool fo
   Network network{.name = path.filename().string(),
                   .output = flags.output ? om_file(*flags.output) : ""};
   const onnx::OnnxFile file(path, runs_without_rule);
+  network.metadata = file.metadata();
   if (flags.samples) network.samples = list_samples(*flags.samples);
   RequestedShapes requested = input_shapes(flags, file.inputs());
   if (for_device || precision::parse_request(flags).mode != precision::Mode::KeepDtype) {

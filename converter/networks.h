@@ -30,6 +30,7 @@ struct Network {
   std::optional<runtime::om::ReducedPrecision> precision;
   /// In place of `specialisations`, if the model has open sizes, loops or host operators.
   std::vector<regions::SplitModel> split;
+  onnx::Metadata metadata;
 };
 
 /// Throws `std::invalid_argument` on a flag that does not go with the others.

@@ -296,7 +296,7 @@ class Adviser {
           std::abs(typical_position(end, size, kFarIndex) - typical_position(start, size, 0));
       if (first && last && step > 0 && step < kFarIndex && sizes_.is_nonnegative(*last - *first))
         shape[axis] = floor_divide(*last - *first + (step - 1), step);
-      if (step == -1 && start == Extent(-1) && last == Extent(0) && end != Extent(0))
+      if (step == -1 && start == Extent(-1) && end && end->constant().value_or(0) <= -kFarIndex)
         shape[axis] = size;
       if (step == 1 && shape[axis] == size) continue;
       if (is_open(axis) || !start || !start->constant() || !end || !end->constant()) {

@@ -16,6 +16,25 @@ namespace {
 
 namespace om = runtime::om;
 
+/// For each axis, the name or the number that the file declares, or else the name of the input's
+/// size that it equals.
+Names size_names(const onnx::ValueDef& declared, const Facts& facts, const SizeSolver& sizes) {
+  Names names = declared.symbols;
+  for (std::size_t axis = 0; axis < names.size(); ++axis) {
+    if (const std::int64_t size = declared.shape.value()[axis]; size >= 0)
+      names[axis] = std::to_string(size);
+  }
+  if (!facts.shape) return names;
+  if (names.size() != facts.shape->size()) names.assign(facts.shape->size(), "");
+  for (std::size_t axis = 0; axis < names.size(); ++axis) {
+    const auto symbol = sizes.resolve((*facts.shape)[axis]).as_symbol();
+    // A name such as "x[0]" is ours, and not the file's.
+    if (symbol && names[axis].empty() && !sizes.symbols()[*symbol].name.ends_with(']'))
+      names[axis] = sizes.symbols()[*symbol].name;
+  }
+  return names;
+}
+
 runtime::Port port_of(const onnx::ValueDef& declared, const Facts& facts, const SizeSolver& sizes,
                       const char* kind) {
   const onnx::ElementType type = facts.type != 0 ? facts.type : declared.type;
@@ -34,8 +53,7 @@ runtime::Port port_of(const onnx::ValueDef& declared, const Facts& facts, const 
   port.any_rank = !facts.shape;
   for (const Extent& size : facts.shape.value_or(Extents{}))
     port.shape.push_back(sizes.resolve(size).constant().value_or(-1));
-  if (port.is_open() && declared.symbols.size() == port.shape.size())
-    port.size_names = declared.symbols;
+  if (port.is_open()) port.size_names = size_names(declared, facts, sizes);
   return port;
 }
 

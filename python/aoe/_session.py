@@ -1,16 +1,18 @@
 """Runs an .om file on NumPy arrays, with the interface of ONNX Runtime's InferenceSession."""
 
+import functools
 import json
 import os
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aoe import _core
+from aoe._io_binding import IOBinding, ort_values
 from aoe._messages import escaped
 
 _Layout = tuple[tuple[int, ...], np.dtype[Any]]
@@ -30,6 +32,19 @@ class Port:
         """As ONNX spells it: "tensor(float)"."""
         names = {"float32": "float", "float64": "double"}
         return f"tensor({names.get(self.dtype, self.dtype.replace('_', ''))})"
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What the ONNX file said about itself."""
+
+    producer_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_name: str = ""
+    graph_description: str = ""
+    version: int = 0
+    custom_metadata_map: dict[str, str] = field(default_factory=dict)
 
 
 class Cache:
@@ -79,6 +94,38 @@ class Session:
     def get_outputs(self) -> list[Port]:
         return _merged(self._outputs)
 
+    def get_overridable_initializers(self) -> list[Port]:
+        """Empty, as an input that has an initializer is converted as a constant."""
+        return []
+
+    def get_modelmeta(self) -> ModelMetadata:
+        stored = self.describe().get("onnx", {})
+        stored.pop("constant_inputs", None)
+        return ModelMetadata(custom_metadata_map=stored.pop("properties", {}), **stored)
+
+    def get_providers(self) -> list[str]:
+        """The CPU's, even on a device: programs ask in order to learn where tensors must be."""
+        return ["CPUExecutionProvider"]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {provider: {} for provider in self.get_providers()}
+
+    def set_providers(self, providers: object = None, provider_options: object = None) -> None:
+        """Does nothing: the file decides where the model runs."""
+
+    def disable_fallback(self) -> None:
+        """Does nothing: there is no other provider."""
+
+    enable_fallback = disable_fallback
+
+    def get_session_options(self) -> Any:
+        """ONNX Runtime's default options, with this session's threads."""
+        from onnxruntime import SessionOptions
+
+        options = SessionOptions()
+        options.intra_op_num_threads = self.threads
+        return options
+
     def describe(self) -> dict[str, Any]:
         """What `atc --mode 1` writes: the chip, and each specialisation's shapes and subgraphs."""
         description: dict[str, Any] = json.loads(self._core.describe())
@@ -98,9 +145,9 @@ class Session:
     ) -> list[NDArray[Any]]:
         """The named outputs, or all of them, as new arrays.
 
-        An input is a NumPy array or anything with `__dlpack__`, of the model's own dtype and with
-        any strides, or else a number or nested list. A wrong name, shape or dtype, or an index out
-        of range, raises ValueError. Other threads run meanwhile.
+        An input is a NumPy array, an OrtValue or anything with `__dlpack__`, of the model's own
+        dtype and with any strides, or else a number or nested list. A wrong name, shape or dtype,
+        or an index out of range, raises ValueError. Other threads run meanwhile.
 
         With a cache, the model's past inputs come from it unless they are given, and its present
         outputs go into it and are not returned.
@@ -117,10 +164,48 @@ class Session:
         self._core.run(chosen, [arrays[name] for name in self._dtypes], outputs)
         return [outputs[position] for position in wanted] if wanted else outputs
 
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: object = None,
+    ) -> list[Any]:
+        """Like `run`, but returns OrtValues."""
+        return ort_values(self.run(output_names, input_dict_ort_values, run_options))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[NDArray[Any]], Any, str], object],
+        user_data: Any,
+        run_options: object = None,
+    ) -> None:
+        """Runs on a new thread, which then calls `callback(outputs, user_data, error)`.
+
+        The error is "" after a success.
+        """
+        feed = dict(input_feed)
+
+        def work() -> None:
+            try:
+                outputs, message = self.run(output_names, feed, run_options), ""
+            except (MemoryError, RuntimeError, TypeError, ValueError) as error:
+                outputs, message = [], str(error) or type(error).__name__
+            callback(outputs, user_data, message)
+
+        threading.Thread(target=work).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding()
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: object = None) -> None:
+        iobinding._run(functools.partial(self.run, run_options=run_options))
+
     def _compute(
         self, arrays: dict[str, NDArray[Any]], wanted: list[int], cache: Cache | None
     ) -> list[NDArray[Any]]:
-        described = [(str(name), str(array.dtype), array.shape) for name, array in arrays.items()]
+        described = [(str(name), _name(a.dtype), a.shape) for name, a in arrays.items()]
         if cache is None:
             results = self._core.compute(described, list(arrays.values()), None, wanted)
         elif not isinstance(cache, Cache):
@@ -129,9 +214,7 @@ class Session:
             with cache._lock:
                 results = self._core.compute(described, list(arrays.values()), cache._core, wanted)
         chosen = [results[position] for position in wanted] if wanted else results
-        return [
-            data.view(_dtype(dtype)).reshape(shape) for dtype, shape, data in filter(None, chosen)
-        ]
+        return [np.ndarray(shape, _dtype(dtype), data) for dtype, shape, data in filter(None, chosen)]
 
     def _array(self, name: str, value: Any) -> NDArray[Any]:
         if not isinstance(value, np.ndarray):
@@ -163,6 +246,8 @@ def _count(name: str, value: int | None, least: int) -> int | None:
 
 
 def _converted(value: Any, dtype: str | None) -> NDArray[Any]:
+    if hasattr(value, "is_tensor_sequence"):  # An OrtValue. Older ones have no `__dlpack__`.
+        return np.asarray(value.numpy())
     if hasattr(value, "__dlpack__"):
         return np.from_dlpack(value)
     array = np.asarray(value)
@@ -174,6 +259,12 @@ def _converted(value: Any, dtype: str | None) -> NDArray[Any]:
     return array
 
 
+@functools.cache  # NumPy takes microseconds for it.
+def _name(dtype: np.dtype[Any]) -> str:
+    return str(dtype)
+
+
+@functools.cache
 def _dtype(name: str) -> np.dtype[Any]:
     if name not in np.sctypeDict:
         import ml_dtypes  # noqa: F401  It registers bfloat16 and the narrower types with NumPy.
@@ -187,6 +278,8 @@ def _merged(specialisations: list[list[tuple[str, str, list[int], list[str]]]]) 
         shape: list[int | str | None] = []
         for axis, sizes in enumerate(zip(*(version[2] for version in versions), strict=False)):
             fixed = len(set(sizes)) == 1 and sizes[0] >= 0
-            shape.append(sizes[0] if fixed else (size_names and size_names[axis]) or None)
+            declared = size_names[axis] if axis < len(size_names) else ""
+            known = int(declared) if declared.isdecimal() else declared or None
+            shape.append(sizes[0] if fixed else known)
         ports.append(Port(name, shape, dtype))
     return ports

@@ -118,7 +118,9 @@ auto ports_of_session(const runtime::Session& session, bool outputs) {
   for (const auto& one : session.contents().specialisations) {
     auto& ports = all.emplace_back();
     for (const runtime::Port& port : outputs ? one.outputs : one.inputs) {
-      ports.emplace_back(port.name, port.dtype, port.shape, port.size_names);
+      ports.emplace_back(port.name, port.dtype,
+                         port.any_rank ? graph::Dims(port.size_names.size(), -1) : port.shape,
+                         port.size_names);
     }
   }
   return all;

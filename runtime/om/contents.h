@@ -16,6 +16,7 @@
 #include <string>
 #include <vector>
 
+#include "frontend/onnx/metadata.h"
 #include "runtime/om/file_bytes.h"
 #include "runtime/om/interpreted.h"
 #include "runtime/port.h"
@@ -83,6 +84,7 @@ struct Contents {
   int threads = 1;  ///< The thread count that the tilings were chosen for.
   int opt_level = 2;
   std::optional<ReducedPrecision> precision;  ///< Empty if every layer keeps its own.
+  onnx::Metadata metadata;
   std::vector<StoredKernel> kernels;
   /// At least one. They agree in the names and dtypes of their inputs and outputs.
   std::vector<Specialisation> specialisations;

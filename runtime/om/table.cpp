@@ -53,6 +53,26 @@ Json encode_kernel(const StoredKernel& code, BlobLayout& blobs) {
            })}};
 }
 
+Json encode_onnx_metadata(const onnx::Metadata& given) {
+  return {{"producer_name", given.producer_name},
+          {"domain", given.domain},
+          {"description", given.description},
+          {"graph_name", given.graph_name},
+          {"graph_description", given.graph_description},
+          {"version", given.version},
+          {"properties", given.properties},
+          {"constant_inputs", given.constant_inputs}};
+}
+
+onnx::Metadata decode_onnx_metadata(const Json& table) {
+  if (!table.contains("onnx")) return {};
+  const Json& json = table["onnx"];
+  return {json.at("producer_name"),     json.at("domain"),
+          json.at("description"),       json.at("graph_name"),
+          json.at("graph_description"), json.at("version"),
+          json.at("properties"),        json.at("constant_inputs")};
+}
+
 Json encode_metadata(const Contents& contents) {
   Json json{{"producer", contents.producer},
             {"model", contents.model},
@@ -63,6 +83,7 @@ Json encode_metadata(const Contents& contents) {
             {"features", target::feature_names(contents.extensions)},
             {"threads", contents.threads},
             {"opt_level", contents.opt_level}};
+  if (contents.metadata != onnx::Metadata{}) json["onnx"] = encode_onnx_metadata(contents.metadata);
   if (contents.precision) {
     json["precision_mode"] = contents.precision->mode;
     if (contents.precision->max_error) json["max_error"] = *contents.precision->max_error;
@@ -175,6 +196,7 @@ Contents decode_table(const Container& container) {
             .threads = static_cast<int>(whole_number(json.at("threads"), kLargestInt)),
             .opt_level = static_cast<int>(whole_number(json.at("opt_level"), kLargestInt)),
             .precision = decode_precision(json),
+            .metadata = decode_onnx_metadata(json),
             .kernels = each_of(json.at("kernels"),
                                [&](const Json& item) { return decode_kernel(item, container); }),
             .specialisations = each_of(json.at("specialisations"), [&](const Json& item) {

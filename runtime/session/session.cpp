@@ -123,10 +123,20 @@ Session::Session(std::filesystem::path path, int threads, std::optional<int> dev
       device_(DeviceWeights::open(chip_)),
       opening_process_(::getpid()),
       programs_(contents_.specialisations.size()) {
+  for (const Port& port : contents_.specialisations.front().inputs)
+    input_positions_.emplace(port.name, input_positions_.size());
   if (programs_.size() == 1) prepared(0);
 }
 
 std::size_t Session::input_position(std::string_view name) const {
+  if (const auto found = input_positions_.find(name); found != input_positions_.end())
+    return found->second;
+  if (std::ranges::count(contents_.metadata.constant_inputs, name) > 0) {
+    throw std::invalid_argument(fmt::format(
+        "the input \"{}\" has an initializer in the ONNX file, so it was converted as a constant. "
+        "Leave it out, or remove the initializer and convert the model again.",
+        name));
+  }
   return position_among(contents_.specialisations.front().inputs, name, "input");
 }
 
@@ -141,19 +151,22 @@ std::span<const om::CachedPair> Session::cached_pairs() const {
 
 std::size_t Session::select(std::span<const InputSpec> inputs, bool cached) const {
   const std::vector<om::Specialisation>& all = contents_.specialisations;
+  thread_local std::vector<int> counts;  // It keeps its memory, as a run must not allocate.
+  counts.assign(all.front().inputs.size(), 0);
   for (const InputSpec& input : inputs) {
-    const Port& port = all.front().inputs[input_position(input.name)];
+    const std::size_t position = input_position(input.name);
+    const Port& port = all.front().inputs[position];
+    ++counts[position];
     if (input.dtype == port.dtype) continue;
     throw std::invalid_argument(fmt::format("the input \"{}\" is {}, and the model takes {}.",
                                             port.name, input.dtype, port.dtype));
   }
+  for (const om::CachedPair& pair : cached_pairs()) {
+    if (cached && counts[pair.input] == 0) counts[pair.input] = 1;
+  }
   for (const Port& port : all.front().inputs) {
-    const auto count = std::ranges::count(inputs, port.name, &InputSpec::name);
-    const auto position = static_cast<std::size_t>(&port - all.front().inputs.data());
-    if (count == 1 || (count == 0 && cached &&
-                       std::ranges::count(cached_pairs(), position, &om::CachedPair::input) > 0)) {
-      continue;
-    }
+    const int count = counts[&port - all.front().inputs.data()];
+    if (count == 1) continue;
     throw std::invalid_argument(fmt::format("the input \"{}\" ({} {}) is {}.", port.name,
                                             port.dtype, port.shape_text(),
                                             count == 0 ? "missing" : "given more than once"));

@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "runtime/device/device_program.h"
@@ -97,6 +98,7 @@ class Session {
   std::filesystem::path path_;
   Threading threading_;
   om::Contents contents_;
+  std::unordered_map<std::string_view, std::size_t> input_positions_;
   target::Chip chip_;
   std::unique_ptr<DeviceWeights> device_;  ///< Null on the CPU.
   int opening_process_;                    ///< Its process id, to detect a fork.

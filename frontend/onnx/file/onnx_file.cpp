@@ -126,14 +126,17 @@ std::string file_error(const std::filesystem::path& path, const std::exception& 
 struct OnnxFile::Contents {
   std::filesystem::path path;
   ModelDef model;
+  Metadata metadata;
 };
 
 OnnxFile::OnnxFile(const std::filesystem::path& path, OtherOperators others) {
   try {
-    ModelDef model = parse_model(path);
+    Metadata metadata;
+    ModelDef model = parse_model(path, &metadata);
     prepare(model, others);
     check_interface(model.graph);
-    contents_ = std::make_shared<const Contents>(Contents{path, std::move(model)});
+    contents_ =
+        std::make_shared<const Contents>(Contents{path, std::move(model), std::move(metadata)});
   } catch (const std::invalid_argument& cause) {
     throw std::invalid_argument(file_error(path, cause));
   }
@@ -148,6 +151,8 @@ std::vector<DeclaredInput> OnnxFile::inputs() const {
 }
 
 const ModelDef& OnnxFile::definition() const { return contents_->model; }
+
+const Metadata& OnnxFile::metadata() const { return contents_->metadata; }
 
 std::string OnnxFile::in_file(const std::exception& cause) const {
   return file_error(contents_->path, cause);

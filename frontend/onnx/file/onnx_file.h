@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "frontend/onnx/metadata.h"
 #include "frontend/onnx/prepare.h"
 #include "graph/model.h"
 
@@ -33,6 +34,7 @@ class OnnxFile {
 
   [[nodiscard]] std::vector<DeclaredInput> inputs() const;
   [[nodiscard]] const ModelDef& definition() const;
+  [[nodiscard]] const Metadata& metadata() const;
   /// The shape of each input, with -1 for the sizes that stay open, or nothing if its rank does. A
   /// size that is given for a name applies to every use of that name. Throws like `read`.
   [[nodiscard]] std::vector<std::optional<Dims>> resolve(

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <set>
 #include <stdexcept>
 
 #include "frontend/onnx/file/files.h"
@@ -248,6 +249,20 @@ class ProtoReader {
   ExternalFiles external_;
 };
 
+Metadata metadata_of(const pb::ModelProto& proto) {
+  const pb::GraphProto& graph = proto.graph();
+  Metadata metadata{proto.producer_name(), proto.domain(),     proto.doc_string(),
+                    graph.name(),          graph.doc_string(), proto.model_version()};
+  for (const pb::StringStringEntryProto& entry : proto.metadata_props())
+    metadata.properties[entry.key()] = entry.value();
+  std::set<std::string_view> initialized;
+  for (const pb::TensorProto& tensor : graph.initializer()) initialized.insert(tensor.name());
+  for (const pb::ValueInfoProto& input : graph.input()) {
+    if (initialized.contains(input.name())) metadata.constant_inputs.push_back(input.name());
+  }
+  return metadata;
+}
+
 void read_message(const std::filesystem::path& path, pb::ModelProto& proto) {
   const MappedFile file = map_file(path);
   const std::string_view bytes(file.data.get(), file.bytes);
@@ -275,9 +290,10 @@ void read_message(const std::filesystem::path& path, pb::ModelProto& proto) {
 
 }  // namespace
 
-ModelDef parse_model(const std::filesystem::path& path) {
+ModelDef parse_model(const std::filesystem::path& path, Metadata* metadata) {
   pb::ModelProto proto;
   read_message(path, proto);
+  if (metadata != nullptr) *metadata = metadata_of(proto);
   return ProtoReader(path).model(proto);
 }
 
