@@ -1,12 +1,15 @@
 """Times models with open sizes against ONNX Runtime and OpenVINO, on the same file.
 
-    .venv/bin/pip install openvino timm
+    .venv/bin/pip install openvino timm gguf
     .venv/bin/python tools/bench/open_sizes.py --work DIR --optimum OPTIMUM
 
 inference_bench/open_models.py says how to install Optimum. Each model is converted with no flags,
 after --time_budget seconds of tuning, and none is timed at the sizes that it was tuned for. A speed
 is relative to the faster peer, which computes in float32 too. An error is the relative norm of the
 difference from ONNX Runtime. It exits 1 if AOE's is over the model's limit.
+
+A decoder's steps are also given as a share of the memory's bandwidth, which is measured after each
+round. --llama_bench adds llama.cpp's times, for the same weights as F32 or Q4_0.
 
 --fixed compares each open file with one for just the size that both are tuned for. --memory gives
 the peak memory after 1,000 different sizes, and the cost of a size that has not been seen.
@@ -21,14 +24,15 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from common import cli
-from inference_bench.open_models import SMOLLM2, Feeds, Workspace, token_ids
+from inference_bench import bandwidth, llama_cpp
+from inference_bench.open_models import HEAD_WIDTH, SMOLLM2, Feeds, Workspace, token_ids
 from inference_bench.processes import program
 
 Sizes = tuple[int, ...]
@@ -45,7 +49,7 @@ STREAMS: dict[str, list[Sizes]] = {
     "piper": [(20,), (45,), (91,)],
     "ssdlite": [(320, 320), (427, 640), (600, 400)],
 }
-DECODERS = ["smollm2", "smollm2_4bit"]
+DECODERS = {"smollm2": "F32", "smollm2_4bit": "Q4_0"}  # With the nearest type of llama.cpp.
 TUNED_SIZES: dict[str, Sizes] = {"minilm": (1, 128), "resnet50": (1, 224, 224)}
 PROMPT = STEPS = 128
 # Quantised models tip roundings, and Piper's waveform is sensitive to its predicted durations.
@@ -83,7 +87,11 @@ def decode_case(work: Workspace, name: str, folder: Path) -> Path:
 
 
 def take_turns(
-    entrants: dict[str, tuple[str, Path]], case: Path, options: argparse.Namespace, least: int = 4
+    entrants: dict[str, tuple[str, Path]],
+    case: Path,
+    options: argparse.Namespace,
+    least: int = 4,
+    after_round: Callable[[], None] = lambda: None,
 ) -> Turns:
     """An entrant is a runtime and its file. One that fails is left out."""
     turns: Turns = {name: [] for name in entrants}
@@ -119,6 +127,7 @@ def take_turns(
         while rounds < least or (least > 1 and time.perf_counter() < end):
             for name in order:
                 turn(name)
+            after_round()
             order.reverse()
             rounds += 1
     return turns
@@ -173,6 +182,38 @@ def measure_memory(
     print(f"  a whole run of 2 tokens, planning included, takes {ms[0]:.2f} ms")
 
 
+def measure_decoder(
+    work: Workspace,
+    name: str,
+    entrants: dict[str, tuple[str, Path]],
+    folder: Path,
+    options: argparse.Namespace,
+) -> Turns:
+    gguf = work.folder / f"{name}.gguf"
+    if options.llama_bench and not gguf.exists():
+        llama_cpp.write_gguf(SMOLLM2, gguf, DECODERS[name])
+    rates, llama = [], []
+
+    def after_round() -> None:
+        rates.append(bandwidth.read_bytes_per_s(options.threads))
+        if options.llama_bench:
+            llama.append(
+                llama_cpp.phases_ms(options.llama_bench, gguf, options.threads, PROMPT, STEPS)
+            )
+
+    turns = take_turns(entrants, decode_case(work, name, folder), options, after_round=after_round)
+    print_phase("prompt", turns, slice(1))
+    print_phase(f"{STEPS} steps", turns, slice(1, None))
+    seconds = statistics.median(sum(turn["ms"][1:]) for turn in turns["aoe"][1:]) / 1e3
+    rate = STEPS * bandwidth.step_bytes(work.file(name), PROMPT + STEPS / 2, HEAD_WIDTH) / seconds
+    most = statistics.median(rates)
+    print(f"  AOE's steps read {rate / 1e9:.1f} GB/s, {rate / most:.0%} of {most / 1e9:.1f} GB/s")
+    if llama:
+        prompt, steps = np.median(llama, 0)
+        print(f"  llama.cpp, {DECODERS[name]}: prompt {prompt:.1f} ms, steps {steps:.1f} ms")
+    return turns
+
+
 def compare(work: Workspace, name: str, options: argparse.Namespace) -> bool:
     folder = work.folder / f"{name}-results"
     folder.mkdir(parents=True, exist_ok=True)
@@ -194,9 +235,7 @@ def compare(work: Workspace, name: str, options: argparse.Namespace) -> bool:
         )
         print_phase("5 runs", turns, slice(None))
     elif name in DECODERS:
-        turns = take_turns(entrants, decode_case(work, name, folder), options)
-        print_phase("prompt", turns, slice(1))
-        print_phase(f"{STEPS} steps", turns, slice(1, None))
+        turns = measure_decoder(work, name, entrants, folder, options)
     else:
         sizes = STREAMS[name]
         turns = take_turns(entrants, stream_case(work, name, sizes, folder), options)
@@ -215,6 +254,7 @@ def main() -> int:
     parser.add_argument("--optimum", type=Path, help="the folder that Optimum is installed in")
     parser.add_argument("--models", nargs="+", choices=[*STREAMS, *DECODERS])
     parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
+    parser.add_argument("--llama_bench", type=Path, help="llama.cpp's program of that name")
     parser.add_argument("--time_budget", type=float, default=0, help="for each file")
     parser.add_argument("--seconds", type=float, default=8, help="of timing each model")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
