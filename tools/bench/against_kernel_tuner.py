@@ -1,11 +1,14 @@
 #!/usr/bin/env python3
 """Tunes the example C and OpenCL problems with Kernel Tuner and, in half its time, with AOE.
 
-Each run starts with an empty bank and empty caches. Kernel Tuner has its default options, checks no
-results, and is not charged for starting Python. All winners are then timed again in turn, by this
-script, and their results are checked. Kernel Tuner's best strategy is the one with the best median.
+Each run starts with an empty bank and empty caches. Kernel Tuner gets a number of trials, because
+its strategies fit their schedules to that and not to a time limit. It checks no results, and is not
+charged for starting Python. AOE then gets half the wall time of that seed's quickest strategy.
 
-It needs `pip install kernel_tuner pyopencl`, and takes under five minutes. With --work, it continues
+All winners are timed again in turn, by this script, and their results are checked. Kernel Tuner's
+best strategy is the one with the best median.
+
+It needs `pip install kernel_tuner pyopencl`, and takes about six minutes. With --work, it continues
 where it was stopped.
 """
 
@@ -27,13 +30,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common.cli import make_parser, work_folder
 
 import aoe
+from common.cli import make_parser, work_folder
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples/problems"
-# Kernel Tuner's time for each problem, in seconds.
-LIMITS = {"stencil": 10.0, "matmul": 20.0}
+# Kernel Tuner's trials for each problem.
+TRIALS = {"stencil": 100, "matmul": 40}
 # Its two best on the recorded spaces of search_spaces.py.
 STRATEGIES = ["simulated_annealing", "adaptive_tabu_greywolf"]
 
@@ -99,6 +102,10 @@ def run_kernel_tuner(name: str, strategy: str, seed: int, folder: Path) -> Run:
     random.seed(seed)
     np.random.seed(seed)
     arguments = problem.arguments()
+    options = {"max_fevals": TRIALS[name]}
+    if strategy == "adaptive_tabu_greywolf":
+        # It cools down over `budget` evaluations, of which about half repeat earlier ones.
+        options["budget"] = 2 * TRIALS[name]
     start = time.perf_counter()
     results, _ = kernel_tuner.tune_kernel(
         "timed" if problem.is_c else problem.kernel["KernelName"],
@@ -111,7 +118,7 @@ def run_kernel_tuner(name: str, strategy: str, seed: int, folder: Path) -> Run:
         compiler_options=problem.options,
         lang=problem.kernel["Language"],
         strategy=strategy,
-        strategy_options={"time_limit": LIMITS[name], "max_fevals": 10_000},
+        strategy_options=options,
         quiet=True,
     )
     seconds = time.perf_counter() - start
@@ -173,7 +180,6 @@ def load(problem: Problem, tiling: Tiling, arguments: list[Any], file: Path) -> 
 
 def time_winners(name: str, runs: list[Run], folder: Path) -> Run:
     """The median of each run's winner, and last of the default, over interleaved rounds."""
-    os.environ["POCL_AFFINITY"] = "1"  # Or else times jump by a factor of two.
     problem = Problem(name)
     arguments = problem.arguments()
     tilings = [*(run["tiling"] for run in runs), problem.default]
@@ -210,7 +216,7 @@ class Steps:
 
 
 def seconds_to_reach(ms: float, run: Run) -> float:
-    """When AOE's best was first that fast. Its own times are scaled to agree with ours at the end."""
+    """When AOE's best was first that fast. Its times are scaled to agree with ours at the end."""
     scale = run["ms"] / run["progress"][-1]["best_us"]
     times = (one["seconds"] for one in run["progress"] if one["best_us"] * scale <= ms)
     return float(next(times, float("inf")))
@@ -221,7 +227,8 @@ def compare(name: str, strategies: list[str], seeds: range, steps: Steps) -> Non
     for seed in seeds:
         for one in strategies:
             tuners[one].append(steps.run(f"{name}-{one}-{seed}", run_kernel_tuner, name, one, seed))
-        flags = {"time_budget": LIMITS[name] / 2, "seed": seed}
+        half_s = min(tuners[one][-1]["seconds"] for one in strategies) / 2
+        flags = {"time_budget": round(half_s, 2), "seed": seed}
         tuners["AOE"].append(steps.run(f"{name}-aoe-{seed}", run_aoe, Problem(name).path, **flags))
     runs = [run for some in tuners.values() for run in some]
     label = f"{name}-winners-{'-'.join(strategies)}-{len(seeds)}"
@@ -247,18 +254,19 @@ def compare(name: str, strategies: list[str], seeds: range, steps: Steps) -> Non
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--problems", nargs="+", choices=list(LIMITS), default=list(LIMITS))
+    parser.add_argument("--problems", nargs="+", choices=list(TRIALS), default=list(TRIALS))
     parser.add_argument("--strategies", nargs="+", default=STRATEGIES, help="Kernel Tuner's")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--work", type=Path, help="keep each run's result in this folder")
     parser.add_argument("--steps", type=int, help="stop after this many runs")
     args = parser.parse_args()
+    # For both tuners and for the final times. Without it, PoCL's times jump by a factor of two.
+    os.environ["POCL_AFFINITY"] = "1"
     with work_folder(args.work) as work:
         steps = Steps(work, args.steps)
         empty = steps.run("empty", run_empty_command)
-        print(
-            f"A command that does nothing: {1e3 * empty['seconds'] / empty['trials']:.1f} ms a trial"
-        )
+        each_ms = 1e3 * empty["seconds"] / empty["trials"]
+        print(f"A command that does nothing: {each_ms:.1f} ms a trial")
         for name in args.problems:
             compare(name, args.strategies, range(args.seeds), steps)
 
