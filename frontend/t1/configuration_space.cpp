@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "frontend/t1/first_valid.h"
@@ -125,8 +126,10 @@ double ConfigurationSpace::estimate_count() const {
 std::string ConfigurationSpace::digest() const {
   std::vector<std::string> lines;
   for (const Parameter& parameter : parameters_) {
-    for (const Value& value : parameter.values)
-      lines.push_back(parameter.name + '=' + value.repr());
+    const search::Knob knob = knob_of(parameter);
+    const std::set<std::string> labels(knob.labels.begin(), knob.labels.end());
+    lines.push_back(
+        fmt::format("{}={} {}", knob.name, fmt::join(knob.values, " "), fmt::join(labels, " ")));
   }
   for (const Expression& condition : conditions_) lines.push_back(condition.text());
   std::ranges::sort(lines);

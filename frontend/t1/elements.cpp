@@ -39,15 +39,23 @@ std::optional<std::string> compare_floats(std::string_view actual, std::string_v
       tolerance.threshold.value_or(method == Scaled && sizeof(Float) == 2 ? 1e-2 : kUsual);
   // A difference is allowed up to the larger of `floor` and `slope` times the expected value.
   const double slope = method == Scaled || method == Relative ? threshold : 0;
-  double floor = method == Relative ? kUsual : threshold;
-  if (method == Scaled) floor *= root_mean_square<Float>(expected);
+  std::optional<double> floor;
+  const auto is_allowed = [&](double difference, double wanted) {
+    if (difference <= slope * std::abs(wanted)) return true;
+    // The root mean square takes another pass, which most arrays do not need.
+    if (!floor) {
+      floor = method == Relative ? kUsual : threshold;
+      if (method == Scaled) *floor *= root_mean_square<Float>(expected);
+    }
+    return difference <= *floor;
+  };
 
   double sum = 0;
   for (std::size_t i = 0; i < actual.size() / sizeof(Float); ++i) {
     const double is = element_at<Float>(actual, i);
     const double wanted = element_at<Float>(expected, i);
     const double difference = std::abs(is - wanted);
-    if (std::isfinite(difference) && difference <= std::max(floor, slope * std::abs(wanted))) {
+    if (std::isfinite(difference) && is_allowed(difference, wanted)) {
       sum += difference;
     } else if (is != wanted && !(std::isnan(is) && std::isnan(wanted))) {
       return fmt::format("element {} is {:.9g}, and should be {:.9g}", i, is, wanted);

@@ -17,17 +17,25 @@ namespace aoe::t1 {
 
 struct Expression::Frame {
   std::span<const Value> given;
+  std::size_t& total_work;
   std::vector<Value> loop_variables;
   std::size_t work = 0;
 
   /// Counts the items that are made or visited, to bound the time and memory of an evaluation.
   void spend(std::size_t items) {
     constexpr std::size_t kMostWork = 10 * kLongestList;
+    total_work += items;
     if ((work += items) > kMostWork) throw std::invalid_argument("it takes too long to evaluate");
   }
-  Value spend_on(Value value) {
-    if (value.kind() == Value::Kind::List) spend(value.list().size());
+  /// Nested lists are cheap to make, as they share their items, but a comparison visits them all.
+  void spend_on_items(const Value& value) {
     if (value.kind() == Value::Kind::Text) spend(value.text().size());
+    if (value.kind() != Value::Kind::List) return;
+    spend(value.list().size());
+    for (const Value& item : value.list()) spend_on_items(item);
+  }
+  Value spend_on(Value value) {
+    spend_on_items(value);
     return value;
   }
 };
@@ -376,8 +384,13 @@ Expression::Expression(std::string field, std::string text, const Names& names)
 }
 
 Value Expression::evaluate(std::span<const Value> values) const {
+  std::size_t work = 0;
+  return evaluate(values, work);
+}
+
+Value Expression::evaluate(std::span<const Value> values, std::size_t& work) const {
   try {
-    Frame frame{values};
+    Frame frame{values, work};
     return code_(frame);
   } catch (const ArithmeticError& error) {
     throw ArithmeticError(explain(error.what()));

@@ -22,6 +22,8 @@ class Expression {
 
   /// `values` has one for each name. An `ArithmeticError` keeps its type.
   [[nodiscard]] Value evaluate(std::span<const Value> values) const;
+  /// Also adds the number of list items that it made or visited to `work`.
+  [[nodiscard]] Value evaluate(std::span<const Value> values, std::size_t& work) const;
   /// Like `evaluate`, for a whole number of at least `least`.
   [[nodiscard]] std::int64_t count(std::span<const Value> values, std::int64_t least = 1) const;
 

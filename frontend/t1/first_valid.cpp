@@ -10,7 +10,18 @@
 namespace aoe::t1 {
 namespace {
 
-constexpr int kMostAttempts = 200'000;
+/// Each of the two searches gives up after this much work. An attempt costs a fixed amount, and one
+/// more for each list item in its conditions.
+constexpr std::size_t kWorkOfAttempt = 128;
+constexpr std::size_t kMostWork = 200'000 * kWorkOfAttempt;
+
+bool holds_counting(const Expression& condition, std::span<const Value> values, std::size_t& work) {
+  try {
+    return condition.evaluate(values, work).truth();
+  } catch (const ArithmeticError&) {
+    return false;
+  }
+}
 
 /// Backtracking with conflict-directed backjumping: it checks a condition as soon as its variables
 /// are set, and after a dead end goes straight back to a variable that had a part in it.
@@ -36,10 +47,11 @@ class Backtracker {
     const std::size_t variable = order_[depth];
     std::set<std::size_t> blamed;
     for (const Value& value : variables_[variable].values) {
-      if (++attempts > kMostAttempts) return std::set<std::size_t>{};
+      if ((work += kWorkOfAttempt) > kMostWork) return std::set<std::size_t>{};
       values[variable] = value;
-      const auto broken = std::ranges::find_if(
-          due_[depth], [&](const Expression* condition) { return !holds(*condition, values); });
+      const auto broken = std::ranges::find_if(due_[depth], [&](const Expression* condition) {
+        return !holds_counting(*condition, values, work);
+      });
       if (broken != due_[depth].end()) {
         last_broken = *broken;
         blamed.insert(last_broken->reads().begin(), last_broken->reads().end());
@@ -54,7 +66,7 @@ class Backtracker {
   }
 
   Value::List values;
-  int attempts = 0;
+  std::size_t work = 0;
   const Expression* last_broken = nullptr;
 
  private:
@@ -66,11 +78,8 @@ class Backtracker {
 }  // namespace
 
 bool holds(const Expression& condition, std::span<const Value> values) {
-  try {
-    return condition.evaluate(values).truth();
-  } catch (const ArithmeticError&) {
-    return false;
-  }
+  std::size_t work = 0;
+  return holds_counting(condition, values, work);
 }
 
 Value::List first_valid(const std::vector<Variable>& variables,
@@ -78,21 +87,25 @@ Value::List first_valid(const std::vector<Variable>& variables,
   Backtracker backtracker(variables, conditions);
   Value::List& values = backtracker.values;
   if (!backtracker.assign(0)) return values;
-  if (backtracker.attempts <= kMostAttempts) {
+  if (backtracker.work <= kMostWork) {
     throw std::invalid_argument(
         backtracker.last_broken->explain("no combination meets it and the other conditions"));
   }
   // Backtracking is slow on a condition that reads many knobs, where random draws may not be.
   search::Random random(0);
-  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+  for (std::size_t work = 0; work < kMostWork; work += kWorkOfAttempt) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       values[i] = variables[i].values[random.below(variables[i].values.size())];
     }
-    const auto met = [&](const Expression& condition) { return holds(condition, values); };
+    const auto met = [&](const Expression& condition) {
+      return holds_counting(condition, values, work);
+    };
     if (std::ranges::all_of(conditions, met)) return values;
   }
-  throw std::invalid_argument(backtracker.last_broken->explain(
-      "no combination was found that meets it and the other conditions. Give each knob a Default"));
+  const Expression* const blamed = backtracker.last_broken;
+  throw std::invalid_argument((blamed != nullptr ? *blamed : conditions.front())
+                                  .explain("no combination was found that meets it and the other "
+                                           "conditions. Give each knob a Default"));
 }
 
 }  // namespace aoe::t1

@@ -11,6 +11,7 @@
 #include "frontend/t1/tokens.h"
 #include "support/digest.h"
 #include "support/read_file.h"
+#include "support/text.h"
 #include "support/text_file.h"
 
 namespace aoe::t1 {
@@ -32,6 +33,7 @@ void read_sections(const Field& root, const Sizes& sizes, ProblemFile& problem) 
   if (problem.name.empty()) {
     problem.name = problem.kernel ? problem.kernel->name : problem.path.stem().string();
   }
+  problem.name = support::escape_line(problem.name);
 
   // These fields do not change which tiling is the fastest on a chip.
   nlohmann::json deciding = section.json();

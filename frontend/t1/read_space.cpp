@@ -67,7 +67,8 @@ Value as_type(const Field& field, const Value& value, KnobType type) {
   try {
     if (type == KnobType::String) {
       Value text = value.is_number() ? Value(value.repr()) : Value(value.text());
-      if (support::is_printable(text.text())) return text;
+      // A backslash at the end of a #define would join the next line to it.
+      if (support::is_printable(text.text()) && !text.text().ends_with('\\')) return text;
     } else if (type == KnobType::Float || type == KnobType::Double) {
       if (std::isfinite(value.number())) return Value(value.number());
     } else if (type == KnobType::Bool) {

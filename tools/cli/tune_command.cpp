@@ -107,10 +107,22 @@ tuner::Report report_without_subgraphs(const TuneRequest& request, const target:
           .untuned = {{request.input.filename().string(), reason, 1}}};
 }
 
+/// Only the first failure of each kind had a warning, and in a user's space most tilings may fail.
+std::string count_failures(const tuner::JobReport& row) {
+  std::string counts;
+  for (const auto& [kind, count] : row.failures) {
+    counts += fmt::format("{}{} ({})", counts.empty() ? "" : ", ", kind, count);
+  }
+  if (counts.empty()) return "";
+  return fmt::format("Failed trials: {}. aoe reproduce lists the latest.\n", counts);
+}
+
 int run_problem(TuneFlags flags, TuneRequest request, const support::Environment& environment,
                 const fs::path& result) {
+  std::optional<support::Watchdog> watchdog(std::in_place);
   const t1::ProblemFile file = read_problem(flags.problem);
   follow_settings(file, flags, request);
+  watchdog.reset();
   request.options.chip = chip_of_problem(file, flags.problem, flags.device, environment);
   const auto is_t4 = [](const std::string& name) { return name.ends_with(".t4.json"); };
   std::vector<std::string> t4_files;
@@ -128,7 +140,7 @@ int run_problem(TuneFlags flags, TuneRequest request, const support::Environment
        flags.device.number ? std::optional(request.device.index) : std::nullopt});
   console.clear_bar();
   const tuner::JobReport& row = report.subgraphs.front();
-  if (row.status != tuner::Status::Failed) print(summarize(report));
+  if (row.status != tuner::Status::Failed) print(summarize(report) + count_failures(row));
   write_report_files(report, flags);
   for (const std::string& name : t4_files) support::write_text(name, t4_results);
   write_result(report, result);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "support/text.h"
 #include "tuner/user/tiling_json.h"
 #include "tuner/user/user_problem.h"
 
@@ -68,7 +67,7 @@ std::string to_json(const t1::ProblemFile& file, const BestTiling& best) {
 
 std::string to_header(const t1::ProblemFile& file, const BestTiling& best) {
   return fmt::format("// The {} tiling of {}, as aoe best wrote it.\n", best.source,
-                     support::escape_line(file.description())) +
+                     file.description()) +
          line_for_each_knob("#define {} {}\n", file.space, best.tiling);
 }
 

@@ -137,17 +137,33 @@ std::vector<toolchain::Build> UserProblem::build(std::span<const std::string> so
   return builds;
 }
 
+/// Builds may take minutes, and a batch that builds until the budget ends would get no trial. So
+/// this leaves time for that many trials, and for the finals.
+double UserProblem::time_to_build_s(std::size_t trials) const {
+  if (!first_trial_s_) return std::numeric_limits<double>::infinity();
+  constexpr double kReadingsInFinals = 24;
+  constexpr double kExitS = 0.15;
+  const WorkloadOptions& options = setting_.options;
+  return options.deadline(options.time_budget_s.value_or(kLongestRunS)).left_s() - kExitS -
+         kReadingsInFinals * reading_s(0) - 2 * static_cast<double>(trials) * least_reading_s(0);
+}
+
 void UserProblem::run_builds(std::span<Attempt> attempts, const Deadline& deadline) {
   const double limit_s = std::max(limit_after(first_build_s_), file().timeout_s.value_or(0));
   std::atomic<std::size_t> next{0};
   const auto work = [&](std::size_t builder) {
+    double latest_s = 0;
     for (std::size_t i = next++; i < attempts.size() && !deadline.passed(); i = next++) {
+      Deadline useful = deadline.within(time_to_build_s(i + 1));
+      if (useful.left_s() <= latest_s) {
+        if (i > 0) break;
+        useful = deadline;  // Or else the loop would ask for this batch again and again.
+      }
       Attempt& one = attempts[i];
       const double start_s = now_s();
       one.result = unless_cancelled(
-          build_one({one.tiling, one.folder}, builder, deadline.within(limit_s), one.output),
-          deadline);
-      one.result.seconds = now_s() - start_s;
+          build_one({one.tiling, one.folder}, builder, useful.within(limit_s), one.output), useful);
+      one.result.seconds = latest_s = now_s() - start_s;
     }
   };
   const std::size_t builders = std::min(attempts.size(), static_cast<std::size_t>(jobs_));
@@ -274,16 +290,20 @@ double UserProblem::comparison_limit_s() const {
   return 0.1 * setting_.options.time_budget_s.value_or(kLongestRunS);
 }
 
-double UserProblem::reading_s(double call_s) const {
-  // The latest trials stand in for the finalists, whose wall time the loop does not name.
+/// The latest trials stand in for the finalists, whose wall time the loop does not name.
+double UserProblem::least_reading_s(double call_s) const {
   constexpr std::size_t kLatest = 8;
   double least_s = first_trial_s_.value_or(call_s);
   const std::span<const LoggedTrial> all = log_.trials();
   for (const LoggedTrial& trial : all.last(std::min(all.size(), kLatest))) {
     if (!trial.failure && trial.reading_s > 0) least_s = std::min(least_s, trial.reading_s);
   }
+  return least_s;
+}
+
+double UserProblem::reading_s(double call_s) const {
   constexpr double kReadingsInComparison = 16;
-  return std::min(least_s, comparison_limit_s() / kReadingsInComparison);
+  return std::min(least_reading_s(call_s), comparison_limit_s() / kReadingsInComparison);
 }
 
 Measurement UserProblem::compare(std::span<const Candidate* const> candidates, const Rounds& rounds,

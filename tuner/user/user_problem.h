@@ -109,6 +109,8 @@ class UserProblem : public Problem {
   Path save(const search::Tiling& tiling, const std::string& failure);
   void refuse_edited_sources();
   Measurement time_again(const Candidate& candidate, const Deadline& deadline);
+  [[nodiscard]] double time_to_build_s(std::size_t trials) const;
+  [[nodiscard]] double least_reading_s(double call_s) const;
   [[nodiscard]] double run_limit_s() const;
   [[nodiscard]] double comparison_limit_s() const;
 

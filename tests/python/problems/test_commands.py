@@ -26,6 +26,11 @@ cat; echo right > "$2/result"; printf 'took 99 ms\\ntook %s ms' $((20 - $1)) >&2
 """
 
 
+def test_failures_are_counted_in_the_summary():
+    problem = scripted(script="[ $1 != 2 ] || exit 1\n" + SCRIPT)
+    assert "Failed trials: crash (4)." in run("--problem", problem).stdout
+
+
 def test_a_failure_costs_that_candidate_alone(tmp_path):
     Path("run.sh").write_text(FAULTY)
     commands = {
@@ -88,6 +93,23 @@ def test_nothing_builds_or_runs_beside_a_run():
     for i, event in enumerate(events):
         if event == "run":
             assert (events[i + 1], 2 * events[:i].count("end")) == ("end", i)
+
+
+def test_builds_run_in_parallel():
+    # But for the default's, which comes first, each build waits until the other has begun.
+    build = "touch {K}; [ {K} = 0 ] || until [ -e 1 ] && [ -e 2 ]; do sleep 0.01; done"
+    commands = {"Build": ["sh", "-c", build], "Run": ["true"]}
+    problem = write_problem("p.json", [knob("K", "range(3)")], Commands=commands)
+    row = tune(problem, TE_PARALLEL_COMPILER="2")
+    assert (row["trials"], row["failures"]) == (3, {})
+
+
+def test_a_build_that_outlasts_the_budget_leaves_time_to_try_the_others():
+    build = "echo {K} >> built; [ $(wc -l < built) -le 3 ] || sleep 600"
+    commands = {"Build": ["sh", "-c", build], "Run": ["true"]}
+    problem = write_problem("p.json", [knob("K", "range(9)")], Commands=commands)
+    row = tune(problem, "--time_budget=2", TE_PARALLEL_COMPILER="1")
+    assert (row["trials"], row["failures"], row["stop"]) == (3, {}, "budget")
 
 
 def test_arguments_reach_the_program_as_they_are():

@@ -53,6 +53,7 @@ def test_expressions_mean_what_they_do_in_python():
         ("[().__class__]", "cannot have . there"),
         ("range(10**12)", "at most 1000000"),
         ("[1 for a in range(10**6) for b in range(10**6) if 0]", "takes too long"),
+        ("sorted([[0] * 10**6] * 10**6)", "takes too long"),
         ("[9**9**9]", "more than 64 bits"),
         ("[" * 500 + "]" * 500, "nested too deeply"),
         ("[1, 2", "ends too early"),
@@ -122,6 +123,28 @@ def test_a_space_of_a_trillion_is_searched_without_enumerating_it():
     assert row["trials"] == 30
     tiling, _ = best(problem)
     assert all(eval(condition, tiling) for condition in conditions)
+
+
+def test_the_search_for_a_default_gives_up_on_slow_conditions():
+    knobs = [knob(name, "range(1000)") for name in "AB"]
+    problem = write_problem("p.json", knobs, ["len([0] * 10**5) + A + B < 0"], Commands=RUN)
+    assert "no combination was found" in run("best", "--problem", problem, status=2).stderr
+
+
+def test_a_value_that_would_continue_its_define_is_refused():
+    problem = write_problem("p.json", [knob("S", ["a\\"], kind="string")], Commands=RUN)
+    assert "Values (S) has 'a\\'" in run("best", "--problem", problem, status=2).stderr
+
+
+def test_a_name_cannot_leave_its_place():
+    name = "</script><b>\x1b[2J\u202e\n#error\\"
+    general = {"BenchmarkName": name}
+    problem = write_problem("p.json", [knob("K", [1])], General=general, Commands=RUN)
+    printed = run("--problem", problem, "--report=r.html").stdout
+    assert "</script><b>\\u001b[2J\\u202e\\u000a#error" in printed
+    assert "</script><b>" not in Path("r.html").read_text()
+    run("best", "--problem", problem, "--header=tuned.h")
+    assert "#define K 1\n" in run("-E", "-dM", "tuned.h", program="cc").stdout
 
 
 def test_the_files_own_settings_hold_unless_a_flag_replaces_them():
