@@ -42,6 +42,10 @@ Algorithms::Algorithms(graph::Subgraph subgraph, Target target)
           [&](graph::ValueId id) { return subgraph_.type(id).dtype != graph::DType::Float32; })),
       growth_(growth_to_estimate(subgraph_)),
       buffer_bytes_(graph::buffer_bytes(subgraph_)) {
+  if (target_.winograd && line_winograd_applies(subgraph_)) {
+    for (const std::int64_t growth : {growth_, std::int64_t{1}})
+      lines_.emplace_back(subgraph_, growth);
+  }
   if (!target_.winograd || !winograd_applies(subgraph_)) return;
   for (const std::int64_t growth : {growth_, std::int64_t{1}}) {
     for (const bool swap : {false, op_ == graph::Opcode::ConvWeightGrad}) {
@@ -90,7 +94,9 @@ const Winograd& Algorithms::winograd(const ContractionSchedule& schedule, bool t
 std::optional<Estimate> Algorithms::estimate(const ContractionSchedule& schedule,
                                              bool typical) const {
   std::optional<Estimate> guess;
-  if (schedule.winograd()) {
+  if (schedule.winograd() && !lines_.empty()) {
+    guess = line_winograd(typical)->estimate(schedule, target_);
+  } else if (schedule.winograd()) {
     guess = winograd(schedule, typical).estimate(schedule, target_);
   } else if (schedule.algorithm == Amx) {
     guess = estimate_amx(amx(schedule, typical), schedule);
@@ -136,7 +142,9 @@ double Algorithms::cycles(const ContractionSchedule& schedule) const {
 }
 
 void Algorithms::emit(ir::Builder& code, const ContractionSchedule& schedule) const {
-  if (schedule.winograd()) {
+  if (schedule.winograd() && !lines_.empty()) {
+    line_winograd()->emit(code, schedule, target_, epilogue_);
+  } else if (schedule.winograd()) {
     winograd(schedule).emit(code, schedule, target_, epilogue_);
   } else if (schedule.algorithm == Amx) {
     emit_amx(code, amx(schedule), schedule);

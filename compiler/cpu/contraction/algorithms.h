@@ -8,6 +8,7 @@
 
 #include "compiler/cpu/contraction/amx/amx.h"
 #include "compiler/cpu/contraction/direct/direct.h"
+#include "compiler/cpu/contraction/winograd/line.h"
 #include "compiler/cpu/contraction/winograd/winograd.h"
 
 namespace aoe::compiler::cpu::contraction {
@@ -24,7 +25,11 @@ class Algorithms {
   [[nodiscard]] bool open() const { return !subgraph_.open.empty(); }
   /// Whether an operand has 16 bits.
   [[nodiscard]] bool narrow() const { return narrow_; }
-  [[nodiscard]] bool has_winograd() const { return !winograds_.empty(); }
+  [[nodiscard]] bool has_winograd() const { return !winograds_.empty() || !lines_.empty(); }
+  /// Null unless Winograd's algorithm applies in one dimension.
+  [[nodiscard]] const LineWinograd* line_winograd(bool typical = false) const {
+    return lines_.empty() ? nullptr : &lines_[typical ? 1 : 0];
+  }
   [[nodiscard]] const std::optional<LanePacking>& lane_packing() const { return lane_packing_; }
   /// Null if AMX does not apply.
   [[nodiscard]] const MicroKernel* amx_kernel() const { return amx_; }
@@ -64,6 +69,7 @@ class Algorithms {
   std::int64_t growth_;
   std::int64_t buffer_bytes_;
   std::vector<Winograd> winograds_;
+  std::vector<LineWinograd> lines_;
   mutable std::mutex mutex_;
   mutable std::map<LayoutChoices, Lowering> lowerings_;
 };

@@ -8,7 +8,7 @@
 //   open_lowering.h   the same with open sizes, and open_loops.h has their loops and tasks
 //   staging.h         the copies that pad an operand or change a layout
 //   direct/           blocked loops and packing around the register tile
-//   winograd/         Winograd's algorithm for 3×3 convolutions
+//   winograd/         Winograd's algorithm for 3×3 and 1-D convolutions
 //   amx/              bfloat16 on AMX's tile registers
 #include <algorithm>
 #include <cmath>

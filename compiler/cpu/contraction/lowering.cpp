@@ -65,6 +65,27 @@ void plan_operand_copies(Lowering& lowering, graph::Opcode op, const Convolution
   }
 }
 
+double share_of_used_taps(const analysis::Convolution& conv) {
+  // A tile runs along a line, and uses a tap if any of its pixels does.
+  constexpr std::int64_t kTileSlack = 4;
+  double share = 1;
+  for (const std::size_t d : {0, 1}) {
+    const analysis::WindowAxis& axis = conv.axes.at(d);
+    std::int64_t used = 0;
+    for (std::int64_t tap = 0; tap < axis.taps; ++tap) {
+      const std::int64_t shift = tap * axis.dilation - axis.pad;
+      const auto windows_before = [&](std::int64_t pixel) {
+        return std::clamp<std::int64_t>(ir::ceil_div(pixel - shift, axis.stride), 0, axis.windows);
+      };
+      const std::int64_t inside = windows_before(axis.pixels) - windows_before(0);
+      if (inside > 0) used += std::min(inside + (d == 1 ? kTileSlack : 0), axis.windows);
+    }
+    share *= static_cast<double>(std::max<std::int64_t>(used, 1)) /
+             static_cast<double>(axis.taps * axis.windows);
+  }
+  return share;
+}
+
 /// The axis of the result that vectors should run along.
 std::size_t vector_axis(const Node& node, std::size_t rank, bool swap) {
   if (node.op == graph::Opcode::Matmul) return rank - (swap ? 2 : 1);
@@ -193,6 +214,8 @@ Lowering lower(const graph::Subgraph& subgraph, const Epilogue& epilogue,
     widen();
     result.contractions = lower_convolution(parts, result, epilogue);
   }
+  if (!result.bounds.empty())
+    result.used_taps = share_of_used_taps(analysis::Convolution{subgraph});
   if (choices.swap) std::swap(result.tensors[SlotA], result.tensors[SlotB]);
   for (Contraction& part : result.contractions) {
     if (!part.open()) arrange(part, choices.swap);

@@ -91,6 +91,8 @@ struct Lowering {
   /// With virtual padding: the height and width of A. The last two strides and offsets then give
   /// the row and the column that a product reads.
   std::vector<ir::Expr> bounds;
+  /// With virtual padding: about what share of its taps a register tile does not skip.
+  double used_taps = 1;
 };
 
 /// The knobs that affect the lowering.

@@ -29,7 +29,8 @@ enum Packing : std::uint8_t {
 
 enum Padding : std::uint8_t {
   CopiedPadding,
-  VirtualPadding,  ///< The image is not copied, and reads outside it are pointed at zeros.
+  VirtualPadding,  ///< The image is not copied, and reads outside it are skipped or pointed at
+                   ///< zeros.
   /// The result is split into parts, each of which sums only the terms that lie inside the image.
   TrimmedPadding,
 };

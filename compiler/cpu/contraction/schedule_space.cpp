@@ -120,7 +120,16 @@ ContractionSchedule ScheduleSpace::repaired(ContractionSchedule schedule) const 
   if (prefetches_nothing()) schedule.prefetch_tile = schedule.prefetch_block = 0;
   const std::int64_t width = schedule.algorithm == Dot ? 1 : algorithms_.target().chip.lanes();
   std::array<std::int64_t, 3> extents{1, 1, 1};
-  if (schedule.winograd()) {
+  if (const LineWinograd* line = algorithms_.line_winograd();
+      line != nullptr && schedule.winograd()) {
+    schedule.algorithm = Winograd4;
+    schedule.relayout = schedule.swap = schedule.hold_rows = schedule.prefetch_result = 0;
+    schedule.split = 1;
+    schedule.pack_a = PerBlock;
+    schedule.pack_b = Whole;
+    schedule.depth_block = knob(&ContractionSchedule::depth_block).values.back();
+    extents = line->extents();
+  } else if (schedule.winograd()) {
     schedule.relayout = 0;
     if (algorithms_.op() != graph::Opcode::ConvWeightGrad) {
       schedule.swap = 0;

@@ -81,14 +81,19 @@ class TileEmitter {
   }
 
  private:
-  void reduce(std::size_t level, Expr from_a, const Expr& from_b) {
+  void reduce(std::size_t level, const Expr& from_a, const Expr& from_b) {
+    indices_.resize(level);
+    if (level + 1 < tile_.depth.size() || !tile_.rows_at) return run_loop(level, from_a, from_b);
+    const RunRows rows = tile_.rows_at(indices_);
+    code_.when(rows.needed, [&] {
+      a_ = make_pointers(code_, rows.pointers);
+      run_loop(level, a_.start, from_b);
+    });
+  }
+
+  void run_loop(std::size_t level, const Expr& from_a, const Expr& from_b) {
     const DepthLoop& loop = tile_.depth[level];
     const bool innermost = level + 1 == tile_.depth.size();
-    indices_.resize(level);
-    if (innermost && tile_.rows_at) {
-      a_ = make_pointers(code_, tile_.rows_at(indices_));
-      from_a = a_.start;
-    }
     indices_.emplace_back(0);
     const auto steps = [&](const Expr& a, const Expr& b, std::int64_t count) {
       if (!innermost) return reduce(level + 1, a, b);

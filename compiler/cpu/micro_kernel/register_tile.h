@@ -36,6 +36,12 @@ Lookahead share_of_next(ir::Builder& code, const ir::Expr& next, std::int64_t st
 
 using Sums = std::vector<std::vector<ir::Expr>>;
 
+/// The row pointers for one run of a tile's innermost loop.
+struct RunRows {
+  std::vector<ir::Expr> pointers;
+  ir::Expr needed = 1;  ///< If it is false, the run is skipped.
+};
+
 /// sums[i][j] = Σ over the depth of rows[i][a] · columns[j][b]. Each step broadcasts one float of
 /// each row, and loads one vector of each column.
 struct RegisterTile {
@@ -54,7 +60,7 @@ struct RegisterTile {
   const PrefetchQueue* queue = nullptr;
   /// If set, it computes the row pointers for each run of the innermost loop from the outer loops'
   /// indices.
-  std::function<std::vector<ir::Expr>(const std::vector<ir::Expr>&)> rows_at;
+  std::function<RunRows(const std::vector<ir::Expr>&)> rows_at;
   std::vector<ir::Expr> initial;  ///< What the sums of each column start from; zero if empty.
   /// If set, it is emitted after every `unroll` steps, which must divide the innermost loop.
   std::function<void(const Sums&)> after_pass;

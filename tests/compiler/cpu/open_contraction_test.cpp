@@ -168,6 +168,34 @@ TEST_CASE("a 1-D convolution and its transpose are right at any length, with vir
   open.check(setup_for(seed), draw, "padding=virtual");
 }
 
+TEST_CASE("1-D Winograd convolution is right at any length") {
+  const int seed = GENERATE(from_range(seeds(7)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const std::int64_t c = draw.between(2, 40);
+  const std::int64_t taps = Dims{3, 4, 5, 6, 7, 9, 11}[static_cast<std::size_t>(seed % 7)];
+  const std::int64_t gap = draw.one_of({1, 1, 2, 5});
+  const OpenConv open{{{1, c, 1, draw.between(8, 90)},
+                       {draw.between(2, 50), c, 1, taps},
+                       {1, 1},
+                       {0, draw.between(0, taps * gap)},
+                       {1, gap}},
+                      Opcode::Conv,
+                      draw.between(0, 3),
+                      draw.one_in(4) ? Role::Tensor : Role::Constant,
+                      {0, 3}};
+  open.check(setup_for(seed), draw, "algorithm=winograd");
+}
+
+TEST_CASE("taps that lie in the padding are skipped, whatever the image's size") {
+  const int seed = GENERATE(from_range(seeds(3)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const Dims gaps{draw.between(3, 9), draw.between(6, 30)};
+  const OpenConv open{{{1, 12, 6, 14}, {20, 12, 3, 3}, {1, 1}, gaps, gaps}, Opcode::Conv, seed % 3};
+  open.check(setup_for(seed), draw, "padding=virtual");
+}
+
 TEST_CASE("padding after the image counts even if the typical size does not reach it") {
   const int seed = GENERATE(from_range(seeds(2)));
   Draw draw{seed};

@@ -86,6 +86,21 @@ TEST_CASE("Winograd convolution and its gradients keep an outlier in its recepti
                  "algorithm=winograd");
 }
 
+TEST_CASE("1-D Winograd convolution keeps an outlier in its receptive field") {
+  const int seed = GENERATE(from_range(seeds(9)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const std::int64_t c = draw.between(2, 40);
+  Conv conv{{draw.between(1, 2), c, 1, draw.between(2, 120)},
+            {draw.between(2, 40), c, 1, draw.between(3, 11)},
+            {1, 1},
+            {0, draw.between(0, 6)},
+            {1, draw.one_of({1, 1, 3})}};
+  conv.fit();
+  check_outliers(conv.subgraph(Opcode::Conv, interleaved, draw.between(0, 1)), setup_for(seed),
+                 draw, "algorithm=winograd");
+}
+
 TEST_CASE("direct and depthwise convolutions keep an outlier in its receptive field") {
   const int seed = GENERATE(from_range(seeds(18)));
   CAPTURE(seed);

@@ -198,8 +198,9 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
       part.columns.back().extent % blocking.columns.width != 0) {
     step_cycles *= costs.masked;
   }
-  total.multiply += steps * std::max(step_cycles, tiles * l2_bytes / kL2BytesPerCycle) +
-                    steps * tiles * l2_bytes / 500;
+  total.multiply +=
+      steps * direct.lowering.used_taps *
+      (std::max(step_cycles, tiles * l2_bytes / kL2BytesPerCycle) + tiles * l2_bytes / 500);
   const bool scattered = !dot && part.columns.back().strides[SlotC] != 1;
   const double per_result = (dot ? 8 : costs.result) + (scattered ? 6 * chip.lanes() : 0);
   total.overhead += to_double(blocking.depth.blocks) * (costs.tile * tiles + per_result * results) +

@@ -68,9 +68,10 @@ RegisterTile describe_tile(const LoopNest& nest, const TileSides& sides,
   return tile;
 }
 
-/// The pointers to a tile's rows for one tap of the filter. A row in the padding points at `zeros`.
-std::vector<Expr> rows_at_tap(const LoopNest& nest, const TileSide& rows, const DepthBlock& block,
-                              const std::vector<Expr>& tap, const Expr& zeros) {
+/// The pointers to a tile's rows for one tap of the filter. A row in the padding points at `zeros`,
+/// and the tap is skipped if all rows do.
+RunRows rows_at_tap(const LoopNest& nest, const TileSide& rows, const DepthBlock& block,
+                    const std::vector<Expr>& tap, const Expr& zeros) {
   const std::vector<Expr>& bounds = nest.direct.lowering.bounds;
   const auto offset = [&](const TileUnit& unit, std::size_t slot) {
     Expr shared = block.offsets[slot];
@@ -79,13 +80,15 @@ std::vector<Expr> rows_at_tap(const LoopNest& nest, const TileSide& rows, const 
     return shared + unit.offsets[slot];
   };
   const std::size_t width = block.offsets.size() - 1;
-  std::vector<Expr> pointers;
+  RunRows run{.needed = 0};
   for (const TileUnit& unit : rows.units) {
-    const Expr within = ir::both(ir::inside(offset(unit, width - 1), bounds[0]),
-                                 ir::inside(offset(unit, width), bounds[1]));
-    pointers.push_back(ir::select(within, nest.pointers[SlotA] + offset(unit, SlotA), zeros));
+    const Expr within =
+        nest.code.let("within", ir::both(ir::inside(offset(unit, width - 1), bounds[0]),
+                                         ir::inside(offset(unit, width), bounds[1])));
+    run.pointers.push_back(ir::select(within, nest.pointers[SlotA] + offset(unit, SlotA), zeros));
+    run.needed = ir::either(run.needed, within);
   }
-  return pointers;
+  return run;
 }
 
 /// Prefetches a tile's results, and the epilogue's operands that are not broadcast.

@@ -46,26 +46,40 @@ std::vector<double> powers(double base, std::size_t count, double scale) {
   return row;
 }
 
+/// All but the last of `count` interpolation points. Points above and below 1 give far better
+/// conditioned matrices than the usual ±1 and ±2. With fused multiply-adds they cost no more.
+std::vector<double> finite_points(std::size_t count) {
+  if (count == 4) return {0, 1, -1};
+  if (count == 6) return {0, 0.625, -0.625, 1.5, -1.5};
+  if (count == 7) return {0.25, -0.25, 0.875, -0.875, 2, -2};
+  return {0, 0.5, -0.5, 1, -1, 2, -2};
+}
+
+/// The row of the first pair of points, which is also the number of rows for the point 0.
+std::size_t first_pair(const TransformMatrix& matrix) { return 1 - matrix.size() % 2; }
+
 }  // namespace
 
-WinogradMatrices winograd_matrices(std::int64_t m) {
-  // Points above and below 1 give far better conditioned matrices than the usual ±1 and ±2. With
-  // fused multiply-adds they cost no more.
-  const std::vector<double> points =
-      m == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, 0.625, -0.625, 1.5, -1.5};
+WinogradMatrices winograd_matrices(std::int64_t m, std::int64_t r) {
   const auto outputs = static_cast<std::size_t>(m);
+  const auto taps = static_cast<std::size_t>(r);
+  const std::size_t count = outputs + taps - 1;
+  const std::vector<double> points = finite_points(count);
   WinogradMatrices matrices;
   for (const double point : points) {
     std::vector<double> others = points;
     std::erase(others, point);
     double weight = 1;
     for (const double other : others) weight *= point - other;
-    matrices.data.push_back(polynomial(others, outputs + 2));
-    matrices.filter.push_back(powers(point, 3, 1 / weight));
+    // Without the point 0, the rows of ±p would differ in the sign of their even columns.
+    const double sign = count % 2 != 0 && point < 0 ? -1 : 1;
+    for (double& coefficient : matrices.data.emplace_back(polynomial(others, count)))
+      coefficient *= sign;
+    matrices.filter.push_back(powers(point, taps, sign / weight));
     matrices.result.push_back(powers(point, outputs, 1));
   }
-  matrices.data.push_back(polynomial(points, outputs + 2));
-  matrices.filter.push_back({0, 0, 1});
+  matrices.data.push_back(polynomial(points, count));
+  matrices.filter.emplace_back(taps).back() = 1;
   matrices.result.emplace_back(outputs).back() = 1;
   return matrices;
 }
@@ -79,9 +93,10 @@ std::vector<Expr> to_points(ir::Builder& code, const TransformMatrix& matrix,
     }
     return result;
   };
-  std::vector<Expr> points{sum_of(terms(0, 0, 1, 1))};
+  std::vector<Expr> points;
+  if (first_pair(matrix) > 0) points.push_back(sum_of(terms(0, 0, 1, 1)));
   // The rows of ±p differ only in the sign of their odd columns.
-  for (std::size_t row = 1; row + 1 < matrix.size(); row += 2) {
+  for (std::size_t row = first_pair(matrix); row + 1 < matrix.size(); row += 2) {
     const double scale = matrix[row][1];
     const Expr even = code.let("even", sum_of(terms(row, 0, 2, 1)));
     const Expr odd = code.let("odd", sum_of(terms(row, 1, 2, scale)));
@@ -95,15 +110,16 @@ std::vector<Expr> to_points(ir::Builder& code, const TransformMatrix& matrix,
 std::vector<Expr> from_points(ir::Builder& code, const TransformMatrix& matrix,
                               std::vector<Expr> points) {
   const std::size_t last = matrix.size() - 1;
-  for (std::size_t row = 1; row < last; row += 2) {
+  for (std::size_t row = first_pair(matrix); row < last; row += 2) {
     const Expr even = code.let("even", points[row] + points[row + 1]);
     points[row + 1] = code.let("odd", points[row] - points[row + 1]);
     points[row] = even;
   }
   std::vector<Expr> values;
   for (std::size_t column = 0; column < matrix[0].size(); ++column) {
-    std::vector<Term> terms{{matrix[0][column], points[0]}, {matrix[last][column], points[last]}};
-    for (std::size_t row = 1; row < last; row += 2) {
+    std::vector<Term> terms{{first_pair(matrix) > 0 ? matrix[0][column] : 0, points[0]},
+                            {matrix[last][column], points[last]}};
+    for (std::size_t row = first_pair(matrix); row < last; row += 2) {
       terms.push_back({matrix[row][column], points[row + column % 2]});
     }
     values.push_back(sum_of(std::move(terms)));

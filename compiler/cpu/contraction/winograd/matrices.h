@@ -1,6 +1,6 @@
-// The one-dimensional transforms of Winograd's F(m, 3), derived from its interpolation points.
+// The one-dimensional transforms of Winograd's F(m, r), derived from its interpolation points.
 //
-// With D, F and R for the data, filter and result matrices, each of m + 2 rows:
+// With D, F and R for the data, filter and result matrices, each of m + r − 1 rows:
 //   convolution      y  = Rᵀ [(F w) ⊙ (D x)]
 //   weight gradient  dw = Fᵀ [(R dy) ⊙ (D x)]
 #pragma once
@@ -12,7 +12,8 @@
 
 namespace aoe::compiler::cpu::contraction {
 
-/// It has a row for each interpolation point: 0, then pairs ±p, then infinity.
+/// It has a row for each interpolation point: 0 if their number is even, then pairs ±p, then
+/// infinity.
 using TransformMatrix = std::vector<std::vector<double>>;
 
 struct WinogradMatrices {
@@ -21,8 +22,8 @@ struct WinogradMatrices {
   TransformMatrix result;
 };
 
-/// `m` must be 2 or 4.
-WinogradMatrices winograd_matrices(std::int64_t m);
+/// For `m` results of a filter with `r` taps: F(2, 3), F(4, 3), F(4, 4) or F(4, 5).
+WinogradMatrices winograd_matrices(std::int64_t m, std::int64_t r);
 
 /// `matrix` · `values`
 std::vector<ir::Expr> to_points(ir::Builder& code, const TransformMatrix& matrix,

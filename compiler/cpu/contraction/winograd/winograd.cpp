@@ -43,7 +43,7 @@ std::array<TiledImage, 3> tiled_images(const graph::Subgraph& subgraph, std::int
   const graph::Node& node = *graph::heavy_node(subgraph);
   const bool weight_gradient = node.op == graph::Opcode::ConvWeightGrad;
   const std::int64_t m = algorithm == Winograd2 ? 2 : 4;
-  const WinogradMatrices matrices = winograd_matrices(m);
+  const WinogradMatrices matrices = winograd_matrices(m, 3);
   const auto tiled = [&](graph::ValueId id, const TransformMatrix& matrix) {
     return TiledImage{id, subgraph.type(id), matrix, m};
   };
