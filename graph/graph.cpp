@@ -154,6 +154,12 @@ std::vector<ValueId> Graph::add_node(Node node, std::vector<TensorType> results)
   return nodes.back().outputs;
 }
 
+void Graph::label_nodes(std::size_t first, const Label& label) {
+  for (std::size_t n = first; n < nodes.size(); ++n) {
+    if (!nodes[n].label.name) nodes[n].label = label;
+  }
+}
+
 void Graph::output(ValueId id, Dims strides) {
   check_defined(id < values.size(), id);
   TensorType laid_out = normalized({type(id).dtype, type(id).shape, std::move(strides)});

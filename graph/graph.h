@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -32,6 +33,13 @@ struct Value {
   bool operator==(const Value&) const = default;
 };
 
+/// The name of the model's node that a node was made for, if that is known. It is only for display,
+/// so it is no part of equality, of a key or of a file.
+struct Label {
+  std::shared_ptr<const std::string> name;
+  bool operator==(const Label& /*other*/) const { return true; }
+};
+
 /// One use of an operator. `graph/operators.def` lists the operands and attributes of each.
 struct Node {
   Opcode op = Opcode::Opaque;
@@ -39,6 +47,7 @@ struct Node {
   std::vector<ValueId> outputs;
   Attributes attributes;
   std::string opaque_name;  ///< Set only if `op` is `Opcode::Opaque`.
+  Label label;
 
   /// The operator's name, for keys, files and messages.
   [[nodiscard]] const std::string& name() const;
@@ -97,6 +106,8 @@ struct Graph {
                                   std::vector<TensorType> results);
   /// Adds `node` with new outputs of the given types. Throws like `add`.
   std::vector<ValueId> add_node(Node node, std::vector<TensorType> results);
+  /// Gives the label to the nodes from position `first` on that have none.
+  void label_nodes(std::size_t first, const Label& label);
   /// Makes a computed value an output, laid out by `strides`.
   void output(ValueId id, Dims strides);
 

@@ -5,7 +5,9 @@
 #include <stdexcept>
 #include <utility>
 
+#include "runtime/profile.h"
 #include "runtime/region.h"
+#include "support/deadline.h"
 
 namespace aoe::runtime {
 namespace {
@@ -48,6 +50,7 @@ ScratchNeeds needs_of(const Program& program, std::span<const Step> steps) {
   ScratchNeeds needs;
   std::int64_t shared = 0;
   for (const Step& step : steps) {
+    if (step.buffers.empty()) continue;
     const KernelNeeds own = program.kernels[step.kernel].needs(step.sizes);
     needs.buffers += std::ssize(step.buffers);
     needs.scalars += std::ssize(step.scalars);
@@ -57,6 +60,32 @@ ScratchNeeds needs_of(const Program& program, std::span<const Step> steps) {
     needs.shared_bytes = std::max(needs.shared_bytes, shared);
   }
   return needs;
+}
+
+/// Runs the stages with one more between each two steps, which reads the clock. `ends` has the
+/// number of stages up to the end of each step.
+void run_profiled(const Program& program, std::span<const StageCall> stages,
+                  const std::vector<std::ptrdiff_t>& ends, std::int64_t local_bytes, char* scratch,
+                  Threading threading) {
+  std::vector<double> times(ends.size() + 1);
+  void* const buffer = times.data();
+  const KernelCall call{&buffer};
+  const KernelEntry read_clock = [](const KernelCall* own, std::int64_t at, std::int64_t, char*) {
+    static_cast<double*>(own->buffers[0])[at] = support::now_s();
+  };
+  std::vector<StageCall> all{{read_clock, &call, 0, 1}};
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    all.insert(all.end(), stages.begin() + (i > 0 ? ends[i - 1] : 0), stages.begin() + ends[i]);
+    all.push_back({read_clock, &call, static_cast<std::int64_t>(i + 1), 1});
+  }
+  for (StageCall& stage : all) stage.waits = true;
+  run_region(all, local_bytes, scratch, threading);
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    if (ends[i] == (i > 0 ? ends[i - 1] : 0)) continue;
+    Profile::active()->events.push_back({&program.steps[i],
+                                         i < program.notes.size() ? program.notes[i] : StepNote{},
+                                         times[i], times[i + 1]});
+  }
 }
 
 }  // namespace
@@ -144,7 +173,11 @@ bool run_steps(const Program& program, std::span<const Step> steps, std::int64_t
   StageCall* stage = stages;
   char* shared = memory + shared_at;
   std::int64_t fault = 0;
+  const bool profiled = Profile::active() != nullptr;
+  std::vector<std::ptrdiff_t> ends;
   for (const Step& step : steps) {
+    if (profiled) ends.push_back(stage - stages);
+    if (step.buffers.empty()) continue;
     const Kernel& kernel = program.kernels[step.kernel];
     const KernelHeader& header = kernel.header();
     const KernelNeeds own = kernel.needs(step.sizes);
@@ -159,8 +192,13 @@ bool run_steps(const Program& program, std::span<const Step> steps, std::int64_t
     }
     shared += round_up(own.shared_bytes, kPageBytes);
     ++call;
+    if (profiled) ends.back() = stage - stages;
   }
-  run_region({stages, stage}, needs.local_bytes, memory + team_at, threading);
+  if (profiled) {
+    run_profiled(program, {stages, stage}, ends, needs.local_bytes, memory + team_at, threading);
+  } else {
+    run_region({stages, stage}, needs.local_bytes, memory + team_at, threading);
+  }
   return fault == 0;
 }
 

@@ -43,6 +43,13 @@ struct Step {
   bool operator==(const Step&) const = default;
 };
 
+/// What a step computes, for a profile.
+struct StepNote {
+  std::string op;
+  std::string description;
+  std::vector<std::string> nodes;  ///< The names of the model's nodes, the main one first.
+};
+
 struct Constant {
   std::int64_t bytes = 0;
   /// Null until it is given or computed, and again once no step needs it.
@@ -57,6 +64,7 @@ struct Program {
   std::vector<Step> steps;
   std::int64_t arena_bytes = 0;
   std::vector<std::string> images;  ///< A program for a device has these in place of `kernels`.
+  std::vector<StepNote> notes;      ///< One for each of `steps`, or none.
 };
 
 /// `constants_of` lists the constants that a step reads or fills. `constant_uses` counts each
@@ -76,7 +84,8 @@ void prepare(Program& program, Threading threading);
 [[nodiscard]] bool run(const Program& program, std::span<void* const> inputs,
                        std::span<void* const> outputs, std::span<const float> scalars,
                        Threading threading);
-/// The same, with other steps and another arena in place of the program's.
+/// The same, with other steps and another arena in place of the program's. A step with no buffers
+/// is skipped. Under a `Profile`, the steps must correspond to the program's one to one.
 [[nodiscard]] bool run_steps(const Program& program, std::span<const Step> steps,
                              std::int64_t arena_bytes, std::span<void* const> inputs,
                              std::span<void* const> outputs, std::span<const float> scalars,

@@ -28,6 +28,32 @@ graph::Dims buffer_sizes(const graph::Graph& graph, const graph::Piece& piece) {
   return bytes;
 }
 
+/// The names of the model's nodes that a piece computes, that of its heavy operator first.
+std::vector<std::string> node_names(const graph::Graph& graph, const graph::Piece& piece) {
+  std::vector<std::string> names;
+  for (const std::size_t n : piece.nodes) {
+    const graph::Node& node = graph.nodes[n];
+    if (!node.label.name || std::ranges::count(names, *node.label.name) > 0) continue;
+    names.insert(is_heavy(node) ? names.begin() : names.end(), *node.label.name);
+  }
+  return names;
+}
+
+std::vector<runtime::StepNote> step_notes(const graph::Optimized& optimized,
+                                          std::span<const std::size_t> kernels,
+                                          std::span<const PlannedKernel> entries) {
+  std::vector<runtime::StepNote> of_kernels;
+  for (const PlannedKernel& entry : entries)
+    of_kernels.push_back({graph::op_name(entry.subgraph), graph::describe(entry.subgraph)});
+  std::vector<runtime::StepNote> notes;
+  for (std::size_t p = 0; p < kernels.size(); ++p) {
+    if (optimized.pieces[p].runs_once) continue;
+    notes.push_back(of_kernels[kernels[p]]);
+    notes.back().nodes = node_names(optimized.graph, optimized.pieces[p]);
+  }
+  return notes;
+}
+
 void check_deadline(const support::Deadline& deadline) {
   if (deadline.passed()) throw std::runtime_error("there was no time to plan the graph.");
 }
@@ -105,6 +131,7 @@ Plan make_plan(const graph::Optimized& optimized, const graph::OptimizeOptions& 
     entry.source = generator.generate(entry.selection.tiling);
   }
   plan.program = build_program(optimized, options, kernels, plan.entries);
+  plan.program.notes = step_notes(optimized, kernels, plan.entries);
   for (const graph::ValueId id : optimized.graph.outputs)
     plan.outputs.push_back(optimized.graph.type(id));
   return plan;

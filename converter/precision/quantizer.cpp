@@ -68,6 +68,7 @@ class ModelCopy {
     }
     for (std::size_t n = 0; n < from_.nodes.size(); ++n) {
       const Node& node = from_.nodes[n];
+      const std::size_t first = graph.nodes.size();
       if (const auto found = replaced.find(n); found != replaced.end()) {
         if (const std::optional<std::size_t> l = found->second) {
           renamed_[from_.nodes[network_.layers[*l].bias_node.value_or(n)].outputs[0]] =
@@ -78,6 +79,7 @@ class ModelCopy {
       } else {
         graph::passes::copy_node(from_, node, graph, renamed_);
       }
+      graph.label_nodes(first, node.label);
     }
     for (const ValueId id : from_.outputs) graph.outputs.push_back(renamed_[id]);
   }

@@ -181,10 +181,23 @@ class ModelBuilder::Pruner {
         if (const std::optional<ValueId> kept = renamed_[id]) source.values.push_back(*kept);
       }
     }
+    label_nodes();
     return std::move(out_);
   }
 
  private:
+  /// A node within a function or a branch keeps its own name, which comes first.
+  void label_nodes() {
+    std::vector<graph::Label> labels(out_.graph.values.size());
+    for (const graph::SourceNode& source : out_.source_nodes) {
+      const graph::Label label{std::make_shared<const std::string>(source.name)};
+      for (const ValueId id : source.values) {
+        if (!labels[id].name) labels[id] = label;
+      }
+    }
+    for (graph::Node& node : out_.graph.nodes) node.label = labels[node.outputs[0]];
+  }
+
   [[nodiscard]] graph::TensorType type_of(ValueId id) const {
     return graph::contiguous(builder_.shape(id), builder_.dtype(id));
   }

@@ -99,7 +99,11 @@ class LayoutAssigner {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i]) wanted_.emplace(from.outputs[i], *outputs[i]);
     }
-    for (const Node& node : from.nodes) place(node);
+    for (const Node& node : from.nodes) {
+      const std::size_t first = to_.nodes.size();
+      place(node);
+      to_.label_nodes(first, node.label);
+    }
     for (std::size_t i = 0; i < outputs.size(); ++i) add_output(from.outputs[i], outputs[i]);
   }
 

@@ -23,6 +23,26 @@ std::vector<std::size_t> count_uses(const Graph& graph, std::vector<bool>& live)
   return uses;
 }
 
+/// Labels the nodes from `first` on, which a rule added in place of the node before them. A heavy
+/// one takes the label of the nearest heavy node that the rule can have absorbed, so that a
+/// convolution keeps its name when a norm is folded into it.
+void label_replacement(Rewriter& to, std::size_t first) {
+  const Node replaced = to.graph.nodes[first - 1];
+  const auto heavy = std::find_if(to.graph.nodes.begin() + static_cast<std::ptrdiff_t>(first),
+                                  to.graph.nodes.end(), [](const Node& n) { return is_heavy(n); });
+  if (heavy != to.graph.nodes.end()) {
+    constexpr std::size_t kMostNodes = 16;
+    std::vector<Node> near{replaced};
+    for (std::size_t i = 0; i < std::min(near.size(), kMostNodes) && !heavy->label.name; ++i) {
+      if (is_heavy(near[i])) heavy->label = near[i].label;
+      for (const ValueId id : std::vector(near[i].inputs)) {
+        if (std::optional<Node> node = to.exclusive_producer(id)) near.push_back(std::move(*node));
+      }
+    }
+  }
+  to.graph.label_nodes(first, replaced.label);
+}
+
 }  // namespace
 
 Graph copy_inputs(const Graph& from, std::vector<ValueId>& renamed) {
@@ -66,7 +86,9 @@ Graph Rewriter::apply(const Graph& from, const Rule& rule) {
     }
     if (!rule || node.outputs.size() != 1) continue;
     const ValueId id = node.outputs[0];
+    const std::size_t first_added = to.graph.nodes.size();
     const std::optional<ValueId> replacement = rule(to, renamed[id]);
+    if (to.graph.nodes.size() > first_added) label_replacement(to, first_added);
     if (!replacement || *replacement == renamed[id]) continue;
     // If the replacement is an operand of the replaced node, it loses that node's use.
     const auto lost = static_cast<std::size_t>(

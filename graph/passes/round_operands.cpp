@@ -39,9 +39,11 @@ Graph round_operands(const Graph& graph, const std::function<bool(const Node&)>&
       copy_node(graph, std::move(node), rounded, renamed);
       continue;
     }
+    const std::size_t first = rounded.nodes.size();
     for (ValueId& input : node.inputs) input = cast(rounded, renamed[input], DType::BFloat16);
     const ValueId result = node.outputs[0];
     renamed[result] = rounded.add(node.op, node.inputs, node.attributes, {graph.type(result)})[0];
+    rounded.label_nodes(first, node.label);
   }
   for (const ValueId id : graph.outputs) rounded.outputs.push_back(renamed[id]);
   return simplify(rounded);

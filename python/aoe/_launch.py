@@ -11,9 +11,11 @@ import os
 import sys
 import threading
 import warnings
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
+from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
@@ -27,6 +29,8 @@ _BARRIER_TIMEOUT = datetime.timedelta(minutes=5)
 
 def start() -> None:
     _write_note()
+    if os.environ.get("AOE_LAUNCH_COMPILE"):
+        _replace_inductor()
     if os.environ["AOE_LAUNCH"] == "exec":
         aoe.enable()
         atexit.register(_note_usage)
@@ -38,6 +42,26 @@ def start() -> None:
         )
 
 
+def _replace_inductor() -> None:
+    original = torch.compile
+
+    @wraps(original)
+    def compile_with_aoe(*args: Any, **kwargs: Any) -> Any:
+        from torch._dynamo.backends import registry
+
+        default = getattr(registry, "get_default_backend", lambda: "inductor")
+        if (kwargs.get("backend") or default()) == "inductor":
+            from aoe._compile.backend import compile_graph
+
+            # The mode and the options are Inductor's own, except for one that Dynamo takes.
+            given = kwargs.get("options") or {}
+            options = {key: given[key] for key in given.keys() & {"guard_filter_fn"}}
+            kwargs.update(backend=compile_graph, mode=None, options=options or None)
+        return original(*args, **kwargs)
+
+    torch.compile = compile_with_aoe
+
+
 def _write_note(**fields: object) -> None:
     # The folder is missing on another host, and after the command has ended.
     with contextlib.suppress(OSError):
@@ -45,7 +69,11 @@ def _write_note(**fields: object) -> None:
 
 
 def _note_usage() -> None:
-    _write_note(**aoe.stats(), inductor="torch._inductor.graph" in sys.modules)
+    _write_note(
+        **aoe.stats(),
+        inductor="torch._inductor.graph" in sys.modules,
+        compiled="aoe._compile.backend" in sys.modules,
+    )
 
 
 class _Dumper:

@@ -43,6 +43,7 @@ Launched launch(const Script& script, std::map<std::string, std::string> variabl
   const toolchain::ScratchFolder notes;
   variables["PYTHONPATH"] = path;
   variables["AOE_LAUNCH_NOTES"] = notes.path();
+  variables["AOE_LAUNCH_COMPILE"] = script.compile ? "1" : "";
   variables["AOE_LAUNCH_PACKAGE"] = own_package(script.own_python);
 
   Launched launched{run_in_foreground({script.command, variables})};
@@ -135,6 +136,7 @@ ExecResult exec_script(const Script& script) {
     usage.generated_calls += note.value("generated", std::int64_t{0});
     usage.fallback_calls += note.value("fallback", std::int64_t{0});
     usage.inductor |= note.value("inductor", false);
+    usage.compiled |= note.value("compiled", false);
     for (const auto& kernel : note.at("kernels")) keys.insert(kernel.at("key").dump());
     usage.kernels = keys.size();
     for (const auto& miss : note.at("misses")) {

@@ -18,6 +18,7 @@ struct Script {
   std::vector<std::string> command;
   /// The Python beside `aoe`, if any. Its `aoe` package serves a script whose Python has none.
   std::filesystem::path own_python;
+  bool compile = false;  ///< Whether AOE takes Inductor's place in `torch.compile`.
 };
 
 /// Explains why no process left a note.
@@ -43,6 +44,7 @@ struct Usage {
   std::size_t kernels = 0;
   std::map<std::string, std::int64_t> misses;  ///< Fallback calls, by "operator: reason".
   bool inductor = false;                       ///< Some of its code was compiled by Inductor.
+  bool compiled = false;                       ///< Some of its code was compiled by AOE.
 };
 
 struct ExecResult {

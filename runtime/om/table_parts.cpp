@@ -62,7 +62,11 @@ Constant decode_blob(const Json& json, const Container& container) {
 }
 
 Json encode_program(const Program& program, BlobLayout& blobs) {
-  return {{"constants", list_of(program.constants,
+  return {{"notes", list_of(program.notes,
+                            [](const StepNote& note) {
+                              return Json::array({note.op, note.description, note.nodes});
+                            })},
+          {"constants", list_of(program.constants,
                                 [&](const Constant& blob) { return encode_blob(blob, blobs); })},
           {"setup", list_of(program.setup, encode_step)},
           {"steps", list_of(program.steps, encode_step)},
@@ -74,7 +78,10 @@ Program decode_program(const Json& json, const Container& container) {
                                [&](const Json& item) { return decode_blob(item, container); }),
           .setup = each_of(json.at("setup"), decode_step),
           .steps = each_of(json.at("steps"), decode_step),
-          .arena_bytes = whole_number(json.at("arena_bytes"))};
+          .arena_bytes = whole_number(json.at("arena_bytes")),
+          .notes = each_of(json.value("notes", Json::array()), [](const Json& note) {
+            return StepNote{note.at(0), note.at(1), note.at(2)};
+          })};
 }
 
 }  // namespace aoe::runtime::om

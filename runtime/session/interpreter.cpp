@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "runtime/port.h"
+#include "runtime/profile.h"
 #include "runtime/session/open_program.h"
+#include "support/deadline.h"
 
 namespace aoe::runtime {
 namespace {
@@ -51,6 +53,13 @@ Value stacked(const std::vector<Value>& parts) {
     next = std::copy_n(part.data.get(), bytes, next);
   }
   return all;
+}
+
+StepNote note_of(const onnx::NodeDef& node, const std::vector<Value>& results) {
+  const std::string op = onnx::operator_name(node.op) + " (host)";
+  return {op,
+          results.empty() ? op : op + " -> " + bracketed(results[0].shape),
+          {node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name}};
 }
 
 }  // namespace
@@ -136,7 +145,14 @@ class Interpreter::Frame {
     for (const Slot slot : instruction.inputs)
       operands_.push_back(slot == om::kNoSlot ? nullptr : &read(slot));
     results_.assign(instruction.outputs.size(), {});
+    Profile* const profile = Profile::active();
+    const double start_s = profile != nullptr ? support::now_s() : 0;
     interpreter_.operators_.at (&instruction)(operands_, results_, interpreter_.threading_);
+    if (profile != nullptr) {
+      const double end_s = support::now_s();
+      profile->events.push_back(
+          {&instruction, note_of(instruction.node, results_), start_s, end_s});
+    }
     for (std::size_t i = 0; i < results_.size(); ++i)
       values_[instruction.outputs[i]] = {std::move(results_[i])};
   }

@@ -33,11 +33,11 @@ bool run_at(const Program& program, const om::RegionSizes& sizes,
   // The steps keep their memory from run to run.
   static thread_local std::vector<Step> steps;
   steps.resize(std::max(steps.size(), program.steps.size()));
-  std::size_t count = 0;
-  for (std::size_t i = 0; i < program.steps.size(); ++i) {
+  const std::size_t count = program.steps.size();
+  for (std::size_t i = 0; i < count; ++i) {
     const om::RegionSizes::OpenStep& open = sizes.steps[i];
-    if (values[open.written] == 0) continue;
-    Step& step = steps[count++] = program.steps[i];
+    Step& step = steps[i] = program.steps[i];
+    if (values[open.written] == 0) step.buffers.clear();
     for (const std::size_t size : open.sizes) step.sizes.push_back(values[size]);
     for (std::size_t b = 0; b < step.buffers.size(); ++b) {
       Place& place = step.buffers[b];

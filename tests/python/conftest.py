@@ -15,16 +15,16 @@ pytest.register_assert_rewrite("command_line", "conversion", "dumps", "oracle")
 
 def pytest_addoption(parser):
     parser.addoption("--samples", type=int, help="how many OpInfo samples of every operator to run")
-    parser.addoption("--all_onnx", action="store_true", help="every ONNX case and model family")
+    parser.addoption("--all", action="store_true", help="also the slow tests, and every ONNX case")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "all_onnx: runs only with --all_onnx")
+    config.addinivalue_line("markers", "slow: runs only with --all")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--all_onnx"):
-        items[:] = [item for item in items if not item.get_closest_marker("all_onnx")]
+    if not config.getoption("--all"):
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 @pytest.fixture(scope="session")

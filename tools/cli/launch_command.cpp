@@ -22,7 +22,8 @@ launcher::Script script_of(const LaunchFlags& flags, const char* example) {
         "the command to run is missing. It goes after --, as in: aoe {} -- python train.py",
         example));
   }
-  return {flags.command, find_python({.program = flags.program}, support::read_environment())};
+  return {flags.command, find_python({.program = flags.program}, support::read_environment()),
+          flags.compile};
 }
 
 void print_usage(const launcher::Usage& usage) {
@@ -38,8 +39,8 @@ void print_usage(const launcher::Usage& usage) {
   }
   if (usage.inductor) {
     print_error(
-        "aoe: code that Inductor compiled bypasses the bank. Give torch.compile "
-        "backend=\"aoe\".\n");
+        "aoe: code that Inductor compiled bypasses the bank. Add --compile, or give "
+        "torch.compile backend=\"aoe\".\n");
   }
 }
 
@@ -74,6 +75,10 @@ int run_exec(const LaunchFlags& flags) {
   const launcher::ExecResult result = launcher::exec_script(script_of(flags, "exec"));
   if (result.usage) {
     print_usage(*result.usage);
+    if (flags.compile && !result.usage->compiled) {
+      print_error(
+          "aoe: warning: --compile changed nothing, as the script did not use torch.compile.\n");
+    }
     print_other_chips();
   } else if (!result.hook_reached && result.status == 0) {
     print_error("aoe: warning: the bank was not applied, as {}\n", launcher::kHookNotReached);

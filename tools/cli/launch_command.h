@@ -9,6 +9,7 @@ namespace aoe::cli {
 struct LaunchFlags {
   std::string program;  ///< The path by which `aoe` was called.
   std::vector<std::string> command;
+  bool compile = false;
 
   std::string dump_path;
   int skip = 1;

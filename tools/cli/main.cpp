@@ -210,6 +210,12 @@ void add_sessions(CLI::App& app, Action& action) {
   const auto to_run = command("run", "Run and time a converted model", run_model);
   to_run("--output", flags->output, "DIR", "Write each output there, as NAME.npy");
   to_run("--loop", flags->loop, "N", "Timed runs (default: a second's worth)");
+  app.get_subcommand("run")
+      ->add_option_function<std::string>(
+          "--profile", [flags](const std::string& file) { flags->profile = file; },
+          "Show the time by layer, and write a Chrome trace to the file if one is given")
+      ->type_name("[TRACE.json]")
+      ->expected(0, 1);
   const auto to_test = command("test", "Compare a converted model with the reference", test_model);
   to_test("--golden", flags->golden, "FILE",
           "The ONNX model, or --singleop file, it was made from");
@@ -297,8 +303,11 @@ void add_launchers(CLI::App& app, Action& action, const char* program, const Wor
   dump->add_option("--steps", flags->steps, "Steps to record before it is ended (default 1)")
       ->check(CLI::Range(1, 1'000'000'000));
   dump->callback([&action, flags] { action = [flags] { return run_dump(*flags); }; });
-  app.add_subcommand("exec", "Run the unedited script after -- with the bank applied")
-      ->callback([&action, flags] { action = [flags] { return run_exec(*flags); }; });
+  CLI::App* exec =
+      app.add_subcommand("exec", "Run the unedited script after -- with the bank applied");
+  exec->callback([&action, flags] { action = [flags] { return run_exec(*flags); }; });
+  for (CLI::App* launcher : {dump, exec})
+    launcher->add_flag("--compile", flags->compile, "Take Inductor's place in each torch.compile");
 }
 
 void add_slurm(CLI::App& app, Action& action, const char* program, const Words& sbatch_options) {

@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <set>
 #include <span>
 #include <stdexcept>
 
 #include "converter/golden.h"
+#include "converter/layer_profile.h"
 #include "support/atomic_file.h"
 #include "support/deadline.h"
 #include "support/output_file.h"
@@ -52,6 +54,54 @@ std::string time_summary(const std::vector<double>& sorted_ms) {
       digits, count, count == 1 ? "" : "s", sorted_ms.front(),
       (sorted_ms[(count - 1) / 2] + sorted_ms[count / 2]) / 2, sorted_ms[(count * 99 - 1) / 100],
       1e3 * static_cast<double>(count) / std::accumulate(sorted_ms.begin(), sorted_ms.end(), 0.0));
+}
+
+void print_profile(const converter::LayerProfile& profile) {
+  using converter::LayerTime;
+  std::map<std::string, LayerTime> by_op;
+  double total_ms = 0;
+  for (const LayerTime& layer : profile.layers) {
+    LayerTime& sum = by_op.try_emplace(layer.note.op, LayerTime{{layer.note.op}}).first->second;
+    sum.calls += layer.calls;
+    sum.ms += layer.ms;
+    total_ms += layer.ms;
+  }
+  const auto table = [&](const char* kind, const std::vector<LayerTime>& rows, std::size_t most) {
+    const bool layers = &rows == &profile.layers;
+    print("\n{:>10} {:>6} {:>6}  {}\n", "ms", "share", "calls", kind);
+    LayerTime rest;
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const LayerTime& row = rows[i];
+      if (i < most) {
+        print("{:10.3f} {:5.1f}% {:6}  {}\n", row.ms, 100 * row.ms / total_ms, row.calls,
+              layers ? row.name() + "  " + row.note.description : row.note.op);
+      } else {
+        rest.ms += row.ms;
+        rest.calls += row.calls;
+      }
+    }
+    if (rows.size() <= most) return;
+    print("{:10.3f} {:5.1f}% {:6}  {} more\n", rest.ms, 100 * rest.ms / total_ms, rest.calls,
+          rows.size() - most);
+  };
+  std::vector<LayerTime> operators;
+  operators.reserve(by_op.size());
+  for (const auto& [op, sum] : by_op) operators.push_back(sum);
+  std::ranges::stable_sort(operators, std::greater{}, &LayerTime::ms);
+  print("\nProfile of {}: {:.3f} ms in {} layers\n", profile.title, total_ms,
+        profile.layers.size());
+  table("operator", operators, 15);
+  table("layer", profile.layers, 30);
+}
+
+void profile_feeds(const Session& session, std::span<Feed> feeds, std::optional<int> loop,
+                   const std::string& trace_file) {
+  std::vector<converter::LayerProfile> profiles;
+  for (Feed& feed : feeds)
+    print_profile(profiles.emplace_back(converter::profile_layers(session, feed, loop)));
+  if (trace_file.empty()) return print("\n--profile TRACE.json also writes every layer.\n");
+  support::write_text(trace_file, converter::chrome_trace(profiles));
+  print("\nWrote {}. Open it in Perfetto, or at chrome://tracing.\n", trace_file);
 }
 
 /// An output's name may be anything, such as "/head/Gemm:0" or "../x".
@@ -145,6 +195,8 @@ int compare_together(const Session& session, std::span<Feed> feeds, const fs::pa
 int run_model(const SessionFlags& flags) {
   const std::optional<int> loop = integer("--loop", flags.loop, 1);
   if (flags.output == "") reject("--output", "", "a folder");
+  if (!flags.profile.value_or("").empty())
+    support::check_writable(*flags.profile, "--profile " + *flags.profile);
   const double start_s = now_s();
   const Session session = open_session(flags);
   const double load_ms = (now_s() - start_s) * 1e3;
@@ -176,6 +228,7 @@ int run_model(const SessionFlags& flags) {
           time_summary(converter::time_runs(session, {first, end}, loop)));
     first = end;
   }
+  if (flags.profile) profile_feeds(session, feeds, loop, *flags.profile);
   for (std::size_t i = 0; i < files.size(); ++i) write_outputs(feeds[i], files[i], all[0].outputs);
   return 0;
 }

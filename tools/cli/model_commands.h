@@ -10,8 +10,8 @@ namespace aoe::cli {
 struct SessionFlags {
   using Flag = std::optional<std::string>;
   Flag model, input, samples, threads, device, seed;
-  Flag output, loop;       ///< Of `aoe run`.
-  Flag golden, threshold;  ///< Of `aoe test`.
+  Flag output, loop, profile;  ///< Of `aoe run`. `profile` is empty if it names no file.
+  Flag golden, threshold;      ///< Of `aoe test`.
 };
 
 /// These return the exit status.

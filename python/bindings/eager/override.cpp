@@ -11,6 +11,7 @@
 #include <string_view>
 #include <utility>
 
+#include "python/bindings/profiler.h"
 #include "python/bindings/tensors.h"
 #include "subgraph_dump/format.h"
 
@@ -141,6 +142,8 @@ std::shared_ptr<const Override::CallPlan> Override::find_plan(Values values, int
 
 bool Override::execute(const CallPlan& plan, const KernelLaunch& launch, void* const* buffers,
                        const float* scalars) const {
+  std::optional<ProfilerEvent> event;
+  if (profiler_is_on()) event.emplace(launch.description);
   if (gpu_) {
     gpu_->enqueue(std::get<runtime::DeviceKernel>(launch.kernel), {buffers, launch.buffers.size()},
                   {scalars, launch.scalars.size()}, launch.reads_indices, plan.placement.device);

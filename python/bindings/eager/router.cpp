@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/analysis/bucket.h"
+#include "graph/key.h"
 
 namespace aoe::python {
 namespace {
@@ -14,6 +15,7 @@ constexpr std::size_t kMaxStatsEntries = 4096;
 
 KernelLaunch make_launch(AnyKernel kernel, const aten::Part& part) {
   KernelLaunch launch{std::move(kernel), {}, part.scalars};
+  launch.description = graph::describe(part.subgraph);
   const auto* on_cpu = std::get_if<runtime::Kernel>(&launch.kernel);
   if (on_cpu != nullptr && on_cpu->serves_bucket())
     launch.sizes = graph::bucket_of(part.subgraph).value().sizes;

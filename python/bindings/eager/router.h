@@ -40,6 +40,7 @@ struct KernelLaunch {
   std::vector<Hazard> hazards;
   bool reads_indices = false;
   graph::Dims sizes;  ///< The actual sizes, if the kernel serves a bucket.
+  std::string description;
 
   /// Whether these addresses are aligned, and overlap only where the kernel allows it.
   [[nodiscard]] bool accepts(void* const* addresses) const;

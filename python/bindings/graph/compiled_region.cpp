@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "python/bindings/block_pool.h"
+#include "python/bindings/profiler.h"
 #include "python/bindings/tensors.h"
 
 namespace aoe::python {
@@ -32,6 +33,7 @@ CompiledRegion::CompiledRegion(const aten::Region& region, const plan::Plan& pla
                                std::map<std::size_t, Allocation> allocations, int threads)
     : scalars_(region.scalars),
       program_(std::move(loaded)),
+      notes_(std::exchange(program_.notes, {})),
       threading_{runtime::Pool::OpenMp, threads},
       segmented_(segments_of(region, plan)) {
   for (const graph::ValueId id : region.graph.inputs) {
@@ -80,6 +82,14 @@ std::shared_ptr<const CompiledRegion::Prepared> CompiledRegion::prepared_for(
   return prepared_.emplace_back(std::make_shared<const Prepared>(std::move(prepared)));
 }
 
+void CompiledRegion::run_steps(const runtime::Program& program,
+                               std::span<const runtime::Step> steps,
+                               std::span<void* const> addresses) const {
+  const nb::gil_scoped_release released;
+  if (!runtime::run_steps(program, steps, 0, addresses, {}, scalars_, threading_))
+    throw nb::index_error("index out of range in a compiled graph");
+}
+
 nb::list CompiledRegion::operator()(nb::list arguments) {
   if (arguments.size() != is_weight_.size()) throw std::logic_error("a region lacks an input");
   const std::size_t slots = segmented_.slot_bytes.size();
@@ -94,6 +104,8 @@ nb::list CompiledRegion::operator()(nb::list arguments) {
   }
   arguments.clear();
   const std::shared_ptr<const Prepared> prepared = prepared_for(weights);
+  const bool profiled = profiler_is_on();
+  std::size_t steps_run = 0;
 
   for (std::size_t i = 0; i < segmented_.segments.size(); ++i) {
     for (const std::size_t slot : segmented_.segments[i].to_allocate) {
@@ -107,11 +119,14 @@ nb::list CompiledRegion::operator()(nb::list arguments) {
       tensors[slot] = make.is_valid() ? make() : pooled_tensor(type);
       addresses[slot] = address_of(tensors[slot]);
     }
-    {
-      const nb::gil_scoped_release released;
-      if (!runtime::run(prepared->programs[i], addresses, {}, scalars_, threading_)) {
-        throw nb::index_error("index out of range in a compiled graph");
+    const runtime::Program& program = prepared->programs[i];
+    if (profiled) {
+      for (const runtime::Step& step : program.steps) {
+        const ProfilerEvent event(notes_.at(steps_run++).description);
+        run_steps(program, {&step, 1}, addresses);
       }
+    } else {
+      run_steps(program, program.steps, addresses);
     }
     for (const std::size_t slot : segmented_.segments[i].to_free) {
       tensors[slot].reset();

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "frontend/aten/traced_graph/partition.h"
@@ -44,10 +45,13 @@ class CompiledRegion {
   };
 
   std::shared_ptr<const Prepared> prepared_for(const std::vector<nanobind::object>& weights);
+  void run_steps(const runtime::Program& program, std::span<const runtime::Step> steps,
+                 std::span<void* const> addresses) const;
 
   std::vector<bool> is_weight_;  ///< For each argument.
   std::vector<float> scalars_;
   runtime::Program program_;
+  std::vector<runtime::StepNote> notes_;  ///< Kept apart, as each segment copies the program.
   runtime::Threading threading_;
   std::map<std::size_t, Allocation> allocations_;  ///< By slot.
   SegmentedProgram segmented_;

@@ -23,7 +23,7 @@ CONTROL_FLOW = {"If", "Loop", "Scan"}
 # The limits that the manual states, besides its list of operators. Any other refusal is a failure.
 LIMITS = {
     "a divisor that runtimes disagree on": "dilations, ceil_mode and count_include_pad",
-    "open batch axes of a product that broadcast": 'MatMul node "c": it needs two sizes to be equal',
+    "open batch axes that broadcast": 'MatMul node "c": it needs two sizes to be equal',
     "Scan before opset 9": "Scan is supported from opset 9",
 }
 # These take the small difference of numbers near 1 or above, and allow it no rounding error. Or
@@ -127,7 +127,7 @@ def one_for_each_operator(cases, sizes):
 
 @pytest.mark.parametrize("sizes", ["fixed", "open"])
 def test_node_cases(cases, sizes, tmp_path, pytestconfig):
-    if not pytestconfig.getoption("--all_onnx"):
+    if not pytestconfig.getoption("--all"):
         cases = one_for_each_operator(cases, sizes)[:: 3 if sizes == "open" else 1]
     check_all(cases, (converted_and_run(case, sizes, tmp_path) for case in cases))
 
@@ -163,7 +163,7 @@ def test_mutated_models_are_read_or_refused_without_a_crash(cases, tmp_path, pyt
         onnx.save(model, seeds / f"{case.name}.onnx")
     for index, (entry, _) in enumerate(test_single_op.CASES * 8):
         (seeds / f"{index}.json").write_text(json.dumps([entry]))
-    rounds = "100" if pytestconfig.getoption("--all_onnx") else "5"
+    rounds = "100" if pytestconfig.getoption("--all") else "5"
     command = [BUILD / "bin/fuzz_readers", seeds, "0", rounds]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
     assert done.returncode == 0, done.stdout + done.stderr[-300:]

@@ -25,7 +25,7 @@ def relative_error(got, wanted):
 
 @pytest.mark.parametrize(
     ("family", "dynamo", "opset"),
-    [*QUICK, *(pytest.param(*each, marks=pytest.mark.all_onnx) for each in COSTLY)],
+    [*QUICK, *(pytest.param(*each, marks=pytest.mark.slow) for each in COSTLY)],
 )
 def test_family(family, dynamo, opset, tmp_path):
     model, inputs = onnx_families.make(family)
@@ -36,7 +36,7 @@ def test_family(family, dynamo, opset, tmp_path):
     assert relative_error(got, wanted) < 1e-5
 
 
-@pytest.mark.all_onnx
+@pytest.mark.slow
 def test_minilm_from_the_hub(tmp_path):
     import onnxruntime
     from huggingface_hub import hf_hub_download

@@ -149,13 +149,13 @@ def random_window(rng):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.all_onnx) for seed in range(4, 100))]
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 100))]
 )
 def test_random_windows(seed, tmp_path):
     check(parse(*random_window(random.Random(seed)), 19), tmp_path)
 
 
-@pytest.mark.all_onnx
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("equation", "a", "b"),
     [
@@ -170,7 +170,7 @@ def test_einsum(equation, a, b, tmp_path):
     check(parse(f"float{a} a, float{b} b", f'y = Einsum<equation="{equation}">(a, b)'), tmp_path)
 
 
-@pytest.mark.all_onnx
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "gates", "more"),
     [("RNN", 1, ""), ("GRU", 3, ", linear_before_reset=1"), ("LSTM", 4, "")],

@@ -66,7 +66,7 @@ def modes():
     forms, types = ("QDQ", "QOperator", "dynamic"), ("u8-s8", "u8-u8", "s8-s8")
     for parts in itertools.product(MODELS, forms, types, ("tensor", "channel"), "78"):
         if "dynamic-s8" not in (mode := "-".join(parts)):
-            yield pytest.param(mode, marks=() if mode in QUICK else pytest.mark.all_onnx)
+            yield pytest.param(mode, marks=() if mode in QUICK else pytest.mark.slow)
 
 
 def sample(name, seed):
@@ -141,7 +141,7 @@ def test_quantized_models_run_in_integers(mode, tmp_path):
     assert "Passed" in run("test", "--model", converted, "--golden", quantized).stdout
 
 
-@pytest.mark.all_onnx
+@pytest.mark.slow
 def test_qlinear_operators_run_on_a_device(tmp_path):
     _, quantized = write_models("cnn-QOperator-u8-s8-channel-8", tmp_path)
     converted = onnx_runs.convert(quantized, "--device_target=OpenCL")

@@ -152,8 +152,8 @@ def test_integer_products_are_exact(tmp_path):
     ("dtype", "weight"),
     [
         (np.uint8, np.int8),
-        pytest.param(np.int8, np.int8, marks=pytest.mark.all_onnx),
-        pytest.param(np.uint8, np.uint8, marks=pytest.mark.all_onnx),
+        pytest.param(np.int8, np.int8, marks=pytest.mark.slow),
+        pytest.param(np.uint8, np.uint8, marks=pytest.mark.slow),
     ],
 )
 def test_qlinear_products(dtype, weight, tmp_path):
@@ -173,7 +173,7 @@ def test_qlinear_products(dtype, weight, tmp_path):
     m.check(tmp_path)
 
 
-@pytest.mark.parametrize("dtype", [np.int8, pytest.param(np.uint8, marks=pytest.mark.all_onnx)])
+@pytest.mark.parametrize("dtype", [np.int8, pytest.param(np.uint8, marks=pytest.mark.slow)])
 def test_other_qlinear_operators(dtype, tmp_path):
     m = Model()
     x, y = m.tensor(dtype, 2, 7, 6, 5), m.parameters(dtype, 0.03)

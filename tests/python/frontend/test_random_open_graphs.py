@@ -97,7 +97,9 @@ class RandomGraph:
         if len(shape) < 2 or self.products > 0:
             return None
         self.products += 1
-        other = self.add("Transpose", [x], perm=[*range(len(shape) - 2), len(shape) - 1, len(shape) - 2])
+        other = self.add(
+            "Transpose", [x], perm=[*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+        )
         scores = self.add("MatMul", [x, other], [*shape[:-1], shape[-2]])
         return self.pick(scores, self.add("MatMul", [self.add("Tanh", [scores]), x], shape))
 
@@ -225,8 +227,13 @@ class RandomGraph:
             return None
         axis, sizes = self.axis(x), self.sizes(x)
         sizes.insert(axis, self.size("z", 0))
-        inputs = [self.add("Unsqueeze", [x, self.constant([axis])]), self.add("Concat", sizes, axis=0)]
-        return self.add("Expand", inputs, self.changed(x, axis, self.inputs["z"][0], self.shapes[x][axis]))
+        inputs = [
+            self.add("Unsqueeze", [x, self.constant([axis])]),
+            self.add("Concat", sizes, axis=0),
+        ]
+        return self.add(
+            "Expand", inputs, self.changed(x, axis, self.inputs["z"][0], self.shapes[x][axis])
+        )
 
     def split(self, x):
         axis, one = self.axis(x), self.constant([1])
@@ -261,7 +268,7 @@ class RandomGraph:
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.all_onnx) for n in range(4, 400))]
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 400))]
 )
 def test_it_agrees_wherever_onnx_runtime_runs(seed, tmp_path):
     graph, path = RandomGraph(seed), tmp_path / "model.onnx"
@@ -280,7 +287,7 @@ def test_it_agrees_wherever_onnx_runtime_runs(seed, tmp_path):
         }
         try:
             expected = theirs.run(None, feed)
-        except Exception:  # noqa: BLE001, S112  Its errors have no other base.
+        except Exception:
             continue
         try:
             outputs = ours.run(None, feed)

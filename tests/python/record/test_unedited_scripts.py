@@ -42,6 +42,38 @@ Trainer(BertForSequenceClassification(config), arguments, train_dataset=data).tr
 print("trained to the end")
 """
 
+LIGHTNING = """
+import lightning, torch
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(96, 40)
+    def training_step(self, batch):
+        return self.layer(batch).relu().sum()
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_steps=3, logger=False,
+                            enable_checkpointing=False, enable_progress_bar=False)
+data = torch.utils.data.DataLoader(torch.ones(60, 96), batch_size=6)
+trainer.fit(torch.compile(Model(), mode="max-autotune"), data)
+"""
+
+COMPILES = """
+import torch
+from torch import compile
+@compile(options={"max_autotune": True})
+def first(x): return (x @ x).relu()
+second = torch.nn.Linear(9, 5)
+second.compile(backend="inductor", mode="max-autotune")
+seen = []
+third = torch.compile(lambda x: x.cos(), backend=lambda graph, _: seen.append(graph) or graph)
+x = torch.ones(9, 9)
+assert first(x).eq(9).all() and second(x).shape == (9, 5) and third(x).shape == (9, 9) and seen
+"""
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
 
 def script(text):
     Path("script.py").write_text(text)
@@ -93,9 +125,7 @@ def test_a_script_is_dumped_and_then_runs_on_the_bank(graphs, other_python, tmp_
 
 
 def test_every_rank_of_torchrun_dumps(graphs):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = ["--", *torchrun, *loopback, script(TRAIN)]
+    command = ["--", *TORCHRUN, script(TRAIN)]
     done = run("dump", "--dump_path", graphs, *command, GLOO_SOCKET_IFNAME="lo")
     assert "from 2 ranks" in done.stdout
     assert not re.search("Traceback|aoe:|destroy_process_group", done.stderr)
@@ -108,6 +138,31 @@ def test_a_step_of_hugging_faces_trainer_has_all_its_batches(graphs):
     assert "trained to the end" not in done.stdout
     assert "Traceback" not in done.stderr
     assert dumped_calls(graphs)["1x12x16x24"] == 4  # Forward and backward, of two batches.
+
+
+def generated_calls(done):
+    assert "Inductor" not in done.stderr
+    return int(re.search(r"aoe: (\d+) calls ran on", done.stderr)[1])
+
+
+def test_compile_replaces_inductor_and_no_other_back_end():
+    done = run("exec", "--compile", "--", sys.executable, script(COMPILES))
+    assert generated_calls(done) == 3  # Two products and a relu.
+    idle = run("exec", "--compile", "--", sys.executable, script("import torch"))
+    assert "did not use torch.compile" in idle.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trainer", ["hugging face", "lightning on two ranks"])
+def test_trainers_reach_graph_mode(trainer, graphs):
+    if trainer == "hugging face":
+        text = TRAINER.replace("use_cpu=True", "use_cpu=True, torch_compile=True, max_steps=3")
+        command = ["--compile", "--", sys.executable, script(text)]
+    else:
+        command = ["--compile", "--", *TORCHRUN, script(LIGHTNING)]
+    run("dump", "--dump_path", graphs, *command, GLOO_SOCKET_IFNAME="lo")
+    assert any("+" in task["key"].split("/")[0] for task in dumped_tasks(graphs))  # It is fused.
+    assert generated_calls(run("exec", *command, GLOO_SOCKET_IFNAME="lo")) > 0
 
 
 def test_a_script_without_an_optimizer_needs_skip_0(graphs):
