@@ -10,8 +10,6 @@
 namespace aoe::bank {
 namespace {
 
-constexpr std::string_view kTimingsKind = "timings";
-
 std::optional<Timings> parse_timings(const std::string& text) {
   try {
     const auto body = nlohmann::json::parse(text);

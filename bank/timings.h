@@ -5,11 +5,14 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "support/key.h"
 
 namespace aoe::bank {
+
+inline constexpr std::string_view kTimingsKind = "timings";
 
 struct Timing {
   std::string tiling;  ///< Opaque knob values. Validate them against the space before use.

@@ -10,6 +10,7 @@
 #include "bank/json_lines.h"
 #include "bank/location.h"
 #include "bank/maintenance.h"
+#include "bank/timings.h"
 #include "support/atomic_file.h"
 #include "support/output_file.h"
 #include "support/text_file.h"
@@ -38,7 +39,8 @@ void add_and_report(const fs::path& folder, const std::vector<bank::Entry>& entr
   print("{}: {} added, {} replaced, {} already there\n", folder.string(), changes.added,
         changes.replaced, changes.known);
   const auto unknown = std::ranges::find_if(entries, [](const bank::Entry& entry) {
-    return entry.kind != bank::kRecordKind && entry.kind != bank::kVerdictKind;
+    return entry.kind != bank::kRecordKind && entry.kind != bank::kVerdictKind &&
+           entry.kind != bank::kTimingsKind;
   });
   if (unknown != entries.end()) {
     print_error("aoe: warning: this release keeps entries of kind '{}', but does not use them\n",

@@ -33,7 +33,9 @@ std::optional<double> time_ms_of(const T4Json& result, const std::string& unit) 
     return std::nullopt;
   }
   for (const T4Json& measurement : result.value("measurements", T4Json::array())) {
-    if (measurement.value("name", "") != "time") continue;
+    // The second is KTT's name.
+    const std::string name = measurement.value("name", "");
+    if (name != "time" && name != "TotalDuration") continue;
     const T4Json& value = measurement.at("value");
     if (!value.is_number() || value <= 0) return std::nullopt;
     const std::string own = measurement.value("unit", "");

@@ -71,9 +71,11 @@ TunedProblem tune_problem(const UserSetting& setting) {
   }
 
   JobReport row = run_loop(*problem, context);
-  if (options.report_sources && !row.tiling.empty()) {
-    row.source =
-        problem->generate(search::parse_tiling(problem->space(), row.tiling).value()).source;
+  if (!row.tiling.empty()) {
+    // A record's text may have words that are no knob of ours, and a script may use the report's.
+    const search::Tiling tiling = search::parse_tiling(problem->space(), row.tiling).value();
+    row.tiling = search::format_tiling(problem->space(), tiling);
+    if (options.report_sources) row.source = problem->generate(tiling).source;
   }
   return {{.name = setting.file.path.string(),
            .soc_version = soc_version,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from command_line import export_entries, import_entries, run
-from problem_files import SCRIPT, best, scripted, take_runs, tune
+from problem_files import SCRIPT, best, outcomes, scripted, take_runs, tune
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
@@ -90,6 +90,16 @@ def test_a_banks_value_is_used_only_if_the_space_lists_it(tiling, tmp_path, monk
     assert best(problem)[1] == "default"
 
 
+def test_an_imported_bank_is_used_but_not_its_other_words(tmp_path, monkeypatch):
+    problem = scripted()
+    tune(problem)
+    exported = run("bank", "export", "-").stdout.replace("A=4 B=3", "A=4 B=3 C=$(id)")
+    monkeypatch.setenv("TUNE_BANK_PATH", str(tmp_path / "tmp"))
+    assert run("bank", "import", "-", stdin=exported).stderr == ""
+    row = tune(problem, "--report=r.t4.json")
+    assert (row["status"], row["tiling"], len(outcomes())) == ("skipped", "A=4 B=3", 24)
+
+
 def test_the_shards_of_a_slurm_job_divide_the_space_and_are_merged():
     problem = scripted("it's here")
     flags = "--size=N=5", "--soc_version=Ascend910B3"
@@ -114,6 +124,10 @@ def test_shards_may_share_a_bank():
 def test_the_reports():
     problem = scripted(script="[ $1 != 2 ] || exit 1\n" + SCRIPT)
     tune(problem, "--report=r.t4.json", "--report=r.html")
+    for result in json.loads(Path("r.t4.json").read_text())["results"]:
+        # The schema requires these.
+        kinds = [type(result[f]) for f in ("configuration", "times", "invalidity", "correctness")]
+        assert kinds == [dict, dict, str, int]
     replayed = json.loads(run("replay", "r.t4.json", "--json").stdout)
     assert (replayed["best"], replayed["optimum_ms"], replayed["trials"]) == ("A=4 B=3", 1, 24)
     assert (replayed["times_ms"][0], replayed["times_ms"].count(None)) == (18, 4)
@@ -131,4 +145,9 @@ def test_replay_reads_other_tuners_results():
     Path("f").write_text(json.dumps({"metadata": {"timeunit": "microseconds"}, "results": results}))
     replayed = json.loads(run("replay", "f", "--json").stdout)
     assert (replayed["best"], replayed["best_ms"], replayed["trials"]) == ("block=32", 0.5, 3)
+
+    duration = {"name": "TotalDuration", "value": 250, "unit": "Microseconds"}
+    from_ktt = {"configuration": {"a": 1}, "times": {"runtimes": [250]}, "measurements": [duration]}
+    Path("f").write_text(json.dumps({"results": [from_ktt]}))
+    assert json.loads(run("replay", "f", "--json").stdout)["best_ms"] == 0.25
     assert "not T4" in run("replay", scripted(), status=2).stderr
