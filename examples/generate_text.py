@@ -39,10 +39,10 @@ def generate(session: aoe.Session, prompt: list[int], most: int, end: int) -> It
             return
 
 
-def generate_with_pytorch(prompt: list[int], most: int) -> list[int]:
+def generate_with_pytorch(source: str, prompt: list[int], most: int) -> list[int]:
     import torch
 
-    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     tokens: list[int] = model.generate(  # type: ignore[misc]
         torch.tensor([prompt]), max_new_tokens=most, do_sample=False
     )[0].tolist()
@@ -53,11 +53,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", help="the .om file")
     parser.add_argument("question")
+    parser.add_argument("--source", default=MODEL, help="the name or folder that was exported")
     parser.add_argument("--tokens", type=int, default=100, help="the most to generate")
     parser.add_argument("--check", action="store_true", help="compare with PyTorch")
     arguments = parser.parse_args()
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.source)
     chat = [{"role": "user", "content": arguments.question}]
     text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
     prompt = tokenizer(text)["input_ids"]
@@ -68,7 +69,7 @@ def main() -> None:
     print(tokenizer.decode(tokens, skip_special_tokens=True))
     print(f"{len(prompt)} tokens of prompt and {len(tokens)} new ones in {seconds:.2f} s")
     if arguments.check:
-        if tokens != generate_with_pytorch(prompt, arguments.tokens):
+        if tokens != generate_with_pytorch(arguments.source, prompt, arguments.tokens):
             sys.exit("PyTorch's tokens differ.")
         print("PyTorch's tokens are the same.")
 

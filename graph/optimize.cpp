@@ -172,7 +172,7 @@ Optimized optimize(const Graph& graph, const OptimizeOptions& options) {
       wanted[i] = graph.type(graph.outputs[i]).strides;
   }
   Chooser chooser{options.choices};
-  optimized.graph = passes::assign_layouts(optimized.graph, wanted, chooser);
+  optimized.graph = passes::assign_layouts(optimized.graph, wanted, chooser, options.open_extents);
   if (options.trace) options.trace("assign_layouts", optimized.graph);
 
   for (Piece& piece : cut(optimized.graph, {options.level, &chooser})) {

@@ -31,6 +31,9 @@ struct OptimizeOptions {
   /// Whether sizes change between runs. Each piece that has a bucket then gets the bucket's
   /// subgraph.
   bool buckets = false;
+  /// Extents that stand for open sizes. A value that has one is computed in each run, even if it
+  /// depends only on weights.
+  std::set<std::int64_t> open_extents;
   /// Whether contractions may round their operands to bfloat16, where that makes them faster.
   bool reduce_precision = false;
   /// The contents of the constant inputs, by position, as in `Model`. They decide which factors are

@@ -66,6 +66,29 @@ void add_with_dense_images(graph::Graph& graph, Piece piece, std::vector<Piece>&
   std::ranges::move(after, std::back_inserter(pieces));
 }
 
+/// For each instance, the open extents of the values that depend on no input, such as a table's
+/// rows at the positions 0, 1, 2, … Those would otherwise be taken for constants.
+std::vector<std::set<std::int64_t>> open_extents_of_constants(
+    const std::vector<graph::Model>& instances) {
+  const graph::Graph& first = instances[0].graph;
+  std::vector<bool> varies(first.values.size());
+  for (const ValueId id : first.inputs) varies[id] = first.values[id].role != graph::Role::Constant;
+  std::vector<std::set<std::int64_t>> extents(instances.size());
+  for (const graph::Node& node : first.nodes) {
+    const bool reads = std::ranges::any_of(node.inputs, [&](ValueId id) { return varies[id]; });
+    for (const ValueId id : node.outputs) {
+      varies[id] = reads;
+      for (std::size_t axis = 0; !reads && axis < first.type(id).rank(); ++axis) {
+        Dims own;
+        for (const graph::Model& one : instances) own.push_back(one.graph.type(id).shape.at(axis));
+        if (std::ranges::min(own) == std::ranges::max(own)) continue;
+        for (std::size_t i = 0; i < own.size(); ++i) extents[i].insert(own[i]);
+      }
+    }
+  }
+  return extents;
+}
+
 void check_alike(const std::vector<Optimized>& all) {
   const auto alike = [](const Piece& a, const Piece& b) {
     return a.inputs == b.inputs && a.outputs == b.outputs && a.runs_once == b.runs_once &&
@@ -213,13 +236,15 @@ OpenRegion open_region(std::vector<graph::Model> instances, om::Region region,
   for (const om::Append& append : appends)
     sampling.fitter.add(open.region.outputs[append.output].shape[append.axis] +
                         Extent::symbol(append.spare));
+  const std::vector open_extents = open_extents_of_constants(instances);
   std::vector<Optimized> all;
   for (graph::Model& given : instances) {
     graph::Model model = std::move(given);
     add_spare_rows(model, appends, sampling.points[all.size()]);
     graph::lower_quantized(model);
-    all.push_back(
-        graph::optimize(model.graph, {.level = open.opt_level, .weights = model.weights}));
+    all.push_back(graph::optimize(model.graph, {.level = open.opt_level,
+                                                .open_extents = open_extents[all.size()],
+                                                .weights = model.weights}));
     drop_copies_of_past(all.back(), appends);
     if (all.size() == 1) open.model = std::move(model);
   }

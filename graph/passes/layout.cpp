@@ -60,7 +60,8 @@ Order order_for(const Dims& shape, const View& mapping, const Order& view_order)
 
 /// For each value, whether it can be computed once: it depends only on weights, or it depends on
 /// nothing and feeds such a value.
-std::vector<bool> find_constants(const Graph& graph) {
+std::vector<bool> find_constants(const Graph& graph, const std::set<std::int64_t>& open_extents) {
+  const auto is_open = [&](std::int64_t extent) { return open_extents.contains(extent); };
   std::vector<bool> constant(graph.values.size());
   std::vector<bool> varies(graph.values.size());
   for (const ValueId id : graph.inputs) {
@@ -71,7 +72,8 @@ std::vector<bool> find_constants(const Graph& graph) {
       return std::ranges::any_of(node.inputs, [&](ValueId id) { return marks[id]; });
     };
     for (const ValueId id : node.outputs) {
-      varies[id] = reads(varies) || kind_of(node) == OpKind::Opaque;
+      varies[id] = reads(varies) || kind_of(node) == OpKind::Opaque ||
+                   std::ranges::any_of(graph.type(id).shape, is_open);
       constant[id] = reads(constant) && !varies[id];
     }
   }
@@ -87,10 +89,10 @@ std::vector<bool> find_constants(const Graph& graph) {
 class LayoutAssigner {
  public:
   LayoutAssigner(const Graph& from, const std::vector<std::optional<Dims>>& outputs,
-                 Chooser& chooser)
+                 Chooser& chooser, const std::set<std::int64_t>& open_extents)
       : from_(from),
         chooser_(chooser),
-        constant_(find_constants(from)),
+        constant_(find_constants(from, open_extents)),
         views_(from.values.size()),
         to_(copy_inputs(from, renamed_)) {
     for (const Node& node : from.nodes) {
@@ -272,8 +274,8 @@ class LayoutAssigner {
 }  // namespace
 
 Graph assign_layouts(const Graph& graph, const std::vector<std::optional<Dims>>& outputs,
-                     Chooser& chooser) {
-  return LayoutAssigner(graph, outputs, chooser).take();
+                     Chooser& chooser, const std::set<std::int64_t>& open_extents) {
+  return LayoutAssigner(graph, outputs, chooser, open_extents).take();
 }
 
 }  // namespace aoe::graph::passes

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "graph/choices.h"
@@ -12,8 +13,8 @@ namespace aoe::graph::passes {
 /// Images become channels-last, and other values follow their operands, unless another order saves
 /// a copy for a view or an output. Adds the copies that are still needed. `outputs` has the strides
 /// that each output must have, if any. Values that depend only on constants get the role
-/// `Constant`.
+/// `Constant`, unless they have one of the `open_extents`.
 Graph assign_layouts(const Graph& graph, const std::vector<std::optional<Dims>>& outputs,
-                     Chooser& chooser);
+                     Chooser& chooser, const std::set<std::int64_t>& open_extents);
 
 }  // namespace aoe::graph::passes

@@ -224,6 +224,24 @@ def test_samples_choose_the_sizes_to_tune(tmp_path):
     pair.check(x=normal(1000, 4))
 
 
+def test_rows_of_a_table_at_open_positions_are_not_constants(tmp_path):
+    model = parse(
+        "int32[batch, tokens] ids",
+        """y, _lengths = com.microsoft.EmbedLayerNormalization(
+            ids, "", words, places, "", gamma, gamma)""",
+    )
+    model.opset_import[1].domain = "com.microsoft"
+    for name, shape in {"words": (9, 300), "places": (70, 300), "gamma": (300,)}.items():
+        model.graph.initializer.append(numpy_helper.from_array(normal(*shape), name))
+    onnx.save(model, tmp_path / "m.onnx")
+    ours = aoe.Session(convert(tmp_path / "m.onnx"))
+    assert not ours.describe()["specialisations"][0]["host_operators"]
+    for shape in [(1, 1), (3, 70)]:
+        feed = {"ids": RANDOM.integers(0, 9, shape, np.int32)}
+        theirs = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, feed)
+        np.testing.assert_allclose(ours.run(None, feed), theirs, atol=1e-4)
+
+
 def test_a_branch_and_a_loop_that_grows(tmp_path):
     nodes = """
         y, sums = Loop(trips, , x) <body = step (int64 i, bool c, float[m, 8] rows) => (bool c2, float[k, 8] more, float[1, 8] total) {
