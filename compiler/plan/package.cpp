@@ -65,15 +65,24 @@ bool widens_weights(const graph::Subgraph& subgraph) {
   return narrow > 1 && written >= std::max(2 * narrow, kLeastBytes);
 }
 
-/// Runs the setup steps, except those that widen quantised weights or work on the result. Those run
-/// when the file is read, so that it holds the narrow weights.
+/// Whether a kernel packs large weights and still reads them as they are, as Winograd's does.
+bool duplicates_weights(const PlannedKernel& kernel) {
+  constexpr std::int64_t kLeastBytes = 1 << 20;
+  return kernel.source.prepared_bytes >= kLeastBytes &&
+         kernel.source.properties.accuracy == compiler::AccuracyClass::Winograd;
+}
+
+/// Runs the setup steps, except those that duplicate weights, or widen quantised ones or work on
+/// the result. Those run when the file is read, so that it holds only the smaller form.
 void prepare_stored(runtime::Program& program, const Plan& plan) {
   std::vector<std::vector<std::size_t>> users(program.constants.size());
   std::vector<std::size_t> open;
   for (std::size_t i = 0; i < program.setup.size(); ++i) {
     const runtime::Step& step = program.setup[i];
     for (const std::size_t constant : runtime::constants_of(step)) users[constant].push_back(i);
-    if (!step.packed && widens_weights(plan.entries[step.kernel].subgraph)) open.push_back(i);
+    const PlannedKernel& kernel = plan.entries[step.kernel];
+    if (step.packed ? duplicates_weights(kernel) : widens_weights(kernel.subgraph))
+      open.push_back(i);
   }
   std::vector<bool> postponed(program.setup.size());
   while (!open.empty()) {

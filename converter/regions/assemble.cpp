@@ -10,6 +10,7 @@
 #include "compiler/plan/appends.h"
 #include "converter/regions/instances.h"
 #include "converter/regions/schedule.h"
+#include "converter/regions/stored_images.h"
 #include "frontend/onnx/node_context.h"
 #include "support/signals.h"
 
@@ -77,10 +78,13 @@ class BlockAssembler {
     bind(body_.definitions, block_.bindings, block_.checks);
     const std::vector<Stage> stages = schedule(body_, values_);
     for (const std::string& name : body_.results) readers_[name].push_back(body_.nodes.size());
+    read_by_host_.insert(body_.results.begin(), body_.results.end());
     for (const Stage& stage : stages) {
       for (const std::size_t n : stage.nodes) {
-        for (const std::string& name : values_read(body_.nodes[n], values_, false))
+        for (const std::string& name : values_read(body_.nodes[n], values_, false)) {
           readers_[name].push_back(n);
+          if (!stage.is_region) read_by_host_.insert(name);
+        }
       }
     }
     for (const Stage& stage : stages) {
@@ -141,6 +145,8 @@ class BlockAssembler {
   }
 
   void add_host_node(RunNode& node) {
+    for (NodeDef& back : images_.restoring(node.def.inputs))
+      block_.instructions.push_back(instruction_for(Instruction::Kind::Host, std::move(back)));
     const std::string op = op_of(node.def);
     const bool control = !node.bodies.empty();
     const auto kind = op == "If" ? Instruction::Kind::If : Instruction::Kind::Loop;
@@ -209,7 +215,9 @@ class BlockAssembler {
     std::vector<const NodeDef*> defs;
     Names written;
     Names outputs;
+    Names read;
     for (const std::size_t n : nodes) {
+      std::ranges::copy(body_.nodes[n].def.inputs, std::back_inserter(read));
       for (const std::string& name : defs.emplace_back(&body_.nodes[n].def)->outputs) {
         if (name.empty()) continue;
         written.push_back(name);
@@ -219,6 +227,14 @@ class BlockAssembler {
         if (std::ranges::any_of(readers_[name], outside)) outputs.push_back(name);
       }
     }
+    const std::vector<NodeDef> restoring = images_.restoring(read);
+    std::vector<NodeDef> storing;
+    for (std::string& name : outputs) {
+      if (images_.is_image(name) && !read_by_host_.contains(name))
+        name = storing.emplace_back(images_.storing(name)).outputs[0];
+    }
+    for (const NodeDef& node : restoring) defs.insert(defs.begin(), &node);
+    for (const NodeDef& node : storing) defs.push_back(&node);
     const NodeGroup group(defs, outputs, values_, sizes);
     Extents open = group.open_sizes();
     for (const om::ShapedType& type : types_of(written))
@@ -241,6 +257,7 @@ class BlockAssembler {
     Instruction instruction =
         instruction_for(Instruction::Kind::Region, {.inputs = group.inputs(), .outputs = outputs});
     instruction.region = model.regions.size() - 1;
+    for (const NodeDef& node : storing) images_.note_stored(node);
     block_.instructions.push_back(std::move(instruction));
   }
 
@@ -251,6 +268,8 @@ class BlockAssembler {
   std::set<std::tuple<Extent, Extent, bool>> checked_;
   std::unordered_map<std::string, std::vector<std::size_t>> readers_;
   std::unordered_map<std::string, Slot> size_slots_;
+  std::set<std::string> read_by_host_;
+  StoredImages images_{body_, values_};
   om::Block block_;
 };
 

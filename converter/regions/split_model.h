@@ -9,7 +9,7 @@
 //   size_solver      equalities between sizes, and the sample values of the symbols
 //   instances        imports nodes at those values
 //   schedule         groups the nodes
-//   assemble         makes the instructions
+//   assemble         makes the instructions; stored_images keeps images channels-last between them
 #pragma once
 
 #include <optional>

@@ -333,3 +333,20 @@ def test_a_listed_size_may_be_zero(decoder, tmp_path):
         past = normal(1, 2, rows, 4)
         feed = {"x": normal(1, 2, 1, 4), "past_key": past, "past_value": past}
         np.testing.assert_allclose(session.run(["y"], feed), decoder.theirs.run(["y"], feed), 1e-4)
+
+
+def test_an_image_stays_channels_last_between_regions(tmp_path):
+    nodes = """
+        _skip = Conv(x, stem)
+        _small = Conv<strides = [2, 2]>(_skip, inner)
+        _size = Shape(_skip)
+        _large = Resize<mode = "linear">(_small, , , _size)
+        _sum = Add(_large, _skip)
+        y = Conv(_sum, head)
+    """
+    weights = {"stem": normal(8, 1, 1, 1), "inner": normal(8, 8, 1, 1), "head": normal(1, 8, 1, 1)}
+    pair = Pair(tmp_path, "float[1, 1, height, width] x", nodes, weights)
+    assert pair.summary["regions"] == 2
+    assert [one for one in pair.summary["subgraphs"] if one["op"] == "copy"] == []
+    for shape in [(1, 1, 1, 1), (1, 1, 23, 40)]:
+        pair.check(x=normal(*shape))
