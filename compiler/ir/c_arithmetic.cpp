@@ -18,21 +18,35 @@ Definition define_rounding(std::string_view name, int x86_mode, char neon_mode) 
 
 // Computes sin(x + phase · 2π). 1 / 2π is split into pieces of 28 bits, so that each product is
 // exact and whole turns can be removed for any float. A product above 2^52 needs two roundings for
-// that.
-constexpr std::string_view kSine = R"(NOINLINE vec sine(vec x, double phase) {
+// that. Up to 2^20, only the first piece gives whole turns, and the others can be taken together.
+constexpr std::string_view kSine = R"(INLINE vec sine_of(vec x, double phase, int far) {
   static const double pieces[] = {0x28be60dp-28,  0xb939105p-56,  0x4a7f09dp-84, 0x5f47d4dp-112,
                                   0x377036dp-140, 0x8a5664fp-168, 0x10e4107p-196};
-  dvec a = __builtin_convertvector(vabs(x), dvec), turns = phase - (dvec){0};
-  LOOP (long i = 0; i < 7; ++i) {
-    dvec p = a * pieces[i];
-    p -= (p + 0x1p52) - 0x1p52;
-    turns += p - ((p + 0x1.8p52) - 0x1.8p52);
+  dvec a = __builtin_convertvector(vabs(x), dvec), half, r;
+  if (far) {
+    dvec turns = phase - (dvec){0};
+    LOOP (long i = 0; i < 7; ++i) {
+      dvec p = a * pieces[i];
+      p -= (p + 0x1p52) - 0x1p52;
+      turns += p - ((p + 0x1.8p52) - 0x1.8p52);
+    }
+    half = (turns * 2 + 0x1.8p52) - 0x1.8p52;
+    r = turns * 2 - half;
+  } else {
+    r = a * 0x28be60dp-27 + 2 * phase;
+    half = (r + 0x1.8p52) - 0x1.8p52;
+    r = (r - half) + a * (0xb939105p-55 + 0x4a7f09dp-83);
   }
-  dvec half = (turns * 2 + 0x1.8p52) - 0x1.8p52, r = turns * 2 - half, t = r * r;
-  dvec p = (t * 4.66302805768e-4 - 7.37043094571e-3) * t + 0.0821458866111;
+  dvec t = r * r, p = (t * 4.66302805768e-4 - 7.37043094571e-3) * t + 0.0821458866111;
   p = (((p * t - 0.599264529321) * t + 2.55016403988) * t - 5.16771278005) * t + 3.14159265359;
   uvec odd = (uvec)(__builtin_convertvector(half, vec) + 0x1.8p23f) << 31;
   return (vec)((uvec)__builtin_convertvector(p * r, vec) ^ odd);
+}
+NOINLINE vec far_sine(vec x, double phase) { return sine_of(x, phase, 1); }
+NOINLINE vec sine(vec x, double phase) {
+  vec near = sine_of(x, phase, 0);
+  ivec far = vabs(x) > 0x1p20f;
+  return any_lane(far) ? blend(far, far_sine(x, phase), near) : near;
 })";
 
 // 2^(y log2 |x|) in doubles, so that a power that float32 can hold comes out exact.
@@ -117,7 +131,7 @@ std::vector<Function> arithmetic_functions() {
       {Op::FirstLane, "first_lane", {}, same("INLINE float first_lane(vec v) { return v[0]; }")},
       {Op::Floor, "vfloor", {}, define_rounding("vfloor", 9, 'm')},
       {Op::Round, "vround", {}, define_rounding("vround", 8, 'n')},
-      {Op::Sine, "sine", {Op::Abs}, same(kSine)},
+      {Op::Sine, "sine", {Op::Abs, Op::AnyLane, Op::Blend}, same(kSine)},
       {Op::Sin,
        "vsin",
        {Op::Sine},
