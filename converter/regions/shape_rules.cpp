@@ -235,6 +235,9 @@ class Adviser {
         const std::size_t axis = axis_at(listed[i]);
         if (steps > 0 && steps < 0x1p30 && steps == std::floor(steps))
           shape[axis] = floor_divide(x_[axis] * std::llround(steps), kSteps);
+        if (steps > 0 && steps < kSteps)
+          advice_.typical[axis] =
+              std::llround(steps / kSteps * static_cast<double>(advice_.typical[axis]));
       }
     }
     // The rule's tables fit one size.

@@ -205,10 +205,11 @@ class MapReduceFamily final : public CpuFamily {
   }
 
   /// 2 if the outermost axis is an open batch that is typically 1, which a subgraph holds as 2, and
-  /// otherwise 1. A single pass is planned as if that axis were not there.
+  /// otherwise 1. A single pass, or passes down columns, are planned as if that axis were not
+  /// there.
   [[nodiscard]] std::int64_t overstated_batch() const {
-    const bool has_batch = chain_.passes.size() == 1 && chain_.pass_axes.front() > 1 &&
-                           !loop_extent(chain_.axes[1]).constant();
+    const bool has_batch = (chain_.passes.size() == 1 || !chain_.passes_along_vectors()) &&
+                           chain_.pass_axes.front() > 1 && !loop_extent(chain_.axes[1]).constant();
     return has_batch && chain_.axes[1].extent == 2 ? 2 : 1;
   }
 

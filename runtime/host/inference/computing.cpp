@@ -82,7 +82,9 @@ void infer_stft(Query& q) {
   q.set({kOpen, kOpen, kOpen, 2});
   const int64_t length = q.given(3) || !q.given(2) ? q.known_size(3) : q.shape(2, 1)[0];
   const int64_t bins = length != kOpen && q.flag("onesided", true) ? length / 2 + 1 : length;
-  const Dims signal = q.shape(0, 3);
+  q.set({kOpen, kOpen, bins, 2});
+  const Dims signal = q.shape(0);  // A real signal may lack its last axis.
+  if (signal.size() < 2) return;
   const int64_t step = q.known_size(1);
   const bool fixed = length > 0 && step > 0 && signal[1] >= length;
   q.set({signal[0], fixed ? (signal[1] - length) / step + 1 : kOpen, bins, 2});

@@ -350,3 +350,10 @@ def test_an_image_stays_channels_last_between_regions(tmp_path):
     assert [one for one in pair.summary["subgraphs"] if one["op"] == "copy"] == []
     for shape in [(1, 1, 1, 1), (1, 1, 23, 40)]:
         pair.check(x=normal(*shape))
+
+
+def test_the_spectrum_of_a_flat_signal_keeps_its_batch(tmp_path):
+    numbers = {"step": np.int64(5), "window": normal(20), "length": np.int64(20)}
+    pair = Pair(tmp_path, "float[1, samples] x", "y = STFT(x, step, window, length)", numbers)
+    assert pair.summary["outputs"][0]["shape"] == [1, -1, 11, 2]
+    pair.check(x=normal(1, 63))
