@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/analysis/bucket.h"
+#include "graph/passes/bands.h"
 #include "graph/passes/layout.h"
 #include "graph/passes/passes.h"
 #include "graph/quantization.h"
@@ -103,6 +104,20 @@ void copy_output_at_end(Optimized& optimized, ValueId& output) {
   optimized.pieces.push_back(std::move(piece));
 }
 
+/// Whether some piece reads nothing that the one before it writes.
+bool has_independent_neighbours(const Optimized& optimized) {
+  const std::vector<ValueLocation> locations = locate_values(optimized.graph);
+  std::set<ValueId> written;
+  for (const Piece& piece : optimized.pieces) {
+    if (piece.runs_once) continue;
+    const auto is_written = [&](ValueId id) { return written.contains(locations[id].owner); };
+    if (!written.empty() && std::ranges::none_of(piece.inputs, is_written)) return true;
+    written.clear();
+    for (const ValueId id : piece.outputs) written.insert(locations[id].owner);
+  }
+  return false;
+}
+
 void use_buckets(Optimized& optimized) {
   for (Piece& piece : optimized.pieces) {
     if (piece.opaque || piece.runs_once) continue;
@@ -172,7 +187,11 @@ Optimized optimize(const Graph& graph, const OptimizeOptions& options) {
       wanted[i] = graph.type(graph.outputs[i]).strides;
   }
   Chooser chooser{options.choices};
-  optimized.graph = passes::assign_layouts(optimized.graph, wanted, chooser, options.open_extents);
+  passes::Banded banded{std::move(optimized.graph)};
+  if (options.level >= 2 && !options.buckets)
+    banded = passes::split_into_bands(std::move(banded.graph), chooser);
+  optimized.graph =
+      passes::assign_layouts(banded.graph, wanted, chooser, options.open_extents, banded.joined);
   if (options.trace) options.trace("assign_layouts", optimized.graph);
 
   for (Piece& piece : cut(optimized.graph, {options.level, &chooser})) {
@@ -182,6 +201,8 @@ Optimized optimize(const Graph& graph, const OptimizeOptions& options) {
         !piece.opaque && optimized.graph.values[piece.outputs[0]].role == Role::Constant;
     optimized.pieces.push_back(std::move(piece));
   }
+  if (options.level >= 2 && options.in_place.empty() && has_independent_neighbours(optimized))
+    chooser.choose("overlap", options.level >= 3);
   optimized.choices = std::move(chooser.taken);
   for (const std::size_t output : unsafe_overwrites(optimized, options.in_place)) {
     copy_output_at_end(optimized, optimized.graph.outputs[output]);

@@ -32,7 +32,8 @@ class ProgramBuilder {
       places_[owner(graph_.outputs[i])] = {Place::Output, i};
     // Only the order of the steps keeps an in-place update after the readers of its input, so such
     // a program runs no steps concurrently.
-    assign_times(options.level >= 3 && options.in_place.empty());
+    const auto overlap = optimized.choices.find("overlap");
+    assign_times(overlap != optimized.choices.end() && overlap->second && options.in_place.empty());
     place_computed_values();
   }
 

@@ -8,8 +8,8 @@
 
 namespace aoe::plan {
 
-/// `kernels` has each piece's index into `entries`. From level 3, consecutive steps that do not
-/// depend on each other may run concurrently.
+/// `kernels` has each piece's index into `entries`. With the choice "overlap", consecutive steps
+/// that do not depend on each other may run concurrently.
 runtime::Program build_program(const graph::Optimized& optimized,
                                const graph::OptimizeOptions& options,
                                std::span<const std::size_t> kernels,

@@ -89,9 +89,11 @@ std::vector<bool> find_constants(const Graph& graph, const std::set<std::int64_t
 class LayoutAssigner {
  public:
   LayoutAssigner(const Graph& from, const std::vector<std::optional<Dims>>& outputs,
-                 Chooser& chooser, const std::set<std::int64_t>& open_extents)
+                 Chooser& chooser, const std::set<std::int64_t>& open_extents,
+                 const std::set<ValueId>& joined)
       : from_(from),
         chooser_(chooser),
+        joined_(joined),
         constant_(find_constants(from, open_extents)),
         views_(from.values.size()),
         to_(copy_inputs(from, renamed_)) {
@@ -166,12 +168,26 @@ class LayoutAssigner {
     TensorType type = from_.type(id);
     type.strides = best_strides(id, default_order(node));
     Node placed = node;
-    for (ValueId& part : placed.inputs) part = add_copy(renamed_[part], type.strides, role_of(id));
+    for (ValueId& part : placed.inputs) {
+      part = renamed_[part];
+      if (!joined_.contains(id) || !is_written_with(part, type.strides))
+        part = add_copy(part, type.strides, role_of(id));
+    }
     renamed_[id] = to_.values.size();
     placed.outputs = {renamed_[id]};
+    concats_.insert(renamed_[id]);
     to_.values.push_back({type, role_of(id)});
     to_.nodes.push_back(std::move(placed));
     if (!constant_[id]) buffer_owner_[renamed_[id]] = renamed_[id];
+  }
+
+  /// Whether a kernel writes the value with these strides.
+  [[nodiscard]] bool is_written_with(ValueId x, const Dims& strides) const {
+    const TensorType& type = to_.type(x);
+    const auto agrees = [&](std::int64_t axis) {
+      return type.shape[axis] == 1 || type.strides[axis] == strides[axis];
+    };
+    return !concats_.contains(x) && std::ranges::all_of(all_axes(type.rank()), agrees);
   }
 
   void add_output(ValueId id, const std::optional<Dims>& wanted) {
@@ -258,6 +274,7 @@ class LayoutAssigner {
 
   const Graph& from_;
   Chooser& chooser_;
+  const std::set<ValueId>& joined_;
   // These are indexed by the values of `from_`.
   std::vector<bool> constant_;
   std::vector<std::vector<const Node*>> views_;
@@ -266,6 +283,7 @@ class LayoutAssigner {
 
   Graph to_;
   std::set<ValueId> inlined_;  ///< Constants and iotas, which each kernel computes itself.
+  std::set<ValueId> concats_;
   /// Maps each value that covers a whole buffer, computed in each run, to the buffer's owner.
   std::map<ValueId, ValueId> buffer_owner_;
   std::set<ValueId> output_buffers_;  ///< The owners of buffers that are outputs.
@@ -274,8 +292,9 @@ class LayoutAssigner {
 }  // namespace
 
 Graph assign_layouts(const Graph& graph, const std::vector<std::optional<Dims>>& outputs,
-                     Chooser& chooser, const std::set<std::int64_t>& open_extents) {
-  return LayoutAssigner(graph, outputs, chooser, open_extents).take();
+                     Chooser& chooser, const std::set<std::int64_t>& open_extents,
+                     const std::set<ValueId>& joined) {
+  return LayoutAssigner(graph, outputs, chooser, open_extents, joined).take();
 }
 
 }  // namespace aoe::graph::passes

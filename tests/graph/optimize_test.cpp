@@ -118,6 +118,25 @@ TEST_CASE("an inverted residual block is one kernel at level 3, or where a choic
   CHECK(kernels_of(g, {.level = 3}).size() == 2);
 }
 
+TEST_CASE("layers with large activations run band by band where a choice says so") {
+  for (const std::int64_t batch : {1, 3}) {
+    CAPTURE(batch);
+    Network g;
+    const ValueId x = g.input(channels_last({batch, 2, 48, 256}));
+    const ValueId first = g.add(Opcode::Relu, {g.conv(x, 16, 3)});
+    const ValueId second = g.conv(first, 2, 1);
+    // The last window spans the rows of several bands, and `first` is needed whole too.
+    const ValueId y = g.add(Opcode::Add, {g.conv(second, 16, 3), first});
+    g.output(g.conv(y, 2, 1), g.type(x).strides);
+    Choices choices = optimize(g).choices;
+    CHECK(kernels_of(g).size() == 4);
+    for (auto& [site, taken] : choices) taken = site.starts_with("bands:");
+    const Names names = kernels_of(g, {.choices = choices});
+    CHECK(names.size() == (batch == 1 ? 8 : 12));
+    CHECK(Names(names.begin(), names.begin() + 2) == Names{"conv+relu", "conv"});
+  }
+}
+
 TEST_CASE("a value that something else reads is not folded away") {
   Network g;
   const ValueId y = g.conv(g.input(contiguous({1, 4, 5, 5})), 4, 1);
