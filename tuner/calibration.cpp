@@ -49,11 +49,14 @@ void calibrate(std::span<MeasuredCandidate> batch, const Candidate& anchor, Prob
     return true;
   };
 
-  // A trial that is slower than the best by this factor is not worth timing again.
-  const bool sparing = problem.info().costly_readings;
-  const double clearly_slower = sparing ? 1.1 : 1.25;
   const double earlier_drift = candidates.drift();
   const double best_s = candidates.ranking().front()->seconds();
+  // One long call varies little, and costs as much as the trial did.
+  constexpr double kLongCallS = 2e-3;
+  const bool costly = problem.info().costly_readings;
+  const bool sparing = costly || best_s > kLongCallS;
+  // A trial that is slower than the best by this factor is not worth timing again.
+  const double clearly_slower = sparing ? 1.1 : 1.25;
   std::vector<MeasuredCandidate*> fast;
   std::vector<MeasuredCandidate*> slow;
   for (MeasuredCandidate& trial : batch) {
@@ -63,7 +66,7 @@ void calibrate(std::span<MeasuredCandidate> batch, const Candidate& anchor, Prob
   }
   if (fast.empty() && slow.empty()) return;
   std::vector<MeasuredCandidate> leaders;
-  if (!sparing) leaders = leaders_to_time_again(candidates, anchor);
+  if (!costly) leaders = leaders_to_time_again(candidates, anchor);
   std::vector<MeasuredCandidate*> first_pass = fast;
   for (MeasuredCandidate& trial : leaders) first_pass.push_back(&trial);
   if (time_with_anchor(first_pass, sparing ? 1 : 2, 0.003)) {

@@ -56,8 +56,8 @@ void Finals::select_challengers(double trials_s) {
 }
 
 bool Finals::due() const {
-  // This limits finals to about an eighth of a search's time.
-  return !times_ || (challenger_gain_ > 0.03 && trials_s_ > 8 * cost_s());
+  // This limits finals to about a sixteenth of a search's time.
+  return !times_ || (challenger_gain_ > 0.03 && trials_s_ > 16 * cost_s());
 }
 
 double Finals::cost_s() const {

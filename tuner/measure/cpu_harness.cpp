@@ -268,7 +268,7 @@ double CpuHarness::memory_s() {
   const auto least_s = [&](const auto& touch) {
     double least = std::numeric_limits<double>::infinity();
     const double end = now_s() + 2e-3;
-    for (int pass = 0; pass < 4 || now_s() < end; ++pass) {
+    for (int pass = 0; pass < (least < 1e-3 ? 4 : 2) || now_s() < end; ++pass) {
       next_buffers();
       const double start = now_s();
       touch();
