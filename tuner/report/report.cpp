@@ -188,7 +188,8 @@ std::string to_ascend_json(const Report& report) {
     schedule["update_mode"] = subgraph.status == Status::Added ? "add" : "update";
   }
 
-  // This format has no way to say that the whole was not timed, so then it gets the kernels' sums.
+  // This format has no way to say that the whole was not timed, so then it claims no gain.
+  if (!report.of_problem) before_us = after_us;
   if (report.step) {
     before_us = report.step->before_ms * 1e3;
     after_us = report.step->after_ms * 1e3;

@@ -87,9 +87,9 @@ def test_the_result_file_has_ascends_shape(dump):
     opat = result["OPAT"]
     assert opat["opat_tuning_result"] == "tuning successful"
     assert opat["repo_summary"]["repo_add_num"] == opat["repo_summary"]["total_num"] == 2
-    ratio = opat["model_baseline_performance(ms)"] / opat["model_result_performance(ms)"]
-    percent = float(opat["model_performance_improvement"].rstrip("%"))
-    assert percent == pytest.approx(100 * (ratio - 1), abs=0.1)
+    # Without Python the step is not timed, so no gain is claimed.
+    assert opat["model_baseline_performance(ms)"] == opat["model_result_performance(ms)"] > 0
+    assert opat["model_performance_improvement"] == "0.00%"
     for operator in opat["repo_modified_operators"]:
         assert operator["tune_performance"]["Schedule"]["update_mode"] == "add"
 
