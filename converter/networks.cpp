@@ -12,6 +12,7 @@
 #include "compiler/plan/selection.h"
 #include "converter/input_shapes.h"
 #include "converter/open_inputs.h"
+#include "converter/split_run.h"
 #include "frontend/ascend/single_op.h"
 #include "frontend/onnx/file/onnx_file.h"
 #include "graph/optimize.h"
@@ -121,14 +122,6 @@ Network read_onnx_network(const ModelFlags& flags, const fs::path& path, bool fo
 
 }  // namespace
 
-std::vector<const graph::Model*> models_of(const std::vector<Network>& networks) {
-  std::vector<const graph::Model*> models;
-  for (const Network& network : networks) {
-    for (const graph::Model& model : network.specialisations) models.push_back(&model);
-  }
-  return models;
-}
-
 void check_model_flags(const ModelFlags& flags) {
   using Named = std::pair<const char*, const ModelFlags::Flag*>;
   if (flags.model && flags.singleop) {
@@ -207,11 +200,26 @@ int tuning_threads(const tuner::WorkloadOptions& options, const support::Environ
   return plan::target_for(options.chip, wanted, environment).threads;
 }
 
-void search_networks(const std::vector<Network>& networks, int opt_level,
-                     const tuner::WorkloadOptions& options, const support::Environment& environment,
-                     const tuner::Observer& observer) {
-  tuner::search_graphs(models_of(networks), opt_level, tuning_threads(options, environment),
-                       options, environment, observer);
+void add_whole_models(const std::vector<Network>& networks, int opt_level, bool search,
+                      tuner::WorkloadOptions& options, const support::Environment& environment,
+                      const tuner::Observer& observer) {
+  for (const Network& network : networks) {
+    for (const graph::Model& model : network.specialisations)
+      options.models.push_back(tuner::whole_model(model, opt_level));
+  }
+  if (search) {
+    options.choices_changed = tuner::search_graphs(
+        options.models, tuning_threads(options, environment), options, environment, observer);
+  }
+  for (const Network& network : networks) {
+    if (search && !network.split.empty()) {
+      observer.log(tuner::Level::Warning,
+                   "--job_type 1 searches fusion and layout only in a model that is one graph with "
+                   "fixed sizes. This one is tuned as with --job_type 2.");
+    }
+    for (const regions::SplitModel& model : network.split)
+      options.models.push_back(whole_split_model(network, model));
+  }
 }
 
 dump::Workload workload_of(const std::vector<Network>& networks, int opt_level,
@@ -221,17 +229,22 @@ dump::Workload workload_of(const std::vector<Network>& networks, int opt_level,
   const bank::Snapshot snapshot(plan::locate_bank(environment, bank::Purpose::Reuse, options.chip));
   dump::Workload workload{
       .mode = aten::Mode::Graph, .threads = target::usable_cores(), .device = "cpu"};
-  for (const graph::Model* model : models_of(networks)) {
-    dump::add_tasks(
-        workload, graph::optimize(model->graph,
-                                  plan::with_banked_choices(
-                                      model->graph, {.level = opt_level, .weights = model->weights},
-                                      snapshot, threads)));
-  }
   for (const Network& network : networks) {
+    for (const graph::Model& model : network.specialisations) {
+      const graph::OptimizeOptions chosen = plan::with_banked_choices(
+          model.graph, {.level = opt_level, .weights = model.weights}, snapshot, threads);
+      dump::add_tasks(workload, graph::optimize(model.graph, chosen));
+    }
     for (const regions::SplitModel& model : network.split) {
-      for (const plan::OpenRegion& region : model.regions)
+      // A run reads the weights of all its regions.
+      const std::int64_t most = workload.parameter_bytes;
+      std::int64_t bytes = 0;
+      for (const plan::OpenRegion& region : model.regions) {
+        workload.parameter_bytes = 0;
         dump::add_tasks(workload, region.optimized);
+        bytes += workload.parameter_bytes;
+      }
+      workload.parameter_bytes = std::max(most, bytes);
     }
   }
   return workload;

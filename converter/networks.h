@@ -43,16 +43,14 @@ std::vector<Network> read_networks(const ModelFlags& flags, bool for_device, int
 /// Tells which sizes are open and what they are tuned for, and warns of nodes that will be slow.
 void describe_networks(const std::vector<Network>& networks, const tuner::Observer& observer);
 
-/// The specialisations of them all.
-std::vector<const graph::Model*> models_of(const std::vector<Network>& networks);
-
 /// The thread count that the networks are tuned for.
 int tuning_threads(const tuner::WorkloadOptions& options, const support::Environment& environment);
 
-/// `--job_type 1`: times choices of fusion and layout in them, and banks the best.
-void search_networks(const std::vector<Network>& networks, int opt_level,
-                     const tuner::WorkloadOptions& options, const support::Environment& environment,
-                     const tuner::Observer& observer);
+/// Gives `options` the networks as whole models, which refer to them. With `search`, which is
+/// `--job_type 1`, it also times their choices of fusion and layout, and banks the best.
+void add_whole_models(const std::vector<Network>& networks, int opt_level, bool search,
+                      tuner::WorkloadOptions& options, const support::Environment& environment,
+                      const tuner::Observer& observer);
 
 /// The subgraphs to tune in them, under the bank's choices of fusion and layout.
 dump::Workload workload_of(const std::vector<Network>& networks, int opt_level,

@@ -106,9 +106,11 @@ void attribute_operators(const aten::LoweredOperators& lowered, Workload& worklo
 }
 
 void add_fused(const aten::Step& step, const aten::ChangingCalls& changing, double share,
-               Workload& workload) {
+               const ChoiceLookup& with_choices, Workload& workload) {
   const auto plan = [&](const aten::Region& region) {
-    const graph::Optimized optimized = graph::optimize(region.graph, region.options);
+    const graph::Optimized optimized = graph::optimize(
+        region.graph, with_choices ? with_choices(region.graph, region.options, workload.threads)
+                                   : region.options);
     add_tasks(workload, optimized, share);
     attribute_operators(region.lowered_operators, workload);
     std::vector<graph::TensorType> outputs;
@@ -204,7 +206,8 @@ void add_export(const aten::PredictedExport& predicted, Workload& workload) {
 
 }  // namespace
 
-Workload read_workload(const fs::path& folder, std::optional<aten::Mode> mode, bool cpu_calls) {
+Workload read_workload(const fs::path& folder, std::optional<aten::Mode> mode, bool cpu_calls,
+                       const ChoiceLookup& with_choices) {
   Dump dump = read_usable(folder);
   Workload workload = empty_workload(dump, mode, cpu_calls);
 
@@ -223,7 +226,8 @@ Workload read_workload(const fs::path& folder, std::optional<aten::Mode> mode, b
   if (workload.mode == aten::Mode::Graph) {
     for (const aten::Recording& recording : dump.recordings) {
       fused_ranks.insert(recording.context.rank);
-      for (const aten::Step& step : recording.steps) add_fused(step, changing, 1 / steps, workload);
+      for (const aten::Step& step : recording.steps)
+        add_fused(step, changing, 1 / steps, with_choices, workload);
     }
   }
   if (workload.mode == aten::Mode::Graph && workload.input_errors.empty()) {

@@ -53,13 +53,17 @@ struct Workload {
   bool for_inference = false;               ///< It was made by `inference_workload`.
 };
 
+/// Adds the bank's choices to the options of one of a step's graphs. `threads` is the dump's.
+using ChoiceLookup =
+    std::function<graph::OptimizeOptions(const graph::Graph&, graph::OptimizeOptions, int threads)>;
+
 /// Reads the dump in `folder`, and cuts it into subgraphs for `mode`, which defaults to the mode
 /// that it was recorded in. If the step used CUDA, this takes the CUDA calls, or the other calls if
 /// `cpu_calls` is set. The result may have no tasks, or subgraphs that no generator supports.
 /// Throws `std::invalid_argument` if `folder` is empty or missing or has no usable file, or if CUDA
 /// calls are to be cut for graph mode.
 Workload read_workload(const std::filesystem::path& folder, std::optional<aten::Mode> mode = {},
-                       bool cpu_calls = false);
+                       bool cpu_calls = false, const ChoiceLookup& with_choices = {});
 
 /// Predicts the subgraphs that `atc` will make from the dump's forward pass, at the dump's batch
 /// size and at 1. A task's `calls` count one run of one converted model. There are no tasks if no

@@ -66,6 +66,7 @@ class Loop {
   /// The number of problems that needed trials when the run began.
   [[nodiscard]] std::size_t to_search() const { return to_search_; }
   [[nodiscard]] bool skipped_any() const;
+  [[nodiscard]] StepEstimate estimate() const;
   /// By key, for each problem that was searched: its default tiling, and then up to `count` that
   /// are nearly as fast as its winner. They are put into the problems' caches.
   [[nodiscard]] std::map<std::string, std::vector<std::string>> cache_runners_up(
@@ -97,7 +98,6 @@ class Loop {
   [[nodiscard]] std::size_t batch_size(const Job& job) const;
   [[nodiscard]] std::vector<std::string> hints_for(const Job& job) const;
   [[nodiscard]] double step_s() const;
-  [[nodiscard]] StepEstimate estimate() const;
   /// The run's end, less the time that the last finals and races need, and what is reserved.
   [[nodiscard]] Deadline search_end() const;
 

@@ -115,10 +115,14 @@ Cache::Cache(const Cache& other) : session_(other.session_), values_(other.value
   for (GrowingValue& value : values_) value.may_grow = false;
 }
 
-Session::Session(std::filesystem::path path, int threads, std::optional<int> device)
+Session::Session(const std::filesystem::path& path, int threads, std::optional<int> device)
+    : Session(om::read(path, session_threads(threads)), path, threads, device) {}
+
+Session::Session(om::Contents contents, std::filesystem::path path, int threads,
+                 std::optional<int> device)
     : path_(std::move(path)),
       threading_{Pool::Tbb, session_threads(threads)},
-      contents_(om::read(path_, threading_.threads)),
+      contents_(std::move(contents)),
       chip_(om::chip_to_run(contents_, path_, device)),
       device_(DeviceWeights::open(chip_)),
       opening_process_(::getpid()),

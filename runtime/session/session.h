@@ -52,7 +52,11 @@ class Session {
  public:
   /// Runs on `threads` threads, or on all usable cores if `threads` is 0 or exceeds them. A model
   /// for a device runs on device number `device`, which defaults to ASCEND_DEVICE_ID.
-  explicit Session(std::filesystem::path path, int threads = 0, std::optional<int> device = {});
+  explicit Session(const std::filesystem::path& path, int threads = 0,
+                   std::optional<int> device = {});
+  /// For contents that are not in a file. Messages call them `path`.
+  Session(om::Contents contents, std::filesystem::path path, int threads,
+          std::optional<int> device = {});
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 

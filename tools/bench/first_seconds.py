@@ -10,6 +10,8 @@ record and a verdict.
 trials a second. It exits 1 under twice the other's.
 `share` tunes for 30 s and for 8 minutes, and times the real step with each bank. It exits 1 unless
 the short run has 90% of the long one's gain.
+
+With one `--work` folder, `rate --time_budget S` and `share --long S` share this build's long run.
 """
 
 import argparse
@@ -53,7 +55,8 @@ def rate(work: Path, options: argparse.Namespace, _: runs.Step) -> bool:
 
 def share(work: Path, options: argparse.Namespace, step: runs.Step) -> bool:
     budgets = options.time_budget or 30, options.long
-    banks = [None, *(tune(work, "this", seconds) for seconds in budgets)]
+    tuned = [tune(work, "this", seconds) for seconds in budgets]
+    banks = [None, *tuned]
     times: list[list[float]] = [[] for _ in banks]
     end = time.perf_counter() + options.seconds
     while not times[0] or time.perf_counter() < end:
@@ -66,8 +69,9 @@ def share(work: Path, options: argparse.Namespace, step: runs.Step) -> bool:
     plain, short, long = map(statistics.median, times)
     part = (plain / short - 1) / (plain / long - 1)
     print(f"PyTorch {plain:.1f} ms")
-    for seconds, ms in zip(budgets, (short, long), strict=True):
-        print(f"after {seconds:g} s: {ms:.1f} ms, {plain / ms:.2f}x")
+    for seconds, run, ms in zip(budgets, tuned, (short, long), strict=True):
+        told = f"{run.report['step']['gain']:.2f}x" if run.report["step"] else "none"
+        print(f"after {seconds:g} s: {ms:.1f} ms, {plain / ms:.2f}x; the run reported {told}")
     print(f"the short run has {part:.0%} of the long one's gain")
     return part >= 0.9
 

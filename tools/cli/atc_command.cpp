@@ -104,12 +104,12 @@ int describe_om(const AtcFlags& flags) {
 }
 
 /// Returns the thread count that it tuned for.
-int tune_first(const std::vector<converter::Network>& networks, const TuneRequest& request,
+int tune_first(const std::vector<converter::Network>& networks, TuneRequest request,
                const converter::Conversion& conversion, const support::Environment& environment,
                Console& console) {
   const int opt_level = request.graph_flags.opt_level;
-  if (request.search_graphs)
-    search_networks(networks, opt_level, request.options, environment, console.observer());
+  add_whole_models(networks, opt_level, request.search_graphs, request.options, environment,
+                   console.observer());
   std::optional<support::Watchdog> watchdog(std::in_place);
   const dump::Workload workload = workload_of(networks, opt_level, request.options, environment);
   if (workload.tasks.empty()) return conversion.target.threads;

@@ -8,16 +8,19 @@
 #include <stdexcept>
 
 #include "compiler/plan/bank_location.h"
+#include "compiler/plan/banked_choices.h"
 #include "compiler/plan/selection.h"
 #include "converter/conversion.h"
 #include "converter/precision/precision.h"
 #include "support/output_file.h"
 #include "support/signals.h"
 #include "support/watchdog.h"
+#include "target/cores.h"
 #include "tools/cli/console.h"
 #include "tools/cli/print.h"
 #include "tools/cli/problem_flags.h"
 #include "tools/cli/tune_flags.h"
+#include "tuner/problems/graph_search.h"
 #include "tuner/problems/precompile.h"
 #include "tuner/problems/select_tasks.h"
 #include "tuner/problems/tune_workload.h"
@@ -150,6 +153,53 @@ int run_problem(TuneFlags flags, TuneRequest request, const support::Environment
   return finish_run(report, flags);
 }
 
+int threads_for_dump(int dumped, const tuner::WorkloadOptions& options) {
+  return std::min(options.threads.value_or(dumped), target::usable_cores());
+}
+
+/// Also sets the request's device and chip. Graphs are cut as `torch.compile` will cut them.
+dump::Workload read_dump(TuneRequest& request, const support::Environment& environment) {
+  std::optional<bank::Snapshot> snapshot;
+  const auto with_choices = [&](const graph::Graph& graph, graph::OptimizeOptions options,
+                                int threads) {
+    std::vector<std::string> ignored;  // Tuning reads the bank again, and warns.
+    if (!snapshot) snapshot = plan::read_bank(environment, target::host_chip(), ignored);
+    return plan::with_banked_choices(graph, std::move(options), *snapshot,
+                                     threads_for_dump(threads, request.options));
+  };
+  dump::Workload workload =
+      dump::read_workload(request.input, request.consumer,
+                          request.device.has_target && !request.device.api, with_choices);
+  if (!request.device.has_target) request.device.api = tuner::dumped_device(workload);
+  tuner::retarget(workload, request.device.api);
+  request.options.chip = request.device.chip();
+  return workload;
+}
+
+/// `--job_type 1`. Returns whether a choice has changed.
+bool search_dump(const dump::Workload& workload, const TuneRequest& request,
+                 const support::Environment& environment, Console& console) {
+  const char* obstacle = nullptr;
+  if (request.for_inference) {
+    obstacle = "a dump does not hold the exported model, so give it that with --model";
+  } else if (workload.mode != aten::Mode::Graph || request.device.api) {
+    obstacle = "in eager mode and on a device, PyTorch calls one kernel at a time";
+  } else if (!workload.input_errors.empty() || workload.recordings.empty() ||
+             workload.recordings.front().steps.empty()) {
+    obstacle = "a part of the dump could not be used";
+  }
+  if (obstacle != nullptr) {
+    console.log(tuner::Level::Warning,
+                fmt::format("--job_type 1 searches the choices that span kernels, but {}. This "
+                            "dump is tuned as with --job_type 2.",
+                            obstacle));
+    return false;
+  }
+  const tuner::WholeModel step = tuner::compiled_step(workload);
+  return tuner::search_graphs({&step, 1}, threads_for_dump(workload.threads, request.options),
+                              request.options, environment, console.observer());
+}
+
 }  // namespace
 
 int run_tune(const TuneFlags& flags) {
@@ -161,11 +211,6 @@ int run_tune(const TuneFlags& flags) {
   if (flags.problem.file) return run_problem(flags, request, environment, result);
 
   Console console(request.log_level, request.progress_bar, environment.color);
-  if (request.search_graphs && !flags.model.given()) {
-    console.log(tuner::Level::Warning,
-                "--job_type 1 times fusion and layout in a whole model, so it takes --model. This "
-                "dump's subgraphs are tuned as with --job_type 2.");
-  }
   const precision::Request wanted = precision::parse_request(flags.model);
   // The error is measured on the converted model.
   const bool measures_error = wanted.mode != precision::Mode::KeepDtype && flags.model.samples;
@@ -201,18 +246,18 @@ int run_tune(const TuneFlags& flags) {
                              environment),
             opt_level, plan::locate_bank(environment, bank::Purpose::Reuse, chip), request.options,
             environment, console.observer(), request.options.tuning && !flags.precompile_only});
-    if (request.search_graphs)
-      search_networks(networks, opt_level, request.options, environment, console.observer());
+    add_whole_models(networks, opt_level, request.search_graphs, request.options, environment,
+                     console.observer());
     start_watchdog();
     workload = workload_of(networks, opt_level, request.options, environment);
-    request.options.models = converter::models_of(networks);
-    request.options.opt_level = opt_level;
   } else {
-    workload = dump::read_workload(request.input, request.consumer,
-                                   request.device.has_target && !request.device.api);
-    if (!request.device.has_target) request.device.api = tuner::dumped_device(workload);
-    tuner::retarget(workload, request.device.api);
-    chip = request.device.chip();
+    workload = read_dump(request, environment);
+    if (request.search_graphs) {
+      watchdog.reset();
+      request.options.choices_changed = search_dump(workload, request, environment, console);
+      start_watchdog();
+      if (request.options.choices_changed) workload = read_dump(request, environment);
+    }
     if (request.for_inference) workload = dump::inference_workload(workload);
   }
 

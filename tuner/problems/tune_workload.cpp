@@ -16,6 +16,7 @@
 #include "tuner/problems/subgraph_problem.h"
 #include "tuner/race/pytorch_racer.h"
 #include "tuner/step/dump_step.h"
+#include "tuner/step/in_place.h"
 #include "tuner/step/model_step.h"
 #include "tuner/step/remembered_step.h"
 
@@ -138,10 +139,11 @@ std::unique_ptr<WholeStep> whole_step_of(const dump::Workload& workload,
                                          const support::Environment& environment, WorkloadRun& run,
                                          Report& report) {
   const WorkloadOptions& options = run.tools.options;
+  const StepSetting setting{workload, run.tools.target, location, options, environment};
   if (options.shard && options.shard->count > 1) {
     report.not_timed = "a shard tunes only a part of it";
   } else if (!options.models.empty()) {
-    return make_model_step(workload, run.tools.target, location, options, environment);
+    return after_finals_in_place(make_model_step(setting), options.models, setting);
   } else if (workload.for_inference) {
     report.not_timed = "a dump does not hold the exported model; aoe --model times that";
   } else if (!workload.not_raced.empty()) {
@@ -149,7 +151,9 @@ std::unique_ptr<WholeStep> whole_step_of(const dump::Workload& workload,
   } else if (!workload.input_errors.empty()) {
     report.not_timed = "a part of the dump could not be used";
   } else if (!workload.recordings.empty() && !workload.recordings.front().steps.empty()) {
-    return make_dump_step(workload, run.tools.target.threads, location, run.context);
+    auto step = make_dump_step(workload, run.tools.target.threads, location, run.context);
+    if (workload.mode != aten::Mode::Graph) return step;
+    return after_finals_in_place(std::move(step), {compiled_step(workload)}, setting);
   }
   return nullptr;
 }
@@ -179,7 +183,7 @@ void time_whole_step(WholeStep& step, const Loop& loop, WorkloadRun& run, Report
   const WorkloadOptions& options = run.tools.options;
   const std::filesystem::path& cache = run.tools.cache.folder();
   if (options.interrupted() || report.count(Status::Failed) > 0) return;
-  if (loop.to_search() == 0) report.step = recall_step(cache, report);
+  if (loop.to_search() == 0 && !options.choices_changed) report.step = recall_step(cache, report);
   if (report.step) return;
 
   const ScopedTimer timer(run.context, run.context.spent.step_s);

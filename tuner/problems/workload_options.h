@@ -7,12 +7,12 @@
 #include <vector>
 
 #include "compiler/toolchain/process.h"
-#include "graph/model.h"
 #include "runtime/threads.h"
 #include "target/chip.h"
 #include "tuner/cluster/shard.h"
 #include "tuner/options.h"
 #include "tuner/problems/op_filter.h"
+#include "tuner/step/whole_model.h"
 
 namespace aoe::tuner {
 
@@ -27,8 +27,8 @@ struct WorkloadOptions : LoopOptions {
   bool include_inference = false;
   bool report_sources = false;  ///< Put the winners' source in the report.
   /// The models that the workload's subgraphs are from, to be timed as a whole. Empty for a dump.
-  std::vector<const graph::Model*> models;
-  int opt_level = 2;  ///< Of those.
+  std::vector<WholeModel> models;
+  bool choices_changed = false;  ///< By `search_graphs`, so an earlier run's times are out of date.
 
   toolchain::Command worker;     ///< A program that calls `serve_measurements`.
   std::filesystem::path python;  ///< For the race. Empty if there is none.

@@ -11,6 +11,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "compiler/plan/banked_choices.h"
 #include "compiler/plan/selection.h"
 #include "frontend/aten/single_call/lower.h"
 #include "frontend/aten/traced_graph/recorded_step.h"
@@ -30,16 +31,20 @@ constexpr double kLoadKernelS = 0.005;
 
 /// The graphs that `torch.compile` would make of an eager step.
 std::vector<aten::TracedGraph> predicted_graphs(const dump::Workload& workload,
-                                                const aten::Step& step) {
-  const auto plan = [](const aten::Region& region) {
-    const graph::Graph optimized = graph::optimize(region.graph, region.options).graph;
+                                                const aten::Step& step,
+                                                const bank::Snapshot& snapshot, int threads) {
+  const auto planner = [&](const aten::Region& region) {
+    const graph::Graph optimized =
+        graph::optimize(region.graph,
+                        plan::with_banked_choices(region.graph, region.options, snapshot, threads))
+            .graph;
     std::vector<graph::TensorType> outputs;
     for (const graph::ValueId id : optimized.outputs) outputs.push_back(optimized.type(id));
     return outputs;
   };
   std::vector<aten::TracedGraph> graphs;
   aten::partition_step(
-      step, aten::ChangingCalls(workload.recordings), plan,
+      step, aten::ChangingCalls(workload.recordings), planner,
       [&](const aten::TracedGraph& traced, const aten::Partition&) { graphs.push_back(traced); });
   return graphs;
 }
@@ -143,7 +148,9 @@ json DumpStep::ask(int rounds, const support::Deadline& deadline) {
   }
   if (described_.is_null()) {
     const bool predicts = compiled() && step_.graphs.empty();
-    described_ = describe_step(step_, predicts ? predicted_graphs(workload_, step_) : step_.graphs);
+    described_ = describe_step(
+        step_,
+        predicts ? predicted_graphs(workload_, step_, context_.snapshot, threads_) : step_.graphs);
   }
   const double round_s = 1.5 * framework_s_.value_or(0.01);
   const double seconds = step_rounds_s(round_s, context_.options);

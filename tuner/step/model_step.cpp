@@ -1,323 +1,181 @@
 #include "tuner/step/model_step.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <stdexcept>
 #include <utility>
 
-#include "compiler/plan/instruction_check.h"
-#include "graph/key.h"
 #include "tuner/measure/contention.h"
-#include "tuner/measure/statistics.h"
-#include "tuner/step/model_runner.h"
+#include "tuner/step/record_editor.h"
 
 namespace aoe::tuner {
 namespace {
 
-/// Besides the winner and the default.
-constexpr std::size_t kRunnersUp = 2;
-constexpr std::size_t kInPlaceRounds = 11;
-/// A kernel's finals took more rounds, so only a clear gain in place overrules them.
-constexpr double kInPlaceGain = 1.02;
+struct PlannedModel {
+  PlannedModel(const ModelRunner& runner, const bank::Snapshot& snapshot)
+      : parts(runner.cut(snapshot)), plans(runner.plan(parts, snapshot)) {}
 
-using Tilings = std::map<std::string, std::vector<std::string>>;
+  /// Whether it would run the same code.
+  bool operator==(const PlannedModel& other) const {
+    const auto body = [](const plan::PlannedKernel& entry) -> const auto& {
+      return entry.source.body;
+    };
+    return std::ranges::equal(plans, other.plans, [&](const plan::Plan& a, const plan::Plan& b) {
+      return a.program.steps == b.program.steps &&
+             std::ranges::equal(a.entries, b.entries, {}, body, body);
+    });
+  }
 
-/// A subgraph's time in each round, with each of its tilings. The first is the bank's.
-struct InPlaceTimes {
-  std::vector<plan::PlannedKernel> kernels;
-  std::vector<std::vector<double>> rounds;
+  ModelParts parts;
+  Plans plans;
 };
 
 class ModelStep final : public WholeStep {
  public:
-  ModelStep(const dump::Workload& workload, const compiler::Target& target,
-            const bank::Location& location, const WorkloadOptions& options,
-            const support::Environment& environment)
-      : workload_(workload),
-        target_(target),
-        location_(location),
-        options_(options),
-        environment_(environment) {
-    for (const graph::Model* model : options.models) {
-      build_s_ += 0.01 + 0.2e-3 * static_cast<double>(model->graph.nodes.size()) +
-                  static_cast<double>(workload.parameter_bytes) / 0.5e9;
-    }
-    build_s_ += 0.004 * static_cast<double>(workload.tasks.size());
-  }
+  explicit ModelStep(const StepSetting& setting)
+      : setting_(setting),
+        options_(setting.options),
+        build_s_(setting.build_cost_s(options_.models)),
+        records_(setting) {}
 
   [[nodiscard]] double cost_s(const StepEstimate& estimate) const override {
-    run_s_ = estimate.tuned_s;
-    return whole_cost_s() + 0.05 * static_cast<double>(estimate.unreached) +
-           (judges_in_place() ? in_place_cost_s() : 0);
+    return 2 * (build_s_ + estimate.tuned_s) + step_rounds_s(4 * estimate.tuned_s, options_) +
+           0.05 * static_cast<double>(estimate.unreached);
   }
   Result run(const Loop& loop, std::vector<JobReport>& rows,
              const support::Deadline& deadline) override;
 
  private:
-  [[nodiscard]] double whole_cost_s() const {
-    return 2 * (build_s_ + run_s_) + step_rounds_s(4 * run_s_, options_);
-  }
-  [[nodiscard]] double in_place_cost_s() const {
-    return (kRunnersUp + 2) * (build_s_ + (kInPlaceRounds + 1) * run_s_);
-  }
-  /// Each program has its own packed copy of the weights.
-  [[nodiscard]] bool fits_in_memory(std::int64_t programs) const {
-    return (programs + 1) * workload_.parameter_bytes <
-           ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / 2;
-  }
-  [[nodiscard]] bool judges_in_place() const {
-    constexpr double kLeastRunS = 0.5e-3;
-    return options_.tuning && !target_.chip.gpu && run_s_ > kLeastRunS &&
-           fits_in_memory(kRunnersUp + 2) &&
-           in_place_cost_s() < 0.1 * options_.time_budget_s.value_or(kLongestRunS);
-  }
-
-  [[nodiscard]] plan::PlannedKernel with_tiling(plan::PlannedKernel kernel,
-                                                const std::string& tiling) const;
-  void time_in_place(ModelRunner& runner, const Tilings& tilings,
-                     std::map<std::string, InPlaceTimes>& times) const;
-  std::size_t judge_in_place(const Tilings& tilings, std::vector<JobReport>& rows,
-                             const support::Deadline& deadline);
-  StepRounds time_whole(ModelRunner& runner, const plan::Plan& untuned, const plan::Plan& tuned,
-                        const support::Deadline& deadline) const;
-  void restore_defaults(ModelRunner& runner, const plan::Plan& tuned, double ratio,
+  StepReport judge_model(const WholeModel& model, std::vector<JobReport>& rows,
+                         const support::Deadline& deadline);
+  [[nodiscard]] StepRounds time_whole(const WholeModel::Run& before, const WholeModel::Run& after,
+                                      const support::Deadline& deadline) const;
+  void restore_defaults(ModelRunner& runner, const PlannedModel& tuned, double ratio,
                         std::vector<JobReport>& rows);
-  void replace_record(const plan::PlannedKernel& kernel, double ratio, double call_us,
-                      std::vector<JobReport>& rows);
-  void commit();
 
-  const dump::Workload& workload_;
-  const compiler::Target& target_;
-  const bank::Location& location_;
+  StepSetting setting_;
   const WorkloadOptions& options_;
-  const support::Environment& environment_;
-  double build_s_ = 0;        ///< A guess, for one program of each model.
-  mutable double run_s_ = 0;  ///< The latest estimate, for one run of each.
-  bank::Snapshot snapshot_;
-  bank::Batch changes_;
+  double build_s_;
+  RecordEditor records_;
 };
 
-/// An empty `tiling` means the default.
-plan::PlannedKernel ModelStep::with_tiling(plan::PlannedKernel kernel,
-                                           const std::string& tiling) const {
-  std::set<std::string> warnings;
-  const compiler::KernelGenerator generator(
-      kernel.subgraph, plan::checked_target(kernel.subgraph, target_, warnings));
-  const auto parsed = tiling.empty() ? std::nullopt : generator.parse_tiling(tiling);
-  kernel.selection = {parsed ? *parsed : generator.space().default_tiling()};
-  kernel.source = generator.generate(kernel.selection.tiling);
-  return kernel;
-}
-
-/// Program n gives every subgraph its nth tiling at once, so few programs are needed.
-void ModelStep::time_in_place(ModelRunner& runner, const Tilings& tilings,
-                              std::map<std::string, InPlaceTimes>& times) const {
-  const plan::Plan tuned = runner.plan(snapshot_);
-  std::vector<std::vector<plan::PlannedKernel>> variants(kRunnersUp + 2, tuned.entries);
-  for (std::size_t i = 0; i < tuned.entries.size(); ++i) {
-    const auto others = tilings.find(tuned.entries[i].key);
-    if (others == tilings.end() || tuned.entries[i].calls == 0) continue;
-    for (std::size_t n = 0; n < others->second.size(); ++n) {
-      variants[n + 1][i] = with_tiling(tuned.entries[i], others->second[n]);
-    }
-    InPlaceTimes& own = times[others->first];
-    own.kernels.clear();
-    for (const auto& variant : variants) own.kernels.push_back(variant[i]);
-    own.rounds.resize(variants.size(), std::vector<double>(kInPlaceRounds));
-  }
-  std::vector<ModelRunner::Stepwise> programs;
-  for (const auto& variant : variants) {
-    programs.push_back(runner.build_stepwise(runner.plan(snapshot_, {}, variant)));
-    runner.time_kernels_s(programs.back());
-  }
-  // Weights that fit in the cache are there in a real run, and not after another program's.
-  const bool warms = workload_.parameter_bytes < target_.chip.l3_bytes;
-  const ContentionMeter meter;
-  for (std::size_t round = 0; round < kInPlaceRounds; ++round) {
-    for (std::size_t turn = 0; turn < programs.size(); ++turn) {
-      runner.check_deadline();
-      const std::size_t n = (round + turn) % programs.size();
-      if (warms) runner.time_kernels_s(programs[n]);
-      for (const auto& [key, seconds] : runner.time_kernels_s(programs[n])) {
-        if (const auto own = times.find(key); own != times.end())
-          own->second.rounds[n][round] += seconds;
-      }
-    }
-  }
-  if (meter.contention() > kBusyContention) throw std::runtime_error("the machine is busy");
-}
-
-/// Returns how many records it replaced.
-std::size_t ModelStep::judge_in_place(const Tilings& tilings, std::vector<JobReport>& rows,
-                                      const support::Deadline& deadline) {
-  std::map<std::string, InPlaceTimes> times;
-  try {
-    for (const graph::Model* model : options_.models) {
-      ModelRunner runner(*model, options_.opt_level, target_, environment_, deadline);
-      time_in_place(runner, tilings, times);
-    }
-  } catch (const std::runtime_error&) {
-    return 0;  // The finals stand.
-  }
-  std::size_t replaced = 0;
-  for (const auto& [key, own] : times) {
-    std::size_t best = 0;
-    double best_ratio = 1 / kInPlaceGain;
-    for (std::size_t n = 1; n < own.kernels.size(); ++n) {
-      if (own.kernels[n].source.body == own.kernels[0].source.body) continue;
-      const double ratio = time_ratio(own.rounds[n], own.rounds[0]);
-      if (ratio < best_ratio && beats(own.rounds[n], own.rounds[0], 0)) {
-        std::tie(best, best_ratio) = std::pair(n, ratio);
-      }
-    }
-    if (best == 0) continue;
-    replace_record(own.kernels[best], best_ratio, 0, rows);
-    ++replaced;
-  }
-  commit();
-  return replaced;
-}
-
-/// Lookup takes the record with the least time, so the new one gets that of the best so far, times
-/// the `ratio` that was measured against it. A subgraph without a record needs its `call_us`.
-void ModelStep::replace_record(const plan::PlannedKernel& kernel, double ratio, double call_us,
-                               std::vector<JobReport>& rows) {
-  const support::Key key = graph::make_key(kernel.subgraph, target_.threads);
-  const std::vector<bank::Match> known =
-      snapshot_.exact(key, plan::allowed_accuracy_classes(target_, key));
-  if (known.empty() && call_us == 0) return;
-  bank::Record record{.key = key,
-                      .op = graph::op_name(kernel.subgraph),
-                      .description = graph::describe(kernel.subgraph),
-                      .tuned_us = call_us,
-                      .default_us = call_us,
-                      .state = bank::SearchState::Interrupted};
-  if (!known.empty()) {
-    record = known.front().record;
-    record.tuned_us *= ratio;
-    record.author = record.date = "";
-  }
-  record.accuracy_class = plan::name_of(kernel.source.properties.accuracy);
-  record.tiling = kernel.source.tiling;
-  record.generator_version = compiler::kGeneratorVersion;
-  std::vector<std::string> replaced;
-  for (const bank::Match& match : known) replaced.push_back(match.record.id);
-  const auto row = std::ranges::find(rows, kernel.key, &JobReport::key);
-  if (row != rows.end() && row->tuned_us) {
-    row->tiling = record.tiling;
-    row->tuned_us = record.tuned_us;
-    if (row->status != Status::Added) row->status = Status::Updated;
-  }
-  changes_.add(std::move(record), std::move(replaced));
-}
-
-void ModelStep::commit() {
-  if (changes_.empty()) return;
-  bank::Bank(location_.folder).store(changes_);
-  snapshot_ = bank::Snapshot(location_);
-}
-
-StepRounds ModelStep::time_whole(ModelRunner& runner, const plan::Plan& untuned,
-                                 const plan::Plan& tuned, const support::Deadline& deadline) const {
-  const auto before = runner.build(untuned);
-  const auto after = runner.build(tuned);
-  const double round_s = 2 * (runner.time_s(*before) + runner.time_s(*after));
+StepRounds ModelStep::time_whole(const WholeModel::Run& before, const WholeModel::Run& after,
+                                 const support::Deadline& deadline) const {
+  const double round_s = 2 * (time_s(before) + time_s(after));
   const double models = static_cast<double>(options_.models.size());
   const support::Deadline end = deadline.within(step_rounds_s(round_s * models, options_) / models);
   // Each runs twice, because the other has just evicted its data from the caches.
-  const auto warm_ms = [&](const runtime::Executable& built) {
-    if (round_s < 2) runner.time_s(built);
-    return 1e3 * runner.time_s(built);
+  const auto warm_ms = [&](const WholeModel::Run& run) {
+    if (round_s < 2) run();
+    return 1e3 * time_s(run);
   };
   StepRounds rounds;
   const ContentionMeter meter;
   do {
-    rounds.before_ms.push_back(warm_ms(*before));
-    rounds.after_ms.push_back(warm_ms(*after));
+    rounds.before_ms.push_back(warm_ms(before));
+    rounds.after_ms.push_back(warm_ms(after));
   } while (end.left_s() > round_s / 2);
-  rounds.contention = target_.chip.gpu ? 0 : meter.contention();
+  rounds.contention = setting_.target.chip.gpu ? 0 : meter.contention();
   return rounds;
 }
 
-void ModelStep::restore_defaults(ModelRunner& runner, const plan::Plan& tuned, double ratio,
+void ModelStep::restore_defaults(ModelRunner& runner, const PlannedModel& tuned, double ratio,
                                  std::vector<JobReport>& rows) {
+  const std::vector<plan::PlannedKernel> kernels = kernels_of(tuned.plans);
   std::vector<plan::PlannedKernel> defaults;
-  for (const plan::PlannedKernel& entry : tuned.entries) defaults.push_back(with_tiling(entry, ""));
+  for (const plan::PlannedKernel& kernel : kernels)
+    defaults.push_back(with_tiling(kernel, setting_.target, ""));
   // A subgraph that has its neighbour's tiling needs a record of its own, and so a time.
   std::map<std::string, double> seconds;
-  if (!target_.chip.gpu) {
-    ModelRunner::Stepwise program = runner.build_stepwise(runner.plan(snapshot_, {}, defaults));
-    for (int run = 0; run < 2; ++run) seconds = runner.time_kernels_s(program);
+  if (!setting_.target.chip.gpu) {
+    const WholeModel::Run run =
+        runner.build(tuned.parts, runner.plan(tuned.parts, records_.snapshot(), defaults));
+    run();
+    seconds = time_kernels_s(run);
   }
   for (std::size_t i = 0; i < defaults.size(); ++i) {
     const plan::PlannedKernel& kernel = defaults[i];
-    if (kernel.calls == 0 || kernel.source.body == tuned.entries[i].source.body) continue;
-    replace_record(kernel, ratio, 1e6 * seconds[kernel.key] / static_cast<double>(kernel.calls),
-                   rows);
+    if (kernel.source.body == kernels[i].source.body) continue;
+    records_.replace(kernel, ratio, 1e6 * seconds[kernel.key] / static_cast<double>(kernel.calls),
+                     rows);
   }
-  commit();
+  records_.commit();
 }
 
-bool same_kernels(const plan::Plan& one, const plan::Plan& other) {
-  const auto body = [](const plan::PlannedKernel& entry) -> const auto& {
-    return entry.source.body;
+/// If the model loses, its choices go back to the defaults, and then, if it still does, its
+/// tilings.
+StepReport ModelStep::judge_model(const WholeModel& model, std::vector<JobReport>& rows,
+                                  const support::Deadline& deadline) {
+  // Once a loss has been seen it must be undone, even if that overruns the budget.
+  const support::Deadline unlimited = options_.deadline(std::numeric_limits<double>::infinity());
+  ModelRunner runner = setting_.runner_for(model, deadline);
+  const PlannedModel untuned(runner, {});
+  PlannedModel tuned(runner, records_.snapshot());
+  const WholeModel::Run before = runner.build(untuned.parts, untuned.plans);
+  const auto compare = [&](ModelRunner& builder) {
+    if (tuned != untuned)
+      return time_whole(before, builder.build(tuned.parts, tuned.plans), deadline);
+    StepRounds rounds = time_whole(before, before, deadline);
+    rounds.after_ms = rounds.before_ms;
+    return rounds;
   };
-  return std::ranges::equal(one.entries, other.entries, {}, body, body);
+  StepRounds rounds = compare(runner);
+  if (!options_.tuning || !rounds.lost()) return rounds.report();
+
+  const StepReport lost = rounds.report();
+  ModelRunner undoer = setting_.runner_for(model, unlimited);
+  const char* undone = "fusion and layout";
+  if (choices_of(tuned.parts) != choices_of(untuned.parts)) {
+    record_choices(untuned.parts,
+                   {.tuned_us = 1e3 * lost.before_ms, .default_us = 1e3 * lost.before_ms},
+                   records_.snapshot(), records_.changes());
+    records_.commit();
+    tuned = PlannedModel(undoer, records_.snapshot());
+    if (!deadline.passed()) rounds = compare(undoer);
+  }
+  if (rounds.lost()) {
+    undone = "tilings";
+    restore_defaults(undoer, tuned, std::min(rounds.report().gain(), 0.999), rows);
+    rounds.after_ms = rounds.before_ms;
+  }
+  StepReport report = rounds.report();
+  report.note =
+      fmt::format("As tuned, the model took {:.3f} ms, so the bank now has its default {}.",
+                  lost.after_ms, undone);
+  return report;
 }
 
 WholeStep::Result ModelStep::run(const Loop& loop, std::vector<JobReport>& rows,
                                  const support::Deadline& deadline) {
-  if (!fits_in_memory(2)) return "this machine has too little memory for two copies of it";
+  if (!setting_.fits_in_memory(2)) return "this machine has too little memory for two copies of it";
   if (deadline.left_s() < build_s_) return kNoTimeForStep;
-  snapshot_ = bank::Snapshot(location_);
-  const bool in_place = judges_in_place() && deadline.left_s() > in_place_cost_s() + whole_cost_s();
-  const Tilings tilings = loop.cache_runners_up(in_place ? kRunnersUp : 0);
+  records_.commit();
+  // This puts the defaults into the kernel cache, for the untuned program.
+  static_cast<void>(loop.cache_runners_up(0));
   StepReport report;
-  if (in_place && !tilings.empty()) {
-    const std::size_t replaced =
-        judge_in_place(tilings, rows, deadline.within(deadline.left_s() - whole_cost_s()));
-    if (replaced > 0) {
-      report.note = fmt::format("Inside the model, another finalist won for {} of {} subgraphs.",
-                                replaced, tilings.size());
-    }
-  }
   try {
-    for (const graph::Model* model : options_.models) {
-      ModelRunner runner(*model, options_.opt_level, target_, environment_, deadline);
-      const plan::Plan untuned = runner.plan({});
-      plan::Plan tuned = runner.plan(snapshot_);
-      const StepRounds rounds = time_whole(runner, untuned, tuned, deadline);
-      StepReport times = rounds.report();
-      if (options_.tuning && rounds.lost() && !same_kernels(untuned, tuned)) {
-        report.note = fmt::format(
-            "With the tuned tilings the model took {:.3f} ms, so the bank now has its defaults.",
-            times.after_ms);
-        restore_defaults(runner, tuned, std::min(times.gain(), 0.999), rows);
-        tuned = runner.plan(snapshot_);
-        if (!same_kernels(untuned, tuned))
-          times = time_whole(runner, untuned, tuned, deadline).report();
-      }
+    for (const WholeModel& model : options_.models) {
+      const StepReport times = judge_model(model, rows, deadline);
       report.before_ms += times.before_ms;
-      report.after_ms += same_kernels(untuned, tuned) ? times.before_ms : times.after_ms;
+      report.after_ms += times.after_ms;
       report.busy |= times.busy;
+      if (!times.note.empty()) report.note = times.note;
     }
   } catch (const std::exception& error) {
-    return deadline.passed() ? kNoTimeForStep : error.what();
+    std::string cause = error.what();
+    if (cause.ends_with('.')) cause.pop_back();
+    return deadline.passed() ? kNoTimeForStep : cause;
   }
   return report;
 }
 
 }  // namespace
 
-std::unique_ptr<WholeStep> make_model_step(const dump::Workload& workload,
-                                           const compiler::Target& target,
-                                           const bank::Location& location,
-                                           const WorkloadOptions& options,
-                                           const support::Environment& environment) {
-  return std::make_unique<ModelStep>(workload, target, location, options, environment);
+std::unique_ptr<WholeStep> make_model_step(const StepSetting& setting) {
+  return std::make_unique<ModelStep>(setting);
 }
 
 }  // namespace aoe::tuner

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from command_line import export_entries, import_entries, run, write_shell_script
+from command_line import NO_RACE, atc, export_entries, import_entries, run, write_shell_script
 from conversion import save_model
 from oracle import miss_reasons
 from torch import nn
@@ -156,7 +156,35 @@ def test_upsampling_is_left_to_pytorch_as_one_operator(graph_mode):
     assert missed == {"upsample_trilinear3d", "upsample_trilinear3d_backward"}
 
 
-def test_a_model_is_timed_against_its_untuned_conversion():
-    printed, report = tune("--model", save_model("m.onnx"), "--dynamic_batch_size=1,3")
+@pytest.mark.parametrize("sizes", [["--dynamic_batch_size=1,3"], []], ids=["fixed", "open"])
+def test_a_model_is_timed_against_its_untuned_conversion(sizes):
+    printed, report = tune("--model", save_model("m.onnx"), *sizes)
     assert report["step"]["before_ms"] > 0
     assert f"The whole model takes {report['step']['before_ms']:.3f} ms untuned" in printed
+
+
+def test_a_conversion_that_tunes_times_the_whole_model():
+    flags = "--output=m", "--auto_tune_mode=GA", "--max_trials=1"
+    assert "The whole model takes" in atc("--model", save_model("m.onnx"), *flags).stdout
+
+
+def test_choices_that_span_kernels_go_from_a_dump_to_torch_compile(graph_mode, graphs):
+    model = nn.Sequential(nn.Conv2d(2, 16, 1), nn.ReLU(), nn.Conv2d(16, 2, 1))
+    x = torch.randn(3, 2, 48, 256)
+    with torch.no_grad(), aoe.dump(graphs):
+        expected = model(x)
+    flags = "--dump_path", graphs, "--for=graph", "--job_type=1", *NO_RACE
+    assert "variants were timed whole" in run(*flags, "--max_trials=1", "--report=r.json").stderr
+
+    # Which variant wins depends on the machine, so take one that is not the default.
+    (record,) = (entry for entry in export_entries() if entry.get("op") == "graph")
+    sites = [word.partition("=")[0] for word in record["tiling"].split()]
+    (bands,) = (site for site in sites if site.startswith("bands:"))
+    import_entries([record | {"id": record["id"] + "0", "tiling": f"{bands}=yes", "tuned_us": 1}])
+    rows = tune(*flags)[1]["subgraphs"]
+    assert [row["calls"] for row in rows] == [3, 3]
+
+    with torch.no_grad():
+        torch.testing.assert_close(torch.compile(model, backend="aoe")(x), expected)
+    used = {(kernel["key"], kernel["source"]) for kernel in aoe.stats()["kernels"]}
+    assert used == {(row["key"], "exact") for row in rows}
