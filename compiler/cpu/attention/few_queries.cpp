@@ -123,6 +123,9 @@ class FewQueries {
         code_.store(scores + row.index * kChunkKeys + tile, score(row, lines));
       });
     });
+    const Expr next = code_.let("next", ir::min(task + 1, groups_ * chunks_ - 1));
+    const Matrix next_keys = head_of(code_, layer_, layer_.k, next / chunks_ * layer_.group)
+                                 .from(next % chunks_ * kChunkKeys);
     for_rows(group, [&](const Row& row) {
       Expr seen = keys.count;
       if (layer_.causal) {
@@ -132,7 +135,7 @@ class FewQueries {
       const Expr weights = code_.let("weights", scores + row.index * kChunkKeys);
       const Partial own = partial(row, chunk);
       softmax(row, {keys.begin, seen}, weights, own);
-      weigh_values(v, seen, weights, own.result);
+      weigh_values(v, seen, weights, own.result, share_of(next_keys, row));
     });
   }
 
@@ -141,6 +144,14 @@ class FewQueries {
       for (std::int64_t column = 0; column < matrix.width; column += kLineFloats)
         code_.prefetch(matrix.from(row).data + column);
     });
+  }
+
+  /// The part of a chunk that the row's head prefetches, so that memory stays busy while the values
+  /// are weighed.
+  std::vector<Lookahead> share_of(const Matrix& chunk, const Row& row) {
+    if (!chunk.row_stride.is(chunk.width) || ir::is_narrow(chunk.data.type())) return {};
+    return {share_of_next(code_, chunk.data, chunk.width, kChunkKeys, row.head % layer_.group,
+                          layer_.group)};
   }
 
   /// The row's scaled scores for the keys at `lines`.
@@ -187,10 +198,12 @@ class FewQueries {
     code_.store(into.total, ir::sum_lanes(total));
   }
 
-  void weigh_values(const Matrix& v, const Expr& keys, const Expr& weights, const Expr& result) {
+  void weigh_values(const Matrix& v, const Expr& keys, const Expr& weights, const Expr& result,
+                    const std::vector<Lookahead>& ahead) {
     const auto strip = [&](const Expr& first, std::int64_t width) {
       RegisterTile tile{
           .rows = {weights}, .depth = {{keys, 1, v.row_stride}}, .unroll = schedule_.unroll};
+      tile.lookahead = ahead;
       const Expr corner = code_.let("v_tile", v.data + first);
       for (std::int64_t column = 0; column < width; column += code_.lanes()) {
         tile.columns.push_back(corner + column);

@@ -114,9 +114,9 @@ void HeadEmitter::for_panels(const std::function<void(const Panel&)>& body) cons
   }
 }
 
-void HeadEmitter::for_blocks(const Panel& panel,
+void HeadEmitter::for_blocks(const Panel& panel, const Expr& keys,
                              const std::function<void(const ir::Range&)>& body) const {
-  Expr end = layer_.key_count;
+  Expr end = keys;
   if (layer_.causal) {
     // Round up to whole tiles, so that only the tile at the last key can be partial.
     const Expr tiles = (panel.first + layer_.past + panel.queries + panel.rows - 1) / panel.rows;

@@ -44,6 +44,8 @@ class HeadEmitter {
 
   [[nodiscard]] const Matrix& keys() const { return keys_; }
   [[nodiscard]] const Matrix& values() const { return values_; }
+  /// The current panel's queries, as `score` reads them.
+  [[nodiscard]] const ir::Expr& queries() const { return queries_; }
   [[nodiscard]] const ir::Expr& scale() const { return scale_; }
   [[nodiscard]] std::int64_t block_keys() const { return block_keys_; }
   /// The distance in floats between the rows of a scratch matrix.
@@ -56,7 +58,12 @@ class HeadEmitter {
 
   void for_panels(const std::function<void(const Panel&)>& body) const;
   /// Loops over the blocks that have any key that the panel may attend to.
-  void for_blocks(const Panel& panel, const std::function<void(const ir::Range&)>& body) const;
+  void for_blocks(const Panel& panel, const std::function<void(const ir::Range&)>& body) const {
+    for_blocks(panel, layer_.key_count, body);
+  }
+  /// The same among the first `keys` keys. Only a kernel with open sizes may leave any out.
+  void for_blocks(const Panel& panel, const ir::Expr& keys,
+                  const std::function<void(const ir::Range&)>& body) const;
   /// Calls `body(first key within the block, key count)` for each register tile. It also prefetches
   /// the next head of the tensors in `ahead`. With open sizes, it leaves out a partial last tile.
   void for_key_tiles(const Panel& panel, const ir::Range& block,
