@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/predicate.hpp>
+#include <map>
 #include <set>
 #include <stdexcept>
 
@@ -30,12 +31,63 @@ std::int64_t usual_size(const onnx::ValueDef& input, const std::string& name, st
   return rank == 2 && boost::icontains(name, "sample") ? kAudioSamples : kTokens;
 }
 
+void collect_reads(const onnx::NodeDef& node, std::set<std::string>& into);
+
+std::set<std::string> names_read(const onnx::AttributeDef& attribute) {
+  std::set<std::string> names;
+  if (const auto* graph = std::get_if<std::shared_ptr<onnx::GraphDef>>(&attribute.value)) {
+    for (const onnx::NodeDef& node : (*graph)->nodes) collect_reads(node, names);
+    for (const onnx::ValueDef& output : (*graph)->outputs) names.insert(output.name);
+  }
+  return names;
+}
+
+void collect_reads(const onnx::NodeDef& node, std::set<std::string>& into) {
+  into.insert(node.inputs.begin(), node.inputs.end());
+  for (const auto& [name, attribute] : node.attributes) into.merge(names_read(attribute));
+}
+
+/// Callers give placeholders for the inputs of a branch that is not taken, as for the past in the
+/// first run of a merged decoder. So a size's name ties nothing across the branches of an `If`,
+/// unless an input that both may read has it too. Returns the inputs of the other branch whose size
+/// is such, each with that name.
+std::set<std::pair<std::string, std::string>> sizes_of_other_branches(const onnx::GraphDef& graph) {
+  // The branch that alone reads an input. A null node stands for anywhere else.
+  using Branch = std::pair<const onnx::NodeDef*, bool>;
+  std::map<std::string, Branch> readers;
+  const auto note = [&](const std::string& name, const Branch& branch) {
+    Branch& known = readers.try_emplace(name, branch).first->second;
+    if (known != branch) known = {};
+  };
+  for (const onnx::ValueDef& output : graph.outputs) note(output.name, {});
+  for (const onnx::NodeDef& node : graph.nodes) {
+    const onnx::NodeDef* choice = node.op == onnx::OperatorId{"", "If", ""} ? &node : nullptr;
+    for (const std::string& name : node.inputs) note(name, {});
+    for (const auto& [key, attribute] : node.attributes) {
+      for (const std::string& name : names_read(attribute))
+        note(name, {choice, choice != nullptr && key == "else_branch"});
+    }
+  }
+  std::map<std::string, std::set<const onnx::NodeDef*>> choices;
+  for (const onnx::ValueDef& input : graph.inputs) {
+    for (const std::string& size : input.symbols) choices[size].insert(readers[input.name].first);
+  }
+  std::set<std::pair<std::string, std::string>> apart;
+  for (const onnx::ValueDef& input : graph.inputs) {
+    for (const std::string& size : input.symbols) {
+      if (readers[input.name].second && choices[size].size() == 1) apart.emplace(input.name, size);
+    }
+  }
+  return apart;
+}
+
 }  // namespace
 
 regions::SplitOptions open_inputs(const onnx::OnnxFile& file, const InputShapes& shapes,
                                   const SizeRanges& ranges, const InputShapes& sample) {
   regions::SplitOptions options;
-  std::map<std::string, std::size_t> by_name;
+  const auto apart = sizes_of_other_branches(file.definition().graph);
+  std::map<std::pair<std::string, bool>, std::size_t> by_name;
   std::set<std::size_t> sampled;
   for (const std::optional<graph::Dims>& shape : file.resolve(shapes)) {
     const onnx::ValueDef& input = file.definition().graph.inputs[options.input_shapes.size()];
@@ -46,7 +98,8 @@ regions::SplitOptions open_inputs(const onnx::OnnxFile& file, const InputShapes&
       if ((*shape)[axis] >= 0) continue;
       std::string name = input.shape ? input.symbols[axis] : "";
       if (!onnx::is_size_name(name)) name = fmt::format("{}[{}]", input.name, axis);
-      const auto [entry, added] = by_name.try_emplace(name, options.symbols.size());
+      const auto [entry, added] =
+          by_name.try_emplace({name, apart.contains({input.name, name})}, options.symbols.size());
       if (added)
         options.symbols.push_back(
             {.name = name, .typical = usual_size(input, name, shape->size(), axis)});
@@ -83,7 +136,9 @@ bool runs_without_rule(const onnx::OperatorId& op) {
 std::string typical_sizes_in_words(const regions::SplitModel& model) {
   std::vector<std::string> words;
   for (const runtime::om::Symbol& symbol : model.program.symbols) {
-    if (!symbol.name.empty()) words.push_back(fmt::format("{} = {}", symbol.name, symbol.typical));
+    std::string word = fmt::format("{} = {}", symbol.name, symbol.typical);
+    if (!symbol.name.empty() && std::ranges::count(words, word) == 0)
+      words.push_back(std::move(word));
   }
   return fmt::to_string(fmt::join(words, ", "));
 }

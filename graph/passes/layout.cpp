@@ -226,6 +226,8 @@ class LayoutAssigner {
       return matters && chooser_.choose(site, false) ? all_axes(4) : Order{0, 2, 3, 1};
     }
     if (kind == OpKind::Contraction) return all_axes(shape.size());
+    // A table that is shared with a last product may be stored transposed.
+    if (node.op == Opcode::Take && constant_[node.inputs[0]]) return all_axes(shape.size());
     // Follow the operand with the most nonzero strides, preferring one whose layout this pass
     // chose.
     std::pair<std::int64_t, bool> best{0, false};

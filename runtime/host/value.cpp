@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <atomic>
 #include <functional>
 #include <numeric>
 #include <stdexcept>
@@ -17,6 +18,41 @@ namespace {
 
 /// See `held_integers.h`.
 bool is_widened_in_files(ElementType type) { return type == kInt16 || type == kUint16; }
+
+std::shared_ptr<char> new_block(std::int64_t bytes) {
+  // malloc maps a block of this size anew each time, and huge pages save most of the faults.
+  if (bytes >= 30 << 20) {
+    const auto memory = std::make_shared<runtime::Memory>(bytes);
+    return {memory, memory->data()};
+  }
+  // Large tensors start at a cache line. Page alignment would make malloc map and unmap them.
+  const std::uintptr_t alignment = bytes < 1024 ? 8 : 64;
+  // NOLINTNEXTLINE(*-avoid-c-arrays): one allocation holds the count and the elements.
+  auto words = std::make_shared_for_overwrite<std::int64_t[]>((bytes + alignment) / 8 + 1);
+  char* first = reinterpret_cast<char*>(words.get());
+  first += -reinterpret_cast<std::uintptr_t>(first) % alignment;
+  return {std::move(words), first};
+}
+
+constexpr std::int64_t kLeastKeptBytes = 4 << 20;
+constexpr std::int64_t kMostKeptBytes = 256 << 20;
+
+/// The block that was freed last is kept for the next tensor of about its size. malloc would return
+/// it to the system, and each run would pay a fault for every page of a result such as logits.
+std::shared_ptr<char> kept_block(std::int64_t bytes) {
+  struct Block {
+    std::int64_t bytes;
+    std::shared_ptr<char> data;
+  };
+  static std::atomic<Block*> spare{nullptr};
+  std::unique_ptr<Block> block(spare.exchange(nullptr));
+  if (!block || block->bytes < bytes || block->bytes > 2 * bytes) {
+    block.reset();
+    block = std::make_unique<Block>(Block{bytes, new_block(bytes)});
+  }
+  char* const first = block->data.get();
+  return {first, [own = block.release()](char* /*first*/) { delete spare.exchange(own); }};
+}
 
 }  // namespace
 
@@ -42,19 +78,8 @@ Value allocate(ElementType type, Dims shape) {
   check_shape(shape);
   Value value{type, std::move(shape)};
   const std::int64_t bytes = value.bytes();
-  // malloc maps a block of this size anew each time, and huge pages save most of the faults.
-  if (bytes >= 30 << 20) {
-    const auto memory = std::make_shared<runtime::Memory>(bytes);
-    value.data = {memory, memory->data()};
-    return value;
-  }
-  // Large tensors start at a cache line. Page alignment would make malloc map and unmap them.
-  const std::uintptr_t alignment = bytes < 1024 ? 8 : 64;
-  // NOLINTNEXTLINE(*-avoid-c-arrays): one allocation holds the count and the elements.
-  auto words = std::make_shared_for_overwrite<std::int64_t[]>((bytes + alignment) / 8 + 1);
-  char* first = reinterpret_cast<char*>(words.get());
-  first += -reinterpret_cast<std::uintptr_t>(first) % alignment;
-  value.data = {std::move(words), first};
+  value.data =
+      bytes >= kLeastKeptBytes && bytes <= kMostKeptBytes ? kept_block(bytes) : new_block(bytes);
   return value;
 }
 

@@ -57,10 +57,12 @@ ValueId rotate_heads(ModelBuilder& b, ValueId x, ValueId cos, ValueId sin, bool 
   std::vector halves{
       b.map(Opcode::Sub, {b.map(Opcode::Mul, {x1, cos}), b.map(Opcode::Mul, {x2, sin})}),
       b.map(Opcode::Add, {b.map(Opcode::Mul, {x1, sin}), b.map(Opcode::Mul, {x2, cos})})};
-  for (ValueId& part : halves) part = unsqueeze(b, part, {interleaved ? 4 : 3});
-  const ValueId rotated =
-      b.reshape(b.concat(halves, interleaved ? 4 : 3), {shape[0], shape[1], shape[2], 2 * half});
-  return b.concat({rotated, graph::slice(b.graph, x, 3, 2 * half, shape[3] - 2 * half)}, 3);
+  if (interleaved) {
+    for (ValueId& part : halves) part = unsqueeze(b, part, {4});
+    halves = {b.reshape(b.concat(halves, 4), {shape[0], shape[1], shape[2], 2 * half})};
+  }
+  halves.push_back(graph::slice(b.graph, x, 3, 2 * half, shape[3] - 2 * half));
+  return b.concat(halves, 3);
 }
 
 ValueId mask_as_bias(NodeContext& op, ValueId mask, const Dims& scores) {

@@ -94,7 +94,7 @@ def test_an_encoder_at_any_size(encoder, shape):
 def test_an_encoder_is_fused_and_describes_its_sizes(encoder):
     assert any(note["op"] == "attention" for note in encoder.summary["subgraphs"])
     assert encoder.ours.get_inputs()[0].shape == ["batch", "tokens"]
-    assert encoder.ours.get_outputs()[1].shape == [None, 32]
+    assert encoder.ours.get_outputs()[1].shape == ["batch", 32]
 
 
 def test_an_open_size_of_one_is_broadcast(encoder):
@@ -240,6 +240,80 @@ def test_rows_of_a_table_at_open_positions_are_not_constants(tmp_path):
         feed = {"ids": RANDOM.integers(0, 9, shape, np.int32)}
         theirs = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, feed)
         np.testing.assert_allclose(ours.run(None, feed), theirs, atol=1e-4)
+
+
+def test_a_transposed_table_does_not_transpose_what_follows(tmp_path):
+    nodes = """
+        _table = Transpose(head)
+        _rows = Gather(_table, ids)
+        _x = Relu(_rows)
+        _mixed = MatMul(_x, w)
+        _sum = Add(_x, _mixed)
+        y = MatMul(_sum, head)
+    """
+    weights = {"head": normal(64, 300), "w": normal(64, 64)}
+    pair = Pair(tmp_path, "int64[batch, tokens] ids", nodes, weights)
+    products = [one for one in pair.summary["subgraphs"] if one["op"].startswith("matmul")]
+    assert [one["key"].split("/")[2][:2] for one in products] == ["nn", "nn"]
+    pair.check(ids=RANDOM.integers(0, 300, (2, 9)))
+
+
+def test_an_input_of_the_branch_that_is_not_taken_may_be_a_placeholder(tmp_path):
+    nodes = """
+        y = If(flag) <
+            then_branch = a () => (float[b, p, 8] first) { first = Add(past, x) },
+            else_branch = b () => (float[b, q, 8] second) { second = Mul(heard, x) }>
+    """
+    inputs = "float[batch, 1, 8] x, float[batch, n, 8] heard, float[batch, n, 8] past, bool flag"
+    pair = Pair(tmp_path, inputs, nodes)
+    feed = {"x": normal(2, 1, 8), "heard": normal(2, 5, 8)}
+    pair.check(**feed, past=normal(2, 0, 8), flag=np.array(False))
+    pair.check(**feed, past=normal(2, 3, 8), flag=np.array(True))
+    with pytest.raises(ValueError, match='disagree on the size "batch"'):
+        pair.ours.run(None, feed | {"past": normal(3, 5, 8), "flag": np.array(True)})
+
+
+@pytest.mark.parametrize("mask_rows", ["queries", "1"])
+def test_keys_that_a_mask_hides_are_skipped_only_where_that_is_exact(tmp_path, mask_rows):
+    nodes = """
+        _k = Transpose<perm = [0, 1, 3, 2]>(k)
+        _s = MatMul(q, _k)
+        _masked = Add(_s, mask)
+        _p = Softmax(_masked)
+        y = MatMul(_p, v)
+    """
+    inputs = "float[1, 2, queries, 12] q, float[1, 2, keys, 12] k, float[1, 2, keys, 12] v"
+    pair = Pair(tmp_path, f"{inputs}, float[1, 1, {mask_rows}, keys] mask", nodes)
+    assert [one["op"] for one in pair.summary["subgraphs"]] == ["attention"]
+    lowest = np.finfo(np.float32).min
+    seen = np.arange(203) <= (np.arange(150)[:, None] if mask_rows == "queries" else [[70]])
+    for hidden, name, place, value in [
+        (-np.inf, "q", (0, 0), 1),
+        (lowest, "q", (0, 0), 1),
+        (lowest, "mask", 0, lowest),  # The query sees all keys alike.
+        (lowest, "mask", (0, 190), 0),
+        (lowest, "mask", (0, 190), np.nan),
+        (-np.inf, "k", (200, 11), np.nan),
+        (-np.inf, "v", (202, 3), np.inf),
+        (-1e38, "k", (199, 0), 1.5e38),
+    ]:
+        feed = {"q": normal(1, 2, 150, 12), "k": normal(1, 2, 203, 12), "v": normal(1, 2, 203, 12)}
+        feed["q"][..., 0] = 1
+        feed["mask"] = np.float32(np.where(seen, 0, hidden))[None, None]
+        feed[name][0, 0][place] = value
+        with np.errstate(all="ignore"):
+            scores = feed["q"] @ feed["k"].swapaxes(2, 3) + feed["mask"]
+            weights = np.exp(scores - scores.max(3, keepdims=True))
+            expected = np.einsum("bhqk,bhkw->bhqw", weights, feed["v"]) / weights.sum(3)[..., None]
+        np.testing.assert_allclose(pair.ours.run(None, feed)[0], expected, atol=2e-5)
+
+
+def test_large_results_do_not_share_memory_while_they_live(tmp_path):
+    pair = Pair(tmp_path, "float[n] x", "y = Neg(x)")
+    x = np.ones(1 << 21, np.float32)
+    pair.ours.run(None, {"x": x})
+    results = [pair.ours.run(None, {"x": x[i:] * i})[0] for i in range(3)]
+    assert [(y.min(), y.max()) for y in results] == [(0, 0), (-1, -1), (-2, -2)]
 
 
 def test_a_branch_and_a_loop_that_grows(tmp_path):
