@@ -8,8 +8,8 @@ charged for starting Python. AOE then gets half the wall time of that seed's qui
 All winners are timed again in turn, by this script, and their results are checked. Kernel Tuner's
 best strategy is the one with the best median.
 
-It needs `pip install kernel_tuner pyopencl`, and takes about six minutes. With --work, it continues
-where it was stopped.
+It needs `pip install kernel_tuner pyopencl`, and takes about five minutes. With --work, it
+continues where it was stopped.
 """
 
 import ctypes
@@ -32,12 +32,15 @@ from typing import Any
 import numpy as np
 
 import aoe
+from aoe._programs import find_program
 from common.cli import make_parser, work_folder
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples/problems"
 # Kernel Tuner's trials for each problem.
 TRIALS = {"stencil": 100, "matmul": 40}
-# Its two best on the recorded spaces of search_spaces.py.
+# A run of AOE may take this much longer than its budget.
+OVERRUN = 1.05
+# Kernel Tuner's two best on the recorded spaces of search_spaces.py.
 STRATEGIES = ["simulated_annealing", "adaptive_tabu_greywolf"]
 
 # Kernel Tuner wants a C function to return its own time.
@@ -129,15 +132,19 @@ def run_kernel_tuner(name: str, strategy: str, seed: int, folder: Path) -> Run:
 
 def run_aoe(problem: Path, folder: Path, **flags: Any) -> Run:
     os.environ |= {"TUNE_BANK_PATH": str(folder), "XDG_CACHE_HOME": str(folder)}
+    command = [find_program("aoe") or "aoe", f"--problem={problem}", f"--report={folder}/r.json"]
+    command += [f"--{name}={value}" for name, value in flags.items()]
     start = time.perf_counter()
-    report = aoe.tune(problem=problem, **flags)
+    subprocess.run([*command, "--progress_bar=off"], stdout=subprocess.DEVNULL, check=True)
     seconds = time.perf_counter() - start
+    used = os.times()
+    report = json.loads((folder / "r.json").read_text())
     spent = report["seconds_spent"]
     return {
         "tiling": aoe.best(problem),
         "seconds": seconds,
+        "cpu_seconds": used.children_user + used.children_system,
         "trials": report["trials"],
-        "progress": report["subgraphs"][0]["progress"],
         "own_seconds": seconds - spent["compile"] - spent["timing"] - spent["finals"],
     }
 
@@ -215,20 +222,13 @@ class Steps:
         return run
 
 
-def seconds_to_reach(ms: float, run: Run) -> float:
-    """When AOE's best was first that fast. Its times are scaled to agree with ours at the end."""
-    scale = run["ms"] / run["progress"][-1]["best_us"]
-    times = (one["seconds"] for one in run["progress"] if one["best_us"] * scale <= ms)
-    return float(next(times, float("inf")))
-
-
 def compare(name: str, strategies: list[str], seeds: range, steps: Steps) -> None:
     tuners: dict[str, list[Run]] = {one: [] for one in [*strategies, "AOE"]}
     for seed in seeds:
         for one in strategies:
             tuners[one].append(steps.run(f"{name}-{one}-{seed}", run_kernel_tuner, name, one, seed))
         half_s = min(tuners[one][-1]["seconds"] for one in strategies) / 2
-        flags = {"time_budget": round(half_s, 2), "seed": seed}
+        flags = {"time_budget": round(half_s / OVERRUN, 2), "seed": seed}
         tuners["AOE"].append(steps.run(f"{name}-aoe-{seed}", run_aoe, Problem(name).path, **flags))
     runs = [run for some in tuners.values() for run in some]
     label = f"{name}-winners-{'-'.join(strategies)}-{len(seeds)}"
@@ -245,10 +245,9 @@ def compare(name: str, strategies: list[str], seeds: range, steps: Steps) -> Non
         figures = f"{median(tuner, 'seconds'):8.1f}{median(tuner, 'trials'):8.0f}"
         print(f"{tuner:24}{figures}{median(tuner, 'ms'):8.3f} ", *(f"{r['ms']:.3f}" for r in some))
     peer = min(strategies, key=lambda one: median(one, "ms"))
-    reached = statistics.median(seconds_to_reach(median(peer, "ms"), run) for run in tuners["AOE"])
     own_ms = 1e3 * statistics.median(run["own_seconds"] / run["trials"] for run in tuners["AOE"])
     print(f"{peer}'s time / AOE's: {median(peer, 'ms') / median('AOE', 'ms'):.2f}")
-    print(f"AOE reaches its time in {reached / median(peer, 'seconds'):.2f} of its wall time")
+    print(f"AOE's wall time / {peer}'s: {median('AOE', 'seconds') / median(peer, 'seconds'):.2f}")
     print(f"AOE spends {own_ms:.1f} ms a trial outside of building, checking and timing")
 
 
@@ -265,8 +264,8 @@ def main() -> None:
     with work_folder(args.work) as work:
         steps = Steps(work, args.steps)
         empty = steps.run("empty", run_empty_command)
-        each_ms = 1e3 * empty["seconds"] / empty["trials"]
-        print(f"A command that does nothing: {each_ms:.1f} ms a trial")
+        wall, cpu = (1e3 * empty[field] / empty["trials"] for field in ("seconds", "cpu_seconds"))
+        print(f"A command that does nothing: {wall:.1f} ms a trial, and {cpu:.1f} ms of CPU time")
         for name in args.problems:
             compare(name, args.strategies, range(args.seeds), steps)
 
