@@ -25,7 +25,8 @@ struct Expression::Frame {
   void spend(std::size_t items) {
     constexpr std::size_t kMostWork = 10 * kLongestList;
     total_work += items;
-    if ((work += items) > kMostWork) throw std::invalid_argument("it takes too long to evaluate");
+    work += items;
+    if (work > kMostWork) throw std::invalid_argument("it takes too long to evaluate");
   }
   /// Nested lists are cheap to make, as they share their items, but a comparison visits them all.
   void spend_on_items(const Value& value) {
@@ -168,7 +169,8 @@ class Parser {
     return [terms = std::move(terms), is_or](Frame& frame) {
       Value value;
       for (const Code& term : terms) {
-        if ((value = term(frame)).truth() == is_or) break;
+        value = term(frame);
+        if (value.truth() == is_or) break;
       }
       return value;
     };

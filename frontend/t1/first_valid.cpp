@@ -47,7 +47,8 @@ class Backtracker {
     const std::size_t variable = order_[depth];
     std::set<std::size_t> blamed;
     for (const Value& value : variables_[variable].values) {
-      if ((work += kWorkOfAttempt) > kMostWork) return std::set<std::size_t>{};
+      work += kWorkOfAttempt;
+      if (work > kMostWork) return std::set<std::size_t>{};
       values[variable] = value;
       const auto broken = std::ranges::find_if(due_[depth], [&](const Expression* condition) {
         return !holds_counting(*condition, values, work);

@@ -70,6 +70,8 @@ std::shared_ptr<char> map_guarded(std::size_t bytes) {
   if (::mprotect(memory.get(), static_cast<std::size_t>(usable), PROT_READ | PROT_WRITE) != 0) {
     throw std::bad_alloc();
   }
+  // As for AOE's own kernels: on small pages, a time also depends on which pages the array got.
+  ::madvise(memory.get(), static_cast<std::size_t>(usable), MADV_HUGEPAGE);
   return memory;
 }
 

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <deque>
+#include <future>
 #include <iterator>
 #include <sstream>
+#include <utility>
 
 #include "target/affinity.h"
 #include "tuner/user/kernel_arrays.h"
@@ -15,6 +17,9 @@
 
 namespace aoe::tuner {
 namespace {
+
+/// A worker also keeps the arrays' first contents, and what is expected.
+std::int64_t room_for_arrays() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / 4; }
 
 class KernelProblem final : public UserProblem {
  public:
@@ -45,7 +50,7 @@ class KernelProblem final : public UserProblem {
       measuring.variables["POCL_AFFINITY"] = "1";
     }
     workers_.emplace_back(measuring, file(), gpu_, scratch());
-    while (gpu_ && std::ssize(workers_) < jobs())
+    while (gpu_ && std::ssize(workers_) < most_workers(*gpu_))
       workers_.emplace_back(command, file(), gpu_, scratch());
   }
 
@@ -58,9 +63,17 @@ class KernelProblem final : public UserProblem {
     if (bytes > setting().options.max_device_bytes.value_or(bytes)) {
       return fmt::format("it needs {:.3f} MB, which is more than --max_device_memory", megabytes);
     }
-    // The worker also keeps the first contents, and what is expected.
-    if (bytes <= ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / 4) return "";
+    if (bytes <= room_for_arrays()) return "";
     return fmt::format("this machine has too little memory to check its {:.0f} MB", megabytes);
+  }
+
+  /// An OpenCL worker has its own copy of the arrays, even if it only builds.
+  [[nodiscard]] std::int64_t most_workers(const target::Gpu& gpu) const {
+    if (gpu.api == target::GpuApi::Cuda) return jobs();
+    const std::int64_t room =
+        std::min({room_for_arrays(), gpu.memory_bytes / 2,
+                  setting().options.max_device_bytes.value_or(gpu.memory_bytes)});
+    return std::clamp<std::int64_t>(room / std::max<std::int64_t>(info().bytes, 1), 1, jobs());
   }
 
   [[nodiscard]] bool can_launch(const search::Tiling& tiling) const {
@@ -78,8 +91,28 @@ class KernelProblem final : public UserProblem {
     return instantiate(file(), tiling).source;
   }
 
-  void start_builders(std::size_t builders) override {
-    for (std::size_t i = 0; i < std::min(builders, workers_.size()); ++i) workers_[i].start();
+  std::size_t start_builders(std::size_t wanted) override {
+    if (!gpu_) return wanted;
+    const std::size_t builders = std::min(wanted, workers_.size());
+    for (std::size_t i = 0; i < builders; ++i) workers_[i].start();
+    return builders;
+  }
+
+  /// The first candidate is built alone, and a driver's first build takes several times as long as
+  /// a later one. So the idle workers build it too.
+  std::vector<std::future<Measurement>> warm_up_others(Built candidate, const Deadline& deadline) {
+    std::vector<std::future<Measurement>> builds;
+    if (std::exchange(warm_, true) || kernel_.language != t1::Language::OpenCl ||
+        !setting().options.tuning) {
+      return builds;
+    }
+    for (std::size_t i = 1; i < workers_.size(); ++i) {
+      workers_[i].start();
+      builds.push_back(std::async(std::launch::async, [this, i, candidate, deadline] {
+        return ask(workers_[i], KernelRequest::Build, candidate, deadline);
+      }));
+    }
+    return builds;
   }
 
   Measurement build_one(Built candidate, std::size_t builder, const Deadline& deadline,
@@ -88,6 +121,8 @@ class KernelProblem final : public UserProblem {
     // A driver takes long to start, so each builder keeps a worker. The first is also the one that
     // runs the candidates, and it finds what the others have built in the driver's cache.
     KernelWorker& worker = workers_[builder];
+    std::vector<std::future<Measurement>> warming;
+    if (builder == 0) warming = warm_up_others(candidate, deadline);
     const double start_s = support::now_s();
     Measurement built = ask(worker, KernelRequest::Build, candidate, deadline);
     if (built.ok() && gpu_->is_cpu) {
@@ -150,6 +185,7 @@ class KernelProblem final : public UserProblem {
   std::optional<target::Gpu> gpu_;
   toolchain::Compiler compiler_;
   std::deque<KernelWorker> workers_;
+  bool warm_ = false;
 };
 
 }  // namespace

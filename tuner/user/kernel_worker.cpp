@@ -42,7 +42,8 @@ class KernelServer {
       : setup_(setup),
         file_(t1::read_problem_file(path_from_json(setup.at("problem")),
                                     setup.at("sizes").get<t1::Sizes>())) {
-    if (digests_of(file_) != setup.at("digests")) throw std::invalid_argument("it was edited");
+    if (digests_of(file_) != setup.at("digests").get<std::string>())
+      throw std::invalid_argument("it was edited");
     fs::current_path(file_.path.parent_path());
   }
 

@@ -28,7 +28,7 @@ double limit_after(std::optional<double> first_s) {
 }
 
 /// A failure after the run's own deadline, as from its kill or its Ctrl-C, is not the candidate's.
-Measurement unless_cancelled(Measurement measurement, const support::Deadline& deadline) {
+Measurement unless_cancelled(const Measurement& measurement, const support::Deadline& deadline) {
   return measurement.failure && deadline.passed() ? Measurement{.cancelled = true} : measurement;
 }
 
@@ -166,8 +166,8 @@ void UserProblem::run_builds(std::span<Attempt> attempts, const Deadline& deadli
       one.result.seconds = latest_s = now_s() - start_s;
     }
   };
-  const std::size_t builders = std::min(attempts.size(), static_cast<std::size_t>(jobs_));
-  start_builders(builders);
+  const std::size_t builders =
+      start_builders(std::min(attempts.size(), static_cast<std::size_t>(jobs_)));
   std::vector<std::future<void>> others;
   for (std::size_t i = 1; i < builders; ++i)
     others.push_back(std::async(std::launch::async, work, i));

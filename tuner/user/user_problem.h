@@ -80,8 +80,9 @@ class UserProblem : public Problem {
 
   /// What is built and run, as text.
   [[nodiscard]] virtual std::string source_of(const search::Tiling& tiling) const = 0;
-  /// Called on the loop's thread, before it and `builders - 1` others call `build_one`.
-  virtual void start_builders(std::size_t /*builders*/) {}
+  /// Called on the loop's thread. Returns how many threads, that one included, may then call
+  /// `build_one`.
+  virtual std::size_t start_builders(std::size_t wanted) { return wanted; }
   /// `builder` numbers the threads. The loop's own is 0.
   virtual Measurement build_one(Built candidate, std::size_t builder, const Deadline& deadline,
                                 std::string& output) = 0;

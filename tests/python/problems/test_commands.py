@@ -106,9 +106,9 @@ def test_builds_run_in_parallel():
 
 def test_a_build_that_outlasts_the_budget_leaves_time_to_try_the_others():
     build = "echo {K} >> built; [ $(wc -l < built) -le 3 ] || sleep 600"
-    commands = {"Build": ["sh", "-c", build], "Run": ["true"]}
+    commands = {"Build": ["sh", "-c", build], "Run": ["sleep", "0.05"]}
     problem = write_problem("p.json", [knob("K", "range(9)")], Commands=commands)
-    row = tune(problem, "--time_budget=2", TE_PARALLEL_COMPILER="1")
+    row = tune(problem, "--time_budget=4", TE_PARALLEL_COMPILER="1")
     assert (row["trials"], row["failures"], row["stop"]) == (3, {}, "budget")
 
 

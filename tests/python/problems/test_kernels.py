@@ -128,7 +128,8 @@ def test_opencl_with_local_memory_and_data_from_files():
             {"TargetName": "out", "FillType": "BinaryRaw", "DataSource": "out.bin"}
         ],
     )
-    tune(problem, "--report=r.t4.json")
+    # There is room for one worker's arrays, so it does all the building.
+    tune(problem, "--report=r.t4.json", "--max_device_memory=300B")
     assert outcomes() == {(2,): "correct", (4,): "correctness"}
 
 
