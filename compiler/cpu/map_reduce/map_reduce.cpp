@@ -261,7 +261,10 @@ class MapReduceFamily final : public CpuFamily {
     while (copies > 1 && copies * cost_ > kDefaultCode) copies /= 2;
     if (chain_.passes_along_vectors()) {
       // The reductions of a short row form one dependency chain, so interleave several rows.
-      if (chain_.reduces() && chain_.units(chain_.pass_axes) <= 8)
+      // An open row, as in a softmax over tokens, is often shorter than the typical one.
+      const bool is_open =
+          chain_.passes.size() > 1 && !loop_extent(chain_.axes[chain_.pass_axes.back()]).constant();
+      if (chain_.reduces() && chain_.units(chain_.pass_axes) <= (is_open ? 32 : 8))
         return {.jam = std::min(across, copies)};
       return {.unroll = std::min(along, copies)};
     }
