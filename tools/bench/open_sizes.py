@@ -9,7 +9,8 @@ is relative to the faster peer, which computes in float32 too. An error is the r
 difference from ONNX Runtime. It exits 1 if AOE's is over the model's limit.
 
 A decoder's steps are also given as a share of the memory's bandwidth, which is measured after each
-round. --llama_bench adds llama.cpp's times, for the same weights as F32 or Q4_0.
+round. --llama_bench adds llama.cpp's times, for the same weights as F32 or Q4_0. Some of its
+packages, such as conda-forge's, are built without AVX, so they do not show its best speed.
 
 --fixed compares each open file with one for just the size that both are tuned for. --memory gives
 the peak memory after 1,000 different sizes, and the cost of a size that has not been seen.
