@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/early_fork.h"
 #include "runtime/forked_pool.h"
 #include "target/affinity.h"
 
@@ -136,6 +137,8 @@ void run_on_new_threads(int threads, Team team) {
 }
 
 }  // namespace
+
+void note_early_fork() { forked = false; }
 
 void run_team(Threading threading, void (*body)(void*, int), void* context) {
   // The children of a training process are its data loaders, which PyTorch keeps to one thread.

@@ -10,6 +10,7 @@
 
 #include "compiler/toolchain/scratch_folder.h"
 #include "python/bindings/module.h"
+#include "runtime/early_fork.h"
 #include "support/text.h"
 #include "target/affinity.h"
 
@@ -37,6 +38,7 @@ struct ScratchContext {
 
 void bind_support(nb::module_& module) {
   nb::register_exception_translator(translate_escaped);
+  module.def("note_early_fork", runtime::note_early_fork);
   module.def("escape_controls", [](const nb::bytes& text) {
     return support::escape_controls({text.c_str(), text.size()});
   });

@@ -28,7 +28,7 @@ def median_ms(steps: dict[str, runs.Step], enabled: str | None, seconds: float) 
         for name, step in steps.items():
             if name == enabled:
                 aoe.enable()
-            times[name] += runs.time_ms(step, 0.1)
+            times[name] += runs.time_ms(step, 0.03)
             aoe.disable()
     return {name: statistics.median(some) for name, some in times.items()}
 

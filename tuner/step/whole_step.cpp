@@ -10,7 +10,8 @@ bool StepRounds::busy() const { return contention > kBusyRaceContention; }
 
 StepReport StepRounds::report() const {
   if (busy()) return {std::ranges::min(before_ms), std::ranges::min(after_ms), true};
-  return {median(before_ms), median(after_ms)};
+  // This is the ratio that `lost` judges by. It is less noisy than that of two medians.
+  return {median(before_ms), median(before_ms) * time_ratio(after_ms, before_ms)};
 }
 
 bool StepRounds::lost() const {

@@ -36,8 +36,10 @@ def _set_malloc_limits(trim_bytes: int, mapping_bytes: int | None) -> None:
 
 
 def _in_a_fork(answer: Answer, replies: int) -> Answer:
-    """A whole step needs a script's heap, with its page faults, and not the one that races leave."""
+    """A whole step needs a script's heap, with its page faults, not the one that races leave."""
     import torch
+
+    from aoe import _core
 
     ours, theirs = Pipe()
     if os.fork() == 0:
@@ -46,6 +48,7 @@ def _in_a_fork(answer: Answer, replies: int) -> Answer:
             os.close(replies)
             set_parent_death_signal = 1
             ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+            _core.note_early_fork()
             _set_malloc_limits(2**26, 2**25)  # The highest that they get in a script.
             torch.set_flush_denormal(True)  # Made-up gradients may vanish where real ones do not.
             while True:

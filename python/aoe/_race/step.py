@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import statistics
 import time
 from collections.abc import Hashable
 from pathlib import Path
@@ -14,9 +15,13 @@ from aoe._race.replay import Inputs, NoTimeError, Replay, Storage, view_of
 
 # In its first step an optimizer makes its state with these. Later steps find it there.
 _STATE_MAKERS = ("aten.zeros_like.", "aten.zeros.", "aten.full_like.", "aten.clone.")
-# A step that is shorter than this is disturbed by the other side's, so a turn runs it twice.
+# A step that is shorter than this is disturbed by the other side's, so a turn first runs it
+# for a while.
 _SHORT_STEP_SECONDS = 0.05
+_SETTLING_SECONDS = 0.012
 _MAX_ROUNDS = 200
+_CLOSE_SHARE = 0.15
+_SIDES = ("after_ms", "before_ms")
 
 
 def _waited_seconds() -> float:
@@ -133,16 +138,23 @@ class StepTimer:
 
         def take_turn(replay: Replay, side: str) -> None:
             if warm_seconds < _SHORT_STEP_SECONDS:
-                replay.run()
+                settled = time.perf_counter() + _SETTLING_SECONDS
+                while time.perf_counter() < settled:
+                    replay.run()
             runs[side].append(replay.run())
 
         waited, start = _waited_seconds(), time.perf_counter()
+        longest = min(4 * request["seconds"], (deadline - start) / 2)
         for done in range(1, _MAX_ROUNDS + 1):
             take_turn(after, "after_ms")
             with _eager.suspended():
                 take_turn(step.before, "before_ms")
             elapsed = time.perf_counter() - start
-            enough = done >= request["rounds"] and elapsed > request["seconds"]
+            after_s, before_s = (statistics.median(s for s, _ in runs[side]) for side in _SIDES)
+            # A close result decides what stays with PyTorch, so it gets more rounds.
+            close = abs(after_s / before_s - 1) < _CLOSE_SHARE
+            wanted = max(request["seconds"], longest if close else 0)
+            enough = done >= request["rounds"] and elapsed > wanted
             if enough or start + elapsed * (1 + 1 / done) > deadline:
                 break
 
