@@ -46,6 +46,8 @@ struct TilingProperties {
   double tolerance = 0;
   /// The features that the kernel needs beyond those of the chip's `Isa`.
   target::Features extensions;
+  /// Whether the result may overwrite an operand of the epilogue that has the same type.
+  bool epilogue_in_place = false;
 };
 
 struct Source {

@@ -18,8 +18,13 @@ using runtime::Place;
 
 class ProgramBuilder {
  public:
-  ProgramBuilder(const graph::Optimized& optimized, const graph::OptimizeOptions& options)
-      : optimized_(optimized), graph_(optimized.graph), locations_(graph::locate_values(graph_)) {
+  ProgramBuilder(const graph::Optimized& optimized, const graph::OptimizeOptions& options,
+                 std::span<const std::size_t> kernels, std::span<const PlannedKernel> entries)
+      : optimized_(optimized),
+        graph_(optimized.graph),
+        kernels_(kernels),
+        entries_(entries),
+        locations_(graph::locate_values(graph_)) {
     std::size_t inputs = 0;
     for (const ValueId id : graph_.inputs) {
       const Role role = graph_.values[id].role;
@@ -37,11 +42,10 @@ class ProgramBuilder {
     place_computed_values();
   }
 
-  runtime::Program finish(std::span<const std::size_t> kernels,
-                          std::span<const PlannedKernel> entries) && {
+  runtime::Program finish() && {
     std::optional<std::size_t> previous;
-    for (std::size_t p = 0; p < kernels.size(); ++p) {
-      runtime::Step step = step_of(optimized_.pieces[p], kernels[p]);
+    for (std::size_t p = 0; p < kernels_.size(); ++p) {
+      runtime::Step step = step_of(optimized_.pieces[p], kernels_[p]);
       if (optimized_.pieces[p].runs_once) {
         for (const ValueId id : optimized_.pieces[p].outputs) {
           const Place& place = places_.at(owner(id));
@@ -52,7 +56,7 @@ class ProgramBuilder {
         continue;
       }
       step.alongside = std::exchange(previous, times_[p]) == times_[p];
-      pack_constants(step, entries[kernels[p]].source);
+      pack_constants(step, source_of(p));
       program_.steps.push_back(std::move(step));
     }
     for (std::size_t i = 0; i < folding_.size(); ++i) move_to_setup(i);
@@ -65,6 +69,9 @@ class ProgramBuilder {
       std::pair<std::size_t, std::vector<std::tuple<Place::Space, std::size_t, std::int64_t>>>;
 
   [[nodiscard]] ValueId owner(ValueId id) const { return locations_[id].owner; }
+  [[nodiscard]] const compiler::Source& source_of(std::size_t piece) const {
+    return entries_[kernels_[piece]].source;
+  }
 
   std::size_t add_constant(std::int64_t bytes) {
     program_.constants.push_back({bytes});
@@ -92,16 +99,20 @@ class ProgramBuilder {
     }
   }
 
-  /// An input in the arena that a chain reads for the last time, and so may overwrite with
-  /// `output`. Its cache lines are loaded already.
+  /// An input in the arena that a chain or an epilogue reads for the last time, and so may
+  /// overwrite with `output`. Its cache lines are loaded already.
   [[nodiscard]] std::optional<ValueId> reusable_input(
       std::size_t p, ValueId output, const std::map<ValueId, std::size_t>& blocks) const {
     const graph::Piece& piece = optimized_.pieces[p];
-    if (graph::heavy_node(piece.subgraph) != nullptr || owner(output) != output ||
-        concurrent_times_.contains(times_[p])) {
+    const graph::Node* heavy = graph::heavy_node(piece.subgraph);
+    if ((heavy != nullptr && !source_of(p).properties.epilogue_in_place) ||
+        owner(output) != output || concurrent_times_.contains(times_[p])) {
       return std::nullopt;
     }
-    for (const ValueId id : piece.inputs) {
+    for (std::size_t i = 0; i < piece.inputs.size(); ++i) {
+      if (heavy != nullptr && std::ranges::count(heavy->inputs, piece.subgraph.inputs[i]) > 0)
+        continue;
+      const ValueId id = piece.inputs[i];
       const auto same_buffer = [&](ValueId other) { return owner(other) == owner(id); };
       if (blocks.contains(owner(id)) && last_reader_.at(owner(id)) == p &&
           locations_[id].offset == 0 && graph_.type(id) == graph_.type(output) &&
@@ -200,6 +211,8 @@ class ProgramBuilder {
 
   const graph::Optimized& optimized_;
   const graph::Graph& graph_;
+  std::span<const std::size_t> kernels_;  ///< For each piece, its position in `entries_`.
+  std::span<const PlannedKernel> entries_;
   std::vector<graph::ValueLocation> locations_;
   std::map<ValueId, Place> places_;  ///< For each value that owns a buffer.
   std::map<ValueId, std::size_t> scalars_;
@@ -220,7 +233,7 @@ runtime::Program build_program(const graph::Optimized& optimized,
                                const graph::OptimizeOptions& options,
                                std::span<const std::size_t> kernels,
                                std::span<const PlannedKernel> entries) {
-  return ProgramBuilder(optimized, options).finish(kernels, entries);
+  return ProgramBuilder(optimized, options, kernels, entries).finish();
 }
 
 }  // namespace aoe::plan

@@ -63,7 +63,9 @@ class ContractionFamily final : public CpuFamily {
     const ContractionSchedule schedule = kScheduleFields.unpack(tiling);
     if (schedule.winograd()) return {.accuracy = AccuracyClass::Winograd};
     if (schedule.algorithm == Amx) return {.extensions = algorithms_.amx_kernel()->needs};
-    return {.extensions = algorithms_.direct(schedule).micro_kernel().needs};
+    const DirectContraction direct = algorithms_.direct(schedule);
+    return {.extensions = direct.micro_kernel().needs,
+            .epilogue_in_place = stores_results_once(direct, schedule)};
   }
 
   /// Winograd counts only if it is among the starts, which means that it is estimated to compete.

@@ -4,6 +4,7 @@
 
 #include "compiler/plan/arena.h"
 #include "graph/reference/reference.h"
+#include "search/moves.h"
 #include "tests/catch.h"
 #include "tests/graph/networks.h"
 #include "tests/temp_folder.h"
@@ -16,12 +17,13 @@ using graph::Opcode;
 using graph::ValueId;
 
 /// Runs the graph twice on generated kernels, compares it with the reference, and gives the plan.
-Plan check_program(const graph::Graph& graph, const graph::OptimizeOptions& options) {
+Plan check_program(const graph::Graph& graph, const graph::OptimizeOptions& options,
+                   std::span<const PlannedKernel> known = {}) {
   static const TempFolder folder;
   support::Environment environment = support::read_environment();
   environment.cache_home = folder.path();
   const compiler::Target target{target::host_chip(), 2};
-  Plan plan = make_plan(graph, options, {}, target);
+  Plan plan = make_plan(graph, options, {}, target, known);
   runtime::Program program =
       load(plan, target, {environment, target.chip.isa()}, {environment, target.chip.isa()});
 
@@ -81,6 +83,33 @@ TEST_CASE("a deep network reuses its memory, and its identical layers share a ke
   CHECK(plan.program.steps.size() == 8);
   CHECK(std::ranges::count_if(plan.entries,
                               [](const PlannedKernel& entry) { return entry.calls > 0; }) == 1);
+}
+
+TEST_CASE("a residual sum overwrites its operand, unless the kernel needs that later") {
+  const graph::Dims shape{1, 40, 7, 9};
+  graph::Network g;
+  ValueId x = g.conv(g.input(graph::channels_last(shape)), 40, 1);
+  x = g.add(Opcode::Add, {g.conv(g.conv(x, 40, 1), 40, 1), x});
+  x = g.add(Opcode::Add, {g.conv(x, 40, 1), x});
+  g.output(g.conv(x, 40, 1), graph::channels_last(shape).strides);
+  const Plan plan = check_program(g, {});
+  const auto block = [&](std::size_t step) {
+    return plan.program.steps[step].buffers.back().index;
+  };
+  CHECK(block(2) == block(0));
+  CHECK(block(3) != block(2));
+
+  search::Random random(1);
+  for (int round = 0; round < 6; ++round) {
+    std::vector<PlannedKernel> kernels = plan.entries;
+    PlannedKernel& sum = kernels[plan.program.steps[2].kernel];
+    const compiler::KernelGenerator generator(sum.subgraph, {target::host_chip(), 2});
+    const std::optional<search::Tiling> tiling = search::draw(generator.space(), random);
+    if (!tiling) continue;
+    sum.source = generator.generate(*tiling);
+    CAPTURE(sum.source.tiling);
+    check_program(g, {}, kernels);
+  }
 }
 
 TEST_CASE("level 3 runs independent steps concurrently") {

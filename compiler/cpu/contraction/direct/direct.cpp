@@ -277,6 +277,15 @@ void run_one_row(const LoopNest& nest, const std::array<PackedOperand, 2>& opera
 
 }  // namespace
 
+bool stores_results_once(const DirectContraction& direct, const ContractionSchedule& schedule) {
+  const auto has_one_depth_block = [&](const Contraction& part) {
+    return std::ranges::none_of(part.depth, &StridedAxis::open) &&
+           Blocking{part, schedule, direct.target}.depth.blocks == 1;
+  };
+  return !direct.epilogue.is_long() &&
+         std::ranges::all_of(direct.lowering.contractions, has_one_depth_block);
+}
+
 void emit_direct(ir::Builder& code, const DirectContraction& direct,
                  const ContractionSchedule& schedule) {
   const Staging staging{direct.subgraph, direct.lowering, schedule.split};

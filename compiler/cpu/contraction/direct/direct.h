@@ -34,6 +34,8 @@ struct DirectContraction {
 /// Returns nothing if the schedule is not valid for this contraction.
 std::optional<Estimate> estimate_direct(const DirectContraction& direct,
                                         const ContractionSchedule& schedule);
+/// Whether each result is stored only once, after its epilogue has read its operands.
+bool stores_results_once(const DirectContraction& direct, const ContractionSchedule& schedule);
 void emit_direct(ir::Builder& code, const DirectContraction& direct,
                  const ContractionSchedule& schedule);
 

@@ -105,6 +105,28 @@ std::vector<Expr> task_grid(const LoopNest& nest) {
           blocks.at(nest.held())};
 }
 
+/// A task's digits in `task_grid`. Each thread starts on its own run of tasks. If the rows are held
+/// and are the longer side, those runs divide the rows and not the columns. A core then reads only
+/// its own part of the larger operand, which it has probably just written.
+std::vector<Expr> task_position(const LoopNest& nest, const Expr& task,
+                                const std::vector<Expr>& grid) {
+  ir::Builder& code = nest.code;
+  const std::int64_t threads = nest.direct.target.threads;
+  const SideBlocking& columns = nest.side(SlotB);
+  if (nest.held() != SlotA || threads == 1 || grid[2].is(1) || grid[3].is(1) ||
+      nest.side(SlotA).units < columns.units * columns.width) {
+    return open_unflatten(code, task, grid, "block");
+  }
+  std::vector<Expr> at =
+      open_unflatten(code, task, std::vector{grid[0], grid[1], grid[3], grid[2]}, "block");
+  const Expr thread = code.let("thread", ((at[2] + 1) * threads - 1) / grid[3]);
+  const Range rows = share_of(code, "own_rows", thread, threads, grid[3], kUnbounded);
+  const Expr within = code.let("within", (at[2] - rows.begin) * grid[2] + at[3]);
+  at[2] = code.let("block", within / rows.count);
+  at[3] = code.let("block", rows.begin + within % rows.count);
+  return at;
+}
+
 /// The extents of the rows' axes at a position in the batch.
 std::vector<Expr> row_extents(const LoopNest& nest, const std::vector<Expr>& batch) {
   std::vector<Expr> extents;
@@ -170,7 +192,7 @@ Expr LoopNest::has_tiles(const TaskWork& work) const {
 
 TaskWork LoopNest::work_of(const Expr& task) const {
   const std::vector<Expr> grid = task_grid(*this);
-  const std::vector<Expr> at = open_unflatten(code, task, grid, "block");
+  const std::vector<Expr> at = task_position(*this, task, grid);
   TaskWork work{.batch = at[0],
                 .batch_position = open_unflatten(code, at[0], sizes_of(part.batch), "batch")};
   work.start = batch_offsets(work.batch_position);
