@@ -47,7 +47,9 @@ def measure(name: str, options: argparse.Namespace, work: Path) -> bool:
     run = runs.tune_once(work / "tuned", dump, *flags)
     run.use()
     torch.compiler.reset()
-    steps = {"before": make_step(None), "after": make_step(backend)}
+    # Two copies of one model can differ by several percent, so eager mode times one.
+    plain = make_step(None)
+    steps = {"before": plain, "after": make_step(backend) if backend else plain}
     real = median_ms(steps, None if backend else "after", options.seconds)
     gain = real["before"] / real["after"]
     line = f"{name:16} {real['before']:9.2f} {real['after']:9.2f} {gain:6.2f}x"

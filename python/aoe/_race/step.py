@@ -20,8 +20,10 @@ _STATE_MAKERS = ("aten.zeros_like.", "aten.zeros.", "aten.full_like.", "aten.clo
 _SHORT_STEP_SECONDS = 0.05
 _SETTLING_SECONDS = 0.012
 _MAX_ROUNDS = 200
-_CLOSE_SHARE = 0.15
-_SIDES = ("after_ms", "before_ms")
+_CLEAR_GAIN = 0.85
+# The tuner draws no conclusion from a step that is shorter, or that waited for longer.
+_LEAST_JUDGED_SECONDS = 0.002
+_BUSY_CONTENTION = 0.25
 
 
 def _waited_seconds() -> float:
@@ -143,20 +145,31 @@ class StepTimer:
                     replay.run()
             runs[side].append(replay.run())
 
-        waited, start = _waited_seconds(), time.perf_counter()
-        longest = min(4 * request["seconds"], (deadline - start) / 2)
-        for done in range(1, _MAX_ROUNDS + 1):
-            take_turn(after, "after_ms")
-            with _eager.suspended():
-                take_turn(step.before, "before_ms")
-            elapsed = time.perf_counter() - start
-            after_s, before_s = (statistics.median(s for s, _ in runs[side]) for side in _SIDES)
-            # A close result decides what stays with PyTorch, so it gets more rounds.
-            close = abs(after_s / before_s - 1) < _CLOSE_SHARE
-            wanted = max(request["seconds"], longest if close else 0)
-            enough = done >= request["rounds"] and elapsed > wanted
-            if enough or start + elapsed * (1 + 1 / done) > deadline:
-                break
+        def take_rounds() -> float:
+            """Returns the contention."""
+            waited, start = _waited_seconds(), time.perf_counter()
+            longest = min(max(4 * request["seconds"], 2), (deadline - start) / 2)
+            for some in runs.values():
+                some.clear()
+            for done in range(1, _MAX_ROUNDS + 1):
+                take_turn(after, "after_ms")
+                with _eager.suspended():
+                    take_turn(step.before, "before_ms")
+                elapsed = time.perf_counter() - start
+                before_s, after_s = (statistics.median(s for s, _ in one) for one in runs.values())
+                # A possible loss decides what stays with PyTorch, so it gets more rounds.
+                close = before_s > _LEAST_JUDGED_SECONDS and after_s > _CLEAR_GAIN * before_s
+                wanted = max(request["seconds"], longest if close else 0)
+                enough = done >= request["rounds"] and elapsed > wanted
+                if enough or start + elapsed * (1 + 1 / done) > deadline:
+                    break
+            return 0 if self._on_cuda else (_waited_seconds() - waited) / elapsed
+
+        first_start = time.perf_counter()
+        contention = take_rounds()
+        now = time.perf_counter()
+        if contention > _BUSY_CONTENTION and now + (now - first_start) < deadline:
+            contention = take_rounds()  # A disturbance may pass.
 
         def times_ms(op: str | None) -> Json:
             return {
@@ -167,5 +180,5 @@ class StepTimer:
         return times_ms(None) | {
             "operators": {op: times_ms(op) for op in runs["before_ms"][0][1] if op},
             "left_out": sorted(step.before.left_out | after.left_out),
-            "contention": 0 if self._on_cuda else (_waited_seconds() - waited) / elapsed,
+            "contention": contention,
         }
