@@ -62,6 +62,11 @@ def enable(force: bool) -> None:
     _cuda.when_started(override_gpus)
 
 
+def overridden() -> set[str]:
+    """The names of the operators that have an override now."""
+    return {str(op) for made, _ in _registered for op in made}
+
+
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
     """Like `disable` and then `enable`, but the overrides keep their plans and kernels."""

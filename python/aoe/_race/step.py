@@ -1,9 +1,11 @@
 """Times a dump's whole step, on PyTorch alone and with the bank, in turns."""
 
+import collections
 import contextlib
 import json
 import statistics
 import time
+import timeit
 from collections.abc import Hashable
 from pathlib import Path
 
@@ -21,6 +23,7 @@ _SHORT_STEP_SECONDS = 0.05
 _SETTLING_SECONDS = 0.012
 _MAX_ROUNDS = 200
 _CLEAR_GAIN = 0.85
+_HIDDEN_CALLS = 7
 # The tuner draws no conclusion from a step that is shorter, or that waited for longer.
 _LEAST_JUDGED_SECONDS = 0.002
 _BUSY_CONTENTION = 0.25
@@ -33,6 +36,19 @@ def _waited_seconds() -> float:
         with contextlib.suppress(OSError, IndexError):
             total += int((thread / "schedstat").read_text().split()[1])
     return total / 1e9
+
+
+def _hidden_seconds(calls: list[Json]) -> dict[str, float]:
+    """What each operator's override costs a script, beyond what it costs the replay.
+
+    A script makes most calls from C++, where an override must take the GIL and wrap each tensor in
+    a Python object. The replay's tensors have one already. That costs several tiny calls.
+    """
+    tiny, add = torch.ones(1), torch.ops.aten.add.Tensor._op
+    with _eager.suspended():
+        call_seconds = min(timeit.repeat(lambda: add(tiny, tiny), number=20, repeat=10)) / 20
+    counts = collections.Counter(call["op"] for call in calls)
+    return {op: _HIDDEN_CALLS * call_seconds * counts[op] for op in _eager.overridden()}
 
 
 class _Step:
@@ -145,6 +161,10 @@ class StepTimer:
                     replay.run()
             runs[side].append(replay.run())
 
+        def is_close() -> bool:
+            before_s, after_s = (statistics.median(s for s, _ in one) for one in runs.values())
+            return before_s > _LEAST_JUDGED_SECONDS and after_s > _CLEAR_GAIN * before_s
+
         def take_rounds() -> float:
             """Returns the contention."""
             waited, start = _waited_seconds(), time.perf_counter()
@@ -156,10 +176,8 @@ class StepTimer:
                 with _eager.suspended():
                     take_turn(step.before, "before_ms")
                 elapsed = time.perf_counter() - start
-                before_s, after_s = (statistics.median(s for s, _ in one) for one in runs.values())
                 # A possible loss decides what stays with PyTorch, so it gets more rounds.
-                close = before_s > _LEAST_JUDGED_SECONDS and after_s > _CLEAR_GAIN * before_s
-                wanted = max(request["seconds"], longest if close else 0)
+                wanted = max(request["seconds"], longest if is_close() else 0)
                 enough = done >= request["rounds"] and elapsed > wanted
                 if enough or start + elapsed * (1 + 1 / done) > deadline:
                     break
@@ -171,9 +189,15 @@ class StepTimer:
         if contention > _BUSY_CONTENTION and now + (now - first_start) < deadline:
             contention = take_rounds()  # A disturbance may pass.
 
+        # Where the result is close, the doubt goes against the overrides.
+        hidden: dict[str, float] = {}
+        if is_close() and not request["compiled"] and not self._on_cuda:
+            hidden = _hidden_seconds(step.described["calls"])
+
         def times_ms(op: str | None) -> Json:
+            added = {"before_ms": 0, "after_ms": hidden.get(op, 0) if op else sum(hidden.values())}
             return {
-                side: [1e3 * (parts.get(op, 0) if op else whole) for whole, parts in some]
+                side: [1e3 * (added[side] + (ops.get(op, 0) if op else all_)) for all_, ops in some]
                 for side, some in runs.items()
             }
 
