@@ -118,9 +118,11 @@ class Converter {
       if (warned_.insert(warning).second) observer_.log(tuner::Level::Warning, warning);
     }
     for (const plan::PlannedKernel& entry : plan.entries) {
-      if (conversion_.cache_mode == CacheMode::Force && recompiled_.insert(entry.key).second) {
+      const bool forced =
+          conversion_.cache_mode == CacheMode::Force && recompiled_.insert(entry.key).second;
+      // The same model and bank give the same file, whatever the tuner has left in the cache.
+      if (forced || (cache_.has_only_linked(entry.source.body) && has_compiler()))
         cache_.forget(entry.source.body);
-      }
       dtypes_[entry.key] = graph::arithmetic_dtype(entry.subgraph);
       if (entry.calls == 0) continue;
       const std::string& miss = entry.selection.miss;
@@ -129,6 +131,15 @@ class Converter {
                                                      miss.empty() ? "" : ", as ", miss));
     }
     return plan::load(plan, conversion_.target, cache_, compiler_, until_signal_);
+  }
+
+  [[nodiscard]] bool has_compiler() const {
+    try {
+      compiler_.check();
+      return true;
+    } catch (const std::exception&) {
+      return false;
+    }
   }
 
   /// Gives each kernel that is wrong on the device another tiling.

@@ -66,9 +66,10 @@ KernelCache::KernelCache(const support::Environment& environment, const target::
   if (!environment.cache_home.empty()) folder_ = environment.cache_home / "aoe";
 }
 
-fs::path KernelCache::entry_for(std::string_view source) const {
-  const std::string name = digest(fmt::format("{} {} {} {}{}", kCacheVersion, runtime::kAbiVersion,
-                                              static_cast<int>(isa_), digest(source), image_kind_));
+fs::path KernelCache::entry_for(std::string_view source, bool linked) const {
+  const std::string name = digest(
+      fmt::format("{} {} {} {}{}{}", kCacheVersion, runtime::kAbiVersion, static_cast<int>(isa_),
+                  digest(source), image_kind_, linked ? " linked" : ""));
   return folder_ / name.substr(0, 2) / (name + (image_kind_.empty() ? ".so" : ".image"));
 }
 
@@ -79,7 +80,7 @@ LoadedKernel KernelCache::open_file(const fs::path& file, std::string content) c
 
 LoadedKernel KernelCache::fetch(std::string_view source) const {
   if (folder_.empty()) return {};
-  const fs::path entry = entry_for(source);
+  const fs::path entry = entry_for(source, has_only_linked(source));
   std::string content = support::read_file(entry);
   if (content.size() < kDigestSize ||
       !content.ends_with(checksum_trailer(entry, {content.data(), content.size() - kDigestSize}))) {
@@ -97,12 +98,19 @@ LoadedKernel KernelCache::fetch(std::string_view source) const {
   }
 }
 
-std::error_code KernelCache::publish(std::string_view source, const fs::path& library) const {
+bool KernelCache::has_only_linked(std::string_view source) const {
+  std::error_code ignored;
+  return !folder_.empty() && !fs::exists(entry_for(source, false), ignored) &&
+         fs::exists(entry_for(source, true), ignored);
+}
+
+std::error_code KernelCache::publish(std::string_view source, const fs::path& library,
+                                     bool linked) const {
   const std::string content = support::read_file(library);
   if (folder_.empty() || content.empty()) {
     return std::make_error_code(std::errc::no_such_file_or_directory);
   }
-  const fs::path entry = entry_for(source);
+  const fs::path entry = entry_for(source, linked);
   std::error_code error;
   // The cache holds code that gets run, so only its owner may write to it.
   if (fs::create_directories(folder_, error)) fs::permissions(folder_, fs::perms::owner_all, error);
@@ -123,7 +131,8 @@ std::error_code KernelCache::publish(std::string_view source, const fs::path& li
 
 void KernelCache::forget(std::string_view source) const {
   std::error_code ignored;
-  if (!folder_.empty()) fs::remove(entry_for(source), ignored);
+  if (folder_.empty()) return;
+  for (const bool linked : {false, true}) fs::remove(entry_for(source, linked), ignored);
 }
 
 std::vector<LoadedKernel> KernelCache::load_all(std::span<const std::string> sources,

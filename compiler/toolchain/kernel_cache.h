@@ -44,8 +44,11 @@ class KernelCache {
   /// The result is not `ok` if the entry is missing or damaged.
   [[nodiscard]] LoadedKernel fetch(std::string_view source) const;
   /// Stores a copy of `library`, and evicts the least recently used entries. Returns the error if
-  /// it cannot.
-  std::error_code publish(std::string_view source, const std::filesystem::path& library) const;
+  /// it cannot. A library that the tuner has `linked` from shared objects has the same code as one
+  /// that was compiled alone, but its bytes depend on the other candidates.
+  std::error_code publish(std::string_view source, const std::filesystem::path& library,
+                          bool linked = false) const;
+  [[nodiscard]] bool has_only_linked(std::string_view source) const;
   /// Removes the source's entry, so that it is compiled again.
   void forget(std::string_view source) const;
 
@@ -63,7 +66,7 @@ class KernelCache {
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
 
  private:
-  [[nodiscard]] std::filesystem::path entry_for(std::string_view source) const;
+  [[nodiscard]] std::filesystem::path entry_for(std::string_view source, bool linked) const;
   [[nodiscard]] LoadedKernel open_file(const std::filesystem::path& file,
                                        std::string content) const;
 

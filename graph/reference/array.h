@@ -85,6 +85,9 @@ Array reduce(const Node& node, const Array& x, const Dims& shape);
 /// For a result that is not a float. `integers` says which operands are read as integers.
 Array integer_pointwise(const Formula& formula, const Operands& operands,
                         const std::vector<bool>& integers, const TensorType& result);
+/// Its scale and its quotient are float32, whose last bits decide the ties. With a computed scale
+/// those are common: a symmetric range puts the zero point of dynamic quantisation on one.
+Array quantize(const Graph& graph, const Node& node, const Operands& operands);
 Array integer_reduce(const Node& node, const Array& x, const TensorType& result);
 Array take(std::int64_t axis, const Array& x, const Array& indices, const Dims& shape);
 Array argmax(const Node& node, const Array& x, const Dims& shape);

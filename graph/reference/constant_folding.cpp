@@ -81,6 +81,7 @@ exact::Array fold_to_array(const Graph& graph, const Node& node, const exact::Op
   const TensorType& type = graph.type(node.outputs[0]);
   const Operator& row = operator_of(node.op);
   if (node.op == Opcode::Constant) return {{}, {node.real("value")}};
+  if (node.op == Opcode::Quantize) return exact::quantize(graph, node, in);
   if (!row.formula) return std::move(exact::compute(graph, node, in).at(output));
   const std::vector<bool> integers = integer_operands(graph, node);
   if (!is_float(type.dtype) && (!reads_float64 || std::ranges::count(integers, false) == 0)) {

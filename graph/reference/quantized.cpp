@@ -1,4 +1,5 @@
 // Products of quantised operands. Doubles hold their integer sums exactly.
+#include "graph/analysis/integers.h"
 #include "graph/reference/array.h"
 
 namespace aoe::graph::exact {
@@ -16,6 +17,19 @@ Array less_zero_point(const Array& x, const Array& zero) {
 }
 
 }  // namespace
+
+Array quantize(const Graph& graph, const Node& node, const Operands& operands) {
+  const TensorType& type = graph.type(node.outputs[0]);
+  Array scale = *operands[1];
+  for (double& value : scale.values) value = static_cast<float>(value);
+  Array quotient = zeros(type.shape);
+  pointwise(operator_of(Opcode::Div).formula.value(), {operands[0], &scale}, quotient);
+  for (double& value : quotient.values) value = static_cast<float>(value);
+  const Array one{{}, {1}};
+  return integer_pointwise(operator_of(node.op).formula.value(),
+                           {&quotient, &one, operands[2], operands[3]},
+                           integer_operands(graph, node), type);
+}
 
 Array integer_product(const Graph& graph, const Node& node, const Operands& operands) {
   const Dims& shape = graph.type(node.outputs[0]).shape;

@@ -44,12 +44,6 @@ double sum_length(const Graph& graph, const Node& node) {
   return total / std::max(results, 1.0);
 }
 
-/// A quantiser divides by a float32, whose last bit decides the ties. With a computed scale those
-/// are common: a symmetric range puts the zero point of dynamic quantisation on one.
-void round_scale(Array& scale) {
-  for (double& value : scale.values) value = static_cast<float>(value);
-}
-
 class Interpreter {
  public:
   Interpreter(const Graph& graph, std::span<const void* const> inputs)
@@ -95,8 +89,9 @@ class Interpreter {
     }
     if (node.op == Opcode::Constant) {
       arrays_[node.outputs[0]] = exact::leaf(graph_, inputs_, node.outputs[0]);
+    } else if (node.op == Opcode::Quantize) {
+      arrays_[node.outputs[0]] = exact::quantize(graph_, node, operands);
     } else if (const auto& formula = operator_of(node.op).formula) {
-      if (node.op == Opcode::Quantize) round_scale(arrays_[node.inputs[1]]);
       run_pointwise(node, *formula, operands);
     } else {
       std::vector<Array> results = exact::compute(graph_, node, operands);

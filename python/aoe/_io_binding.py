@@ -37,7 +37,7 @@ class IOBinding:
         self,
         name: str,
         device_type: str,
-        device_id: int,  # noqa: ARG002
+        device_id: int,
         element_type: Any,
         shape: Sequence[int],
         buffer_ptr: int,
@@ -49,7 +49,7 @@ class IOBinding:
         self,
         name: str,
         device_type: str = "cpu",
-        device_id: int = 0,  # noqa: ARG002
+        device_id: int = 0,
         element_type: Any = None,
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,

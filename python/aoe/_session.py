@@ -139,7 +139,7 @@ class Session:
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        run_options: object = None,  # noqa: ARG002  ONNX Runtime's, which changes no result.
+        run_options: object = None,
         *,
         cache: Cache | None = None,
     ) -> list[NDArray[Any]]:
@@ -214,7 +214,9 @@ class Session:
             with cache._lock:
                 results = self._core.compute(described, list(arrays.values()), cache._core, wanted)
         chosen = [results[position] for position in wanted] if wanted else results
-        return [np.ndarray(shape, _dtype(dtype), data) for dtype, shape, data in filter(None, chosen)]
+        return [
+            np.ndarray(shape, _dtype(dtype), data) for dtype, shape, data in filter(None, chosen)
+        ]
 
     def _array(self, name: str, value: Any) -> NDArray[Any]:
         if not isinstance(value, np.ndarray):

@@ -51,11 +51,13 @@ bool infers_rightly(const aoe::onnx::NodeDef& node, const Operands& inputs,
 void run(const char* path) {
   aoe::onnx::ModelDef model = aoe::onnx::parse_model(path);
   std::map<std::string, Value> values;
-  for (const auto& tensor : model.graph.initializers) values[tensor.name] = aoe::host::value_of(tensor);
+  for (const auto& tensor : model.graph.initializers)
+    values[tensor.name] = aoe::host::value_of(tensor);
   for (aoe::onnx::NodeDef& node : model.graph.nodes) {
     node.opset = model.opset;
     Operands inputs;
-    for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? nullptr : &values[name]);
+    for (const std::string& name : node.inputs)
+      inputs.push_back(name.empty() ? nullptr : &values[name]);
     std::vector<Value> outputs(node.outputs.size());
     aoe::host::make_operator(node)(inputs, outputs, {.threads = 2});
     if (!infers_rightly(node, inputs, outputs))

@@ -40,5 +40,7 @@ def run(models, folder):
         line = stream.readline().decode().strip()
         assert line, f"status {done.returncode} in {onnx.printer.to_text(model)[:2000]}"
         word, rest = line.split(" ", 1)
-        results.append([read_tensor(stream) for _ in range(int(rest))] if word == "outputs" else line)
+        results.append(
+            [read_tensor(stream) for _ in range(int(rest))] if word == "outputs" else line
+        )
     return results

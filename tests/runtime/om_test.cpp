@@ -166,7 +166,7 @@ TEST_CASE("a foreign, truncated or corrupted file is refused with the cause") {
   CHECK(mentions(error_for(file.substr(0, 20)), "cut off"));
   CHECK(mentions(error_for(file.substr(0, file.size() - 1)), "cut off"));
   CHECK(mentions(error_for(file + '\n'), "its header says"));
-  CHECK(mentions(error_for(resealed(std::string(file).replace(8, 1, "\3"))), "format version 3"));
+  CHECK(mentions(error_for(resealed(std::string(file).replace(8, 1, "\4"))), "format version 4"));
   CHECK(mentions(error_from([&] { om::read(folder.path()); }), "directory"));
 
   std::mt19937_64 random(1);

@@ -184,7 +184,8 @@ double SubgraphProblem::roofline_s(double best_s, const Deadline& deadline) {
 void SubgraphProblem::cache(const Candidate& candidate) {
   if (!cached_.insert(candidate.artifact).second) return;
   const std::error_code error =
-      tools_->cache.publish(source_of(candidate.tiling()).body, candidate.artifact);
+      tools_->cache.publish(source_of(candidate.tiling()).body, candidate.artifact,
+                            !tools_->target.chip.gpu && tools_->compiler.is_plain_gcc());
   if (!error || std::exchange(tools_->warned_about_cache, true)) return;
   tools_->observer.log(Level::Warning,
                        fmt::format("the kernel cache {} cannot be written ({}), so kernels will "

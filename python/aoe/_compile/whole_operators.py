@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._export.utils import _collect_all_valid_cia_ops_for_aten_namespace as composite_operators
 
 _PREFIXES = ("upsample_", "_upsample_", "hardshrink", "multi_margin_loss", "multilabel_margin_loss")
 _KEYS = (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd)
@@ -31,6 +32,7 @@ def kept_whole(inputs: Sequence[Any]) -> Iterator[None]:
         op: {key: op.py_kernels.pop(key) for key in _KEYS if key in op.py_kernels}
         for op in ([] if dynamic else _operators())
     }
+    listed_before = composite_operators.cache_info().currsize > 0
     try:
         for op in removed:
             op._dispatch_cache.clear()
@@ -39,3 +41,5 @@ def kept_whole(inputs: Sequence[Any]) -> Iterator[None]:
         for op, kernels in removed.items():
             op.py_kernels.update(kernels)
             op._dispatch_cache.clear()
+        if not listed_before:  # A list that was made meanwhile would break torch.export.
+            composite_operators.cache_clear()

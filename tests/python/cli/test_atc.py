@@ -92,9 +92,12 @@ def test_specialisations_share_their_weights():
     assert Path("m.om").read_bytes().count(b"\x7fELF") < sum(subgraphs) + 3
 
 
-def test_the_same_conversion_gives_the_same_bytes(single_om):
+def test_the_same_conversion_gives_the_same_bytes(single_om, tmp_path):
+    # The tuner leaves its own libraries in this cache. Its bank is not the conversion's.
+    cache = {"XDG_CACHE_HOME": tmp_path / "cache"}
+    run("--model=m.onnx", "--max_trials=1", TUNE_BANK_PATH=tmp_path, **cache)
     for cache_mode in ("enable", "force"):
-        atc(*FIXED, "--op_compiler_cache_mode", cache_mode, MALLOC_PERTURB_="90")
+        atc(*FIXED, "--op_compiler_cache_mode", cache_mode, MALLOC_PERTURB_="90", **cache)
         assert Path("m.om").read_bytes() == single_om.read_bytes(), cache_mode
 
 
@@ -155,12 +158,10 @@ def test_graph_kernel_flags_win_over_their_variable():
         ((*FIXED, "--dynamic_batch_size=1,2"), "no size is left open"),
         ((*FIXED, "--input_shape=x:1"), 'inputs are: "image", "ids:0"'),
         ((*FIXED, "--input_shape=image:1,8,x,12"), '"x" is not a size'),
-        (OPEN, "--input_shape"),
-        ((*OPEN, "--input_shape=image:1~8,8,12,12"), "not ranges"),
-        ((*OPEN, "--input_shape=image:-1,8,12,12"), "--dynamic_batch_size"),
+        ((*OPEN, "--input_shape=image:8~1,8,12,12"), "8~1"),
         ((*OPEN, "--dynamic_batch_size=1,2"), "only in an input's first axis"),
         ((*OPEN, "--dynamic_dims=1,2"), "has 2 sizes, and needs 3"),
-        ((*OPEN, "--dynamic_dims=1,0,1"), '"0" is not a size'),
+        ((*OPEN, "--dynamic_dims=1,-2,1"), '"-2" is not a size'),
         ((*OPEN, "--dynamic_dims=1,1,1", "--dynamic_batch_size=1"), "only one of"),
         (("--mode=1", "--om=m.onnx", "--json=m.json"), "not an .om file"),
         (("--mode=3",), "--mode takes"),

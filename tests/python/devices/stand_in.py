@@ -28,8 +28,9 @@ state = SimpleNamespace(device=0, streams={}, capturing=False, allocations=[], l
 PYTORCH_MS = 1.0
 _KERNELS = """
     _addmm_activation _foreach_add_ _local_scalar_dense _log_softmax _log_softmax_backward_data
-    _softmax _softmax_backward_data add add_ addmm bernoulli_ bmm convolution convolution_backward
-    copy_ div embedding embedding_dense_backward empty empty_strided equal fill_ gelu
+    _softmax _softmax_backward_data add add_ addmm bernoulli_ bmm cat convolution
+    convolution_backward copy_ div embedding embedding_dense_backward empty empty_strided equal
+    fill_ gelu
     linalg_vector_norm max_pool2d_with_indices max_pool2d_with_indices_backward mean mm mul mul_
     native_batch_norm native_batch_norm_backward native_dropout native_dropout_backward
     native_layer_norm native_layer_norm_backward nll_loss_backward nll_loss_forward normal_ random_

@@ -302,13 +302,14 @@ def test_activations_saturate_to_their_own_type(element_type, domain, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("node", "message"),
+    ("node", "expected"),
     [
-        (helper.make_node("CastLike", ["x", "z"], ["y"]), 'its input "z" is int4'),
-        (helper.make_node("QuantizeLinear", ["x", "x", "z"], ["y"]), 'output "y" is int4'),
+        (helper.make_node("CastLike", ["x", "z"], ["y"]), 3),
+        (helper.make_node("QuantizeLinear", ["x", "x", "z"], ["y"]), 2),
     ],
 )
-def test_other_uses_of_int4_are_refused(node, message, tmp_path):
-    feed = {"x": np.ones(1, np.float32)}
-    with pytest.raises(onnx_runs.RefusedError, match=message):
-        onnx_runs.run(model_of([node], feed, {"z": typed([1], TensorProto.INT4)}), feed, tmp_path)
+def test_int4_may_be_an_output(node, expected, tmp_path):
+    feed = {"x": np.float32([3])}
+    model = model_of([node], feed, {"z": typed([1], TensorProto.INT4)})
+    (y,) = onnx_runs.run(model, feed, tmp_path)
+    assert (y.dtype.name, y.astype(np.int8).tolist()) == ("int4", [expected])

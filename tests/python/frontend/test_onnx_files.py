@@ -95,20 +95,20 @@ def test_bad_external_data_is_refused(entries, cause, tmp_path):
     )
 
 
-def test_open_sizes_need_input_shape(tmp_path):
+def test_input_shape_fixes_every_use_of_a_named_size(tmp_path):
     model = parse("float[batch,3,width] a, float[batch,3,width] b", "y = Add(a, b)")
-    assert '--input_shape "a:1,3,<width>;b:1,3,<width>"' in refusal(model, tmp_path)
     assert "declares <batch>,3,<width>" in refusal(model, tmp_path, "--input_shape", "a:1,4,5")
     session = aoe.Session(convert(tmp_path / "model.onnx", "--input_shape", "a:2,3,5"))
     assert [port.shape for port in session.get_inputs()] == [[2, 3, 5]] * 2
 
 
 def test_unsupported_operators_are_listed_at_once(tmp_path):
-    text = "[first] a = Det(x) [second] b = Det(x) c = com.example.Twist(x) _unused = Acos(x)"
-    message = refusal(parse("float[2,2] x", text), tmp_path)
-    assert 'Det: nodes "first", "second"' in message
+    text = """[first] a = StringSplit(x) [second] b = StringSplit(x) c = com.example.Twist(x)
+              _unused = StringConcat(x, x)"""
+    message = refusal(parse("float[2,2] x", text, 20), tmp_path)
+    assert 'StringSplit: nodes "first", "second"' in message
     assert 'com.example.Twist: node "c"' in message
-    assert "Acos" not in message
+    assert "StringConcat" not in message
 
 
 HUGE = "_shape = Constant<value_ints=[1000000, 1000000, 1000000]>() y = Expand(x, _shape)"
@@ -124,9 +124,7 @@ HUGE = "_shape = Constant<value_ints=[1000000, 1000000, 1000000]>() y = Expand(x
         ("float[2] x", 'y = Gelu<approximate="fast">(x)', 'approximate is "fast"'),
         ("float[2] x, float[3] z", "y = Add(x, z)", "2 and 3 do not broadcast"),
         ("float[2] x, int64[2] z", "y = Add(x, z)", "mixes float32 and int64"),
-        ("float[2] x, int64[1] z", "y = Reshape(x, z)", 'input "z" must be a constant'),
-        ("double[2] x", "y = Relu(x)", 'input "x" is float64'),
-        ("float[2] x", "_wide = Cast<to=11>(x) y = Cast<to=1>(_wide)", "computes in float64"),
+        ("string[2] x", "y = Identity(x)", 'input "x" is string'),
         ("float[2] x", "_at = Constant<value_int=2>() y = Gather(x, _at)", "index 2 is outside"),
         ("float[1] x", HUGE, "too large"),
     ],
@@ -135,7 +133,7 @@ def test_a_bad_graph_is_refused_with_its_cause(inputs, text, cause, tmp_path):
     assert cause in refusal(parse(inputs, text), tmp_path)
 
 
-@pytest.mark.parametrize("opset", [6, 1000])
+@pytest.mark.parametrize("opset", [0, 1000])
 def test_an_unknown_opset_is_refused(opset, tmp_path):
     assert f"opset {opset}" in refusal(parse("float[2] x", "y = Relu(x)", opset), tmp_path)
 

@@ -8,7 +8,7 @@ import onnx
 import onnx_runs
 import pytest
 from onnx import helper, numpy_helper
-from onnx_runs import RefusedError, parse
+from onnx_runs import parse
 
 
 class Checks:
@@ -214,9 +214,11 @@ def test_float64_functions_keep_their_digits(tmp_path):
     c.run(tmp_path)
 
 
-def test_float64_that_cannot_be_folded_is_refused(tmp_path):
+def test_float64_that_is_too_large_to_fold_stays_float64(tmp_path):
     text = """_n = Constant<value_ints=[8388608]>()
               _wide = ConstantOfShape<value=double[1]{0.1}>(_n)
-              y = Less(_wide, _wide)"""
-    with pytest.raises(RefusedError, match="computes in float64"):
-        onnx_runs.run(parse("", text), {}, tmp_path)
+              _next = Constant<value=double{0.100000000001}>()
+              y = Less(_wide, _next)"""
+    (y,) = onnx_runs.run(parse("", text), {}, tmp_path)
+    assert y.shape == (8388608,)
+    assert y.all()

@@ -136,7 +136,8 @@ def test_a_u_net_at_any_size(tmp_path):
     nodes = """
         _a = Conv<pads = [1, 1, 1, 1]>(x, stem)
         _skip = Relu(_a)
-        _b = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>(_skip)
+        _b = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1],
+                     ceil_mode = 1>(_skip)
         _c = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(_b, inner)
         _d = InstanceNormalization(_c, gamma, gamma)
         _e = ConvTranspose<strides = [2, 2]>(_d, up)

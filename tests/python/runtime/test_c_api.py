@@ -1,6 +1,8 @@
 """libaoe as it is installed. tests/runtime/c_api_test.cpp calls its functions."""
 
 import numpy as np
+import onnx
+import onnx_runs
 import pytest
 from command_line import BUILD, ROOT, run
 
@@ -26,7 +28,7 @@ def library(prefix):
 def test_it_exports_only_the_headers_functions_and_links_no_large_library(prefix, library):
     symbols = output_of("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
     header = (prefix / "include/aoe.h").read_text()
-    assert len(symbols) == 12
+    assert len(symbols) == 18
     assert all(f" {symbol}(" in header for symbol in symbols)
     needed = output_of("ldd", library)
     assert not any(name in needed for name in ("sqlite", "protobuf", "boost", "python"))
@@ -50,12 +52,25 @@ def test_the_example_builds_from_the_package_and_agrees_with_python(prefix, sing
     np.testing.assert_allclose(np.array(values, float), expected, rtol=1e-6)
 
 
+def build_with(library, prefix, source, program):
+    flags = f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}"
+    output_of("cc", ROOT / "tests/runtime" / source, *flags, "-o", program)
+    return program
+
+
+def test_open_sizes_and_a_cache(prefix, library, tmp_path):
+    nodes = """present = Concat<axis = 1>(past, x)
+               total = ReduceSum<keepdims = 0>(present)"""
+    model = onnx_runs.parse("float[1, new, 2] x, float[1, old, 2] past", nodes)
+    onnx.save(model, tmp_path / "m.onnx")
+    program = build_with(library, prefix, "use_cache.c", tmp_path / "use_cache")
+    lines = output_of(program, onnx_runs.convert(tmp_path / "m.onnx")).splitlines()
+    assert lines[:4] == ["21", "24", "31", "27"]
+    assert "aoe_session_compute" in lines[4]
+
+
 def test_runs_allocate_nothing(prefix, library, batched_om, tmp_path):
-    program = tmp_path / "count"
-    source = ROOT / "tests/runtime/count_allocations.c"
-    output_of(
-        "cc", source, f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}", "-o", program
-    )
+    program = build_with(library, prefix, "count_allocations.c", tmp_path / "count")
     warming, running = map(int, output_of(program, batched_om, "1").split())
     assert (warming > 0, running) == (True, 0)
     # On a busy machine the pool's second thread may start after the warm-up, and that allocates.

@@ -29,7 +29,7 @@ def test_the_page_shows_the_run_and_keeps_markup_as_text(dump):
     names = sorted(row["description"] for row in rows)
     assert seen["orders"] == [names, names[::-1]]
     assert "The step was not timed, as" in seen["text"]
-    assert "gain" not in seen["text"]
+    assert not re.search(r"\bgain\b", seen["text"])
     assert all(row["tiling"] in seen["text"] for row in rows)
     assert seen["text"].count("void aoe_run") == len(seen["curves"]) == len(seen["points"]) == 2
     assert "NaN" not in str([seen["curves"], seen["points"]])

@@ -120,7 +120,7 @@ def test_a_requeued_task_resumes_and_a_lost_one_is_named(small_dump, slurm, tmp_
         exec cc "$@"
     """
     compiler = write_shell_script(tmp_path / "cc", script)
-    flags = ["--dump_path", small_dump, "--max_trials=1", "--python=/no/python", "--job_path=job"]
+    flags = ["--dump_path", small_dump, "--max_trials=4", "--python=/no/python", "--job_path=job"]
     submitted = run("submit", *flags, "--shards=2", "--", "--hold", CC=str(compiler)).stdout
     array, merge = re.findall(r"as job (\d+)", submitted)
     subprocess.run(["scancel", f"{array}_0"], check=True)
@@ -143,7 +143,8 @@ def test_a_requeued_task_resumes_and_a_lost_one_is_named(small_dump, slurm, tmp_
     assert "shard 0/2 never started" in merged.read_text()
     report = Path("job/shard-1/report.json")
     rows = subgraphs_in(report)
-    assert sorted(row["status"] for row in rows) == ["added", "skipped"]
+    assert len(rows) == 2
+    assert all(row["status"] not in ("added", "failed") for row in rows)  # It kept its records.
     assert set(best_records()) == {row["key"] for row in rows}
     report.unlink()
     assert "shard 1/2 was lost" in run("collect", "job", status=1).stderr
