@@ -184,6 +184,8 @@ void time_whole_step(WholeStep& step, const Loop& loop, WorkloadRun& run, Report
   const std::filesystem::path& cache = run.tools.cache.folder();
   if (options.interrupted() || report.count(Status::Failed) > 0) return;
   if (loop.to_search() == 0 && !options.choices_changed) report.step = recall_step(cache, report);
+  // A model that was timed on a busy machine may have kept a plan that loses.
+  if (report.step && report.step->busy && !options.models.empty()) report.step.reset();
   if (report.step) return;
 
   const ScopedTimer timer(run.context, run.context.spent.step_s);

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <vector>
 
+#include "bank/bank.h"
 #include "tuner/step/whole_model.h"
 
 namespace aoe::runtime {

@@ -33,6 +33,13 @@ struct PlannedModel {
   Plans plans;
 };
 
+/// On a busy machine, only the fastest of many rounds can show a loss, and only a large one.
+bool has_lost(const StepRounds& rounds) {
+  if (!rounds.busy()) return rounds.lost();
+  const StepReport fastest = rounds.report();
+  return rounds.before_ms.size() >= 5 && fastest.before_ms > 2 && fastest.gain() < 0.85;
+}
+
 class ModelStep final : public WholeStep {
  public:
   explicit ModelStep(const StepSetting& setting)
@@ -123,7 +130,7 @@ StepReport ModelStep::judge_model(const WholeModel& model, std::vector<JobReport
     return rounds;
   };
   StepRounds rounds = compare(runner);
-  if (!options_.tuning || !rounds.lost()) return rounds.report();
+  if (!options_.tuning || !has_lost(rounds)) return rounds.report();
 
   const StepReport lost = rounds.report();
   ModelRunner undoer = setting_.runner_for(model, unlimited);
@@ -136,7 +143,7 @@ StepReport ModelStep::judge_model(const WholeModel& model, std::vector<JobReport
     tuned = PlannedModel(undoer, records_.snapshot());
     if (!deadline.passed()) rounds = compare(undoer);
   }
-  if (rounds.lost()) {
+  if (has_lost(rounds)) {
     undone = "tilings";
     restore_defaults(undoer, tuned, std::min(rounds.report().gain(), 0.999), rows);
     rounds.after_ms = rounds.before_ms;

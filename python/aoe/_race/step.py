@@ -189,6 +189,10 @@ class StepTimer:
         if contention > _BUSY_CONTENTION and now + (now - first_start) < deadline:
             contention = take_rounds()  # A disturbance may pass.
 
+        # If the step calls nothing that is overridden, any difference is noise.
+        called = {call["op"] for call in step.described["calls"]}
+        if not request["compiled"] and not self._on_cuda and not called & _eager.overridden():
+            runs["after_ms"] = runs["before_ms"]
         # Where the result is close, the doubt goes against the overrides.
         hidden: dict[str, float] = {}
         if is_close() and not request["compiled"] and not self._on_cuda:
