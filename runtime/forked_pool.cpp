@@ -44,7 +44,7 @@ class ForkedPool {
     body_ = body;
     context_ = context;
     open_slots_ = threads - 1;
-    offered_.notify_all();
+    for (int slot = 1; slot < threads; ++slot) offered_.notify_one();
   }
 
   [[noreturn]] void work(const target::CoreSet& cores) {

@@ -9,6 +9,7 @@
 #include <oneapi/tbb/task_scheduler_observer.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <map>
 #include <thread>
@@ -17,6 +18,7 @@
 
 #include "runtime/early_fork.h"
 #include "runtime/forked_pool.h"
+#include "runtime/partial_team.h"
 #include "target/affinity.h"
 
 namespace aoe::runtime {
@@ -65,12 +67,14 @@ const OpenMp& openmp() {
 struct Team {
   void (*body)(void*, int);
   void* context;
+  int slots;
 };
 
 void run_on_openmp(int threads, Team team) {
   const auto member = [](void* opaque) {
     const auto* shared = static_cast<const Team*>(opaque);
-    shared->body(shared->context, openmp().thread_number());
+    const int slot = openmp().thread_number();
+    if (slot < shared->slots) shared->body(shared->context, slot);
   };
   openmp().parallel(member, &team, static_cast<unsigned>(threads), 0);
 }
@@ -117,7 +121,8 @@ void run_on_tbb(int threads, Team team) {
   thread_local std::map<int, TbbArena> arenas;
   arenas.try_emplace(size, size).first->second.arena.execute([&] {
     tbb::parallel_for(
-        0, size, [&](int slot) { team.body(team.context, slot); }, tbb::static_partitioner());
+        0, std::min(size, team.slots), [&](int slot) { team.body(team.context, slot); },
+        tbb::static_partitioner());
   });
 }
 
@@ -130,9 +135,9 @@ constexpr bool kThreadSanitizer = false;
 #endif
 
 /// ThreadSanitizer cannot see the pools' libraries fork and join, and would report every task.
-void run_on_new_threads(int threads, Team team) {
+void run_on_new_threads(Team team) {
   std::vector<std::jthread> others;
-  for (int slot = 1; slot < threads; ++slot) others.emplace_back(team.body, team.context, slot);
+  for (int slot = 1; slot < team.slots; ++slot) others.emplace_back(team.body, team.context, slot);
   team.body(team.context, 0);
 }
 
@@ -140,20 +145,25 @@ void run_on_new_threads(int threads, Team team) {
 
 void note_early_fork() { forked = false; }
 
-void run_team(Threading threading, void (*body)(void*, int), void* context) {
+void run_partial_team(Threading threading, int slots, void (*body)(void*, int), void* context) {
+  const Team team{body, context, std::min(slots, threading.threads)};
   // The children of a training process are its data loaders, which PyTorch keeps to one thread.
-  if (threading.threads <= 1 ||
+  if (team.slots <= 1 ||
       (threading.pool == Pool::OpenMp && forked.load(std::memory_order_relaxed))) {
     body(context, 0);
   } else if (tbb_lost_in_fork.load(std::memory_order_relaxed)) {
-    run_on_forked_pool(threading.threads, body, context);
+    run_on_forked_pool(team.slots, body, context);
   } else if (kThreadSanitizer) {
-    run_on_new_threads(threading.threads, {body, context});
+    run_on_new_threads(team);
   } else if (threading.pool == Pool::OpenMp && openmp()) {
-    run_on_openmp(threading.threads, {body, context});
+    run_on_openmp(threading.threads, team);
   } else {
-    run_on_tbb(threading.threads, {body, context});
+    run_on_tbb(threading.threads, team);
   }
+}
+
+void run_team(Threading threading, void (*body)(void*, int), void* context) {
+  run_partial_team(threading, threading.threads, body, context);
 }
 
 }  // namespace aoe::runtime

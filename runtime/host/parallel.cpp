@@ -4,6 +4,8 @@
 #include <atomic>
 #include <exception>
 
+#include "runtime/partial_team.h"
+
 namespace aoe::host {
 
 void share_range(runtime::Threading threading, std::int64_t count, std::int64_t cost,
@@ -28,9 +30,9 @@ void share_range(runtime::Threading threading, std::int64_t count, std::int64_t 
       if (!failed.test_and_set()) failure = std::current_exception();
     }
   };
-  runtime::run_team(
-      threading, [](void* work, int) { (*static_cast<decltype(take_parts)*>(work))(); },
-      &take_parts);
+  runtime::run_partial_team(
+      threading, static_cast<int>(parts),
+      [](void* work, int) { (*static_cast<decltype(take_parts)*>(work))(); }, &take_parts);
   if (failure) std::rethrow_exception(failure);
 }
 
