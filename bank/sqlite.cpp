@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <stdexcept>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -36,6 +37,12 @@ Damaged::Damaged(const std::filesystem::path& file, std::string_view reason)
 
 Connection::Connection(std::filesystem::path file, Access access, std::chrono::seconds timeout)
     : file_(std::move(file)), timeout_(timeout), handle_(nullptr, sqlite3_close) {
+  // The library may be older than the headers were. It would then ignore the settings below.
+  if (sqlite3_libversion_number() < 3'031'000) {
+    throw std::invalid_argument(fmt::format(
+        "the bank needs SQLite 3.31 or later, and this is {}. Install a newer libsqlite3.",
+        sqlite3_libversion()));
+  }
   const int flags = access == Access::Read ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE;
   sqlite3* handle = nullptr;
   // Absolute, as SQLite takes a name that starts with "file:" for a URI.

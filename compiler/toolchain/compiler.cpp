@@ -74,6 +74,16 @@ std::string identify(const std::vector<std::string>& definitions) {
                      macros["__GNUC_PATCHLEVEL__"]);
 }
 
+/// The first with `__builtin_convertvector`.
+constexpr int kOldestGcc = 9;
+
+bool is_old_gcc(const std::string& identity) {
+  std::string name;
+  int major = 0;
+  std::istringstream(identity) >> name >> major;
+  return name == "gcc" && major < kOldestGcc;
+}
+
 std::string empty_kernel(const std::optional<target::Gpu>& gpu) {
   if (!gpu) return "void aoe_run(void) {}\n";
   return fmt::format("{}{} void empty(void) {{}}\n",
@@ -129,7 +139,8 @@ void Compiler::probe_image_compiler(const target::Gpu& gpu) const {
     throw std::invalid_argument(fmt::format(
         "{}, which builds kernels for devices, is missing. Install AOE again.", kProgram));
   }
-  command_ = {program.string(), target::target_name(gpu.api), std::to_string(gpu.index)};
+  command_ = {program.string(), target::target_name(gpu.api), std::to_string(gpu.index),
+              std::to_string(gpu.compute_capability)};
   const auto [lines, ending] = query_compiler({command_});
   if (ending.cause == ProcessResult::Cause::Exit && ending.code == 2) {
     throw std::invalid_argument(ending.errors);
@@ -145,16 +156,24 @@ void Compiler::probe_cc() const {
   if (!program) reject("was not found");
   command[0] = program->string();
 
+  std::string identity;
   Command ask{command};
   ask.arguments.insert(ask.arguments.end(), {"-dM", "-E", "-x", "c", "/dev/null"});
   try {
     const auto [definitions, ending] = query_compiler(ask);
     if (!ending.succeeded()) reject("does not work: it " + ending.describe());
-    identity_ = identify(definitions);
+    identity = identify(definitions);
   } catch (const std::system_error& error) {
     reject("cannot be started: " + error.code().message());
   }
-  if (identity_.empty()) reject("is neither gcc nor clang");
+  if (identity.empty()) reject("is neither gcc nor clang");
+  if (is_old_gcc(identity)) {
+    throw std::invalid_argument(fmt::format(
+        "the kernel compiler (CC={}) is {}, and kernels need gcc {} or later. Set CC to "
+        "a newer gcc, or to clang.",
+        name_, identity, kOldestGcc));
+  }
+  identity_ = identity;
   std::ranges::copy(flags_for(isa_, identity_.starts_with("gcc")), std::back_inserter(command));
   command_ = command;
 }

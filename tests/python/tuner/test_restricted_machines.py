@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from command_line import AOE, ATC, NO_RACE, best_records, info, run, wait_for
+from command_line import AOE, ATC, NO_RACE, best_records, info, run, wait_for, write_shell_script
 from conversion import save_model
 
 import aoe
@@ -47,6 +47,22 @@ def test_a_full_cache_is_named_as_the_cause(dump):
     printed = with_mount("size=4k", 'XDG_CACHE_HOME=$PWD/mount "$@"', *tune)
     assert "cannot be written (No space left on device)" in printed
     assert len(best_records()) == 2
+
+
+def test_an_old_gcc_is_refused(tmp_path):
+    gcc = write_shell_script(tmp_path / "gcc", "printf '#define __GNUC%s %s\\n' __ 8 _MINOR__ 5")
+    convert = ["--model", save_model("m.onnx", batch=1), "--output=m"]
+    done = run(*convert, program=ATC, status=2, CC=str(gcc), XDG_CACHE_HOME=str(tmp_path / "new"))
+    assert "is gcc 8.5" in done.stderr
+    assert "need gcc 9 or later" in done.stderr
+
+
+def test_an_old_sqlite_is_refused(dump, tmp_path):
+    old = tmp_path / "old.so"
+    source = "int sqlite3_libversion_number(void) { return 3026000; }"
+    run("-shared", "-xc", "-", "-o", old, program="cc", stdin=source)
+    done = run("--dump_path", dump, "--max_trials=1", *NO_RACE, status=2, LD_PRELOAD=str(old))
+    assert "needs SQLite 3.31 or later" in done.stderr
 
 
 def test_a_dump_onto_a_full_disk_leaves_the_earlier_one(dump):
