@@ -1,7 +1,7 @@
 // Compiles a device's kernel in a child process, so that a crash or hang loses only that kernel:
 //
-//   compile-image GPU|OpenCL DEVICE                   prints the compiler's name
-//   compile-image GPU|OpenCL DEVICE -o IMAGE SOURCE   compiles
+//   compile-image GPU|OpenCL DEVICE CAPABILITY                   prints the compiler's name
+//   compile-image GPU|OpenCL DEVICE CAPABILITY -o IMAGE SOURCE   compiles
 #include <fmt/format.h>
 
 #include <exception>
@@ -39,13 +39,14 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   try {
     const std::vector<std::string> words(argv + 1, argv + argc);
     const auto api = words.empty() ? std::nullopt : aoe::target::api_named(words[0]);
-    if (!api || (words.size() != 2 && words.size() != 5)) {
-      throw std::invalid_argument("usage: compile-image GPU|OpenCL DEVICE [-o IMAGE SOURCE]");
+    if (!api || (words.size() != 3 && words.size() != 6)) {
+      throw std::invalid_argument(
+          "usage: compile-image GPU|OpenCL DEVICE CAPABILITY [-o IMAGE SOURCE]");
     }
-    if (words.size() == 2) {
-      fmt::print("{}\n", aoe::runtime::image_compiler(*api));
+    if (words.size() == 3) {
+      fmt::print("{}\n", aoe::runtime::image_compiler(*api, std::stoi(words[2])));
     } else {
-      compile(*api, std::stoi(words[1]), words[3], words[4]);
+      compile(*api, std::stoi(words[1]), words[4], words[5]);
     }
     return 0;
   } catch (const std::invalid_argument& error) {

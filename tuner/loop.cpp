@@ -77,7 +77,8 @@ void Loop::run() {
   });
   if (to_search_ == 0 && !racing) return notify_of_first_records();
 
-  if (racing && !context_->racer && hooks_.start_racer && budget_s_ > kLeastBudgetToRaceS) {
+  if (racing && !context_->racer && hooks_.start_racer && !hooks_.free_device &&
+      budget_s_ > kLeastBudgetToRaceS) {
     context_->racer = hooks_.start_racer();
   }
   prepare();
@@ -239,6 +240,7 @@ void Loop::close() {
     if (!cutoff_.passed()) race_if_ready(*job, cutoff_.within(120));
     if (options_->clock() >= next_commit_s_) commit_entries();
   }
+  if (hooks_.free_device) race_on_freed_device(order);
   const double reserved_s = hooks_.reserved_s ? hooks_.reserved_s(estimate()) : 0;
   // Doubtful verdicts are raced again only if the racer is running anyway, because a run that has
   // nothing else to do must end at once.
@@ -283,6 +285,17 @@ void Loop::race_if_ready(Job& job, const Deadline& wait) {
   if (!job.needs_race() || !context_->racer || !context_->racer->ready(wait)) return;
   show("racing", job);
   catch_bugs(job, [&] { job.race(false, cutoff_); });
+}
+
+void Loop::race_on_freed_device(std::span<Job* const> jobs) {
+  if (cutoff_.left_s() < kLeastBudgetToRaceS || cutoff_.passed()) return;
+  if (std::ranges::none_of(jobs, &Job::needs_race)) return;
+  commit_entries();
+  hooks_.free_device();
+  context_->racer = hooks_.start_racer();
+  for (Job* job : jobs) {
+    if (!cutoff_.passed()) race_if_ready(*job, cutoff_.within(120));
+  }
 }
 
 void Loop::notify_of_first_records() {

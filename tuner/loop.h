@@ -39,6 +39,9 @@ struct StepEstimate {
 struct LoopHooks {
   /// Called once, if a problem will need a race.
   std::function<std::unique_ptr<Racer>()> start_racer;
+  /// Set if the device admits one process at a time. Races then wait until all else is measured,
+  /// and this is called before the racer starts.
+  std::function<void()> free_device;
   /// Called once, if a problem will need trials, before the bank is opened. It may throw.
   std::function<void(const support::Deadline&)> before_trials;
   /// The time to leave for what follows the run.
@@ -91,6 +94,7 @@ class Loop {
   std::vector<Job*> next_group(std::span<Job* const>& rest) const;
   void commit_entries();
   void race_if_ready(Job& job, const Deadline& wait);
+  void race_on_freed_device(std::span<Job* const> jobs);
   void notify_of_first_records();
   void warn_of_missing_verdicts() const;
   void show(const char* activity, const Job& current) const;

@@ -4,84 +4,18 @@
 
 #include <algorithm>
 #include <charconv>
-#include <filesystem>
 #include <memory>
 #include <stdexcept>
 #include <utility>
 #include <vector>
 
-#include "runtime/device/cuda_api.h"
 #include "runtime/device/drivers.h"
 #include "runtime/device/launch.h"
-#include "runtime/device/shared_library.h"
+#include "runtime/device/nvrtc.h"
 #include "runtime/device/user_kernel.h"
-#include "support/installation.h"
 
 namespace aoe::runtime {
 namespace {
-
-/// Where to look for NVRTC: the library path, the toolkit, and PyTorch's wheels beside AOE.
-std::vector<std::filesystem::path> nvrtc_folders() {
-  std::vector<std::filesystem::path> folders{"", "/usr/local/cuda/lib64"};
-  std::error_code error;
-  for (std::filesystem::directory_iterator python(support::find_shipped("lib"), error), end;
-       python != end; python.increment(error)) {
-    if (!python->path().filename().string().starts_with("python3")) continue;
-    for (const char* wheel : {"cu13", "cuda_nvrtc"}) {
-      folders.push_back(python->path() / "site-packages/nvidia" / wheel / "lib");
-    }
-  }
-  return folders;
-}
-
-/// NVRTC's file names, newest first, but none that is newer than the driver, which could not load
-/// its code.
-std::vector<std::string> nvrtc_names() {
-  constexpr int kNewest = 13;
-  constexpr int kOldest = 12;
-  const int driver = cuda_driver_release();
-  std::vector<std::string> names;
-  for (int release = driver > 0 ? std::max(driver, kOldest) : kNewest; release >= kOldest;
-       --release) {
-    for (const std::filesystem::path& folder : nvrtc_folders()) {
-      names.push_back(folder / fmt::format("libnvrtc.so.{}", release));
-    }
-  }
-  return names;
-}
-
-struct Nvrtc {
-  void check(int status) const {
-    if (status != 0)
-      throw std::runtime_error(fmt::format("NVRTC: {}", nvrtcGetErrorString(status)));
-  }
-
-  [[nodiscard]] std::pair<int, int> version() const {
-    std::pair<int, int> found;
-    check(nvrtcVersion(&found.first, &found.second));
-    return found;
-  }
-
-  std::string fetch(void* program, int (*size_of)(void*, std::size_t*),
-                    int (*get)(void*, char*)) const {
-    std::size_t size = 0;
-    check(size_of(program, &size));
-    std::string bytes(size, '\0');
-    check(get(program, bytes.data()));
-    return bytes;
-  }
-
-  SharedLibrary library{
-      "NVRTC", nvrtc_names(),
-      "Install a CUDA toolkit that is no newer than the driver, or add the folder "
-      "of libnvrtc to LD_LIBRARY_PATH."};
-  AOE_NVRTC_FUNCTIONS(AOE_LIBRARY_FUNCTION)  // NOLINT(readability-identifier-naming)
-};
-
-const Nvrtc& nvrtc() {
-  static const Nvrtc loaded;
-  return loaded;
-}
 
 /// The largest number that the log has just before `unit`.
 std::int64_t max_number_before(std::string_view log, std::string_view unit) {
@@ -98,7 +32,7 @@ std::int64_t max_number_before(std::string_view log, std::string_view unit) {
 CompiledCuda run_nvrtc(const std::string& code, int compute_capability,
                        std::vector<std::string> options, const std::vector<std::string>& names,
                        std::string& log) {
-  const Nvrtc& compiler = nvrtc();
+  const Nvrtc& compiler = nvrtc_for(compute_capability);
   void* program = nullptr;
   compiler.check(
       compiler.nvrtcCreateProgram(&program, code.c_str(), "kernel.cu", 0, nullptr, nullptr));
@@ -151,9 +85,9 @@ CompiledCuda compile_cuda(const std::string& source, int compute_capability,
   return run_nvrtc(source, compute_capability, std::move(options), names, log);
 }
 
-std::string image_compiler(target::GpuApi api) {
+std::string image_compiler(target::GpuApi api, int compute_capability) {
   if (api == target::GpuApi::OpenCl) return "opencl";
-  const auto [major, minor] = nvrtc().version();
+  const auto [major, minor] = nvrtc_for(compute_capability).version();
   return fmt::format("nvrtc {}.{}", major, minor);
 }
 

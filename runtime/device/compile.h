@@ -23,8 +23,8 @@ struct CompiledImage {
 /// `std::runtime_error` with the compiler's message.
 CompiledImage compile_image(std::string_view source);
 
-/// "nvrtc 13.0" or "opencl". Throws `std::invalid_argument` if NVRTC is missing.
-std::string image_compiler(target::GpuApi api);
+/// "nvrtc 13.0" or "opencl". Throws `std::invalid_argument` if no NVRTC compiles for that GPU.
+std::string image_compiler(target::GpuApi api, int compute_capability);
 
 /// Part of the cache's key: machines that differ in it may be unable to load each other's images.
 std::string image_kind(target::GpuApi api);

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "runtime/device/compute_mode.h"
 #include "runtime/device/cuda_api.h"
 #include "runtime/device/drivers.h"
 #include "runtime/device/shared_library.h"
@@ -94,7 +95,14 @@ class CudaContext : public std::enable_shared_from_this<CudaContext> {
   CudaContext(int index, const std::string& library) : driver(library) {
     static_cast<void>(driver.start());
     device = driver.device(index);
-    driver.check(driver.cuDevicePrimaryCtxRetain(&handle_, device), "open a device");
+    const int status = driver.cuDevicePrimaryCtxRetain(&handle_, device);
+    if (status == cuda::kDeviceUnavailable) {
+      throw std::runtime_error(
+          fmt::format("CUDA device {} is in use, and its compute mode admits no further process. "
+                      "See nvidia-smi, or choose another with --device.",
+                      index));
+    }
+    driver.check(status, "open a device");
   }
   CudaContext(const CudaContext&) = delete;
   CudaContext& operator=(const CudaContext&) = delete;
@@ -314,6 +322,16 @@ std::vector<target::Chip> list_cuda_devices(const std::string& library) {
 
 std::shared_ptr<Device> open_cuda_device(int index, const std::string& library) {
   return std::make_shared<CudaDevice>(index, library);
+}
+
+bool admits_one_process(const target::Chip& chip) {
+  if (!chip.gpu || chip.gpu->api != target::GpuApi::Cuda || chip.gpu->devices == 0) return false;
+  const CudaDriver driver{""};
+  static_cast<void>(driver.start());
+  int mode = 0;
+  const int device = driver.device(chip.gpu->index);
+  driver.check(driver.cuDeviceGetAttribute(&mode, cuda::kComputeMode, device), "describe a device");
+  return mode == cuda::kExclusiveProcess;
 }
 
 int cuda_driver_release() {

@@ -39,6 +39,8 @@
 
 #define AOE_NVRTC_FUNCTIONS(X)                                                          \
   X(int, nvrtcVersion, int*, int*)                                                      \
+  X(int, nvrtcGetNumSupportedArchs, int*)                                               \
+  X(int, nvrtcGetSupportedArchs, int*)                                                  \
   X(const char*, nvrtcGetErrorString, int)                                              \
   X(int, nvrtcCreateProgram, void**, const char*, const char*, int, const char* const*, \
     const char* const*)                                                                 \
@@ -54,9 +56,12 @@
 // Each row is our name, the toolkit's, and the value.
 #define AOE_CUDA_CONSTANTS(X)                                                               \
   X(kNoDevice, CUDA_ERROR_NO_DEVICE, 100)                                                   \
+  X(kDeviceUnavailable, CUDA_ERROR_DEVICE_UNAVAILABLE, 46)                                  \
   X(kThreadsPerBlock, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)                         \
   X(kWarpSize, CU_DEVICE_ATTRIBUTE_WARP_SIZE, 10)                                           \
   X(kMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                         \
+  X(kComputeMode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, 20)                                     \
+  X(kExclusiveProcess, CU_COMPUTEMODE_EXCLUSIVE_PROCESS, 3)                                 \
   X(kL2Bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                                        \
   X(kThreadsPerMultiprocessor, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 39)      \
   X(kCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                     \

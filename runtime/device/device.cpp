@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -27,9 +28,21 @@ void check_device_index(target::GpuApi api, int index, std::size_t count) {
 
 }  // namespace
 
+std::int64_t cache_flush_bytes(const target::Chip& chip) {
+  if (!chip.gpu || chip.gpu->api == target::GpuApi::Cuda) return 2 * chip.l2_bytes;
+  // OpenCL has one "global memory cache", for which a GPU's driver may report 0, or its L1. So
+  // guess from the memory, as GPUs with more of it have a larger L2.
+  constexpr std::int64_t kLargestGuess = 192 << 20;
+  const std::int64_t memory = chip.gpu->memory_bytes;
+  const bool reported = chip.gpu->is_cpu && chip.l2_bytes > 0;
+  const std::int64_t guess = reported ? 0 : std::min(memory / 64, kLargestGuess);
+  // A quarter of the memory is the least that a driver must allow in one allocation.
+  return std::min(std::max(2 * chip.l2_bytes, guess), memory / 4);
+}
+
 void Device::flush_l2(Stream stream) {
   const std::scoped_lock lock{flush_mutex_};
-  if (!flush_memory_.base) flush_memory_ = allocate(2 * chip().l2_bytes);
+  if (!flush_memory_.base) flush_memory_ = allocate(cache_flush_bytes(chip()));
   fill(flush_memory_.pointer(), std::byte{0}, flush_memory_.bytes, stream);
 }
 

@@ -17,4 +17,7 @@ int cuda_driver_release();
 std::vector<target::Chip> list_opencl_devices(const std::string& library);
 std::shared_ptr<Device> open_opencl_device(int index, const std::string& library);
 
+/// What `Device::flush_l2` writes.
+std::int64_t cache_flush_bytes(const target::Chip& chip);
+
 }  // namespace aoe::runtime

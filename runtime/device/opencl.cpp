@@ -199,7 +199,14 @@ class OpenClModule final : public Module {
   OpenClModule(OpenClQueue queue, const Image& image)
       : queue_(std::move(queue)), stages_(image.launch.stages) {
     const OpenClDriver& cl = queue_.driver;
-    const Owned<cl_program> program = queue_.build(image.code, "-w");
+    // A quotient may otherwise be 2.5 ulp off, so that x / x is not 1. A device that cannot round
+    // it correctly refuses the option.
+    const auto abilities =
+        cl.device_info<cl_device_fp_config>(queue_.device, CL_DEVICE_SINGLE_FP_CONFIG);
+    const char* options = (abilities & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0
+                              ? "-w -cl-fp32-correctly-rounded-divide-sqrt"
+                              : "-w";
+    const Owned<cl_program> program = queue_.build(image.code, options);
     for (const Launch::Stage& stage : stages_) {
       kernels_.push_back(create_opencl("find a kernel's stage", cl.clReleaseKernel,
                                        cl.clCreateKernel, program.get(), stage.name.c_str()));
@@ -307,6 +314,13 @@ class OpenClDevice final : public Device {
   [[nodiscard]] const target::Chip& chip() const override { return chip_; }
 
   DeviceMemory allocate(std::int64_t bytes) override {
+    const auto most = cl().device_info<cl_ulong>(queue_.device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    if (bytes > most) {
+      throw std::runtime_error(fmt::format(
+          "{} allocates at most {} bytes at once (CL_DEVICE_MAX_MEM_ALLOC_SIZE), and {} "
+          "are needed. Use smaller sizes, such as a smaller batch.",
+          chip_.soc_version, most, bytes));
+    }
     return {create_opencl(fmt::format("allocate {} bytes", bytes), cl().clReleaseMemObject,
                           cl().clCreateBuffer, queue_.context.get(), CL_MEM_READ_WRITE,
                           std::max<std::int64_t>(bytes, 1), nullptr),

@@ -1,7 +1,11 @@
 // The functions of libcuda that AOE calls, for two H100s. With MOCK_CUDA_SMALL set, each has one
 // multiprocessor and little L2, so that a tuning run can afford their peak kernel and flushes.
+// MOCK_CUDA_EXCLUSIVE names a file whose lock stands for the compute mode EXCLUSIVE_PROCESS. Each
+// refused process adds a line to it.
 #include <dlfcn.h>
 #include <elf.h>
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -75,6 +79,19 @@ int counted(int change) {
   return 0;
 }
 
+int retained_contexts = 0;
+int exclusive_lock = -1;
+
+bool take_exclusive_lock() {
+  const char* file = std::getenv("MOCK_CUDA_EXCLUSIVE");
+  if (file == nullptr) return true;
+  if (exclusive_lock < 0)
+    exclusive_lock = open(file, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+  if (flock(exclusive_lock, LOCK_EX | LOCK_NB) == 0) return true;
+  dprintf(exclusive_lock, "refused\n");
+  return false;
+}
+
 int finished(const char* name) {
   return in_context(name, [] { return driver().crash.empty() ? 0 : kLaunchFailed; });
 }
@@ -135,7 +152,9 @@ int cuDeviceGetName(char* name, int size, int device) {
   return injected(__func__);
 }
 int cuDeviceGetAttribute(int* value, int which, int device) {
-  const std::map<int, int> values{{cuda::kThreadsPerBlock, 1024},
+  const bool exclusive = std::getenv("MOCK_CUDA_EXCLUSIVE") != nullptr;
+  const std::map<int, int> values{{cuda::kComputeMode, exclusive ? cuda::kExclusiveProcess : 0},
+                                  {cuda::kThreadsPerBlock, 1024},
                                   {cuda::kWarpSize, 32},
                                   {cuda::kMultiprocessors, device == 0 ? 132 : 114},
                                   {cuda::kL2Bytes, 50 << 20},
@@ -158,9 +177,15 @@ int cuDeviceTotalMem_v2(std::size_t* bytes, int /*device*/) {
 }
 int cuDevicePrimaryCtxRetain(void** context, int /*device*/) {
   *context = &allocations;
-  return injected(__func__) != 0 ? injected(__func__) : counted(1);
+  if (injected(__func__) != 0) return injected(__func__);
+  if (!take_exclusive_lock()) return cuda::kDeviceUnavailable;
+  ++retained_contexts;
+  return counted(1);
 }
-int cuDevicePrimaryCtxRelease_v2(int /*device*/) { return counted(-1); }
+int cuDevicePrimaryCtxRelease_v2(int /*device*/) {
+  if (--retained_contexts == 0 && exclusive_lock >= 0) flock(exclusive_lock, LOCK_UN);
+  return counted(-1);
+}
 int cuCtxPushCurrent_v2(void* context) {
   if (injected(__func__) != 0) return injected(__func__);
   ++driver().pushed_contexts;

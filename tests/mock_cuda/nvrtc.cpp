@@ -1,7 +1,11 @@
 // The functions of libnvrtc that AOE calls. Its cubins are for the stand-in driver.
+// It is release 13, or 12 in a copy that is named so.
+#include <dlfcn.h>
+
 #include <exception>
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "runtime/device/cuda_api.h"
 #include "tests/mock_cuda/compile.h"
@@ -17,6 +21,12 @@ struct MockProgram {
 
 MockProgram& program_at(void* handle) { return *static_cast<MockProgram*>(handle); }
 
+int release() {
+  Dl_info own{};
+  dladdr(reinterpret_cast<void*>(&program_at), &own);
+  return std::string_view(own.dli_fname).ends_with(".12") ? 12 : 13;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
@@ -26,8 +36,18 @@ extern "C" {
 AOE_NVRTC_FUNCTIONS(AOE_DECLARE)
 
 int nvrtcVersion(int* major, int* minor) {
-  *major = 13;
+  *major = release();
   *minor = 0;
+  return 0;
+}
+int nvrtcGetNumSupportedArchs(int* count) {
+  *count = 3;
+  return 0;
+}
+int nvrtcGetSupportedArchs(int* capabilities) {
+  capabilities[0] = release() == 12 ? 70 : 75;
+  capabilities[1] = 80;
+  capabilities[2] = 90;
   return 0;
 }
 const char* nvrtcGetErrorString(int /*status*/) { return "NVRTC_ERROR_COMPILATION"; }

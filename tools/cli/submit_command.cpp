@@ -11,26 +11,39 @@
 #include "tools/cli/problem_flags.h"
 #include "tools/cli/tune_flags.h"
 #include "tuner/cluster/sbatch.h"
+#include "tuner/problems/select_tasks.h"
 
 namespace aoe::cli {
 namespace {
 
+/// An OpenCL device may be a CPU, so only CUDA implies a GPU.
+tuner::SlurmRequest for_device(tuner::SlurmRequest slurm, std::optional<target::GpuApi> api) {
+  slurm.on_device = api.has_value();
+  slurm.asks_for_gpu &= api == target::GpuApi::Cuda;
+  return slurm;
+}
+
 tuner::SlurmJob prepare_dump(const tuner::SlurmRequest& slurm, const TuneRequest& request,
                              const support::Environment& environment) {
-  dump::Workload workload = dump::read_workload(request.input, request.consumer);
+  dump::Workload workload = dump::read_workload(request.input, request.consumer,
+                                                request.device.has_target && !request.device.api);
+  const auto api = request.device.has_target ? request.device.api : tuner::dumped_device(workload);
   if (request.for_inference) workload = dump::inference_workload(workload);
   if (!workload.input_errors.empty()) {
     throw std::invalid_argument(fmt::format("{}", fmt::join(workload.input_errors, "\naoe: ")));
   }
-  return tuner::prepare_slurm_job(slurm, workload, request.options, environment);
+  return tuner::prepare_slurm_job(for_device(slurm, api), workload, request.options, environment);
 }
 
 tuner::SlurmJob prepare_problem(const tuner::SlurmRequest& slurm, const TuneFlags& flags,
                                 TuneRequest request, const support::Environment& environment) {
   const t1::ProblemFile file = read_problem(flags.problem);
   follow_settings(file, flags, request);
-  return tuner::prepare_slurm_job(slurm, file.key(std::nullopt).family, request.options,
-                                  environment);
+  std::optional<target::GpuApi> api = request.device.api;
+  if (file.kernel && file.kernel->language == t1::Language::Cuda) api = target::GpuApi::Cuda;
+  if (file.kernel && file.kernel->language == t1::Language::OpenCl) api = target::GpuApi::OpenCl;
+  return tuner::prepare_slurm_job(for_device(slurm, api), file.key(std::nullopt).family,
+                                  request.options, environment);
 }
 
 }  // namespace
@@ -55,7 +68,8 @@ int run_submit(const SubmitFlags& flags) {
       .folder = flags.job_path,
       .program = toolchain::find_program(flags.tuning.program, environment.search_path)
                      .value_or(std::filesystem::canonical("/proc/self/exe")),
-      .shards = flags.shards};
+      .shards = flags.shards,
+      .asks_for_gpu = !tuner::chooses_gpus(flags.sbatch_options)};
   for (const auto& [name, value] : flags.typed) {
     if (name == "--dump_path" || name == "--problem") continue;
     if (name == "--python" || name == "--tune_ops_file") continue;

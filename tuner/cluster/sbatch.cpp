@@ -2,11 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <boost/algorithm/string/replace.hpp>
 #include <fstream>
 #include <stdexcept>
 
 #include "compiler/toolchain/process.h"
+#include "support/environment.h"
 #include "support/text.h"
 
 namespace aoe::tuner {
@@ -47,7 +50,35 @@ Submission run_sbatch(const fs::path& sbatch, const fs::path& script, const char
   return {id, result.succeeded()};
 }
 
+bool requests_gpus(const std::string& option) {
+  return option.starts_with("-G") || option.starts_with("--gpus") || option == "--gres" ||
+         option.starts_with("--gres=");
+}
+
+/// The merge needs no GPU, and would wait in the queue for one.
+Arguments without_gpus(const Arguments& options) {
+  Arguments kept;
+  for (std::size_t i = 0; i < options.size(); ++i) {
+    const std::string& option = options[i];
+    const std::string name = option.substr(0, option.find('='));
+    if (!requests_gpus(option) && !name.starts_with("--gpu-") && name != "--gres-flags" &&
+        !(name.starts_with("--") && name.ends_with("-per-gpu"))) {
+      kept.push_back(option);
+    } else if (option == "-G" || (option.starts_with("--") && option == name)) {
+      ++i;  // Its value is the next word.
+    }
+  }
+  return kept;
+}
+
 }  // namespace
+
+bool chooses_gpus(const Arguments& options) {
+  constexpr std::array kVariables{"SBATCH_GRES", "SBATCH_GPUS", "SBATCH_GPUS_PER_NODE",
+                                  "SBATCH_GPUS_PER_TASK"};
+  const auto is_set = [](const char* name) { return !support::read_variable(name).empty(); };
+  return std::ranges::any_of(options, requests_gpus) || std::ranges::any_of(kVariables, is_set);
+}
 
 void check_sbatch_options(const Arguments& options) {
   for (const std::string& option : options) {
@@ -66,7 +97,7 @@ bool submit_slurm_job(const fs::path& sbatch, const SlurmJob& job, const Argumen
   const Submission array = run_sbatch(sbatch, job.folder / kTuneScriptName, "shard-%a.log",
                                       array_options, "the tuning array", output);
   // Later options override earlier ones. With `afterany`, a lost task does not block the merge.
-  Arguments merge_options = options;
+  Arguments merge_options = without_gpus(options);
   merge_options.insert(merge_options.end(),
                        {"--dependency=afterany:" + array.id, "--job-name=aoe-merge", "--nodes=1",
                         "--ntasks=1", "--cpus-per-task=1"});

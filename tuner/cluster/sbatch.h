@@ -13,6 +13,9 @@ namespace aoe::tuner {
 /// Throws `std::invalid_argument` for an option that would change the array.
 void check_sbatch_options(const std::vector<std::string>& options);
 
+/// Whether the options, or sbatch's variables, say which GPUs a job gets.
+bool chooses_gpus(const std::vector<std::string>& options);
+
 struct SbatchOutput {
   std::function<void(const std::string&)> line;    ///< One line for the user, with no line feed.
   std::function<void(const std::string&)> errors;  ///< What sbatch wrote to its standard error.

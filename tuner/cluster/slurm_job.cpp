@@ -28,6 +28,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kJobVersion = 1;
+/// For the compilers and the reference, which a task that tunes a device mostly waits for.
+constexpr int kCoresBesideDevice = 4;
 // Within the job's folder.
 constexpr const char* kJobNote = "job.json";
 constexpr const char* kJobDump = "graphs";
@@ -43,7 +45,7 @@ constexpr const char* kTuneScript = R"(#!/usr/bin/env bash
 #SBATCH --ntasks=1
 #SBATCH --cpus-per-task={threads}
 #SBATCH --hint=nomultithread
-#SBATCH --time={minutes}
+{gpu}#SBATCH --time={minutes}
 #SBATCH --requeue
 #SBATCH --output=shard-%a.log
 #SBATCH --open-mode=append
@@ -156,6 +158,7 @@ SlurmJob write_job(SlurmJob job, const std::string& input, const std::set<std::s
   const fs::path bank_root =
       plan::locate_bank(environment, bank::Purpose::Tuning).folder.parent_path();
   const bank::ChipEntries known = known_entries(bank_root, families);
+  if (request.on_device) job.threads = kCoresBesideDevice;
   job.folder = make_job_folder(request.folder, environment);
   if (options.filter) support::write_text(job.folder / kJobFilter, to_json(*options.filter) + '\n');
   write_known(job.folder / kJobKnown, known);
@@ -171,6 +174,7 @@ SlurmJob write_job(SlurmJob job, const std::string& input, const std::set<std::s
       fmt::format(fmt::runtime(kTuneScript), arg("last", job.shards - 1), arg("shards", job.shards),
                   arg("threads", job.threads), arg("minutes", minutes), arg("folder", folder),
                   arg("exports", exports_of(environment)), arg("aoe", aoe), arg("known", kJobKnown),
+                  arg("gpu", request.asks_for_gpu ? "#SBATCH --gres=gpu:1\n" : ""),
                   arg("input", input), arg("arguments", quoted_arguments(request, options))));
   support::write_bytes(
       job.folder / kMergeScriptName,

@@ -21,6 +21,8 @@ struct SlurmRequest {
   std::filesystem::path folder;   ///< Empty: a new one in the working directory.
   std::filesystem::path program;  ///< The `aoe` that the nodes run.
   int shards = 1;
+  bool on_device = false;     ///< The kernels run on a CUDA or OpenCL device.
+  bool asks_for_gpu = false;  ///< The array's script has a line for one.
   /// The flags for each task, other than the input, the shard, the filter and the Python.
   std::vector<std::string> arguments;
 };
@@ -28,8 +30,8 @@ struct SlurmRequest {
 struct SlurmJob {
   std::filesystem::path folder;  ///< Absolute.
   std::size_t subgraphs = 0;
-  int shards = 1;  ///< At most one for each subgraph of a dump.
-  int threads = 1;
+  int shards = 1;   ///< At most one for each subgraph of a dump.
+  int threads = 1;  ///< The cores of each task.
 };
 
 /// Fills a new folder with the scripts and with copies of all that the tasks read. A task may start

@@ -47,7 +47,10 @@ class Runner {
   /// The time of `compiler::peak_kernel`.
   Measurement time_peak(const Path& library, const Deadline& deadline);
   /// Ends the worker, which frees its memory and its device.
-  void stop() { worker_.reset(); }
+  void stop() {
+    worker_.reset();
+    selecting_ = prefetching_ = false;
+  }
 
  private:
   void send(const std::string& line, const Deadline& deadline);

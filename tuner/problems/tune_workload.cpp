@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "compiler/plan/bank_location.h"
+#include "runtime/device/compute_mode.h"
 #include "tuner/loop.h"
 #include "tuner/problems/select_tasks.h"
 #include "tuner/problems/subgraph_problem.h"
@@ -171,6 +172,21 @@ void set_time_aside(WholeStep& step, WorkloadRun& run) {
   };
 }
 
+/// The measuring worker and the racer are separate processes, so they must use the device in turn.
+void take_turns_on_device(WorkloadRun& run) {
+  run.hooks.free_device = [&run] { run.tools.runner.stop(); };
+  const auto raced = std::ranges::count_if(
+      run.problems, [](const Problem* problem) { return problem->info().origin.has_value(); });
+  if (raced == 0) return;
+  // A guess at loading PyTorch, and at each race.
+  const double races_s =
+      std::min(15 + 0.2 * static_cast<double>(raced),
+               kLargestStepShare * run.tools.options.time_budget_s.value_or(kLongestRunS));
+  run.hooks.reserved_s = [races_s, others = run.hooks.reserved_s](const StepEstimate& estimate) {
+    return races_s + (others ? others(estimate) : 0);
+  };
+}
+
 void start_racer_for_step(WorkloadRun& run) {
   const WorkloadOptions& options = run.tools.options;
   if (run.context.racer || !options.models.empty()) return;
@@ -232,6 +248,7 @@ Report tune_workload(const dump::Workload& workload, const WorkloadOptions& opti
   bool searches = false;
   if (options.include_inference && options.tuning) {
     run.hooks.after_first_records = [&](double left_s) {
+      if (run.hooks.free_device) run.hooks.free_device();
       report.inference = tune_inference_share(workload, searches, left_s, location, options,
                                               environment, observer);
     };
@@ -239,9 +256,10 @@ Report tune_workload(const dump::Workload& workload, const WorkloadOptions& opti
   const std::unique_ptr<WholeStep> step =
       whole_step_of(workload, location, environment, run, report);
   if (step) set_time_aside(*step, run);
+  if (runtime::admits_one_process(options.chip)) take_turns_on_device(run);
   Loop loop(run.problems, run.context, run.hooks);
   searches = loop.to_search() > 0;
-  if (step && searches) start_racer_for_step(run);
+  if (step && searches && !run.hooks.free_device) start_racer_for_step(run);
   loop.run();
   report.subgraphs = loop.reports();
   if (step) time_whole_step(*step, loop, run, report);

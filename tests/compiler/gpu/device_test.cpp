@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "runtime/device/compile.h"
+#include "runtime/device/drivers.h"
 #include "target/gpu_names.h"
 #include "tests/catch.h"
 #include "tests/compiler/gpu/harness.h"
@@ -130,8 +131,18 @@ TEST_CASE("OpenCL runs one kernel from several threads, and reports its failures
   };
   CHECK(harness.device->time_us([&] { fill(memory.bytes); }, {}) > 0);
   CHECK_THROWS_WITH(fill(memory.bytes + 16), mentions("CL_INVALID_VALUE"));
-  CHECK_THROWS_AS(harness.device->allocate(std::int64_t{1} << 50), std::runtime_error);
+  CHECK_THROWS_WITH(harness.device->allocate(std::int64_t{1} << 50), mentions("bytes at once"));
   CHECK_THROWS_WITH(harness.load(source + "nonsense x;"), mentions("nonsense"));
+}
+
+TEST_CASE("an OpenCL device's cache is flushed even if its driver reports none, or a small one") {
+  const auto flushed = [](std::int64_t reported, std::int64_t memory) {
+    const target::Gpu gpu{.api = GpuApi::OpenCl, .memory_bytes = memory};
+    return runtime::cache_flush_bytes({.l2_bytes = reported, .gpu = gpu});
+  };
+  CHECK(flushed(0, std::int64_t{4} << 30) == 64 << 20);
+  CHECK(flushed(16 << 10, std::int64_t{24} << 30) == 192 << 20);
+  CHECK(flushed(256 << 20, 1 << 30) == 256 << 20);
 }
 
 TEST_CASE("CUDA works on the given stream, and leaves nothing behind") {

@@ -14,7 +14,7 @@ namespace {
 /// Catch2 2 cannot skip a case, so this fails it with the words that CTest takes for a skip.
 void require_nvrtc() {
   try {
-    runtime::image_compiler(target::GpuApi::Cuda);
+    runtime::image_compiler(target::GpuApi::Cuda, 80);
   } catch (const std::invalid_argument& missing) {
     FAIL("Skipped without NVRTC: " << missing.what());
   }

@@ -339,7 +339,8 @@ def test_a_dump_says_where_each_call_ran_and_whether_with_tf32(graphs):
     assert [row["op"] for row in subgraphs_in(report)] == ["sigmoid"]
 
 
-def test_a_tuned_kernel_runs_where_it_won_its_race(graphs, tmp_path):
+@pytest.mark.parametrize("exclusive", [False, pytest.param(True, marks=needs_the_stand_in)])
+def test_a_tuned_kernel_runs_where_it_won_its_race(exclusive, graphs, tmp_path):
     python = Path(sys.executable)
     if not REAL:
         command = shlex.join([sys.executable, stand_in.__file__])
@@ -349,7 +350,10 @@ def test_a_tuned_kernel_runs_where_it_won_its_race(graphs, tmp_path):
     with aoe.dump(graphs):
         a @ b
     report = tmp_path / "report.json"
-    run("--dump_path", graphs, "--max_trials=1", "--python", python, "--report", report)
+    lock = tmp_path / "lock"
+    mode = {"MOCK_CUDA_EXCLUSIVE": str(lock)} if exclusive else {}
+    run("--dump_path", graphs, "--max_trials=1", "--python", python, "--report", report, **mode)
+    assert not exclusive or lock.read_text() == ""  # No process was refused the device.
     (row,) = subgraphs_in(report)
     assert row["framework_us"] > 0
     assert REAL or row["beats_framework"]

@@ -1,11 +1,13 @@
 """`aoe` and `atc` on devices: OpenCL on PoCL, and CUDA on the mock driver of tests/mock_cuda."""
 
 import ctypes
+import fcntl
 import json
 import os
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -21,6 +23,7 @@ import aoe
 
 FOR_THE_GPU = ("--model=m.onnx", "--output=m", "--device_target=GPU")
 H100 = "nvidia-h100-sm90"
+COMPILE_IMAGE = BUILD / "libexec/aoe/compile-image"
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
@@ -212,7 +215,7 @@ def test_info_lists_devices():
     assert H100 in run("info").stdout
     machine = info("--device_target=GPU", "--device=1")
     assert (machine["soc_version"], machine["devices"]) == (H100, 2)
-    assert machine["compile_jobs"] <= max(1, round(0.4 * machine["threads"]))
+    assert machine["compile_jobs"] <= max(1, round(0.4 * len(os.sched_getaffinity(0))))
     assert "ASCEND_DEVICE_ID" in run("info", status=2, ASCEND_DEVICE_ID="99").stderr
 
 
@@ -230,6 +233,44 @@ def test_a_model_for_another_gpu_converts_but_does_not_run_here():
     ]:
         assert message in atc(*flags, more, status=2).stderr
     assert H100 in atc(*flags[:2], "--soc_version=nvidia-z1-sm99", status=2).stderr
+
+
+@pytest.mark.usefixtures("mock_cuda")
+def test_a_gpu_that_admits_one_process(monkeypatch, tmp_path):
+    lock = tmp_path / "lock"
+    monkeypatch.setenv("MOCK_CUDA_EXCLUSIVE", str(lock))
+    expected = save_product()
+    report, _ = report_of(run, *FOR_THE_GPU, "--max_trials=2")
+    assert (report["subgraphs"][0]["status"], report["subgraphs"][0]["failures"]) == ("added", {})
+    assert_runs_to(expected)
+    assert lock.read_text() == ""
+    with lock.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert "device 0 is in use" in run("run", "--model=m.om", status=1).stderr
+
+
+@pytest.mark.usefixtures("mock_cuda")
+def test_an_old_gpu_gets_the_older_nvrtc_of_a_checkouts_environment(tmp_path):
+    wheel = tmp_path / ".venv/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib"
+    wheel.mkdir(parents=True)
+    shutil.copy(BUILD / "mock/libnvrtc.so.13", wheel / "libnvrtc.so.12")
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build/CMakeCache.txt").touch()
+    program = shutil.copy(COMPILE_IMAGE, tmp_path / "build")
+    assert run("GPU", "0", "90", program=program).stdout == "nvrtc 13.0\n"
+    assert run("GPU", "0", "70", program=program).stdout.startswith("nvrtc 12.")
+    assert "sm_20. Install an older" in run("GPU", "0", "20", program=program, status=2).stderr
+
+
+def test_pips_nvrtc_finds_its_builtins(tmp_path):
+    library = Path(torch.__file__).parents[1] / "nvidia/cu13/lib/libnvrtc.so.13"
+    if not library.exists():
+        pytest.skip("this PyTorch did not bring NVRTC 13")
+    source = tmp_path / "kernel.cu"
+    source.write_text("// aoe-launch 1 cuda 90\n// end\n__global__ void empty() {}\n")
+    # Preloading chooses it over a toolkit's, and leaves its folder off the library path.
+    run("GPU", "0", "90", "-o", "image", source, program=COMPILE_IMAGE, LD_PRELOAD=str(library))
+    assert b"\x7fELF" in Path("image").read_bytes()
 
 
 def test_a_missing_driver_is_named(tmp_path, bank):

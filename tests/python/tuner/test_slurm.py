@@ -155,6 +155,32 @@ def test_an_error_from_sbatch_is_shown(small_dump, slurm):
     assert "nowhere" in failed.stderr
 
 
+@pytest.mark.parametrize(
+    ("device", "options", "in_script"),
+    [
+        ("cpu", [], False),
+        ("cuda:0", [], True),
+        ("cuda:0", ["--gres", "gpu:a100:1", "--mem-per-gpu=8G"], False),
+        ("cuda:0", ["-G1", "--cpus-per-gpu", "8"], False),
+    ],
+)
+def test_shards_of_a_cuda_dump_get_a_gpu_and_the_merge_none(
+    device, options, in_script, small_dump, tmp_path, monkeypatch
+):
+    for file in small_dump.iterdir():
+        file.write_text(file.read_text().replace('"device": "cpu"', f'"device": "{device}"', 1))
+    write_shell_script(tmp_path / "sbatch", f'echo "$*" >> {tmp_path}/calls; echo 7')
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    flags = ["--dump_path", small_dump, "--shards=2", "--job_path=job"]
+    run("submit", *flags, "--", *options, "--qos=low")
+    script = Path("job/tune.sh").read_text()
+    assert ("#SBATCH --gres=gpu:1\n" in script) == in_script
+    assert f"#SBATCH --cpus-per-task={1 if device == 'cpu' else 4}\n" in script
+    array, merge = (tmp_path / "calls").read_text().splitlines()
+    assert " ".join([*options, "--qos=low"]) in array
+    assert "merge.log --qos=low --dependency" in merge
+
+
 def test_set_env_finds_the_program_that_it_came_with(tmp_path):
     prefix = tmp_path / "a prefix"
     shipped = shutil.copytree(ROOT / "examples/cluster", prefix / "share/aoe/cluster")
