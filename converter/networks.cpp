@@ -195,8 +195,8 @@ void describe_networks(const std::vector<Network>& networks, const tuner::Observ
 }
 
 int tuning_threads(const tuner::WorkloadOptions& options, const support::Environment& environment) {
-  const int cores = target::usable_cores();
-  const int wanted = std::min(options.threads.value_or(cores), cores);
+  const int wanted =
+      std::min(options.threads.value_or(target::default_threads()), target::usable_cores());
   return plan::target_for(options.chip, wanted, environment).threads;
 }
 
@@ -228,7 +228,7 @@ dump::Workload workload_of(const std::vector<Network>& networks, int opt_level,
   const int threads = tuning_threads(options, environment);
   const bank::Snapshot snapshot(plan::locate_bank(environment, bank::Purpose::Reuse, options.chip));
   dump::Workload workload{
-      .mode = aten::Mode::Graph, .threads = target::usable_cores(), .device = "cpu"};
+      .mode = aten::Mode::Graph, .threads = target::default_threads(), .device = "cpu"};
   for (const Network& network : networks) {
     for (const graph::Model& model : network.specialisations) {
       const graph::OptimizeOptions chosen = plan::with_banked_choices(

@@ -1,1 +1,2 @@
-aoe_library(graph USES aoe_support LINKS Eigen3::Eigen nlohmann_json::nlohmann_json xxHash::xxhash)
+aoe_library(graph USES aoe_support LINKS aoe_target Eigen3::Eigen
+                                         nlohmann_json::nlohmann_json xxHash::xxhash)

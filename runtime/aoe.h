@@ -57,7 +57,7 @@ const char* aoe_version(void);
 const char* aoe_last_error(void);
 
 /* Reads and verifies the file. It is copied into memory, so it may then be deleted or overwritten.
- * With `threads` 0, runs use all usable cores. On failure, `*session` is NULL. A model for a GPU
+ * With `threads` 0, runs use the physical cores. On failure, `*session` is NULL. A model for a GPU
  * runs on the one that ASCEND_DEVICE_ID names, and still takes its tensors in host memory. */
 aoe_status aoe_session_open(const char* path, int threads, aoe_session** session);
 

@@ -29,7 +29,12 @@ std::string host_design() {
   __cpuid(1, r[0], r[1], r[2], r[3]);
   unsigned family = (r[0] >> 8U) & 0xfU;
   if (family == 0xf) family += (r[0] >> 20U) & 0xffU;
-  return x86_design(vendor, family, ((r[0] >> 4U) & 0xfU) | ((r[0] >> 12U) & 0xf0U));
+  const unsigned model = ((r[0] >> 4U) & 0xfU) | ((r[0] >> 12U) & 0xf0U);
+  X86Extensions extensions;
+  unsigned last_subleaf = 0;
+  __get_cpuid_count(7, 0, &last_subleaf, &extensions.ebx, &extensions.ecx, &extensions.edx);
+  if (last_subleaf > 0) __get_cpuid_count(7, 1, &extensions.subleaf_1_eax, &r[1], &r[2], &r[3]);
+  return corrected_x86_design(x86_design(vendor, family, model), extensions);
 }
 #else
 std::string host_design() {

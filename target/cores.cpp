@@ -1,32 +1,21 @@
 #include "target/cores.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <fstream>
+#include <optional>
+#include <set>
 #include <string>
+#include <utility>
 
 #include "support/environment.h"
 #include "support/text.h"
-#include "target/affinity.h"
+#include "target/cgroup.h"
 
 namespace aoe::target {
 namespace {
-
-namespace fs = std::filesystem;
-
-/// The CPU quota of one cgroup. An unlimited one reads "max" in v2 and -1 in v1.
-std::optional<double> quota_in(const fs::path& folder) {
-  double quota = 0;
-  double period = 0;
-  if (std::ifstream v2(folder / "cpu.max"); v2) {
-    v2 >> quota >> period;
-  } else {
-    std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder / "cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return quota / period;
-}
 
 /// The cores that Slurm gave this task. Not every site enforces that with a mask or a cgroup. The
 /// variables are Slurm's and not the user's, so an invalid value counts as unset.
@@ -40,34 +29,34 @@ std::optional<int> slurm_cores() {
 
 }  // namespace
 
-std::optional<double> cgroup_quota(const fs::path& root) {
-  std::optional<double> tightest;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  std::string id;
-  std::string controllers;
-  std::string group;
-  while (std::getline(memberships, id, ':') && std::getline(memberships, controllers, ':') &&
-         std::getline(memberships, group)) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
-      continue;
-    }
-    const fs::path mount = root / "sys/fs/cgroup" / controllers;
-    // A container may see its own group mounted as the root, which this walk through the parents
-    // reaches too.
-    for (fs::path folder = fs::path(group).relative_path();; folder = folder.parent_path()) {
-      if (const auto quota = quota_in(mount / folder)) {
-        tightest = std::min(*quota, tightest.value_or(*quota));
-      }
-      if (folder.empty()) break;
-    }
-  }
-  return tightest;
-}
-
 int usable_cores() {
   const int allowed = job_cores().count();
   const double cores = std::min(allowed, slurm_cores().value_or(allowed));
   return std::max(1, static_cast<int>(std::min(cores, std::ceil(cgroup_quota().value_or(cores)))));
+}
+
+int default_threads() {
+  return std::max(1, std::min(usable_cores(), one_per_physical_core(job_cores()).count()));
+}
+
+CoreSet one_per_physical_core(const CoreSet& cpus, const std::filesystem::path& root) {
+  CoreSet firsts;
+  std::set<std::string> seen;
+  for (int cpu = 0; cpu < CoreSet::kCapacity; ++cpu) {
+    if (!cpus.contains(cpu)) continue;
+    const auto folder = root / fmt::format("sys/devices/system/cpu/cpu{}/topology", cpu);
+    std::string siblings;
+    std::ifstream(folder / "thread_siblings_list") >> siblings;
+    if (siblings.empty() || seen.insert(siblings).second) firsts.add(cpu);
+  }
+  return firsts;
+}
+
+CoreSet one_per_physical_core(const CoreSet& cpus) {
+  // Cached, as it reads a file for each CPU.
+  static thread_local std::optional<std::pair<CoreSet, CoreSet>> known;
+  if (!known || known->first != cpus) known.emplace(cpus, one_per_physical_core(cpus, "/"));
+  return known->second;
 }
 
 }  // namespace aoe::target

@@ -2,16 +2,22 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
+
+#include "target/affinity.h"
 
 namespace aoe::target {
 
-/// The number of cores that the job's affinity mask, its cgroup quota and its Slurm allocation all
-/// allow. At least 1.
+/// The number of logical CPUs that the job's affinity mask, its cgroup quota and its Slurm
+/// allocation all allow. At least 1.
 int usable_cores();
 
-/// The tightest CPU quota on this process's cgroup and its ancestors, in cores, under cgroup v1 or
-/// v2. `root` is the folder that holds `proc` and `sys`.
-std::optional<double> cgroup_quota(const std::filesystem::path& root = "/");
+/// The threads that kernels get unless the user gives a number: `usable_cores`, but only one for
+/// each physical core, as SMT siblings share their multiply-add units.
+int default_threads();
+
+/// The first of `cpus` on each physical core.
+CoreSet one_per_physical_core(const CoreSet& cpus);
+/// The same for a machine whose `sys` is under `root`.
+CoreSet one_per_physical_core(const CoreSet& cpus, const std::filesystem::path& root);
 
 }  // namespace aoe::target

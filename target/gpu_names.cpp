@@ -23,6 +23,22 @@ std::vector<std::string> words_of_name(std::string_view name) {
   return words;
 }
 
+/// Removes the words that name a MIG slice, and returns them. A slice has its own number of
+/// multiprocessors and its own share of the L2.
+std::vector<std::string> take_mig_profile(std::vector<std::string>& words) {
+  const auto mig = std::ranges::find(words, "mig");
+  std::vector<std::string> profile(mig, words.end());
+  words.erase(mig, words.end());
+  // A virtual GPU on a slice is called "GRID A100D-3-40C", for 3g.40gb.
+  const auto starts_with_digit = [](const std::string& word) { return word[0] <= '9'; };
+  const std::size_t count = words.size();
+  if (profile.empty() && count > 2 && words[count - 2].size() == 1 &&
+      starts_with_digit(words[count - 2]) && starts_with_digit(words.back())) {
+    profile = {"mig", words[count - 2], words.back()};
+  }
+  return profile;
+}
+
 }  // namespace
 
 std::string soc_version_of(const Gpu& gpu) {
@@ -31,14 +47,16 @@ std::string soc_version_of(const Gpu& gpu) {
     words.insert(words.begin(), "opencl");
     return fmt::format("{}", fmt::join(words, "-"));
   }
+  const std::vector<std::string> profile = take_mig_profile(words);
   std::string name = "nvidia-";
   bool numbered = false;
   for (const std::string& word : words) {
     // After the model number, only these words denote a different chip.
-    const bool other_chip = word == "ti" || word == "super" || word == "laptop" || word == "mig";
+    const bool other_chip = word == "ti" || word == "super" || word == "laptop";
     if (word != "nvidia" && (!numbered || other_chip)) name += word + "-";
     numbered = numbered || word.find_first_of("0123456789") != std::string::npos;
   }
+  for (const std::string& word : profile) name += word + "-";
   return fmt::format("{}sm{}", name, gpu.compute_capability);
 }
 

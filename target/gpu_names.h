@@ -9,7 +9,8 @@
 
 namespace aoe::target {
 
-/// "nvidia-h100-sm90" whatever the board or its memory, or "opencl-" and the device's name.
+/// "nvidia-h100-sm90" whatever the board or its memory, "nvidia-h100-mig-1g-10gb-sm90" for a
+/// slice of it, or "opencl-" and the device's name.
 std::string soc_version_of(const Gpu& gpu);
 
 /// Describes "nvidia-a100-sm80" or "nvidia-h100-sm90", to compile for them on a machine that has

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 
 namespace aoe::target {
@@ -60,6 +61,27 @@ constexpr auto kArm = std::to_array<Design>({
     {0xc0, 0xac3, 0xac4, "ampere-one"},
 });
 
+struct Generation {
+  std::string_view design;
+  X86Extensions added;  ///< An extension that no earlier design has, if there is one.
+};
+
+/// Each vendor's server designs, oldest first.
+constexpr auto kGenerations = std::to_array<Generation>({
+    {"intel-haswell", {}},
+    {"intel-broadwell", {}},
+    {"intel-skylake-server", {.ebx = 1U << 16U}},  // AVX-512
+    {"intel-icelake-server", {.ecx = 1U << 6U}},   // VBMI2
+    {"intel-sapphirerapids", {.edx = 1U << 24U}},  // AMX
+    {"intel-emeraldrapids", {}},
+    {"intel-graniterapids", {.subleaf_1_eax = 1U << 21U}},  // AMX for float16
+    {"amd-zen1", {}},
+    {"amd-zen2", {.ebx = 1U << 24U}},  // CLWB
+    {"amd-zen3", {.ecx = 1U << 9U}},   // VAES
+    {"amd-zen4", {.ebx = 1U << 16U}},  // AVX-512
+    {"amd-zen5", {.edx = 1U << 8U}},   // VP2INTERSECT
+});
+
 template <std::size_t N>
 std::string find_design(const std::array<Design, N>& designs, unsigned group, unsigned number,
                         const std::string& unknown) {
@@ -78,6 +100,19 @@ std::string x86_design(std::string_view vendor, unsigned family, unsigned model)
   if (vendor == "GenuineIntel") return "intel-" + find_design(kIntel, family, model, numbers);
   if (vendor == "AuthenticAMD") return "amd-" + find_design(kAmd, family, model, numbers);
   return (vendor == "HygonGenuine" ? "hygon-" : "x86-") + numbers;
+}
+
+std::string corrected_x86_design(std::string design, const X86Extensions& extensions) {
+  const std::string vendor = design.substr(0, design.find('-'));
+  for (const auto* later = std::ranges::find(kGenerations, design, &Generation::design);
+       later != kGenerations.end() && later->design.starts_with(vendor); ++later) {
+    const X86Extensions& added = later->added;
+    if (((added.ebx & extensions.ebx) | (added.ecx & extensions.ecx) |
+         (added.edx & extensions.edx) | (added.subleaf_1_eax & extensions.subleaf_1_eax)) != 0) {
+      design = later->design;
+    }
+  }
+  return design;
 }
 
 std::string arm_design(std::uint64_t midr) {

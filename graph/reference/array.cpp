@@ -38,6 +38,15 @@ Walker Walker::broadcasting(const Dims& from, const Dims& to) {
   return {to, strides};
 }
 
+void Walker::skip(std::int64_t count) {
+  for (std::size_t axis = shape_.size(); count > 0 && axis-- > 0;) {
+    const std::int64_t position = index_[axis] + count;
+    offset_ += (position % shape_[axis] - index_[axis]) * strides_[axis];
+    index_[axis] = position % shape_[axis];
+    count = position / shape_[axis];
+  }
+}
+
 void Walker::advance(std::int64_t run) {
   for (std::size_t axis = shape_.size(); axis-- > 0; run = 1) {
     index_[axis] += run;

@@ -55,6 +55,8 @@ class Walker {
       advance(run);
     }
   }
+  /// Passes over the next `count` elements at once.
+  void skip(std::int64_t count);
 
  private:
   void advance(std::int64_t run);

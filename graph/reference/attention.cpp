@@ -1,4 +1,4 @@
-// Attention, one head at a time, and embeddings.
+// Attention, head by head, and embeddings.
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -7,6 +7,7 @@
 
 #include "graph/analysis/attention.h"
 #include "graph/reference/array.h"
+#include "graph/reference/parallel.h"
 
 namespace aoe::graph::exact {
 namespace {
@@ -29,7 +30,7 @@ Matrix shared_head(const Array& array, const Array& q, std::int64_t head, bool t
   return head_of(array, head / (q.shape[1] / array.shape[1]), transposed);
 }
 
-/// The scaled and masked scores of each head in turn.
+/// The scaled and masked scores.
 class Scores {
  public:
   Scores(const AttentionParams& params, const Operands& operands, const Array& q, const Array& k)
@@ -46,25 +47,25 @@ class Scores {
     if (params.mask) mask_ = broadcast(*params.mask);
   }
 
-  std::vector<double> next() {
+  [[nodiscard]] std::vector<double> of(std::int64_t head) const {
     const std::int64_t keys = k_.shape[2];
     std::vector<double> scores(q_.shape[2] * keys);
     const std::int64_t count = std::ssize(scores);
-    multiply_add(head_of(q_, head_), shared_head(k_, q_, head_, true), scores.data());
+    multiply_add(head_of(q_, head), shared_head(k_, q_, head, true), scores.data());
     for (double& score : scores) score *= scale_;
     if (fill_) {
-      fill_->walker.walk(count, [&](std::int64_t i, std::int64_t at) {
+      fill_->from(head * count).walk(count, [&](std::int64_t i, std::int64_t at) {
         if (fill_->array->values[at] != 0) scores[i] = fill_->array->values[at];
       });
     }
     if (mask_) {
-      mask_->walker.walk(
-          count, [&](std::int64_t i, std::int64_t at) { scores[i] += mask_->array->values[at]; });
+      mask_->from(head * count).walk(count, [&](std::int64_t i, std::int64_t at) {
+        scores[i] += mask_->array->values[at];
+      });
     }
     for (std::int64_t i = 0; causal_ && i < count; ++i) {
       if (i % keys > i / keys + past_) scores[i] = -kInfinity;
     }
-    ++head_;
     return scores;
   }
 
@@ -72,6 +73,12 @@ class Scores {
   struct Broadcast {
     const Array* array;
     Walker walker;
+
+    [[nodiscard]] Walker from(std::int64_t first) const {
+      Walker moved = walker;
+      moved.skip(first);
+      return moved;
+    }
   };
 
   const Array& q_;
@@ -81,8 +88,13 @@ class Scores {
   std::int64_t past_;
   std::optional<Broadcast> fill_;
   std::optional<Broadcast> mask_;
-  std::int64_t head_ = 0;
 };
+
+PartCost cost_of_head(const Array& q, const Array& v) {
+  const std::int64_t pairs = q.shape[2] * v.shape[2];
+  return {static_cast<double>(pairs * (q.shape[3] + v.shape[3])),
+          2 * pairs * std::int64_t{sizeof(double)}};
+}
 
 /// Turns a row of scores into weights, and returns its logsumexp, or 0 if the weights are zeros.
 double softmax_in_place(std::span<double> row, SoftmaxKind kind) {
@@ -128,18 +140,18 @@ std::vector<Array> attention(const Node& node, const Operands& operands) {
   const Array& v = *operands[2];
   const std::int64_t queries = q.shape[2];
   const std::int64_t keys = v.shape[2];
-  Scores scores(params, operands, q, *operands[1]);
+  const Scores scores(params, operands, q, *operands[1]);
   Array out = zeros({q.shape[0], q.shape[1], queries, v.shape[3]});
   Array norms = zeros({q.shape[0], q.shape[1], queries});
-  for (std::int64_t head = 0; head < q.shape[0] * q.shape[1]; ++head) {
-    std::vector<double> weights = scores.next();
+  for_each_part(q.shape[0] * q.shape[1], cost_of_head(q, v), [&](std::int64_t head) {
+    std::vector<double> weights = scores.of(head);
     for (std::int64_t i = 0; i < queries; ++i) {
       norms.values[head * queries + i] =
           softmax_in_place(std::span(weights.data() + i * keys, keys), params.softmax);
     }
     multiply_visible(params.causal, {weights.data(), queries, keys}, shared_head(v, q, head),
                      start_of(out, head), params.past(queries, keys));
-  }
+  });
   return {std::move(out), std::move(norms)};
 }
 
@@ -153,14 +165,15 @@ std::vector<Array> attention_grad(const Node& node, const Operands& operands) {
   const std::int64_t queries = q.shape[2];
   const std::int64_t keys = v.shape[2];
   const std::int64_t width = v.shape[3];
-  Scores scores(params, operands, q, k);
+  const Scores scores(params, operands, q, k);
   Array dq = zeros(q.shape);
   Array dk = zeros(k.shape);
   Array dv = zeros(v.shape);
-  double squares = 0;
-  for (std::int64_t head = 0; head < q.shape[0] * q.shape[1]; ++head) {
-    std::vector<double> weights = scores.next();
+  std::vector<double> head_squares(q.shape[0] * q.shape[1]);
+  for_each_part(q.shape[0] * q.shape[1], cost_of_head(q, v), [&](std::int64_t head) {
+    std::vector<double> weights = scores.of(head);
     std::vector<double> dscores(weights.size());
+    double sum = 0;
     multiply_add(head_of(dout, head), head_of(v, head, true), dscores.data());
     for (std::int64_t i = 0; i < queries; ++i) {
       const std::int64_t row = head * queries + i;
@@ -169,7 +182,7 @@ std::vector<Array> attention_grad(const Node& node, const Operands& operands) {
       const double row_mean = std::inner_product(gradient, gradient + width, out, 0.0);
       for (std::int64_t at = i * keys; at < (i + 1) * keys; ++at) {
         weights[at] = std::exp(weights[at] - operands[5]->values[row]);
-        squares += std::pow(scale * weights[at] * dscores[at], 2);
+        sum += std::pow(scale * weights[at] * dscores[at], 2);
         dscores[at] = scale * weights[at] * (dscores[at] - row_mean);
       }
     }
@@ -179,7 +192,9 @@ std::vector<Array> attention_grad(const Node& node, const Operands& operands) {
                      start_of(dq, head));
     multiply_visible(params.causal, {dscores.data(), queries, keys, true}, head_of(q, head),
                      start_of(dk, head));
-  }
+    head_squares[head] = sum;
+  });
+  const double squares = std::accumulate(head_squares.begin(), head_squares.end(), 0.0);
   // If a query sees only one key, `row_mean` cancels the whole gradient of its score.
   for (const auto& [gradient, other] : {std::pair{&dq, &k}, std::pair{&dk, &q}}) {
     const auto rows = static_cast<double>(q.shape[0] * q.shape[1] * gradient->shape[2]);

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "graph/reference/array.h"
+#include "graph/reference/parallel.h"
 
 namespace aoe::graph::exact {
 namespace {
@@ -158,17 +159,24 @@ void pointwise(const Formula& formula, const Operands& operands, Array& result) 
     return;
   }
 
-  std::vector<Block> blocks(operands.size());
-  Block space{};
-  for (std::int64_t first = 0; first < total; first += kBlock) {
-    const std::int64_t count = std::min(kBlock, total - first);
-    for (std::size_t k = 0; k < blocks.size(); ++k) {
-      double* block = blocks[k].data();
-      const double* values = operands[k]->values.data();
-      walkers[k].walk(count, [=](std::int64_t i, std::int64_t at) { block[i] = values[at]; });
+  constexpr std::int64_t kPart = 1 << 16;
+  constexpr double kTermsPerElement = 8;
+  for_each_part((total + kPart - 1) / kPart, {kTermsPerElement * kPart}, [&](std::int64_t part) {
+    std::vector<Walker> own = walkers;
+    for (Walker& walker : own) walker.skip(part * kPart);
+    std::vector<Block> blocks(operands.size());
+    Block space{};
+    const std::int64_t end = std::min(total, (part + 1) * kPart);
+    for (std::int64_t first = part * kPart; first < end; first += kBlock) {
+      const std::int64_t count = std::min(kBlock, end - first);
+      for (std::size_t k = 0; k < blocks.size(); ++k) {
+        double* block = blocks[k].data();
+        const double* values = operands[k]->values.data();
+        own[k].walk(count, [=](std::int64_t i, std::int64_t at) { block[i] = values[at]; });
+      }
+      std::copy_n(evaluate(formula, blocks, space).data(), count, &result.values[first]);
     }
-    std::copy_n(evaluate(formula, blocks, space).data(), count, &result.values[first]);
-  }
+  });
 }
 
 Array rearrange(const Node& node, const Operands& operands, const Dims& shape) {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "graph/reference/array.h"
+#include "graph/reference/parallel.h"
 
 namespace aoe::graph::exact {
 namespace {
@@ -76,6 +77,44 @@ auto scatter_add(const std::vector<double>& from, Array& to) {
   };
 }
 
+/// The windows that are multiplied at once.
+constexpr std::int64_t kColumns = 512;
+
+/// Adds to `out` what the windows from `begin` to `end` contribute.
+void convolve_windows(const Windows& windows, const Node& node, const Operands& operands,
+                      std::int64_t begin, std::int64_t end, Array& out) {
+  const std::int64_t groups = node.ints("groups")[0];
+  const std::int64_t filters = windows.shapes.filter[0] / groups;
+  const std::int64_t depth = windows.shapes.filter[1] * windows.taps();
+  std::vector<double> patches;
+  std::vector<double> results;
+  for (std::int64_t first = begin; first < end; first += kColumns) {
+    const std::int64_t count = std::min(kColumns, end - first);
+    const Columns columns(windows, first, count, groups);
+    for (std::int64_t group = 0; group < groups; ++group) {
+      patches.assign(depth * count, 0);
+      results.assign(filters * count, 0);
+      const std::int64_t filter = group * filters * depth;
+      if (node.op == Opcode::Conv || node.op == Opcode::IntegerConv) {
+        columns.each_patch_element(group, gather(*operands[0], patches));
+        multiply_add({operands[1]->values.data() + filter, filters, depth},
+                     {patches.data(), depth, count}, results.data());
+        columns.each_result_element(group, scatter_add(results, out));
+      } else if (node.op == Opcode::ConvInputGrad) {
+        columns.each_result_element(group, gather(*operands[0], results));
+        multiply_add({operands[1]->values.data() + filter, filters, depth, true},
+                     {results.data(), filters, count}, patches.data());
+        columns.each_patch_element(group, scatter_add(patches, out));
+      } else {
+        columns.each_result_element(group, gather(*operands[0], results));
+        columns.each_patch_element(group, gather(*operands[1], patches));
+        multiply_add({results.data(), filters, count}, {patches.data(), depth, count, true},
+                     out.values.data() + filter);
+      }
+    }
+  }
+}
+
 std::vector<Array> max_pool(const Windows& windows, const Array& x) {
   Array y = zeros(windows.shapes.result);
   Array indices = y;
@@ -143,39 +182,31 @@ Windows::Windows(const Graph& graph, const Node& node)
       columns(sliding_axis(node, shapes, 1)) {}
 
 Array convolve(const Graph& graph, const Node& node, const Operands& operands) {
-  constexpr std::int64_t kColumns = 512;
+  constexpr std::int64_t kMostParts = 64;
+  constexpr std::int64_t kMostPartialSums = 4 << 20;
   const Windows windows(graph, node);
-  const std::int64_t groups = node.ints("groups")[0];
-  const std::int64_t filters = windows.shapes.filter[0] / groups;
-  const std::int64_t depth = windows.shapes.filter[1] * windows.taps();
-  const std::int64_t total = windows.shapes.image[0] * windows.count();
   Array out = zeros(graph.type(node.outputs[0]).shape);
-  std::vector<double> patches;
-  std::vector<double> results;
-  for (std::int64_t first = 0; first < total; first += kColumns) {
-    const std::int64_t count = std::min(kColumns, total - first);
-    const Columns columns(windows, first, count, groups);
-    for (std::int64_t group = 0; group < groups; ++group) {
-      patches.assign(depth * count, 0);
-      results.assign(filters * count, 0);
-      const std::int64_t filter = group * filters * depth;
-      if (node.op == Opcode::Conv || node.op == Opcode::IntegerConv) {
-        columns.each_patch_element(group, gather(*operands[0], patches));
-        multiply_add({operands[1]->values.data() + filter, filters, depth},
-                     {patches.data(), depth, count}, results.data());
-        columns.each_result_element(group, scatter_add(results, out));
-      } else if (node.op == Opcode::ConvInputGrad) {
-        columns.each_result_element(group, gather(*operands[0], results));
-        multiply_add({operands[1]->values.data() + filter, filters, depth, true},
-                     {results.data(), filters, count}, patches.data());
-        columns.each_patch_element(group, scatter_add(patches, out));
-      } else {
-        columns.each_result_element(group, gather(*operands[0], results));
-        columns.each_patch_element(group, gather(*operands[1], patches));
-        multiply_add({results.data(), filters, count}, {patches.data(), depth, count, true},
-                     out.values.data() + filter);
-      }
-    }
+  const std::int64_t total = windows.shapes.image[0] * windows.count();
+  if (total == 0 || out.values.empty()) return out;
+  // No two parts may add to one element. An image's windows overlap in its gradient, so they stay
+  // together. All windows add to the weights' gradient, so each part has its own copy of that.
+  const std::int64_t unit = node.op == Opcode::ConvInputGrad ? windows.count() : 1;
+  const bool copies = node.op == Opcode::ConvWeightGrad;
+  const std::int64_t most = copies ? kMostPartialSums / std::ssize(out.values) : kMostParts;
+  const std::int64_t parts =
+      std::max<std::int64_t>(1, std::min({total / unit, total / kColumns, most, kMostParts}));
+  std::vector<Array> partial_sums(copies ? parts - 1 : 0);
+  const auto boundary = [&](std::int64_t part) { return total / unit * part / parts * unit; };
+  const std::int64_t rows = windows.shapes.filter[0] + windows.shapes.filter[1] * windows.taps();
+  const PartCost cost{windows.shapes.terms() / static_cast<double>(parts),
+                      rows * kColumns * std::int64_t{sizeof(double)}};
+  for_each_part(parts, cost, [&](std::int64_t part) {
+    Array* sums = &out;
+    if (copies && part > 0) sums = &(partial_sums[part - 1] = zeros(out.shape));
+    convolve_windows(windows, node, operands, boundary(part), boundary(part + 1), *sums);
+  });
+  for (const Array& sums : partial_sums) {
+    for (std::size_t i = 0; i < sums.values.size(); ++i) out.values[i] += sums.values[i];
   }
   return out;
 }

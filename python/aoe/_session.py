@@ -62,7 +62,7 @@ class Cache:
 
 
 class Session:
-    """An .om file, ready to run on `threads` threads: by default, and at most, the usable cores.
+    """An .om file, ready to run on `threads` threads: by default, one for each physical core.
 
     The file holds machine code, so open one only if you would run a program from the same source.
     Any number of threads may call `run` at once, and on the CPU so may a forked child.

@@ -10,6 +10,7 @@
 
 #include "runtime/abi.h"
 #include "runtime/memory.h"
+#include "target/memory.h"
 
 namespace aoe::python {
 namespace {
@@ -60,7 +61,7 @@ class BlockPool {
 
  private:
   BlockPool() {
-    const std::int64_t bytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+    const std::int64_t bytes = target::usable_memory();
     void* const range = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (range == MAP_FAILED) return;

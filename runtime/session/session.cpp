@@ -30,9 +30,9 @@ std::mutex preparing;
 int session_threads(int wanted) {
   if (wanted < 0) {
     throw std::invalid_argument(
-        fmt::format("threads must be at least 1, or 0 for the usable cores, not {}.", wanted));
+        fmt::format("threads must be at least 1, or 0 for the physical cores, not {}.", wanted));
   }
-  return wanted == 0 ? target::usable_cores() : std::min(wanted, target::usable_cores());
+  return wanted == 0 ? target::default_threads() : std::min(wanted, target::usable_cores());
 }
 
 std::size_t position_among(const std::vector<Port>& ports, std::string_view name,

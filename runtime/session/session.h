@@ -50,7 +50,7 @@ class Cache {
 /// input throws `std::invalid_argument`.
 class Session {
  public:
-  /// Runs on `threads` threads, or on all usable cores if `threads` is 0 or exceeds them. A model
+  /// Runs on `threads` threads, up to the usable cores, or with 0 on the physical cores. A model
   /// for a device runs on device number `device`, which defaults to ASCEND_DEVICE_ID.
   explicit Session(const std::filesystem::path& path, int threads = 0,
                    std::optional<int> device = {});

@@ -1,8 +1,11 @@
 #include <fstream>
 
+#include "target/cgroup.h"
 #include "target/chip.h"
 #include "target/cores.h"
 #include "target/extensions.h"
+#include "target/gpu_names.h"
+#include "target/memory.h"
 #include "target/microarchitecture.h"
 #include "target/topology.h"
 #include "tests/catch.h"
@@ -35,6 +38,83 @@ TEST_CASE("the tightest cgroup quota counts") {
     write_file(mount / "cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
     CHECK(cgroup_quota(root.path()) == 0.5);
   }
+}
+
+TEST_CASE("the usable memory is the least of the machine's, the cgroup's and the nodes'") {
+  constexpr std::int64_t kGiB = 1 << 30;
+  const TempFolder root;
+  const auto mount = root.path() / "sys/fs/cgroup";
+  const auto usable = [&] { return usable_memory(512 * kGiB, root.path()); };
+  CHECK(usable() == 512 * kGiB);
+  SECTION("v2") {
+    write_file(root.path() / "proc/self/cgroup", "0::/job/step\n");
+    write_file(mount / "job/step/memory.max", "max\n");
+    CHECK(usable() == 512 * kGiB);
+    write_file(mount / "job/memory.max", "8589934592\n");
+    CHECK(usable() == 8 * kGiB);
+    write_file(mount / "job/step/memory.high", "4294967296\n");
+    CHECK(usable() == 4 * kGiB);
+  }
+  SECTION("v1") {
+    write_file(root.path() / "proc/self/cgroup", "5:cpu:/\n4:memory:/slurm/job\n");
+    write_file(mount / "memory/memory.limit_in_bytes", "9223372036854771712\n");
+    CHECK(usable() == 512 * kGiB);
+    write_file(mount / "memory/slurm/job/memory.limit_in_bytes", "2147483648\n");
+    CHECK(usable() == 2 * kGiB);
+  }
+  SECTION("three of four nodes") {
+    for (const std::string node : {"0", "1", "2", "3"}) {
+      write_file(root.path() / ("sys/devices/system/node/node" + node) / "meminfo",
+                 "Node " + node + " MemTotal:       134217728 kB\n");
+    }
+    write_file(root.path() / "proc/self/status", "Mems_allowed:\td\nMems_allowed_list:\t0,2-3\n");
+    CHECK(usable() == 384 * kGiB);
+  }
+}
+
+TEST_CASE("SMT siblings count as one core") {
+  const TempFolder root;
+  const auto set_of = [](std::initializer_list<int> cpus) {
+    CoreSet set;
+    for (const int cpu : cpus) set.add(cpu);
+    return set;
+  };
+  // CPU 6 has no sibling, and Linux says nothing of 7 and 8.
+  int cpu = 0;
+  for (const char* siblings : {"0,2", "1,3", "0,2", "1,3", "4-5", "4-5", "6"}) {
+    const std::string folder = "sys/devices/system/cpu/cpu" + std::to_string(cpu++);
+    write_file(root.path() / folder / "topology/thread_siblings_list", siblings);
+  }
+  CHECK(one_per_physical_core(set_of({0, 1, 2, 3, 4, 5, 6, 7, 8}), root.path()) ==
+        set_of({0, 1, 4, 6, 7, 8}));
+  CHECK(one_per_physical_core(set_of({1, 2, 3, 5}), root.path()) == set_of({1, 2, 5}));
+}
+
+TEST_CASE("extensions reveal a newer chip than the model that a hypervisor presents") {
+  // Leaf 7 with only the bits that tell designs apart.
+  const X86Extensions zen2{.ebx = 0x1000000};
+  const X86Extensions zen4{.ebx = 0x1010000, .ecx = 0x240};
+  const X86Extensions cascadelake{.ebx = 0x1010000};
+  const X86Extensions sapphirerapids{.ebx = 0x1010000, .ecx = 0x240, .edx = 0x1000000};
+  CHECK(corrected_x86_design("amd-zen2", zen4) == "amd-zen4");
+  CHECK(corrected_x86_design("intel-haswell", cascadelake) == "intel-skylake-server");
+  CHECK(corrected_x86_design("intel-icelake-server", sapphirerapids) == "intel-sapphirerapids");
+  // A true name stays, even if the hypervisor hides extensions.
+  CHECK(corrected_x86_design("amd-zen2", zen2) == "amd-zen2");
+  CHECK(corrected_x86_design("amd-zen4", zen4) == "amd-zen4");
+  CHECK(corrected_x86_design("amd-zen4", zen2) == "amd-zen4");
+  CHECK(corrected_x86_design("intel-skylake-server", cascadelake) == "intel-skylake-server");
+  CHECK(corrected_x86_design("intel-emeraldrapids", sapphirerapids) == "intel-emeraldrapids");
+  CHECK(corrected_x86_design("intel-tigerlake", zen4) == "intel-tigerlake");
+}
+
+TEST_CASE("each size of MIG slice has its own name") {
+  const auto name = [](const char* text) { return soc_version_of({GpuApi::Cuda, text, 80}); };
+  CHECK(name("NVIDIA A100-SXM4-40GB MIG 1g.5gb") == "nvidia-a100-mig-1g-5gb-sm80");
+  CHECK(name("A100-SXM4-40GB MIG 4c.7g.40gb") == "nvidia-a100-mig-4c-7g-40gb-sm80");
+  CHECK(name("GRID A100D-1-20C") == "nvidia-grid-a100d-mig-1-20c-sm80");
+  CHECK(name("GRID A100D-20C") == "nvidia-grid-a100d-sm80");
+  CHECK(name("NVIDIA A100 80GB PCIe") == "nvidia-a100-sm80");
 }
 
 TEST_CASE("chips are named by design, or else by their numbers") {

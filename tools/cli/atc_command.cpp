@@ -88,7 +88,7 @@ int describe_om(const AtcFlags& flags) {
         "--mode 1 describes a converted model: atc --mode 1 --om m.om --json m.json");
   }
   if (flags.json == "") reject("--json", "", "a file name");
-  const std::string text = describe(runtime::om::read(*flags.om, target::usable_cores()));
+  const std::string text = describe(runtime::om::read(*flags.om, target::default_threads()));
   if (!flags.json) {
     print(text);
     return 0;
@@ -173,7 +173,7 @@ int run_atc(const AtcFlags& flags) {
   }
   Console console(request.log_level, request.progress_bar, environment.color, "atc");
   converter::Conversion conversion{
-      .target = plan::target_for(chip, request.options.threads.value_or(target::usable_cores()),
+      .target = plan::target_for(chip, request.options.threads.value_or(target::default_threads()),
                                  environment),
       .bank = bank_for(flags, environment,
                        tuning || mixes_precision ? bank::Purpose::Tuning : bank::Purpose::Reuse,

@@ -77,10 +77,11 @@ int run_info(const support::Environment& environment, const DeviceFlags& device,
   info["soc_version"] = chip.soc_version;
   info["device_target"] = target::target_name(choice.api);
   info["devices"] = chip.gpu ? chip.gpu->devices : 1;
-  info["threads"] = target::usable_cores();
+  info["threads"] = target::default_threads();
   const tuner::CoreLoad load = tuner::sample_core_load();
   info["busy_cores"] = std::round(load.busy * 10) / 10;
-  if (load.cores - load.busy < target::usable_cores() - 0.5) {
+  const int cores = target::usable_cores();
+  if (load.cores - load.busy < cores - std::max(0.5, 0.05 * cores)) {
     warnings.push_back(fmt::format(
         "other programs are using {:.1f} of {} cores. Tuning now would miss small gains.",
         load.busy, load.cores));

@@ -203,7 +203,7 @@ void add_sessions(CLI::App& app, Action& action) {
         ",");
     add("--samples", flags->samples, "DIR", "In place of --input: an .npz file for each run");
     add("--seed", flags->seed, "N", "Of the random inputs (default 0)");
-    add("--threads", flags->threads, "N", "Default: the usable cores");
+    add("--threads", flags->threads, "N", "Default: the physical cores");
     add("--device", flags->device, "N", "For a GPU's model (default: ASCEND_DEVICE_ID, or 0)");
     return add;
   };
@@ -228,7 +228,7 @@ void add_conversion(CLI::App& app, AtcFlags& flags) {
   add_models(app, shared);
   add_device(app, shared.device);
   add("--soc_version", flags.soc_version, "NAME", "Default: this machine. Portable: x86-64-v3");
-  add("--threads", shared.threads, "N", "To choose tilings for (default: the usable cores)");
+  add("--threads", shared.threads, "N", "To choose tilings for (default: the physical cores)");
   add("--op_bank_path", flags.op_bank_path, "DIR", "The bank, unless TUNE_BANK_PATH is set");
   add("--auto_tune_mode", shared.auto_tune_mode, "MODE", "RL,GA, GA or RL tunes first");
   add("--time_budget", shared.time_budget, "SECONDS", "For that tuning (default: at most 600)");
@@ -276,7 +276,7 @@ void add_tuning(CLI::App& app, TuneFlags& flags) {
   add("--time_budget", flags.time_budget, "SECONDS", "For the whole run (default: at most 600)");
   add("--max_trials", flags.max_trials, "N", "Trials for each subgraph");
   add("--seed", flags.seed, "N", "The search's seed (default 0)");
-  add("--threads", flags.threads, "N", "Default: the dump's count, or the usable cores");
+  add("--threads", flags.threads, "N", "Default: the dump's count, or the physical cores");
   add_device(app, flags.device, "Default: where the dump ran, or CPU");
   add("--tune_ops_file", flags.tune_ops_file, "FILE", "JSON: tune_ops_name, tune_ops_type lists");
   app.add_flag("--precompile_only", flags.precompile_only,

@@ -1,27 +1,36 @@
 // Measures how much other programs use a worker's cores, and limits their effect on timings.
 #pragma once
 
-#include <sched.h>
 #include <unistd.h>
 
+#include <map>
 #include <optional>
+#include <string>
 
 #include "runtime/threads.h"
 #include "support/deadline.h"
+#include "target/affinity.h"
 
 namespace aoe::tuner {
+
+/// For each thread's id, how long it has been ready to run while another had its core.
+using ThreadWaits = std::map<std::string, double>;
+
+/// The seconds that the two most delayed threads waited in between. One delayed thread holds up all
+/// the others, so a mean would hide it, and a sum would take the noise of many cores for a load.
+double longest_waits_s(const ThreadWaits& before, const ThreadWaits& after);
 
 /// Measures contention from its construction on.
 class ContentionMeter {
  public:
   explicit ContentionMeter(int process = ::getpid());
-  /// The time that the process's threads were ready to run while another had their core, as a
-  /// share of the time that has passed. It is 0 if Linux does not count that.
+  /// `longest_waits_s` as a share of the time that has passed. It is 0 if Linux does not count
+  /// waiting.
   [[nodiscard]] double contention() const;
 
  private:
   int process_;
-  double waited_s_;
+  ThreadWaits waits_;
   double start_s_ = support::now_s();
 };
 
@@ -35,7 +44,8 @@ CoreLoad sample_core_load();
 
 /// Pins each thread of the pool to its own core. On a busy machine the scheduler would put two on
 /// one core, and one would spin for milliseconds in each call while it waits for the other. A pool
-/// with fewer threads than cores is not pinned, or several runs would all take the same cores.
+/// with fewer threads than physical cores is not pinned, or several runs would all take the same
+/// cores.
 class ThreadPinning {
  public:
   explicit ThreadPinning(runtime::Threading threading);
@@ -45,7 +55,7 @@ class ThreadPinning {
   ~ThreadPinning();
 
  private:
-  std::optional<cpu_set_t> allowed_;
+  std::optional<target::CoreSet> allowed_;
 };
 
 }  // namespace aoe::tuner

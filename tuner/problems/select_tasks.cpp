@@ -92,8 +92,8 @@ void drop_failing_features(TaskSelection& selected, const Observer& observer) {
 TaskSelection select_tasks(const dump::Workload& workload, const WorkloadOptions& options,
                            const support::Environment& environment, const Observer& observer) {
   warn_of_other_chip(workload, options.chip.soc_version, observer);
-  // `atc` converts for all usable cores, however many threads training had.
-  const int threads = workload.for_inference ? target::usable_cores() : workload.threads;
+  // `atc` converts for all physical cores, however many threads training had.
+  const int threads = workload.for_inference ? target::default_threads() : workload.threads;
   TaskSelection selected{
       plan::target_for(options.chip, options.threads.value_or(threads), environment)};
   selected.target.threads = usable_threads(selected.target.threads, options, observer);

@@ -1,7 +1,6 @@
 #include "tuner/problems/subgraph_problem.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -11,6 +10,7 @@
 #include "graph/analysis/arithmetic.h"
 #include "graph/analysis/cost.h"
 #include "graph/key.h"
+#include "target/memory.h"
 #include "tuner/problems/failed_candidate.h"
 
 namespace aoe::tuner {
@@ -34,7 +34,7 @@ std::string why_too_large(std::int64_t bytes, const WorkloadOptions& options) {
     return fmt::format("it needs {:.3f} MB, which is more than --max_device_memory", megabytes);
   }
   // Checking takes a second copy of the buffers, and the float64 reference twice their size again.
-  if (bytes > ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / 6) {
+  if (bytes > target::usable_memory() / 6) {
     return fmt::format("this machine has too little memory to check its {:.0f} MB", megabytes);
   }
   return "";

@@ -85,7 +85,11 @@ void PyTorchRacer::start() {
                                {{"PYTHONSAFEPATH", "1"}, {"AOE_LAUNCH", ""}}};
     // See `ThreadPinning`. Without it, a busy machine can make PyTorch look hundreds of times
     // slower.
-    if (!gpu_ && threads_ == target::usable_cores()) command.variables["OMP_PROC_BIND"] = "true";
+    if (!gpu_ && threads_ == target::usable_cores()) {
+      command.variables["OMP_PROC_BIND"] = "true";
+    } else if (!gpu_ && threads_ == target::one_per_physical_core(target::job_cores()).count()) {
+      command.variables.insert({{"OMP_PROC_BIND", "true"}, {"OMP_PLACES", "cores"}});
+    }
     if (gpu_) command.arguments.push_back(std::to_string(*gpu_));
     worker_.emplace(command);
     worker_->limit_memory(pytorch_bytes());

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -18,6 +17,7 @@
 #include "graph/key.h"
 #include "subgraph_dump/format.h"
 #include "subgraph_dump/step_keys.h"
+#include "target/memory.h"
 #include "tuner/measure/statistics.h"
 
 namespace aoe::tuner {
@@ -154,15 +154,15 @@ json DumpStep::ask(int rounds, const support::Deadline& deadline) {
   }
   const double round_s = 1.5 * framework_s_.value_or(0.01);
   const double seconds = step_rounds_s(round_s, context_.options);
-  json reply = context_.racer->time_step(
-      {{"step", described_},
-       {"compiled", compiled()},
-       {"threads", threads_},
-       {"most_bytes", ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / 3},
-       {"rounds", seconds > 1.5 * round_s ? rounds : std::min(rounds, 1)},
-       {"seconds", std::max(seconds - round_s, 0.0)},
-       {"limit_seconds", 0.9 * deadline.left_s()}},
-      deadline);
+  json reply =
+      context_.racer->time_step({{"step", described_},
+                                 {"compiled", compiled()},
+                                 {"threads", threads_},
+                                 {"most_bytes", target::usable_memory() / 3},
+                                 {"rounds", seconds > 1.5 * round_s ? rounds : std::min(rounds, 1)},
+                                 {"seconds", std::max(seconds - round_s, 0.0)},
+                                 {"limit_seconds", 0.9 * deadline.left_s()}},
+                                deadline);
   if (reply.contains("error")) throw std::runtime_error(failure_ = reply.value("error", ""));
   return reply;
 }

@@ -1,7 +1,6 @@
 #include "tuner/step/model_runner.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -14,6 +13,7 @@
 #include "runtime/device/device_program.h"
 #include "runtime/executable.h"
 #include "runtime/profile.h"
+#include "target/memory.h"
 
 namespace aoe::tuner {
 namespace {
@@ -202,7 +202,7 @@ std::shared_ptr<char> ModelRunner::made_up(std::size_t part, std::size_t positio
   std::shared_ptr<char>& buffer = buffers_[{part, position, type.span_bytes()}];
   if (buffer) return buffer;
   buffer_bytes_ += type.span_bytes();
-  if (buffer_bytes_ > ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / 3)
+  if (buffer_bytes_ > target::usable_memory() / 3)
     throw std::runtime_error("this machine has too little memory for its tensors.");
   const auto memory = std::make_shared<runtime::Memory>(type.span_bytes() + 1);
   fill(type, memory->data());

@@ -1,11 +1,10 @@
 // What a run gives the code that builds its models as a whole.
 #pragma once
 
-#include <unistd.h>
-
 #include <span>
 
 #include "bank/location.h"
+#include "target/memory.h"
 #include "tuner/problems/workload_options.h"
 #include "tuner/step/model_runner.h"
 
@@ -33,8 +32,7 @@ struct StepSetting {
   }
   /// Each program has its own packed copy of the weights.
   [[nodiscard]] bool fits_in_memory(std::int64_t programs) const {
-    return (programs + 1) * workload.parameter_bytes <
-           ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / 2;
+    return (programs + 1) * workload.parameter_bytes < target::usable_memory() / 2;
   }
 };
 

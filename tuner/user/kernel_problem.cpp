@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "target/affinity.h"
+#include "target/memory.h"
 #include "tuner/user/kernel_arrays.h"
 #include "tuner/user/kernel_worker.h"
 #include "tuner/user/run_command.h"
@@ -19,7 +20,7 @@ namespace aoe::tuner {
 namespace {
 
 /// A worker also keeps the arrays' first contents, and what is expected.
-std::int64_t room_for_arrays() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / 4; }
+std::int64_t room_for_arrays() { return target::usable_memory() / 4; }
 
 class KernelProblem final : public UserProblem {
  public:
