@@ -43,7 +43,7 @@ def generate_with_pytorch(source: str, prompt: list[int], most: int) -> list[int
     import torch
 
     model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
-    tokens: list[int] = model.generate(  # type: ignore[misc]
+    tokens: list[int] = model.generate(
         torch.tensor([prompt]), max_new_tokens=most, do_sample=False
     )[0].tolist()
     return tokens[len(prompt) :]

@@ -288,7 +288,7 @@ void Inference::add_ranked(NodeDef node) {
     if (!nested_ && (fixed || !may_be_valid)) throw;
     probed.why_not = cause.what();
   }
-  if (advice.needs_host && results_.count(def.outputs.at(0)) == 0 &&
+  if (advice.needs_host && !results_.contains(def.outputs.at(0)) &&
       resize_channels_last(def, writer_for(def), body_.sizes)) {
     return;
   }

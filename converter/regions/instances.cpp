@@ -63,7 +63,7 @@ bool is_read_at_run_time(const NodeDef& node, std::size_t input, const Values& v
          !(is_shape_operand(node, input) && facts->known_elements());
 }
 
-NodeGroup::NodeGroup(std::vector<const NodeDef*> nodes, Names outputs, const Values& values,
+NodeGroup::NodeGroup(const std::vector<const NodeDef*>& nodes, Names outputs, const Values& values,
                      const SizeSolver& sizes)
     : values_(values) {
   onnx::GraphDef& graph = model_.graph;

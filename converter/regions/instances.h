@@ -19,7 +19,7 @@ bool is_read_at_run_time(const NodeDef& node, std::size_t input, const Values& v
 class NodeGroup {
  public:
   /// `nodes` are in topological order.
-  NodeGroup(std::vector<const NodeDef*> nodes, Names outputs, const Values& values,
+  NodeGroup(const std::vector<const NodeDef*>& nodes, Names outputs, const Values& values,
             const SizeSolver& sizes);
 
   [[nodiscard]] const Names& inputs() const { return inputs_; }

@@ -81,8 +81,8 @@ Element quotient(const Extent& a, const Extent& b, const SizeSolver& sizes) {
 }
 
 Element compared(const std::string& op, const Extent& a, const Extent& b, const SizeSolver& sizes) {
-  const Element less = is_less(a, b, sizes);
-  const Element greater = is_less(b, a, sizes);
+  Element less = is_less(a, b, sizes);
+  Element greater = is_less(b, a, sizes);
   const auto negated = [](const Element& truth) {
     return truth ? Element(1 - *truth) : std::nullopt;
   };

@@ -64,7 +64,7 @@ class Values {
   host::Value contents(const std::string& constant);
   std::vector<host::Value> evaluate(const NodeDef& node_of_constants);
   /// The numbers of an input that is an integer constant.
-  std::optional<Dims> integers(const NodeDef& node, std::size_t input);
+  std::optional<Dims> integers(const NodeDef& node, std::size_t index);
   /// What is known of an input, or null if the node leaves it out.
   [[nodiscard]] const Facts* input(const NodeDef& node, std::size_t index) const;
 
@@ -79,10 +79,10 @@ host::Value integer_tensor(onnx::ElementType type, const Dims& shape, const Dims
 /// "Conv", or "com.microsoft.Attention".
 std::string op_of(const NodeDef& node);
 template <class T>
-T attribute_or(const NodeDef& node, std::string_view name, T otherwise) {
+T attribute_or(const NodeDef& node, std::string_view name, const T& otherwise) {
   const auto found = node.attributes.find(name);
   const T* value = found == node.attributes.end() ? nullptr : std::get_if<T>(&found->second.value);
-  return value != nullptr ? *value : std::move(otherwise);
+  return value != nullptr ? *value : otherwise;
 }
 inline std::int64_t integer_or(const NodeDef& node, std::string_view name, std::int64_t otherwise) {
   return attribute_or(node, name, otherwise);

@@ -175,7 +175,7 @@ def load(problem: Problem, tiling: Tiling, arguments: list[Any], file: Path) -> 
     queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
     kernel = cl.Kernel(cl.Program(context, source).build(), problem.kernel["KernelName"])
     buffers = [cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=a) for a in arguments[:-1]]
-    grid = [problem.extents(field, tiling) for field in ("GlobalSize", "LocalSize")]
+    grid: Any = [problem.extents(field, tiling) for field in ("GlobalSize", "LocalSize")]
 
     def run() -> float:
         event = kernel(queue, *grid, *buffers, arguments[-1])

@@ -98,7 +98,7 @@ def take_turns(
     turns: Turns = {name: [] for name in entrants}
     with contextlib.ExitStack() as stack:
         log = stack.enter_context((case.parent / "runners.log").open("w"))
-        runners = {}
+        runners: dict[str, subprocess.Popen[str]] = {}
 
         def turn(name: str) -> None:
             runner = runners[name]

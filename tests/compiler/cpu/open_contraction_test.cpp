@@ -41,7 +41,7 @@ struct OpenConv {
     Dims typical;
     for (const std::size_t axis : axes) {
       least.push_back(smallest.x[axis]);
-      most.push_back(least.back() + (axis == 0 ? 2 : axis == 2 ? 13 : 70));
+      most.push_back(least.back() + Dims{2, 70, 13, 70, 70}.at(axis));
       typical.push_back(std::max(conv.x[axis], least.back()));
     }
     const auto make = [&](const Dims& sizes) {

@@ -59,9 +59,8 @@ class Draw:
     def tensor(self, shape, dtype=np.float32):
         if np.dtype(dtype).kind == "f":
             return self.random.standard_normal(shape).astype(dtype)
-        return self.random.integers(
-            0 if dtype == bool else -9, 2 if dtype == bool else 9, shape
-        ).astype(dtype)
+        bounds = (0, 2) if np.dtype(dtype).kind == "b" else (-9, 9)
+        return self.random.integers(*bounds, shape).astype(dtype)
 
     def any(self, least=0, types=TYPES):
         return self.tensor(self.shape(least=least), self.pick(*types))
@@ -199,7 +198,8 @@ def seeded(d):
 
 def check(models, expectations, folder, tolerance=2e-5):
     for model, wanted, got in zip(models, expectations, host_runs.run(models, folder), strict=True):
-        about = f"{helper.printable_node(model.graph.node[0])} {[t.dims for t in model.graph.initializer]}"
+        shapes = [tensor.dims for tensor in model.graph.initializer]
+        about = f"{helper.printable_node(model.graph.node[0])} {shapes}"
         assert not isinstance(got, str), f"{about}: {got}"
         for one, other in zip(got, wanted, strict=True):
             assert (one.dtype, one.shape) == (other.dtype, other.shape), about

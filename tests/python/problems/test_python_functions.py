@@ -32,7 +32,7 @@ def test_a_dump_and_a_model(dump):
 
 
 def test_errors():
-    with pytest.raises(ValueError, match="^--time_budget takes"):
+    with pytest.raises(ValueError, match=r"^--time_budget takes"):
         aoe.tune(problem=scripted(), time_budget=-1)
     with pytest.raises(ValueError, match="Did you mean --max_trials"):
         aoe.tune(problem=scripted(), max_trial=1)
@@ -40,5 +40,5 @@ def test_errors():
         aoe.best(scripted(), M=1)
     with pytest.raises(ValueError, match=r"missing\.onnx"):
         aoe.convert("missing.onnx", "m")
-    with pytest.raises(RuntimeError, match="(?s)default tiling fails.*first\nsecond"):
+    with pytest.raises(RuntimeError, match=r"(?s)default tiling fails.*first\nsecond"):
         aoe.tune(problem=scripted(script="echo first; echo second; exit 1"))

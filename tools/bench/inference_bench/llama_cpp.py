@@ -33,7 +33,7 @@ def write_gguf(repository: str, file: Path, weights: str) -> None:
     for name, tensor in tensors.items():
         kind = gguf.GGMLQuantizationType[weights if tensor.ndim == 2 else "F32"]
         data = gguf.quantize(tensor.float().numpy(), kind)
-        writer.add_tensor(names.get_name(name, [".weight"]), data, raw_dtype=kind)
+        writer.add_tensor(str(names.get_name(name, [".weight"])), data, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
