@@ -155,7 +155,8 @@ std::span<const om::CachedPair> Session::cached_pairs() const {
 
 std::size_t Session::select(std::span<const InputSpec> inputs, bool cached) const {
   const std::vector<om::Specialisation>& all = contents_.specialisations;
-  thread_local std::vector<int> counts;  // It keeps its memory, as a run must not allocate.
+  // It keeps its memory, as a run must not allocate.
+  static thread_local std::vector<int> counts;
   counts.assign(all.front().inputs.size(), 0);
   for (const InputSpec& input : inputs) {
     const std::size_t position = input_position(input.name);

@@ -111,10 +111,10 @@ void write_kernels(fmt::ostream& file, const graph::Subgraph& subgraph,
   }
   for (const search::Tiling& tiling : tilings) {
     const compiler::Source source = generator.generate(tiling);
-    const auto& [accuracy, tolerance, extensions] = source.properties;
+    const compiler::TilingProperties& properties = source.properties;
     file.print("\n// features: {}\n// winograd: {}, pairs: {}, tolerance: {}\n{}",
-               space.features(tiling), accuracy == compiler::AccuracyClass::Winograd,
-               !extensions.empty(), tolerance, source.text());
+               space.features(tiling), properties.accuracy == compiler::AccuracyClass::Winograd,
+               !properties.extensions.empty(), properties.tolerance, source.text());
   }
 }
 

@@ -272,7 +272,7 @@ void DumpStep::leave_to_pytorch(const std::set<std::string>& ops, const StepRoun
 StepReport DumpStep::judge_overrides(const json& reply, std::vector<JobReport>& rows,
                                      const support::Deadline& deadline) {
   StepRounds rounds = parse_rounds(reply);
-  const StepReport first = rounds.report();
+  StepReport first = rounds.report();
   if (!rounds.lost()) return first;
   std::set<std::string> raced;
   for (const dump::Task& task : workload_.tasks) {

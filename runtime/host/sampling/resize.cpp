@@ -35,7 +35,7 @@ void filter_rows(const T* in, T* out, const int64_t* indices, const T* weights, 
       const T* b = in + indices[at + outputs] * width;
       const T u = weights[at];
       const T v = weights[at + outputs];
-      if (at == i) {
+      if (at == i) {  // NOLINT(bugprone-branch-clone): it does not look into OpenMP's loops.
 #pragma omp simd
         for (int64_t k = 0; k < width; ++k) y[k] = a[k] * u + b[k] * v;
       } else {
