@@ -9,7 +9,7 @@ is relative to the faster peer, which computes in float32 too. An error is the r
 difference from ONNX Runtime. It exits 1 if AOE's is over the model's limit.
 
 A decoder's steps are also given as a share of the memory's bandwidth, which is measured after each
-round. --llama_bench adds llama.cpp's times, for the same weights as F32 or Q4_0. Some of its
+round. --llama_bench adds one run of llama.cpp, on the same weights as F32 or Q4_0. Some of its
 packages, such as conda-forge's, are built without AVX, so they do not show its best speed.
 
 --fixed compares each open file with one for just the size that both are tuned for. --memory gives
@@ -67,7 +67,8 @@ def write_case(file: Path, runs: Iterable[tuple[Feeds, Any]]) -> Path:
 def stream_case(work: Workspace, name: str, sizes: list[Sizes], folder: Path) -> Path:
     session = work.session(name)
     runs = (work.feeds(name, *one) for one in sizes)
-    return write_case(folder / "stream.case", ((run, session.run(None, run)[0]) for run in runs))
+    file = folder / ("detections.case" if name == "ssdlite" else "stream.case")
+    return write_case(file, ((run, session.run(None, run)[0]) for run in runs))
 
 
 def decode_case(work: Workspace, name: str, folder: Path) -> Path:
@@ -197,7 +198,7 @@ def measure_decoder(
 
     def after_round() -> None:
         rates.append(bandwidth.read_bytes_per_s(options.threads))
-        if options.llama_bench:
+        if options.llama_bench and len(rates) == 2:  # It takes longer than all the others.
             llama.append(
                 llama_cpp.phases_ms(options.llama_bench, gguf, options.threads, PROMPT, STEPS)
             )

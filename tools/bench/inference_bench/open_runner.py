@@ -2,7 +2,8 @@
 
 Each line on stdin names a case, and each line on stdout is a JSON answer. A case is a pickled list
 of runs, each with its inputs and ONNX Runtime's first output. In the case "decode", the first run
-is a prompt, and each later one continues it.
+is a prompt, and each later one continues it. In "detections", each box is compared with the nearest
+one, as those with almost equal scores may change places.
 """
 
 import json
@@ -101,6 +102,8 @@ def take_turn(start: Start, case: Path) -> dict[str, Any]:
             times.append((time.perf_counter() - begin) * 1e3)
             if expected is not None:
                 same = output.shape == expected.shape
+                if same and case.stem == "detections":
+                    output = output[np.abs(expected[:, None] - output).sum(-1).argmin(1)]
                 squared_error += np.square(output - expected).sum() if same else np.inf
                 squared_norm += np.square(expected).sum()
     error = float(np.sqrt(squared_error / (squared_norm or 1)))
