@@ -2,17 +2,16 @@
 
 namespace aoe::python {
 
-namespace nb = nanobind;
-
 bool profiler_is_on() {
-  static const nb::handle module = nb::module_::import_("torch.autograd.profiler").release();
-  static const nb::handle flag = PyUnicode_InternFromString("_is_profiler_enabled");
+  static const nanobind::handle module =
+      nanobind::module_::import_("torch.autograd.profiler").release();
+  static const nanobind::handle flag = PyUnicode_InternFromString("_is_profiler_enabled");
   return PyDict_GetItem(PyModule_GetDict(module.ptr()), flag.ptr()) == Py_True;
 }
 
 ProfilerEvent::ProfilerEvent(const std::string& description)
-    : record_(nb::module_::import_("torch._C._profiler")
-                  .attr("_RecordFunctionFast")(nb::str(("aoe::" + description).c_str()))) {
+    : record_(nanobind::module_::import_("torch._C._profiler")
+                  .attr("_RecordFunctionFast")(nanobind::str(("aoe::" + description).c_str()))) {
   record_.attr("__enter__")();
 }
 
