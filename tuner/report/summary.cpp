@@ -10,7 +10,7 @@
 namespace aoe::tuner {
 namespace {
 
-constexpr std::size_t kMostRows = 100;
+constexpr std::size_t kMostRows = 15;
 
 std::string cell(const std::optional<double>& value) {
   if (!value) return "-";
