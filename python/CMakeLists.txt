@@ -1,6 +1,6 @@
 # Assembles the importable package in <build>/python/aoe, for the Python given by
 # -DPython_EXECUTABLE. The module is not built against PyTorch.
-find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 if(Python_FOUND)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
     OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
@@ -40,7 +40,8 @@ file(WRITE ${dist_info}/entry_points.txt
 # aoe_python_module(<target> <name in the package> <source>...)
 function(aoe_python_module target name)
   # A domain of its own keeps our translation of exceptions from applying to other modules.
-  nanobind_add_module(${target} NB_SUPPRESS_WARNINGS NB_DOMAIN aoe ${ARGN})
+  # STABLE_ABI applies only where the wheel's settings ask for that ABI.
+  nanobind_add_module(${target} STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN aoe ${ARGN})
   target_link_libraries(${target} PRIVATE aoe_plan aoe_session aoe_subgraph_dump fmt::fmt
                                           ${CMAKE_DL_LIBS})
   # PyTorch has its own copies of some of our libraries, and neither must see the other's symbols.
@@ -50,7 +51,11 @@ endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp bindings/eager/*.cpp bindings/graph/*.cpp)
 aoe_python_module(aoe_python _core ${sources})
-target_compile_options(nanobind-static PRIVATE -w)
+foreach(library nanobind-static nanobind-static-abi3)
+  if(TARGET ${library})
+    target_compile_options(${library} PRIVATE -w)
+  endif()
+endforeach()
 target_compile_definitions(aoe_python PRIVATE AOE_VERSION="${PROJECT_VERSION}")
 # Each module is one unit whatever its folders, as nanobind's headers take most of the time.
 set_source_files_properties(${sources} bindings/dev/module.cpp PROPERTIES UNITY_GROUP bindings)

@@ -33,4 +33,24 @@ std::filesystem::path find_shipped(const std::filesystem::path& relative) {
   return {};
 }
 
+std::vector<std::filesystem::path> python_package_folders() {
+  std::vector<std::filesystem::path> found;
+  if (const auto own = find_shipped("aoe/_launch.py"); !own.empty()) {
+    found.push_back(own.parent_path().parent_path());
+  }
+  std::vector<std::filesystem::path> libraries{find_shipped("lib")};
+  if (const auto build = find_shipped("CMakeCache.txt").parent_path(); !build.empty()) {
+    libraries.push_back(build.parent_path() / ".venv/lib");
+  }
+  for (const std::filesystem::path& lib : libraries) {
+    std::error_code error;
+    for (std::filesystem::directory_iterator python(lib, error), end; python != end;
+         python.increment(error)) {
+      if (!python->path().filename().string().starts_with("python3")) continue;
+      found.push_back(python->path() / "site-packages");
+    }
+  }
+  return found;
+}
+
 }  // namespace aoe::support

@@ -101,6 +101,15 @@ void refuse_if_out_of_space(const std::string& errors) {
   }
 }
 
+/// A compiler that is killed leaves its temporary files, and Zig's caches every object, so both go
+/// into our scratch folder. The messages are read here, so they must be in English.
+std::map<std::string, std::string> compiler_variables(const fs::path& scratch) {
+  return {{"TMPDIR", scratch},
+          {"ZIG_GLOBAL_CACHE_DIR", scratch},
+          {"ZIG_LOCAL_CACHE_DIR", scratch},
+          {"LC_ALL", "C"}};
+}
+
 /// Runs a short command, and returns its output lines and how it ended.
 std::pair<Words, ProcessResult> query_compiler(const Command& command) {
   Process process(command);
@@ -128,8 +137,10 @@ void Compiler::reject(const std::string& reason) const {
         "the compiler for {} {}. Check that the device's driver and toolkit go together.",
         gpu_->name, reason));
   }
-  throw std::invalid_argument(fmt::format(
-      "the kernel compiler (CC={}) {}. Install gcc or clang, or set CC to one.", name_, reason));
+  throw std::invalid_argument(
+      fmt::format("the kernel compiler (CC={}) {}. Install gcc or clang, or set CC to one. Without "
+                  "root: pip install 'aoe-tuner[compiler]'",
+                  name_, reason));
 }
 
 void Compiler::probe_image_compiler(const target::Gpu& gpu) const {
@@ -152,12 +163,19 @@ void Compiler::probe_image_compiler(const target::Gpu& gpu) const {
 void Compiler::probe_cc() const {
   // A path with a space in it is one word; "ccache gcc" is two.
   Words command = find_program(name_, search_path_) ? Words{name_} : split_words(name_);
-  const auto program = command.empty() ? std::nullopt : find_program(command[0], search_path_);
+  auto program = command.empty() ? std::nullopt : find_program(command[0], search_path_);
+  // The package's `compiler` extra. By default it compiles for this CPU, and links a library.
+  for (const fs::path& packages : support::python_package_folders()) {
+    if (program || name_ != "cc") break;
+    program = find_program(packages / "ziglang/zig", "");
+    command = {"zig", "cc", "-mcpu=baseline", "-rtlib=none", "-g0"};
+  }
   if (!program) reject("was not found");
   command[0] = program->string();
 
   std::string identity;
-  Command ask{command};
+  const ScratchFolder scratch;
+  Command ask{command, compiler_variables(scratch.path())};
   ask.arguments.insert(ask.arguments.end(), {"-dM", "-E", "-x", "c", "/dev/null"});
   try {
     const auto [definitions, ending] = query_compiler(ask);
@@ -239,9 +257,7 @@ Build Compiler::run(const Words& arguments, const std::string& text, const char*
   std::error_code ignored;
   fs::create_directory(work, ignored);
   if (!(std::ofstream(input) << text << std::flush)) refuse_scratch(errno);
-  // A compiler that is killed leaves its temporary files, so they go into our scratch folder. Its
-  // messages are read below, so they must be in English.
-  Command command{command_, {{"TMPDIR", folder.string()}, {"LC_ALL", "C"}}};
+  Command command{command_, compiler_variables(work)};
   command.arguments.insert(command.arguments.end(), arguments.begin(), arguments.end());
   command.arguments.insert(command.arguments.end(), {"-o", library.string(), input.string()});
   Build result;

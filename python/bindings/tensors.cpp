@@ -30,14 +30,14 @@ const TensorNames& tensor_names() {
 }
 
 nb::object call_method(nb::handle tensor, PyObject* method) {
-  return checked(PyObject_CallMethodNoArgs(tensor.ptr(), method));
+  return checked(PyObject_CallMethodObjArgs(tensor.ptr(), method, nullptr));
 }
 
 void append_ints(nb::handle tuple, std::vector<std::int64_t>& signature) {
-  const Py_ssize_t size = PyTuple_GET_SIZE(tuple.ptr());
+  const Py_ssize_t size = PyTuple_Size(tuple.ptr());
   signature.push_back(size);
   for (Py_ssize_t i = 0; i < size; ++i) {
-    signature.push_back(PyLong_AsLongLong(PyTuple_GET_ITEM(tuple.ptr(), i)));
+    signature.push_back(PyLong_AsLongLong(PyTuple_GetItem(tuple.ptr(), i)));
   }
 }
 

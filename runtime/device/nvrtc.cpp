@@ -16,31 +16,13 @@
 namespace aoe::runtime {
 namespace {
 
-/// The `nvidia` folders of pip's packages: beside AOE's own, in its prefix, or in a checkout's
-/// virtual environment.
-std::vector<std::filesystem::path> nvidia_packages() {
-  std::vector<std::filesystem::path> found;
-  if (auto beside = support::find_shipped("nvidia"); !beside.empty()) found.push_back(beside);
-  std::vector<std::filesystem::path> libraries{support::find_shipped("lib")};
-  if (const auto build = support::find_shipped("CMakeCache.txt").parent_path(); !build.empty()) {
-    libraries.push_back(build.parent_path() / ".venv/lib");
-  }
-  for (const std::filesystem::path& lib : libraries) {
-    std::error_code error;
-    for (std::filesystem::directory_iterator python(lib, error), end; python != end;
-         python.increment(error)) {
-      if (!python->path().filename().string().starts_with("python3")) continue;
-      found.push_back(python->path() / "site-packages/nvidia");
-    }
-  }
-  return found;
-}
-
 /// Where to look for NVRTC: the library path, the toolkit, and the wheels that PyTorch brings.
 std::vector<std::filesystem::path> nvrtc_folders() {
   std::vector<std::filesystem::path> folders{"", "/usr/local/cuda/lib64"};
-  for (const std::filesystem::path& packages : nvidia_packages()) {
-    for (const char* wheel : {"cu13", "cuda_nvrtc"}) folders.push_back(packages / wheel / "lib");
+  for (const std::filesystem::path& packages : support::python_package_folders()) {
+    for (const char* wheel : {"cu13", "cuda_nvrtc"}) {
+      folders.push_back(packages / "nvidia" / wheel / "lib");
+    }
   }
   return folders;
 }

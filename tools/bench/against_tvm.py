@@ -32,6 +32,7 @@ import torch.nn.functional as F
 
 from aoe import _dev
 from aoe._race import synthetic
+from aoe.benchmark.turns import Entrant, timed
 from common import cli, processes, runs
 from operator_bench import catalog, compare, timing
 
@@ -83,9 +84,7 @@ def search_with_tvm(folder: Path, task: dict[str, Any], environment: Path) -> di
     return dict(json.loads((folder / "finished.json").read_text()))
 
 
-def tvm_entrants(
-    folder: Path, workload: Workload, packed_shape: list[int]
-) -> dict[str, timing.Entrant]:
+def tvm_entrants(folder: Path, workload: Workload, packed_shape: list[int]) -> dict[str, Entrant]:
     runtime = importlib.import_module("tvm").runtime
     x, weight = torch.randn(workload.x), torch.randn(workload.weight)
     expected = workload.compute(x, weight)
@@ -101,13 +100,13 @@ def tvm_entrants(
         error = synthetic.relative_error(torch.from_numpy(tensors[-1].numpy()), wanted)
         if error > TOLERANCE:
             sys.exit(f"{folder / name}.so differs from PyTorch by {error:.1e}")
-        entrants[name] = timing.Entrant(timing.timed(run), pool="tvm")
+        entrants[name] = Entrant(timed(run), pool="tvm")
     return entrants
 
 
 def tune_with_aoe(
     work: Path, workload: Workload, seconds: float
-) -> tuple[dict[str, timing.Entrant], float]:
+) -> tuple[dict[str, Entrant], float]:
     """Both forms of the kernel, and the seconds that tuning them took."""
     x, weight = torch.randn(workload.x), torch.randn(workload.weight)
     stored = weight
@@ -126,7 +125,7 @@ def tune_with_aoe(
     eager = runs.tune_once(work / f"aoe-dump-{budget}s", dumps["kernel"], *flags)
     frozen = runs.tune_once(work / f"aoe-model-{budget}s", model, *flags, start_from=eager)
     frozen.use()
-    entrants: dict[str, timing.Entrant] = {}
+    entrants: dict[str, Entrant] = {}
     threads = torch.get_num_threads()
     for form, constant in (("kernel", None), ("packed", WEIGHT)):
         operator = catalog.only_operator(dumps[form])

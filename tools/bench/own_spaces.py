@@ -25,6 +25,7 @@ import torch
 import torch.nn.functional as F
 
 from aoe import _dev
+from aoe.benchmark.turns import Entrant
 from common import cli, runs
 from operator_bench import catalog, compare, timing
 
@@ -65,7 +66,7 @@ SPACES: dict[str, Callable[[], Step]] = {
 }
 
 
-def search(name: str, options: argparse.Namespace) -> tuple[runs.Run, dict[str, timing.Entrant]]:
+def search(name: str, options: argparse.Namespace) -> tuple[runs.Run, dict[str, Entrant]]:
     """Returns the long search, and the best kernel of every search."""
     threads = torch.get_num_threads()
     work = options.work.resolve() / f"{name}-{threads}-threads"

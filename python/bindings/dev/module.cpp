@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <limits>
 #include <stdexcept>
 #include <utility>
 
@@ -122,7 +123,32 @@ class BoundKernel {
 
   void run() const { kernel_.run(buffers_.data(), scalars_.data(), threading_, &prepared_); }
 
+  /// Runs every task on this thread, and returns their times by stage.
+  [[nodiscard]] std::vector<std::vector<double>> task_seconds() const {
+    const runtime::KernelNeeds needs = kernel_.needs();
+    const runtime::Memory shared(needs.shared_bytes);
+    const runtime::Memory local(needs.local_bytes);
+    std::int64_t fault = 0;
+    const runtime::KernelCall call{buffers_.data(), scalars_.data(), prepared_.data(),
+                                   shared.data(), &fault};
+    std::vector<std::vector<double>> seconds;
+    // The first pass takes the scratch's page faults.
+    for (int pass = 0; pass < kPasses; ++pass) {
+      seconds.resize(needs.tasks.size());
+      for (auto stage = kernel_.header().preparing_stages; stage < std::ssize(seconds); ++stage) {
+        seconds[stage].resize(needs.tasks[stage], std::numeric_limits<double>::infinity());
+        for (std::int64_t task = 0; task < needs.tasks[stage]; ++task) {
+          const double start = support::now_s();
+          kernel_.entry()(&call, stage, task, local.data());
+          seconds[stage][task] = std::min(seconds[stage][task], support::now_s() - start);
+        }
+      }
+    }
+    return seconds;
+  }
+
  private:
+  static constexpr int kPasses = 3;
   runtime::Kernel kernel_;
   std::vector<void*> buffers_;
   std::vector<float> scalars_;
@@ -175,7 +201,9 @@ class Peak {
 
 void bind_dev(nb::module_& module) {
   module.def("read_workload", read_workload);
-  nb::class_<BoundKernel>(module, "BoundKernel").def("run", &BoundKernel::run);
+  nb::class_<BoundKernel>(module, "BoundKernel")
+      .def("run", &BoundKernel::run)
+      .def("task_seconds", &BoundKernel::task_seconds);
   nb::class_<CompiledPart>(module, "CompiledPart")
       .def_ro("tiling", &CompiledPart::tiling)
       .def_ro("source", &CompiledPart::source)

@@ -206,7 +206,7 @@ nb::object Override::run(const CallPlan& plan, nb::handle keys, Values values) c
   if (route.results.size() == 1) return results[0];
   nb::object tuple = checked(PyTuple_New(std::ssize(route.results)));
   for (std::size_t i = 0; i < route.results.size(); ++i) {
-    PyTuple_SET_ITEM(tuple.ptr(), static_cast<Py_ssize_t>(i), results.at(i).release().ptr());
+    PyTuple_SetItem(tuple.ptr(), static_cast<Py_ssize_t>(i), results.at(i).release().ptr());
   }
   return tuple;
 }
@@ -216,7 +216,7 @@ nb::object Override::operator()(const nb::args& args, const nb::kwargs& kwargs) 
   const std::size_t given = args.size() - 1;
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     const Parameter& parameter = parameters_[i];
-    bound.at(i) = i < given ? PyTuple_GET_ITEM(args.ptr(), static_cast<Py_ssize_t>(i + 1))
+    bound.at(i) = i < given ? PyTuple_GetItem(args.ptr(), static_cast<Py_ssize_t>(i + 1))
                             : PyDict_GetItem(kwargs.ptr(), parameter.name.ptr());
     if (!bound.at(i).is_valid()) bound.at(i) = parameter.default_value;
   }

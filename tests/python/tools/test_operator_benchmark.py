@@ -23,13 +23,17 @@ def test_an_operators_ratio_is_against_the_fastest_peer(tmp_path):
     assert report["summary"][0]["operators"] == 1
 
 
-def test_the_gpu_script_can_be_rehearsed_on_the_cpu(tmp_path):
-    command = [sys.executable, SCRIPT.with_name("gpu.py"), "--device_target=CPU", "--tiny"]
+def test_the_benchmark_for_a_gpu_machine_can_be_rehearsed_on_the_cpu(tmp_path):
+    command = [sys.executable, "-m", "aoe.benchmark", "--device_target=CPU", "--tiny"]
     command += ["--no_inductor", "--work", tmp_path / "bench"]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     for family in ("contraction", "window", "map-reduce", "attention_grad", "embedding_grad"):
         assert f"ok  {family}" in printed
-    rows = json.loads((tmp_path / "bench" / "figures.json").read_text())["rows"]
+    report = json.loads((tmp_path / "bench" / "report.json").read_text())
+    assert report["faults"] == []
+    assert report["threads"][0]["threads"] == 1
+    assert all(row["error"] < 1e-4 < row["us"]["aoe"] for row in report["threads"])
+    rows = report["device"]
     assert [row["group"] for row in rows] == ["float32", "large", "fused", "thin", "convolution"]
     assert all(row["source"] == "exact" and row["race"] > 0 for row in rows)

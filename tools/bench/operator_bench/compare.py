@@ -12,9 +12,10 @@ from aoe import _calls, _dev
 from aoe._calls import Json
 from aoe._eager import overrides
 from aoe._race import synthetic
+from aoe.benchmark.turns import Entrant, timed
 from operator_bench import onnx_peer
 from operator_bench.catalog import Operator
-from operator_bench.timing import Entrant, Roofline, peak_of, race_us, timed
+from operator_bench.timing import Roofline, peak_of, race_us
 
 # Each side has its own rounding, and each may use Winograd's algorithm.
 _TOLERANCE = 1e-3

@@ -1,29 +1,14 @@
 """Checks every kernel family on a GPU, tunes, and compares with cuBLAS, cuDNN and Inductor.
 
-    .venv/bin/python tools/bench/gpu.py --work gpu-bench
-    .venv/bin/python tools/bench/gpu.py --device_target CPU --tiny      # a rehearsal, with no GPU
-
-It needs no network, starts from an empty bank, and takes the first GPU of CUDA_VISIBLE_DEVICES.
 Half of the time that the checks leave goes to tuning, and Inductor compiles as many cases as fit
-in the rest. All sides have the same inputs and TF32 setting, take turns, and report medians.
-On a GPU a time is the device's own, between two events, from a cold L2.
-
-  PyTorch    cuBLAS, or cuDNN in benchmark mode; if fused, the faster of one call and two
-  Inductor   torch.compile in max-autotune, without CUDA graphs
-  AOE        the bank's kernel, launched as `aoe.enable()` does
-  ratios     that side's time over AOE's
-  race       the same ratio in the tuner's race, which counts the host's time too, and so decides
-             whether `aoe.enable()` uses the kernel
-
-A note in brackets says where the tiling came from, if that case was not itself tuned.
-It exits 1 if a check fails, or any two sides disagree on a result.
+in the rest. All sides have the same inputs and TF32 setting, and take turns. On a GPU a time is the
+device's own, between two events, from a cold L2.
 """
 
 import argparse
 import dataclasses
 import functools
 import json
-import os
 import subprocess
 import sys
 import time
@@ -34,18 +19,16 @@ from typing import Any
 import torch
 
 import aoe
-from aoe import _core, _cuda
+from aoe import _core, _cuda, _programs
 from aoe._eager import overrides
 from aoe._race import synthetic
-from common import cli, runs
-from operator_bench import gpu_cases, timing
-from operator_bench.gpu_cases import PRECISIONS, Case, Check
+from aoe.benchmark import gpu_cases, turns
+from aoe.benchmark.gpu_cases import PRECISIONS, Case, Check
 
 # The error allowed against float64, and between two sides. The timed cases have longer sums.
 CHECK_TOLERANCES = {"float32": 2e-5, "tf32": 2e-3, "float16": 2e-3, "bfloat16": 2e-2}
 SIDE_TOLERANCES = CHECK_TOLERANCES | {"float32": 1e-4}
 HEAD_START_CYCLES = 1_000_000
-IMPORT_SECONDS = 10  # What importing PyTorch has taken from the budget.
 HEADING = (
     f"{'':12}{'':36}{'':9}{'PyTorch us':>11}{'Inductor us':>12}{'AOE us':>10}{'TFLOP/s':>9}"
     f"{'PyTorch':>9}{'Inductor':>9}{'race':>7}"
@@ -81,24 +64,22 @@ class Row:
 
 
 class GpuBenchmark:
-    def __init__(self, options: argparse.Namespace, work: Path) -> None:
-        self._options, self._work = options, work
-        self._end: float = time.monotonic() + options.time_budget - IMPORT_SECONDS
+    def __init__(self, options: argparse.Namespace, work: Path, end: float) -> None:
+        self._options, self._work, self._end = options, work, end
         self._on_cuda = options.device_target == "GPU"
         self._device = _cuda.DEVICE if self._on_cuda else "cpu"
         self._longest_compile = 30.0
+        self.passed: list[str] = []
         self.failures: list[str] = []
 
     def run(self) -> list[Row]:
-        runs.use_bank_in(self._work)
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self._work / "inductor")
         if self._on_cuda:
-            find_pytorchs_nvrtc()
             _cuda.start(0)
-            print(torch.cuda.get_device_name(0), end=", ")
-        print(f"aoe {aoe.__version__}, PyTorch {torch.__version__}\n")
         for check in gpu_cases.checks(self._options.tiny):
-            self._check(check)
+            try:
+                self._check(check)
+            except RuntimeError as error:
+                self._fail(f"{check.family}: {check.name} in {check.precision}: {error}")
         self._check_in_the_tuner()
 
         cases = gpu_cases.Cases(self._device, self._options.tiny).all()
@@ -109,12 +90,16 @@ class GpuBenchmark:
             try:
                 rows.append(self._measure(case, races, reserve=2.0 * (len(cases) - position)))
                 print(rows[-1].line(), flush=True)
-            except ArithmeticError as error:
+            except (ArithmeticError, RuntimeError) as error:
                 self._fail(f"{case.name} in {case.precision}: {error}")
         return rows
 
     def _seconds_left(self) -> float:
         return self._end - time.monotonic()
+
+    def _pass(self, message: str) -> None:
+        self.passed.append(message)
+        print(f"ok  {message}", flush=True)
 
     def _fail(self, message: str) -> None:
         self.failures.append(message)
@@ -133,8 +118,10 @@ class GpuBenchmark:
 
         expected = evaluate(torch.float64, "cpu")
         aoe.enable(force=True)
-        actual = evaluate(inputs[0].dtype, self._device)
-        aoe.disable()
+        try:
+            actual = evaluate(inputs[0].dtype, self._device)
+        finally:
+            aoe.disable()
         error = max(map(synthetic.relative_error, (y.cpu() for y in actual), expected))
         kernels = len(aoe.stats()["kernels"])
         title = f"{check.family}: {check.name} in {check.precision}"
@@ -144,20 +131,20 @@ class GpuBenchmark:
         elif error > CHECK_TOLERANCES[check.precision]:
             self._fail(f"{title} differs from float64 by {error:.1e}")
         else:
-            print(f"ok  {title}: {kernels} kernels, within {error:.1e} of float64", flush=True)
+            self._pass(f"{title}: {kernels} kernels, within {error:.1e} of float64")
 
     def _check_in_the_tuner(self) -> None:
         """The tuner times a kernel only after it has matched the reference on the device."""
         flags = (
             "--auto_tune_mode=NO_TUNE",
             f"--time_budget={self._seconds_left() / 8}",
-            runs.NO_RACE,
+            "--python=false",  # Nothing is raced.
         )
         for row in self._run_aoe("families", gpu_cases.attend_and_look_up, *flags):
             if row["default_us"] is None:
                 self._fail(f"{row['description']}: {row['reason']}")
             else:
-                print(f"ok  {row['description']}: it matches the float64 reference", flush=True)
+                self._pass(f"{row['description']}: it matches the float64 reference")
 
     def _tune(self, cases: list[Case]) -> dict[str, float]:
         """Tunes the cases. Returns PyTorch's time divided by ours in each race, by key."""
@@ -182,8 +169,13 @@ class GpuBenchmark:
         with aoe.dump(dump):
             step()
         report.unlink(missing_ok=True)
-        command = [str(runs.PROGRAM), f"--dump_path={dump}", f"--report={report}", *flags]
-        command += [f"--device_target={self._options.device_target}", "--device=0", "--shard=0/1"]
+        command = [
+            _programs.find_program("aoe") or "aoe",
+            f"--dump_path={dump}",
+            f"--report={report}",
+            *flags,
+        ]
+        command += [f"--device_target={self._options.device_target}", "--device=0"]
         with log.open("w") as output:
             status = subprocess.run(command, stdout=output, stderr=subprocess.STDOUT).returncode
         if status:
@@ -223,7 +215,7 @@ class GpuBenchmark:
             if function is None:
                 continue
             run = functools.partial(function, *case.tensors)
-            entrant = timing.Entrant(device_clock(run) if self._on_cuda else timing.timed(run))
+            entrant = turns.Entrant(device_clock(run) if self._on_cuda else turns.timed(run))
             if side == "aoe":
                 entrant.context = lambda: overrides.overriding(case.op, override, self._on_cuda)
             with entrant.context():
@@ -234,16 +226,8 @@ class GpuBenchmark:
         generated, _, _, key, note, _ = router.stats()[0]
         if not generated or router.fallback_calls:
             raise ArithmeticError(f"AOE handed the call back to PyTorch: {note}")
-        us = timing.race_us(entrants, 0 if self._options.tiny else 0.5)
+        us = turns.median_us(entrants, 0 if self._options.tiny else 0.5)
         return Row(case.group, case.name, case.precision, case.flops, note, us, races.get(key))
-
-
-def find_pytorchs_nvrtc() -> None:
-    """Without a CUDA toolkit, AOE compiles with the NVRTC that came with PyTorch."""
-    if not any(Path("/usr/local/cuda/lib64").glob("libnvrtc.so.*")):
-        libraries = Path(torch.__file__).parents[1].glob("nvidia/*/lib/libnvrtc.so.*")
-        folders = [os.environ.get("LD_LIBRARY_PATH"), *(str(file.parent) for file in libraries)]
-        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
 
 
 @functools.cache
@@ -265,29 +249,3 @@ def device_clock(run: Callable[[], object]) -> Callable[[], float]:
         return float(begin.elapsed_time(end)) * 1e3
 
     return microseconds
-
-
-def main() -> int:
-    parser = cli.make_parser(__doc__)
-    parser.add_argument("--device_target", choices=["GPU", "CPU"], default="GPU")
-    parser.add_argument("--time_budget", type=float, default=470, help="seconds for everything")
-    parser.add_argument("--tiny", action="store_true", help="a few small cases, and two trials")
-    parser.add_argument("--no_inductor", action="store_true")
-    parser.add_argument("--work", type=Path, help="keep the bank, logs and figures.json here")
-    options = parser.parse_args()
-    if options.time_budget < 60:
-        parser.error("--time_budget must be at least 60")
-    if options.device_target == "GPU" and not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU. Rehearse with --device_target CPU --tiny.")
-    torch.manual_seed(0)
-    with cli.work_folder(options.work) as work:
-        if any(work.glob("bank/*")):
-            parser.error(f"--work: {work} has a bank already. Name a new folder.")
-        bench = GpuBenchmark(options, work)
-        figures = {"rows": list(map(dataclasses.asdict, bench.run())), "faults": bench.failures}
-        (work / "figures.json").write_text(json.dumps(figures, indent=1) + "\n")
-    return 1 if bench.failures else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,4 +1,4 @@
-"""What `gpu.py` checks and what it times."""
+"""What the GPU's part of the benchmark checks, and what it times."""
 
 import functools
 from collections.abc import Callable, Iterator

@@ -1,0 +1,1 @@
+"""`python -m aoe.benchmark`, which checks and times AOE on this machine's GPU and cores."""
