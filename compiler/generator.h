@@ -36,8 +36,8 @@ struct Target {
   bool tf32 = false;
 };
 
-/// The bank keeps a best record in each class, because a user may rule out the less accurate one.
-enum class AccuracyClass : std::uint8_t { Direct, Winograd };
+/// The bank keeps a best record in each class, because a user may rule out the less accurate ones.
+enum class AccuracyClass : std::uint8_t { Direct, Winograd, InnerProduct };
 
 /// What the users of a kernel need to know about its tiling.
 struct TilingProperties {

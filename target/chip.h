@@ -45,6 +45,9 @@ struct Chip {
   }
   /// How many vector multiply-adds a typical core starts in a cycle.
   [[nodiscard]] int multiply_add_pipes() const { return has(Feature::Neon) ? 4 : 2; }
+  /// Whether two vector adders work beside those, with the registers to use them. That is so on
+  /// AMD's chips with AVX-512, which are also the ones with that feature.
+  [[nodiscard]] bool has_separate_adders() const { return has(Feature::FastBFloat16Dot); }
   /// Whether it has stores that bypass the caches.
   [[nodiscard]] bool has_streaming_stores() const { return has(Feature::Avx2); }
 };

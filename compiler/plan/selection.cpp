@@ -10,6 +10,7 @@ namespace aoe::plan {
 namespace {
 
 constexpr std::string_view kWinogradClass = "winograd";
+constexpr std::string_view kInnerProductClass = "inner_product";
 
 /// The largest distance between shapes, in doublings, at which a neighbour's tiling is a better
 /// guess than the analytic default. It is enough to get from training at batch 8 to serving at
@@ -38,16 +39,19 @@ compiler::Target target_for(const target::Chip& chip, int threads,
 bank::AccuracyClasses allowed_accuracy_classes(const compiler::Target& target) {
   bank::AccuracyClasses classes{""};
   if (target.winograd) classes.emplace_back(kWinogradClass);
+  if (target.winograd) classes.emplace_back(kInnerProductClass);
   return classes;
 }
 
 bank::AccuracyClasses allowed_accuracy_classes(const compiler::Target& target,
                                                const support::Key& key) {
-  return key.family.starts_with("matmul.") ? bank::AccuracyClasses{""}
-                                           : allowed_accuracy_classes(target);
+  bank::AccuracyClasses classes = allowed_accuracy_classes(target);
+  if (key.family.starts_with("matmul.")) std::erase(classes, kWinogradClass);
+  return classes;
 }
 
 std::string name_of(compiler::AccuracyClass accuracy) {
+  if (accuracy == compiler::AccuracyClass::InnerProduct) return std::string{kInnerProductClass};
   return std::string{accuracy == compiler::AccuracyClass::Winograd ? kWinogradClass : ""};
 }
 

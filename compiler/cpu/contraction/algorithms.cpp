@@ -28,6 +28,18 @@ graph::Subgraph with_fixed_constants(graph::Subgraph subgraph) {
   return subgraph;
 }
 
+/// Scaling an operand pays only if each of its values is then used many times.
+bool suits_inner_product(const graph::Subgraph& subgraph) {
+  constexpr double kLeastUses = 32;
+  const graph::Node& node = *graph::heavy_node(subgraph);
+  const double products = graph::flops(subgraph) / 2;
+  const auto is_used_often = [&](graph::ValueId id) {
+    return products > kLeastUses * to_double(subgraph.type(id).elements());
+  };
+  return is_used_often(node.inputs[SlotA]) && is_used_often(node.inputs[SlotB]) &&
+         is_used_often(node.outputs[0]);
+}
+
 }  // namespace
 
 Algorithms::Algorithms(graph::Subgraph subgraph, Target target)
@@ -40,6 +52,8 @@ Algorithms::Algorithms(graph::Subgraph subgraph, Target target)
       narrow_(std::ranges::any_of(
           graph::heavy_node(subgraph_)->inputs,
           [&](graph::ValueId id) { return subgraph_.type(id).dtype != graph::DType::Float32; })),
+      inner_product_(target_.winograd && target_.chip.has_separate_adders() && !narrow_ &&
+                     suits_inner_product(subgraph_)),
       growth_(growth_to_estimate(subgraph_)),
       buffer_bytes_(graph::buffer_bytes(subgraph_)) {
   if (target_.winograd && line_winograd_applies(subgraph_)) {

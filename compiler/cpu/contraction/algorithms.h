@@ -26,6 +26,7 @@ class Algorithms {
   /// Whether an operand has 16 bits.
   [[nodiscard]] bool narrow() const { return narrow_; }
   [[nodiscard]] bool has_winograd() const { return !winograds_.empty() || !lines_.empty(); }
+  [[nodiscard]] bool has_inner_product() const { return inner_product_; }
   /// Null unless Winograd's algorithm applies in one dimension.
   [[nodiscard]] const LineWinograd* line_winograd(bool typical = false) const {
     return lines_.empty() ? nullptr : &lines_[typical ? 1 : 0];
@@ -66,6 +67,7 @@ class Algorithms {
   std::optional<LanePacking> lane_packing_;
   const MicroKernel* amx_;
   bool narrow_;
+  bool inner_product_;
   std::int64_t growth_;
   std::int64_t buffer_bytes_;
   std::vector<Winograd> winograds_;

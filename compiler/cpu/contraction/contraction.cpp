@@ -64,7 +64,9 @@ class ContractionFamily final : public CpuFamily {
     if (schedule.winograd()) return {.accuracy = AccuracyClass::Winograd};
     if (schedule.algorithm == Amx) return {.extensions = algorithms_.amx_kernel()->needs};
     const DirectContraction direct = algorithms_.direct(schedule);
-    return {.extensions = direct.micro_kernel().needs,
+    return {.accuracy = schedule.algorithm == InnerProduct ? AccuracyClass::InnerProduct
+                                                           : AccuracyClass::Direct,
+            .extensions = direct.micro_kernel().needs,
             .epilogue_in_place = stores_results_once(direct, schedule)};
   }
 
@@ -77,6 +79,10 @@ class ContractionFamily final : public CpuFamily {
       return kScheduleFields.unpack(tiling).winograd();
     };
     if (std::ranges::any_of(starts, is_winograd)) return kWinogradShare;
+    const auto is_inner_product = [](const Tiling& tiling) {
+      return kScheduleFields.unpack(tiling).algorithm == InnerProduct;
+    };
+    if (std::ranges::any_of(starts, is_inner_product)) return 2.0 / 3;
     const std::optional<LanePacking>& packing = algorithms_.lane_packing();
     return packing ? 1 / packing->micro_kernel().rate : 1;
   }

@@ -65,6 +65,12 @@ class Guesser {
       for (const std::int64_t pairs : space_.knob(&ContractionSchedule::pairs).values)
         add_direct_schedules({.swap = swap, .pairs = pairs}, all);
       for (const std::int64_t hold_rows : {0, 1}) {
+        if (algorithms_.has_inner_product()) {
+          all.push_back({.algorithm = InnerProduct,
+                         .swap = swap,
+                         .depth_block = 256,
+                         .hold_rows = hold_rows});
+        }
         if (algorithms_.amx_kernel() == nullptr) continue;
         all.push_back({.algorithm = Amx, .swap = swap, .depth_block = 512, .hold_rows = hold_rows});
       }
@@ -92,16 +98,17 @@ class Guesser {
   [[nodiscard]] ContractionSchedule best_guess(ContractionSchedule kind) const {
     kind.rows = 6;
     kind.vectors = algorithms_.target().chip.vector_registers() > 16 ? 4 : 2;
+    if (kind.algorithm == InnerProduct) kind.vectors = 3;
     kind.row_block = kind.winograd() ? 32 : 256;
-    kind.column_block = kind.algorithm == Amx ? 256 : 64;
+    kind.column_block = kind.algorithm == Amx || kind.algorithm == InnerProduct ? 256 : 64;
     // Unrolling to about 48 multiply-adds hides the loop's overhead.
     kind.unroll = medium_ ? 64 / algorithms_.target().chip.vector_registers() : 1;
     kind.prefetch_result = large_ ? 1 : 0;
     for (const ScheduleField field : kScheduleFields.fields)
       kind.*field = nearest_value(space_.knob(field), kind.*field);
 
-    const bool repack =
-        kind.algorithm == Amx || (kind.algorithm == Direct && kind.pack_b != Unpacked);
+    const bool repack = kind.algorithm == Amx || kind.algorithm == InnerProduct ||
+                        (kind.algorithm == Direct && kind.pack_b != Unpacked);
     std::vector<ContractionSchedule> found;
     for (const std::int64_t relayout : space_.knob(&ContractionSchedule::relayout).values) {
       if (relayout > 0 && kind.winograd()) break;

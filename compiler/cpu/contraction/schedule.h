@@ -19,6 +19,7 @@ enum Algorithm : std::uint8_t {
   Winograd4,
   Amx,  ///< bfloat16 on tile registers. Of the later knobs, it has those up to `pack_b`, except
   ///< for the padding and the register tile.
+  InnerProduct,  ///< Like `Direct`, with both operands packed. See `micro_kernel/inner_product.h`.
 };
 
 enum Packing : std::uint8_t {

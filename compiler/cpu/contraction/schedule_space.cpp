@@ -7,7 +7,7 @@
 #include "compiler/cpu/contraction/convolution_parts.h"
 #include "compiler/cpu/contraction/staging.h"
 #include "compiler/cpu/micro_kernel/amx_tile.h"
-#include "compiler/cpu/micro_kernel/register_tile.h"
+#include "compiler/cpu/micro_kernel/inner_product.h"
 
 namespace aoe::compiler::cpu::contraction {
 
@@ -38,7 +38,10 @@ std::vector<search::Knob> ScheduleSpace::make_knobs() const {
   std::vector<std::int64_t> algorithms =
       consecutive_values(0, !algorithms_.has_winograd() ? Dot : Winograd4);
   if (algorithms_.amx_kernel() != nullptr) algorithms.push_back(Amx);
-  return {{"algorithm", algorithms, {"direct", "dot", "winograd2", "winograd4", "amx"}},
+  if (algorithms_.has_inner_product()) algorithms.push_back(InnerProduct);
+  return {{"algorithm",
+           algorithms,
+           {"direct", "dot", "winograd2", "winograd4", "amx", "inner_product"}},
           {"swap", consecutive_values(0, any_layout ? 1 : 0), {"no", "yes"}},
           {"relayout",
            consecutive_values(0, convolution && any_layout ? 3 : 0),
@@ -97,8 +100,20 @@ ContractionSchedule ScheduleSpace::repaired_for_amx(const ContractionSchedule& g
 ContractionSchedule ScheduleSpace::repaired(ContractionSchedule schedule) const {
   if (schedule.algorithm == Amx && algorithms_.amx_kernel() != nullptr)
     return repaired_for_amx(schedule);
-  if (schedule.algorithm == Amx || (schedule.winograd() && !algorithms_.has_winograd()))
+  if (schedule.algorithm == Amx || (schedule.winograd() && !algorithms_.has_winograd()) ||
+      (schedule.algorithm == InnerProduct && !algorithms_.has_inner_product())) {
     schedule.algorithm = Direct;
+  }
+  const bool scaled = schedule.algorithm == InnerProduct;
+  if (scaled) {
+    // The rounding error grows with the length of a block.
+    constexpr std::int64_t kLongestScaled = 512;
+    schedule.padding = CopiedPadding;
+    schedule.pack_a = std::max<std::int64_t>(schedule.pack_a, PerBlock);
+    schedule.pack_b = std::max<std::int64_t>(schedule.pack_b, PerBlock);
+    schedule.depth_block = std::min(schedule.depth_block, kLongestScaled);
+    schedule.unroll = 1;
+  }
   if (schedule.winograd() || !algorithms_.lane_packing()) schedule.pairs = 0;
   if (schedule.winograd() || !padding_applies(schedule)) schedule.padding = CopiedPadding;
   if (schedule.algorithm == Dot) {
@@ -106,7 +121,7 @@ ContractionSchedule ScheduleSpace::repaired(ContractionSchedule schedule) const 
     schedule.unroll = 1;
   }
   // This comes first, because reading A unpacked may change the lowering.
-  if (!schedule.winograd() &&
+  if (!schedule.winograd() && !scaled &&
       std::ranges::any_of(algorithms_.direct(schedule).lowering.contractions,
                           [](const auto& part) { return part.rows.size() > 1 || part.tabled; })) {
     schedule.pack_a = Unpacked;
@@ -161,7 +176,10 @@ ContractionSchedule ScheduleSpace::repaired(ContractionSchedule schedule) const 
   }
   limit(schedule, &ContractionSchedule::rows, extents[0]);
   limit(schedule, &ContractionSchedule::vectors, ir::ceil_div(extents[1], width));
-  while (!tile_fits(algorithms_.target().chip, schedule.rows, schedule.vectors)) --schedule.rows;
+  const target::Chip& chip = algorithms_.target().chip;
+  const auto fits = scaled ? scaled_tile_fits : tile_fits;
+  while (!fits(chip, 1, schedule.vectors)) --schedule.vectors;
+  while (!fits(chip, schedule.rows, schedule.vectors)) --schedule.rows;
   limit(schedule, &ContractionSchedule::row_block, extents[0]);
   limit(schedule, &ContractionSchedule::column_block, extents[1]);
   limit(schedule, &ContractionSchedule::depth_block, extents[2]);

@@ -1,6 +1,7 @@
 #include "compiler/cpu/micro_kernel/register_tile.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -71,7 +72,7 @@ class TileEmitter {
   }
 
   Sums emit() {
-    reduce(0, a_.start, b_.start);
+    code_.when(tile_.needed, [&] { reduce(0, a_.start, b_.start); });
     if (tile_.dot) {
       for (std::vector<Expr>& row : sums_) {
         for (const Expr& sum : row) code_.assign(sum, ir::sum_lanes(sum));
@@ -97,7 +98,9 @@ class TileEmitter {
     indices_.emplace_back(0);
     const auto steps = [&](const Expr& a, const Expr& b, std::int64_t count) {
       if (!innermost) return reduce(level + 1, a, b);
-      for (std::int64_t i = 0; i < (tile_.dot ? 1 : count); ++i) {
+      const std::int64_t paired = tile_.inner_product && count >= 3 ? 3 : 0;
+      if (paired > 0) three_steps(a, b, loop);
+      for (std::int64_t i = paired; i < (tile_.dot ? 1 : count); ++i) {
         step(a + i * loop.a_stride, b + i * loop.b_stride, code_.lanes());
       }
       look_ahead(count);
@@ -106,6 +109,7 @@ class TileEmitter {
     };
     std::int64_t unroll = 1;
     if (innermost) unroll = tile_.dot ? code_.lanes() : pass_length(loop.count, tile_.unroll);
+    if (innermost && tile_.inner_product) unroll = 3;
     if (const auto count = loop.count.constant(); count && *count < 2 * unroll && !tile_.dot) {
       if (*count > 0) steps(from_a, from_b, *count);
       return;
@@ -165,6 +169,27 @@ class TileEmitter {
         code_.assign(sum, tile_.micro_kernel->multiply_add(sum, hold_columns ? streamed : held[j],
                                                            hold_columns ? held[j] : streamed));
       }
+    }
+  }
+
+  void three_steps(const Expr& a, const Expr& b, const DepthLoop& loop) {
+    const auto terms = [&](const char* name, const Expr& first, const Expr& stride, int spread) {
+      std::array<Expr, 3> three;
+      for (std::size_t k = 0; k < three.size(); ++k)
+        three.at(k) = code_.let(name, code_.load(first + stride * k, code_.lanes(), spread));
+      return three;
+    };
+    std::vector<std::array<Expr, 3>> columns;
+    for (std::size_t j = 0; j < tile_.columns.size(); ++j)
+      columns.push_back(terms("b", b_.at(j, b), loop.b_stride, 1));
+    for (std::size_t i = 0; i < sums_.size(); ++i) {
+      const std::array row = terms("a", a_.at(i, a), loop.a_stride, 0);
+      for (std::size_t j = 0; j < columns.size(); ++j) {
+        const Expr pair = (row[0] + columns[j][1]) * (row[1] + columns[j][0]);
+        code_.assign(sums_[i][j], sums_[i][j] + pair);
+      }
+      for (std::size_t j = 0; j < columns.size(); ++j)
+        code_.assign(sums_[i][j], sums_[i][j] + row[2] * columns[j][2]);
     }
   }
 

@@ -53,6 +53,10 @@ struct RegisterTile {
   /// If set, both operands are loaded as vectors along the innermost depth loop, whose strides must
   /// be 1. Each sum ends with its total in every lane.
   bool dot = false;
+  /// If set, two of every three steps are summed as Winograd's inner product, which leaves the
+  /// corrections to the caller. See `inner_product.h`.
+  bool inner_product = false;
+  ir::Expr needed = 1;  ///< If it is false, the sums keep their initial values.
   /// If it adds several terms at once, the operands point to lanes that hold that many.
   const MicroKernel* micro_kernel = &float32_micro_kernel();
   std::int64_t unroll = 1;

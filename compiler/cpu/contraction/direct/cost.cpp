@@ -7,7 +7,7 @@
 #include "compiler/cpu/contraction/direct/direct.h"
 #include "compiler/cpu/contraction/staging.h"
 #include "compiler/cpu/micro_kernel/costs.h"
-#include "compiler/cpu/micro_kernel/register_tile.h"
+#include "compiler/cpu/micro_kernel/inner_product.h"
 
 namespace aoe::compiler::cpu::contraction {
 namespace {
@@ -29,7 +29,7 @@ bool possible(const Contraction& part, const Blocking& blocking,
               const ContractionSchedule& schedule) {
   if (blocking.split > blocking.depth.blocks) return false;
   const StridedAxis& depth = part.depth.back();
-  if (depth.extent == 0) return true;
+  if (depth.extent == 0) return schedule.algorithm != InnerProduct;
   // Virtual padding is tested once for each run of the innermost loop, so a run must stay in one
   // pixel.
   if (schedule.padding == VirtualPadding &&
@@ -38,9 +38,30 @@ bool possible(const Contraction& part, const Blocking& blocking,
     return false;
   }
   if (schedule.algorithm == Dot) return depth.strides[SlotA] == 1 && depth.strides[SlotB] == 1;
+  if (schedule.algorithm == InnerProduct) {
+    const StridedAxis& rows = part.rows.back();
+    const bool transposes = part.rows.size() == 1 && !part.tabled && rows.stride(SlotA).is(1);
+    return (depth.stride(SlotA).is(1) || transposes) && !part.columns[0].open() &&
+           (schedule.pack_a != Whole || !part.tabled);
+  }
   // Any other strides would need gathers and scatters, which cost more than the multiply-adds.
   return (schedule.pack_b != Unpacked || part.columns.back().strides[SlotB] <= 2) &&
          (schedule.pack_a == Unpacked || (part.rows.size() == 1 && !part.tabled));
+}
+
+/// The cycles to pack and scale one term of an operand for the inner product.
+double scaling_cycles(const Contraction& part, const Blocking& blocking, TensorSlot operand,
+                      const target::Chip& chip) {
+  constexpr double kVectorCycles = 4;
+  constexpr double kRowCycles = 30;
+  const SideBlocking& side = blocking.side(operand);
+  const double scaling = kVectorCycles / chip.lanes();
+  const double copying = packing_cycles(part, operand, side.tile * side.width, chip);
+  if (operand == SlotB) return scaling + copying;
+  const double rows = scaling + kRowCycles / to_double(blocking.depth.steps());
+  if (part.depth.back().strides[SlotA] != 1) return rows + move_cycles(chip, true, side.tile);
+  const bool one_run = blocking.depth.cut + 1 == part.depth.size();
+  return rows + (one_run ? 0 : move_cycles(chip, false, part.depth.back().extent));
 }
 
 /// The bytes of cache lines that a tile touches in one step of the reduction.
@@ -113,9 +134,13 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
   const double steps =
       dot ? depth * to_double(ir::ceil_div(run, chip.lanes())) / to_double(run) : depth;
 
+  const bool scaled = schedule.algorithm == InnerProduct;
   double step_cycles =
-      batch * grid_cycles(chip, blocking.rows.units, blocking.columns.units, blocking.rows.tile,
-                          blocking.columns.tile, direct.micro_kernel());
+      batch * (scaled
+                   ? scaled_grid_cycles(chip, blocking.rows.units, blocking.columns.units,
+                                        blocking.rows.tile, blocking.columns.tile)
+                   : grid_cycles(chip, blocking.rows.units, blocking.columns.units,
+                                 blocking.rows.tile, blocking.columns.tile, direct.micro_kernel()));
   double l2_bytes = 0;
   double task_bytes = 0;
   for (const TensorSlot operand : {SlotA, SlotB}) {
@@ -157,7 +182,10 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
     // If the held operand is contiguous, its next tile is fetched while this one is in use.
     const bool streams =
         (held || other.tiles == 1) && (packing == Whole || (packing == Unpacked && stride == 1));
-    const double exposed = exposed_share(blocking, side, packing, stride, streams, costs);
+    // Scaling reads whole rows in order, which the hardware prefetches.
+    const bool in_order = scaled && operand == SlotA && stride == 1;
+    const double exposed =
+        in_order ? 0.7 : exposed_share(blocking, side, packing, stride, streams, costs);
     const double bytes = floats * kFloatBytes;
     const double read = direct.constant(operand) ? costs.weights_read : costs.first_read;
     const double reread = bytes > to_double(chip.l3_bytes) / 4 ? costs.first_read : costs.reread;
@@ -168,10 +196,10 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
       total.memory += 0.5 * bytes * passes / reread;
     }
 
-    const double pack =
-        unrolled * (direct.only_widens(part, operand, schedule)
-                        ? move_cycles(chip, false, run) / 2
-                        : packing_cycles(part, operand, side.tile * side.width, chip));
+    double pack = direct.only_widens(part, operand, schedule)
+                      ? move_cycles(chip, false, run) / 2
+                      : packing_cycles(part, operand, side.tile * side.width, chip);
+    pack = unrolled * (scaled ? scaling_cycles(part, blocking, operand, chip) : pack);
     if (packing == PerBlock) total.move += pack * to_double(other.blocks);
     if (packing == Whole) total.scratch_floats += static_cast<std::int64_t>(unrolled);
     if (packing == Whole && !direct.constant(operand)) {
@@ -202,7 +230,8 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
       steps * direct.lowering.used_taps *
       (std::max(step_cycles, tiles * l2_bytes / kL2BytesPerCycle) + tiles * l2_bytes / 500);
   const bool scattered = !dot && part.columns.back().strides[SlotC] != 1;
-  const double per_result = (dot ? 8 : costs.result) + (scattered ? 6 * chip.lanes() : 0);
+  const double per_result =
+      (dot ? 8 : costs.result) + (scaled ? 1.5 : 0) + (scattered ? 6 * chip.lanes() : 0);
   total.overhead += to_double(blocking.depth.blocks) * (costs.tile * tiles + per_result * results) +
                     costs.run * tiles * depth / to_double(run);
 

@@ -8,6 +8,7 @@
 #include "compiler/cpu/contraction/open_loops.h"
 #include "compiler/cpu/contraction/staging.h"
 #include "compiler/cpu/copy.h"
+#include "compiler/cpu/micro_kernel/inner_product.h"
 
 namespace aoe::compiler::cpu::contraction {
 namespace {
@@ -65,6 +66,20 @@ RegisterTile describe_tile(const LoopNest& nest, const TileSides& sides,
     }
   }
   if (!tile.active.empty()) tile.lane_stride = nest.part.columns.back().strides[SlotB];
+  return tile;
+}
+
+ScaledTile describe_scaled_tile(const LoopNest& nest, const TileSides& sides,
+                                const std::array<Panels, 2>& panels, const DepthBlock& block) {
+  ScaledTile tile{.rows = nest.code.let("a_tile", panels[SlotA].of(sides[SlotA].tile)),
+                  .pitch = panels[SlotA].block_steps,
+                  .columns = nest.code.let("b_tile", panels[SlotB].of(sides[SlotB].tile)),
+                  .terms = nest.code.let("terms", nest.steps_in(block)),
+                  .height = nest.blocking.rows.tile,
+                  .width = nest.blocking.columns.tile,
+                  .used_vectors = std::ssize(sides[SlotB].units)};
+  for (const TileUnit& unit : sides[SlotA].units)
+    tile.used_rows.push_back(unit.place.value_or(tile.used_rows.size()));
   return tile;
 }
 
@@ -220,12 +235,20 @@ void run_task(const LoopNest& nest, const std::array<PackedOperand, 2>& operands
     DepthBlock block = nest.depth_block(work.start, blocks.begin + index);
     block.first = blocks.max_count == 1 ? Expr{1} : ir::equal(index, 0);
     block.last = blocks.max_count == 1 ? Expr{1} : ir::equal(index + 1, blocks.count);
-    const std::array panels{operands[SlotA].fetch(work, block), operands[SlotB].fetch(work, block)};
+    const std::array panels{operands[SlotA].fetch(work, block, nest.row_table),
+                            operands[SlotB].fetch(work, block, nest.row_table)};
     const PrefetchQueue queue = next_block(nest, operands, task, work, index, block);
     nest.each_tile(nest.held(), work.tiles.at(nest.held()), [&](const TileSide& held) {
       nest.each_tile(nest.streamed(), passing_tiles, [&](const TileSide& streamed) {
         const TileSides sides =
             nest.held() == SlotA ? TileSides{held, streamed} : TileSides{streamed, held};
+        if (nest.schedule.algorithm == InnerProduct) {
+          ScaledTile tile = describe_scaled_tile(nest, sides, panels, block);
+          tile.lookahead = next_tile(nest, panels, work, sides, block);
+          tile.queue = &queue;
+          if (nest.schedule.prefetch_result != 0) prefetch_results(nest, sides, block);
+          return finish_tile(nest, emit_scaled_tile(code, tile), sides, block, partial_sums);
+        }
         RegisterTile tile = describe_tile(nest, sides, panels, block);
         tile.lookahead = next_tile(nest, panels, work, sides, block);
         tile.queue = &queue;

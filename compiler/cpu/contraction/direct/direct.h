@@ -1,4 +1,5 @@
-// The direct and dot algorithms: blocked loops, with optional packing, around the register tile.
+// The direct, dot and inner product algorithms: blocked loops, with optional packing, around the
+// register tile.
 #pragma once
 
 #include <optional>

@@ -233,6 +233,7 @@ DepthBlock LoopNest::depth_block(const Offsets& start, const Expr& index) const 
                           : code.block("k", position.back(), blocks.size, block_axis(0).extent);
   position.back() = range.begin;
   DepthBlock block{advance(start, part.depth, position), {range.count}, 0};
+  block.index = index;
   for (std::size_t axis = 0; axis < part.depth.size(); ++axis) {
     block.first_step = block.first_step * part.depth[axis].extent;
     if (axis <= blocks.cut) {

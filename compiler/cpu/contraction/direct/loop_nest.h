@@ -46,6 +46,7 @@ struct DepthBlock {
   ir::Expr first_step;           ///< The index of its first step in the flattened depth.
   ir::Expr first;                ///< Whether it is its task's first block.
   ir::Expr last;
+  ir::Expr index;
 };
 
 /// What one task computes.
@@ -83,6 +84,9 @@ struct LoopNest {
   /// The floats that a tile reads of an operand in one step.
   [[nodiscard]] std::int64_t step_floats(TensorSlot operand) const {
     return side(operand).tile * side(operand).width;
+  }
+  [[nodiscard]] ir::Expr steps_in(const DepthBlock& block) const {
+    return block.counts[0] * blocking.depth.inner;
   }
   /// The axis of the depth that `DepthBlock::counts[i]` counts.
   [[nodiscard]] const StridedAxis& block_axis(std::size_t i) const {

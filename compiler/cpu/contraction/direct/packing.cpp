@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "compiler/cpu/contraction/direct/row_table.h"
 #include "compiler/cpu/contraction/open_loops.h"
 #include "compiler/cpu/copy.h"
+#include "compiler/cpu/micro_kernel/inner_product.h"
 #include "compiler/cpu/sizes.h"
 
 namespace aoe::compiler::cpu::contraction {
@@ -11,19 +13,26 @@ namespace {
 
 using ir::Expr;
 
-void pack(const LoopNest& nest, TensorSlot operand, const Panels& panels, const ir::Range& tiles,
-          const DepthBlock& block) {
-  ir::Builder& code = nest.code;
-  const SideBlocking& cut = nest.side(operand);
-  const StridedAxis& inner = nest.axes(operand).back();
-  const Expr step = inner.stride(operand);
-  const Expr source = code.let("source", nest.pointers.at(operand) + block.offsets[operand]);
+/// The axes of a block's depth, from the operand to its panels.
+std::vector<CopyAxis> depth_axes(const LoopNest& nest, TensorSlot operand, const Panels& panels,
+                                 const DepthBlock& block) {
   std::vector<CopyAxis> depth(block.counts.size());
   std::int64_t stride = panels.step_stride();
   for (std::size_t i = depth.size(); i-- > 0;) {
     depth[i] = {block.counts[i], nest.block_axis(i).stride(operand), stride};
     stride *= nest.block_axis(i).extent;
   }
+  return depth;
+}
+
+void copy_to_panels(const LoopNest& nest, TensorSlot operand, const Panels& panels,
+                    const ir::Range& tiles, const DepthBlock& block) {
+  ir::Builder& code = nest.code;
+  const SideBlocking& cut = nest.side(operand);
+  const StridedAxis& inner = nest.axes(operand).back();
+  const Expr step = inner.stride(operand);
+  const Expr source = code.let("source", nest.pointers.at(operand) + block.offsets[operand]);
+  const std::vector<CopyAxis> depth = depth_axes(nest, operand, panels, block);
   // Read the source in memory order.
   const auto copy = [&](const Expr& to, const Expr& from, std::vector<CopyAxis> across) {
     across.insert(step.is(1) ? across.begin() : across.end() - 1, depth.begin(), depth.end());
@@ -65,10 +74,66 @@ void pack(const LoopNest& nest, TensorSlot operand, const Panels& panels, const 
   });
 }
 
+/// Rows whose terms are adjacent are scaled straight from the operand, and others are copied first.
+void pack_scaled_rows(const LoopNest& nest, const Panels& panels, const ir::Range& tiles,
+                      const DepthBlock& block) {
+  ir::Builder& code = nest.code;
+  const std::int64_t height = nest.blocking.rows.tile;
+  const bool in_runs = nest.part.depth.back().stride(SlotA).is(1);
+  Panels terms = panels;
+  terms.pointer = panels.pointer + code.lanes();
+  if (!in_runs) copy_to_panels(nest, SlotA, terms, tiles, block);
+  const Expr all_rows =
+      nest.row_table != nullptr ? nest.row_table->rows() : size_of(sizes_of(nest.part.rows));
+  code.loop("tile", tiles.begin, tiles.begin + tiles.count, 1, [&](const Expr& tile) {
+    const Expr rows = code.let("rows", ir::min(all_rows - tile * height, height));
+    const auto given = [&](const Expr& i) {
+      return nest.pointers[SlotA] + block.offsets[SlotA] +
+             nest.unit(SlotA, tile * height + i).offsets[SlotA];
+    };
+    const auto copied = [&](const Expr& i) { return terms.of(tile) + i * panels.block_steps; };
+    const bool one_run = in_runs && block.counts.size() == 1;
+    if (in_runs && !one_run) {
+      code.loop("row", rows, [&](const Expr& i) {
+        emit_copy(code, copied(i), given(i), depth_axes(nest, SlotA, panels, block));
+      });
+    }
+    scale_rows(code, code.let("packed", panels.of(tile)), panels.block_steps, rows,
+               code.let("terms", nest.steps_in(block)),
+               [&](const Expr& i) { return one_run ? given(i) : copied(i); });
+  });
+}
+
+void pack_scaled_columns(const LoopNest& nest, const Panels& panels, const ir::Range& tiles,
+                         const DepthBlock& block) {
+  Panels terms = panels;
+  terms.pointer = panels.pointer + kColumnHeaderSteps * panels.step_floats;
+  copy_to_panels(nest, SlotB, terms, tiles, block);
+  nest.code.loop("tile", tiles.begin, tiles.begin + tiles.count, 1, [&](const Expr& tile) {
+    scale_columns(nest.code, nest.code.let("packed", panels.of(tile)), nest.blocking.columns.tile,
+                  nest.code.let("terms", nest.steps_in(block)));
+  });
+}
+
+void pack(const LoopNest& nest, TensorSlot operand, const Panels& panels, const ir::Range& tiles,
+          const DepthBlock& block) {
+  if (panels.block_steps == 0) return copy_to_panels(nest, operand, panels, tiles, block);
+  nest.code.outlined("pack_scaled", [&] {
+    (operand == SlotA ? pack_scaled_rows : pack_scaled_columns)(nest, panels, tiles, block);
+  });
+}
+
+std::int64_t scaled_block_steps(const LoopNest& nest, TensorSlot operand) {
+  const std::int64_t terms = nest.blocking.depth.steps();
+  if (nest.schedule.algorithm != InnerProduct) return 0;
+  return operand == SlotA ? scaled_row_floats(terms, nest.code.lanes())
+                          : kColumnHeaderSteps + terms;
+}
+
 }  // namespace
 
 PackedOperand::PackedOperand(const LoopNest& nest, TensorSlot operand)
-    : nest_(&nest), operand_(operand) {
+    : nest_(&nest), operand_(operand), block_steps_(scaled_block_steps(nest, operand)) {
   if (nest.packing(operand) != Whole) return;
   constexpr std::int64_t kTaskFloats = 16384;
   ir::Builder& code = nest.code;
@@ -76,14 +141,14 @@ PackedOperand::PackedOperand(const LoopNest& nest, TensorSlot operand)
   // long runs.
   constexpr std::int64_t kShallow = 32;
   ContractionSchedule reading = nest.schedule;
-  if (nest.axes(operand).back().strides[operand] == 1) reading.depth_block = kShallow;
+  if (nest.axes(operand).back().strides[operand] == 1 && block_steps_ == 0)
+    reading.depth_block = kShallow;
   const LoopNest tasks{code, nest.direct, reading, nest.part, nest.pointers};
   const Blocking& blocking = tasks.blocking;
   const Expr all_tiles = nest.tile_count(operand);
   const std::string name = operand == SlotA ? "packed_a" : "packed_b";
   const Expr batches = size_of(batch_extents());
-  const Expr floats =
-      batches * all_tiles * size_of(sizes_of(nest.part.depth)) * nest.step_floats(operand);
+  const Expr floats = batches * all_tiles * whole_steps() * nest.step_floats(operand);
   const bool constant = nest.direct.constant(operand);
   whole_ = constant ? code.prepared(name, floats.constant().value()) : code.shared(name, floats);
   const std::int64_t tiles =
@@ -108,11 +173,21 @@ std::vector<Expr> PackedOperand::batch_extents() const {
   return extents;
 }
 
+Expr PackedOperand::whole_steps() const {
+  return block_steps_ > 0 ? nest_->depth_block_count() * block_steps_
+                          : size_of(sizes_of(nest_->part.depth));
+}
+
 Panels PackedOperand::in_batch(const Expr& batch, const DepthBlock& block) const {
   const std::int64_t step = nest_->step_floats(operand_);
-  const Expr steps = size_of(sizes_of(nest_->part.depth));
-  return {whole_ + (batch * nest_->tile_count(operand_) * steps + block.first_step) * step, 0,
-          steps, step};
+  const Expr steps = whole_steps();
+  const Expr first = block_steps_ > 0 ? block.index * block_steps_ : block.first_step;
+  return {whole_ + (batch * nest_->tile_count(operand_) * steps + first) * step,
+          0,
+          steps,
+          step,
+          block_steps_ > 0 && operand_ == SlotA,
+          block_steps_};
 }
 
 Panels PackedOperand::find(const TaskWork& work, const DepthBlock& block) const {
@@ -125,18 +200,24 @@ Panels PackedOperand::find(const TaskWork& work, const DepthBlock& block) const 
   return in_batch(batch, block);
 }
 
-Panels PackedOperand::fetch(const TaskWork& work, const DepthBlock& block) const {
+Panels PackedOperand::fetch(const TaskWork& work, const DepthBlock& block,
+                            const RowTable* row_table) const {
   if (nest_->packing(operand_) == Whole) return find(work, block);
   const ir::Range& tiles = work.tiles.at(operand_);
   Panels panels{{},
                 tiles.begin,
-                nest_->blocking.depth.steps(),
+                block_steps_ > 0 ? block_steps_ : nest_->blocking.depth.steps(),
                 nest_->step_floats(operand_),
-                nest_->direct.only_widens(nest_->part, operand_, nest_->schedule)};
+                block_steps_ > 0
+                    ? operand_ == SlotA
+                    : nest_->direct.only_widens(nest_->part, operand_, nest_->schedule),
+                block_steps_};
   if (nest_->packing(operand_) == PerBlock) {
     panels.pointer = nest_->code.local(operand_ == SlotA ? "block_a" : "block_b",
                                        tiles.max_count * panels.floats());
-    pack(*nest_, operand_, panels, tiles, block);
+    LoopNest with_table = *nest_;
+    with_table.row_table = row_table;
+    pack(with_table, operand_, panels, tiles, block);
   }
   return panels;
 }

@@ -13,9 +13,14 @@ struct Panels {
   ir::Expr steps;
   std::int64_t step_floats = 0;
   bool by_rows = false;
+  /// For the inner product: the steps that every block takes, with its header. Otherwise 0.
+  std::int64_t block_steps = 0;
 
   [[nodiscard]] std::int64_t step_stride() const { return by_rows ? 1 : step_floats; }
-  [[nodiscard]] ir::Expr element_stride() const { return by_rows ? steps : 1; }
+  [[nodiscard]] ir::Expr element_stride() const {
+    if (!by_rows) return 1;
+    return block_steps > 0 ? block_steps : steps;
+  }
   [[nodiscard]] ir::Expr floats() const { return steps * step_floats; }
   [[nodiscard]] ir::Expr of(const ir::Expr& tile) const {
     return pointer + (tile - first_tile) * floats();
@@ -30,17 +35,21 @@ class PackedOperand {
 
   /// Returns a task's block, and packs it first if necessary. The result is unused if the operand
   /// is unpacked.
-  [[nodiscard]] Panels fetch(const TaskWork& work, const DepthBlock& block) const;
+  [[nodiscard]] Panels fetch(const TaskWork& work, const DepthBlock& block,
+                             const RowTable* row_table) const;
   /// Locates a block of an operand that is packed whole.
   [[nodiscard]] Panels find(const TaskWork& work, const DepthBlock& block) const;
 
  private:
   /// The extents of the batch that the packed copy has.
   [[nodiscard]] std::vector<ir::Expr> batch_extents() const;
+  /// The steps that a tile takes in the whole packed copy.
+  [[nodiscard]] ir::Expr whole_steps() const;
   [[nodiscard]] Panels in_batch(const ir::Expr& batch, const DepthBlock& block) const;
 
   const LoopNest* nest_;
   TensorSlot operand_;
+  std::int64_t block_steps_;  ///< As in `Panels`.
   ir::Expr whole_;
 };
 

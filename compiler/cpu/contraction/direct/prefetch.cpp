@@ -13,8 +13,10 @@ void prefetch_panels(const LoopNest& nest, PrefetchQueue& queue, const Panels& p
                      const Range& tiles, const DepthBlock& block) {
   const DepthBlocks& depth = nest.blocking.depth;
   const std::int64_t inner = depth.inner * panels.step_floats;
-  queue.add(panels.of(tiles.begin), {box_axis(tiles.count, tiles.max_count, panels.floats()),
-                                     {block.counts[0] * inner, depth.size * inner, 1}});
+  const std::int64_t padded = panels.block_steps * panels.step_floats;
+  const BoxAxis run = padded > 0 ? BoxAxis{padded, padded, 1}
+                                 : BoxAxis{block.counts[0] * inner, depth.size * inner, 1};
+  queue.add(panels.of(tiles.begin), {box_axis(tiles.count, tiles.max_count, panels.floats()), run});
 }
 
 void prefetch_source(const LoopNest& nest, PrefetchQueue& queue, TensorSlot operand,
@@ -64,10 +66,12 @@ std::vector<Lookahead> tile_after(const LoopNest& nest, TensorSlot operand, cons
     // After a block's last tile comes its first tile in the next depth block. After the last depth
     // block comes the next task's first tile.
     const Expr next = current.tile + 1;
-    const Expr deeper =
-        panels.of(tiles.begin) + block.counts[0] * (nest.blocking.depth.inner * panels.step_floats);
+    const std::int64_t padded = panels.block_steps * panels.step_floats;
+    const Expr own = block.counts[0] * (nest.blocking.depth.inner * panels.step_floats);
+    const Expr deeper = panels.of(tiles.begin) + (padded > 0 ? padded : own);
     const Expr next_task =
-        panels.of(next % nest.tile_count(operand)) - block.first_step * panels.step_floats;
+        panels.of(next % nest.tile_count(operand)) -
+        (padded > 0 ? block.index * padded : block.first_step * panels.step_floats);
     return follow(ir::select(ir::less(next, tiles.begin + tiles.count), panels.of(next),
                              ir::select(block.last, next_task, deeper)));
   }
