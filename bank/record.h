@@ -11,8 +11,9 @@
 namespace aoe::bank {
 
 /// The accuracy classes that a reader allows. A class groups tilings that round alike: "" for
-/// direct ones, or "winograd". A key keeps a best record in each class, so that a reader that rules
-/// one out still finds the best of the others. The stored formats call a class "lane".
+/// direct ones, "winograd" or "inner_product". A key keeps a best record in each class, so that a
+/// reader that rules one out still finds the best of the others. The stored formats call a class
+/// "lane".
 using AccuracyClasses = std::vector<std::string>;
 
 enum class SearchState : std::uint8_t {

@@ -119,11 +119,15 @@ class Guesser {
         found, {}, [&](const ContractionSchedule& one) { return algorithms_.cycles(one); });
     const bool unpacked =
         best.algorithm == Direct && best.pack_a == Unpacked && best.pack_b == Unpacked;
-    best.prefetch_tile = large_ || algorithms_.growth() > 1 ? 1 : 0;
+    best.prefetch_tile =
+        large_ || best.algorithm == InnerProduct || algorithms_.growth() > 1 ? 1 : 0;
     // The hardware prefetcher has no time to find a pattern in short blocks that are read unpacked.
     const bool needs_prefetch =
         best.winograd() || best.pack_a == PerBlock || (unpacked && !rows_are_contiguous(best));
-    best.prefetch_block = large_ && needs_prefetch ? 1 : 0;
+    // `prefetch_tile` already fetches held weights, and both at once would overload the memory.
+    const bool holds_weights = best.algorithm == InnerProduct && best.hold_rows == 0 &&
+                               algorithms_.direct(best).constant(SlotB);
+    best.prefetch_block = large_ && needs_prefetch && !holds_weights ? 1 : 0;
     return space_.repaired(best);
   }
 

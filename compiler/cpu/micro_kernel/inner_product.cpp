@@ -19,10 +19,12 @@ enum ScaledField : std::uint8_t {
   Surplus,
 };
 
-/// A scaled value is significant above this. The mean square is about 1.
-constexpr double kSignificant = 0x1p-6;
+/// A scaled value is significant above these. The mean square is about 1. Columns are usually
+/// weights, and must have few gaps to be sure of meeting a sparse row of activations.
+constexpr double kSignificantInRow = 0x1p-6;
+constexpr double kSignificantInColumn = 0x1p-8;
 /// More than one, so that the product with a row or column that selects one value is exact.
-constexpr std::int64_t kLeastOverlap = 4;
+constexpr std::int64_t kLeastOverlap = 2;
 /// Only rows and columns whose mean square is in this range are scaled to 1. The product of two
 /// magnitudes is then a normal float, and a scaled product overflows only if the true one does.
 constexpr double kLeastSquare = 0x1p-110;
@@ -38,7 +40,7 @@ constexpr ir::Intrinsic kInversePower{
 /// Scales the values of one row, or of one column in each lane, and counts the significant ones.
 class Scaler {
  public:
-  Scaler(ir::Builder& code, const Expr& mean_square)
+  Scaler(ir::Builder& code, const Expr& mean_square, double significant)
       : code_(&code), square_(code.let("mean_square", mean_square)) {
     const Expr above = ir::lanewise(ir::Op::MaxOrSecond, square_, constant(kLeastSquare));
     const Expr limited = ir::lanewise(ir::Op::MinOrSecond, above, constant(kMostSquare));
@@ -46,7 +48,7 @@ class Scaler {
     factor_ = code.let("factor", ir::call(kInversePower, code.vector_type(), {magnitude_}));
     // If all squares are 0, they may have underflowed. Counting what is not 0 then tells.
     threshold_ = code.let("threshold", ir::select(ir::equal(square_, constant(0)), constant(0),
-                                                  constant(kSignificant)));
+                                                  constant(significant)));
     count = code.var("significant", constant(0));
     pairs = code.var("pairs", constant(0));
   }
@@ -162,7 +164,7 @@ void scale_rows(ir::Builder& code, const Expr& packed, std::int64_t pitch, const
   code.loop("row", rows, [&](const Expr& i) {
     const Expr from = code.let("from", source(i));
     const Expr to = code.let("to", packed + i * pitch);
-    const Scaler scaler{code, code.load(to, lanes, 0)};
+    const Scaler scaler{code, code.load(to, lanes, 0), kSignificantInRow};
     const Expr ends = code.var("pair_ends", first_ends);  // 1 at the second term of each pair.
     const Expr earlier = code.var("earlier", code.splat(0));
     code.vector_loop("k", terms, [&](const Expr& k, const Expr& active) {
@@ -205,7 +207,7 @@ void scale_columns(ir::Builder& code, const Expr& panel, std::int64_t vectors, c
     });
     code.loop("k", paired, terms, 1, [&](const Expr& k) { add_square(squares[0], k); });
 
-    const Scaler scaler{code, (squares[0] + squares[1] + squares[2]) * each};
+    const Scaler scaler{code, (squares[0] + squares[1] + squares[2]) * each, kSignificantInColumn};
     const auto scale = [&](const Expr& k) {
       Expr value = scaler.scale(code.load(at(k)));
       code.store(at(k), value);

@@ -53,7 +53,7 @@ bool possible(const Contraction& part, const Blocking& blocking,
 double scaling_cycles(const Contraction& part, const Blocking& blocking, TensorSlot operand,
                       const target::Chip& chip) {
   constexpr double kVectorCycles = 4;
-  constexpr double kRowCycles = 30;
+  constexpr double kRowCycles = 90;
   const SideBlocking& side = blocking.side(operand);
   const double scaling = kVectorCycles / chip.lanes();
   const double copying = packing_cycles(part, operand, side.tile * side.width, chip);
@@ -94,8 +94,10 @@ double writing_cycles(const Blocking& blocking, const ContractionSchedule& sched
   const std::int64_t run_tiles = schedule.hold_rows != 0 ? blocking.columns.block_tiles() : 1;
   const double run_bytes =
       to_double(run_tiles * blocking.columns.tile * blocking.columns.width) * kFloatBytes;
+  // Short runs cost little on the chips that have the inner product.
+  const double most = schedule.algorithm == InnerProduct ? 0.2 : 2;
   const double broken =
-      run_tiles == blocking.columns.tiles ? 1 : 1 + std::min(2.0, 384 / run_bytes);
+      run_tiles == blocking.columns.tiles ? 1 : 1 + std::min(most, 384 / run_bytes);
   return broken * result_bytes * to_double(resident ? blocking.split : blocking.depth.blocks) /
          costs_of(chip).write;
 }
@@ -182,17 +184,18 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
     // If the held operand is contiguous, its next tile is fetched while this one is in use.
     const bool streams =
         (held || other.tiles == 1) && (packing == Whole || (packing == Unpacked && stride == 1));
-    // Scaling reads whole rows in order, which the hardware prefetches.
-    const bool in_order = scaled && operand == SlotA && stride == 1;
-    const double exposed =
-        in_order ? 0.7 : exposed_share(blocking, side, packing, stride, streams, costs);
+    double exposed = exposed_share(blocking, side, packing, stride, streams, costs);
+    // Scaling reads whole rows in order, which the hardware prefetches. Weights that no tile has
+    // prefetched stall the faster loop for longer.
+    if (scaled && operand == SlotA && stride == 1) exposed = 0.7;
+    if (scaled && direct.constant(operand) && !streams) exposed = 3;
     const double bytes = floats * kFloatBytes;
     const double read = direct.constant(operand) ? costs.weights_read : costs.first_read;
     const double reread = bytes > to_double(chip.l3_bytes) / 4 ? costs.first_read : costs.reread;
     total.memory += exposed * bytes * (1 / read + (passes - 1) / reread);
     // An operand that streams from memory competes with reads from L2 for the same few fill
     // buffers.
-    if (streams && packing == Whole && total.l1_share > 1) {
+    if (streams && packing == Whole && total.l1_share > (scaled ? 0.8 : 1)) {
       total.memory += 0.5 * bytes * passes / reread;
     }
 
@@ -231,7 +234,7 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
       (std::max(step_cycles, tiles * l2_bytes / kL2BytesPerCycle) + tiles * l2_bytes / 500);
   const bool scattered = !dot && part.columns.back().strides[SlotC] != 1;
   const double per_result =
-      (dot ? 8 : costs.result) + (scaled ? 1.5 : 0) + (scattered ? 6 * chip.lanes() : 0);
+      (dot ? 8 : costs.result) + (scaled ? 4 : 0) + (scattered ? 6 * chip.lanes() : 0);
   total.overhead += to_double(blocking.depth.blocks) * (costs.tile * tiles + per_result * results) +
                     costs.run * tiles * depth / to_double(run);
 
