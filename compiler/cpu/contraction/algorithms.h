@@ -26,7 +26,8 @@ class Algorithms {
   /// Whether an operand has 16 bits.
   [[nodiscard]] bool narrow() const { return narrow_; }
   [[nodiscard]] bool has_winograd() const { return !winograds_.empty() || !lines_.empty(); }
-  [[nodiscard]] bool has_inner_product() const { return inner_product_; }
+  /// Where Winograd's transforms apply, they save more.
+  [[nodiscard]] bool has_inner_product() const { return inner_product_ && !has_winograd(); }
   /// Null unless Winograd's algorithm applies in one dimension.
   [[nodiscard]] const LineWinograd* line_winograd(bool typical = false) const {
     return lines_.empty() ? nullptr : &lines_[typical ? 1 : 0];

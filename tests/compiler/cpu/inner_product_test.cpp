@@ -55,7 +55,7 @@ TEST_CASE("the inner product is right for convolutions and their gradients") {
   Draw draw{seed};
   const std::int64_t c = draw.between(34, 70);
   const std::int64_t window = draw.between(1, 3);
-  const std::int64_t stride = window > 1 ? draw.between(1, 2) : 1;
+  const std::int64_t stride = window == 3 ? 2 : draw.between(1, window);
   const Conv conv{{2, c, draw.between(11, 14), draw.between(11, 14)},
                   {draw.one_of({2, 3}) * 70, c, window, window},
                   {stride, stride},
