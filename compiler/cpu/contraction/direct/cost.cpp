@@ -143,6 +143,9 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
                                         blocking.rows.tile, blocking.columns.tile)
                    : grid_cycles(chip, blocking.rows.units, blocking.columns.units,
                                  blocking.rows.tile, blocking.columns.tile, direct.micro_kernel()));
+  // Measured: packing every window of an image takes back some of the gain, and packing a filter
+  // for each call the rest.
+  if (scaled && part.depth.size() > 1) step_cycles *= direct.constant(SlotB) ? 1.1 : 1.4;
   double l2_bytes = 0;
   double task_bytes = 0;
   for (const TensorSlot operand : {SlotA, SlotB}) {
