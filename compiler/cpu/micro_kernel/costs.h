@@ -33,9 +33,20 @@ struct Costs {
   double short_piece_bytes = 0;
 };
 
-/// The figures for 256-bit vectors were fitted on a Zen 3, whose L3 is fast, and the others on an
-/// Ice Lake.
+/// The figures for AMD's AVX-512 chips were fitted on a Zen 5, and those for 256-bit vectors on a
+/// Zen 3. Both have a fast L3. The others were fitted on an Ice Lake.
 inline Costs costs_of(const target::Chip& chip) {
+  if (chip.has_separate_adders()) {
+    return {.first_read = 7,
+            .weights_read = 4,
+            .reread = 26,
+            .write = 14,
+            .copy = 7,
+            .transpose = 11,
+            .tile = 60,
+            .spill = 1.5,
+            .straggling = 0.02};
+  }
   if (chip.vector_bits() != 256) return {};
   return {.weights_read = 1.8,
           .points_read = 4.3,
