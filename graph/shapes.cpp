@@ -75,8 +75,9 @@ class NodeChecker {
       require(!node.opaque_name.empty(), "an operator that is not in the table needs a name");
       return;
     }
-    const std::size_t arity = operator_of(node.op).arity +
-                              (kind_ == OpKind::Attention ? node.attributes.count("fill") : 0);
+    std::size_t arity = operator_of(node.op).arity;
+    if (kind_ == OpKind::Attention)
+      arity += node.attributes.count("fill") + 2 * node.attributes.count("dropout");
     const bool optional =
         (kind_ == OpKind::Attention || is_integer_product(node)) && operands_.size() == arity + 1;
     const bool longer = node.op == Opcode::Concat && operands_.size() > arity;
@@ -145,7 +146,6 @@ class NodeChecker {
         return embedding(results[0].shape);
       case HeavyOpcode::Attention:
       case HeavyOpcode::AttentionGrad:
-        check_floats(results, node_.op == Opcode::Attention ? 2 : 3);
         return attention(results);
       case HeavyOpcode::Take:
       case HeavyOpcode::Argmax:
@@ -210,10 +210,11 @@ class NodeChecker {
       check("result", i, results[i].dtype, node_.op == Opcode::MaxPool && i == 1);
     }
     const bool indexed = kind_ == OpKind::Embedding || node_.op == Opcode::MaxPoolGrad;
+    const bool seeded = kind_ == OpKind::Attention && node_.attributes.contains("dropout");
     const bool pools = node_.op == Opcode::MaxPool || node_.op == Opcode::AvgPool;
     if (pools && count == 1 && is_byte(dtype(0))) return;
     for (std::size_t i = 0; i < operands_.size(); ++i)
-      check("operand", i, dtype(i), indexed && i == 1);
+      check("operand", i, dtype(i), (indexed && i == 1) || (seeded && i + 2 == operands_.size()));
   }
 
   void alias(const TensorType& result) const {
@@ -424,28 +425,35 @@ class NodeChecker {
 
   void attention(const std::vector<TensorType>& results) const {
     const bool gradient = node_.op == Opcode::AttentionGrad;
-    allow_attributes({"causal", "softmax", "fill"});
-    if (gradient) allow_attributes({"causal"});
+    allow_attributes({"causal", "softmax", "fill", "dropout"});
+    if (gradient) allow_attributes({"causal", "dropout"});
     require_ints("causal", 1, 0, gradient ? 1 : 2);
     if (node_.attributes.contains("softmax")) require_ints("softmax", 1, 0, 2);
     if (node_.attributes.contains("fill")) require_ints("fill", 1, 1, 1);
+    if (node_.attributes.contains("dropout")) require_ints("dropout", 1, 1, 1);
+    check_floats(results, gradient ? 3 : 2);
     const AttentionParams params = attention_params(node_);
     const Dims& q = operands_[params.q];
     const Dims& k = operands_[params.q + 1];
     const Dims& v = operands_[params.q + 2];
     require(q.size() == 4 && k.size() == 4 && v.size() == 4, "q, k and v must have 4 axes");
-    const bool grouped = !gradient && k[1] > 0 && k[1] < q[1] && q[1] % k[1] == 0;
+    const bool grouped = k[1] > 0 && k[1] < q[1] && q[1] % k[1] == 0;
     expect("k", k, {q[0], grouped ? k[1] : q[1], k[2], q[3]});
     expect("v", v, {q[0], k[1], k[2], v[3]});
     require(!params.after_past || k[2] >= q[2], "with a past, it needs a key for each query");
     expect("the scale", operands_[params.scale], {});
-    for (std::size_t i = params.scale + 1; i < operands_.size(); ++i) {
+    const std::size_t masks_end = params.seed.value_or(operands_.size());
+    for (std::size_t i = masks_end; i < operands_.size(); ++i)
+      expect("dropout's seed or rate", operands_[i], {});
+    for (std::size_t i = params.scale + 1; i < masks_end; ++i) {
       const Dims scores{q[0], q[1], q[2], k[2]};
       require(broadcast(operands_[i], scores) == scores, "the mask must broadcast to the scores");
     }
     const Dims out{q[0], q[1], q[2], v[3]};
     expect("out", gradient ? operands_[4] : results[0].shape, out);
-    expect("logsumexp", gradient ? operands_[5] : results[1].shape, {q[0], q[1], q[2]});
+    Dims norms{q[0], q[1], q[2]};
+    if (params.seed) norms.push_back(2);
+    expect("logsumexp", gradient ? operands_[5] : results[1].shape, norms);
     if (!gradient) return;
     expect("dout", operands_[0], out);
     for (std::size_t i = 0; i < 3; ++i) expect("a gradient", results[i].shape, operands_[i + 1]);

@@ -1,6 +1,7 @@
 // Attention and its gradient, as contractions and chains that pass the scores through scratch.
 #include <algorithm>
 #include <limits>
+#include <stdexcept>
 #include <utility>
 
 #include "compiler/gpu/sequence.h"
@@ -60,6 +61,7 @@ class AttentionParts {
       : subgraph_(subgraph),
         node_(*graph::heavy_node(subgraph)),
         form_(graph::attention_params(node_)) {
+    if (form_.seed) throw std::invalid_argument("on a GPU, attention has no dropout");
     if (node_.op == graph::Opcode::Attention) {
       forward();
     } else {
@@ -184,6 +186,8 @@ class AttentionParts {
   }
 
   void backward() {
+    if (operand(1).type.shape[1] != operand(2).type.shape[1])
+      throw std::invalid_argument("on a GPU, attention's gradient has no grouped queries");
     const TensorRef scores = products("scores", operand(1), operand(2));
     const TensorRef dprobabilities = products("dshares", operand(0), operand(3));
     const TensorRef level = scratch(operand(5).column().type.shape);

@@ -12,6 +12,7 @@ AttentionParams attention_params(const Node& node) {
     params.softmax = static_cast<SoftmaxKind>(node.ints("softmax")[0]);
   }
   std::size_t count = node.inputs.size();
+  if (node.attributes.contains("dropout")) params.seed = count -= 2;
   if (node.attributes.contains("fill")) params.fill = --count;
   if (count > params.scale + 1) params.mask = params.scale + 1;
   return params;

@@ -6,6 +6,11 @@
 // level with the last key, as after a past. There are then at least as many keys as queries.
 //
 // k and v may have fewer heads than q. Each then serves a group of consecutive heads of q.
+//
+// With the attribute `dropout`, the last two operands are a seed and a rate p. A softmax weight is
+// multiplied by 0 where `uniform` of the scores' shape is below p, and elsewhere by 1 / (1 − p).
+// The logsumexp then has a fourth axis for its two terms: the largest score, and the rest. Their
+// sum would lose the rest under a huge mask, as PyTorch does only without dropout.
 #pragma once
 
 #include <cstddef>
@@ -23,7 +28,7 @@ enum class SoftmaxKind : std::uint8_t {
   ZeroIfNan,     ///< Every NaN row, as in `where(isnan(p), 0, p)`.
 };
 
-/// Only the forward operator may have a past, groups, and the attributes `softmax` and `fill`.
+/// Only the forward operator may have a past, and the attributes `softmax` and `fill`.
 struct AttentionParams {
   bool causal = false;
   bool after_past = false;  ///< Whether `causal` is 2.
@@ -32,7 +37,8 @@ struct AttentionParams {
   std::size_t q = 0;
   std::size_t scale = 0;
   std::optional<std::size_t> mask;
-  std::optional<std::size_t> fill;  ///< The last operand, if the attribute `fill` is there.
+  std::optional<std::size_t> fill;  ///< Follows the mask, if the attribute `fill` is there.
+  std::optional<std::size_t> seed;  ///< With dropout. The rate follows it.
 
   /// Query `i` is level with key `i + past(queries, keys)`.
   [[nodiscard]] std::int64_t past(std::int64_t queries, std::int64_t keys) const {

@@ -5,7 +5,9 @@
 #include <stdexcept>
 #include <utility>
 
+#include "graph/analysis/attention.h"
 #include "graph/analysis/chain.h"
+#include "graph/analysis/open_sizes.h"
 
 namespace aoe::graph {
 namespace {
@@ -91,7 +93,7 @@ class BucketBuilder {
     bool varies = false;
     for (const std::size_t axis : order) {
       if (type.shape[axis] == 1) continue;
-      type.shape[axis] = largest_[loops[axis]];
+      if (open_[loops[axis]]) type.shape[axis] = largest_[loops[axis]];
       std::int64_t& stride = type.strides[axis];
       if (stride == 0) continue;
       if (varies || stride != reach) {
@@ -157,6 +159,20 @@ std::optional<Bucketed> embedding_bucket(const Subgraph& subgraph, const Node& n
   return bucketed && bucketed->sizes.size() == 1 ? bucketed : std::nullopt;
 }
 
+/// The loops are the batch, the heads, the queries, the width, and then the keys.
+std::optional<Bucketed> attention_bucket(const Subgraph& subgraph, const Node& node) {
+  const std::size_t q = attention_params(node).q;
+  Dims extents = subgraph.type(node.inputs[q]).shape;
+  extents.push_back(subgraph.type(node.inputs[q + 1]).shape[2]);
+  return BucketBuilder(subgraph, std::move(extents), {true, false, true, false, true})
+      .finish([&](ValueId id) {
+        Loops loops = all_axes(subgraph.type(id).rank());
+        for (std::int64_t& loop : loops)
+          loop = static_cast<std::int64_t>(loop_of(subgraph, id, loop));
+        return loops;
+      });
+}
+
 /// Whether the chain's width is a property of the model, and so will not change. A bias, a norm's
 /// weight or their gradient shows that. Other vectors do not count: attention's scores, which have
 /// four axes, may come with a mask vector, and token ids with a vector of positions.
@@ -197,7 +213,8 @@ std::optional<Bucketed> chain_bucket(const Subgraph& chain) {
 }  // namespace
 
 bool has_buckets(const Node& node) {
-  return !is_heavy(node) || kind_of(node) == OpKind::Embedding || node.op == Opcode::Matmul;
+  return !is_heavy(node) || kind_of(node) == OpKind::Embedding ||
+         kind_of(node) == OpKind::Attention || node.op == Opcode::Matmul;
 }
 
 std::optional<Bucketed> bucket_of(const Subgraph& subgraph) {
@@ -207,10 +224,13 @@ std::optional<Bucketed> bucket_of(const Subgraph& subgraph) {
     return std::nullopt;
   }
   std::optional<Bucketed> bucketed;
-  if (const Node* heavy = heavy_node(subgraph)) {
-    bucketed = (heavy->op == Opcode::Matmul ? matmul_bucket : embedding_bucket)(subgraph, *heavy);
-  } else {
+  const Node* heavy = heavy_node(subgraph);
+  if (heavy == nullptr) {
     bucketed = chain_bucket(subgraph);
+  } else if (kind_of(*heavy) == OpKind::Attention) {
+    bucketed = attention_bucket(subgraph, *heavy);
+  } else {
+    bucketed = (heavy->op == Opcode::Matmul ? matmul_bucket : embedding_bucket)(subgraph, *heavy);
   }
   try {
     if (bucketed) validate(bucketed->subgraph);

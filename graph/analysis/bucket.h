@@ -22,6 +22,7 @@ struct Bucketed {
 ///
 ///  - in a plain matmul, the rows, or else the depth if it is the outer axis of both operands;
 ///  - in a batched matmul, every extent;
+///  - in attention and its gradient, the batch, the queries and the keys;
 ///  - in an embedding and its gradient, the number of ids;
 ///  - in a chain, every extent, except the width of a matrix that comes with a vector of that
 ///  width;

@@ -26,8 +26,10 @@ std::size_t operand_loop(const Subgraph& subgraph, const Node& heavy, std::size_
   const std::size_t own = subgraph.type(heavy.outputs[0]).rank();
   if (is_matrix_product(heavy)) return operand < 2 && axis + 1 + operand == own ? own : axis;
   if (window_shapes(subgraph, heavy)) return operand == 0 && axis >= 2 ? own + axis - 2 : axis;
-  if (heavy.op == Opcode::Attention) {
-    const bool keys = operand == 1 || operand == 2 ? axis == 2 : operand > 3 && axis == 3;
+  if (kind_of(heavy) == OpKind::Attention) {
+    const AttentionParams params = attention_params(heavy);
+    const bool k_or_v = operand == params.q + 1 || operand == params.q + 2;
+    const bool keys = k_or_v ? axis == 2 : operand > params.scale && axis == 3;
     return keys ? own : axis;
   }
   if (heavy.op == Opcode::Embedding) return operand == 0 && axis == 0 ? own : axis;
@@ -145,6 +147,10 @@ class SubgraphOpener {
 std::size_t loop_of(const Subgraph& subgraph, ValueId id, std::size_t axis) {
   const Node* heavy = heavy_node(subgraph);
   if (heavy == nullptr) return axis;
+  // dk and dv have the loops of k and v.
+  for (std::size_t i = 1; heavy->op == Opcode::AttentionGrad && i < 3; ++i) {
+    if (id == heavy->outputs[i]) return operand_loop(subgraph, *heavy, 1 + i, axis);
+  }
   const auto operand = std::ranges::find(heavy->inputs, id);
   if (operand == heavy->inputs.end()) return axis;
   return operand_loop(subgraph, *heavy, operand - heavy->inputs.begin(), axis);

@@ -4,10 +4,12 @@
 #include <numeric>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "graph/analysis/attention.h"
 #include "graph/reference/array.h"
 #include "graph/reference/parallel.h"
+#include "graph/reference/random.h"
 
 namespace aoe::graph::exact {
 namespace {
@@ -96,8 +98,19 @@ PartCost cost_of_head(const Array& q, const Array& v) {
           2 * pairs * std::int64_t{sizeof(double)}};
 }
 
-/// Turns a row of scores into weights, and returns its logsumexp, or 0 if the weights are zeros.
-double softmax_in_place(std::span<double> row, SoftmaxKind kind) {
+/// Multiplies one head's matrix of queries by keys with dropout's factors, if there is dropout.
+void drop(const AttentionParams& params, const Operands& operands, std::int64_t head,
+          std::vector<double>& pairs) {
+  if (!params.seed) return;
+  const UniformStream stream(operands[*params.seed]->integer(0));
+  const double rate = operands[*params.seed + 1]->values[0];
+  auto position = static_cast<std::uint32_t>(head * std::ssize(pairs));
+  for (double& pair : pairs) pair *= stream[position++] < rate ? 0 : 1 / (1 - rate);
+}
+
+/// Turns a row of scores into weights. Returns the largest score and the rest of the logsumexp, or
+/// zeros if the weights are zeros.
+std::pair<double, double> softmax_in_place(std::span<double> row, SoftmaxKind kind) {
   const bool masked = std::ranges::count(row, -kInfinity) == std::ssize(row);
   const double most = row.empty() ? 0 : std::ranges::max(row);
   double total = 0;
@@ -106,9 +119,9 @@ double softmax_in_place(std::span<double> row, SoftmaxKind kind) {
   if ((kind != SoftmaxKind::Plain && masked) ||
       (kind == SoftmaxKind::ZeroIfNan && std::isnan(total))) {
     std::ranges::fill(row, 0);
-    return 0;
+    return {0, 0};
   }
-  return masked ? -kInfinity : most + std::log(total);
+  return masked ? std::pair{-kInfinity, 0.0} : std::pair{most, std::log(total)};
 }
 
 /// `multiply_add` by a matrix with a row for each query and a column for each key. If `causal`, the
@@ -142,13 +155,22 @@ std::vector<Array> attention(const Node& node, const Operands& operands) {
   const std::int64_t keys = v.shape[2];
   const Scores scores(params, operands, q, *operands[1]);
   Array out = zeros({q.shape[0], q.shape[1], queries, v.shape[3]});
-  Array norms = zeros({q.shape[0], q.shape[1], queries});
+  Array norms = zeros(params.seed ? Dims{q.shape[0], q.shape[1], queries, 2}
+                                  : Dims{q.shape[0], q.shape[1], queries});
   for_each_part(q.shape[0] * q.shape[1], cost_of_head(q, v), [&](std::int64_t head) {
     std::vector<double> weights = scores.of(head);
     for (std::int64_t i = 0; i < queries; ++i) {
-      norms.values[head * queries + i] =
+      const std::int64_t row = head * queries + i;
+      const auto [most, rest] =
           softmax_in_place(std::span(weights.data() + i * keys, keys), params.softmax);
+      if (params.seed) {
+        norms.values[2 * row] = most;
+        norms.values[2 * row + 1] = rest;
+      } else {
+        norms.values[row] = most + rest;
+      }
     }
+    drop(params, operands, head, weights);
     multiply_visible(params.causal, {weights.data(), queries, keys}, shared_head(v, q, head),
                      start_of(out, head), params.past(queries, keys));
   });
@@ -170,34 +192,42 @@ std::vector<Array> attention_grad(const Node& node, const Operands& operands) {
   Array dk = zeros(k.shape);
   Array dv = zeros(v.shape);
   std::vector<double> head_squares(q.shape[0] * q.shape[1]);
-  for_each_part(q.shape[0] * q.shape[1], cost_of_head(q, v), [&](std::int64_t head) {
+  const std::vector<double>& norms = operands[5]->values;
+  const std::int64_t group = q.shape[1] / std::max<std::int64_t>(k.shape[1], 1);
+  const auto add_head = [&](std::int64_t head) {
     std::vector<double> weights = scores.of(head);
     std::vector<double> dscores(weights.size());
     double sum = 0;
-    multiply_add(head_of(dout, head), head_of(v, head, true), dscores.data());
+    multiply_add(head_of(dout, head), shared_head(v, q, head, true), dscores.data());
+    drop(params, operands, head, dscores);
     for (std::int64_t i = 0; i < queries; ++i) {
       const std::int64_t row = head * queries + i;
       const double* gradient = dout.values.data() + row * width;
       const double* out = operands[4]->values.data() + row * width;
       const double row_mean = std::inner_product(gradient, gradient + width, out, 0.0);
       for (std::int64_t at = i * keys; at < (i + 1) * keys; ++at) {
-        weights[at] = std::exp(weights[at] - operands[5]->values[row]);
+        weights[at] = std::exp(params.seed ? weights[at] - norms[2 * row] - norms[2 * row + 1]
+                                           : weights[at] - norms[row]);
         sum += std::pow(scale * weights[at] * dscores[at], 2);
         dscores[at] = scale * weights[at] * (dscores[at] - row_mean);
       }
     }
+    drop(params, operands, head, weights);
     multiply_visible(params.causal, {weights.data(), queries, keys, true}, head_of(dout, head),
-                     start_of(dv, head));
-    multiply_visible(params.causal, {dscores.data(), queries, keys}, head_of(k, head),
+                     start_of(dv, head / group));
+    multiply_visible(params.causal, {dscores.data(), queries, keys}, shared_head(k, q, head),
                      start_of(dq, head));
     multiply_visible(params.causal, {dscores.data(), queries, keys, true}, head_of(q, head),
-                     start_of(dk, head));
+                     start_of(dk, head / group));
     head_squares[head] = sum;
+  };
+  for_each_part(k.shape[0] * k.shape[1], cost_of_head(q, v), [&](std::int64_t shared) {
+    for (std::int64_t i = 0; i < group; ++i) add_head(shared * group + i);
   });
   const double squares = std::accumulate(head_squares.begin(), head_squares.end(), 0.0);
   // If a query sees only one key, `row_mean` cancels the whole gradient of its score.
   for (const auto& [gradient, other] : {std::pair{&dq, &k}, std::pair{&dk, &q}}) {
-    const auto rows = static_cast<double>(q.shape[0] * q.shape[1] * gradient->shape[2]);
+    const auto rows = static_cast<double>(q.shape[0] * gradient->shape[1] * gradient->shape[2]);
     gradient->noise.assign(gradient->values.size(),
                            std::sqrt(squares / rows) * root_mean_square(*other));
   }

@@ -105,7 +105,9 @@ std::vector<std::byte> sample_integers(const Subgraph& subgraph, ValueId id, Ran
   const bool rows = heavy != nullptr && kind_of(*heavy) != OpKind::Indexing;
   std::int64_t first = is_signed && !indexes && !rows ? -end : 0;
   for (const Node& node : subgraph.nodes) {
-    if (node.op == Opcode::Uniform && node.inputs[0] == id) {
+    // Attention's only integer is its seed.
+    if ((node.op == Opcode::Uniform && node.inputs[0] == id) ||
+        kind_of(node) == OpKind::Attention) {
       return fill(type.span(), [&] { return random.next(); });
     }
     if (node.op == Opcode::Take && node.inputs[1] == id) {

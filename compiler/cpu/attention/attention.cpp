@@ -38,6 +38,10 @@ AttentionLayer::AttentionLayer(graph::Subgraph whole)
   if (form.after_past) past = ir::max(key_count - query_count, 0);
   if (form.mask) mask = node.inputs[*form.mask];
   if (form.fill) fill = node.inputs[*form.fill];
+  if (form.seed) {
+    seed = node.inputs[*form.seed];
+    rate = node.inputs[*form.seed + 1];
+  }
   const auto is_other_operator = [&](const graph::Node& other) {
     return other != node && (other.op != graph::Opcode::Constant || other.outputs[0] != scale);
   };
@@ -51,9 +55,9 @@ AttentionLayer::AttentionLayer(graph::Subgraph whole)
     return axis_extent(subgraph, id, axis).constant().has_value();
   };
   // With a typical value of 1, an open number of heads would hide that k and v have only one.
-  if (open && (gradient || !fixed(q, 3) || !fixed(v, 3) || fixed(q, 1) != fixed(k, 1))) {
+  if (open && (!fixed(q, 3) || !fixed(v, 3) || fixed(q, 1) != fixed(k, 1))) {
     throw std::invalid_argument(
-        "in attention, only the forward operator's batch, heads and tokens may be open");
+        "in attention, only the batch, the heads and the tokens may be open");
   }
 }
 

@@ -1,9 +1,10 @@
 // The gradient of attention. It recomputes the softmax weights from the saved logsumexp. Each panel
 // computes its own rows of dq. dk and dv are summed over a task's panels, and then over the tasks
-// of a head in a fixed order.
+// that share a head of k and v, in a fixed order.
 #include <vector>
 
 #include "compiler/cpu/attention/head.h"
+#include "compiler/cpu/attention/masked_keys.h"
 #include "compiler/cpu/copy.h"
 
 namespace aoe::compiler::cpu::attention {
@@ -20,18 +21,18 @@ Matrix padded(const ir::Builder& code, const Expr& data, std::int64_t width) {
 struct KeySums {
   KeySums(const ir::Builder& code, const AttentionLayer& layer, const Expr& data)
       : dk(padded(code, data, layer.key_width)),
-        dv(padded(code, dk.from(layer.keys).data, layer.value_width)) {}
+        dv(padded(code, dk.from(layer.key_count).data, layer.value_width)) {}
 
-  static std::int64_t floats(const ir::Builder& code, const AttentionLayer& layer) {
+  static Expr floats(const ir::Builder& code, const AttentionLayer& layer) {
     const KeySums sums{code, layer, 0};
-    return layer.keys * (sums.dk.row_stride->integer + sums.dv.row_stride->integer);
+    return layer.key_count * (sums.dk.row_stride + sums.dv.row_stride);
   }
 
   void write(ir::Builder& code, const AttentionLayer& layer, const Expr& head) const {
     for (const std::size_t i : {1, 2}) {
       const graph::ValueId result = layer.node.outputs[i];
       if (!is_buffer(layer, result)) continue;
-      copy_rows(code, head_of(code, layer, result, head), i == 1 ? dk : dv, layer.keys);
+      copy_rows(code, head_of(code, layer, result, head), i == 1 ? dk : dv, layer.key_count);
     }
   }
 
@@ -52,7 +53,7 @@ class Backward {
         dout_(head_.allocate("dout", layer.value_width)),
         out_(head_.allocate("result", layer.value_width)),
         dq_(head_.allocate("dq", layer.key_width)),
-        logsumexp_(head_.allocate("norm", 1)),
+        logsumexp_(head_.allocate("norm", layer.seed ? 2 : 1)),
         delta_(head_.allocate("level", 1)),
         q_rows_(panel_rows("q_rows", layer.key_width)),
         dout_rows_(panel_rows("dout_rows", layer.value_width)),
@@ -65,7 +66,7 @@ class Backward {
       read(panel);
       const Expr finite = ir::both(head_.may_multiply_hidden(q_rows_, panel.queries),
                                    head_.may_multiply_hidden(dout_rows_, panel.queries));
-      head_.for_blocks(panel, [&](const ir::Range& block) {
+      head_.for_blocks(panel, keys_needed(panel), [&](const ir::Range& block) {
         head_.score(panel, block, weights_, {layer_.k, layer_.v});
         head_.multiply_by_keys(panel, block, dscores_, head_.values(), dout_,
                                {layer_.q, inputs[0]});
@@ -93,6 +94,17 @@ class Backward {
     Matrix rows = padded(code_, code_.local(name, floats), width);
     if (!rows.row_stride.is(width)) emit_fill(code_, rows.data, floats);
     return rows;
+  }
+
+  Expr keys_needed(const Panel& panel) {
+    if (!may_skip_keys(layer_)) return layer_.key_count;
+    Expr keys = unmasked_keys(code_, layer_, head_, panel);
+    code_.when(ir::less(keys, layer_.key_count), [&] {
+      const Expr exact =
+          adds_nothing_from(code_, layer_, head_, panel, keys, logsumexp_, {dout_, out_});
+      code_.assign(keys, ir::select(exact, keys, layer_.key_count));
+    });
+    return keys;
   }
 
   void read(const Panel& panel) {
@@ -124,11 +136,20 @@ class Backward {
   void compute_weights(const Panel& panel, const ir::Range& block) {
     code_.loop("row", block.count, [&](const Expr& row) {
       for (std::int64_t j = 0; j < panel.vectors; ++j) {
-        const Expr weight = code_.let(
-            "weight", ir::lanewise(ir::Op::Exp, load(weights_, row, j) - load(logsumexp_, 0, j)));
-        code_.store(head_.at(weights_, row, j), weight);
+        Expr exponent = load(weights_, row, j) - load(logsumexp_, 0, j);
+        if (layer_.seed) exponent = exponent - load(logsumexp_, 1, j);
+        const Expr weight = code_.let("weight", ir::lanewise(ir::Op::Exp, exponent));
+        Expr kept = weight;
+        Expr dweight = load(dscores_, row, j);
+        if (layer_.seed) {
+          const Expr factors =
+              code_.let("factors", head_.dropout_factors(panel, block.begin + row, j));
+          kept = kept * factors;
+          dweight = dweight * factors;
+        }
+        code_.store(head_.at(weights_, row, j), kept);
         code_.store(head_.at(dscores_, row, j),
-                    weight * ((load(dscores_, row, j) - load(delta_, 0, j)) * head_.scale()));
+                    weight * ((dweight - load(delta_, 0, j)) * head_.scale()));
       }
     });
     head_.clear_hidden(panel, block, weights_);
@@ -140,18 +161,22 @@ class Backward {
                         const Expr& scratch, const Matrix& by,
                         const std::vector<graph::ValueId>& ahead) {
     const std::int64_t lanes = code_.lanes();
+    // These tiles have the schedule's width in any panel, and so need its height too.
+    const Panel tiled{panel.first, panel.queries, panel.vectors, schedule_.rows};
     const auto strip = [&](const Expr& index, std::int64_t vectors) {
       const Expr column = index * (schedule_.vectors * lanes);
-      head_.for_key_tiles(panel, block, ahead, [&](const Expr& row, std::int64_t rows) {
-        RegisterTile tile{.depth = {{panel.queries, 1, by.row_stride}}, .unroll = schedule_.unroll};
-        const Expr corner = code_.let("a_tile", head_.at(scratch, row, 0));
-        for (std::int64_t i = 0; i < rows; ++i) tile.rows.push_back(head_.at(corner, i, 0));
-        for (std::int64_t j = 0; j < vectors; ++j) {
-          tile.columns.push_back(by.data + column + j * lanes);
-        }
-        accumulate_tile(code_, tile, to.from(block.begin + row).data + column,
-                        to.row_stride->integer, 1);
-      });
+      head_.for_key_tiles(tiled, block, ahead,
+                          [&](const Expr& row, const HeadEmitter::TileRows& rows) {
+                            RegisterTile tile{.depth = {{panel.queries, 1, by.row_stride}},
+                                              .unroll = schedule_.unroll};
+                            const Expr corner = code_.let("a_tile", head_.at(scratch, row, 0));
+                            for (const Expr& i : rows) tile.rows.push_back(head_.at(corner, i, 0));
+                            for (std::int64_t j = 0; j < vectors; ++j) {
+                              tile.columns.push_back(by.data + column + j * lanes);
+                            }
+                            head_.accumulate(tile, rows, to.from(block.begin + row).data + column,
+                                             to.row_stride->integer, true);
+                          });
     };
     const std::int64_t vectors = by.row_stride->integer / lanes;
     code_.outlined(
@@ -193,27 +218,33 @@ class Backward {
 
 void emit_backward(ir::Builder& code, const AttentionLayer& layer,
                    const AttentionSchedule& schedule) {
-  const std::int64_t floats = KeySums::floats(code, layer);
-  const std::int64_t parts = schedule.parts;
-  const Expr partial = parts == 1 ? Expr{} : code.shared("partial", layer.heads * parts * floats);
-  code.stage("attend", layer.heads * parts, [&](const Expr& task) {
-    const Expr data =
-        parts == 1 ? code.local("sums", floats) : code.let("sums", partial + task * floats);
+  const Expr floats = code.derived("sum_floats", KeySums::floats(code, layer));
+  const Expr parts = part_count(code, layer, schedule);
+  const Expr tasks = layer.head_count * parts;
+  // A task that has a head of k and v to itself writes dk and dv. Otherwise a second stage does.
+  const Expr alone = layer.group > 1 ? Expr{0} : code.derived("alone", ir::equal(parts, 1));
+  const Expr partial =
+      alone.is(1) ? Expr{} : code.shared("partial", ir::select(alone, 0, tasks * floats));
+  code.stage("attend", tasks, [&](const Expr& task) {
+    const Expr own = alone.is(0) ? Expr{} : code.local("sums", floats);
+    const Expr data = code.let("sums", ir::select(alone, own, partial + task * floats));
     emit_fill(code, data, floats);
     const KeySums sums{code, layer, data};
     Backward{code, layer, schedule, task}.emit(sums);
-    if (parts == 1) sums.write(code, layer, task);
+    code.when(alone, [&] { sums.write(code, layer, task); });
   });
-  if (parts == 1) return;
-  code.stage("add_parts", layer.heads, [&](const Expr& head) {
-    const Expr data = code.let("sums", partial + head * (parts * floats));
-    code.loop("part", 1, parts, 1, [&](const Expr& part) {
-      code.loop("i", 0, floats, code.lanes(), [&](const Expr& i) {
-        code.store(data + i, code.load(data + i) + code.load(data + part * floats + i));
-      });
-    });
-    KeySums{code, layer, data}.write(code, layer, head);
-  });
+  if (alone.is(1)) return;
+  const Expr sharers = parts * layer.group;
+  code.stage("add_parts", ir::select(alone, 0, layer.head_count / layer.group),
+             [&](const Expr& head) {
+               const Expr data = code.let("sums", partial + head * (sharers * floats));
+               code.loop("part", 1, sharers, 1, [&](const Expr& part) {
+                 code.loop("i", 0, floats, code.lanes(), [&](const Expr& i) {
+                   code.store(data + i, code.load(data + i) + code.load(data + part * floats + i));
+                 });
+               });
+               KeySums{code, layer, data}.write(code, layer, head * layer.group);
+             });
 }
 
 }  // namespace aoe::compiler::cpu::attention

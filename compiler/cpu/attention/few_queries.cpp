@@ -285,6 +285,7 @@ class FewQueries {
 }  // namespace
 
 std::int64_t few_queries_limit(const AttentionLayer& layer, std::int64_t lanes) {
+  if (layer.gradient || layer.seed) return 0;
   // The stored tilings of the other subgraphs were measured with panels.
   const bool applies = layer.open || layer.group > 1 || !layer.past.is(0);
   const bool dense = axis_stride(layer.subgraph, layer.k, 3).is(1) &&

@@ -4,18 +4,13 @@
 #include <vector>
 
 #include "compiler/cpu/attention/head.h"
+#include "compiler/cpu/attention/masked_keys.h"
 #include "compiler/cpu/copy.h"
-#include "compiler/cpu/sizes.h"
 
 namespace aoe::compiler::cpu::attention {
 namespace {
 
 using ir::Expr;
-
-/// A mask of at most this hides its key. Exporters write −∞, or the lowest float.
-constexpr double kMasked = -1e38;
-/// A bound on the operands' sum of squares, and so on a score, that is negligible beside `kMasked`.
-constexpr double kMostSquares = 1e30;
 
 class Forward {
  public:
@@ -26,14 +21,14 @@ class Forward {
         head_(code, layer, schedule, task),
         weights_(head_.allocate("weights", head_.block_keys())),
         result_(head_.allocate("result", layer.value_width)),
-        row_max_(head_.allocate("most", 1)),
+        row_max_(head_.allocate("most", layer.seed ? 2 : 1)),
         total_(head_.allocate("total", 1)),
         finite_values_(
             head_.may_multiply_hidden(head_.values().from(layer.past), head_.keys_read())) {}
 
   void emit() {
     head_.for_panels([&](const Panel& panel) {
-      if (may_skip_keys()) {
+      if (may_skip_keys(layer_)) {
         attend_to_unmasked(panel);
       } else {
         attend(panel, layer_.key_count);
@@ -53,76 +48,22 @@ class Forward {
     head_.for_blocks(panel, keys, [&](const ir::Range& block) { add_block(panel, block); });
   }
 
-  [[nodiscard]] bool may_skip_keys() const {
-    return layer_.open && !layer_.causal && layer_.mask && !layer_.fill &&
-           axis_stride(layer_.subgraph, layer_.mask.value(), 3).is(1);
-  }
-
-  /// Exporters give a decoder's causality, and a batch's padding, as a mask. This leaves out the
-  /// last keys if the mask hides them from the whole panel, and starts again if that was not exact.
+  /// Leaves out the keys that the mask hides, and starts again if that was not exact.
   void attend_to_unmasked(const Panel& panel) {
-    const Expr keys = unmasked_keys(panel);
+    const Expr keys = unmasked_keys(code_, layer_, head_, panel);
     const Expr attempts = code_.var("attempts", 1);
     code_.loop("attempt", 2, [&](const Expr& attempt) {
       code_.when(ir::less(attempt, attempts), [&] {
         attend(panel, keys);
         code_.when(ir::less(keys, layer_.key_count), [&] {
-          code_.when(ir::equal(adds_nothing_from(panel, keys), 0), [&] {
-            code_.assign(attempts, 2);
-            code_.assign(keys, layer_.key_count);
-          });
+          code_.when(ir::equal(adds_nothing_from(code_, layer_, head_, panel, keys, row_max_), 0),
+                     [&] {
+                       code_.assign(attempts, 2);
+                       code_.assign(keys, layer_.key_count);
+                     });
         });
       });
     });
-  }
-
-  /// A variable with the number of keys before the whole vectors of them that are masked.
-  Expr unmasked_keys(const Panel& panel) {
-    const Matrix mask = head_.tensor(layer_.mask.value()).from(panel.first);
-    const Expr keys = code_.var("keys_needed", layer_.key_count);
-    const Expr last = code_.let("last_vector", (layer_.key_count - 1) / code_.lanes());
-    code_.loop("dropped", last, [&](const Expr& dropped) {
-      const Expr first = code_.let("first", (last - dropped) * code_.lanes());
-      code_.when(ir::less_equal(keys, first + code_.lanes()), [&] {
-        const Expr active = code_.let("active", keys - first);
-        const Expr seen = code_.var("seen", code_.splat(0));
-        code_.loop("query", mask.row_stride.is(0) ? Expr{1} : panel.queries, [&](const Expr& row) {
-          const Expr terms = code_.load(mask.from(row).data + first, active);
-          code_.assign(seen,
-                       ir::select(ir::less_equal(terms, ir::real(kMasked)), seen, code_.splat(1)));
-        });
-        code_.when(ir::equal(ir::sum_lanes(code_.keep_lanes(seen, active, 0)), ir::real(0)),
-                   [&] { code_.assign(keys, first); });
-      });
-    });
-    return keys;
-  }
-
-  /// Whether the masked keys from `first` on would change nothing: each query has a far larger
-  /// score already, and no operand is a NaN or large enough to outweigh the mask.
-  Expr adds_nothing_from(const Panel& panel, const Expr& first) {
-    const Expr squares = code_.var("squares", code_.splat(0));
-    const auto add_squares = [&](const Matrix& matrix, const Expr& rows) {
-      code_.loop("row", rows, [&](const Expr& row) {
-        const Expr sum = code_.var("sum", code_.splat(0));
-        code_.vector_loop("column", matrix.width, [&](const Expr& column, const Expr& active) {
-          const Expr at = matrix.from(row).data + column * matrix.column_stride;
-          const Expr x = code_.let("x", code_.load(at, active, matrix.column_stride));
-          code_.assign(sum, sum + x * x);
-        });
-        code_.assign(squares, squares + sum);
-      });
-    };
-    const Expr rest = code_.let("rest", layer_.key_count - first);
-    add_squares(head_.keys().from(first), rest);
-    add_squares(head_.values().from(first), rest);
-    add_squares({head_.queries(), panel.vectors * code_.lanes(), head_.pitch(), 1},
-                layer_.key_width);
-    for (std::int64_t j = 0; j < panel.vectors; ++j) {
-      code_.assign(squares, ir::select(ir::less(load(row_max_, j), ir::real(kMasked / 10)),
-                                       code_.splat(ir::real(kMostSquares)), squares));
-    }
-    return ir::less(code_.let("all_squares", ir::sum_lanes(squares)), ir::real(kMostSquares));
   }
 
   [[nodiscard]] Expr load(const Expr& scratch, std::int64_t vector) const {
@@ -162,7 +103,8 @@ class Forward {
         const Expr at = head_.at(weights_, row, j);
         const Expr weight =
             code_.let("weight", ir::lanewise(ir::Op::Exp, code_.load(at) - row_max[j]));
-        code_.store(at, weight);
+        code_.store(
+            at, layer_.seed ? weight * head_.dropout_factors(panel, block.begin + row, j) : weight);
         code_.assign(sums[j], sums[j] + weight);
       }
     });
@@ -208,8 +150,10 @@ class Forward {
     head_.rescale(panel, result_, layer_.value_width, [&](std::int64_t j) { return share[j]; });
     head_.write(panel, layer_.node.outputs[0], result_);
     for (std::int64_t j = 0; j < panel.vectors; ++j) {
-      code_.store(head_.at(row_max_, 0, j),
-                  unless_masked(j, load(row_max_, j) + ir::lanewise(ir::Op::Log, load(total_, j))));
+      const Expr most = load(row_max_, j);
+      const Expr rest = ir::lanewise(ir::Op::Log, load(total_, j));
+      code_.store(head_.at(row_max_, 0, j), unless_masked(j, layer_.seed ? most : most + rest));
+      if (layer_.seed) code_.store(head_.at(row_max_, 1, j), unless_masked(j, rest));
     }
     head_.write(panel, layer_.node.outputs[1], row_max_);
   }

@@ -56,6 +56,12 @@ HeadEmitter::HeadEmitter(ir::Builder& code, const AttentionLayer& layer,
     fill_ = tensor(*layer.fill);
     fill_scratch_ = allocate("fill", block_keys_);
   }
+  if (layer.seed) {
+    random_key_ = code.let("dropout_key",
+                           ir::call(ir::Op::RandomKey, ir::kIndex, {number_of(code, *layer.seed)}));
+    dropout_rate_ = code.let("rate", number_of(code, layer.rate));
+    dropout_scale_ = code.let("boost", ir::real(1) / (ir::real(1) - dropout_rate_));
+  }
 }
 
 Matrix HeadEmitter::tensor(graph::ValueId id) const { return head_of(code_, layer_, id, head_); }
@@ -152,9 +158,9 @@ void HeadEmitter::prefetch_next_head(const Panel& panel, graph::ValueId id, cons
   });
 }
 
-void HeadEmitter::for_key_tiles(const Panel& panel, const ir::Range& block,
-                                const std::vector<graph::ValueId>& ahead,
-                                const std::function<void(const Expr&, std::int64_t)>& body) const {
+void HeadEmitter::for_key_tiles(
+    const Panel& panel, const ir::Range& block, const std::vector<graph::ValueId>& ahead,
+    const std::function<void(const Expr&, const TileRows&)>& body) const {
   std::vector<std::int64_t> counts{block_keys_, layer_.keys};
   if (layer_.causal) counts.push_back(0);
   if (block.count.constant()) counts = {block.count->integer};
@@ -164,8 +170,41 @@ void HeadEmitter::for_key_tiles(const Panel& panel, const ir::Range& block,
               const Expr row = tile * panel.rows;
               for (const graph::ValueId id : ahead)
                 prefetch_next_head(panel, id, block.begin + row, rows);
-              body(row, rows);
+              body(row, first_rows(rows));
             });
+  if (!layer_.open) return;
+  const Expr rest = code_.let("rest", block.count % panel.rows);
+  code_.when(rest, [&] {
+    TileRows rows{0};
+    for (std::int64_t i = 1; i + 1 < panel.rows; ++i)
+      rows.push_back(code_.let("row", ir::min(rest - 1, i)));
+    body(block.count - rest, rows);
+  });
+}
+
+void HeadEmitter::accumulate(const RegisterTile& tile, const TileRows& rows, const Expr& result,
+                             std::int64_t row_stride, bool adding) const {
+  if (rows.back().constant())
+    return accumulate_tile(code_, tile, result, row_stride, adding ? 1 : 0);
+  const Sums sums = emit_tile(code_, tile);
+  const auto each = [&](const std::function<void(const Expr&, const Expr&)>& body) {
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      for (std::size_t j = 0; j < sums[i].size(); ++j)
+        body(sums[i][j], result + rows[i] * row_stride + Expr{j} * code_.lanes());
+    }
+  };
+  // All loads come before the stores, so that a repeated row is added only once.
+  if (adding)
+    each([&](const Expr& sum, const Expr& at) { code_.assign(sum, sum + code_.load(at)); });
+  each([&](const Expr& sum, const Expr& at) { code_.store(at, sum); });
+}
+
+Expr HeadEmitter::dropout_factors(const Panel& panel, const Expr& key, std::int64_t vector) const {
+  const Expr query = head_ * layer_.query_count + panel.first + vector * code_.lanes();
+  const Expr chance = ir::call(ir::Op::Uniform, code_.vector_type(),
+                               {random_key_, query * layer_.key_count + key, layer_.key_count});
+  return ir::select(ir::less(chance, code_.splat(dropout_rate_)), code_.splat(0),
+                    code_.splat(dropout_scale_));
 }
 
 void HeadEmitter::read(const Panel& panel, const Expr& scratch, const Matrix& from) const {
@@ -257,17 +296,8 @@ void HeadEmitter::score(const Panel& panel, const ir::Range& block, const Expr& 
   if (mask_) read_mask(panel, block, *mask_, scores);
   if (fill_) read_mask(panel, block, *fill_, fill_scratch_);
   code_.outlined("score", [&] {
-    for_key_tiles(panel, block, ahead, [&](const Expr& row, std::int64_t rows) {
-      score_tile(panel, block, row, first_rows(rows), scores, row_max);
-    });
-    if (!layer_.open) return;
-    // One copy of the code serves every remainder: the tile's spare rows repeat the last key.
-    const Expr rest = code_.let("rest", block.count % panel.rows);
-    code_.when(rest, [&] {
-      TileRows rows{0};
-      for (std::int64_t i = 1; i + 1 < panel.rows; ++i)
-        rows.push_back(code_.let("row", ir::min(rest - 1, i)));
-      score_tile(panel, block, block.count - rest, rows, scores, row_max);
+    for_key_tiles(panel, block, ahead, [&](const Expr& row, const TileRows& rows) {
+      score_tile(panel, block, row, rows, scores, row_max);
     });
   });
 }
@@ -296,10 +326,9 @@ void HeadEmitter::multiply_by_keys(const Panel& panel, const ir::Range& block, c
                                    const Matrix& by, const Expr& scratch,
                                    const std::vector<graph::ValueId>& ahead) const {
   code_.outlined("project", [&] {
-    for_key_tiles(panel, block, ahead, [&](const Expr& row, std::int64_t rows) {
-      accumulate_tile(
-          code_, product(panel, by.from(block.begin + row), first_rows(rows), by.width, scratch),
-          at(to, row, 0), pitch_, 0);
+    for_key_tiles(panel, block, ahead, [&](const Expr& row, const TileRows& rows) {
+      accumulate(product(panel, by.from(block.begin + row), rows, by.width, scratch), rows,
+                 at(to, row, 0), pitch_, false);
     });
   });
 }

@@ -39,6 +39,9 @@ ir::Expr part_count(ir::Builder& code, const AttentionLayer& layer,
 
 class HeadEmitter {
  public:
+  /// The rows of a register tile, counted from its first.
+  using TileRows = std::vector<ir::Expr>;
+
   HeadEmitter(ir::Builder& code, const AttentionLayer& layer, const AttentionSchedule& schedule,
               const ir::Expr& task);
 
@@ -57,18 +60,19 @@ class HeadEmitter {
                             std::int64_t vector) const;
 
   void for_panels(const std::function<void(const Panel&)>& body) const;
-  /// Loops over the blocks that have any key that the panel may attend to.
-  void for_blocks(const Panel& panel, const std::function<void(const ir::Range&)>& body) const {
-    for_blocks(panel, layer_.key_count, body);
-  }
-  /// The same among the first `keys` keys. Only a kernel with open sizes may leave any out.
+  /// Loops over the blocks that have any key that the panel may attend to, among the first `keys`.
+  /// Only a kernel with open sizes may leave any out.
   void for_blocks(const Panel& panel, const ir::Expr& keys,
                   const std::function<void(const ir::Range&)>& body) const;
-  /// Calls `body(first key within the block, key count)` for each register tile. It also prefetches
-  /// the next head of the tensors in `ahead`. With open sizes, it leaves out a partial last tile.
+  /// Calls `body(first key within the block, rows)` for each register tile. It also prefetches the
+  /// next head of the tensors in `ahead`. With open sizes, one copy of the code serves every
+  /// partial tile, whose spare rows repeat the last key.
   void for_key_tiles(const Panel& panel, const ir::Range& block,
                      const std::vector<graph::ValueId>& ahead,
-                     const std::function<void(const ir::Expr&, std::int64_t)>& body) const;
+                     const std::function<void(const ir::Expr&, const TileRows&)>& body) const;
+  /// `accumulate_tile` for such rows.
+  void accumulate(const RegisterTile& tile, const TileRows& rows, const ir::Expr& result,
+                  std::int64_t row_stride, bool adding) const;
 
   /// Transposes the panel's rows of `from` into a scratch matrix. Lanes past the last query are
   /// zero.
@@ -82,6 +86,10 @@ class HeadEmitter {
   void score(const Panel& panel, const ir::Range& block, const ir::Expr& scores,
              const std::vector<graph::ValueId>& ahead,
              const std::optional<ir::Expr>& row_max = std::nullopt) const;
+  /// Dropout's factors for one key and one vector of the panel's queries. The layer must have a
+  /// seed.
+  [[nodiscard]] ir::Expr dropout_factors(const Panel& panel, const ir::Expr& key,
+                                         std::int64_t vector) const;
   /// to[key] = Σ over columns of by[key][column] · scratch[column]
   void multiply_by_keys(const Panel& panel, const ir::Range& block, const ir::Expr& to,
                         const Matrix& by, const ir::Expr& scratch,
@@ -101,9 +109,6 @@ class HeadEmitter {
   void clear_hidden(const Panel& panel, const ir::Range& block, const ir::Expr& scratch) const;
 
  private:
-  /// The rows of a register tile, counted from its first.
-  using TileRows = std::vector<ir::Expr>;
-
   [[nodiscard]] Matrix packed(const std::string& name, const Matrix& matrix) const;
   /// The register tile that multiplies these rows of `by` with a scratch matrix, which has a row
   /// for each column of `by`.
@@ -143,6 +148,9 @@ class HeadEmitter {
   std::optional<Matrix> mask_;
   std::optional<Matrix> fill_;
   ir::Expr fill_scratch_;
+  ir::Expr random_key_;
+  ir::Expr dropout_rate_;
+  ir::Expr dropout_scale_;
   ir::Expr queries_;  ///< The current panel's queries, transposed and scaled.
 };
 

@@ -29,6 +29,8 @@ struct AttentionLayer {
   graph::ValueId scale = 0;
   std::optional<graph::ValueId> mask;
   std::optional<graph::ValueId> fill;
+  std::optional<graph::ValueId> seed;  ///< Set if there is dropout, which has the next as its rate.
+  graph::ValueId rate = 0;
   std::int64_t group = 1;  ///< The heads of q that share a head of k and v.
   bool open = false;
   /// The next three hold typical values if sizes are open. `heads` is the batch size times the

@@ -14,7 +14,10 @@ Matrix head_of(ir::Builder& code, const AttentionLayer& layer, graph::ValueId id
   const graph::TensorType& type = layer.subgraph.type(id);
   const auto stride = [&](std::size_t axis) { return axis_stride(layer.subgraph, id, axis); };
   const Expr per_sample = axis_extent(layer.subgraph, layer.q, 1);
-  const std::int64_t sharing = id == layer.k || id == layer.v ? layer.group : 1;
+  const std::vector<graph::ValueId>& results = layer.node.outputs;
+  const bool by_key =
+      id == layer.k || id == layer.v || (layer.gradient && (id == results[1] || id == results[2]));
+  const std::int64_t sharing = by_key ? layer.group : 1;
   const Expr offset = head / per_sample * stride(0) + head % per_sample / sharing * stride(1);
   const Expr data = code.let("matrix", code.argument(id) + offset);
   if (type.rank() == 3) return {data, 1, stride(2), 0};
@@ -29,7 +32,11 @@ Expr scale_of(const ir::Builder& code, const AttentionLayer& layer) {
   for (const graph::Node& node : layer.subgraph.nodes) {
     if (node.op == graph::Opcode::Constant) return ir::real(node.real("value"));
   }
-  const Expr argument = code.argument(layer.scale);
+  return number_of(code, layer.scale);
+}
+
+Expr number_of(const ir::Builder& code, graph::ValueId id) {
+  const Expr argument = code.argument(id);
   return argument.type() == ir::kFloat32 ? argument : ir::element(argument);
 }
 

@@ -20,12 +20,14 @@ struct Matrix {
 };
 
 /// The part of a tensor that serves one head of q. The tensor's first two axes are the batch and
-/// the head. The logsumexp becomes a matrix of one column.
+/// the head. The logsumexp becomes a matrix with a column for each of its terms.
 Matrix head_of(ir::Builder& code, const AttentionLayer& layer, graph::ValueId id,
                const ir::Expr& head);
 /// False for a result of the operator that is not an output of the subgraph.
 bool is_buffer(const AttentionLayer& layer, graph::ValueId id);
 ir::Expr scale_of(const ir::Builder& code, const AttentionLayer& layer);
+/// An input that is a scalar, or a tensor of rank 0.
+ir::Expr number_of(const ir::Builder& code, graph::ValueId id);
 
 void copy_rows(ir::Builder& code, const Matrix& to, const Matrix& from, const ir::Expr& rows);
 /// What weights of zero make of a column: zero, or NaN if any of its values is not finite.

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "graph/analysis/attention.h"
+#include "graph/analysis/bucket.h"
 #include "tests/catch.h"
 #include "tests/compiler/harness.h"
 #include "tests/compiler/subgraphs.h"
@@ -22,12 +23,13 @@ struct Attention {
   Dims mask;
   Dims fill;
   graph::SoftmaxKind softmax = graph::SoftmaxKind::ZeroIfMasked;
+  bool dropout = false;
 
-  /// The mask and the fill, if there are any, are the last buffers among the inputs.
+  /// The mask, the fill and the seed, if there are any, are the last buffers among the inputs.
   [[nodiscard]] Graph subgraph(bool gradient, const LayoutOf& layout_of = planar) const {
     const Dims k{q[0], v[1], v[2], q[3]};
     const Dims out{q[0], q[1], q[2], v[3]};
-    const Dims norm{q[0], q[1], q[2]};
+    const Dims norm = dropout ? Dims{q[0], q[1], q[2], 2} : Dims{q[0], q[1], q[2]};
     Graph g;
     std::vector<graph::ValueId> operands;
     for (const Dims& shape : gradient ? std::vector{out, q, k, v, out, norm} : std::vector{q, k, v})
@@ -39,6 +41,11 @@ struct Attention {
     if (!fill.empty()) {
       operands.push_back(g.input(layout_of(fill)));
       attributes["fill"] = Dims{1};
+    }
+    if (dropout) {
+      operands.push_back(g.input(graph::contiguous({}, graph::DType::Int64)));
+      operands.push_back(g.scalar());
+      attributes["dropout"] = Dims{1};
     }
     std::vector<graph::TensorType> results;
     for (const Dims& shape : gradient ? std::vector{q, k, v} : std::vector{out, norm})
@@ -108,6 +115,50 @@ TEST_CASE("attention is right with groups of heads, a past, and few queries") {
                  draw.one_of({5, 16, 70})};
   if (draw.one_in(2)) attention.mask = {1, attention.q[1], queries, attention.v[2]};
   check_drawn(attention.subgraph(false), setup_for(seed), draw);
+}
+
+TEST_CASE("attention and its gradient are right with groups and dropout, also in a bucket") {
+  const int seed = GENERATE(from_range(seeds(12)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const std::int64_t heads = draw.between(1, 2);
+  Attention attention{.q = {draw.between(1, 3), heads * draw.between(1, 3), draw.between(2, 100),
+                            draw.one_of({8, 13, 32})},
+                      .causal = draw.one_in(2) ? 1 : 0,
+                      .dropout = draw.one_in(2)};
+  attention.v = {attention.q[0], heads, draw.between(2, 100), draw.one_of({5, 16, 70})};
+  if (draw.one_in(2))
+    attention.mask = {attention.q[0], 1, draw.one_in(2) ? 1 : attention.q[2], attention.v[2]};
+  const LayoutOf layout_of = [&](Dims shape) {
+    return draw.one_in(3) ? draw.strided(std::move(shape)) : planar(std::move(shape));
+  };
+  const Graph g = attention.subgraph(seed % 4 != 3, layout_of);
+  if (draw.one_in(3)) {
+    check_drawn(g, setup_for(seed), draw);
+  } else {
+    check_bucket(g, setup_for(seed), draw);
+  }
+}
+
+TEST_CASE("the gradient leaves out masked keys only where that changes nothing") {
+  constexpr std::int64_t kTokens = 50;
+  const Attention attention{
+      .q = {1, 4, kTokens, 8}, .v = {1, 4, kTokens, 8}, .mask = {1, 4, kTokens, kTokens}};
+  graph::Inputs forward = graph::sample_inputs(attention.subgraph(false), 1);
+  // The mask is causal, and in head 1 it hides all keys from the first query.
+  for (std::int64_t at = 0; at < 4 * kTokens * kTokens; ++at) {
+    if (at % kTokens > at / kTokens % kTokens || at == kTokens * kTokens)
+      set_float(forward.buffers.back(), at, std::numeric_limits<float>::lowest());
+  }
+  graph::Inputs inputs = gradient_inputs(attention, forward);
+  // Head 2 has a NaN in dout, and head 3 in its last value.
+  set_float(inputs.buffers[0], 2 * kTokens * 8, std::numeric_limits<float>::quiet_NaN());
+  set_float(inputs.buffers[3], 4 * kTokens * 8 - 1, std::numeric_limits<float>::quiet_NaN());
+  const Graph g = attention.subgraph(true);
+  const Setup setup = host_setup();
+  const search::Space space =
+      compiler::KernelGenerator(graph::bucket_of(g).value().subgraph, setup.target).space();
+  check_kernel(g, setup, search::refit_tiling(space, "vectors=1 rows=3 key_tiles=2"), inputs, true);
 }
 
 TEST_CASE("one attention kernel serves every batch, and every number of queries and keys") {
