@@ -28,7 +28,8 @@ bool group_contains(const Group& group, std::size_t node) {
 }
 
 /// Heavy operators claim their epilogues first. The remaining nodes start as chains of one, and
-/// merge along their edges for as long as the result is a subgraph and makes no cycle.
+/// merge along their edges for as long as the result is a subgraph and makes no cycle. Last,
+/// pointwise chains that read the same tensors merge.
 class Cutter {
  public:
   Cutter(const Graph& graph, const CutOptions& options)
@@ -56,6 +57,7 @@ class Cutter {
     }
     while (merge_chains()) {
     }
+    for (std::size_t g = 0; g < groups_.size(); ++g) merge_sibling(g);
   }
 
   [[nodiscard]] std::vector<Piece> pieces() const {
@@ -143,6 +145,22 @@ class Cutter {
     return next;
   }
 
+  /// Whether `n` adds the gradient of a weight to a later one. The later product should take the
+  /// sum as its epilogue, or all the terms and their operands would be held until the last is
+  /// ready.
+  [[nodiscard]] bool adds_later_weight_gradient(std::size_t heavy, std::size_t n) const {
+    const auto is_weight_gradient = [&](std::size_t product) {
+      const Node& node = graph_.nodes[product];
+      return node.op == Opcode::Matmul && graph_.type(node.inputs[0]).rank() == 2 &&
+             graph_.type(node.inputs[0]).strides[1] > 1;
+    };
+    return graph_.nodes[n].op == Opcode::Add && is_weight_gradient(heavy) &&
+           std::ranges::any_of(graph_.nodes[n].inputs, [&](ValueId id) {
+             const std::size_t other = producer_[id];
+             return other != kNone && other > heavy && is_weight_gradient(other);
+           });
+  }
+
   /// Fuses the longest run of pointwise readers in which only the last result is used outside the
   /// run. No path can leave such a group and come back, so it makes no cycle.
   void claim_epilogue(std::size_t heavy) {
@@ -157,7 +175,7 @@ class Cutter {
         return producer_[id] != kNone && graph_.nodes[producer_[id]].op == Opcode::Iota;
       };
       if (!fits_epilogue(graph_, graph_.nodes[heavy], graph_.nodes[n]) || group_of_[n] != n ||
-          runs_once(n) != runs_once(heavy) ||
+          runs_once(n) != runs_once(heavy) || adds_later_weight_gradient(heavy, n) ||
           std::ranges::any_of(graph_.nodes[n].inputs, is_iota)) {
         break;
       }
@@ -284,6 +302,40 @@ class Cutter {
       }
     }
     return merged;
+  }
+
+  /// The values of its own shape that a group reads from memory. Empty unless it is all pointwise.
+  [[nodiscard]] std::set<ValueId> pointwise_reads(std::size_t g) const {
+    std::set<ValueId> reads;
+    for (const std::size_t n : groups_[g]) {
+      if (kinds_[n] != OpKind::Pointwise) return {};
+      const Dims& shape = graph_.type(graph_.nodes[groups_[g].back()].outputs[0]).shape;
+      for (const ValueId id : graph_.nodes[n].inputs) {
+        const bool outside =
+            producer_[id] == kNone || (group_of_[producer_[id]] != g && !inlines_source(n, id));
+        if (outside && !shape.empty() && graph_.type(id).shape == shape) reads.insert(id);
+      }
+    }
+    return reads;
+  }
+
+  /// Merges a pointwise chain with one that reads two of the same tensors, as the halves of a
+  /// rotary embedding do, and the two gradients of a gated activation.
+  void merge_sibling(std::size_t g) {
+    constexpr std::size_t kMaxReaders = 8;
+    const std::set<ValueId> reads = pointwise_reads(g);
+    for (const ValueId id : reads) {
+      if (reads.size() < 2 || readers_[id].size() > kMaxReaders) continue;
+      for (const std::size_t reader : readers_[id]) {
+        const std::size_t other = group_of_[reader];
+        const auto shared = [&](ValueId value) { return reads.contains(value); };
+        if (other == g || std::ranges::count_if(pointwise_reads(other), shared) < 2) continue;
+        // Between groups at one position, a path may lead either way.
+        const bool ahead = positions_[other] < positions_[g];
+        if (positions_[other] == positions_[g] && !order_for_merge(other, g)) continue;
+        if (ahead ? merge(other, g) : merge(g, other)) return;
+      }
+    }
   }
 
   [[nodiscard]] Piece extract(const Group& group) const {

@@ -26,6 +26,7 @@ constexpr std::array kPasses{
     Pass{"simplify", 2, passes::simplify},
     Pass{"recognise_functions", 1, passes::recognise_functions},
     Pass{"recognise_attention", 1, passes::recognise_attention},
+    Pass{"split_rotations", 1, passes::split_rotations},
     Pass{"sink_views", 1, passes::sink_views},
 };
 
@@ -38,8 +39,6 @@ passes::FoldedNorms run_passes(const Graph& graph, const OptimizeOptions& option
   trace("input");
   for (const Pass& pass : kPasses) {
     if (options.level < pass.level) continue;
-    // Fused attention has no buckets, but its matmuls and softmax do.
-    if (options.buckets && pass.run == passes::recognise_attention) continue;
     result.graph = pass.run(result.graph);
     trace(pass.name);
   }

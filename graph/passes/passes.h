@@ -15,6 +15,7 @@ namespace aoe::graph::passes {
 /// Merges views, and drops plain copies and work on empty tensors.
 Graph tidy(const Graph& graph);
 /// Moves a pointwise operator ahead of a reshape or transpose that separates it from its producer.
+/// Also drops the broadcast that separates it from a reduction over its own shape.
 Graph sink_views(const Graph& graph);
 
 /// Rewrites decomposed activations as the table's operators, and decomposed norms into the form of
@@ -22,6 +23,8 @@ Graph sink_views(const Graph& graph);
 Graph recognise_functions(const Graph& graph);
 /// Replaces two matmuls with a softmax between them by `attention`.
 Graph recognise_attention(const Graph& graph);
+/// Computes each half of a rotary embedding, or of its gradient, from the halves of its operands.
+Graph split_rotations(const Graph& graph);
 
 struct FoldedNorms {
   Graph graph;

@@ -6,6 +6,7 @@
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriter.h"
 #include "graph/quantization.h"
+#include "graph/shapes.h"
 #include "graph/view.h"
 
 namespace aoe::graph::passes {
@@ -108,6 +109,36 @@ std::optional<ValueId> sink_through(Rewriter& rewriter, Node node, const Node& v
   return view(rewriter.graph, moved, mapping);
 }
 
+/// Whether `id` is a reduction of a value of `shape`, or is made from one by a few pointwise nodes.
+bool follows_reduction(Rewriter& rewriter, ValueId id, const Dims& shape, int steps = 0) {
+  constexpr int kMaxDistance = 6;
+  const auto node = steps < kMaxDistance ? rewriter.producer(id) : std::nullopt;
+  if (node && kind_of(*node) == OpKind::Reduction) return rewriter.shape(node->inputs[0]) == shape;
+  return node && kind_of(*node) == OpKind::Pointwise &&
+         std::ranges::any_of(node->inputs, [&](ValueId operand) {
+           return follows_reduction(rewriter, operand, shape, steps + 1);
+         });
+}
+
+/// Autograd expands the gradient of a mean, which would cut the gradient of a norm in two.
+std::optional<ValueId> skip_broadcast(Rewriter& rewriter, Node node) {
+  const TensorType type = rewriter.graph.type(node.outputs[0]);
+  for (ValueId& id : node.inputs) {
+    const auto expanded = rewriter.producer(id, Opcode::View);
+    if (!expanded) continue;
+    const ValueId source = expanded->inputs[0];
+    const Dims from = rewriter.shape(source);
+    if (view_of(rewriter.graph, *expanded) != View{type.shape, row_major(from).strides} ||
+        broadcast(from, type.shape) != type.shape ||
+        !follows_reduction(rewriter, source, type.shape)) {
+      continue;
+    }
+    id = source;
+    return rewriter.graph.add(node.op, node.inputs, node.attributes, {type}).front();
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Graph tidy(const Graph& graph) { return Rewriter::apply(graph, tidy_value); }
@@ -121,7 +152,7 @@ Graph sink_views(const Graph& graph) {
       if (const auto moved = view_node ? sink_through(rewriter, node, *view_node) : std::nullopt)
         return moved;
     }
-    return std::nullopt;
+    return skip_broadcast(rewriter, node);
   }));
 }
 
