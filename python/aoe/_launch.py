@@ -53,6 +53,10 @@ def _replace_inductor() -> None:
         if (kwargs.get("backend") or default()) == "inductor":
             from aoe._compile.backend import compile_graph
 
+            # Otherwise one side effect in a checkpointed layer, as Transformers' layers have, keeps
+            # all the layers from being compiled. PyTorch 2.9 may lack the setting.
+            with contextlib.suppress(AttributeError):
+                torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True
             # The mode and the options are Inductor's own, except for one that Dynamo takes.
             given = kwargs.get("options") or {}
             options = {key: given[key] for key in given.keys() & {"guard_filter_fn"}}

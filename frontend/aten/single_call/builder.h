@@ -117,6 +117,8 @@ void add_pooling_rules(Rules& rules);
 void add_reduction_rules(Rules& rules);
 /// These rules pay off only inside a graph, where they fuse or avoid splitting a region.
 void add_graph_arithmetic_rules(Rules& rules);
+void add_graph_attention_rules(Rules& rules);
+void add_graph_loss_rules(Rules& rules);
 void add_graph_movement_rules(Rules& rules);
 void add_graph_norm_rules(Rules& rules);
 

@@ -184,14 +184,16 @@ TensorType tokens_outside_heads(Dims shape) {
   return type;
 }
 
+/// PyTorch's flash kernel, which has no dropout, and `aoe::attention`, which has a seed for it.
 void attention(CallBuilder& b, bool backward) {
-  require(b.equals("dropout_p", 0), "it has dropout");
+  const bool drops = b.has("seed");
+  require(drops || b.equals("dropout_p", 0));
   const TensorType q = b.tensor("query");
   const TensorType k = b.tensor("key");
   require(q.rank() == 4 && k.rank() == 4);
-  require(q.shape[1] == k.shape[1], "it has fewer key heads than query heads");
   const TensorType v = b.shaped("value", k.shape);
-  const Dims rows(q.shape.begin(), q.shape.end() - 1);
+  Dims rows(q.shape.begin(), q.shape.end() - 1);
+  if (drops) rows.push_back(2);
 
   Graph& g = b.part();
   std::vector<ValueId> operands;
@@ -208,14 +210,19 @@ void attention(CallBuilder& b, bool backward) {
     require(mask.rank() == 2 || mask.rank() == 4);
     operands.push_back(b.read("attn_mask", with_rank(mask, 4)));
   }
+  graph::Attributes attributes{{"causal", Dims{b.flag("is_causal") ? 1 : 0}}};
+  if (drops) {
+    operands.push_back(b.read("seed", b.tensor("seed", DType::Int64)));
+    operands.push_back(b.scalar("dropout_p"));
+    attributes["dropout"] = Dims{1};
+  }
 
   const std::vector<TensorType> types =
       backward ? std::vector{tokens_outside_heads(q.shape), tokens_outside_heads(k.shape),
                              tokens_outside_heads(k.shape)}
                : std::vector{empty_like(q), tokens_outside_heads(rows)};
-  const std::vector<ValueId> results =
-      g.add(backward ? Opcode::AttentionGrad : Opcode::Attention, std::move(operands),
-            {{"causal", Dims{b.flag("is_causal") ? 1 : 0}}}, types);
+  const std::vector<ValueId> results = g.add(backward ? Opcode::AttentionGrad : Opcode::Attention,
+                                             std::move(operands), std::move(attributes), types);
   for (std::size_t i = 0; i < types.size(); ++i) b.result(i, types[i], results[i]);
 }
 
@@ -232,6 +239,11 @@ void add_contraction_rules(Rules& rules) {
   const std::string flash = "aten._scaled_dot_product_flash_attention_for_cpu";
   rules[flash + ".default"] = [](CallBuilder& b) { attention(b, false); };
   rules[flash + "_backward.default"] = [](CallBuilder& b) { attention(b, true); };
+}
+
+void add_graph_attention_rules(Rules& rules) {
+  rules["aoe.attention.default"] = [](CallBuilder& b) { attention(b, false); };
+  rules["aoe.attention_backward.default"] = [](CallBuilder& b) { attention(b, true); };
 }
 
 }  // namespace aoe::aten

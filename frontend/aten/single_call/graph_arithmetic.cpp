@@ -2,8 +2,6 @@
 // optimizers use.
 #include <fmt/format.h>
 
-#include <limits>
-
 #include "frontend/aten/single_call/builder.h"
 #include "frontend/aten/single_call/strides.h"
 #include "graph/composites.h"
@@ -82,21 +80,6 @@ void dropout_backward(CallBuilder& b) {
            {e.apply(Opcode::Mul, {e["grad_output"], e.of("mask", DType::Bool)}), e["scale"]});
 }
 
-/// A row that is all -inf gives zeros. Clamping the sum changes no other row, whose sum is at least
-/// 1.
-void safe_softmax(CallBuilder& b) {
-  require(!b.has("dtype") || b.text("dtype") == "torch.float32", "it changes the dtype");
-  const Elementwise e(b);
-  const ValueId x = e["self"];
-  const Dims axes{wrap_axis(b.integer("dim"), e.result.rank())};
-  const ValueId most =
-      e.apply(Opcode::Maximum, {e.g.add(Opcode::Amax, {x}, {{"axes", axes}}),
-                                e.g.constant(std::numeric_limits<float>::lowest())});
-  const ValueId power = e.apply(Opcode::Exp, {e.apply(Opcode::Sub, {x, most})});
-  const ValueId total = e.apply(Opcode::Maximum, {graph::sum(e.g, power, axes), e.g.constant(1)});
-  e.finish(Opcode::Mul, {power, e.apply(Opcode::Reciprocal, {total})});
-}
-
 graph::LossReduction reduction_of(const CallBuilder& b) {
   const std::int64_t reduction = b.integer("reduction");
   require(reduction >= 0 && reduction <= 2);
@@ -130,7 +113,6 @@ void add_graph_arithmetic_rules(Rules& rules) {
   add_mask_rules(rules);
   rules["aoe.dropout.default"] = seeded_dropout;
   rules["aten.native_dropout_backward.default"] = dropout_backward;
-  rules["aten._safe_softmax.default"] = safe_softmax;
   rules["aten.mse_loss.default"] = squared_error;
   rules["aten.mse_loss_backward.default"] = squared_error_backward;
   rules["prims.fma.default"] = [](CallBuilder& b) {

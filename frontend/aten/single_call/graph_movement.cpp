@@ -69,6 +69,21 @@ void join_tensors(CallBuilder& b, bool stacked) {
   b.result(0, type, copied(g, graph::concat(g, std::move(parts), axis), type));
 }
 
+/// Gives each element along the axis `step` places. It takes number `phase`, and zeros the others.
+ValueId spread(Graph& g, ValueId x, std::int64_t axis, std::int64_t step, std::int64_t phase) {
+  Dims shape = g.type(x).shape;
+  Dims columns = shape;
+  columns.insert(columns.begin() + axis + 1, 1);
+  Dims places(columns.size(), 1);
+  places[axis + 1] = step;
+  const ValueId place =
+      g.add(Opcode::Iota, {}, {{"axis", Dims{axis + 1}}}, {graph::contiguous(places)}).front();
+  const ValueId taken = g.add(Opcode::Eq, {place, g.constant(static_cast<double>(phase))});
+  shape[axis] *= step;
+  return graph::reshape(
+      g, g.add(Opcode::Where, {taken, graph::reshape(g, x, columns), g.constant(0)}), shape);
+}
+
 /// Surrounds `source` with zeros (the gradients of `slice` and `select`), or with the rest of
 /// `self` (`slice_scatter` and `select_scatter`).
 void scatter_slice(CallBuilder& b, Name source) {
@@ -80,13 +95,17 @@ void scatter_slice(CallBuilder& b, Name source) {
   std::int64_t first = b.has(start) ? b.integer(start) : 0;
   if (first < 0) first = std::max<std::int64_t>(first + length, 0);
   if (b.has("index")) shape.insert(shape.begin() + std::min(axis, std::ssize(shape)), 1);
-  require(!b.has("step") || b.integer("step") == 1, "it skips elements");
   require(shape.size() == type.rank());
-  const std::int64_t end = first + shape[axis];
-  require(end <= length);
+  const std::int64_t step = b.has("step") && shape[axis] > 1 ? b.integer("step") : 1;
+  require(step == 1 || !b.has("self"), "it skips elements");
+  require(step > 0 && first + (shape[axis] - 1) * step < length);
 
   Graph& g = b.part();
-  const ValueId x = b.read(source, graph::contiguous(shape));
+  ValueId x = b.read(source, graph::contiguous(shape));
+  const std::int64_t phase = first % step;
+  first -= phase;
+  const std::int64_t end = std::min(first + shape[axis] * step, length);
+  if (step > 1) x = graph::slice(g, spread(g, x, axis, step, phase), axis, 0, end - first);
   std::vector<ValueId> parts{x};
   if (b.has("self")) {
     const ValueId rest = b.read("self", b.tensor("self"));
@@ -97,6 +116,30 @@ void scatter_slice(CallBuilder& b, Name source) {
     parts = {frontend::pad(builder, x, axis, first, length - end, g.constant(0))};
   }
   b.result(0, type, copied(g, graph::concat(g, std::move(parts), axis), type));
+}
+
+void roll(CallBuilder& b) {
+  const TensorType type = moved_result(b);
+  const Dims shifts = b.integers("shifts");
+  Dims axes = b.integers("dims");
+  Graph& g = b.part();
+  ValueId y = b.read("self", b.tensor("self", type.dtype));
+  if (axes.empty()) {
+    y = graph::reshape(g, y, {type.elements()});
+    axes = {0};
+  }
+  require(axes.size() == shifts.size() && g.type(y).rank() > 0);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const std::int64_t axis = wrap_axis(axes[i], g.type(y).rank());
+    const std::int64_t length = g.type(y).shape[axis];
+    const std::int64_t moved = (shifts[i] % length + length) % length;
+    if (moved == 0) continue;
+    y = graph::concat(g,
+                      {graph::slice(g, y, axis, length - moved, moved),
+                       graph::slice(g, y, axis, 0, length - moved)},
+                      axis);
+  }
+  b.result(0, type, copied(g, graph::reshape(g, y, type.shape), type));
 }
 
 void constant_pad(CallBuilder& b) {
@@ -144,6 +187,7 @@ void add_graph_movement_rules(Rules& rules) {
   add({"slice_scatter.default", "select_scatter.default"},
       [](CallBuilder& b) { scatter_slice(b, "src"); });
   add({"constant_pad_nd.default"}, constant_pad);
+  add({"roll.default"}, roll);
 }
 
 }  // namespace aoe::aten

@@ -52,6 +52,8 @@ const Rules& graph_rules() {
   static const Rules table = [] {
     Rules all = eager_rules();
     add_graph_arithmetic_rules(all);
+    add_graph_attention_rules(all);
+    add_graph_loss_rules(all);
     add_graph_movement_rules(all);
     add_graph_norm_rules(all);
     return all;

@@ -1,5 +1,6 @@
 // Sums, means, softmax and the loss.
 #include <algorithm>
+#include <limits>
 
 #include "frontend/aten/single_call/builder.h"
 #include "frontend/aten/single_call/strides.h"
@@ -32,6 +33,23 @@ void softmax(CallBuilder& b, ValueId (*chain)(Graph&, ValueId, std::int64_t)) {
   Graph& g = b.part();
   const ValueId y = chain(g, b.read("self", x), wrap_axis(b.integer("dim"), x.rank()));
   b.result(0, laid_out(x.shape, false), y);
+}
+
+/// Attention with dropout calls this. A row that is all -inf gives zeros. Clamping the sum changes
+/// no other row, whose sum is at least 1.
+void safe_softmax(CallBuilder& b) {
+  require(!b.has("dtype") || b.text("dtype") == "torch.float32", "it changes the dtype");
+  const TensorType type = b.tensor("self");
+  require(is_contiguous(type), "its input is not contiguous");
+  Graph& g = b.part();
+  const ValueId x = b.read("self", type);
+  const Dims axes{wrap_axis(b.integer("dim"), type.rank())};
+  const ValueId most = g.add(Opcode::Maximum, {g.add(Opcode::Amax, {x}, {{"axes", axes}}),
+                                               g.constant(std::numeric_limits<float>::lowest())});
+  const ValueId power = g.add(Opcode::Exp, {g.add(Opcode::Sub, {x, most})});
+  const ValueId total = g.add(Opcode::Maximum, {graph::sum(g, power, axes), g.constant(1)});
+  b.result(0, laid_out(type.shape, false),
+           g.add(Opcode::Mul, {power, g.add(Opcode::Reciprocal, {total})}));
 }
 
 void softmax_backward(CallBuilder& b, ValueId (*chain)(Graph&, ValueId, ValueId, std::int64_t)) {
@@ -101,6 +119,7 @@ void add_reduction_rules(Rules& rules) {
   rules["aten.mean.dim"] = rules["aten.mean.default"];
   rules["aten._softmax.default"] = [](CallBuilder& b) { softmax(b, graph::softmax); };
   rules["aten._log_softmax.default"] = [](CallBuilder& b) { softmax(b, graph::log_softmax); };
+  rules["aten._safe_softmax.default"] = safe_softmax;
   rules["aten._softmax_backward_data.default"] = [](CallBuilder& b) {
     softmax_backward(b, graph::softmax_backward);
   };

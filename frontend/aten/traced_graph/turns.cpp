@@ -52,15 +52,25 @@ std::vector<std::vector<std::size_t>> assign_turns(const BoundGraph& bound_graph
   const std::vector<BoundCall>& events = bound_graph.events;
   const std::vector<std::set<std::size_t>> dependents = find_dependents(events);
   std::vector<std::size_t> turns(events.size());
+  // Whether a call has overtaken one of PyTorch's, as has all that it depends on. What
+  // checkpointing recomputes does that, as it needs only the graph's inputs.
+  std::vector<bool> early(events.size(), true);
+  std::size_t pytorch_turn = 0;
   for (std::size_t i = 0; i < events.size(); ++i) {
     if ((turns[i] % 2 == 0) != events[i].refusal.has_value()) ++turns[i];
-    for (const std::size_t next : dependents[i]) turns[next] = std::max(turns[next], turns[i]);
+    if (events[i].refusal) pytorch_turn = turns[i];
+    early[i] = turns[i] == 0 || (early[i] && turns[i] < pytorch_turn);
+    for (const std::size_t next : dependents[i]) {
+      turns[next] = std::max(turns[next], turns[i]);
+      early[next] = early[next] && early[i];
+    }
   }
-  // Delay a call that writes more than it reads, such as a fill, so that it fuses with its reader.
+  // Delay such a call, or the results of all layers would be held at once. Also delay a call that
+  // writes more than it reads, such as a fill, so that it fuses with its reader.
   for (std::size_t i = events.size(); i-- > 0;) {
     if (events[i].refusal || dependents[i].empty() ||
-        largest_storage(events[i].writes, bound_graph) <=
-            largest_storage(events[i].reads, bound_graph)) {
+        (!early[i] && largest_storage(events[i].writes, bound_graph) <=
+                          largest_storage(events[i].reads, bound_graph))) {
       continue;
     }
     std::size_t latest = turns[*dependents[i].begin()];

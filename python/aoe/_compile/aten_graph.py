@@ -50,6 +50,11 @@ class Symbolic:
     expression: Size
 
 
+@functools.cache
+def _operator_named(name: str) -> Any:
+    return functools.reduce(getattr, name.split("."), torch.ops)
+
+
 @dataclasses.dataclass
 class Instruction:
     callee: str | Callable[..., Any]  # An operator is stored by name, as it cannot be pickled.
@@ -59,9 +64,7 @@ class Instruction:
 
     @property
     def target(self) -> Any:
-        if isinstance(self.callee, str):
-            return functools.reduce(getattr, self.callee.split("."), torch.ops)
-        return self.callee
+        return _operator_named(self.callee) if isinstance(self.callee, str) else self.callee
 
     @property
     def name(self) -> str:
@@ -71,6 +74,10 @@ class Instruction:
     def is_view(self) -> bool:
         name = self.callee
         return isinstance(name, str) and (self.target.is_view or name.startswith(_UNDECLARED_VIEWS))
+
+    @property
+    def is_mutating(self) -> bool:
+        return isinstance(self.callee, str) and self.target._schema.is_mutable
 
 
 @dataclasses.dataclass
@@ -83,6 +90,7 @@ class AtenGraph:
     outputs: list[Any]
     results: int  # How many outputs are results. The rest are saved for the backward graph.
     weights: frozenset[int] = frozenset()  # The inputs that the user has frozen.
+    gradients: tuple[int, ...] = ()  # The inputs that are gradients of results, or else None.
     # By output position, strides that would save a copy later.
     preferred_strides: dict[int, tuple[int, ...]] = dataclasses.field(default_factory=dict)
 

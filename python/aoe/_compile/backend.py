@@ -17,7 +17,7 @@ from torch._functorch.partitioners import default_partition
 from torch._inductor import config as inductor_config
 
 from aoe import _context, _core
-from aoe._compile import rewrites, whole_operators
+from aoe._compile import attention, output_loss, rewrites, unused_results, whole_operators
 from aoe._compile.aten_graph import AtenGraph, Ref, TensorType, from_fx
 from aoe._compile.compiled_graph import CompiledGraph
 
@@ -42,8 +42,13 @@ def compile_graph(
         decompositions=rewrites.decompositions(),
         keep_inference_input_mutations=True,
     )
-    with _graph_cache(freeze), whole_operators.kept_whole(inputs):
-        return backend(module, inputs)
+    for part in module.modules():  # A checkpointed block is a graph of its own.
+        if isinstance(part, fx.GraphModule):
+            attention.share_grouped_heads(part.graph)
+            output_loss.fuse_output_losses(part.graph)
+            part.recompile()
+    with _graph_cache(freeze), whole_operators.kept_whole(inputs), attention.fused_dropout(inputs):
+        return unused_results.without_zero_fills(module, backend(module, inputs))
 
 
 class _Compiler:
@@ -67,7 +72,13 @@ class _Compiler:
         return CompiledGraph(graph)
 
     def backward(self, module: fx.GraphModule, _: Any) -> CompiledGraph:
+        output_loss.add_tied_gradients_in_place(module.graph)
         graph = _to_aten_graph("backward", module)
+        graph.gradients = tuple(
+            index
+            for index, node in enumerate(module.graph.find_nodes(op="placeholder"))
+            if node.name.startswith("tangents") and isinstance(graph.types[index], TensorType)
+        )
         # Autograd copies a gradient whose strides are not its parameter's.
         for index, parameter in self._parameters.items():
             gradient = graph.outputs[index] if index < len(graph.outputs) else None

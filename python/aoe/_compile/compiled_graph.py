@@ -14,7 +14,7 @@ from torch._inductor.output_code import OutputCode
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from aoe import _calls, _context, _core, _messages
-from aoe._compile import tuning
+from aoe._compile import layers, tuning, unused_results
 from aoe._compile.aten_graph import AtenGraph, Ref, Symbolic, TensorType
 from aoe._compile.shapes import TOO_MANY, ShapeCounts, Sizing
 from aoe._compile.sized_graph import SizedGraph, Sizes, same_strides
@@ -53,12 +53,14 @@ class _Program:
 class CompiledGraph(OutputCode):
     """A boxed callable: it empties its list of arguments, so that it can free each one early."""
 
-    def __init__(self, graph: AtenGraph) -> None:
+    def __init__(self, graph: AtenGraph, is_part: bool = False) -> None:
         self._boxed_call = True  # PyTorch's wrappers copy only an instance's attributes.
         self._graph = graph
+        self._is_part = is_part  # Of a graph that `layers` has cut.
         kinds = graph.types[: graph.inputs]
         self._signature_inputs = [i for i, kind in enumerate(kinds) if _is_in_signature(kind)]
         self._on_pytorch: Run | None = None
+        self._variants: dict[tuple[int, ...], CompiledGraph] = {}  # By their absent gradients.
         self._reset()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -71,6 +73,8 @@ class CompiledGraph(OutputCode):
         """PyTorch's cache calls this. Kernels are found when the graph first runs."""
 
     def __call__(self, args: Any) -> Any:
+        if absent := tuple(i for i in self._graph.gradients if args[i] is None):
+            return self._run_without(absent, args)
         if self._context is not _context.current:
             self._reset()
         keyed = self._signature_inputs
@@ -80,6 +84,23 @@ class CompiledGraph(OutputCode):
             return self._record(key, args, modes)
         program = self._find(key, args)
         return program.run(args)
+
+    def _run_without(self, absent: tuple[int, ...], args: list[Any]) -> Any:
+        if absent not in self._variants:
+            pruned = unused_results.with_zero_gradients(self._graph, absent)
+            self._variants[absent] = CompiledGraph(pruned)
+        # The sizes are inputs too, so the tensors need not be looked at.
+        sizes = Sizes(self._graph, [arg if type(arg) is int else None for arg in args])
+        for index in absent:
+            kind = sizes.of(Ref(index))  # This stands in for the gradient, and is never touched.
+            args[index] = _calls.allocate(kind.shape, kind.strides, kind.dtype)
+        return self._variants[absent](args)
+
+    @functools.cached_property
+    def _by_layers(self) -> Run | None:
+        if self._is_part:
+            return None
+        return layers.run_by_layers(self._graph, functools.partial(CompiledGraph, is_part=True))
 
     def _reset(self) -> None:
         self._context = _context.current
@@ -92,7 +113,7 @@ class CompiledGraph(OutputCode):
         names = {instruction.name for instruction in self._graph.instructions}
         self._shape_counts = ShapeCounts(
             _is_dynamic(self._graph) and not any(map(_core.works_on_images, names)),
-            any("flash_attention" in name for name in names),
+            may_dominate=not self._is_part,
         )
 
     def _record(self, key: bytes, args: list[Any], modes: Sequence[Any]) -> Any:
@@ -184,6 +205,9 @@ class CompiledGraph(OutputCode):
         context = self._context
         if reason := _why_not_compilable(self._graph, [args[i] for i in self._signature_inputs]):
             return _Program(fallback, self._counts_for_miss(reason), sizing)
+        # A memory limit is for the whole graph.
+        if sizing is Sizing.ONLY_BUCKETS and not context.max_device_memory and self._by_layers:
+            return _Program(self._by_layers, ProgramCounts(0, 0, []), sizing)
         level, as_text = _core.read_graph_flags(
             context.graph_kernel_flags, context.enable_graph_kernel
         )
@@ -276,8 +300,7 @@ def _why_not_compilable(graph: AtenGraph, inputs: Sequence[Any]) -> str | None:
         if isinstance(value, torch.Tensor) and (reason := _calls.why_not_plain(value)):
             return f"a tensor is not plain: {reason}"
     for instruction in graph.instructions:
-        mutable = isinstance(instruction.callee, str) and instruction.target._schema.is_mutable
-        if mutable and instruction.name != "aten.copy_.default":
+        if instruction.is_mutating and instruction.name != "aten.copy_.default":
             return f"{instruction.name} changes a tensor in place"
     return None
 

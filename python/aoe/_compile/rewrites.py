@@ -55,10 +55,15 @@ def seed_dropouts(graph: fx.Graph) -> None:
         options: Any = {"dtype": torch.int64, "device": torch.device("cpu")}
         seeds = graph.call_function(aten.randint.default, (2**63 - 1, [len(nodes)]), options)
         seeds.meta["val"] = torch.empty(len(nodes), **options)
-    for index, node in enumerate(nodes):
+        # With a view for each, the calls of repeated layers have the same arguments.
+        views = [
+            graph.call_function(aten.slice.Tensor, (seeds, 0, i, i + 1)) for i in range(len(nodes))
+        ]
+    for node, seed in zip(nodes, views, strict=True):
+        seed.meta["val"] = seeds.meta["val"][slice(*seed.args[2:])]
         x, p, _ = node.args
         node.target = torch.ops.aoe.dropout.default
-        node.args = (x, p, 1 / (1 - p) if p < 1 else 0.0, seeds, index)
+        node.args = (x, p, 1 / (1 - p) if p < 1 else 0.0, seed, 0)
 
 
 def _check_classes(target: torch.Tensor, classes: int, ignored: int) -> None:
@@ -73,6 +78,11 @@ def _check_classes(target: torch.Tensor, classes: int, ignored: int) -> None:
 
 def check_losses(graph: fx.Graph) -> None:
     """Inserts PyTorch's check of each loss's targets, as a kernel only gives NaN for bad ones."""
+    fused = torch.ops.aoe.linear_cross_entropy.default
+    for node in graph.find_nodes(op="call_function", target=fused):
+        _, weight, _, _, target, ignored, _ = node.args
+        with graph.inserting_before(node):
+            graph.call_function(_check_classes, (target, len(weight.meta["val"]), ignored))
     for node in graph.find_nodes(op="call_function", target=aten.nll_loss_forward.default):
         scores, target, _, _, ignored = node.args
         if not _on_cpu(scores):
@@ -113,10 +123,44 @@ def _read_clamped_results(joint: fx.Graph) -> None:
         nodes[gradient].update_arg(1, nodes[result])
 
 
+def _backward_readers(node: fx.Node) -> list[fx.Node]:
+    return [
+        user
+        for user in node.users
+        if user.meta.get("partitioner_tag") == "is_backward"
+        and not isinstance(user.meta.get("val"), torch.SymInt)
+    ]
+
+
+def _recompute_factors(joint: fx.Graph) -> None:
+    """A gated activation and an RMS norm save a factor that follows from what they save anyway.
+
+    Computing it again fuses into the gradient's product.
+    """
+    cheap = (aten.silu.default, aten.gelu.default, aten.mul.Tensor)
+    for node in list(joint.nodes):
+        is_forward = node.meta.get("partitioner_tag") != "is_backward"
+        if node.target not in cheap or not is_forward or "recompute" in node.meta:
+            continue
+        readers = _backward_readers(node)
+        if (
+            readers
+            and _on_cpu(node)
+            and all(reader.target is aten.mul.Tensor for reader in readers)
+            and all(map(_backward_readers, node.all_input_nodes))
+        ):
+            with joint.inserting_before(min(readers)):
+                again = joint.node_copy(node)
+            again.meta["partitioner_tag"] = "is_backward"
+            for reader in readers:
+                reader.replace_input_with(node, again)
+
+
 def save_fewer_tensors(joint: fx.Graph) -> None:
     """Rewrites gradients so that they do not read tensors that would be saved only for them."""
     if joint.find_nodes(op="call_function", target=aten.hardtanh_backward.default):
         _read_clamped_results(joint)
+    _recompute_factors(joint)
     backward = aten.native_batch_norm_backward.default
     for node in joint.find_nodes(op="call_function", target=backward):
         if node.args[7] and _on_cpu(node.args[1]):  # Training reads no running statistics.

@@ -16,10 +16,9 @@ TOO_MANY = f"its shapes change, and {MAX_COMPILED} of them have been compiled al
 
 
 class Sizing(enum.Enum):
-    """`aten::Sizing` in C++."""
+    """The values of C++'s `aten::Sizing` that a compiled graph can have."""
 
     EXACT = "exact"
-    BUCKETS = "buckets"
     ONLY_BUCKETS = "only_buckets"
 
 
@@ -29,10 +28,10 @@ class ShapeCounts:
     A rare shape waits before it is compiled. `urgent` skips that wait while a dump is recorded.
     """
 
-    def __init__(self, takes_buckets: bool, has_attention: bool) -> None:
+    def __init__(self, takes_buckets: bool, may_dominate: bool) -> None:
         self.calls = 0
         self._takes_buckets = takes_buckets
-        self._has_attention = has_attention
+        self._may_dominate = may_dominate
         self._counts: collections.Counter[Hashable] = collections.Counter()
         self._admitted: set[Hashable] = set()  # Shapes that have exact kernels of their own.
         self._deferred: set[Hashable] = set()  # Shapes that wait for kernels which no bucket has.
@@ -47,11 +46,10 @@ class ShapeCounts:
         seen = self._counts[shape]
         wait = None if shape in self._admitted else _why_wait(seen, len(self._admitted), urgent)
         if not self._takes_buckets:
-            return wait or self._admit(shape, Sizing.EXACT)
-        if seen >= MIN_CALLS_TO_DOMINATE and 2 * seen > self.calls and not wait:
-            return self._admit(shape, Sizing.EXACT)
-        if self._has_attention and not wait:
-            return self._admit(shape, Sizing.BUCKETS)
+            return wait or self._admit(shape)
+        dominates = seen >= MIN_CALLS_TO_DOMINATE and 2 * seen > self.calls
+        if dominates and self._may_dominate and not wait:
+            return self._admit(shape)
         if shape in self._deferred and (wait := self._why_buckets_wait(shape, urgent)):
             return wait
         return Sizing.ONLY_BUCKETS
@@ -68,9 +66,9 @@ class ShapeCounts:
     def _why_buckets_wait(self, shape: Hashable, urgent: bool) -> str | None:
         return _why_wait(self._counts[shape], self._bucket_compiles - FREE_BUCKET_COMPILES, urgent)
 
-    def _admit(self, shape: Hashable, sizing: Sizing) -> Sizing:
+    def _admit(self, shape: Hashable) -> Sizing:
         self._admitted.add(shape)
-        return sizing
+        return Sizing.EXACT
 
 
 def _why_wait(seen: int, compiled: int, urgent: bool) -> str | None:

@@ -32,13 +32,13 @@ class Sizes:
         for kind, arg in zip(graph.types, args, strict=False):
             if isinstance(kind, Symbolic) and isinstance(arg, int):
                 self._known[kind.expression] = arg
-            elif isinstance(kind, TensorType):
+            elif isinstance(kind, TensorType) and arg is not None:
                 sizes = zip(kind.shape, arg.shape, strict=True)
                 self._known.update(pair for pair in sizes if not isinstance(pair[0], int))
         self.shape = tuple(self._known.values())
         # An activation may have other strides than it was traced with, so shapes take precedence.
         for kind, arg in zip(graph.types, args, strict=False):
-            if isinstance(kind, TensorType):
+            if isinstance(kind, TensorType) and arg is not None:
                 traced = (*kind.strides, kind.offset)
                 for size, real in zip(traced, (*arg.stride(), arg.storage_offset()), strict=True):
                     if getattr(size, "is_Symbol", False):

@@ -168,7 +168,10 @@ def _dropout(x: torch.Tensor, p: float, *_: Any) -> Any:
 
 def _operator(name: str) -> Any:
     namespace, base, overload = (*name.split("."), "", "")[:3]
-    packet = getattr(torch.ops.aten, base, None) if namespace == "aten" else None
+    if namespace == "aoe":
+        from aoe._compile import attention, output_loss  # noqa: F401  They define the operators.
+    known = namespace in ("aten", "aoe")
+    packet = getattr(getattr(torch.ops, namespace), base, None) if known else None
     op = getattr(packet, overload, None)
     return op if isinstance(op, torch._ops.OpOverload) else None
 

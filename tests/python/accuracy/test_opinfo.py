@@ -19,7 +19,7 @@ EAGER = (
     abs add addcdiv addcmul addmm baddbmm bmm ceil clamp cos div erf exp expm1 floor fmod
     lerp log log1p log_softmax masked_fill matmul maximum mean minimum mm mul
     native_batch_norm native_layer_norm neg reciprocal remainder round rsqrt sigmoid sign sin
-    softmax sqrt sub sum tanh trunc where
+    softmax sqrt sub sum tanh torch.ops.aten._safe_softmax.default trunc where
 """.split()
     + [
         f"nn.functional.{name}"
@@ -31,7 +31,7 @@ EAGER = (
     ]
 )
 GRAPH_ONLY = """
-    cat clone constant_pad_nd full_like ge ne nn.functional.mse_loss pow rsub
+    cat clone constant_pad_nd full_like ge ne nn.functional.mse_loss pow roll rsub
     select_scatter slice_scatter stack zeros_like
 """.split()
 # The share of the EAGER operators that a default run tests in each mode.

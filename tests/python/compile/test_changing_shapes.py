@@ -8,7 +8,17 @@ import torch
 import torch.nn.functional as F
 from command_line import NO_RACE, export_entries, import_entries, run, subgraphs_in
 from networks import flat_gradients, tiny_bert
-from oracle import assert_close, clear_stats, kernel_values, leaf, miss_reasons, missed
+from oracle import (
+    assert_close,
+    clear_stats,
+    copy_as,
+    evaluate,
+    forced,
+    kernel_values,
+    leaf,
+    miss_reasons,
+    missed,
+)
 from torch import nn
 
 import aoe
@@ -36,7 +46,7 @@ def test_bert_with_dropout_compiles_nothing_for_a_new_length(kernel_cache):
     ours = {tokens: gradients(tokens) for tokens in (18, 32, 27)}
     assert kernel_values("key") == warm
     assert set(kernel_cache.glob("**/*.so")) == libraries
-    assert not missed() & {"dropout", "bmm", "addmm", "mm", "_safe_softmax", "native_layer_norm"}
+    assert not missed() & {"dropout", "attention", "addmm", "mm", "native_layer_norm"}
     assert aoe.stats()["generated"] > 4 * aoe.stats()["fallback"]
 
     # With precompile_only the graph runs on PyTorch, with the same dropout masks.
@@ -114,20 +124,85 @@ def test_an_eager_dump_tunes_buckets_for_graph_mode(graphs, tmp_path):
     assert products <= tuned
 
 
-def test_attention_stays_with_pytorch_until_its_length_recurs():
-    def attend(x):
-        return F.scaled_dot_product_attention(x, x, x).tanh()
+def attend(q, kv):
+    return F.scaled_dot_product_attention(q, kv, 2 * kv, is_causal=True, enable_gqa=True)
 
+
+def check_attention(forward, tokens):
+    inputs = leaf(2, 4, tokens, 8), leaf(2, 2, tokens, 8)
+    expected = evaluate(attend, [copy_as(x, torch.float64) for x in inputs])
+    for ours, exact in zip(evaluate(forward, inputs), expected, strict=True):
+        assert_close(ours, exact)
+
+
+def test_one_attention_kernel_and_one_gradient_serve_a_bucket_of_lengths():
     forward = torch.compile(attend, backend="aoe", dynamic=True)
+    for tokens in (17, 32, 21, 30):
+        check_attention(forward, tokens)
+    assert not missed()
+    assert sum(key.startswith("attention") for key in kernel_values("key")) == 2
 
-    def runs_on_a_kernel(tokens):
+
+def test_eager_mode_tunes_attention_for_lengths_that_it_has_not_seen(graphs, tmp_path):
+    for step, tokens in enumerate((17, 23)):
+        with aoe.dump(graphs, append=step > 0):
+            evaluate(attend, (leaf(2, 4, tokens, 8), leaf(2, 2, tokens, 8)))
+    report = tmp_path / "report.json"
+    run("--dump_path", graphs, "--max_trials=1", "--report", report, *NO_RACE)
+    tuned = {row["key"] for row in subgraphs_in(report) if row["key"].startswith("attention")}
+    assert len(tuned) == 2
+    with forced():
+        for tokens in (18, 31):
+            check_attention(attend, tokens)
+    assert {key for key in kernel_values("key") if key.startswith("attention")} == tuned
+
+
+class Stack(nn.Module):
+    """Residual layers, one of which has another factor. The first weight is used at both ends."""
+
+    def __init__(self, dropout):
+        super().__init__()
+        self.ends = nn.Linear(6, 6)
+        self.layers = nn.ModuleList(nn.Linear(6, 6) for _ in range(14))
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x):
+        x = skipped = self.ends(x)
+        for index, layer in enumerate(self.layers):
+            gate, value = self.dropout(layer(x)).chunk(2, -1)
+            mixed = torch.cat([F.silu(gate) * value, value.flip(1)], -1).transpose(0, 1)
+            x = x + (0.5 if index == 12 else 0.25) * mixed.tanh().transpose(0, 1) / x.shape[1]
+            if index == 4:
+                middle = x[:, 1:]
+        return self.ends(x + skipped), middle
+
+
+@pytest.mark.parametrize("dropout", [0.0, pytest.param(0.3, marks=pytest.mark.slow)])
+def test_a_new_length_plans_repeated_layers_once(monkeypatch, dropout):
+    plans = mock.Mock(wraps=_core.GraphPlan)
+    monkeypatch.setattr(_core, "GraphPlan", plans)
+    model = Stack(dropout)
+    forward = torch.compile(model, backend="aoe", dynamic=True)
+
+    def results(forward, model, x):
+        torch.manual_seed(1)
+        y, middle = forward(x)
+        return y.detach(), middle.detach(), flat_gradients(y.sum() + middle.square().sum(), model)
+
+    exact = copy.deepcopy(model).double()
+    for tokens in (9, 11):
+        x = torch.randn(3, tokens, 6)
+        plans.reset_mock()
         clear_stats()
-        x = torch.randn(2, 3, tokens, 8)
-        assert_close(forward(x), attend(x.double()))
-        assert any(key.startswith("tanh") for key in kernel_values("key"))
-        return any(key.startswith("attention") for key in kernel_values("key"))
-
-    assert [runs_on_a_kernel(n) for n in (9, 10, 11, 12, 11)] == [True, True, False, False, True]
+        ours = results(forward, model, x)
+        planned = sum(call.args[0].calls for call in plans.call_args_list)
+        assert planned < 0.6 * (aoe.stats()["generated"] + aoe.stats()["fallback"])
+        if dropout:  # Only a compiled graph has the same masks. This one is not cut.
+            aoe.set_context(max_device_memory="1GB")
+        expected = results(forward, model, x) if dropout else results(exact, exact, x.double())
+        aoe.set_context(max_device_memory=None)
+        for actual, wanted in zip(ours, expected, strict=True):
+            assert_close(actual, wanted.double())
 
 
 def test_few_sizes_are_compiled_where_no_bucket_fits(monkeypatch):

@@ -60,7 +60,7 @@ def test_bert_gives_the_same_with_dropout_on_kernels_and_on_pytorch():
     ours = gradients(0)
     stats = aoe.stats()
     assert stats["generated"] > 4 * stats["fallback"]
-    assert not missed() & {"dropout", "bmm", "addmm", "mm", "_safe_softmax", "select_backward"}
+    assert not missed() & {"dropout", "attention", "addmm", "mm", "select_backward"}
     assert torch.equal(ours, gradients(0))
     assert not torch.allclose(ours, gradients(1))
     aoe.set_context(precompile_only=True)

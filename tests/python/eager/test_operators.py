@@ -229,12 +229,26 @@ def test_embedding():
 
 
 @pytest.mark.parametrize(
-    ("mask", "options"), [(None, {"is_causal": True}), (torch.randn(2, 1, 1, 11), {"scale": 0.3})]
+    ("heads", "mask", "options"),
+    [
+        (3, None, {"is_causal": True}),
+        (1, torch.randn(2, 1, 1, 11), {"scale": 0.3, "enable_gqa": True}),
+    ],
 )
-def test_attention(mask, options):
+def test_attention(heads, mask, options):
     def attend(q, k, v, mask):
         return F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask, **options)
 
     flash = "_scaled_dot_product_flash_attention_for_cpu"
-    inputs = leaf(2, 9, 3, 16), leaf(2, 3, 11, 16), leaf(2, 3, 11, 16), mask
+    inputs = leaf(2, 9, 3, 16), leaf(2, heads, 11, 16), leaf(2, heads, 11, 16), mask
     check(attend, *inputs, ops=f"{flash} {flash}_backward")
+
+
+def test_attention_with_dropout_keeps_pytorchs_mask():
+    def attend(q, k, v, mask):
+        torch.manual_seed(0)
+        return F.scaled_dot_product_attention(q, k, v, mask, dropout_p=0.25)
+
+    inputs = leaf(2, 3, 9, 16), leaf(2, 3, 11, 16), leaf(2, 3, 11, 16)
+    mask = torch.ones(9, 11, dtype=torch.bool).tril(-1)
+    check(attend, *inputs, mask, ops="bmm _safe_softmax _softmax_backward_data")

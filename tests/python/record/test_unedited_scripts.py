@@ -69,6 +69,7 @@ seen = []
 third = torch.compile(lambda x: x.cos(), backend=lambda graph, _: seen.append(graph) or graph)
 x = torch.ones(9, 9)
 assert first(x).eq(9).all() and second(x).shape == (9, 5) and third(x).shape == (9, 9) and seen
+assert torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint
 """
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
