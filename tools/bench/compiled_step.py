@@ -4,8 +4,8 @@
     .venv/bin/python tools/bench/compiled_step.py resnet18 --time_budget 300 --work /tmp/resnet18
 
 From an empty bank, it dumps and tunes a step, checks its gradients against float64, times the
-sides in turns, and measures peak memory and the first step in processes of their own.
-It exits 1 if a gradient is out of tolerance.
+sides in turns, profiles AOE's step, and measures peak memory and the first step in processes of
+their own. It exits 1 if a gradient is out of tolerance.
 """
 
 import argparse
@@ -51,8 +51,8 @@ def check(options: argparse.Namespace) -> bool:
     """A deep network magnifies rounding, so the tolerance follows PyTorch's own error."""
     work = workload_of(options)
     for module in work.model.modules():
-        if isinstance(module, torch.nn.Dropout):
-            module.p = 0
+        if isinstance(module, torch.nn.Dropout) or type(module).__name__ == "StochasticDepth":
+            vars(module)["p"] = 0
         elif isinstance(getattr(module, "dropout", None), float):  # Attention's dropout.
             vars(module)["dropout"] = 0.0
 
@@ -72,6 +72,24 @@ def check(options: argparse.Namespace) -> bool:
     torch.compiler.reset()
     print(f"\ngradients against float64: PyTorch {theirs:.1e}, AOE {ours:.1e}")
     return ours <= max(training_step.TOLERANCE, 10 * theirs)
+
+
+def print_shares(step: Callable[[], float], steps: int) -> None:
+    """What is left to PyTorch includes its autograd engine, its allocations and Python."""
+    with torch.profiler.profile() as profile:
+        start = time.perf_counter()
+        for _ in range(steps):
+            step()
+        microseconds = (time.perf_counter() - start) * 1e6
+    shares = {
+        event.key: event.self_cpu_time_total / microseconds for event in profile.key_averages()
+    }
+    ours = sum(share for name, share in shares.items() if name.startswith("aoe::"))
+    operators = {name: share for name, share in shares.items() if name.startswith("aten::")}
+    costliest = sorted(operators, key=operators.__getitem__, reverse=True)[:3]
+    print(f"{1 - ours:.1%} of its time is left to PyTorch, ", end="")
+    print(f"whose operators take {sum(operators.values()):.1%}: ", end="")
+    print(", ".join(f"{name} {operators[name]:.1%}" for name in costliest))
 
 
 def time_steps(options: argparse.Namespace) -> None:
@@ -109,6 +127,7 @@ def time_steps(options: argparse.Namespace) -> None:
     exact = sum(kernel["source"] == "exact" for kernel in after["kernels"])
     print(f"{generated / max(generated + fallback, 1):.1%} of its calls ran on kernels, ", end="")
     print(f"and {exact} of {len(after['kernels'])} subgraphs were tuned")
+    print_shares(steps["aoe"], max(batches, min(20, round(1e3 / ours))))
 
 
 def measure_alone(options: argparse.Namespace) -> None:

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from common.language_models import smollm2
 from common.other_models import NETWORKS, Network
 from common.runs import EXAMPLES
 
@@ -196,8 +197,11 @@ MODELS: dict[str, Callable[[], Workload]] = {
     "gru": lambda: _classifier(_Gru(), (32, 50, 64), 10),
     "volumes": _volumes,
     "smollm2_lora": _smollm2_lora,
+    "swin_t": functools.partial(_vision, "swin_t"),
     "encoder": lambda: _classifier(_Encoder(), (_BATCH, _TOKENS, _WIDTH), 2),
     "bert": functools.partial(_bert, _PADDED_LENGTHS),
     "bert_any_length": functools.partial(_bert, _ANY_LENGTHS),
+    "smollm2_trainer": lambda: Workload(*smollm2(lora=False)),
+    "smollm2_trainer_lora": lambda: Workload(*smollm2(lora=True)),
     **{name: functools.partial(_other, network) for name, network in NETWORKS.items()},
 }
