@@ -116,7 +116,9 @@ def _extract(
     preferred = {graph.outputs[i]: strides for i, strides in graph.preferred_strides.items()}
     strides = {i: preferred[ref] for i, ref in enumerate(outputs) if ref in preferred}
     given = [local[ref] for ref in outputs]
-    return AtenGraph(graph.name, types, len(inputs), renamed, given, results, frozenset(), strides)
+    return AtenGraph(
+        graph.name, types, len(inputs), renamed, given, results, preferred_strides=strides
+    )
 
 
 def _can_cut(graph: AtenGraph, sizes: list[Ref]) -> bool:

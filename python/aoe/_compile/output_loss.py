@@ -38,9 +38,13 @@ def _compute(x: Any, weight: Any, bias: Any, logits: Any, target: Any, *options:
     loss = functional.nll_loss(scores, target, ignore_index=ignored, reduction="sum")
     counted = (target != ignored)[:, None]
     dlogits = scores.exp_().scatter_(1, target[:, None] * counted, -1, reduce="add").mul_(counted)
-    gradients = (lambda: dlogits @ weight, lambda: dlogits.T @ x, lambda: dlogits.sum(0))
-    results = (make() if on else x.new_empty(0) for make, on in zip(gradients, wanted, strict=True))
-    return loss, counted.sum(dtype=x.dtype), *results
+    return (
+        loss,
+        counted.sum(dtype=x.dtype),
+        dlogits @ weight if wanted[0] else x.new_empty(0),
+        dlogits.T @ x if wanted[1] else x.new_empty(0),
+        dlogits.sum(0) if wanted[2] else x.new_empty(0),
+    )
 
 
 def _result_types(x: torch.Tensor, weight: torch.Tensor, *rest: Any) -> Any:

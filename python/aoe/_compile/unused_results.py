@@ -35,7 +35,7 @@ def without_zero_fills(module: fx.GraphModule, run: Callable[..., Any]) -> Calla
         return run
 
     def run_and_mark(*args: Any) -> Any:
-        first = torch.autograd._get_sequence_nr()
+        first = torch._C._autograd._get_sequence_nr()
         outputs = run(*args)
         for output in outputs:
             node: Any = getattr(output, "grad_fn", None)
