@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.nn import functional
 
 from aoe import _calls, _core
@@ -137,7 +138,8 @@ def fused_dropout(inputs: Sequence[Any]) -> Iterator[None]:
     """Makes tracing use `aoe::attention`, also where a function of PyTorch's calls attention."""
     key = torch._C.DispatchKey.AutogradCPU
     tensors = (value for value in inputs if isinstance(value, torch.Tensor))
-    if key in _SDPA.py_kernels or any(type(x) not in _calls.PLAIN_TYPES for x in tensors):
+    plain = (*_calls.PLAIN_TYPES, FakeTensor)  # The parts of a DDP model get fake inputs.
+    if key in _SDPA.py_kernels or any(type(x) not in plain for x in tensors):
         yield
         return
     _SDPA.py_impl(key)(_attend)

@@ -143,6 +143,7 @@ def test_one_attention_kernel_and_one_gradient_serve_a_bucket_of_lengths():
     assert sum(key.startswith("attention") for key in kernel_values("key")) == 2
 
 
+@pytest.mark.slow
 def test_eager_mode_tunes_attention_for_lengths_that_it_has_not_seen(graphs, tmp_path):
     for step, tokens in enumerate((17, 23)):
         with aoe.dump(graphs, append=step > 0):
