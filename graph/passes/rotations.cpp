@@ -13,7 +13,7 @@ namespace {
 
 /// Matches a concat of two equal slices of one value, of which one is negated.
 std::optional<Node> swapped_halves(Rewriter& rewriter, ValueId id) {
-  const auto node = rewriter.exclusive_producer(id, Opcode::Concat);
+  auto node = rewriter.exclusive_producer(id, Opcode::Concat);
   if (!node || node->inputs.size() != 2 ||
       node->ints("axis")[0] + 1 != std::ssize(rewriter.shape(id)) ||
       rewriter.shape(node->inputs[0]) != rewriter.shape(node->inputs[1])) {

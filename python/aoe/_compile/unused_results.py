@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._dynamo import compiled_autograd
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
@@ -35,6 +36,9 @@ def without_zero_fills(module: fx.GraphModule, run: Callable[..., Any]) -> Calla
         return run
 
     def run_and_mark(*args: Any) -> Any:
+        # Compiled autograd traces PyTorch's own backward graph, which needs every gradient.
+        if compiled_autograd.compiled_autograd_enabled or torch._dynamo.config.compiled_autograd:
+            return run(*args)
         first = torch._C._autograd._get_sequence_nr()
         outputs = run(*args)
         for output in outputs:

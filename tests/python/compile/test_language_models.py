@@ -301,6 +301,20 @@ def test_any_of_a_graphs_results_may_lack_a_gradient():
         assert_close(ours[0], exact[0])
 
 
+@torch._dynamo.config.patch(compiled_autograd=True)
+def test_compiled_autograd_gets_a_gradient_for_each_result():
+    x = leaf(5)
+
+    @compiled
+    def step(x):
+        used, unused = x.sin().sum(), x.cos()
+        used.backward()
+        return unused
+
+    step(x)
+    assert_close(x.grad, x.detach().double().cos())
+
+
 @pytest.mark.parametrize("size", [6, 7])
 def test_shifted_windows_and_merged_patches(size):
     def shift_and_merge(x):
