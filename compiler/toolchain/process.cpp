@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -23,6 +22,7 @@
 #include <system_error>
 #include <utility>
 
+#include "compiler/toolchain/system_calls.h"
 #include "support/descriptor.h"
 #include "target/affinity.h"
 
@@ -108,9 +108,7 @@ struct ChildSetup : bp::extend::handler {
     ::signal(SIGTERM, SIG_IGN);
     const rlimit no_core{0, 0};
     ::setrlimit(RLIMIT_CORE, &no_core);
-#ifdef SYS_close_range
-    ::syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
-#endif
+    ::syscall(kCloseRange, STDERR_FILENO + 1, ~0U, 0);
   }
 
   /// Boost only polls a child whose exec failed, and so may leave a zombie.

@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,6 +16,7 @@
 #include <system_error>
 #include <vector>
 
+#include "compiler/toolchain/system_calls.h"
 #include "support/descriptor.h"
 
 namespace aoe::tuner {
@@ -71,7 +71,7 @@ struct Start {
   ::dup2(start.output, STDOUT_FILENO);
   ::dup2(start.output, STDERR_FILENO);
   ::dup2(::open("/dev/null", O_RDONLY), STDIN_FILENO);
-  ::syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
+  ::syscall(toolchain::kCloseRange, STDERR_FILENO + 1, ~0U, 0);
   if (::chdir(start.folder) == 0) {
     ::execve(start.program, start.arguments.data(), start.environment.data());
   }
@@ -127,7 +127,8 @@ void drain(support::Descriptor& pipe, std::string& output) {
 bool wait_for_exit(pid_t child, support::Descriptor& pipe, std::string& output,
                    const support::Deadline& deadline) {
   // This wakes us at the moment of the exit. Before Linux 5.3 we poll.
-  const support::Descriptor exit_event(static_cast<int>(::syscall(SYS_pidfd_open, child, 0)));
+  const support::Descriptor exit_event(
+      static_cast<int>(::syscall(toolchain::kPidfdOpen, child, 0)));
   while (!has_exited(child)) {
     if (deadline.passed()) return false;
     std::array<pollfd, 2> events{{{pipe.number(), POLLIN, 0}, {exit_event.number(), POLLIN, 0}}};
