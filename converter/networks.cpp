@@ -165,7 +165,8 @@ std::vector<Network> read_networks(const ModelFlags& flags, bool for_device, int
   const bool keeps_dtypes = precision::parse_request(flags).mode == precision::Mode::KeepDtype;
   for (Network& network : networks) {
     if (!keeps_dtypes) network.as_read = network.specialisations;
-    if (!for_device) std::ranges::for_each(network.specialisations, graph::lower_quantized);
+    std::ranges::for_each(network.specialisations,
+                          for_device ? graph::lower_volumes : graph::lower_quantized);
     if (for_device || network.specialisations.size() > 1)
       std::ranges::for_each(network.specialisations, graph::shrink_raw_weights);
     if (network.output.empty()) continue;

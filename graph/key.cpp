@@ -15,6 +15,7 @@
 #include "graph/analysis/chain.h"
 #include "graph/analysis/fusion.h"
 #include "graph/analysis/integers.h"
+#include "graph/analysis/resampling.h"
 #include "graph/analysis/separable.h"
 #include "graph/quantization.h"
 #include "graph/shapes.h"
@@ -253,14 +254,16 @@ support::Key window_key(const std::string& family, const Subgraph& subgraph, con
   const auto [image, filter, result] = window_shapes(subgraph, node).value();
   if (kind_of(node) == OpKind::Pooling) attributes.mark_encoded(node, {"size"});  // In `filter`.
   Dims dilation = attributes.get(node, "dilation");
-  for (std::size_t axis = 0; axis < 2; ++axis) {
-    if (filter[2 + axis] == 1) dilation[axis] = 1;
+  const Dims size(filter.begin() + 2, filter.end());
+  for (std::size_t axis = 0; axis < size.size(); ++axis) {
+    if (size[axis] == 1) dilation[axis] = 1;
   }
-  support::Key key{fmt::format("{}.k{}x{}.s{}.p{}", family, filter[2], filter[3],
+  support::Key key{fmt::format("{}.k{}.s{}.p{}", family, shape_text(size),
                                shape_text(attributes.get(node, "stride")),
                                shape_text(attributes.get(node, "pad"))),
-                   {image[0], image[1], image[2], image[3], result[1], result[2], result[3]}};
-  if (dilation != Dims{1, 1}) key.family += ".d" + shape_text(dilation);
+                   image};
+  key.sizes.insert(key.sizes.end(), result.begin() + 1, result.end());
+  if (std::ranges::max(dilation) > 1) key.family += ".d" + shape_text(dilation);
   if (const Dims* counted = attributes.find(node, "counted"))
     key.family += ".c" + shape_text(*counted);
   if (const Dims* groups = attributes.find(node, "groups");
@@ -321,6 +324,18 @@ support::Key operator_key(const Subgraph& subgraph, const Node& node, KeyAttribu
     case HeavyOpcode::AvgPool:
     case HeavyOpcode::AvgPoolGrad:
       return window_key(family, subgraph, node, attributes);
+    case HeavyOpcode::Resample:
+    case HeavyOpcode::ResampleGrad: {
+      const auto mode = static_cast<ResampleMode>(attributes.get(node, "mode")[0]);
+      Dims sizes = shape(0);
+      sizes.insert(sizes.end(), result.begin() + 2, result.end());
+      return {fmt::format("{}.{}.{}d", family, mode_name(mode), result.size() - 2), sizes};
+    }
+    case HeavyOpcode::Lstm:
+    case HeavyOpcode::LstmGrad:
+    case HeavyOpcode::Gru:
+    case HeavyOpcode::GruGrad:
+      return {family, {result[0], result[1], shape(1)[1]}};
     case HeavyOpcode::Embedding:
       return {family, {shape(1)[0], shape(0)[0], shape(0)[1]}};
     case HeavyOpcode::EmbeddingGrad:
@@ -351,7 +366,7 @@ std::string layout_word(const Subgraph& subgraph, const Node& node) {
     for (const ValueId id : node.inputs) word += subgraph.type(id).strides.back() > 1 ? 't' : 'n';
     return word + '.';
   }
-  if (!window_shapes(subgraph, node)) return "";
+  if (!window_shapes(subgraph, node) && !is_resampling(node)) return "";
   return subgraph.type(node.inputs[0]).strides[1] == 1 ? "nhwc." : "nchw.";
 }
 
@@ -489,7 +504,7 @@ std::string describe(const Subgraph& subgraph) {
   if (kind_of(*heavy) == OpKind::Contraction) {
     text += " * " + shape_text(subgraph.type(heavy->inputs[1]).shape);
   }
-  if (heavy->attributes.contains("stride") && heavy->ints("stride") != Dims{1, 1}) {
+  if (heavy->attributes.contains("stride") && std::ranges::max(heavy->ints("stride")) > 1) {
     text += " /" + shape_text(heavy->ints("stride"));
   }
   return text + reach;

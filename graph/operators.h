@@ -37,6 +37,7 @@ enum class OpKind : std::uint8_t {
   // These are heavy.
   Contraction,
   Pooling,
+  Recurrence,
   Embedding,
   Attention,
   Indexing,  ///< Works along one axis.

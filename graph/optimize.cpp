@@ -5,10 +5,12 @@
 #include <utility>
 
 #include "graph/analysis/bucket.h"
+#include "graph/dense_images.h"
 #include "graph/passes/bands.h"
 #include "graph/passes/layout.h"
 #include "graph/passes/passes.h"
 #include "graph/quantization.h"
+#include "graph/shapes.h"
 #include "graph/view.h"
 
 namespace aoe::graph {
@@ -118,6 +120,15 @@ bool has_independent_neighbours(const Optimized& optimized) {
 }
 
 void use_buckets(Optimized& optimized) {
+  for (Piece& piece : std::exchange(optimized.pieces, {})) {
+    const Node* heavy = heavy_node(piece.subgraph);
+    if (heavy != nullptr && !piece.runs_once && has_buckets(*heavy) &&
+        window_shapes(piece.subgraph, *heavy)) {
+      add_with_dense_images(optimized.graph, std::move(piece), optimized.pieces);
+    } else {
+      optimized.pieces.push_back(std::move(piece));
+    }
+  }
   for (Piece& piece : optimized.pieces) {
     if (piece.opaque || piece.runs_once) continue;
     if (auto bucketed = bucket_of(piece.subgraph)) {
@@ -154,6 +165,8 @@ Graph rewrite_operators(const Graph& graph, const OptimizeOptions& options) {
   return run_passes(graph, options).graph;
 }
 
+void lower_volumes(Model& model) { model.graph = passes::split_volumes(model.graph); }
+
 void lower_quantized(Model& model) {
   const auto is_quantized = [](const Node& node) {
     return has_zero_point(node) || is_integer_product(node);
@@ -165,6 +178,7 @@ void lower_quantized(Model& model) {
 #else
   constexpr DType kActivations = DType::Uint8;
 #endif
+  lower_volumes(model);
   model.graph = passes::with_activation_dtype(passes::tidy(model.graph), kActivations);
   model.graph = passes::use_integer_operators(model.graph, model.weights);
   model.graph = passes::keep_weights_narrow(model.graph, model.weights);

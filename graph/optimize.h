@@ -67,6 +67,9 @@ Optimized optimize(const Graph& graph, const OptimizeOptions& options = {});
 /// Runs only the passes that change operators. `optimize` can then take their result.
 Graph rewrite_operators(const Graph& graph, const OptimizeOptions& options);
 
+/// Rewrites 3-D convolutions and poolings as 2-D ones. Only those have kernels for GPUs, for bytes
+/// and for open sizes.
+void lower_volumes(Model& model);
 /// Rewrites a quantised model to use the operators that work on bytes, which only CPUs have kernels
 /// for. It comes before `optimize`, and leaves any other model as it is.
 void lower_quantized(Model& model);

@@ -10,6 +10,8 @@
 #include <utility>
 
 #include "graph/analysis/attention.h"
+#include "graph/analysis/recurrence.h"
+#include "graph/analysis/resampling.h"
 #include "graph/model.h"
 #include "graph/quantization.h"
 
@@ -26,8 +28,9 @@ constexpr std::int64_t kMaxRandom = std::int64_t{1} << 32;
 std::optional<WindowShapes> window_shapes(const Node& node, const std::vector<Dims>& operands,
                                           const Dims& result) {
   const auto pooling_filter = [&] {
-    const Dims& size = node.ints("size");
-    return Dims{result[1], 1, size[0], size[1]};
+    Dims filter = node.ints("size");
+    filter.insert(filter.begin(), {result[1], 1});
+    return filter;
   };
   switch (heavy_opcode(node)) {
     case HeavyOpcode::Conv:
@@ -46,6 +49,12 @@ std::optional<WindowShapes> window_shapes(const Node& node, const std::vector<Di
     case HeavyOpcode::Matmul:
     case HeavyOpcode::IntegerMatmul:
     case HeavyOpcode::DequantizeMatmul:
+    case HeavyOpcode::Resample:
+    case HeavyOpcode::ResampleGrad:
+    case HeavyOpcode::Lstm:
+    case HeavyOpcode::LstmGrad:
+    case HeavyOpcode::Gru:
+    case HeavyOpcode::GruGrad:
     case HeavyOpcode::Embedding:
     case HeavyOpcode::EmbeddingGrad:
     case HeavyOpcode::Attention:
@@ -111,6 +120,7 @@ class NodeChecker {
         return alias(results[0]);
       case OpKind::Contraction:
       case OpKind::Pooling:
+      case OpKind::Recurrence:
       case OpKind::Embedding:
       case OpKind::Attention:
       case OpKind::Indexing:
@@ -140,6 +150,15 @@ class NodeChecker {
       case HeavyOpcode::AvgPoolGrad:
         check_floats(results, node_.op == Opcode::MaxPool && results.size() == 2 ? 2 : 1);
         return window(results);
+      case HeavyOpcode::Resample:
+      case HeavyOpcode::ResampleGrad:
+        check_floats(results, 1);
+        return resampling(results[0].shape);
+      case HeavyOpcode::Lstm:
+      case HeavyOpcode::LstmGrad:
+      case HeavyOpcode::Gru:
+      case HeavyOpcode::GruGrad:
+        return recurrence(results);
       case HeavyOpcode::Embedding:
       case HeavyOpcode::EmbeddingGrad:
         check_floats(results, 1);
@@ -338,7 +357,8 @@ class NodeChecker {
     std::array<Dims, 2> zeros{results[0].shape, results[0].shape};
     if (node_.op == Opcode::IntegerConv) {
       window(results);
-      zeros = {Dims(4, 1), Dims{1, operands_[1][0], 1, 1}};
+      zeros.fill(Dims(results[0].rank(), 1));
+      zeros[1][1] = operands_[1][0];
     } else {
       allow_attributes({"bits", "outliers"});
       expect("the result", results[0].shape, matmul());
@@ -372,12 +392,13 @@ class NodeChecker {
 
   void window(const std::vector<TensorType>& results) const {
     const Dims& shape = results[0].shape;
-    require(shape.size() == 4, "the result must have 4 axes");
+    require(shape.size() == 4 || shape.size() == 5, "the result must have 4 or 5 axes");
     for (const Dims& operand : operands_ | std::views::take(2))
-      require(operand.size() == 4, "operands must have 4 axes");
-    require_ints("stride", 2, 1, kMaxWindow);
-    require_ints("dilation", 2, 1, kMaxWindow);
-    require_ints("pad", 2, 0, kMaxWindow);
+      require(operand.size() == shape.size(), "the operands must have the result's rank");
+    const std::size_t spatial = shape.size() - 2;
+    require_ints("stride", spatial, 1, kMaxWindow);
+    require_ints("dilation", spatial, 1, kMaxWindow);
+    require_ints("pad", spatial, 0, kMaxWindow);
     if (kind_ == OpKind::Contraction) {
       if (is_integer_product(node_)) {
         allow_attributes({"stride", "dilation", "pad", "groups", "bits", "outliers"});
@@ -388,22 +409,57 @@ class NodeChecker {
       convolution(window_shapes(node_, operands_, shape).value_or(WindowShapes{}));
       return;
     }
-    require_ints("size", 2, 1, kMaxWindow);
+    require_ints("size", spatial, 1, kMaxWindow);
     if (node_.op == Opcode::AvgPool || node_.op == Opcode::AvgPoolGrad) {
       allow_attributes({"stride", "dilation", "pad", "size", "counted"});
-      require_ints("counted", 4, 0, kMaxWindow);
+      require_ints("counted", 2 * spatial, 0, kMaxWindow);
     } else {
       allow_attributes({"stride", "dilation", "pad", "size"});
     }
-    expect("the result", shape, {operands_[0][0], operands_[0][1], shape[2], shape[3]});
+    expect_same_channels(shape);
     if (results.size() == 2) expect("the indices", results[1].shape, shape);
     if (operands_.size() == 2) expect("the indices", operands_[1], operands_[0]);
+  }
+
+  /// The result has the images and channels of the first operand.
+  void expect_same_channels(const Dims& shape) const {
+    Dims wanted = shape;
+    std::copy_n(operands_[0].begin(), 2, wanted.begin());
+    expect("the result", shape, wanted);
+  }
+
+  void resampling(const Dims& shape) const {
+    require(shape.size() >= 3 && shape.size() <= 5 && operands_[0].size() == shape.size(),
+            "the operand and the result must have the same rank, from 3 to 5");
+    expect_same_channels(shape);
+    allow_attributes({"mode", "step0", "step1", "step2"});
+    require_ints("mode", 1, 0, static_cast<std::int64_t>(ResampleMode::Area));
+    for (std::size_t axis = 2; axis < shape.size(); ++axis) {
+      const double step = node_.real(step_attribute(axis - 2));
+      require(step >= 0 && step <= kMaxIota, "a step must be from 0 to 2^24");
+      require(std::min(shape[axis], operands_[0][axis]) > 0 &&
+                  std::max(shape[axis], operands_[0][axis]) <= kMaxIota / 2,
+              "a spatial axis must have from 1 to 2^23 pixels");
+    }
+  }
+
+  void recurrence(const std::vector<TensorType>& results) const {
+    allow_attributes({"reverse"});
+    require_ints("reverse", 1, 0, 1);
+    require(operands_[0].size() == 3 && operands_[1].size() == 2,
+            "it takes a sequence of matrices, and a matrix of weights");
+    const Recurrence layer = recurrence_of(node_.op, operands_[0], operands_[1]);
+    const std::vector<Dims> given = layer.operand_shapes();
+    const std::vector<Dims> made = layer.result_shapes();
+    check_floats(results, made.size());
+    for (std::size_t i = 0; i < given.size(); ++i) expect("an operand", operands_[i], given[i]);
+    for (std::size_t i = 0; i < made.size(); ++i) expect("a result", results[i].shape, made[i]);
   }
 
   void convolution(const WindowShapes& shapes) const {
     const auto& [image, filter, result] = shapes;
     const std::int64_t groups = node_.ints("groups")[0];
-    require(filter[2] > 0 && filter[3] > 0, "the filter is empty");
+    require(std::count(filter.begin() + 2, filter.end(), 0) == 0, "the filter is empty");
     require(image[0] == result[0], "the batch sizes differ");
     require(filter[0] == result[1] && filter[0] % groups == 0 && filter[1] * groups == image[1],
             fmt::format("a {} filter in {} group(s) does not take {} channels to {}",
@@ -491,6 +547,11 @@ std::optional<WindowShapes> window_shapes(const Graph& graph, const Node& node) 
   operands.reserve(node.inputs.size());
   for (const ValueId id : node.inputs) operands.push_back(graph.type(id).shape);
   return window_shapes(node, operands, graph.type(node.outputs[0]).shape);
+}
+
+bool has_volume_window(const Graph& graph, const Node& node) {
+  const std::optional<WindowShapes> shapes = window_shapes(graph, node);
+  return shapes && shapes->spatial_axes() == 3;
 }
 
 }  // namespace aoe::graph

@@ -18,19 +18,23 @@ Dims infer_shape(const Graph& graph, const Node& node);
 /// Throws `std::invalid_argument` unless operands, attributes and results fit the operator.
 void check_node(const Graph& graph, const Node& node, const std::vector<TensorType>& results);
 
-/// A convolution, a pooling or one of their gradients, in the terms of the forward operator.
+/// A convolution, a pooling or one of their gradients, in the terms of the forward operator. On
+/// volumes, each shape has the depth before the height.
 struct WindowShapes {
   Dims image;   ///< [n, c, h, w]
   Dims filter;  ///< [k, c / groups, r, s]; a pooling has one group for each channel.
   Dims result;  ///< [n, k, oh, ow]
 
+  [[nodiscard]] std::size_t spatial_axes() const { return image.size() - 2; }
   /// The number of terms in all windows together, padding included.
   [[nodiscard]] double terms() const {
     return static_cast<double>(contiguous(result).elements()) *
-           static_cast<double>(filter[1] * filter[2] * filter[3]);
+           static_cast<double>(contiguous({filter.begin() + 1, filter.end()}).elements());
   }
 };
 /// Returns nothing unless the node has a sliding window.
 std::optional<WindowShapes> window_shapes(const Graph& graph, const Node& node);
+/// Whether the node has a sliding window with three axes.
+bool has_volume_window(const Graph& graph, const Node& node);
 
 }  // namespace aoe::graph

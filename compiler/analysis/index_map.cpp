@@ -44,7 +44,8 @@ Convolution::Convolution(const graph::Subgraph& subgraph) {
   groups = node.ints("groups")[0];
   group_inputs = shapes.filter[1];
   group_outputs = shapes.filter[0] / groups;
-  axes = {window_axis(subgraph, node, 0), window_axis(subgraph, node, 1)};
+  for (std::size_t d = 0; d < shapes.spatial_axes(); ++d)
+    axes.push_back(window_axis(subgraph, node, d));
 }
 
 TermRange Convolution::full_range(std::size_t d) const {
@@ -75,10 +76,10 @@ IndexMap Convolution::channel_map() const {
           .depth = {loop(images, {0, 1}, {0, 1}, {})}};
 }
 
-IndexMap Convolution::map(const TermRange& vertical, const TermRange& horizontal) const {
+IndexMap Convolution::map(const std::vector<TermRange>& ranges) const {
   IndexMap result = channel_map();
-  for (const std::size_t d : {2, 3}) {
-    const auto& [first, count, term, terms] = d == 2 ? vertical : horizontal;
+  for (std::size_t d = 2; d < 2 + axes.size(); ++d) {
+    const auto& [first, count, term, terms] = ranges.at(d - 2);
     const WindowAxis& axis = axes.at(d - 2);
     if (op == graph::Opcode::Conv) {
       result.rows.push_back(loop(count, {d, axis.stride}, {}, {d, 1}));
@@ -95,10 +96,10 @@ IndexMap Convolution::map(const TermRange& vertical, const TermRange& horizontal
   return result;
 }
 
-IndexMap Convolution::map(const PixelClass& vertical, const PixelClass& horizontal) const {
+IndexMap Convolution::map(const std::vector<PixelClass>& classes) const {
   IndexMap result = channel_map();
-  for (const std::size_t d : {2, 3}) {
-    const PixelClass& part = d == 2 ? vertical : horizontal;
+  for (std::size_t d = 2; d < 2 + axes.size(); ++d) {
+    const PixelClass& part = classes.at(d - 2);
     result.batch.push_back(loop(part.phases, {}, {d, 1}, {d, part.phase_step}));
     result.rows.push_back(loop(part.pixels, {d, 1}, {}, {d, axes.at(d - 2).stride}));
     result.depth.push_back(loop(part.taps, {d, -part.source_step}, {d, part.tap_step}, {}));

@@ -80,11 +80,11 @@ struct Convolution {
 
   /// All results and all terms along an axis, including the terms that read padding.
   [[nodiscard]] TermRange full_range(std::size_t d) const;
-  /// The map of a part of a convolution or of its weight gradient.
-  [[nodiscard]] IndexMap map(const TermRange& vertical, const TermRange& horizontal) const;
-  /// The map of a part of an input gradient. Its batch is the groups and then the two phases.
-  [[nodiscard]] IndexMap map(const PixelClass& vertical, const PixelClass& horizontal) const;
-  /// The loops of any part that do not move along the image's rows or columns.
+  /// The map of a part of a convolution or of its weight gradient, given a range for each axis.
+  [[nodiscard]] IndexMap map(const std::vector<TermRange>& ranges) const;
+  /// The map of a part of an input gradient. Its batch is the groups and then each axis's phases.
+  [[nodiscard]] IndexMap map(const std::vector<PixelClass>& classes) const;
+  /// The loops of any part that do not move along a spatial axis.
   [[nodiscard]] IndexMap channel_map() const;
 
   graph::Opcode op = graph::Opcode::Conv;
@@ -92,7 +92,7 @@ struct Convolution {
   std::int64_t groups = 1;
   std::int64_t group_inputs = 0;   ///< The input channels of one group.
   std::int64_t group_outputs = 0;  ///< The output channels of one group.
-  std::array<WindowAxis, 2> axes;
+  std::vector<WindowAxis> axes;    ///< The spatial axes: two, or three for a volume.
 };
 
 }  // namespace aoe::compiler::analysis

@@ -29,7 +29,7 @@ WindowAxis window_axis(const graph::Subgraph& subgraph, const graph::Node& node,
                   node.ints("stride")[d], node.ints("dilation")[d], node.ints("pad")[d]};
   if (node.attributes.contains("counted")) {
     axis.counted_before = node.ints("counted")[d];
-    axis.counted_after = node.ints("counted")[2 + d];
+    axis.counted_after = node.ints("counted")[shapes.spatial_axes() + d];
   }
   return axis;
 }

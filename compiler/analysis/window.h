@@ -9,7 +9,7 @@
 
 namespace aoe::compiler::analysis {
 
-/// The rows or the columns of an image. A gradient is described by its forward operator.
+/// One spatial axis of an image. A gradient is described by its forward operator.
 struct WindowAxis {
   std::int64_t pixels = 0;   ///< The size of the image.
   std::int64_t windows = 0;  ///< The size of the result.
@@ -43,7 +43,7 @@ struct WindowAxis {
   void require_no_empty_window() const;
 };
 
-/// `d` is 0 for the rows and 1 for the columns. The node must have a sliding window.
+/// `d` counts the spatial axes, outermost first. The node must have a sliding window.
 WindowAxis window_axis(const graph::Subgraph& subgraph, const graph::Node& node, std::size_t d);
 
 /// For a depthwise convolution or its gradient, the number of filters for each input channel.

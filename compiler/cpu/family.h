@@ -29,6 +29,10 @@ FamilyPointer make_family(const graph::Subgraph& subgraph, const Target& target)
 FamilyPointer make_contraction(const graph::Subgraph& subgraph, const Target& target);
 /// Pooling and depthwise convolution, with their gradients except that of max pooling.
 FamilyPointer make_window(const graph::Subgraph& subgraph, const Target& target);
+/// A convolution's weight gradient that has open sizes, or is depthwise on volumes.
+FamilyPointer make_weight_gradient(const graph::Subgraph& subgraph, const Target& target);
+/// Resampling and, on volumes, the rest of what `make_window` does on images.
+FamilyPointer make_stencil(const graph::Subgraph& subgraph, const Target& target);
 /// The gradient of max pooling.
 FamilyPointer make_unpooling(const graph::Subgraph& subgraph, const Target& target);
 /// A depthwise convolution, fused with the 1×1 convolutions before and after it.
@@ -41,6 +45,8 @@ FamilyPointer make_integer_window(const graph::Subgraph& subgraph, const Target&
 FamilyPointer make_narrow_product(const graph::Subgraph& subgraph, const Target& target);
 /// Fused attention and its gradient.
 FamilyPointer make_attention(const graph::Subgraph& subgraph, const Target& target);
+/// LSTMs, GRUs and their gradients.
+FamilyPointer make_recurrence(const graph::Subgraph& subgraph, const Target& target);
 /// Embedding look-up and its gradient.
 FamilyPointer make_embedding(const graph::Subgraph& subgraph, const Target& target);
 /// Vectorised chains of pointwise operators and reductions.

@@ -7,6 +7,7 @@
 #include "compiler/gpu/printer.h"
 #include "graph/analysis/fusion.h"
 #include "graph/analysis/separable.h"
+#include "graph/shapes.h"
 
 namespace aoe::compiler::gpu {
 
@@ -26,6 +27,8 @@ FamilyPointer make_family(const graph::Subgraph& subgraph, const Target& target)
   const graph::Node* heavy = graph::heavy_node(subgraph);
   if (heavy == nullptr) return make_chain(subgraph, target);
   if (graph::as_separable(subgraph)) return make_pieces(subgraph, target);
+  if (graph::has_volume_window(subgraph, *heavy))
+    throw std::invalid_argument("only CPUs have kernels for windows with three axes");
   using graph::HeavyOpcode;
   switch (graph::heavy_opcode(*heavy)) {
     case HeavyOpcode::Matmul:
@@ -44,6 +47,13 @@ FamilyPointer make_family(const graph::Subgraph& subgraph, const Target& target)
     case HeavyOpcode::AvgPool:
     case HeavyOpcode::AvgPoolGrad:
       return make_window(subgraph, target);
+    case HeavyOpcode::Resample:
+    case HeavyOpcode::ResampleGrad:
+    case HeavyOpcode::Lstm:
+    case HeavyOpcode::LstmGrad:
+    case HeavyOpcode::Gru:
+    case HeavyOpcode::GruGrad:
+      throw std::invalid_argument("only CPUs have kernels for " + heavy->name());
     case HeavyOpcode::Attention:
     case HeavyOpcode::AttentionGrad:
       return make_attention(subgraph, target);

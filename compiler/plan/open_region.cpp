@@ -9,6 +9,7 @@
 #include "compiler/plan/appends.h"
 #include "compiler/plan/package.h"
 #include "graph/analysis/open_sizes.h"
+#include "graph/dense_images.h"
 #include "graph/key.h"
 #include "graph/shapes.h"
 
@@ -24,46 +25,6 @@ using graph::ValueId;
 
 void require_uniform(bool holds) {
   if (!holds) throw NotUniform("its kernels would differ from one size to another");
-}
-
-Piece copy_piece(const graph::Graph& graph, ValueId from, ValueId to) {
-  Piece piece{.inputs = {from}, .outputs = {to}};
-  graph::Subgraph& copy = piece.subgraph;
-  copy.outputs =
-      copy.add(graph::Opcode::Copy, {copy.input(graph.type(from))}, {}, {graph.type(to)});
-  return piece;
-}
-
-/// Appends a convolution or pooling to `pieces`, with copies of the images that are not
-/// pixel-dense.
-void add_with_dense_images(graph::Graph& graph, Piece piece, std::vector<Piece>& pieces) {
-  graph::Subgraph& subgraph = piece.subgraph;
-  const graph::Node heavy = *heavy_node(subgraph);
-  const auto replace = [&](ValueId local, ValueId& id) -> std::optional<ValueId> {
-    const graph::TensorType type = subgraph.type(local);
-    const bool image = local == heavy.inputs[0] || local == subgraph.outputs[0];
-    const bool operand = std::ranges::count(heavy.inputs, local) > 0;
-    if (type.rank() != 4 || (operand && !image) || graph::pixel_dense(type) ||
-        (!image && type.strides[2] == 0 && type.strides[3] == 0)) {
-      return std::nullopt;
-    }
-    graph::Graph dense;
-    subgraph.values[local] =
-        dense.values[dense.input(graph::channels_last(type.shape, type.dtype))];
-    graph.values.push_back(subgraph.values[local]);
-    return std::exchange(id, graph.values.size() - 1);
-  };
-  for (std::size_t i = 0; i < piece.inputs.size(); ++i) {
-    if (const auto from = replace(subgraph.inputs[i], piece.inputs[i]))
-      pieces.push_back(copy_piece(graph, *from, piece.inputs[i]));
-  }
-  std::vector<Piece> after;
-  for (std::size_t i = 0; i < piece.outputs.size(); ++i) {
-    if (const auto to = replace(subgraph.outputs[i], piece.outputs[i]))
-      after.push_back(copy_piece(graph, piece.outputs[i], *to));
-  }
-  pieces.push_back(std::move(piece));
-  std::ranges::move(after, std::back_inserter(pieces));
 }
 
 /// For each instance, the open extents of the values that depend on no input, such as a table's
@@ -116,7 +77,7 @@ void make_images_dense(std::vector<Optimized>& all) {
     std::size_t p = 0;
     for (Piece& piece : std::exchange(one.pieces, {})) {
       if (open_windows[p++]) {
-        add_with_dense_images(one.graph, std::move(piece), one.pieces);
+        graph::add_with_dense_images(one.graph, std::move(piece), one.pieces);
       } else {
         one.pieces.push_back(std::move(piece));
       }
@@ -241,6 +202,7 @@ OpenRegion open_region(std::vector<graph::Model> instances, om::Region region,
   for (graph::Model& given : instances) {
     graph::Model model = std::move(given);
     add_spare_rows(model, appends, sampling.points[all.size()]);
+    if (instances.size() > 1) graph::lower_volumes(model);
     graph::lower_quantized(model);
     all.push_back(graph::optimize(model.graph, {.level = open.opt_level,
                                                 .open_extents = open_extents[all.size()],

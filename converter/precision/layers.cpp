@@ -284,6 +284,7 @@ class LayerFinder {
 
 FoldedModel fold_model(graph::Model model, const NodeNames& kept, int opt_level) {
   mark_nodes(model, kept);
+  graph::lower_volumes(model);
   graph::lower_quantized(model);
   model.graph =
       graph::rewrite_operators(model.graph, {.level = opt_level, .weights = model.weights});

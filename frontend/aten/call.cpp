@@ -61,7 +61,8 @@ std::vector<Scalar*> scalars_of(Call& call) { return collect_all<Scalar>(call); 
 
 bool selects_kernel(std::string_view op, double scalar) {
   return scalar == 0 || scalar == 1 || op.starts_with("aten.pow") ||
-         op.starts_with("aten.leaky_relu_backward");
+         op.starts_with("aten.leaky_relu_backward") ||
+         op.find("upsample_") != std::string_view::npos;
 }
 
 std::string describe(const Call& call) {

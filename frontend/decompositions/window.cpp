@@ -1,14 +1,22 @@
 #include "frontend/decompositions/window.h"
 
+#include <algorithm>
+
 namespace aoe::frontend {
 namespace {
 
 using graph::Dims;
 
-graph::Attributes window_attributes(const WindowAxis& rows, const WindowAxis& columns) {
-  return {{"stride", Dims{rows.stride, columns.stride}},
-          {"dilation", Dims{rows.dilation, columns.dilation}},
-          {"pad", Dims{rows.before, columns.before}}};
+Dims field_of(const std::vector<WindowAxis>& axes, std::int64_t WindowAxis::* field) {
+  Dims values(axes.size());
+  std::ranges::transform(axes, values.begin(), field);
+  return values;
+}
+
+graph::Attributes window_attributes(const std::vector<WindowAxis>& axes) {
+  return {{"stride", field_of(axes, &WindowAxis::stride)},
+          {"dilation", field_of(axes, &WindowAxis::dilation)},
+          {"pad", field_of(axes, &WindowAxis::before)}};
 }
 
 }  // namespace
@@ -21,20 +29,20 @@ std::int64_t WindowAxis::count_windows(bool ceil_mode) const {
   return ceil_mode && last * stride >= input + before ? last : last + 1;
 }
 
-graph::Attributes conv_attributes(const WindowAxis& rows, const WindowAxis& columns,
-                                  std::int64_t groups) {
-  graph::Attributes attributes = window_attributes(rows, columns);
+graph::Attributes conv_attributes(const std::vector<WindowAxis>& axes, std::int64_t groups) {
+  graph::Attributes attributes = window_attributes(axes);
   attributes["groups"] = Dims{groups};
   return attributes;
 }
 
-graph::Attributes pool_attributes(const WindowAxis& rows, const WindowAxis& columns,
+graph::Attributes pool_attributes(const std::vector<WindowAxis>& axes,
                                   std::optional<bool> count_padding) {
-  graph::Attributes attributes = window_attributes(rows, columns);
-  attributes["size"] = Dims{rows.size, columns.size};
+  graph::Attributes attributes = window_attributes(axes);
+  attributes["size"] = field_of(axes, &WindowAxis::size);
   if (count_padding) {
-    attributes["counted"] =
-        *count_padding ? Dims{rows.before, columns.before, rows.after, columns.after} : Dims(4, 0);
+    Dims counted = field_of(axes, &WindowAxis::before);
+    for (const WindowAxis& axis : axes) counted.push_back(axis.after);
+    attributes["counted"] = *count_padding ? counted : Dims(counted.size(), 0);
   }
   return attributes;
 }

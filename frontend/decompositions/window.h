@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "graph/graph.h"
 
@@ -26,10 +27,10 @@ struct WindowAxis {
   [[nodiscard]] std::int64_t transposed_extent() const { return (input - 1) * stride + span(); }
 };
 
-graph::Attributes conv_attributes(const WindowAxis& rows, const WindowAxis& columns,
-                                  std::int64_t groups);
+/// These two take two or three axes, outermost first.
+graph::Attributes conv_attributes(const std::vector<WindowAxis>& axes, std::int64_t groups);
 /// `count_padding` is set for an average, and says whether the padding counts in its divisor.
-graph::Attributes pool_attributes(const WindowAxis& rows, const WindowAxis& columns,
+graph::Attributes pool_attributes(const std::vector<WindowAxis>& axes,
                                   std::optional<bool> count_padding);
 
 }  // namespace aoe::frontend

@@ -24,6 +24,10 @@ struct Bucketed {
 ///  - in a batched matmul, every extent;
 ///  - in attention and its gradient, the batch, the queries and the keys;
 ///  - in an embedding and its gradient, the number of ids;
+///  - in a 2-D convolution or pooling of floats, or a gradient of one, the batch, and the rows and
+///    columns of windows, from which the image's follow. No buffer may need a dense copy;
+///  - in a resampling, every extent but the channels;
+///  - in an LSTM or a GRU, the steps and the batch;
 ///  - in a chain, every extent, except the width of a matrix that comes with a vector of that
 ///  width;
 ///  - each stride that depends on one of those, or that leaves a gap.

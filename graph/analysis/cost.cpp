@@ -54,6 +54,14 @@ double heavy_flops(const Graph& graph, const Node& node) {
     case HeavyOpcode::AvgPool:
     case HeavyOpcode::AvgPoolGrad:
       return window_shapes(graph, node).value().terms();
+    case HeavyOpcode::Resample:
+    case HeavyOpcode::ResampleGrad:
+      return std::max(product(first), product(graph.type(node.outputs[0]).shape));
+    case HeavyOpcode::Lstm:
+    case HeavyOpcode::LstmGrad:
+    case HeavyOpcode::Gru:
+    case HeavyOpcode::GruGrad:
+      return 2 * product({first[0], first[1]}) * product(graph.type(node.inputs[1]).shape);
     case HeavyOpcode::Attention:
     case HeavyOpcode::AttentionGrad:
       return attention_flops(graph, node);

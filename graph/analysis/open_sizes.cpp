@@ -7,6 +7,7 @@
 
 #include "graph/analysis/attention.h"
 #include "graph/analysis/chain.h"
+#include "graph/analysis/resampling.h"
 #include "graph/shapes.h"
 
 namespace aoe::graph {
@@ -25,7 +26,12 @@ std::size_t operand_loop(const Subgraph& subgraph, const Node& heavy, std::size_
                          std::size_t axis) {
   const std::size_t own = subgraph.type(heavy.outputs[0]).rank();
   if (is_matrix_product(heavy)) return operand < 2 && axis + 1 + operand == own ? own : axis;
-  if (window_shapes(subgraph, heavy)) return operand == 0 && axis >= 2 ? own + axis - 2 : axis;
+  if (heavy.op == Opcode::ConvWeightGrad && axis != 1)
+    return axis == 0 ? 3 * own - 4 : own + (own - 2) * operand + axis - 2;
+  if (window_shapes(subgraph, heavy) || is_resampling(heavy)) {
+    const bool image = operand == 0 || heavy.op == Opcode::MaxPoolGrad;
+    return image && axis >= 2 ? own + axis - 2 : axis;
+  }
   if (kind_of(heavy) == OpKind::Attention) {
     const AttentionParams params = attention_params(heavy);
     const bool k_or_v = operand == params.q + 1 || operand == params.q + 2;
@@ -36,6 +42,15 @@ std::size_t operand_loop(const Subgraph& subgraph, const Node& heavy, std::size_
   const bool consumed = (heavy.op == Opcode::Take || heavy.op == Opcode::Argmax) && operand == 0 &&
                         std::cmp_equal(heavy.ints("axis")[0], axis);
   return consumed ? own : axis;
+}
+
+/// Whether the value is a convolution's filter, or its gradient.
+bool is_filter(const Subgraph& subgraph, ValueId id) {
+  const Node* heavy = heavy_node(subgraph);
+  if (heavy == nullptr || kind_of(*heavy) != OpKind::Contraction ||
+      !window_shapes(subgraph, *heavy))
+    return false;
+  return id == (heavy->op == Opcode::ConvWeightGrad ? heavy->outputs[0] : heavy->inputs[1]);
 }
 
 bool differ(const Dims& values) {
@@ -158,12 +173,9 @@ std::size_t loop_of(const Subgraph& subgraph, ValueId id, std::size_t axis) {
 
 std::int64_t extent_slot(const Subgraph& subgraph, ValueId id, std::size_t axis) {
   const OpenSizes& open = subgraph.open;
-  const Node* heavy = heavy_node(subgraph);
-  // A filter's axes are not the result's.
-  const bool filter = heavy != nullptr && kind_of(*heavy) == OpKind::Contraction &&
-                      window_shapes(subgraph, *heavy) && id == heavy->inputs[1];
   const bool spans = subgraph.type(id).shape[axis] > 1 || open.slot(id, axis) != OpenSizes::kFixed;
-  if (filter || !spans) return OpenSizes::kFixed;
+  // A filter's axes are not the result's.
+  if (is_filter(subgraph, id) || !spans) return OpenSizes::kFixed;
   return open.slot(OpenSizes::kExtent, loop_of(subgraph, id, axis));
 }
 
@@ -177,6 +189,18 @@ bool pixel_dense(const TensorType& image) {
     reach = image.strides[axis] * image.shape[axis];
   }
   return true;
+}
+
+bool needs_dense_copy(const Subgraph& subgraph, ValueId id) {
+  const Node& heavy = *heavy_node(subgraph);
+  const TensorType& type = subgraph.type(id);
+  if (type.rank() != 4 || is_filter(subgraph, id)) return false;
+  const std::size_t operand = std::ranges::find(heavy.inputs, id) - heavy.inputs.begin();
+  const bool is_operand = operand < heavy.inputs.size();
+  if (is_operand && operand > 1) return false;  // A zero point.
+  if (is_operand || id == subgraph.outputs[0])
+    return !pixel_dense(type) || (type.shape[1] > 1 && type.strides[1] == 0);
+  return !pixel_dense(type) && (type.strides[2] != 0 || type.strides[3] != 0);
 }
 
 std::optional<Opened> open_subgraph(std::span<const Subgraph> instances,

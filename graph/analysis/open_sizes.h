@@ -5,6 +5,8 @@
 //
 //   a matrix product          the depth
 //   a convolution or pooling  the rows, and the columns, of its first operand
+//   a resampling              the spatial axes of its operand
+//   a weight gradient         the same, then those of its second operand, and then the batch
 //   attention                 the keys
 //   embedding                 the rows of the table
 //   take, argmax              the axis of the first operand that is indexed or searched
@@ -37,6 +39,10 @@ std::int64_t extent_slot(const Subgraph& subgraph, ValueId id, std::size_t axis)
 /// Whether an image's pixels are equally far apart, across rows and across the batch, with each
 /// one's channels adjacent. Its channels may also be broadcast, or be part of a wider tensor's.
 bool pixel_dense(const TensorType& image);
+
+/// Whether a buffer of a convolution or pooling is an image that a kernel with open sizes cannot
+/// take as it is.
+bool needs_dense_copy(const Subgraph& subgraph, ValueId id);
 
 struct Opened {
   Subgraph subgraph;

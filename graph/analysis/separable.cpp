@@ -70,7 +70,8 @@ std::vector<Subgraph> split_at_convolutions(const Graph& graph) {
 bool is_depthwise(const Graph& graph, const Node& node) {
   if (node.op != Opcode::Conv) return false;
   const Dims& filter = graph.type(node.inputs[1]).shape;
-  return filter[0] > 1 && filter[0] == node.ints("groups")[0] && filter[1] == 1;
+  return filter.size() == 4 && filter[0] > 1 && filter[0] == node.ints("groups")[0] &&
+         filter[1] == 1;
 }
 
 bool is_1x1_conv(const Graph& graph, const Node& node) {

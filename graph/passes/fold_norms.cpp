@@ -129,8 +129,9 @@ class NormFolder {
       }
     }
     Graph& graph = rewriter.graph;
-    const ValueId along =
-        product.op == Opcode::Conv ? permute(graph, factor, {1, 0, 2, 3}) : factor;
+    Dims axes = all_axes(graph.type(factor).rank());
+    if (product.op == Opcode::Conv) std::swap(axes[0], axes[1]);
+    const ValueId along = permute(graph, factor, axes);
     product.inputs[1] = graph.add(Opcode::Mul, {product.inputs[1], along});
     values_.set_magnitudes(product.inputs[1], scaled);
     const TensorType type = graph.type(product.outputs[0]);

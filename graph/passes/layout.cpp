@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "graph/analysis/resampling.h"
 #include "graph/passes/rewriter.h"
 #include "graph/shapes.h"
 #include "graph/view.h"
@@ -220,12 +221,15 @@ class LayoutAssigner {
     const OpKind kind = kind_of(node);
     const Dims& shape = from_.type(node.outputs[0]).shape;
     if (kind == OpKind::Attention) return {0, 2, 1, 3};
-    if (window_shapes(from_, node)) {
+    if (window_shapes(from_, node) || is_resampling(node)) {
       const std::string site = fmt::format("planar:{}:{}", node.name(), shape_text(shape));
-      const bool matters = shape[1] > 1 && shape[2] * shape[3] > 1;
-      return matters && chooser_.choose(site, false) ? all_axes(4) : Order{0, 2, 3, 1};
+      const bool matters = shape[1] > 1 && *std::max_element(shape.begin() + 2, shape.end()) > 1;
+      Order order = all_axes(shape.size());
+      if (!matters || !chooser_.choose(site, false))
+        std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+      return order;
     }
-    if (kind == OpKind::Contraction) return all_axes(shape.size());
+    if (kind == OpKind::Contraction || kind == OpKind::Recurrence) return all_axes(shape.size());
     // A table that is shared with a last product may be stored transposed.
     if (node.op == Opcode::Take && constant_[node.inputs[0]]) return all_axes(shape.size());
     // Follow the operand with the most nonzero strides, preferring one whose layout this pass

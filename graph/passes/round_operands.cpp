@@ -17,7 +17,8 @@ bool is_large_enough(const Graph& graph, const Node& node, bool beats_winograd) 
     return std::min(result.back(), result[result.size() - 2]) >= kMinSide;
   const Dims& filter =
       node.op == Opcode::ConvWeightGrad ? result : graph.type(node.inputs[1]).shape;
-  const bool has_winograd = filter[2] == 3 && filter[3] == 3 && node.ints("stride") == Dims{1, 1};
+  const bool has_winograd = filter.back() == 3 && filter[filter.size() - 2] == 3 &&
+                            std::ranges::max(node.ints("stride")) == 1;
   if (has_winograd && !beats_winograd) return false;
   return std::min(filter[0] / node.ints("groups")[0], filter[1]) >= kMinSide;
 }

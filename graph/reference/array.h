@@ -120,6 +120,10 @@ Array integer_product(const Graph& graph, const Node& node, const Operands& oper
 Array dequantize_blocks(const Node& node, const Operands& operands);
 /// Pooling and its gradients.
 std::vector<Array> pool(const Graph& graph, const Node& node, const Operands& operands);
+/// Resampling and its gradient.
+Array resample(const Graph& graph, const Node& node, const Array& operand);
+/// LSTMs, GRUs and their gradients.
+std::vector<Array> recur(const Node& node, const Operands& operands);
 Array embed(const Node& node, const Operands& operands, const Dims& shape);
 std::vector<Array> attention(const Node& node, const Operands& operands);
 std::vector<Array> attention_grad(const Node& node, const Operands& operands);

@@ -34,6 +34,14 @@ std::vector<Array> compute_heavy(const Graph& graph, const Node& node, const Ope
     case HeavyOpcode::AvgPool:
     case HeavyOpcode::AvgPoolGrad:
       return pool(graph, node, in);
+    case HeavyOpcode::Resample:
+    case HeavyOpcode::ResampleGrad:
+      return only(resample(graph, node, *in[0]));
+    case HeavyOpcode::Lstm:
+    case HeavyOpcode::LstmGrad:
+    case HeavyOpcode::Gru:
+    case HeavyOpcode::GruGrad:
+      return recur(node, in);
     case HeavyOpcode::Embedding:
     case HeavyOpcode::EmbeddingGrad:
       return only(embed(node, in, type.shape));

@@ -226,6 +226,13 @@ void choose_pool_indices(const Subgraph& subgraph, const Node& node, Random& ran
   replace(subgraph, node.inputs[1], indices, inputs);
 }
 
+/// With larger weights than PyTorch starts from, a recurrence is chaotic and magnifies rounding.
+void damp_recurrence(const Subgraph& subgraph, const Node& node, Inputs& inputs) {
+  exact::Array weights = exact::leaf(subgraph, exact::addresses(subgraph, inputs), node.inputs[1]);
+  for (double& weight : weights.values) weight /= std::sqrt(static_cast<double>(weights.shape[1]));
+  replace(subgraph, node.inputs[1], weights, inputs);
+}
+
 void run_forward_attention(const Subgraph& subgraph, const Node& gradient, Inputs& inputs) {
   const std::vector<const void*> given = exact::addresses(subgraph, inputs);
   std::vector<exact::Array> arrays;
@@ -273,6 +280,7 @@ Inputs sample_inputs(const Subgraph& subgraph, std::uint64_t seed) {
     }
   }
   if (heavy == nullptr) return inputs;
+  if (kind_of(*heavy) == OpKind::Recurrence) damp_recurrence(subgraph, *heavy, inputs);
   if (heavy->op == Opcode::MaxPoolGrad) choose_pool_indices(subgraph, *heavy, random, inputs);
   if (heavy->op == Opcode::AttentionGrad) run_forward_attention(subgraph, *heavy, inputs);
   return inputs;

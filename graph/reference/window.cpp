@@ -10,9 +10,18 @@
 namespace aoe::graph::exact {
 namespace {
 
-SlidingAxis sliding_axis(const Node& node, const WindowShapes& shapes, std::size_t axis) {
-  return {shapes.image[2 + axis],    shapes.filter[2 + axis],     shapes.result[2 + axis],
-          node.ints("stride")[axis], node.ints("dilation")[axis], node.ints("pad")[axis]};
+/// `from_end` is 1 for the columns, 2 for the rows and 3 for the planes.
+SlidingAxis sliding_axis(const Node& node, const WindowShapes& shapes, std::size_t from_end) {
+  if (from_end > shapes.spatial_axes()) return {};
+  const std::size_t axis = shapes.spatial_axes() - from_end;
+  SlidingAxis sliding{shapes.image[2 + axis],      shapes.filter[2 + axis],
+                      shapes.result[2 + axis],     node.ints("stride")[axis],
+                      node.ints("dilation")[axis], node.ints("pad")[axis]};
+  if (node.attributes.contains("counted")) {
+    sliding.counted_before = node.ints("counted")[axis];
+    sliding.counted_after = node.ints("counted")[shapes.spatial_axes() + axis];
+  }
+  return sliding;
 }
 
 /// A run of consecutive windows, numbered across the whole batch. For each group of channels, they
@@ -145,27 +154,25 @@ Array max_pool_grad(const Windows& windows, const Array& dy, const Array& indice
   return dx;
 }
 
-double counted_taps(const SlidingAxis& axis, std::int64_t window, std::int64_t before,
-                    std::int64_t after) {
+double counted_taps(const SlidingAxis& axis, std::int64_t window) {
   double count = 0;
   for (std::int64_t tap = 0; tap < axis.taps; ++tap) {
     const std::int64_t at = axis.position(window, tap);
-    if (-before <= at && at < axis.size + after) ++count;
+    if (-axis.counted_before <= at && at < axis.size + axis.counted_after) ++count;
   }
   return count;
 }
 
 Array avg_pool(const Windows& windows, const Node& node, const Array& operand) {
   const bool gradient = node.op == Opcode::AvgPoolGrad;
-  const Dims& counted = node.ints("counted");
   Array result = zeros(gradient ? windows.shapes.image : windows.shapes.result);
   const std::int64_t planes = windows.shapes.image[0] * windows.shapes.image[1];
   for (std::int64_t i = 0; i < planes * windows.count(); ++i) {
     const std::int64_t window = i % windows.count();
     const std::int64_t plane = i / windows.count() * windows.pixels();
-    const double divisor =
-        counted_taps(windows.rows, window / windows.columns.windows, counted[0], counted[2]) *
-        counted_taps(windows.columns, window % windows.columns.windows, counted[1], counted[3]);
+    const auto [d, h, w] = windows.place(window);
+    const double divisor = counted_taps(windows.planes, d) * counted_taps(windows.rows, h) *
+                           counted_taps(windows.columns, w);
     windows.each_tap(window, [&](std::int64_t, std::int64_t pixel) {
       const std::int64_t at = plane + pixel;
       result.values[gradient ? at : i] += operand.values[gradient ? i : at] / divisor;
@@ -177,8 +184,9 @@ Array avg_pool(const Windows& windows, const Node& node, const Array& operand) {
 }  // namespace
 
 Windows::Windows(const Graph& graph, const Node& node)
-    : shapes(window_shapes(graph, node).value_or(WindowShapes{})),
-      rows(sliding_axis(node, shapes, 0)),
+    : shapes(window_shapes(graph, node).value()),
+      planes(sliding_axis(node, shapes, 3)),
+      rows(sliding_axis(node, shapes, 2)),
       columns(sliding_axis(node, shapes, 1)) {}
 
 Array convolve(const Graph& graph, const Node& node, const Operands& operands) {

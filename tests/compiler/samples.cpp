@@ -80,10 +80,12 @@ graph::Subgraph pool_of(const Conv& conv, Opcode op, const LayoutOf& layout_of, 
   graph::Attributes attributes{{"stride", conv.stride},
                                {"pad", conv.pad},
                                {"dilation", conv.dilation},
-                               {"size", Dims{conv.w[2], conv.w[3]}}};
+                               {"size", Dims(conv.w.begin() + 2, conv.w.end())}};
   if (op == Opcode::AvgPool || op == Opcode::AvgPoolGrad) {
-    attributes["counted"] =
-        counts_padding ? Dims{conv.pad[0], conv.pad[1], conv.pad[0], 0} : Dims(4);
+    Dims counted = conv.pad;
+    counted.insert(counted.end(), conv.pad.begin(), conv.pad.end());
+    counted.back() = 0;
+    attributes["counted"] = counts_padding ? counted : Dims(counted.size());
   }
   const bool gradient = op == Opcode::MaxPoolGrad || op == Opcode::AvgPoolGrad;
   graph::Graph g;

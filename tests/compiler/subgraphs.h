@@ -66,12 +66,14 @@ struct Conv {
     const auto extent = [&](std::size_t d) {
       return (x[d + 2] + 2 * pad[d] - dilation[d] * (w[d + 2] - 1) - 1) / stride[d] + 1;
     };
-    return {x[0], w[0], extent(0), extent(1)};
+    graph::Dims shape{x[0], w[0]};
+    for (std::size_t d = 0; d < stride.size(); ++d) shape.push_back(extent(d));
+    return shape;
   }
 
   /// Grows the image until one window fits.
   void fit() {
-    for (std::size_t d = 0; d < 2; ++d) {
+    for (std::size_t d = 0; d < stride.size(); ++d) {
       x[d + 2] = std::max(x[d + 2], dilation[d] * (w[d + 2] - 1) + 1 - 2 * pad[d]);
     }
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <stdexcept>
 #include <utility>
 
 #include "compiler/cpu/contraction/open_lowering.h"
@@ -17,8 +16,6 @@ namespace {
 graph::Subgraph with_fixed_constants(graph::Subgraph subgraph) {
   const graph::Node& node = *graph::heavy_node(subgraph);
   if (subgraph.open.empty()) return subgraph;
-  if (node.op == graph::Opcode::ConvWeightGrad)
-    throw std::invalid_argument("a convolution's weight gradient needs fixed sizes");
   for (const auto& [place, slot] : subgraph.open.slots) {
     if (std::ranges::count(node.inputs, place.first) > 0)
       subgraph.values[place.first].role = graph::Role::Tensor;

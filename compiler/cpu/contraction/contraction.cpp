@@ -9,6 +9,7 @@
 //   staging.h         the copies that pad an operand or change a layout
 //   direct/           blocked loops and packing around the register tile
 //   winograd/         Winograd's algorithm for 3×3 and 1-D convolutions
+//   weight_gradient/  a second family, for weight gradients with open sizes
 //   amx/              bfloat16 on AMX's tile registers
 #include <algorithm>
 #include <cmath>
@@ -73,8 +74,6 @@ class ContractionFamily final : public CpuFamily {
   /// Winograd counts only if it is among the starts, which means that it is estimated to compete.
   [[nodiscard]] double least_work_share(std::span<const Tiling> starts) const override {
     if (algorithms_.amx_kernel() != nullptr) return 1 / algorithms_.amx_kernel()->rate;
-    // F(4×4, 3×3) does 36 multiplications where the direct algorithm does 144.
-    constexpr double kWinogradShare = 0.25;
     const auto is_winograd = [](const Tiling& tiling) {
       return kScheduleFields.unpack(tiling).winograd();
     };

@@ -9,15 +9,36 @@ using analysis::PixelClass;
 using analysis::TermRange;
 using analysis::WindowAxis;
 
+namespace {
+
+/// The map of each way to choose one of `pieces_of(d)` for every axis. The last varies fastest.
+template <typename Piece, typename PiecesOf>
+std::vector<analysis::IndexMap> all_combinations(const analysis::Convolution& conv,
+                                                 const PiecesOf& pieces_of) {
+  std::vector<std::vector<Piece>> chosen(1);
+  for (std::size_t d = 0; d < conv.axes.size(); ++d) {
+    const std::vector<Piece> pieces = pieces_of(d);
+    for (const std::vector<Piece>& before : std::exchange(chosen, {})) {
+      for (const Piece& piece : pieces) chosen.emplace_back(before).push_back(piece);
+    }
+  }
+  std::vector<analysis::IndexMap> maps;
+  maps.reserve(chosen.size());
+  for (const std::vector<Piece>& part : chosen) maps.push_back(conv.map(part));
+  return maps;
+}
+
+}  // namespace
+
 ConvolutionParts::ConvolutionParts(const graph::Subgraph& subgraph, bool trim) : conv_(subgraph) {
-  for (const std::size_t d : {0, 1})
+  for (std::size_t d = 0; d < conv_.axes.size(); ++d)
     open_.at(d) = subgraph.open.slot(graph::OpenSizes::kExtent, 2 + d) != graph::OpenSizes::kFixed;
-  const bool strided = conv_.axes[0].stride > 1 || conv_.axes[1].stride > 1;
+  const bool strided = std::ranges::max(conv_.axes, {}, &WindowAxis::stride).stride > 1;
   if (!trim || (conv_.op == graph::Opcode::ConvInputGrad && strided)) return;
   // Each part has its own code, so trim an axis only if that saves a fifth of the terms.
   constexpr std::size_t kMaxParts = 25;
   std::size_t parts = 1;
-  for (const std::size_t d : {0, 1}) {
+  for (std::size_t d = 0; d < conv_.axes.size(); ++d) {
     const std::vector<TermRange> ranges = without_padding(d);
     std::int64_t terms = 0;
     for (const TermRange& range : ranges) terms += range.count * range.terms;
@@ -105,15 +126,9 @@ std::vector<PixelClass> ConvolutionParts::pixel_classes(std::size_t d) const {
 }
 
 std::vector<analysis::IndexMap> ConvolutionParts::maps() const {
-  const auto all_pairs = [&](const auto& verticals, const auto& horizontals) {
-    std::vector<analysis::IndexMap> parts;
-    for (const auto& vertical : verticals) {
-      for (const auto& horizontal : horizontals) parts.push_back(conv_.map(vertical, horizontal));
-    }
-    return parts;
-  };
-  return conv_.op == graph::Opcode::ConvInputGrad ? all_pairs(pixel_classes(0), pixel_classes(1))
-                                                  : all_pairs(term_ranges(0), term_ranges(1));
+  if (conv_.op == graph::Opcode::ConvInputGrad)
+    return all_combinations<PixelClass>(conv_, [&](std::size_t d) { return pixel_classes(d); });
+  return all_combinations<TermRange>(conv_, [&](std::size_t d) { return term_ranges(d); });
 }
 
 std::pair<std::int64_t, std::int64_t> ConvolutionParts::read_range(std::size_t d) const {

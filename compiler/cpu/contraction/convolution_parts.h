@@ -11,13 +11,13 @@
 
 namespace aoe::compiler::cpu::contraction {
 
-/// An axis `d` is 0 for the image's rows and 1 for its columns.
+/// `d` counts the spatial axes, outermost first.
 class ConvolutionParts {
  public:
   /// With `trim`, the terms that read padding are left out along each axis where they are many.
   ConvolutionParts(const graph::Subgraph& subgraph, bool trim);
 
-  [[nodiscard]] bool trimmed() const { return trimmed_[0] || trimmed_[1]; }
+  [[nodiscard]] bool trimmed() const { return trimmed_ != decltype(trimmed_){}; }
   /// The parts, which together cover the result once.
   [[nodiscard]] std::vector<analysis::IndexMap> maps() const;
   /// The lowest and the highest index at which the parts read their image, padding included.
@@ -29,8 +29,8 @@ class ConvolutionParts {
   [[nodiscard]] std::vector<analysis::PixelClass> pixel_classes(std::size_t d) const;
 
   analysis::Convolution conv_;
-  std::array<bool, 2> trimmed_{};
-  std::array<bool, 2> open_{};  ///< Whether the result's extent is known only at run time.
+  std::array<bool, 3> trimmed_{};
+  std::array<bool, 3> open_{};  ///< Whether the result's extent is known only at run time.
 };
 
 }  // namespace aoe::compiler::cpu::contraction

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 #include <utility>
 
 #include "compiler/cpu/contraction/convolution_parts.h"
@@ -29,7 +30,7 @@ std::vector<Contraction> lower_convolution(const ConvolutionParts& parts, const 
   const auto& [a, b, c] = lowering.tensors;
   std::vector<Contraction> contractions;
   for (analysis::IndexMap& map : parts.maps()) {
-    for (const std::size_t d : {2, 3})
+    for (std::size_t d = 2; d < a.type.rank(); ++d)
       map.start.push_back({{{d, a.origin[d]}, {d, b.origin[d]}, {}}});
     contractions.push_back(with_strides(map, lowering, epilogue));
   }
@@ -43,7 +44,7 @@ void plan_operand_copies(Lowering& lowering, graph::Opcode op, const Convolution
   for (std::size_t i = SlotA; i <= SlotB; ++i) {
     Operand& operand = lowering.tensors.at(i);
     Dims shape = operand.type.shape;
-    for (std::size_t d = 2; d < 4 && i == image; ++d) {
+    for (std::size_t d = 2; d < shape.size() && i == image; ++d) {
       const auto [first, last] = parts.read_range(d - 2);
       operand.origin[d] = -first;
       shape[d] = std::max(shape[d], last + 1) - first;
@@ -52,14 +53,16 @@ void plan_operand_copies(Lowering& lowering, graph::Opcode op, const Convolution
     if (shape == operand.type.shape && !flip) continue;
     if (choices.padding == VirtualPadding && i == SlotA && !flip && !choices.swap && !choices.dot &&
         operand.type.strides[1] == 1 && !operand.narrow()) {
-      lowering.bounds = {operand.type.shape[2], operand.type.shape[3]};
-      operand.origin = Dims(4);
+      lowering.bounds.assign(operand.type.shape.begin() + 2, operand.type.shape.end());
+      operand.origin = Dims(shape.size());
       continue;
     }
     const bool channels_last = (operand.type.strides[1] == 1) != flip;
     const graph::DType dtype = operand.type.dtype;
-    operand.type = dense_type(shape, channels_last ? std::vector<std::size_t>{0, 2, 3, 1}
-                                                   : std::vector<std::size_t>{0, 1, 2, 3});
+    std::vector<std::size_t> order(shape.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (channels_last) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+    operand.type = dense_type(shape, order);
     if (choices.narrow_copies) operand.type.dtype = dtype;
     operand.copied = true;
   }
@@ -69,8 +72,8 @@ double share_of_used_taps(const analysis::Convolution& conv) {
   // A tile runs along a line, and uses a tap if any of its pixels does.
   constexpr std::int64_t kTileSlack = 4;
   double share = 1;
-  for (const std::size_t d : {0, 1}) {
-    const analysis::WindowAxis& axis = conv.axes.at(d);
+  for (const analysis::WindowAxis& axis : conv.axes) {
+    const std::int64_t slack = &axis == &conv.axes.back() ? kTileSlack : 0;
     std::int64_t used = 0;
     for (std::int64_t tap = 0; tap < axis.taps; ++tap) {
       const std::int64_t shift = tap * axis.dilation - axis.pad;
@@ -78,7 +81,7 @@ double share_of_used_taps(const analysis::Convolution& conv) {
         return std::clamp<std::int64_t>(ir::ceil_div(pixel - shift, axis.stride), 0, axis.windows);
       };
       const std::int64_t inside = windows_before(axis.pixels) - windows_before(0);
-      if (inside > 0) used += std::min(inside + (d == 1 ? kTileSlack : 0), axis.windows);
+      if (inside > 0) used += std::min(inside + slack, axis.windows);
     }
     share *= static_cast<double>(std::max<std::int64_t>(used, 1)) /
              static_cast<double>(axis.taps * axis.windows);
@@ -90,7 +93,7 @@ double share_of_used_taps(const analysis::Convolution& conv) {
 std::size_t vector_axis(const Node& node, std::size_t rank, bool swap) {
   if (node.op == graph::Opcode::Matmul) return rank - (swap ? 2 : 1);
   if (node.op == graph::Opcode::ConvWeightGrad) return swap ? 0 : 1;
-  return swap ? 3 : 1;
+  return swap ? rank - 1 : 1;
 }
 
 /// Sorts the axes by one tensor's strides, and merges neighbours that are contiguous in every
@@ -143,7 +146,7 @@ Contraction with_strides(const analysis::IndexMap& map, const Lowering& lowering
   for (const Operand& operand : lowering.tensors) strides.push_back(operand.type.strides);
   std::ranges::copy(epilogue.operand_strides(), std::back_inserter(strides));
   const auto distances = [&](const analysis::Steps& steps) {
-    return distances_of(steps, strides, !lowering.bounds.empty());
+    return distances_of(steps, strides, lowering.bounds.size());
   };
   const auto axes = [&](const std::vector<analysis::Loop>& loops) {
     std::vector<StridedAxis> all;

@@ -88,8 +88,8 @@ struct Lowering {
   /// Each writes its own part of C. A strided input gradient and a trimmed convolution have
   /// several, so that they multiply no zeros.
   std::vector<Contraction> contractions;
-  /// With virtual padding: the height and width of A. The last two strides and offsets then give
-  /// the row and the column that a product reads.
+  /// With virtual padding: the spatial extents of A. As many last strides and offsets then give the
+  /// position along each that a product reads.
   std::vector<ir::Expr> bounds;
   /// With virtual padding: about what share of its taps a register tile does not skip.
   double used_taps = 1;
@@ -119,11 +119,12 @@ struct LayoutChoices {
 /// Whether the result has a run-time extent or stride. It then cannot be written through a copy.
 bool has_open_result(const graph::Subgraph& subgraph);
 
-/// How far `steps` move in each tensor, given the tensors' strides. If `bounded`, it adds how far
-/// they move along A's rows and columns.
+/// How far `steps` move in each tensor, given the tensors' strides. It adds how far they move
+/// along each of A's first `bounds` spatial axes.
 template <typename Number>
 std::vector<Number> distances_of(const analysis::Steps& steps,
-                                 const std::vector<std::vector<Number>>& strides, bool bounded) {
+                                 const std::vector<std::vector<Number>>& strides,
+                                 std::size_t bounds) {
   std::vector<Number> all;
   for (std::size_t i = 0; i < strides.size(); ++i) {
     // The epilogue's operands move as C does.
@@ -131,7 +132,7 @@ std::vector<Number> distances_of(const analysis::Steps& steps,
     all.push_back(strides[i][axis] * count);
   }
   const auto [axis, count] = steps[SlotA];
-  if (bounded) all.insert(all.end(), {axis == 2 ? count : 0, axis == 3 ? count : 0});
+  for (std::size_t d = 0; d < bounds; ++d) all.emplace_back(axis == 2 + d ? count : 0);
   return all;
 }
 /// Turns an index map into strides and offsets, given the layouts of the tensors.

@@ -107,7 +107,7 @@ class OpenLowering {
     for (const Operand& operand : lowering_.tensors) strides.push_back(operand.strides);
     std::ranges::copy(epilogue_.open_strides(), std::back_inserter(strides));
     const auto moves = [&](const analysis::Steps& steps) {
-      return distances_of(steps, strides, !lowering_.bounds.empty());
+      return distances_of(steps, strides, lowering_.bounds.size());
     };
     const auto add = [&](std::vector<StridedAxis>& axes, const std::vector<analysis::Loop>& loops) {
       for (std::size_t i = 0; i < axes.size(); ++i) axes[i].open_strides = moves(loops[i].steps);

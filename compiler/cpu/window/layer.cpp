@@ -50,8 +50,6 @@ Buffer buffer_of(const graph::Subgraph& subgraph, graph::ValueId id) {
 }
 
 void check_open_sizes(const WindowLayer& layer) {
-  if (layer.op == graph::Opcode::ConvWeightGrad || layer.op == graph::Opcode::MaxPoolGrad)
-    throw std::invalid_argument("this gradient needs fixed sizes");
   if (!layer.source.extent(1).constant() || !channels_contiguous(layer.source.type) ||
       !channels_contiguous(layer.target.type)) {
     throw std::invalid_argument("with open sizes, the channels must be fixed and innermost");
@@ -69,12 +67,13 @@ std::int64_t WindowLayer::worthwhile_tasks(std::int64_t wanted) const {
 WindowLayer analyse(const graph::Subgraph& subgraph) {
   const graph::Node& node = *graph::heavy_node(subgraph);
   const auto buffer = [&](graph::ValueId id) { return buffer_of(subgraph, id); };
-  WindowLayer layer{.op = node.op,
-                    .rows = analysis::window_axis(subgraph, node, 0),
-                    .columns = analysis::window_axis(subgraph, node, 1),
-                    .source = buffer(node.inputs[0]),
-                    .target = buffer(subgraph.outputs[0]),
-                    .open = !subgraph.open.empty()};
+  WindowLayer layer{
+      .op = node.op,
+      .rows = analysis::window_axis(subgraph, node, 0),
+      .columns = analysis::window_axis(subgraph, node, node.ints("stride").size() - 1),
+      .source = buffer(node.inputs[0]),
+      .target = buffer(subgraph.outputs[0]),
+      .open = !subgraph.open.empty()};
   if (subgraph.nodes.size() > 1 && !graph::takes_epilogue(node)) {
     throw std::invalid_argument("no operator can be fused after " + node.name());
   }

@@ -29,7 +29,9 @@ struct Buffer {
     return ir::open_size(stride_slots[axis], type.strides[axis]);
   }
   [[nodiscard]] std::vector<ir::Expr> strides() const {
-    return {stride(0), stride(1), stride(2), stride(3)};
+    std::vector<ir::Expr> all(type.rank());
+    for (std::size_t axis = 0; axis < all.size(); ++axis) all[axis] = stride(axis);
+    return all;
   }
 };
 
@@ -38,7 +40,7 @@ inline constexpr std::int64_t kLeastParallelBytes = 32768;
 
 struct WindowLayer {
   graph::Opcode op = graph::Opcode::MaxPool;
-  WindowAxis rows;
+  WindowAxis rows;  ///< Of a volume, which only unpooling takes, these are the planes.
   WindowAxis columns;
   /// Each pixel of the target is computed from a window of the source. A weight gradient reads
   /// both: its source is the image, and its target is the output gradient.

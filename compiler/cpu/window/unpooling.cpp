@@ -1,12 +1,15 @@
 // The gradient of max pooling, which adds each window's gradient to the pixel that its index names.
-// As in PyTorch, an index may point anywhere in its plane, so a task owns whole planes.
+// As in PyTorch, an index may point anywhere in its plane, so a task owns whole planes. In a
+// volume, a row here stands for a whole slice along the depth.
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "compiler/cpu/copy.h"
 #include "compiler/cpu/family.h"
+#include "compiler/cpu/sizes.h"
 #include "compiler/cpu/window/layer.h"
+#include "graph/analysis/open_sizes.h"
 
 namespace aoe::compiler::cpu {
 namespace window {
@@ -32,28 +35,25 @@ class Scatter {
         channels_(std::move(channels)),
         own_(code.let("dx", at(layer.target, 0))),
         target_(own_),
-        strides_(layer.target.type.strides) {
+        strides_(layer.target.strides()) {
     if (!ir::is_narrow(own_.type())) return;
     // A 16-bit result is summed in float32 scratch.
-    const std::int64_t row = layer.columns.pixels * channels_.max_count;
-    target_ = code.local("sums", layer.rows.pixels * row);
-    strides_ = {0, 1, row, channels_.max_count};
+    Expr floats = channels_.max_count;
+    strides_[1] = 1;
+    for (std::size_t axis = strides_.size(); axis-- > 2;)
+      strides_[axis] = std::exchange(floats, code.derived("floats", floats * extent(axis)));
+    target_ = code.local("sums", floats);
   }
 
   void finish() const {
     if (target_.same(own_)) return;
-    const graph::Dims& to = layer_.target.type.strides;
-    emit_copy(code_, own_, target_,
-              {{layer_.rows.pixels, strides_[2], to[2]},
-               {layer_.columns.pixels, strides_[3], to[3]},
-               {channels_.count, strides_[1], to[1]}});
+    emit_copy(code_, own_, target_, copy_axes(extent(2), strides_, layer_.target.strides()));
   }
 
   void clear_then_add() const {
-    clear(0, layer_.rows.pixels);
-    code_.loop("h", layer_.rows.windows, [&](const Expr& h) {
-      add_row(h, layer_.rows.pixels, false, [&] { code_.fault(); });
-    });
+    clear(0, extent(2));
+    code_.loop("h", layer_.source.extent(2),
+               [&](const Expr& h) { add_row(h, extent(2), false, [&] { code_.fault(); }); });
   }
 
   /// Zeroes each row just before the first window that covers it, so that the row is still in the
@@ -63,41 +63,59 @@ class Scatter {
     const WindowAxis& rows = layer_.rows;
     const Expr cleared = code_.var("cleared", 0);
     const Expr out_of_order = code_.var("strayed", 0);
-    code_.loop("h", rows.windows, [&](const Expr& h) {
-      const Expr end = code_.let("end", ir::min(rows.start(h) + rows.reach() + 1, rows.pixels));
+    code_.loop("h", layer_.source.extent(2), [&](const Expr& h) {
+      const Expr end = code_.let("end", ir::min(rows.start(h) + rows.reach() + 1, extent(2)));
       clear(cleared, end);
       code_.assign(cleared, end);
       add_row(h, end, prefetch, [&] { code_.assign(out_of_order, 1); });
     });
-    clear(cleared, rows.pixels);
+    clear(cleared, extent(2));
     code_.when(out_of_order, [&] { clear_then_add(); });
   }
 
  private:
+  [[nodiscard]] Expr extent(std::size_t axis) const { return layer_.target.extent(axis); }
+  [[nodiscard]] bool volume() const { return strides_.size() == 5; }
+
   [[nodiscard]] Expr at(const Buffer& buffer, const Expr& row) const {
     return code_.argument(buffer.id) +
-           offset_of(std::array{image_, channels_.begin, row}, buffer.type.strides);
+           offset_of(std::array{image_, channels_.begin, row}, buffer.strides());
+  }
+
+  [[nodiscard]] std::vector<CopyAxis> copy_axes(const Expr& rows, const std::vector<Expr>& from,
+                                                const std::vector<Expr>& to) const {
+    std::vector<CopyAxis> axes{{rows, from[2], to[2]}};
+    for (std::size_t axis = 3; axis < to.size(); ++axis)
+      axes.push_back({extent(axis), from[axis], to[axis]});
+    axes.push_back({channels_.count, from[1], to[1]});
+    return axes;
   }
 
   void clear(const Expr& first, const Expr& end) const {
-    emit_copy(code_, target_ + first * strides_[2], zero_,
-              {{code_.let("rows", end - first), 0, strides_[2]},
-               {layer_.columns.pixels, 0, strides_[3]},
-               {channels_.count, 0, strides_[1]}});
+    emit_copy(
+        code_, target_ + first * strides_[2], zero_,
+        copy_axes(code_.let("rows", end - first), std::vector<Expr>(strides_.size()), strides_));
   }
 
-  [[nodiscard]] Expr pixel(const Expr& index) const {
-    const std::int64_t width = layer_.columns.pixels;
-    if (layer_.rows.pixels == 1 || strides_[2] == width * strides_[3]) return index * strides_[3];
-    return index / width * strides_[2] + index % width * strides_[3];
+  /// The offset of the pixel whose row-major position among the axes up to `axis` is `index`.
+  [[nodiscard]] Expr pixel(const Expr& index, std::size_t axis) const {
+    bool dense = true;
+    Expr reach = strides_[axis];
+    for (std::size_t outer = axis; outer-- > 2;) {
+      reach = reach * extent(outer + 1);
+      dense = dense && (extent(outer).is(1) || strides_[outer].same(reach));
+    }
+    if (layer_.open)
+      dense = dense || (graph::pixel_dense(layer_.target.type) && !extent(axis).is(1));
+    if (dense) return index * strides_[axis];
+    return pixel(index / extent(axis), axis - 1) + index % extent(axis) * strides_[axis];
   }
 
   /// Prefetches the part of the next rows that corresponds to `count` windows or channels.
   void fetch(const Expr& h, const Expr& w, const Expr& c, std::int64_t count) const {
     const auto ahead = [&](const Buffer& buffer, const Expr& row, const Expr& column,
                            std::int64_t elements) {
-      const graph::Dims& strides = buffer.type.strides;
-      const Expr first = at(buffer, row) + column * strides[3] + c * strides[1];
+      const Expr first = at(buffer, row) + column * buffer.stride(3) + c * buffer.stride(1);
       const std::int64_t line = kLineFloats * kFloatBytes / graph::element_bytes(buffer.type.dtype);
       for (std::int64_t i = 0; i < elements; i += line) code_.prefetch(first + i);
     };
@@ -118,15 +136,25 @@ class Scatter {
 
   void add_row(const Expr& h, const Expr& cleared_rows, bool prefetch,
                const ir::Builder::Body& outside) const {
-    const Expr gradients = code_.let("dy", at(layer_.source, h));
-    const Expr indices = code_.let("indices", at(*layer_.indices, h));
-    const Expr limit = code_.let("limit", cleared_rows * layer_.columns.pixels);
+    if (!volume()) return add_line(h, 0, cleared_rows * extent(3), prefetch, outside);
+    code_.loop("line", layer_.source.extent(3), [&](const Expr& line) {
+      add_line(h, line, cleared_rows * extent(3) * extent(4), false, outside);
+    });
+  }
+
+  void add_line(const Expr& h, const Expr& line, const Expr& cleared_pixels, bool prefetch,
+                const ir::Builder::Body& outside) const {
+    const std::size_t last = strides_.size() - 1;
+    const Buffer& of_indices = layer_.indices.value();
+    const Expr gradients = code_.let("dy", at(layer_.source, h) + line * layer_.source.stride(3));
+    const Expr indices = code_.let("indices", at(of_indices, h) + line * of_indices.stride(3));
+    const Expr limit = code_.let("limit", cleared_pixels);
     const auto add = [&](const Expr& w, const Expr& c) {
       const auto read = [&](const Expr& row, const Buffer& buffer) {
-        return ir::element(row, w * buffer.type.strides[3] + c * buffer.type.strides[1]);
+        return ir::element(row, w * buffer.stride(last) + c * buffer.stride(1));
       };
-      const Expr index = code_.let("index", read(indices, *layer_.indices));
-      const Expr sum = ir::element(target_, pixel(index) + c * strides_[1]);
+      const Expr index = code_.let("index", read(indices, of_indices));
+      const Expr sum = ir::element(target_, pixel(index, last) + c * strides_[1]);
       code_.when(
           ir::inside(index, limit),
           [&] { code_.assign(sum, sum + read(gradients, layer_.source)); }, outside);
@@ -142,11 +170,11 @@ class Scatter {
     };
     if (channels_.max_count == 1) {
       in_lines(
-          layer_.columns.windows, [&](const Expr& w) { fetch(h, w, 0, kLineFloats); },
+          layer_.source.extent(last), [&](const Expr& w) { fetch(h, w, 0, kLineFloats); },
           [&](const Expr& w) { add(w, 0); });
       return;
     }
-    code_.loop("w", layer_.columns.windows, [&](const Expr& w) {
+    code_.loop("w", layer_.source.extent(last), [&](const Expr& w) {
       in_lines(
           channels_.count, [&](const Expr& c) { fetch(h, w, c, kLineFloats); },
           [&](const Expr& c) { add(w, c); });
@@ -160,7 +188,7 @@ class Scatter {
   Range channels_;
   Expr own_;
   Expr target_;  ///< Where the sums are accumulated, with `strides_`.
-  graph::Dims strides_;
+  std::vector<Expr> strides_;
 };
 
 class UnpoolingFamily final : public CpuFamily {
@@ -188,7 +216,7 @@ class UnpoolingFamily final : public CpuFamily {
   }
 
   [[nodiscard]] Tiling canonical(Tiling tiling) const override {
-    if (tiling[kClearAhead] == 0) tiling[kPrefetch] = 0;
+    if (tiling[kClearAhead] == 0 || layer_.target.type.rank() == 5) tiling[kPrefetch] = 0;
     return tiling;
   }
 
@@ -201,9 +229,9 @@ class UnpoolingFamily final : public CpuFamily {
   }
 
   void emit(ir::Builder& code, const Tiling& tiling) const override {
-    const graph::Dims grid{layer_.images(), blocks(tiling)};
+    const std::vector<Expr> grid{layer_.source.extent(0), blocks(tiling)};
     code.stage("unpool", grid[0] * grid[1], [&](const Expr& task) {
-      const std::vector<Expr> at = code.unflatten(task, grid, "n");
+      const std::vector<Expr> at = open_unflatten(code, task, grid, "n");
       const Range block = code.block("channels", at[1], tiling[kBlock], layer_.channels());
       const Expr zero = code.local("zero", 1);
       code.assign(ir::element(zero), ir::real(0));
@@ -235,7 +263,7 @@ class UnpoolingFamily final : public CpuFamily {
   /// The size of the planes that are written together.
   [[nodiscard]] std::int64_t cleared_bytes(std::int64_t block) const {
     const std::int64_t planes = interleaved_ ? std::min(block, layer_.channels()) : 1;
-    return planes * layer_.rows.pixels * layer_.columns.pixels * kFloatBytes;
+    return planes * product_of(std::span(layer_.target.type.shape).subspan(2)) * kFloatBytes;
   }
 
   WindowLayer layer_;

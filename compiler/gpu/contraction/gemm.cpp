@@ -124,7 +124,7 @@ class GemmBuilder {
   void convolution(const analysis::Convolution& conv) {
     const bool forward = conv.op == graph::Opcode::Conv;
     bound(forward ? 0 : 1, kPixel);
-    apply(conv.map(conv.full_range(0), conv.full_range(1)));
+    apply(conv.map(std::vector{conv.full_range(0), conv.full_range(1)}));
     if (forward) move_channels_inside_taps();
   }
 
@@ -153,7 +153,7 @@ class GemmBuilder {
                                   .source = first,
                                   .source_step = axis.dilation / common};
     };
-    apply(conv.map(all_pixels(conv.axes[0]), all_pixels(conv.axes[1])));
+    apply(conv.map(std::vector{all_pixels(conv.axes[0]), all_pixels(conv.axes[1])}));
     move_channels_inside_taps();
     // A loop over the gaps follows each loop over the phases.
     for (const int d : {0, 1}) {

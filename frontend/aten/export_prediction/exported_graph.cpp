@@ -6,6 +6,7 @@
 
 #include "frontend/aten/export_prediction/export_rules.h"
 #include "frontend/aten/single_call/builder.h"
+#include "graph/analysis/resampling.h"
 #include "graph/view.h"
 
 namespace aoe::aten {
@@ -126,6 +127,10 @@ graph::ValueId ExportBuilder::lower(const Call& call) {
   const auto lowered = lower_in_graph(call);
   const auto* lowering = std::get_if<Lowering>(&lowered);
   require(lowering != nullptr && lowering->parts.size() == 1);
+  // The ONNX front end makes neither of these.
+  require(std::ranges::none_of(lowering->parts[0].subgraph.nodes, [](const graph::Node& node) {
+    return graph::is_resampling(node) || kind_of(node) == graph::OpKind::Recurrence;
+  }));
   return inline_part(call, lowering->parts[0]);
 }
 

@@ -110,16 +110,21 @@ class CallBuilder {
 using Rules = std::map<std::string, std::function<void(CallBuilder&)>, std::less<>>;
 
 void add_contraction_rules(Rules& rules);
+void add_group_norm_rules(Rules& rules);
 void add_gather_rules(Rules& rules);
 void add_norm_rules(Rules& rules);
 void add_pointwise_rules(Rules& rules);
 void add_pooling_rules(Rules& rules);
 void add_reduction_rules(Rules& rules);
+/// `prefix` is "aten", or "aoe" for the twins of `python/aoe/_compile/upsampling.py`.
+void add_upsampling_rules(Rules& rules, std::string_view prefix);
+void add_weight_norm_rules(Rules& rules);
 /// These rules pay off only inside a graph, where they fuse or avoid splitting a region.
 void add_graph_arithmetic_rules(Rules& rules);
 void add_graph_attention_rules(Rules& rules);
 void add_graph_loss_rules(Rules& rules);
 void add_graph_movement_rules(Rules& rules);
 void add_graph_norm_rules(Rules& rules);
+void add_recurrence_rules(Rules& rules);
 
 }  // namespace aoe::aten

@@ -62,7 +62,7 @@ TensorType as_image(TensorType type) {
   return type;
 }
 
-/// The geometry that a convolution and its gradients share. All its tensors have rank 4.
+/// The geometry that a convolution and its gradients share. Its tensors have rank 4 or 5.
 struct Convolution {
   TensorType input;
   TensorType weight;
@@ -90,7 +90,7 @@ struct Convolution {
 Convolution read_convolution(const CallBuilder& b) {
   const TensorType input = b.tensor("input");
   const TensorType weight = b.tensor("weight");
-  require(input.rank() == 3 || input.rank() == 4, "only 1-D and 2-D convolutions have kernels");
+  require(input.rank() >= 3 && input.rank() <= 5);
   require(weight.rank() == input.rank());
   Convolution c{as_image(input), as_image(weight)};
   c.transposed = b.flag("transposed");
@@ -100,23 +100,23 @@ Convolution read_convolution(const CallBuilder& b) {
   c.channels_last =
       (!copied && suggests_channels_last(c.input)) || suggests_channels_last(c.weight);
 
-  const auto pair = [&](Name name, std::int64_t least) {
+  const auto by_axis = [&](Name name, std::int64_t least) {
     Dims values = b.integers(name, input.rank() - 2, least);
     if (c.is_1d) values.insert(values.begin(), least);
     require(std::ranges::max(values) < 4096, "its window is too large");
     return values;
   };
-  const Dims stride = pair("stride", 1);
-  const Dims dilation = pair("dilation", 1);
-  const Dims pad = pair("padding", 0);
-  const Dims extra = pair("output_padding", 0);
+  const Dims stride = by_axis("stride", 1);
+  const Dims dilation = by_axis("dilation", 1);
+  const Dims pad = by_axis("padding", 0);
+  const Dims extra = by_axis("output_padding", 0);
   const std::int64_t groups = b.integer("groups");
   require(groups > 0 && groups <= input.shape[1]);
 
   require(input.shape[1] == (c.transposed ? weight.shape[0] : weight.shape[1] * groups));
   c.output = {input.shape[0], c.transposed ? weight.shape[1] * groups : weight.shape[0]};
   std::vector<frontend::WindowAxis> axes;
-  for (std::size_t i = 0; i < 2; ++i) {
+  for (std::size_t i = 0; i < stride.size(); ++i) {
     const frontend::WindowAxis& axis = axes.emplace_back(frontend::WindowAxis{
         c.input.shape[2 + i], c.weight.shape[2 + i], stride[i], dilation[i], pad[i], pad[i]});
     if (c.transposed) {
@@ -128,7 +128,7 @@ Convolution read_convolution(const CallBuilder& b) {
     }
     require(c.output.back() > 0);
   }
-  c.window = with_precision(b, frontend::conv_attributes(axes[0], axes[1], groups));
+  c.window = with_precision(b, frontend::conv_attributes(axes, groups));
   return c;
 }
 
@@ -140,17 +140,22 @@ void convolution(CallBuilder& b) {
   ValueId y = c.add(g, c.transposed ? Opcode::ConvInputGrad : Opcode::Conv, x, w, c.output);
   if (b.has("bias")) {
     const TensorType bias = b.shaped("bias", {c.output[1]});
-    const TensorType along{bias.dtype, {1, c.output[1], 1, 1}, {0, bias.strides[0], 0, 0}};
-    y = g.add(Opcode::Add, {y, b.read("bias", along)});
+    y = g.add(Opcode::Add, {y, b.read("bias", along_channels(bias, c.output.size()))});
   }
   c.result(b, 0, y, c.output);
+}
+
+Dims all_but_channels(const TensorType& image) {
+  Dims axes = graph::all_axes(image.rank());
+  axes.erase(axes.begin() + 1);
+  return axes;
 }
 
 void convolution_backward(CallBuilder& b) {
   const Convolution c = read_convolution(b);
   const TensorType given = b.tensor("grad_output");
   const TensorType gradient = as_image(given);
-  require(gradient.shape == c.output && given.rank() == (c.is_1d ? 3 : 4));
+  require(gradient.shape == c.output && given.rank() == b.tensor("input").rank());
   const Dims mask = b.output_mask(3);
   if (mask[0] != 0) {
     Graph& g = b.part();
@@ -169,9 +174,10 @@ void convolution_backward(CallBuilder& b) {
   }
   if (mask[2] != 0) {
     Graph& g = b.part();
-    const ValueId db = graph::sum(g, b.read("grad_output", gradient), {0, 2, 3});
-    b.result(2, laid_out({c.output[1]}, false), db, {0, 1, 0, 0});
-    b.lowering().parts.back().bias_axes = c.is_1d ? Dims{0, 2} : Dims{0, 2, 3};
+    const TensorType bias = laid_out({c.output[1]}, false);
+    const ValueId db = graph::sum(g, b.read("grad_output", gradient), all_but_channels(gradient));
+    b.result(2, bias, db, along_channels(bias, gradient.rank()).strides);
+    b.lowering().parts.back().bias_axes = all_but_channels(given);
   }
 }
 

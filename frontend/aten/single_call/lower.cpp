@@ -38,11 +38,14 @@ const Rules& eager_rules() {
   static const Rules table = [] {
     Rules all;
     add_contraction_rules(all);
+    add_group_norm_rules(all);
     add_gather_rules(all);
     add_norm_rules(all);
     add_pointwise_rules(all);
     add_pooling_rules(all);
     add_reduction_rules(all);
+    add_upsampling_rules(all, "aten");
+    add_weight_norm_rules(all);
     return all;
   }();
   return table;
@@ -56,6 +59,8 @@ const Rules& graph_rules() {
     add_graph_loss_rules(all);
     add_graph_movement_rules(all);
     add_graph_norm_rules(all);
+    add_recurrence_rules(all);
+    add_upsampling_rules(all, "aoe");
     return all;
   }();
   return table;

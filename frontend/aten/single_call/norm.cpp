@@ -16,7 +16,8 @@ class BatchNormInput {
  public:
   explicit BatchNormInput(CallBuilder& builder) : input(builder.tensor("input")), b_(builder) {
     require(input.rank() >= 2);
-    require(input.rank() <= 4 || is_contiguous(input), "its 3-D images are not contiguous");
+    require(input.rank() <= (b_.on_cuda() ? 4 : 5) || is_contiguous(input),
+            "its images have many axes, and are not contiguous");
     // Otherwise the strides of the results would depend on which CUDA kernel PyTorch runs.
     require(!b_.on_cuda() || same_layout(input, image()),
             "its input is neither contiguous nor channels-last");
@@ -40,10 +41,7 @@ class BatchNormInput {
 
  private:
   [[nodiscard]] TensorType along(const TensorType& vector) const {
-    TensorType type{vector.dtype, Dims(input.rank(), 1), Dims(input.rank(), 0)};
-    type.shape[1] = vector.shape[0];
-    type.strides[1] = vector.strides[0];
-    return type;
+    return along_channels(vector, input.rank());
   }
 
   CallBuilder& b_;

@@ -28,6 +28,12 @@ Order row_major(std::size_t rank) {
   return order;
 }
 
+Order channels_innermost(std::size_t rank) {
+  Order order = row_major(rank);
+  std::rotate(order.begin(), order.end() - 2, order.end() - 1);
+  return order;
+}
+
 bool is_channels_last(const TensorType& type) {
   return type.rank() == 4 && same_layout(type, laid_out(type.shape, true));
 }
@@ -68,9 +74,9 @@ bool is_dense(const TensorType& type) {
 }
 
 bool suggests_channels_last(const TensorType& type) {
-  if (type.rank() != 4 || type.strides[1] == 0) return false;
+  if ((type.rank() != 4 && type.rank() != 5) || type.strides[1] == 0) return false;
   std::int64_t least = 0;
-  for (const std::size_t axis : {1, 3, 2, 0}) {
+  for (const std::size_t axis : channels_innermost(type.rank())) {
     if (type.strides[axis] < least || (axis == 0 && least == type.strides[1])) return false;
     least = type.strides[axis] * type.shape[axis];
   }
@@ -89,7 +95,7 @@ TensorType laid_out(Dims shape, bool channels_last) {
   TensorType type{graph::DType::Float32, std::move(shape)};
   type.strides.resize(type.rank());
   graph::validate(type);
-  return in_order(type.shape, channels_last ? Order{1, 3, 2, 0} : row_major(type.rank()));
+  return in_order(type.shape, (channels_last ? channels_innermost : row_major)(type.rank()));
 }
 
 TensorType empty_like(const TensorType& type) {
@@ -116,6 +122,13 @@ TensorType iterator_result(const Dims& shape, std::span<const TensorType> operan
     strides.push_back(std::move(type.strides));
   }
   return in_order(shape, sort_axes(shape, strides));
+}
+
+TensorType along_channels(const TensorType& vector, std::size_t rank) {
+  TensorType type{vector.dtype, Dims(rank, 1), Dims(rank, 0)};
+  type.shape[1] = vector.shape[0];
+  type.strides[1] = vector.strides[0];
+  return type;
 }
 
 TensorType with_rank(TensorType type, std::size_t rank) {

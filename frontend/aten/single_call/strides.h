@@ -10,7 +10,7 @@ namespace aoe::aten {
 
 /// PyTorch's `is_contiguous()`.
 bool is_contiguous(const graph::TensorType& type);
-/// PyTorch's `suggest_memory_format() == ChannelsLast`.
+/// Whether PyTorch's `suggest_memory_format()` is `ChannelsLast` or `ChannelsLast3d`.
 bool suggests_channels_last(const graph::TensorType& type);
 /// Whether the tensor is contiguous in some order of its axes.
 bool is_dense(const graph::TensorType& type);
@@ -25,6 +25,8 @@ graph::TensorType empty_like(const graph::TensorType& type);
 graph::TensorType iterator_result(const graph::Dims& shape,
                                   std::span<const graph::TensorType> operands);
 
+/// Views a vector as a tensor of that rank, in which it lies along axis 1.
+graph::TensorType along_channels(const graph::TensorType& vector, std::size_t rank);
 /// Adds leading axes of size 1, until the type has that rank.
 graph::TensorType with_rank(graph::TensorType type, std::size_t rank);
 

@@ -11,8 +11,8 @@
 namespace aoe::aten {
 
 /// Whether the operator is a convolution or a pooling. A model that has one keeps exact kernels
-/// throughout: most of its work has no buckets, and its shapes usually change only in a short last
-/// batch.
+/// throughout unless the size of its images changes: a batch usually changes only at an epoch's
+/// end.
 bool works_on_images(std::string_view op);
 
 class ChangingCalls {

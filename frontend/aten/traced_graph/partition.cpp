@@ -24,7 +24,7 @@ struct Storages {
 /// Whether every constant in the operator's lowering depends on a size, like the n of a mean.
 bool divides_by_size(const std::string& op) {
   return op.starts_with("aten.mean.") || op.starts_with("aten.mse_loss") ||
-         op.find("batch_norm") != std::string::npos;
+         op.find("batch_norm") != std::string::npos || op.starts_with("aten.native_group_norm");
 }
 
 /// Builds a region's graph from the storages that its calls read and write. A storage holds one

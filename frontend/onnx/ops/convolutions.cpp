@@ -6,12 +6,11 @@
 #include "frontend/onnx/node_context.h"
 #include "frontend/onnx/ops/quantized_operands.h"
 #include "frontend/onnx/ops/window.h"
-#include "graph/view.h"
 
 namespace aoe::onnx {
 namespace {
 
-/// Limits the graph's size, because each plane of a 3-D filter becomes a node.
+/// Limits the graph's size, because `lower_volumes` makes a node of each plane of a 3-D filter.
 constexpr std::int64_t kMaxFilterDepth = 64;
 
 enum class ConvKind : std::uint8_t { Plain, Transposed, Integer };
@@ -34,6 +33,8 @@ class ConvConverter {
                         graph::shape_text(filter), groups_, graph::shape_text(image)));
     const Dims size(filter.begin() + 2, filter.end());
     require(op.integers("kernel_shape", size) == size, "its kernel_shape is not its filter's");
+    require(size.size() < 3 || size[0] <= kMaxFilterDepth,
+            fmt::format("its filter is more than {} deep", kMaxFilterDepth));
     window_ = read_window(op, image, size);
     channels_ = transposed_ ? filter[1] * groups_ : filter[0];
     if (integer_) read_zero_points();
@@ -52,9 +53,9 @@ class ConvConverter {
     if (rank == 3) {
       window_.axes.insert(window_.axes.begin(), WindowAxis{});
       const ValueId image = unsqueeze(b_, x, {2});
-      y = conv_2d(image, unsqueeze(b_, w, {2}));
+      y = convolve(image, unsqueeze(b_, w, {2}));
     } else {
-      y = rank == 4 ? conv_2d(x, w) : conv_3d(x, w);
+      y = convolve(x, w);
     }
     if (!integer_ && op_.has(2)) {
       require(b_.shape(op_.float_input(2)) == Dims{channels_},
@@ -69,7 +70,9 @@ class ConvConverter {
     zero_points_ = {zero_point_input(op_, 2, op_.input(0))};
     if (!op_.has(3)) return;
     const ValueId zero = zero_point_input(op_, 3, op_.input(1), 0);
-    zero_points_.push_back(b_.rank(zero) == 0 ? zero : b_.along(zero, 1, 4));
+    zero_points_.push_back(
+        b_.rank(zero) == 0 ? zero
+                           : b_.along(zero, 1, std::max<std::size_t>(b_.rank(op_.input(0)), 4)));
   }
 
   /// Computes the pads and output sizes of a transposed convolution. Its pads crop the output, and
@@ -97,19 +100,17 @@ class ConvConverter {
     }
   }
 
-  /// Convolves over the window's last two axes.
-  ValueId conv_2d(ValueId x, ValueId w) {
-    std::vector<WindowAxis> plane(window_.axes.end() - 2, window_.axes.end());
+  ValueId convolve(ValueId x, ValueId w) {
+    std::vector<WindowAxis> axes = window_.axes;
     Dims lead;
-    for (WindowAxis& s : plane) {
+    Dims shape{b_.shape(x)[0], channels_};
+    for (WindowAxis& s : axes) {
       lead.push_back(std::max<std::int64_t>(-s.before, 0));
       s.before += lead.back();
-      s.output -= lead.back();
+      shape.push_back(s.output - lead.back());
     }
-    const graph::Attributes attributes = frontend::conv_attributes(plane[0], plane[1], groups_);
-    const auto type =
-        graph::contiguous({b_.shape(x)[0], channels_, plane[0].output, plane[1].output},
-                          integer_ ? DType::Int32 : DType::Float32);
+    const graph::Attributes attributes = frontend::conv_attributes(axes, groups_);
+    const auto type = graph::contiguous(shape, integer_ ? DType::Int32 : DType::Float32);
     if (integer_) {
       std::vector operands{x, w};
       operands.insert(operands.end(), zero_points_.begin(), zero_points_.end());
@@ -117,44 +118,8 @@ class ConvConverter {
     }
     ValueId y = b_.graph.add(transposed_ ? Opcode::ConvInputGrad : Opcode::Conv, {x, w}, attributes,
                              {type})[0];
-    for (std::size_t i = 0; i < 2; ++i) y = pad(b_, y, 2 + i, lead[i], 0, b_.number(0));
+    for (std::size_t i = 0; i < axes.size(); ++i) y = pad(b_, y, 2 + i, lead[i], 0, b_.number(0));
     return y;
-  }
-
-  /// A 3-D convolution is a sum of 2-D convolutions, one for each plane of the filter, with the
-  /// depth merged into the batch. A transposed one first inserts stride - 1 zero planes after each
-  /// input plane, and takes the filter's planes in reverse.
-  ValueId conv_3d(ValueId x, ValueId w) {
-    WindowAxis depth = window_.axes.front();
-    require(depth.size <= kMaxFilterDepth,
-            fmt::format("its filter is more than {} deep", kMaxFilterDepth));
-    const Dims shape = b_.shape(x);
-    const ValueId zero = integer_ ? zero_points_[0] : b_.number(0);
-    x = graph::permute(b_.graph, x, {0, 2, 1, 3, 4});
-    if (transposed_) {
-      x = pad(b_, unsqueeze(b_, x, {2}), 2, 0, depth.stride - 1, zero);
-      x = b_.reshape(x, {shape[0], shape[2] * depth.stride, shape[1], shape[3], shape[4]});
-      depth.before = depth.span() - 1 - depth.before;
-      depth.after = std::max<std::int64_t>(
-          depth.output + depth.span() - 1 - depth.before - b_.shape(x)[1], 0);
-      depth.stride = 1;
-    }
-    const std::int64_t skipped = std::max<std::int64_t>(-depth.before, 0);
-    x = pad(b_, x, 1, depth.before + skipped, depth.after, zero);
-    ValueId sum = 0;
-    for (std::int64_t i = 0; i < depth.size; ++i) {
-      const ValueId planes =
-          graph::slice(b_.graph, x, 1, skipped + i * depth.dilation, depth.output, depth.stride);
-      const ValueId batch =
-          b_.reshape(planes, {shape[0] * depth.output, shape[1], shape[3], shape[4]});
-      const ValueId filter = b_.select(w, 2, {transposed_ ? depth.size - 1 - i : i});
-      const ValueId y = conv_2d(batch, squeeze(b_, filter, {2}));
-      sum = i == 0 ? y : b_.map(Opcode::Add, {sum, y});
-    }
-    const Dims flat = b_.shape(sum);
-    return graph::permute(b_.graph,
-                          b_.reshape(sum, {shape[0], depth.output, flat[1], flat[2], flat[3]}),
-                          {0, 2, 1, 3, 4});
   }
 
   NodeContext& op_;

@@ -140,7 +140,7 @@ void local_response_normalization(NodeContext& op) {
   const ValueId x = op.input(0);
   const Dims image{shape[0], 1, shape[1], product(shape, 2)};
   const graph::Attributes window = frontend::pool_attributes(
-      {.size = size, .before = (size - 1) / 2, .after = size / 2}, {}, true);
+      {{.size = size, .before = (size - 1) / 2, .after = size / 2}, {}}, true);
   const ValueId squares = b.reshape(b.map(Opcode::Mul, {x, x}), image);
   const ValueId mean =
       op.graph.add(Opcode::AvgPool, {squares}, window, {graph::contiguous(image)})[0];

@@ -9,33 +9,34 @@
 namespace aoe::onnx {
 namespace {
 
-/// Pools over two axes. `counted` is set for an average, and says whether padding counts in the
-/// divisor.
-std::vector<ValueId> pool_plane(ModelBuilder& b, ValueId image, const WindowAxis& rows,
-                                const WindowAxis& columns, std::optional<bool> counted,
-                                bool indices = false) {
-  const graph::Attributes attributes = frontend::pool_attributes(rows, columns, counted);
-  const Dims shape{b.shape(image)[0], b.shape(image)[1], rows.output, columns.output};
+/// Pools over two or three axes. `counted` is set for an average, and says whether padding counts
+/// in the divisor.
+std::vector<ValueId> pool_image(ModelBuilder& b, ValueId image, const std::vector<WindowAxis>& axes,
+                                std::optional<bool> counted, bool indices = false) {
+  const graph::Attributes attributes = frontend::pool_attributes(axes, counted);
+  Dims shape{b.shape(image)[0], b.shape(image)[1]};
+  for (const WindowAxis& axis : axes) shape.push_back(axis.output);
   std::vector types{graph::contiguous(shape)};
   if (indices) types.push_back(graph::contiguous(shape, DType::Int64));
   return b.graph.add(counted ? Opcode::AvgPool : Opcode::MaxPool, {image}, attributes, types);
 }
 
-/// Pools over any number of axes. Both kinds of pooling are separable, so further axes go one by
-/// one.
+/// Pools over any number of axes. Both kinds of pooling are separable, so where there are more than
+/// three, the outer ones go one by one.
 ValueId pooled(ModelBuilder& b, ValueId x, const Window& window, std::optional<bool> counted) {
   const std::size_t count = window.axes.size();
+  if (count == 3) return pool_image(b, x, window.axes, counted).front();
   Dims shape = b.shape(x);
   const WindowAxis rows = count > 1 ? window.axes[count - 2] : WindowAxis{};
   const WindowAxis columns = window.axes.back();
   const std::size_t outer = std::max<std::size_t>(count, 2) - 2;
   x = b.reshape(x, {shape[0], product(shape, 1, 2 + outer), rows.input, columns.input});
-  x = pool_plane(b, x, rows, columns, counted).front();
+  x = pool_image(b, x, {rows, columns}, counted).front();
   for (std::size_t i = outer; i < count; ++i) shape[2 + i] = window.axes[i].output;
   for (std::size_t i = 0; i < outer; ++i) {
     const std::int64_t width = product(shape, 3 + i);
     x = b.reshape(x, {shape[0], product(shape, 1, 2 + i), shape[2 + i], width});
-    x = pool_plane(b, x, window.axes[i], {.input = width, .output = width}, counted).front();
+    x = pool_image(b, x, {window.axes[i], {.input = width, .output = width}}, counted).front();
     shape[2 + i] = window.axes[i].output;
   }
   return b.reshape(x, shape);
@@ -58,7 +59,7 @@ void max_pool(NodeContext& op) {
   if (window.axes.size() != 2) leave_to_host("kernels give its output Indices only in 2-D");
   const Dims shape = b.shape(x);
   const auto number = [&](std::int64_t value) { return b.number(static_cast<double>(value)); };
-  ValueId index = pool_plane(b, x, window.axes[0], window.axes[1], std::nullopt, true).back();
+  ValueId index = pool_image(b, x, window.axes, std::nullopt, true).back();
   if (by_columns) {
     const ValueId column = b.map(Opcode::Fmod, {index, number(shape[3])});
     index = b.map(Opcode::Add, {b.map(Opcode::Mul, {column, number(shape[2])}),

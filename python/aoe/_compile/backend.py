@@ -17,7 +17,14 @@ from torch._functorch.partitioners import default_partition
 from torch._inductor import config as inductor_config
 
 from aoe import _context, _core
-from aoe._compile import attention, output_loss, rewrites, unused_results, whole_operators
+from aoe._compile import (
+    attention,
+    output_loss,
+    recurrent_modules,
+    rewrites,
+    unused_results,
+    whole_operators,
+)
 from aoe._compile.aten_graph import AtenGraph, Ref, TensorType, from_fx
 from aoe._compile.compiled_graph import CompiledGraph
 
@@ -49,6 +56,9 @@ def compile_graph(
             part.recompile()
     with _graph_cache(freeze), whole_operators.kept_whole(inputs), attention.fused_dropout(inputs):
         return unused_results.without_zero_fills(module, backend(module, inputs))
+
+
+recurrent_modules.trace_for(compile_graph)
 
 
 class _Compiler:

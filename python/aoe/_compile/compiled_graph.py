@@ -110,9 +110,8 @@ class CompiledGraph(OutputCode):
         self._fallbacks: dict[bytes, tuple[Any, Run]] = {}
         self._misses: dict[str, ProgramCounts] = {}
         self._plan_cache = _core.PlanCache()
-        names = {instruction.name for instruction in self._graph.instructions}
         self._shape_counts = ShapeCounts(
-            _is_dynamic(self._graph) and not any(map(_core.works_on_images, names)),
+            _is_dynamic(self._graph) and not _keeps_exact_images(self._graph),
             may_dominate=not self._is_part,
         )
 
@@ -287,6 +286,17 @@ def _is_in_signature(kind: TensorType | Symbolic | None) -> bool:
 def _is_dynamic(graph: AtenGraph) -> bool:
     tensors = (kind for kind in graph.types[: graph.inputs] if isinstance(kind, TensorType))
     return any(not isinstance(size, int) for kind in tensors for size in kind.shape)
+
+
+def _keeps_exact_images(graph: AtenGraph) -> bool:
+    """Whether its convolutions and poolings keep exact kernels. Volumes have no buckets."""
+    calls = (call for call in graph.instructions if _core.works_on_images(call.name))
+    kinds = [graph.types[call.args[0].index] for call in calls]
+    shapes = [kind.shape for kind in kinds if isinstance(kind, TensorType)]
+    return bool(shapes) and (
+        any(len(shape) == 5 for shape in shapes)
+        or all(isinstance(size, int) for shape in shapes for size in shape[2:])
+    )
 
 
 def _dump_modes() -> list[Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 import math
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -168,8 +169,8 @@ def _dropout(x: torch.Tensor, p: float, *_: Any) -> Any:
 
 def _operator(name: str) -> Any:
     namespace, base, overload = (*name.split("."), "", "")[:3]
-    if namespace == "aoe":
-        from aoe._compile import attention, output_loss  # noqa: F401  They define the operators.
+    if namespace == "aoe" and base != "dropout":
+        importlib.import_module("aoe._compile.backend")  # It defines these operators.
     known = namespace in ("aten", "aoe")
     packet = getattr(getattr(torch.ops, namespace), base, None) if known else None
     op = getattr(packet, overload, None)

@@ -1,6 +1,7 @@
 // A bucket's kernel is generated for its largest sizes, and run on buffers of the true ones.
 #include "graph/analysis/bucket.h"
 
+#include <array>
 #include <set>
 
 #include "graph/composites.h"
@@ -8,7 +9,7 @@
 #include "graph/serialize.h"
 #include "tests/catch.h"
 #include "tests/compiler/harness.h"
-#include "tests/compiler/subgraphs.h"
+#include "tests/compiler/samples.h"
 
 namespace aoe::test {
 namespace {
@@ -163,6 +164,66 @@ TEST_CASE("all sizes of a bucket have one key and one source, which are not the 
     CHECK(sources.size() == 1);
   }
   CHECK_FALSE(graph::bucket_of(Conv{{2, 3, 8, 8}, {4, 3, 3, 3}}.subgraph(Opcode::Conv, planar)));
+}
+
+TEST_CASE("a bucket's convolution and its gradients are right") {
+  const int seed = GENERATE(from_range(seeds(9)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const bool depthwise = draw.one_in(4);
+  const std::int64_t groups = depthwise ? draw.between(2, 40) : draw.one_of({1, 1, 2});
+  const std::int64_t c = depthwise ? 1 : draw.between(1, 40);
+  const std::int64_t height = draw.one_in(4) ? 1 : draw.between(2, 20);
+  Conv conv{{draw.between(1, 3), groups * c, height, draw.between(9, 150 / height + 12)},
+            {groups * (depthwise ? 1 : draw.between(1, 40)), c,
+             height == 1 ? 1 : draw.between(1, 3), draw.between(1, 4)},
+            {draw.between(1, 2), draw.between(1, 3)},
+            {height == 1 ? 0 : draw.between(0, 2), draw.between(0, 2)},
+            {1, draw.between(1, 2)}};
+  conv.fit();
+  const Opcode op = draw.one_in(2) ? Opcode::ConvWeightGrad : kConvOps.at(seed % 2);
+  check_bucket(conv.subgraph(op, interleaved, draw.between(0, 3)), setup_for(seed), draw);
+}
+
+TEST_CASE("a bucket's weight gradient is right with Winograd's algorithm") {
+  const int seed = GENERATE(from_range(seeds(4)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const Dims dilation{draw.one_of({1, 1, 2}), draw.one_of({1, 1, 3})};
+  const std::int64_t c = draw.between(2, 40);
+  const Conv conv{{draw.between(1, 3), c, draw.between(2, 20), draw.between(2, 70)},
+                  {draw.between(2, 40), c, 3, 3},
+                  {1, 1},
+                  dilation,
+                  dilation};
+  check_bucket(conv.subgraph(Opcode::ConvWeightGrad, interleaved), setup_for(seed), draw,
+               "algorithm=winograd");
+}
+
+TEST_CASE("a bucket's pooling and its gradients are right") {
+  const int seed = GENERATE(from_range(seeds(4)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const std::int64_t c = draw.between(1, 40);
+  const Conv conv{{draw.between(1, 3), c, draw.between(6, 20), draw.between(6, 20)},
+                  {c, 1, draw.between(2, 3), draw.between(2, 3)},
+                  {draw.between(1, 3), draw.between(1, 2)},
+                  {draw.between(0, 1), draw.between(0, 1)}};
+  const std::array ops{Opcode::MaxPool, Opcode::MaxPoolGrad, Opcode::AvgPool, Opcode::AvgPoolGrad};
+  check_bucket(pool_of(conv, ops.at(seed % 4), interleaved, draw.one_in(2), seed % 4 == 0),
+               setup_for(seed), draw);
+}
+
+TEST_CASE("what a stride leaves over does not change a convolution's bucket") {
+  for (const Opcode op : kConvOps) {
+    std::set<std::string> keys;
+    for (const std::int64_t size : {37, 50, 64}) {
+      const Conv conv{{3, 4, size, 101 - size}, {5, 4, 3, 3}, {2, 2}, {1, 1}};
+      const Graph bucket = graph::bucket_of(conv.subgraph(op, interleaved)).value().subgraph;
+      keys.insert(graph::make_key(bucket, 2).text());
+    }
+    CHECK(keys.size() == 1);
+  }
 }
 
 }  // namespace

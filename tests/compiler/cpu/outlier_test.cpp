@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 
+#include "graph/analysis/bucket.h"
 #include "graph/key.h"
 #include "tests/catch.h"
 #include "tests/compiler/harness.h"
@@ -65,6 +66,38 @@ void check_outliers(const graph::Subgraph& subgraph, const Setup& setup, Draw& d
     if (!std::isnan(reached[i]) && !(std::abs(actual - expected[i]) <= 1e-3 * typical)) ++changed;
   }
   CHECK(changed == 0);
+}
+
+TEST_CASE("Winograd on volumes keeps an outlier in its receptive field") {
+  const int seed = GENERATE(from_range(seeds(3)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const std::int64_t c = draw.between(8, 20);
+  const Conv conv{
+      {draw.between(1, 2), c, draw.between(3, 6), draw.between(3, 9), draw.between(3, 9)},
+      {draw.between(2, 20), c, 3, 3, 3},
+      {1, 1, 1},
+      {draw.between(0, 1), 1, 1},
+      {1, 1, 1}};
+  check_outliers(conv.subgraph(kConvOps.at(seed % 3), interleaved), setup_for(seed), draw,
+                 "algorithm=winograd");
+}
+
+TEST_CASE("a bucket's Winograd weight gradient keeps a NaN to the taps that read it") {
+  const int seed = GENERATE(from_range(seeds(2)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const Dims gaps{1, 1 + seed % 2};
+  const Conv conv{
+      {2, 5, draw.between(3, 9), draw.between(3, 90)}, {7, 5, 3, 3}, {1, 1}, gaps, gaps};
+  const graph::Subgraph subgraph = conv.subgraph(Opcode::ConvWeightGrad, interleaved);
+  graph::Inputs inputs = graph::sample_inputs(subgraph, draw.random.bits());
+  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+  std::memcpy(inputs.buffers[1].data(), &kNan, sizeof(float));
+  const Setup setup = setup_for(seed);
+  const search::Space space =
+      compiler::KernelGenerator(graph::bucket_of(subgraph).value().subgraph, setup.target).space();
+  check_kernel(subgraph, setup, draw_tiling(space, draw, "algorithm=winograd"), inputs, true);
 }
 
 TEST_CASE("Winograd convolution and its gradients keep an outlier in its receptive field") {

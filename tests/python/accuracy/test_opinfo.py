@@ -30,6 +30,14 @@ EAGER = (
 """.split()
     ]
 )
+# A plain run leaves these to test_vision_operators.py.
+VISION = [
+    f"nn.functional.{name}"
+    for name in """
+    adaptive_avg_pool3d avg_pool3d conv3d conv_transpose3d group_norm instance_norm interpolate
+    max_pool3d upsample_bilinear upsample_nearest
+""".split()
+]
 GRAPH_ONLY = """
     cat clone constant_pad_nd full_like ge ne nn.functional.mse_loss pow roll rsub
     select_scatter slice_scatter stack zeros_like
@@ -88,7 +96,7 @@ def pytest_generate_tests(metafunc):
     cases = [("graph", name) for name in GRAPH_ONLY] + [
         (mode, name)
         for mode, share in SHARE.items()
-        for name in EAGER
+        for name in EAGER + (VISION if everything else [])
         if everything or random.Random(mode + name).random() < share
     ]
     metafunc.parametrize(("mode", "name"), cases)

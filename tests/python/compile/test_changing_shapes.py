@@ -216,6 +216,58 @@ def test_few_sizes_are_compiled_where_no_bucket_fits(monkeypatch):
     assert miss_reasons() == {shapes.TOO_RARE}
 
 
+@pytest.mark.slow
+def test_a_convolutional_network_compiles_nothing_for_a_new_image_size():
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 16, 3, 2, 1, bias=False), nn.BatchNorm2d(16), nn.Tanh(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(16, 16, 3, 1, 1), nn.GroupNorm(4, 16), nn.Conv2d(16, 16, 3, groups=16)),
+        nn.ConvTranspose2d(16, 2, 2, 2),
+    )
+    exact, forward = copy.deepcopy(model).double(), torch.compile(model, backend="aoe")
+
+    def check_size(height, width):
+        x = torch.randn(2, 3, height, width)
+        expected = flat_gradients(exact(x.double()).square().sum(), exact)
+        for axis in (2, 3):
+            torch._dynamo.mark_dynamic(x, axis)
+        assert_close(flat_gradients(forward(x).square().sum(), model), expected)
+
+    check_size(56, 57)
+    warm = kernel_values("key")
+    clear_stats()
+    check_size(61, 52)
+    check_size(54, 63)
+    assert kernel_values("key") == warm
+    assert missed() == {"add", "copy_"}  # The batch norm counts its batches.
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale_factor": 2},
+        pytest.param({"scale_factor": 2, "mode": "bilinear"}, marks=pytest.mark.slow),
+        pytest.param(
+            {"scale_factor": 1.9, "mode": "bilinear", "align_corners": True}, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_upsampling_compiles_nothing_for_a_new_image_size(options):
+    def function(x):
+        return F.interpolate(x, **options)
+
+    forward = torch.compile(function, backend="aoe")
+    for size in [(9, 14), (13, 11), (16, 10)]:
+        x = leaf(2, 5, *size)
+        for axis in (2, 3):
+            torch._dynamo.mark_dynamic(x, axis)
+        expected = evaluate(function, [copy_as(x, torch.float64)])
+        for ours, exact in zip(evaluate(forward, [x]), expected, strict=True):
+            assert_close(ours, exact)
+    assert sum(key.startswith("resample") for key in kernel_values("key")) == 2
+    assert not missed()
+
+
 def test_a_convolution_compiles_few_of_its_shapes():
     weight = torch.randn(4, 3, 3)
     forward = torch.compile(lambda x: F.conv1d(x, weight), backend="aoe")

@@ -142,18 +142,18 @@ def test_a_graph_that_loses_runs_on_pytorch_until_it_wins(graph_mode, graphs, tm
     assert generated_calls() == (0 if report["step"]["busy"] else 2)
 
 
-def test_upsampling_is_left_to_pytorch_as_one_operator(graph_mode):
+def test_bicubic_upsampling_is_left_to_pytorch_as_one_operator(graph_mode):
     def function(x):
-        return nn.functional.interpolate(x.relu(), scale_factor=2, mode="trilinear")
+        return nn.functional.interpolate(x.relu(), scale_factor=2, mode="bicubic")
 
-    x = torch.randn(1, 2, 3, 4, 5, requires_grad=True)
+    x = torch.randn(1, 2, 4, 5, requires_grad=True)
     gradients = [
         torch.autograd.grad(one(x).square().sum(), x)[0]
         for one in (function, torch.compile(function, backend="aoe"))
     ]
     torch.testing.assert_close(*gradients)
     missed = {row["op"].split(".")[1] for row in aoe.stats()["misses"]}
-    assert missed == {"upsample_trilinear3d", "upsample_trilinear3d_backward"}
+    assert missed == {"upsample_bicubic2d", "upsample_bicubic2d_backward"}
 
 
 @pytest.mark.parametrize("sizes", [["--dynamic_batch_size=1,3"], []], ids=["fixed", "open"])

@@ -15,6 +15,7 @@ from torch.nn import functional
 from common.language_models import smollm2
 from common.other_models import NETWORKS, Network
 from common.runs import EXAMPLES
+from common.unets import DiffusionUNet, VolumeUNet
 
 _WIDTH, _HEADS, _LAYERS, _TOKENS, _BATCH = 384, 12, 6, 128, 8
 # What padding each batch to its longest sentence, and then to a multiple of 16, might give.
@@ -36,11 +37,12 @@ class Workload:
 
     @property
     def has_images(self) -> bool:
-        return self.batches[0][0].dim() == 4
+        return self.batches[0][0].dim() in {4, 5}
 
     def channels_last(self) -> "Workload":
-        layout: Any = {"memory_format": torch.channels_last}
-        batches: Any = [(x.contiguous(**layout), labels) for x, labels in self.batches]
+        is_3d = self.batches[0][0].dim() == 5
+        layout: Any = {"memory_format": torch.channels_last_3d if is_3d else torch.channels_last}
+        batches: Any = [(x.contiguous(**layout), *others) for x, *others in self.batches]
         return dataclasses.replace(self, model=self.model.to(**layout), batches=batches)
 
     def make_step(
@@ -123,14 +125,63 @@ class _Gru(nn.Module):
         return logits
 
 
+class _LstmLanguageModel(nn.Module):
+    """Zaremba's medium model for the Penn Treebank, as in PyTorch's word_language_model example."""
+
+    WORDS, WIDTH = 10_000, 650
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding, self.dropout = nn.Embedding(self.WORDS, self.WIDTH), nn.Dropout(0.5)
+        self.lstm = nn.LSTM(self.WIDTH, self.WIDTH, num_layers=2, dropout=0.5)
+        self.decoder = nn.Linear(self.WIDTH, self.WORDS)
+
+    def forward(self, words: torch.Tensor, *state: torch.Tensor) -> tuple[torch.Tensor, Any]:
+        y, state = self.lstm(self.dropout(self.embedding(words)), state)
+        return functional.log_softmax(self.decoder(self.dropout(y)).flatten(0, 1), 1), state
+
+
+def _lstm_language_model() -> Workload:
+    model = _LstmLanguageModel()
+    words, state = torch.randint(model.WORDS, (36, 20)), torch.randn(2, 2, 20, model.WIDTH) / 4
+
+    def loss(forward: Any, words: torch.Tensor, *state: torch.Tensor) -> torch.Tensor:
+        return functional.nll_loss(forward(words[:-1], *state)[0], words[1:].flatten())
+
+    return Workload(model, [(words, *state)], loss, functools.partial(torch.optim.SGD, lr=0.1))
+
+
+def _changing_images() -> Workload:
+    """ResNet-18 on batches that are each padded to their own largest image."""
+    sizes = torch.randint(97, 129, (12, 2)).tolist()
+    batches: Any = [
+        (torch.randn(_BATCH, 3, *size), torch.randint(1000, (_BATCH,))) for size in sizes
+    ]
+    return dataclasses.replace(_vision("resnet18"), batches=batches)
+
+
 def _volumes() -> Workload:
-    """A small 3-D network, nearly all of which is left to PyTorch."""
+    """A small 3-D network."""
     model = nn.Sequential(
         *(nn.Conv3d(1, 8, 3, padding=1), nn.ReLU(), nn.MaxPool3d(2)),
         *(nn.Conv3d(8, 8, 3, padding=1), nn.ReLU(), nn.Upsample(scale_factor=2, mode="trilinear")),
         nn.Conv3d(8, 2, 1),
     )
     return Workload(model, [(torch.randn(2, 1, 32, 32, 32), torch.randint(2, (2, 32, 32, 32)))])
+
+
+def _unet_3d() -> Workload:
+    batch = torch.randn(2, 1, 32, 32, 32), torch.randint(3, (2, 32, 32, 32))
+    return Workload(VolumeUNet(classes=3), [batch])
+
+
+def _diffusion() -> Workload:
+    images, noise = torch.randn(2, _BATCH, 3, 32, 32)
+    return Workload(
+        DiffusionUNet(),
+        [(images, torch.randint(1000, (_BATCH,)), noise)],
+        lambda model, x, steps, noise: functional.mse_loss(model(x, steps), noise),
+    )
 
 
 class _LowRank(nn.Module):
@@ -195,7 +246,11 @@ MODELS: dict[str, Callable[[], Workload]] = {
     "mobilenet_v2": functools.partial(_vision, "mobilenet_v2"),
     "efficientnet_b0": _efficientnet,
     "gru": lambda: _classifier(_Gru(), (32, 50, 64), 10),
+    "lstm_lm": _lstm_language_model,
+    "resnet18_any_size": _changing_images,
     "volumes": _volumes,
+    "unet_3d": _unet_3d,
+    "diffusion_unet": _diffusion,
     "smollm2_lora": _smollm2_lora,
     "swin_t": functools.partial(_vision, "swin_t"),
     "encoder": lambda: _classifier(_Encoder(), (_BATCH, _TOKENS, _WIDTH), 2),

@@ -26,15 +26,15 @@ double packing_cycles(const Contraction& part, TensorSlot operand, std::int64_t 
 }
 
 bool possible(const Contraction& part, const Blocking& blocking,
-              const ContractionSchedule& schedule) {
+              const ContractionSchedule& schedule, std::ptrdiff_t bounds) {
   if (blocking.split > blocking.depth.blocks) return false;
   const StridedAxis& depth = part.depth.back();
   if (depth.extent == 0) return schedule.algorithm != InnerProduct;
   // Virtual padding is tested once for each run of the innermost loop, so a run must stay in one
   // pixel.
   if (schedule.padding == VirtualPadding &&
-      (schedule.pack_a != Unpacked || depth.strides[SlotA] != 1 || depth.strides.back() != 0 ||
-       depth.strides[depth.strides.size() - 2] != 0)) {
+      (schedule.pack_a != Unpacked || depth.strides[SlotA] != 1 ||
+       std::count(depth.strides.end() - bounds, depth.strides.end(), 0) < bounds)) {
     return false;
   }
   if (schedule.algorithm == Dot) return depth.strides[SlotA] == 1 && depth.strides[SlotB] == 1;
@@ -257,7 +257,8 @@ std::optional<Estimate> estimate_direct(const DirectContraction& direct,
   Estimate total{.stages = 0};
   for (const Contraction& part : direct.lowering.contractions) {
     const Blocking blocking{part, schedule, direct.target};
-    if (!possible(part, blocking, schedule)) return std::nullopt;
+    if (!possible(part, blocking, schedule, std::ssize(direct.lowering.bounds)))
+      return std::nullopt;
     add_part(total, direct, part, blocking, schedule);
   }
   Staging{direct.subgraph, direct.lowering, schedule.split}.add_cost(total, chip);

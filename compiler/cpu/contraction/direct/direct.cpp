@@ -94,12 +94,13 @@ RunRows rows_at_tap(const LoopNest& nest, const TileSide& rows, const DepthBlock
       shared = shared + tap[i] * nest.block_axis(i).stride(slot);
     return shared + unit.offsets[slot];
   };
-  const std::size_t width = block.offsets.size() - 1;
+  const std::size_t first_bound = block.offsets.size() - bounds.size();
   RunRows run{.needed = 0};
   for (const TileUnit& unit : rows.units) {
-    const Expr within =
-        nest.code.let("within", ir::both(ir::inside(offset(unit, width - 1), bounds[0]),
-                                         ir::inside(offset(unit, width), bounds[1])));
+    Expr within = 1;
+    for (std::size_t d = 0; d < bounds.size(); ++d)
+      within = ir::both(within, ir::inside(offset(unit, first_bound + d), bounds[d]));
+    within = nest.code.let("within", within);
     run.pointers.push_back(ir::select(within, nest.pointers[SlotA] + offset(unit, SlotA), zeros));
     run.needed = ir::either(run.needed, within);
   }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "compiler/analysis/window.h"
 #include "compiler/cpu/contraction/winograd/transform.h"
 
 namespace aoe::compiler::cpu::contraction {
@@ -12,14 +13,17 @@ namespace aoe::compiler::cpu::contraction {
 double guard_ratio(std::int64_t additions);
 
 /// The guard for a convolution of `data` with `filter`, whose shape is [data's channels, result's
-/// channels, 3, 3]. For an input gradient, the taps are `reversed`.
+/// channels, 3, 3] in each plane. For an input gradient, the taps are `reversed`. `planes` says
+/// which planes of the data each plane of the result reads.
 OutlierGuard guard_convolution(ir::Builder& code, const TiledImage& data, const TiledImage& filter,
-                               bool reversed, double ratio);
+                               const analysis::WindowAxis& planes, bool reversed, double ratio);
 
 /// The guard for a weight gradient that sums over `bands`. Vectors run along the channels of `data`
-/// if `vectors_of_data`, and otherwise along those of `gradient`.
+/// if `vectors_of_data`, and otherwise along those of `gradient`. Of a volume, `bands` counts the
+/// planes of slabs that have `slab_bands` bands. Of an open image, it counts tiles.
 OutlierGuard guard_weight_gradient(ir::Builder& code, const TiledImage& data,
                                    const TiledImage& gradient, bool vectors_of_data,
-                                   const ir::Range& bands, double ratio);
+                                   const analysis::WindowAxis& planes, const ir::Range& bands,
+                                   std::int64_t slab_bands, double ratio);
 
 }  // namespace aoe::compiler::cpu::contraction

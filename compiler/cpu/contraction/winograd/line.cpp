@@ -19,7 +19,7 @@ using ir::Range;
 
 bool line_winograd_applies(const graph::Subgraph& subgraph) {
   const graph::Node& node = *graph::heavy_node(subgraph);
-  if (node.op != graph::Opcode::Conv) return false;
+  if (node.op != graph::Opcode::Conv || subgraph.type(node.outputs[0]).rank() != 4) return false;
   const auto is_line = [&](graph::ValueId id) {
     return axis_extent(subgraph, id, 2).is(1) && channels_contiguous(subgraph.type(id));
   };

@@ -4,8 +4,8 @@
 #include "compiler/cpu/contraction/winograd/transform.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
+#include <utility>
 
 #include "compiler/cpu/band.h"
 #include "compiler/cpu/contraction/winograd/check.h"
@@ -288,9 +288,10 @@ class Transform {
   void store_result(const Destination& to, const Expr& corner, const Expr& i, const Expr& w,
                     const Expr& value) {
     const auto& [pixels, band, place, epilogue] = to;
-    const std::array position{place.image, band.channel,
-                              (place.top + i) * tiled_.row_dilation + place.phase,
-                              place.left + w * spacing_};
+    std::vector position{place.image, band.channel,
+                         (place.top + i) * tiled_.row_dilation + place.phase,
+                         place.left + w * spacing_};
+    if (tiled_.planes) position.insert(position.begin() + 2, block_.planes.begin);
     code_.store(corner + w * pixels.column_stride + i * pixels.row_stride,
                 epilogue.apply(code_, value, position, 1, band.active), band.active);
   }
@@ -346,8 +347,9 @@ class Transform {
       });
     };
     code_.outlined("recompute_directly", [&] {
-      guard.recompute({to.place.image, to.place.band, to.band.channel, to.band.active},
-                      each_failed_tile);
+      guard.recompute(
+          {to.place.image, to.place.band, to.band.channel, to.band.active, block_.planes.begin},
+          each_failed_tile);
     });
   }
 
@@ -363,21 +365,75 @@ class Transform {
   std::optional<OutlierCheck> check_;
 };
 
+/// Calls `body` with the part of the block that each plane has.
+void each_plane(ir::Builder& code, const PointBlock& block,
+                const std::function<void(const PointBlock&)>& body) {
+  code.loop("plane", block.planes.count, [&](const Expr& i) {
+    PointBlock one = block;
+    one.pointer = block.pointer + i * (block.plane_tiles() * block.layout.group);
+    one.planes.begin = code.let("depth", block.planes.begin + i);
+    body(one);
+  });
+}
+
+/// Sets the points of one plane to those of padding.
+void clear_plane(ir::Builder& code, const PointBlock& plane, const Range& part) {
+  const PointLayout& layout = plane.layout;
+  code.loop("point", layout.points, [&](const Expr& point) {
+    code.loop("tile", plane.plane_tiles(), [&](const Expr& tile) {
+      code.loop("c", part.begin, part.begin + part.count, code.lanes(), [&](const Expr& c) {
+        code.store(plane.pointer + point * layout.point_floats() + layout.place(tile, c),
+                   ir::real(0));
+      });
+    });
+  });
+}
+
 }  // namespace
+
+void TiledImage::set_type(graph::TensorType whole) {
+  type = std::move(whole);
+  if (type.rank() == 4) return;
+  planes = {type.shape[2], type.strides[2]};
+  type.shape.erase(type.shape.begin() + 2);
+  type.strides.erase(type.strides.begin() + 2);
+}
+
+graph::TensorType TiledImage::whole_type() const {
+  graph::TensorType whole = type;
+  if (!planes) return whole;
+  whole.shape.insert(whole.shape.begin() + 2, planes->count);
+  whole.strides.insert(whole.strides.begin() + 2, planes->stride);
+  return whole;
+}
 
 void emit_forward_transform(ir::Builder& code, const TiledImage& tiled, const Expr& image,
                             const PointBlock& block, const Range& part) {
-  code.outlined("spread", [&] {
-    Transform{code, tiled, block}.transform_forward({image, tiled.type}, part);
+  each_plane(code, block, [&](const PointBlock& plane) {
+    const Tensor pixels{image + tiled.plane_offset(plane.planes.begin), tiled.type};
+    const auto transform = [&] { Transform{code, tiled, plane}.transform_forward(pixels, part); };
+    code.when(
+        tiled.has_plane(plane.planes.begin), [&] { code.outlined("spread", transform); },
+        [&] { clear_plane(code, plane, part); });
   });
 }
 
 void prefetch_block_of(ir::Builder& code, PrefetchQueue& queue, const TiledImage& tiled,
-                       const Expr& image, const Range& bands, const Range& channels) {
+                       const Expr& image, const PointBlock& block) {
+  const Range& bands = block.bands;
+  const Range& channels = block.channels;
   if (tiled.open) return prefetch_segments(code, queue, tiled, image, bands, channels);
   const graph::Dims& shape = tiled.type.shape;
   const graph::Dims& strides = tiled.type.strides;
-  const Expr corner = image + channels.begin * strides[1];
+  Expr corner = image + channels.begin * strides[1];
+  BoxAxis planes{1, 1};
+  if (tiled.planes) {
+    const Expr first = code.let("first_plane", ir::max(block.planes.begin, 0));
+    const Expr last = ir::min(block.planes.begin + block.planes.count, tiled.planes->count);
+    planes = {code.let("planes", last - first),
+              std::min(block.planes.max_count, tiled.planes->count), tiled.planes->stride};
+    corner = corner + first * planes.stride;
+  }
   const BoxAxis lanes{channels.count, channels.max_count, strides[1]};
   const BoxAxis columns{shape[3], shape[3], strides[3]};
   const std::int64_t per_image = tiled.bands_per_image;
@@ -386,7 +442,8 @@ void prefetch_block_of(ir::Builder& code, PrefetchQueue& queue, const TiledImage
               {{bands.count / per_image, bands.max_count / per_image, strides[0]},
                lanes,
                {shape[2], shape[2], strides[2]},
-               columns});
+               columns,
+               planes});
     return;
   }
   const Expr end = code.let("end", bands.begin + bands.count);
@@ -404,15 +461,18 @@ void prefetch_block_of(ir::Builder& code, PrefetchQueue& queue, const TiledImage
         const Expr bottom = (end - i * per_image - 1) / gap * step + (window - tiled.pad_top);
         const Expr rows = code.let("rows", ir::min(bottom, shape[2]) - top);
         queue.add(corner + i * strides[0] + top * strides[2],
-                  {lanes, {rows, max_rows, strides[2]}, columns}, images);
+                  {lanes, {rows, max_rows, strides[2]}, columns, planes}, images);
       });
 }
 
 void emit_inverse_transform(ir::Builder& code, const TiledImage& tiled, const Expr& image,
                             const PointBlock& block, const Epilogue& epilogue,
                             const OutlierGuard& guard) {
-  code.outlined("gather_points", [&] {
-    Transform{code, tiled, block}.transform_inverse({image, tiled.type}, epilogue, guard);
+  each_plane(code, block, [&](const PointBlock& plane) {
+    const Tensor pixels{image + tiled.plane_offset(plane.planes.begin), tiled.type};
+    code.outlined("gather_points", [&] {
+      Transform{code, tiled, plane}.transform_inverse(pixels, epilogue, guard);
+    });
   });
 }
 

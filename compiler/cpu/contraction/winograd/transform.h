@@ -20,6 +20,13 @@ struct OpenImage {
   std::vector<ir::Expr> grid;  ///< The images, the bands of an image, and the tiles of a band.
 };
 
+/// The depth axis of a volume or of its filter.
+struct Planes {
+  std::int64_t count = 1;
+  std::int64_t stride = 0;
+  bool reversed = false;  ///< Whether plane 0 is the tensor's last.
+};
+
 /// An [n, c, h, w] tensor cut into square tiles. A band is one row of tiles of one image. A filter
 /// counts as a batch of 3×3 images that have one tile each. With a dilation of d, a tile takes
 /// every d-th pixel, and d consecutive tiles are interleaved.
@@ -37,7 +44,20 @@ struct TiledImage {
   /// With open sizes, the sizes above are typical ones. A block is then a range of tiles and not of
   /// bands, so that its layout does not depend on the width. See `segments.h`.
   std::optional<OpenImage> open;
+  /// Set for a volume, whose planes are transformed one by one. `type` is then that of a plane.
+  std::optional<Planes> planes;
 
+  /// Sets `type` and `planes` from the type of the whole tensor.
+  void set_type(graph::TensorType whole);
+  [[nodiscard]] graph::TensorType whole_type() const;
+  [[nodiscard]] ir::Expr plane_offset(const ir::Expr& plane) const {
+    if (!planes) return 0;
+    return (planes->reversed ? planes->count - 1 - plane : plane) * planes->stride;
+  }
+  /// Whether the plane is not padding.
+  [[nodiscard]] ir::Expr has_plane(const ir::Expr& plane) const {
+    return planes ? ir::inside(plane, planes->count) : 1;
+  }
   [[nodiscard]] ir::Expr extent(std::size_t axis) const {
     return open ? open->extents[axis] : type.shape[axis];
   }
@@ -86,6 +106,11 @@ struct PointBlock {
   ir::Expr pointer;
   ir::Range bands;     ///< Of an open image, the tiles.
   ir::Range channels;  ///< Starts at a multiple of the vector width.
+  /// Of a volume, the block has the same bands of each of these planes, which may be padding.
+  ir::Range planes{0, 1, 1};
+
+  /// The tiles from one plane to the next.
+  [[nodiscard]] std::int64_t plane_tiles() const { return layout.tiles / planes.max_count; }
 };
 
 /// One band of results, in one vector of channels.
@@ -94,6 +119,7 @@ struct TileRow {
   ir::Expr band;  ///< Within the image.
   ir::Expr channel;
   ir::Expr active;  ///< The number of lanes that hold channels.
+  ir::Expr plane;
 };
 
 /// How the inverse transform recomputes the tiles that fail the check in `check.h`.
@@ -113,9 +139,9 @@ struct OutlierGuard {
 /// the block's first channel.
 void emit_forward_transform(ir::Builder& code, const TiledImage& tiled, const ir::Expr& image,
                             const PointBlock& block, const ir::Range& part);
-/// Queues the part of the tensor at `image` that these bands and channels cover.
+/// Queues the part of the tensor at `image` that the block covers.
 void prefetch_block_of(ir::Builder& code, PrefetchQueue& queue, const TiledImage& tiled,
-                       const ir::Expr& image, const ir::Range& bands, const ir::Range& channels);
+                       const ir::Expr& image, const PointBlock& block);
 /// Transforms a whole block back, applies the epilogue, and stores it in the tensor at `image`.
 void emit_inverse_transform(ir::Builder& code, const TiledImage& tiled, const ir::Expr& image,
                             const PointBlock& block, const Epilogue& epilogue,
