@@ -5,18 +5,21 @@ appends a line to the file of each ancestor.
 """
 
 import contextlib
+import ctypes
 import os
 from pathlib import Path
 
 _VARIABLE = "AOE_DUMP_PARENTS"
 _FILE_NAME = "aoe-child-dumps"
+_CLOSE_ON_EXEC = 1
 _own_files: dict[int, int] = {}  # By process id, as a forked child needs a file of its own.
 
 
 def _own_file() -> int:
     process = os.getpid()
     if process not in _own_files:
-        _own_files[process] = os.memfd_create(_FILE_NAME)
+        # A Python that was built for an old C library, as conda's are, lacks `os.memfd_create`.
+        _own_files[process] = ctypes.CDLL(None).memfd_create(_FILE_NAME.encode(), _CLOSE_ON_EXEC)
         entry = f"/proc/{process}/fd/{_own_files[process]}"
         os.environ[_VARIABLE] = f"{os.environ.get(_VARIABLE, '')} {entry}".strip()
     return _own_files[process]

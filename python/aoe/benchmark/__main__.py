@@ -82,7 +82,8 @@ def main() -> int:
         os.environ[variable] = str(work / name)
     torch.manual_seed(0)
     device = gpu.GpuBenchmark(options, work, end - CPU_SHARE * options.time_budget)
-    report = {"machine": describe_machine(), "passed": device.passed, "faults": device.failures}
+    report: dict[str, Any] = {"machine": describe_machine()}
+    report |= {"passed": device.passed, "faults": device.failures}
     try:
         report["device"] = list(map(dataclasses.asdict, device.run()))
         rows = threads.run(end, options.tiny)
