@@ -24,6 +24,7 @@ CONTROL_FLOW = {"If", "Loop", "Scan"}
 LIMITS = {
     "a divisor that runtimes disagree on": "dilations, ceil_mode and count_include_pad",
     "open batch axes that broadcast": 'MatMul node "c": it needs two sizes to be equal',
+    "an open mask that broadcasts": 'Attention node "Y": it needs two sizes to be equal',
     "Scan before opset 9": "Scan is supported from opset 9",
 }
 # These take the small difference of numbers near 1 or above, and allow it no rounding error. Or

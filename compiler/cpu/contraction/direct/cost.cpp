@@ -122,6 +122,24 @@ double exposed_share(const Blocking& blocking, const SideBlocking& side, std::in
   return exposed;
 }
 
+/// The cycles that all register tiles of one matrix take for one term.
+double term_cycles(const DirectContraction& direct, const Contraction& part,
+                   const Blocking& blocking, bool scaled) {
+  const target::Chip& chip = direct.target.chip;
+  const SideBlocking& rows = blocking.rows;
+  const SideBlocking& columns = blocking.columns;
+  if (!scaled) {
+    return grid_cycles(chip, rows.units, columns.units, rows.tile, columns.tile,
+                       direct.micro_kernel());
+  }
+  const double cycles =
+      scaled_grid_cycles(chip, rows.units, columns.units, rows.tile, columns.tile);
+  if (part.depth.size() == 1) return cycles;
+  // Measured: packing every window of an image takes back some of the gain, and packing a filter
+  // for each call the rest.
+  return cycles * (direct.constant(SlotB) ? 1.1 : 1.4);
+}
+
 void add_part(Estimate& total, const DirectContraction& direct, const Contraction& part,
               const Blocking& blocking, const ContractionSchedule& schedule) {
   const target::Chip& chip = direct.target.chip;
@@ -137,15 +155,7 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
       dot ? depth * to_double(ir::ceil_div(run, chip.lanes())) / to_double(run) : depth;
 
   const bool scaled = schedule.algorithm == InnerProduct;
-  double step_cycles =
-      batch * (scaled
-                   ? scaled_grid_cycles(chip, blocking.rows.units, blocking.columns.units,
-                                        blocking.rows.tile, blocking.columns.tile)
-                   : grid_cycles(chip, blocking.rows.units, blocking.columns.units,
-                                 blocking.rows.tile, blocking.columns.tile, direct.micro_kernel()));
-  // Measured: packing every window of an image takes back some of the gain, and packing a filter
-  // for each call the rest.
-  if (scaled && part.depth.size() > 1) step_cycles *= direct.constant(SlotB) ? 1.1 : 1.4;
+  double step_cycles = batch * term_cycles(direct, part, blocking, scaled);
   double l2_bytes = 0;
   double task_bytes = 0;
   for (const TensorSlot operand : {SlotA, SlotB}) {
