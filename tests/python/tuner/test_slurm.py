@@ -162,6 +162,7 @@ def test_an_error_from_sbatch_is_shown(small_dump, slurm):
         ("cuda:0", [], True),
         ("cuda:0", ["--gres", "gpu:a100:1", "--mem-per-gpu=8G"], False),
         ("cuda:0", ["-G1", "--cpus-per-gpu", "8"], False),
+        ("cuda:0", ["--tres-per-task", "gres/gpu:1"], False),
     ],
 )
 def test_shards_of_a_cuda_dump_get_a_gpu_and_the_merge_none(
@@ -179,6 +180,22 @@ def test_shards_of_a_cuda_dump_get_a_gpu_and_the_merge_none(
     array, merge = (tmp_path / "calls").read_text().splitlines()
     assert " ".join([*options, "--qos=low"]) in array
     assert "merge.log --qos=low --dependency" in merge
+
+
+def test_sbatchs_variables_for_gpus_reach_only_the_array(small_dump, tmp_path, monkeypatch):
+    for file in small_dump.iterdir():
+        file.write_text(file.read_text().replace('"device": "cpu"', '"device": "cuda:0"', 1))
+    record = f"echo $(env | grep ^SBATCH_ | cut -d= -f1) >> {tmp_path}/calls; echo 7"
+    write_shell_script(tmp_path / "sbatch", record)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    for name in [name for name in os.environ if name.startswith("SBATCH_")]:
+        monkeypatch.delenv(name)
+    for_gpus = {"SBATCH_GRES": "gpu:2", "SBATCH_GPUS_PER_NODE": "2", "SBATCH_MEM_PER_GPU": "8G"}
+    flags = ["--dump_path", small_dump, "--shards=2", "--job_path=job"]
+    run("submit", *flags, **for_gpus, SBATCH_ACCOUNT="ml", SBATCH_ARRAY_INX="0-99")
+    array, merge = (set(line.split()) for line in (tmp_path / "calls").read_text().splitlines())
+    assert (array, merge) == ({"SBATCH_ACCOUNT", *for_gpus}, {"SBATCH_ACCOUNT"})
+    assert "--gres" not in Path("job/tune.sh").read_text()
 
 
 def test_set_env_finds_the_program_that_it_came_with(tmp_path):
