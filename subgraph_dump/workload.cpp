@@ -29,21 +29,22 @@ namespace fs = std::filesystem;
                                             folder.string(), entry.path().string()));
   }
   throw std::invalid_argument(fmt::format(
-      "the dump folder {} {}. Call aoe.set_aoe() with it before a training step.", folder.string(),
+      "the dump folder {} {}. Record a step in it with aoe dump or aoe.set_aoe().", folder.string(),
       empty ? "is empty: it holds no dump files" : "holds other files, but no dump"));
 }
 
 Dump read_usable(const fs::path& folder) {
   if (folder.empty()) {
-    throw std::invalid_argument("the dump path is empty. Name the folder given to aoe.set_aoe().");
+    throw std::invalid_argument(
+        "the dump path is empty. Name the folder given to aoe dump or aoe.set_aoe().");
   }
   std::error_code error;
   const fs::file_status status = fs::status(folder, error);
   const bool missing = status.type() == fs::file_type::not_found;
   if (missing || (!error && !fs::is_directory(status))) {
     throw std::invalid_argument(
-        fmt::format("the dump path {} {}. Name the folder given to aoe.set_aoe().", folder.string(),
-                    missing ? "does not exist" : "is not a folder"));
+        fmt::format("the dump path {} {}. Name the folder given to aoe dump or aoe.set_aoe().",
+                    folder.string(), missing ? "does not exist" : "is not a folder"));
   }
   Dump dump = read_dump(folder);
   if (!dump.operators.empty()) return dump;

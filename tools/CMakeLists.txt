@@ -2,9 +2,16 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_library(aoe_cli STATIC ${cli_sources})
 target_compile_definitions(aoe_cli PRIVATE AOE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(aoe_cli PUBLIC aoe_converter aoe_launcher aoe_user
-                      PRIVATE Boost::headers CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+                      PRIVATE Boost::headers fmt::fmt nlohmann_json::nlohmann_json)
+
+file(GLOB parser_sources CONFIGURE_DEPENDS cli/parser/*.cpp)
+add_library(aoe_parser OBJECT ${parser_sources})
+target_compile_definitions(aoe_parser PRIVATE AOE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(aoe_parser PRIVATE aoe_converter CLI11::CLI11 fmt::fmt)
 # Parsing flags takes no time, and CLI11 is slow to optimise.
-set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(aoe_parser PRIVATE -O0)
+target_link_libraries(aoe_cli PRIVATE aoe_parser)
+
 foreach(program aoe atc)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE aoe_cli)

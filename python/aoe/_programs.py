@@ -78,6 +78,7 @@ def tune(
     The other keywords are the flags of `aoe`, with `for_` for `--for`. A mistake in them or in the
     input raises `ValueError`, and work that failed `RuntimeError`.
     """
+    _check_model(model)
     inputs = {"dump_path": dump_path, "model": model, "problem": problem}
     return _run_for_report("aoe", {"python": sys.executable or None, **inputs, **flags})
 
@@ -89,6 +90,7 @@ def convert(
 
     The other keywords are the flags of `atc`. It raises as `tune` does.
     """
+    _check_model(model)
     return _run_for_report("atc", {"model": model, "output": output, **flags})
 
 
@@ -119,6 +121,14 @@ def find_program(name: str) -> str | None:
         if program := shutil.which(name, path=folder):
             return program
     return None
+
+
+def _check_model(model: object) -> None:
+    if model is not None and not isinstance(model, str | bytes | os.PathLike):
+        raise TypeError(
+            f"model must be the path of an ONNX file, not {type(model).__name__}. "
+            "Write one with torch.onnx.export or onnx.save."
+        )
 
 
 def _is_list(value: object) -> bool:

@@ -35,9 +35,10 @@ int run_in_foreground(const toolchain::Command& command) {
       ::posix_spawnp(&child, arguments[0], nullptr, &attributes, arguments.data(), environ);
   ::posix_spawnattr_destroy(&attributes);
   if (error != 0) {
-    throw std::invalid_argument(fmt::format("cannot run {}: {}. Give a command such as {}.",
-                                            words[0], std::generic_category().message(error),
-                                            "python train.py"));
+    throw std::invalid_argument(
+        fmt::format("cannot run {}: {}. Give a command such as python train.py{}.", words[0],
+                    std::generic_category().message(error),
+                    words[0].find(' ') == std::string::npos ? "" : ", without quotes"));
   }
 
   int status = 0;

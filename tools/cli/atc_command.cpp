@@ -126,7 +126,6 @@ int tune_first(const std::vector<converter::Network>& networks, TuneRequest requ
 }
 
 void check_conversion_flags(const AtcFlags& flags, bool tuning, bool mixes_precision) {
-  if (flags.om || flags.json) throw std::invalid_argument("--om and --json go only with --mode 1.");
   if (!flags.shared.model.output) {
     throw std::invalid_argument(flags.shared.model.model
                                     ? "--output is required: --output m writes m.om."
@@ -150,6 +149,7 @@ int run_atc(const AtcFlags& flags) {
           .value_or(false)) {
     return describe_om(flags);
   }
+  if (flags.om || flags.json) throw std::invalid_argument("--om and --json go only with --mode 1.");
   if (!flags.shared.model.given()) {
     throw std::invalid_argument(
         "--model or --singleop is required: atc --model m.onnx --output m. See atc --help.");
@@ -172,6 +172,7 @@ int run_atc(const AtcFlags& flags) {
     reject("--threads", flags.shared.threads.value_or(""), fmt::format("at most {}", kMostThreads));
   }
   Console console(request.log_level, request.progress_bar, environment.color, "atc");
+  for (const std::string& warning : request.warnings) console.log(tuner::Level::Warning, warning);
   converter::Conversion conversion{
       .target = plan::target_for(chip, request.options.threads.value_or(target::default_threads()),
                                  environment),

@@ -57,7 +57,7 @@ void check_problem_flags(const TuneFlags& flags) {
   if (!problem.file) {
     if (problem.sizes) throw std::invalid_argument("--size goes only with --problem.");
     if (problem.soc_version)
-      throw std::invalid_argument(explain_unknown("--soc_version", {}, true, "aoe"));
+      throw std::invalid_argument(explain_unknown("--soc_version", {}, "aoe"));
     return;
   }
   if (flags.dump_path || flags.model.given()) {

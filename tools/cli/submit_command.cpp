@@ -50,6 +50,9 @@ tuner::SlurmJob prepare_problem(const tuner::SlurmRequest& slurm, const TuneFlag
 
 int run_submit(const SubmitFlags& flags) {
   const support::Environment environment = support::read_environment();
+  if (!flags.tuning.dump_path && !flags.tuning.problem.file) {
+    throw std::invalid_argument("--dump_path or --problem is required. See aoe submit --help.");
+  }
   // The flags are checked as a task will see them.
   TuneFlags of_a_task = flags.tuning;
   of_a_task.shard = fmt::format("0/{}", flags.shards);

@@ -211,6 +211,7 @@ int run_tune(const TuneFlags& flags) {
   if (flags.problem.file) return run_problem(flags, request, environment, result);
 
   Console console(request.log_level, request.progress_bar, environment.color);
+  for (const std::string& warning : request.warnings) console.log(tuner::Level::Warning, warning);
   const precision::Request wanted = precision::parse_request(flags.model);
   // The error is measured on the converted model.
   const bool measures_error = wanted.mode != precision::Mode::KeepDtype && flags.model.samples;

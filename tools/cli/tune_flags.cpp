@@ -10,6 +10,7 @@
 #include <stdexcept>
 
 #include "converter/networks.h"
+#include "converter/precision/request.h"
 #include "search/strategy.h"
 #include "support/signals.h"
 #include "tools/cli/flag_values.h"
@@ -39,8 +40,8 @@ fs::path input_of(const TuneFlags& flags, std::optional<aten::Mode> consumer) {
   if (flags.problem.file) return *flags.problem.file;
   if (!model.given() && flags.dump_path.value_or("").empty()) {
     throw std::invalid_argument(fmt::format(
-        "--dump_path is {}. Give it the folder that aoe.set_aoe(path) recorded a step in, or name "
-        "an ONNX model with --model, or a kernel of your own with --problem.",
+        "--dump_path is {}. Give it the folder that aoe dump recorded a step in, or name an ONNX "
+        "model with --model, or a kernel of your own with --problem. See aoe --help.",
         flags.dump_path ? "empty" : "required"));
   }
   if (!model.given() && flags.graph_kernel_flags) {
@@ -162,6 +163,12 @@ TuneRequest interpret(const TuneFlags& flags, const support::Environment& enviro
         "then shard with --job_type 2.");
   }
   request.input = input_of(flags, request.consumer);
+  if (flags.model.keep_dtype &&
+      precision::parse_request(flags.model).mode == precision::Mode::KeepDtype) {
+    request.warnings.emplace_back(
+        "--keep_dtype changes nothing, as every node keeps its precision unless --precision_mode "
+        "is allow_fp32_to_bf16 or allow_mix_precision.");
+  }
   // A converted model runs on TBB, so its kernels are timed there.
   if (flags.model.given() || request.for_inference) options.pool = runtime::Pool::Tbb;
   options.include_inference = flags.dump_path && !flags.consumer;

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "compiler/plan/graph_kernel_flags.h"
@@ -22,6 +23,7 @@ struct TuneRequest {
   tuner::WorkloadOptions options;  ///< Its chip is set later, as it may depend on the dump.
   std::optional<tuner::Level> log_level;
   bool progress_bar = true;
+  std::vector<std::string> warnings;  ///< About flags that have no effect.
 };
 
 /// Throws `std::invalid_argument`, naming the flag and what it accepts.

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <numeric>
 #include <string_view>
 #include <utility>
+
+#include "tools/cli/examples.h"
 
 namespace aoe::cli {
 namespace {
@@ -51,6 +54,28 @@ constexpr auto kAscendOnly = std::to_array<AscendFlags>({
      "Use --time_budget or --max_trials to say how far the search goes"},
 });
 
+/// Words that belong to another command, or that other tools have.
+struct Misplaced {
+  std::string_view command;
+  std::string_view names;  ///< Each name has a space before and after it.
+  std::string_view advice;
+};
+
+constexpr auto kMisplaced = std::to_array<Misplaced>({
+    {"aoe", " tune ", "Tuning needs no subcommand: give aoe --model, --dump_path or --problem"},
+    {"aoe", " convert ", "Use atc --model m.onnx --output m to convert"},
+    {"aoe", " -- --compile --skip --steps ",
+     "It goes with aoe dump or aoe exec, which run a script. See aoe dump --help"},
+    {"atc", " --job_type --seed --tune_ops_file --max_device_memory --shard ",
+     "It is a flag of aoe, which also converts if you give it --output"},
+    {"aoe submit", " --model --singleop ",
+     "aoe submit takes a dump or a problem. To split a model's tuning, use aoe --shard I/N"},
+});
+
+bool has_name(std::string_view names, const std::string& name) {
+  return names.find(' ' + name + ' ') != std::string_view::npos;
+}
+
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -67,17 +92,24 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string explain_unknown(const std::string& argument, const std::vector<std::string>& known,
-                            bool tuning, const std::string& program) {
+                            const std::string& command) {
   const bool flag = argument.starts_with('-');
   const std::string name = flag ? argument.substr(0, argument.find('=')) : argument;
   const auto lists = [&](const AscendFlags& flags) {
-    return tuning && flags.names.find(' ' + name + ' ') != std::string_view::npos;
+    return (command == "aoe" || command == "atc") && has_name(flags.names, name);
   };
   if (const auto* found = std::ranges::find_if(kAscendOnly, lists); found != kAscendOnly.end()) {
     return fmt::format("{} is an Ascend flag that has no meaning here. {}.", name, found->advice);
   }
 
   const std::string unknown = fmt::format("unknown {} {}.", flag ? "flag" : "argument", name);
+  for (const Misplaced& row : kMisplaced) {
+    if (row.command == command && has_name(row.names, name))
+      return fmt::format("{} {}.", unknown, row.advice);
+  }
+  if (std::error_code ignored; !flag && std::filesystem::exists(name, ignored)) {
+    return fmt::format("{} A path needs its flag before it. {}", unknown, examples_of(command));
+  }
   const auto distance = [&](const std::string& other) {
     return name.size() > 4 && other.starts_with(name) ? 1 : edit_distance(name, other);
   };
@@ -85,7 +117,8 @@ std::string explain_unknown(const std::string& argument, const std::vector<std::
   if (nearest != known.end() && distance(*nearest) <= std::max<std::size_t>(2, name.size() / 4)) {
     return fmt::format("{} Did you mean {}?", unknown, *nearest);
   }
-  return fmt::format("{} See {} --help.", unknown, program);
+  if (flag && command == "aoe submit") return unknown + " Options for sbatch go after --.";
+  return fmt::format("{} See {} --help.", unknown, command);
 }
 
 }  // namespace aoe::cli

@@ -6,9 +6,9 @@
 
 namespace aoe::cli {
 
-/// Suggests the one of `known` that it may be a typo for. When `tuning`, it explains Ascend's
-/// flags.
+/// `command` is as it was typed, such as "aoe bank list", and `known` has its flags and
+/// subcommands.
 std::string explain_unknown(const std::string& argument, const std::vector<std::string>& known,
-                            bool tuning, const std::string& program);
+                            const std::string& command);
 
 }  // namespace aoe::cli

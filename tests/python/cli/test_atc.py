@@ -164,6 +164,8 @@ def test_graph_kernel_flags_win_over_their_variable():
         ((*OPEN, "--dynamic_dims=1,-2,1"), '"-2" is not a size'),
         ((*OPEN, "--dynamic_dims=1,1,1", "--dynamic_batch_size=1"), "only one of"),
         (("--mode=1", "--om=m.onnx", "--json=m.json"), "not an .om file"),
+        (("--om=m.om",), "only with --mode 1"),
+        ((*FIXED, "--job_type=1"), "a flag of aoe"),
         (("--mode=3",), "--mode takes"),
     ],
 )

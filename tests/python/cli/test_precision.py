@@ -220,3 +220,13 @@ def test_flags_that_cannot_work_are_refused(flags, cause):
     Path("samples/copy.npz").write_bytes(Path("samples/0.npz").read_bytes())
     Path("keep.txt").write_text("b\nWide\n")
     assert cause in atc(*MODEL, *flags, status=2).stderr
+
+
+def test_keep_dtype_warns_without_a_mode_that_changes_precision():
+    save_perceptron(samples=1)
+    Path("keep.txt").write_text("wide\n")
+    flags = (*MODEL, "--samples=samples", "--input_shape=x:64,256", "--keep_dtype=keep.txt")
+    warning = "warning: --keep_dtype changes nothing"
+    assert warning in atc(*flags).stderr
+    assert warning in run(*flags, "--precompile_only").stderr
+    assert warning not in atc(*flags, "--precision_mode=allow_fp32_to_bf16").stderr

@@ -40,5 +40,7 @@ def test_errors():
         aoe.best(scripted(), M=1)
     with pytest.raises(ValueError, match=r"missing\.onnx"):
         aoe.convert("missing.onnx", "m")
+    with pytest.raises(TypeError, match="path of an ONNX file, not object"):
+        aoe.convert(object(), "m")
     with pytest.raises(RuntimeError, match=r"(?s)default tiling fails.*first\nsecond"):
         aoe.tune(problem=scripted(script="echo first; echo second; exit 1"))
