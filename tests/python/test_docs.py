@@ -49,12 +49,14 @@ def test_the_readmes_three_steps():
 @pytest.mark.usefixtures("in_a_folder_of_its_own")
 def test_converting_and_running():
     onnx.save(onnx.parser.parse_model(MODEL), "m.onnx")
-    assert "1 exact" in shell(example("README.md", "atc --model"))
+    install, tune = example("README.md", "aoe --model").splitlines()
+    assert install.startswith("pip install")
+    assert "1 exact" in shell(tune)
     assert "ATC run success" in shell(example("docs/guide/convert.md", "aoe test --model"))
-    code = example("docs/guide/convert.md", 'aoe.Session("m.om").run')
-    code = f"array = [-1.0, 2.0, -3.0, 4.0]\n{code}print(logits.tolist())"
+    code = "".join(example(page, '"m.om").run') for page in ("README.md", "docs/guide/convert.md"))
+    code = f"array = [-1.0, 2.0, -3.0, 4.0]\n{code}print(outputs[0].tolist(), logits.tolist())"
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed == "[0.0, 2.0, 0.0, 4.0]\n"
+    assert printed == "[0.0, 2.0, 0.0, 4.0] [0.0, 2.0, 0.0, 4.0]\n"
 
 
 def anchors(page):
@@ -73,10 +75,17 @@ def test_links_lead_somewhere():
     assert listed == {str(page.relative_to(ROOT)) for page in PAGES[1:]}
 
 
-@pytest.mark.parametrize("program", ["aoe", "atc"])
-def test_the_reference_has_every_flag(program):
-    usage = run("--help", program=AOE.with_name(program)).stdout
-    flags = set(re.findall(r"--[a-z_]+", usage))
-    assert len(flags) > 10
+def usage_of(program, *command):
+    """The help of a command and of all its subcommands."""
+    usage = run(*command, "--help", program=AOE.with_name(program)).stdout
+    listed = re.split("(?i)subcommands:", usage)[1:]
+    names = re.findall(r"(?m)^  ([a-z]+)  ", "".join(listed))
+    return usage + "".join(usage_of(program, *command, name) for name in names)
+
+
+@pytest.mark.parametrize(("program", "one_flag"), [("aoe", "--with_authors"), ("atc", "--om")])
+def test_the_reference_has_every_flag(program, one_flag):
+    flags = set(re.findall(r"(?m)(?:^ +|, ?)(--[a-z_]+)", usage_of(program)))
+    assert one_flag in flags
     reference = (ROOT / "docs/reference/commands.md").read_text()
     assert flags <= set(re.findall(r"--[a-z_]+", reference))
