@@ -98,7 +98,7 @@ std::int64_t Kernel::scratch_bytes(int threads) const { return total_bytes(needs
 
 Memory Kernel::prepare(void* const* buffers, Threading threading) const {
   threading.threads = std::max(1, threading.threads);
-  Memory prepared(header_->prepared_bytes);
+  Memory prepared = Memory::for_weights(header_->prepared_bytes, threading.threads);
   // Zero it, as bytes that the stages never write may end up in an .om file.
   std::fill_n(prepared.data(), prepared.bytes(), 0);
   const KernelNeeds wanted = needs();

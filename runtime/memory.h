@@ -12,6 +12,9 @@ class Memory {
   Memory() = default;
   /// Throws `std::bad_alloc`.
   explicit Memory(std::int64_t bytes);
+  /// For data that one thread writes and `threads` threads read. If those need several NUMA nodes,
+  /// a large block is spread over them, so that all the nodes' bandwidth serves it.
+  static Memory for_weights(std::int64_t bytes, int threads);
 
   [[nodiscard]] char* data() const { return data_.get(); }
   [[nodiscard]] std::int64_t bytes() const { return data_ ? bytes_ : 0; }

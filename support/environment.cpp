@@ -16,7 +16,6 @@ namespace {
 
 using Lookup = std::function<std::string(const char*)>;
 
-constexpr int kDefaultCompilers = 8;
 constexpr int kMaxCompilers = 32;
 constexpr int kMaxDevices = 4096;
 
@@ -87,7 +86,7 @@ Environment read_environment() {
 
 int compile_jobs(const Environment& environment, int cores, int devices) {
   const int cap = std::max(1, static_cast<int>(std::lround(cores * 0.8 / std::max(devices, 1))));
-  return std::min(environment.parallel_compiler.value_or(kDefaultCompilers), cap);
+  return std::min(environment.parallel_compiler.value_or(kMaxCompilers), cap);
 }
 
 }  // namespace aoe::support

@@ -60,7 +60,7 @@ std::uint64_t read_and_hash(const support::Descriptor& file, std::span<char> byt
 
 FileBytes::FileBytes(const support::Descriptor& file, const fs::path& path, std::int64_t file_bytes,
                      int threads)
-    : memory_(file_bytes) {
+    : memory_(Memory::for_weights(file_bytes, threads)) {
   const std::size_t size = bytes().size();
   std::array<char, kChecksumBytes> stored{};
   if (const int cause = read_at(file, stored, size)) refuse_unreadable(path, cause);

@@ -50,7 +50,9 @@ TEST_CASE("compile jobs are capped at four fifths of the cores") {
   CHECK(compile_jobs(many, 64) == 32);
   CHECK(compile_jobs(many, 64, 8) == 6);
   CHECK(compile_jobs(many, 2, 8) == 1);
-  CHECK(compile_jobs(environment_of({}), 64) == 8);
+  CHECK(compile_jobs(environment_of({}), 16) == 13);
+  CHECK(compile_jobs(environment_of({}), 192) == 32);
+  CHECK(compile_jobs(environment_of({{"TE_PARALLEL_COMPILER", "8"}}), 64) == 8);
 }
 
 }  // namespace

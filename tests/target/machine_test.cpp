@@ -1,3 +1,8 @@
+#include <linux/mempolicy.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <fstream>
 
 #include "target/cgroup.h"
@@ -7,6 +12,7 @@
 #include "target/gpu_names.h"
 #include "target/memory.h"
 #include "target/microarchitecture.h"
+#include "target/numa.h"
 #include "target/topology.h"
 #include "tests/catch.h"
 #include "tests/temp_folder.h"
@@ -125,6 +131,43 @@ TEST_CASE("chips are named by design, or else by their numbers") {
   CHECK(x86_design("../ odd", 7, 2) == "x86-family7-model2");
   CHECK(arm_design(0x411fd401) == "arm-neoverse-v1");
   CHECK(arm_design(0x510f8000) == "aarch64-51-800");
+}
+
+TEST_CASE("weights are spread over NUMA nodes only if the threads need several") {
+  // Three nodes of four cores. CPUs n and n + 12 are siblings.
+  const TempFolder root;
+  const auto system = root.path() / "sys/devices/system";
+  CoreSet first_two_nodes;
+  for (int cpu = 0; cpu < 24; ++cpu) {
+    const std::string name = "cpu" + std::to_string(cpu);
+    const int core = cpu % 12;
+    write_file(system / "node" / ("node" + std::to_string(core / 4)) / name, "");
+    write_file(system / "cpu" / name / "topology/thread_siblings_list", std::to_string(core));
+    if (core < 8) first_two_nodes.add(cpu);
+  }
+  write_file(system / "node/node0/cpulist", "0-3,12-15");
+  const std::map<int, int> cores = cores_by_node(first_two_nodes, root.path());
+  CHECK(cores == std::map<int, int>{{0, 4}, {1, 4}});
+  CHECK(nodes_for(cores, 4).empty());
+  CHECK(nodes_for(cores, 5) == std::vector{0, 1});
+  CHECK(nodes_for({{0, 4}}, 8).empty());
+  CHECK(cores_by_node(first_two_nodes, root.path() / "without_numa").empty());
+}
+
+TEST_CASE("Linux takes the request to interleave a block") {
+  constexpr std::size_t kBytes = 1 << 20;
+  const std::map<int, int> cores = cores_by_node(job_cores(), "/");
+  int policy = -1;
+  if (cores.empty() || ::syscall(SYS_get_mempolicy, &policy, nullptr, 0L, nullptr, 0L) != 0 ||
+      policy != MPOL_DEFAULT) {
+    WARN("this process has no NUMA, or a policy of its own");
+    return;
+  }
+  void* block = ::mmap(nullptr, kBytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  CHECK(interleave(block, kBytes, {cores.begin()->first}));
+  ::syscall(SYS_get_mempolicy, &policy, nullptr, 0L, block, long{MPOL_F_ADDR});
+  CHECK(policy == MPOL_INTERLEAVE);
+  ::munmap(block, kBytes);
 }
 
 TEST_CASE("cache sizes come from the topology, and a level that it lacks keeps its size") {
