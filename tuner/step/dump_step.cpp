@@ -68,8 +68,8 @@ json describe_step(const aten::Step& step, const std::vector<aten::TracedGraph>&
 StepRounds parse_rounds(const json& reply) {
   static_cast<void>(reply.at("after_ms").at(0));  // Throws if there are none.
   StepRounds rounds{reply.at("before_ms").get<std::vector<double>>(),
-                    reply.at("after_ms").get<std::vector<double>>(),
-                    reply.value("contention", 0.0)};
+                    reply.at("after_ms").get<std::vector<double>>(), reply.value("contention", 0.0),
+                    reply.value("hidden_ms", 0.0)};
   rounds.before_ms.resize(rounds.after_ms.size());
   return rounds;
 }
@@ -80,7 +80,8 @@ std::map<std::string, double> added_ms_by_operator(const json& reply) {
   std::map<std::string, double> added_ms;
   for (const auto& [op, times] : reply.at("operators").items()) {
     const StepRounds rounds = parse_rounds(times);
-    added_ms[aten::base_name(op)] += median(rounds.after_ms) - median(rounds.before_ms);
+    added_ms[aten::base_name(op)] +=
+        median(rounds.after_ms) + rounds.hidden_ms - median(rounds.before_ms);
   }
   return added_ms;
 }
@@ -274,6 +275,7 @@ StepReport DumpStep::judge_overrides(const json& reply, std::vector<JobReport>& 
   StepRounds rounds = parse_rounds(reply);
   StepReport first = rounds.report();
   if (!rounds.lost()) return first;
+  const double hidden_ms = rounds.hidden_ms;
   std::set<std::string> raced;
   for (const dump::Task& task : workload_.tasks) {
     if (task.origin) raced.insert(task.origin->op);
@@ -283,8 +285,8 @@ StepReport DumpStep::judge_overrides(const json& reply, std::vector<JobReport>& 
     if (added_ms > 0 && raced.contains(op)) slower.insert(op);
   }
   const auto note = [&](const std::string& outcome) {
-    return fmt::format("With every kernel that won its race, the step took {:.3f} ms. So {}.",
-                       first.after_ms, outcome);
+    return fmt::format("With every kernel that won its race, the step could take {:.3f} ms. So {}.",
+                       first.after_ms + hidden_ms, outcome);
   };
   leave_to_pytorch(slower, rounds, rows);
   try {

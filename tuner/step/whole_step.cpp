@@ -17,7 +17,8 @@ StepReport StepRounds::report() const {
 bool StepRounds::lost() const {
   constexpr double kLeastMs = 2;
   const double allowed = before_ms.size() < 5 ? 1.03 : 1.01;
-  return !busy() && median(before_ms) > kLeastMs && time_ratio(after_ms, before_ms) > allowed;
+  const double ratio = time_ratio(after_ms, before_ms) + hidden_ms / median(before_ms);
+  return !busy() && median(before_ms) > kLeastMs && ratio > allowed;
 }
 
 double step_rounds_s(double round_s, const LoopOptions& options) {

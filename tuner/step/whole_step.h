@@ -35,6 +35,8 @@ struct StepRounds {
   std::vector<double> before_ms;
   std::vector<double> after_ms;
   double contention = 0;
+  /// The most that a script may pay for the overrides beyond `after_ms`. Only `lost` counts it.
+  double hidden_ms = 0;
 
   [[nodiscard]] bool busy() const;
   [[nodiscard]] StepReport report() const;

@@ -42,7 +42,8 @@ A request to time a whole step, which `tuner/step/dump_step.cpp` writes:
 Its reply has a time for each round:
 
     {"before_ms": [...], "after_ms": [...],
-     "operators": {"aten.mm.default": {"before_ms": [...], "after_ms": [...]}},
+     "hidden_ms": 0,          in a close step, the most that a script may add to "after_ms"
+     "operators": {"aten.mm.default": {"before_ms": [...], "after_ms": [...], "hidden_ms": 0}},
      "left_out": ["c10d.allreduce_.default"],     the calls that could not be made
      "contention": 0.01}                          see `tuner/measure/measurement.h`
 """

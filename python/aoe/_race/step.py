@@ -39,7 +39,7 @@ def _waited_seconds() -> float:
 
 
 def _hidden_seconds(calls: list[Json]) -> dict[str, float]:
-    """What each operator's override costs a script, beyond what it costs the replay.
+    """The most that each operator's override costs a script, beyond what it costs the replay.
 
     A script makes most calls from C++, where an override must take the GIL and wrap each tensor in
     a Python object. The replay's tensors have one already. That costs several tiny calls.
@@ -199,11 +199,10 @@ class StepTimer:
             hidden = _hidden_seconds(step.described["calls"])
 
         def times_ms(op: str | None) -> Json:
-            added = {"before_ms": 0, "after_ms": hidden.get(op, 0) if op else sum(hidden.values())}
             return {
-                side: [1e3 * (added[side] + (ops.get(op, 0) if op else all_)) for all_, ops in some]
+                side: [1e3 * (ops.get(op, 0) if op else all_) for all_, ops in some]
                 for side, some in runs.items()
-            }
+            } | {"hidden_ms": 1e3 * (hidden.get(op, 0) if op else sum(hidden.values()))}
 
         return times_ms(None) | {
             "operators": {op: times_ms(op) for op in runs["before_ms"][0][1] if op},
