@@ -86,6 +86,7 @@ void Loop::run() {
   survey(survey_order_, options_->deadline(budget_s_ * kSurveyShare));
   if (hooks_.after_survey) hooks_.after_survey(estimate(), search_end());
   search();
+  if (hold_pending_finals()) search();
   close();
 }
 
@@ -224,15 +225,37 @@ void Loop::search() {
   }
 }
 
+bool Loop::hold_pending_finals() {
+  constexpr double kWorthwhileShare = 0.05;
+  double reserved_s = 0;
+  for (const Job& job : jobs_) reserved_s += job.closing_cost_s();
+  if (reserved_s < kWorthwhileShare * budget_s_ || std::ranges::none_of(jobs_, &Job::searching))
+    return false;
+  for (Job* job : costliest_first()) {
+    if (options_->interrupted() || end_.passed()) return false;
+    if (job->reached()) show("finals", *job);
+    catch_bugs(*job, [&] { job->commit(cutoff_); });
+    race_if_ready(*job, end_.within(0));
+    if (options_->clock() >= next_commit_s_) commit_entries();
+  }
+  commit_entries();
+  return true;
+}
+
+std::vector<Job*> Loop::costliest_first() {
+  std::vector<Job*> order;
+  for (Job& job : jobs_) order.push_back(&job);
+  std::ranges::stable_sort(order, std::greater{},
+                           [](const Job* job) { return step_share_s(*job); });
+  return order;
+}
+
 void Loop::close() {
   Deadline deadline = cutoff_;
   if (options_->interrupted()) {
     deadline = {options_->clock() + kGraceS, &options_->interruption->abandon, options_->clock};
   }
-  std::vector<Job*> order;
-  for (Job& job : jobs_) order.push_back(&job);
-  std::ranges::stable_sort(order, std::greater{},
-                           [](const Job* job) { return step_share_s(*job); });
+  const std::vector<Job*> order = costliest_first();
   for (Job* job : order) {
     job->stop(options_->interrupted() ? Stop::Interrupted : Stop::Budget);
     if (job->reached()) show("finals", *job);

@@ -85,6 +85,9 @@ class Loop {
   /// Gives the jobs their first batches, a group at a time, until `end`.
   void survey(std::span<Job* const> jobs, const Deadline& end);
   void search();
+  /// Holds the finals and races for which time is reserved, if that is much. They usually take
+  /// less, so the search can go on. Returns whether it did.
+  bool hold_pending_finals();
   void close();
 
   void run_batch(Job& job);
@@ -92,6 +95,7 @@ class Loop {
   void build_first_batches(std::span<Job* const> group);
   /// Takes jobs from the front of `rest`, and returns those among them that have work to do.
   std::vector<Job*> next_group(std::span<Job* const>& rest) const;
+  std::vector<Job*> costliest_first();
   void commit_entries();
   void race_if_ready(Job& job, const Deadline& wait);
   void race_on_freed_device(std::span<Job* const> jobs);

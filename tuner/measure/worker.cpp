@@ -181,6 +181,7 @@ class Worker {
   static double time_trial(Harness::Kernel& loaded, double first_s, double best_s) {
     const bool rough = best_s > 0;
     if (rough && first_s > kLongCallS && best_s > kLongCallS / 2) return first_s;
+    if (rough && best_s > kLongCallS / 4) return std::min(first_s, loaded.time_s(1));
     if (first_s < kLongCallS) loaded.time_s(1);
     std::vector<double> samples{loaded.time_s(1)};
     if (samples.front() > kLongCallS) return std::min(first_s, samples.front());
