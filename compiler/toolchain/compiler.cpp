@@ -110,6 +110,14 @@ std::map<std::string, std::string> compiler_variables(const fs::path& scratch) {
           {"LC_ALL", "C"}};
 }
 
+/// The package's `compiler` extra.
+std::optional<fs::path> find_zig() {
+  for (const fs::path& packages : support::python_package_folders()) {
+    if (auto program = find_program(packages / "ziglang/zig", "")) return program;
+  }
+  return std::nullopt;
+}
+
 /// Runs a short command, and returns its output lines and how it ended.
 std::pair<Words, ProcessResult> query_compiler(const Command& command) {
   Process process(command);
@@ -164,17 +172,16 @@ void Compiler::probe_cc() const {
   // A path with a space in it is one word; "ccache gcc" is two.
   Words command = find_program(name_, search_path_) ? Words{name_} : split_words(name_);
   auto program = command.empty() ? std::nullopt : find_program(command[0], search_path_);
-  // The package's `compiler` extra. By default it compiles for this CPU, and links a library.
-  for (const fs::path& packages : support::python_package_folders()) {
-    if (program || name_ != "cc") break;
-    program = find_program(packages / "ziglang/zig", "");
+  if (!program && name_ == "cc") {
+    program = find_zig();
+    // By default it compiles for this CPU, and links a library.
     command = {"zig", "cc", "-mcpu=baseline", "-rtlib=none", "-g0"};
   }
   if (!program) reject("was not found");
   command[0] = program->string();
 
   std::string identity;
-  const ScratchFolder scratch;
+  const ScratchFolder scratch;  // Zig needs a writable cache even to preprocess.
   Command ask{command, compiler_variables(scratch.path())};
   ask.arguments.insert(ask.arguments.end(), {"-dM", "-E", "-x", "c", "/dev/null"});
   try {
