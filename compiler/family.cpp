@@ -10,7 +10,8 @@ search::Space space_without_starts(const std::shared_ptr<const Family>& family) 
   return {.knobs = family->knobs(),
           .valid = [family](const Tiling& tiling) { return family->valid(tiling); },
           .canonical = [family](Tiling tiling) { return family->canonical(std::move(tiling)); },
-          .features = [family](const Tiling& tiling) { return family->features(tiling); }};
+          .features = [family](const Tiling& tiling) { return family->features(tiling); },
+          .later_starts = [family] { return family->later_starts(); }};
 }
 
 search::Space space_of(const std::shared_ptr<const Family>& family) {

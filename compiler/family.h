@@ -20,11 +20,12 @@ class Family {
   Family& operator=(const Family&) = delete;
   virtual ~Family() = default;
 
-  // These five become the members of `search::Space` that have the same names.
+  // These six become the members of `search::Space` that have the same names.
   [[nodiscard]] virtual std::vector<search::Knob> knobs() const = 0;
   /// The default comes first. `space_of` rounds each to the knobs' values, makes it canonical, and
   /// drops it if it is invalid. At least one must remain.
   [[nodiscard]] virtual std::vector<search::Tiling> starts() const = 0;
+  [[nodiscard]] virtual std::vector<search::Tiling> later_starts() const { return {}; }
   [[nodiscard]] virtual search::Tiling canonical(search::Tiling tiling) const { return tiling; }
   [[nodiscard]] virtual bool valid(const search::Tiling& /*tiling*/) const { return true; }
   [[nodiscard]] virtual std::vector<double> features(const search::Tiling& /*tiling*/) const {

@@ -1,6 +1,7 @@
 #include "search/model_guided_search.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "search/moves.h"
@@ -11,6 +12,7 @@ namespace {
 /// Up to this many combinations, the model ranks them all for each batch.
 constexpr double kSmallSpace = 512;
 constexpr std::size_t kTrialsBeforeModel = 8;
+constexpr std::size_t kTrialsBeforeLaterStarts = 16;
 /// A first trial that is drawn at random is the one with the most powers of two among so many.
 constexpr std::size_t kDrawsPerFirstTrial = 8;
 constexpr std::size_t kDrawsPerTrial = 16;
@@ -38,7 +40,12 @@ std::vector<Tiling> ModelGuidedSearch::propose(std::size_t count) {
   // One fit of the model can guide only so many choices; the rest of a larger batch is random.
   constexpr std::size_t kLargestBatch = 256;
   count = std::min(count, kLargestBatch);
-  if (size > kSmallSpace) return next_batch(selector, count);
+  if (size > kSmallSpace) {
+    std::vector<Tiling> batch = later_starts((count + 1) / 2);
+    if (batch.size() < count)
+      std::ranges::move(next_batch(selector, count - batch.size()), std::back_inserter(batch));
+    return batch;
+  }
 
   std::vector<Tiling> all;
   for (std::size_t number = 0; static_cast<double>(number) < size; ++number) {
@@ -66,6 +73,17 @@ std::vector<Tiling> ModelGuidedSearch::first_trials(std::size_t count) {
     mutate(space(), tiling, random());
     const std::size_t changed = mutate(space(), tiling, random());
     if (auto valid = repair(space(), tiling, changed, random())) batch.push_back(*std::move(valid));
+  }
+  return batch;
+}
+
+std::vector<Tiling> ModelGuidedSearch::later_starts(std::size_t count) {
+  if (!space().later_starts || history().trials().size() < kTrialsBeforeLaterStarts) return {};
+  if (!later_starts_) std::ranges::reverse(later_starts_.emplace(space().later_starts()));
+  std::vector<Tiling> batch;
+  for (; batch.size() < count && !later_starts_->empty(); later_starts_->pop_back()) {
+    const std::optional<Tiling> start = space().normalize(later_starts_->back());
+    if (start && !history().knows(*start)) batch.push_back(*start);
   }
   return batch;
 }

@@ -33,6 +33,9 @@ struct Space {
   /// Numbers that help to predict a valid tiling's time, the same number for each tiling. May be
   /// empty.
   std::function<std::vector<double>(const Tiling&)> features;
+  /// Tilings that a few changes do not reach from the starts, the most promising first. Only a
+  /// longer search asks for them. May be empty.
+  std::function<std::vector<Tiling>()> later_starts;
 
   [[nodiscard]] const Tiling& default_tiling() const { return starts.front(); }
   /// Whether each value is one of its knob's, and the constraints hold.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/cpu/constants.h"
 #include "compiler/knobs.h"
 
 namespace aoe::compiler::cpu {
@@ -23,18 +24,19 @@ struct Boxes {
 };
 
 Boxes choose_boxes(const TensorType& to, const TensorType& from,
-                   const std::vector<std::size_t>& order, std::int64_t lanes) {
+                   const std::vector<std::size_t>& order, const ir::Builder& code) {
+  const std::int64_t floats = task_floats(code, to.elements(), kTaskFloats);
   // A transposition needs whole vectors along the source's contiguous axis.
   const auto contiguous = static_cast<std::size_t>(
       std::ranges::find_if(order, [&](std::size_t axis) { return from.strides[axis] == 1; }) -
       order.begin());
   std::size_t cut = order.size() - 1;
   std::int64_t inner = 1;
-  while (cut > 0 && (cut > contiguous || inner * to.shape[order[cut]] <= kTaskFloats)) {
+  while (cut > 0 && (cut > contiguous || inner * to.shape[order[cut]] <= floats)) {
     inner *= to.shape[order[cut--]];
   }
-  const std::int64_t size = std::max<std::int64_t>(kTaskFloats / inner, 1);
-  return {cut, cut == contiguous ? ir::round_up(size, lanes) : size};
+  const std::int64_t size = std::max<std::int64_t>(floats / inner, 1);
+  return {cut, cut == contiguous ? ir::round_up(size, code.lanes()) : size};
 }
 
 }  // namespace
@@ -65,10 +67,17 @@ TensorType with_innermost(const TensorType& type, std::size_t axis) {
   return dense_type(type.shape, order);
 }
 
+std::int64_t task_floats(const ir::Builder& code, std::int64_t all, std::int64_t usual) {
+  // Less than this takes about as long as claiming a task from another core.
+  constexpr std::int64_t kLeastFloats = 2048;
+  if (all <= usual) return usual;
+  return std::clamp(ir::ceil_div(all, code.threads()), kLeastFloats, usual);
+}
+
 void relayout_stage(ir::Builder& code, const std::string& name, const Tensor& to,
                     const Tensor& from, const Dims& origin, bool preparing) {
   const std::vector<std::size_t> order = axis_order(to.type);
-  const Boxes boxes = choose_boxes(to.type, from.type, order, code.lanes());
+  const Boxes boxes = choose_boxes(to.type, from.type, order, code);
   Dims grid;
   for (std::size_t i = 0; i <= boxes.cut; ++i) grid.push_back(to.type.shape[order[i]]);
   grid.back() = ir::ceil_div(grid.back(), boxes.size);
@@ -109,8 +118,11 @@ void combine_stages(ir::Builder& code, const Tensor& to, const Tensor& first, st
   const std::int64_t floats = first.type.elements();
   const bool finishes = parts > 1 && to.type.strides == first.type.strides;
   if (parts > 1) {
-    code.stage("combine", ir::ceil_div(floats, kTaskFloats), [&](const Expr& task) {
-      const ir::Range range = code.block("part", task, kTaskFloats, floats);
+    // Tasks do not share cache lines.
+    const std::int64_t size = ir::round_up(
+        ir::ceil_div(task_floats(code, floats * parts, 2 * kTaskFloats), parts), kLineFloats);
+    code.stage("combine", ir::ceil_div(floats, size), [&](const Expr& task) {
+      const ir::Range range = code.block("part", task, size, floats);
       code.vector_loop("i", range.count, [&](const Expr& i, const Expr& active) {
         const Expr at = code.let("at", range.begin + i);
         const Expr sum = code.var("sum", code.load(first.pointer + at, active));

@@ -19,6 +19,10 @@ graph::TensorType dense_type(graph::Dims shape, const std::vector<std::size_t>& 
 /// A dense type in the order of `type`, except that `axis` is innermost.
 graph::TensorType with_innermost(const graph::TensorType& type, std::size_t axis);
 
+/// How many of `all` floats one task of a copying stage should read: `usual`, or fewer if threads
+/// would otherwise be idle.
+std::int64_t task_floats(const ir::Builder& code, std::int64_t all, std::int64_t usual);
+
 struct Tensor {
   ir::Expr pointer;
   graph::TensorType type;

@@ -85,7 +85,7 @@ FamilyPointer make_family(const graph::Subgraph& subgraph, const Target& target)
 
 Source CpuFamily::generate(const graph::Subgraph& subgraph, const Target& target,
                            const search::Tiling& tiling) const {
-  ir::Builder code{subgraph, target.chip.lanes()};
+  ir::Builder code{subgraph, target.chip.lanes(), target.threads};
   emit(code, tiling);
   const ir::Program program = std::move(code).finish();
   return {.body = ir::print_c(program, target.chip),

@@ -30,6 +30,11 @@ class StreamingFamily final : public CpuFamily {
     all.insert(all.begin() + 1, with_stream(inner_tiling(all.front()), 1));
     return all;
   }
+  [[nodiscard]] std::vector<Tiling> later_starts() const override {
+    std::vector<Tiling> all = family_->later_starts();
+    for (Tiling& tiling : all) tiling.push_back(0);
+    return all;
+  }
   [[nodiscard]] Tiling canonical(Tiling tiling) const override {
     return with_stream(family_->canonical(inner_tiling(tiling)), tiling.back());
   }

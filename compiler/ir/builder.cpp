@@ -30,7 +30,8 @@ Expr fault_flag() { return variable("fault", kInt64.pointer()); }
 
 }  // namespace
 
-Builder::Builder(const graph::Subgraph& subgraph, int lanes) : lanes_(lanes) {
+Builder::Builder(const graph::Subgraph& subgraph, int lanes, int threads)
+    : lanes_(lanes), threads_(threads) {
   const auto bind = [&](graph::ValueId id, const char* prefix, Type type, Binding::Source source,
                         std::int64_t position) {
     const Expr name = variable(prefix + std::to_string(position), type);

@@ -28,9 +28,11 @@ class Builder {
   using Body = std::function<void()>;
   using IndexedBody = std::function<void(const Expr&)>;
 
-  Builder(const graph::Subgraph& subgraph, int lanes);
+  Builder(const graph::Subgraph& subgraph, int lanes, int threads = 1);
 
   [[nodiscard]] std::int64_t lanes() const { return lanes_; }
+  /// The threads among which the tasks should be balanced.
+  [[nodiscard]] std::int64_t threads() const { return threads_; }
   /// One register of float32, which is the type that `load` gives and `store` takes.
   [[nodiscard]] Type vector_type() const { return kFloat32.with_lanes(lanes_); }
   Program finish() &&;
@@ -120,6 +122,7 @@ class Builder {
   void emit_call(Op op, std::vector<Expr> operands, Type overload = kFloat32);
 
   std::int64_t lanes_;
+  std::int64_t threads_;
   Program program_;
   std::map<graph::ValueId, Expr> arguments_;
   std::map<std::string, int> name_uses_;

@@ -138,8 +138,8 @@ double Algorithms::cycles(const Estimate& guess) const {
   // With few tasks for each thread, the others cannot make up for a thread that is delayed.
   const double slack =
       1 + costs_of(target_.chip).straggling * target_.threads / static_cast<double>(guess.tasks);
-  return std::max(work, guess.memory) / busy * slack + (guess.tasks > 1 ? kForkCycles : 0) +
-         kBarrierCycles * static_cast<double>(guess.stages);
+  return std::max(work, guess.memory) / busy * slack + guess.waiting +
+         (guess.tasks > 1 ? kForkCycles : 0) + kBarrierCycles * static_cast<double>(guess.stages);
 }
 
 double Algorithms::cycles(const ContractionSchedule& schedule) const {

@@ -35,6 +35,10 @@ class ContractionFamily final : public CpuFamily {
     return first_guesses(algorithms_, space_);
   }
 
+  [[nodiscard]] std::vector<Tiling> later_starts() const override {
+    return later_guesses(algorithms_, space_);
+  }
+
   [[nodiscard]] Tiling canonical(Tiling tiling) const override {
     return kScheduleFields.pack(space_.repaired(kScheduleFields.unpack(tiling)));
   }

@@ -1,7 +1,9 @@
 #include "compiler/cpu/contraction/first_guesses.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -36,6 +38,36 @@ class Guesser {
         starts.push_back(tiling);
         direct = direct || is_direct;
       }
+    }
+    return starts;
+  }
+
+  /// The best guess for each algorithm and orientation, with each way of packing B, and with whole
+  /// sums or a share of each for every thread.
+  [[nodiscard]] std::vector<Tiling> later_starts() const {
+    using Kind = std::array<std::int64_t, 5>;
+    std::map<Kind, std::pair<double, Tiling>> best_of_kind;
+    for (ContractionSchedule kind : basic_schedules()) {
+      for (const std::int64_t packing : {Unpacked, PerBlock, Whole}) {
+        for (const std::int64_t split : {1, algorithms_.target().threads}) {
+          kind.pack_b = packing;
+          kind.split = split;
+          const ContractionSchedule best = best_guess(kind, true);
+          const std::pair guess{algorithms_.cycles(best), kScheduleFields.pack(best)};
+          const Kind found{best.algorithm, best.swap, best.padding, best.pack_b, best.split};
+          auto& known = best_of_kind.try_emplace(found, guess).first->second;
+          known = std::min(known, guess);
+        }
+      }
+    }
+    std::set<std::pair<double, Tiling>> guesses;
+    for (const auto& entry : best_of_kind) guesses.insert(entry.second);
+    constexpr double kWorthTrying = 1.6;
+    constexpr std::size_t kMaxStarts = 20;
+    std::vector<Tiling> starts;
+    for (const auto& [cost, tiling] : guesses) {
+      if (cost <= kWorthTrying * guesses.begin()->first && starts.size() < kMaxStarts)
+        starts.push_back(tiling);
     }
     return starts;
   }
@@ -95,7 +127,9 @@ class Guesser {
     return all;
   }
 
-  [[nodiscard]] ContractionSchedule best_guess(ContractionSchedule kind) const {
+  /// With `keeps_kind`, the packing and the split stay as they are.
+  [[nodiscard]] ContractionSchedule best_guess(ContractionSchedule kind,
+                                               bool keeps_kind = false) const {
     kind.rows = 6;
     kind.vectors = algorithms_.target().chip.vector_registers() > 16 ? 4 : 2;
     if (kind.algorithm == InnerProduct) kind.vectors = 3;
@@ -109,11 +143,14 @@ class Guesser {
 
     const bool repack = kind.algorithm == Amx || kind.algorithm == InnerProduct ||
                         (kind.algorithm == Direct && kind.pack_b != Unpacked);
+    std::vector<ScheduleField> fixed;
+    if (keeps_kind || !repack) fixed = {&ContractionSchedule::pack_a, &ContractionSchedule::pack_b};
+    if (keeps_kind) fixed.push_back(&ContractionSchedule::split);
     std::vector<ContractionSchedule> found;
     for (const std::int64_t relayout : space_.knob(&ContractionSchedule::relayout).values) {
       if (relayout > 0 && kind.winograd()) break;
       kind.relayout = relayout;
-      found.push_back(coordinate_descent(space_.repaired(kind), repack));
+      found.push_back(coordinate_descent(space_.repaired(kind), fixed));
     }
     ContractionSchedule best = std::ranges::min(
         found, {}, [&](const ContractionSchedule& one) { return algorithms_.cycles(one); });
@@ -141,8 +178,8 @@ class Guesser {
 
   /// Lowers the estimate by varying one knob at a time. The register tile's width and height are
   /// varied together.
-  [[nodiscard]] ContractionSchedule coordinate_descent(ContractionSchedule best,
-                                                       bool repack) const {
+  [[nodiscard]] ContractionSchedule coordinate_descent(
+      ContractionSchedule best, const std::vector<ScheduleField>& fixed) const {
     double least = algorithms_.cycles(best);
     if (std::isinf(least)) return best;
     const auto consider = [&](ContractionSchedule candidate) {
@@ -166,9 +203,7 @@ class Guesser {
             &ContractionSchedule::column_block, &ContractionSchedule::depth_block,
             &ContractionSchedule::pack_a, &ContractionSchedule::split,
             &ContractionSchedule::rows}) {
-        if (repack ||
-            (field != &ContractionSchedule::pack_a && field != &ContractionSchedule::pack_b))
-          vary(field, best);
+        if (std::ranges::count(fixed, field) == 0) vary(field, best);
       }
       ContractionSchedule tallest = best;
       tallest.rows = space_.knob(&ContractionSchedule::rows).values.back();
@@ -190,6 +225,11 @@ class Guesser {
 std::vector<search::Tiling> first_guesses(const Algorithms& algorithms,
                                           const ScheduleSpace& space) {
   return Guesser{algorithms, space}.starts();
+}
+
+std::vector<search::Tiling> later_guesses(const Algorithms& algorithms,
+                                          const ScheduleSpace& space) {
+  return Guesser{algorithms, space}.later_starts();
 }
 
 }  // namespace aoe::compiler::cpu::contraction

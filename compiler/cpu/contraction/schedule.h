@@ -86,6 +86,9 @@ struct Estimate {
   double overhead = 0;  ///< Entering and leaving tiles.
   double move = 0;      ///< Packing, padding and transforms, if all were cached.
   double memory = 0;    ///< Waiting for data that is not in L2.
+  /// Elapsed cycles that a stage with fewer tasks than threads adds. This is not a sum over
+  /// threads.
+  double waiting = 0;
   double l1_share = 0;  ///< The fraction of L1 that the held tile takes.
   double l2_share = 0;  ///< The fraction of L2 that a task's reused data takes.
   std::int64_t tasks = 1;

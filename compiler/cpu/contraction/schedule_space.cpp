@@ -8,6 +8,7 @@
 #include "compiler/cpu/contraction/staging.h"
 #include "compiler/cpu/micro_kernel/amx_tile.h"
 #include "compiler/cpu/micro_kernel/inner_product.h"
+#include "compiler/cpu/micro_kernel/register_tile.h"
 
 namespace aoe::compiler::cpu::contraction {
 
@@ -104,14 +105,14 @@ ContractionSchedule ScheduleSpace::repaired(ContractionSchedule schedule) const 
       (schedule.algorithm == InnerProduct && !algorithms_.has_inner_product())) {
     schedule.algorithm = Direct;
   }
-  const bool scaled = schedule.algorithm == InnerProduct;
-  if (scaled) {
+  const bool inner_product = schedule.algorithm == InnerProduct;
+  if (inner_product) {
     // The rounding error grows with the length of a block.
-    constexpr std::int64_t kLongestScaled = 512;
+    constexpr std::int64_t kLongestSum = 512;
     schedule.padding = CopiedPadding;
     schedule.pack_a = std::max<std::int64_t>(schedule.pack_a, PerBlock);
     schedule.pack_b = std::max<std::int64_t>(schedule.pack_b, PerBlock);
-    schedule.depth_block = std::min(schedule.depth_block, kLongestScaled);
+    schedule.depth_block = std::min(schedule.depth_block, kLongestSum);
     schedule.unroll = 1;
   }
   if (schedule.winograd() || !algorithms_.lane_packing()) schedule.pairs = 0;
@@ -121,7 +122,7 @@ ContractionSchedule ScheduleSpace::repaired(ContractionSchedule schedule) const 
     schedule.unroll = 1;
   }
   // This comes first, because reading A unpacked may change the lowering.
-  if (!schedule.winograd() && !scaled &&
+  if (!schedule.winograd() && !inner_product &&
       std::ranges::any_of(algorithms_.direct(schedule).lowering.contractions,
                           [](const auto& part) { return part.rows.size() > 1 || part.tabled; })) {
     schedule.pack_a = Unpacked;
@@ -177,7 +178,7 @@ ContractionSchedule ScheduleSpace::repaired(ContractionSchedule schedule) const 
   limit(schedule, &ContractionSchedule::rows, extents[0]);
   limit(schedule, &ContractionSchedule::vectors, ir::ceil_div(extents[1], width));
   const target::Chip& chip = algorithms_.target().chip;
-  const auto fits = scaled ? scaled_tile_fits : tile_fits;
+  const auto fits = inner_product ? inner_product_tile_fits : tile_fits;
   while (!fits(chip, 1, schedule.vectors)) --schedule.vectors;
   while (!fits(chip, schedule.rows, schedule.vectors)) --schedule.rows;
   limit(schedule, &ContractionSchedule::row_block, extents[0]);

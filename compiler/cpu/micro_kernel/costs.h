@@ -33,6 +33,28 @@ struct Costs {
   double short_piece_bytes = 0;
 };
 
+/// Where the inner product's estimate differs. Only AMD's AVX-512 chips have that algorithm, and
+/// these were fitted on a Zen 5.
+struct InnerProductCosts {
+  // Times, in cycles.
+  double scale_vector = 4;
+  double scale_row = 90;  ///< To finish a row's header.
+  double result = 4;      ///< To correct and unscale one vector of results.
+
+  // Factors on the tile's time in a convolution. Packing every window of an image takes back some
+  // of the gain, and packing a filter for each call the rest.
+  double windows = 1.1;
+  double windows_and_filter = 1.4;
+
+  // Factors on the time of reading from memory.
+  double row_wait = 0.7;    ///< Scaling reads whole rows in order, which the hardware prefetches.
+  double weights_wait = 3;  ///< Weights that no tile has prefetched stall the faster loop longer.
+
+  double short_runs = 0.2;  ///< The most that writing results in short runs adds.
+  double l1_share = 0.8;    ///< The part of L1 that the held tile can use.
+};
+inline constexpr InnerProductCosts kInnerProductCosts;
+
 /// The figures for AMD's AVX-512 chips were fitted on a Zen 5, and those for 256-bit vectors on a
 /// Zen 3. Both have a fast L3. The others were fitted on an Ice Lake.
 inline Costs costs_of(const target::Chip& chip) {

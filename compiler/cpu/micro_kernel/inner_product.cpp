@@ -11,7 +11,7 @@ namespace {
 using ir::Expr;
 
 /// The header of a row, or of each column.
-enum ScaledField : std::uint8_t {
+enum HeaderField : std::uint8_t {
   Correction,  ///< The sum of the products of its own pairs, negated.
   Magnitude,   ///< What it was divided by, or 0 if it is all zeros.
   /// How many more than half of its terms are significant. If a row's and a column's add up to 0 or
@@ -60,7 +60,7 @@ class Scaler {
     return scaled;
   }
 
-  /// By `ScaledField`, once `count` and `pairs` hold their totals.
+  /// By `HeaderField`, once `count` and `pairs` hold their totals.
   [[nodiscard]] std::array<Expr, 3> header(const Expr& terms) const {
     const Expr half = code_->splat(terms + kLeastOverlap) * ir::real(0.5);
     const Expr zeros = code_->let("zeros", ir::equal(square_ + count, constant(0)));
@@ -88,8 +88,8 @@ Expr share_of_each(ir::Builder& code, const Expr& terms) {
 }
 
 /// Both operands' pointers for the terms of a tile's rows and of its first `vectors` vectors.
-RegisterTile terms_of(const ScaledTile& tile, const std::vector<Expr>& rows, std::int64_t vectors,
-                      std::int64_t lanes) {
+RegisterTile terms_of(const InnerProductTile& tile, const std::vector<Expr>& rows,
+                      std::int64_t vectors, std::int64_t lanes) {
   RegisterTile plain{.depth = {{tile.terms, 1, tile.width * lanes}}};
   for (const Expr& row : rows) plain.rows.push_back(tile.rows + (row * tile.pitch + lanes));
   for (std::int64_t j = 0; j < vectors; ++j)
@@ -97,18 +97,19 @@ RegisterTile terms_of(const ScaledTile& tile, const std::vector<Expr>& rows, std
   return plain;
 }
 
-Expr row_field(ir::Builder& code, const ScaledTile& tile, const Expr& row, ScaledField field) {
+Expr row_field(ir::Builder& code, const InnerProductTile& tile, const Expr& row,
+               HeaderField field) {
   return code.load(tile.rows + (row * tile.pitch + std::int64_t{field}), code.lanes(), 0);
 }
 
-Expr column_field(ir::Builder& code, const ScaledTile& tile, const Expr& vector,
-                  ScaledField field) {
+Expr column_field(ir::Builder& code, const InnerProductTile& tile, const Expr& vector,
+                  HeaderField field) {
   return code.load(tile.columns + (vector + std::int64_t{field} * tile.width) * code.lanes());
 }
 
 /// Replaces the sums that cannot be trusted by direct ones. Each of the others stays as it is, so
 /// that no result depends on another row or column.
-void correct_directly(ir::Builder& code, const ScaledTile& tile, const Sums& sums) {
+void correct_directly(ir::Builder& code, const InnerProductTile& tile, const Sums& sums) {
   const std::int64_t pitch = tile.width * code.lanes();
   const Expr waiting = code.local("waiting", 2 * tile.height * pitch);
   const auto each_sum = [&](const std::function<void(const Expr&, const Expr&)>& body) {
@@ -139,7 +140,7 @@ void correct_directly(ir::Builder& code, const ScaledTile& tile, const Sums& sum
 
 }  // namespace
 
-std::int64_t scaled_row_floats(std::int64_t most_terms, std::int64_t lanes) {
+std::int64_t packed_row_floats(std::int64_t most_terms, std::int64_t lanes) {
   return ((ir::ceil_div(most_terms, lanes) + 1) | 1) * lanes;
 }
 
@@ -224,11 +225,11 @@ void scale_columns(ir::Builder& code, const Expr& panel, std::int64_t vectors, c
   });
 }
 
-Sums emit_scaled_tile(ir::Builder& code, const ScaledTile& tile) {
-  const auto row = [&](std::size_t i, ScaledField field) {
+Sums emit_inner_product_tile(ir::Builder& code, const InnerProductTile& tile) {
+  const auto row = [&](std::size_t i, HeaderField field) {
     return row_field(code, tile, tile.used_rows[i], field);
   };
-  const auto column = [&](std::size_t j, ScaledField field) {
+  const auto column = [&](std::size_t j, HeaderField field) {
     return column_field(code, tile, j, field);
   };
   const auto vectors = static_cast<std::size_t>(tile.used_vectors);
@@ -272,26 +273,18 @@ Sums emit_scaled_tile(ir::Builder& code, const ScaledTile& tile) {
   return sums;
 }
 
-bool scaled_tile_fits(const target::Chip& chip, std::int64_t rows, std::int64_t vectors) {
+bool inner_product_tile_fits(const target::Chip& chip, std::int64_t rows, std::int64_t vectors) {
   // Three terms of the columns and of one row are in registers, and two sums of them.
   return (rows + 3) * vectors + 5 <= chip.vector_registers();
 }
 
-double scaled_grid_cycles(const target::Chip& chip, std::int64_t rows, std::int64_t vectors,
-                          std::int64_t tile_rows, std::int64_t tile_vectors) {
-  const auto one = [&](std::int64_t height, std::int64_t width) {
-    constexpr double kLatency = 8.0 / 3;
-    const auto loads = static_cast<double>(height + width);
-    const double busiest = std::max({static_cast<double>(height * width) / 3, loads / 2, kLatency});
-    return height * width == 0 ? 0 : busiest + costs_of(chip).load * loads * 2 / 3 + 0.2;
-  };
-  const auto strip = [&](std::int64_t height) {
-    const std::int64_t whole = vectors / tile_vectors;
-    return static_cast<double>(whole) * one(height, tile_vectors) +
-           one(height, vectors % tile_vectors);
-  };
-  const std::int64_t whole = rows / tile_rows;
-  return static_cast<double>(whole) * strip(tile_rows) + strip(rows % tile_rows);
+double inner_product_tile_cycles(const target::Chip& chip, std::int64_t rows,
+                                 std::int64_t vectors) {
+  if (rows == 0 || vectors == 0) return 0;
+  constexpr double kLatency = 8.0 / 3;
+  const auto loads = static_cast<double>(rows + vectors);
+  const double busiest = std::max({static_cast<double>(rows * vectors) / 3, loads / 2, kLatency});
+  return busiest + costs_of(chip).load * loads * 2 / 3 + 0.2;
 }
 
 }  // namespace aoe::compiler::cpu

@@ -21,7 +21,7 @@ namespace aoe::compiler::cpu {
 
 /// A packed row is a header of one vector, and then its terms. It takes an odd number of vectors,
 /// so that the rows spread over the cache's sets.
-std::int64_t scaled_row_floats(std::int64_t most_terms, std::int64_t lanes);
+std::int64_t packed_row_floats(std::int64_t most_terms, std::int64_t lanes);
 /// A packed panel of columns has a header of this many steps before its terms.
 inline constexpr std::int64_t kColumnHeaderSteps = 3;
 
@@ -33,7 +33,7 @@ void scale_rows(ir::Builder& code, const ir::Expr& packed, std::int64_t pitch, c
 void scale_columns(ir::Builder& code, const ir::Expr& panel, std::int64_t vectors,
                    const ir::Expr& terms);
 
-struct ScaledTile {
+struct InnerProductTile {
   ir::Expr rows;  ///< The first packed row.
   std::int64_t pitch = 0;
   ir::Expr columns;  ///< The panel.
@@ -48,11 +48,10 @@ struct ScaledTile {
 };
 
 /// Returns the sums of the operands as they were before scaling.
-Sums emit_scaled_tile(ir::Builder& code, const ScaledTile& tile);
+Sums emit_inner_product_tile(ir::Builder& code, const InnerProductTile& tile);
 
-bool scaled_tile_fits(const target::Chip& chip, std::int64_t rows, std::int64_t vectors);
-/// The cycles for one term of a grid of `rows` × `vectors`, as `grid_cycles` gives them.
-double scaled_grid_cycles(const target::Chip& chip, std::int64_t rows, std::int64_t vectors,
-                          std::int64_t tile_rows, std::int64_t tile_vectors);
+bool inner_product_tile_fits(const target::Chip& chip, std::int64_t rows, std::int64_t vectors);
+/// The cycles that one term takes, with operands in L1.
+double inner_product_tile_cycles(const target::Chip& chip, std::int64_t rows, std::int64_t vectors);
 
 }  // namespace aoe::compiler::cpu

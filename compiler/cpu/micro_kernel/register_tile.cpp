@@ -278,13 +278,10 @@ double tile_cycles(const target::Chip& chip, std::int64_t rows, std::int64_t vec
 
 double grid_cycles(const target::Chip& chip, std::int64_t rows, std::int64_t vectors,
                    std::int64_t tile_rows, std::int64_t tile_vectors, const MicroKernel& kernel) {
-  const auto strip = [&](std::int64_t height) {
-    const std::int64_t whole = vectors / tile_vectors;
-    return static_cast<double>(whole) * tile_cycles(chip, height, tile_vectors, kernel) +
-           tile_cycles(chip, height, vectors % tile_vectors, kernel);
-  };
-  const std::int64_t whole = rows / tile_rows;
-  return static_cast<double>(whole) * strip(tile_rows) + strip(rows % tile_rows);
+  return sum_over_tiles(rows, vectors, tile_rows, tile_vectors,
+                        [&](std::int64_t height, std::int64_t width) {
+                          return tile_cycles(chip, height, width, kernel);
+                        });
 }
 
 void for_tiles(ir::Builder& code, const std::string& name, const Expr& count,

@@ -81,8 +81,20 @@ bool tile_fits(const target::Chip& chip, std::int64_t rows, std::int64_t vectors
 /// The cycles that one step of the reduction takes, with operands in L1.
 double tile_cycles(const target::Chip& chip, std::int64_t rows, std::int64_t vectors,
                    const MicroKernel& kernel = float32_micro_kernel());
-/// The same for a grid of `rows` × `vectors` that is cut into tiles, with smaller ones at its
-/// edges.
+/// Adds up `cost(height, width)` over a grid of `rows` × `vectors` that is cut into tiles, with
+/// smaller or empty ones at its edges.
+template <class Cost>
+double sum_over_tiles(std::int64_t rows, std::int64_t vectors, std::int64_t tile_rows,
+                      std::int64_t tile_vectors, const Cost& cost) {
+  const auto strip = [&](std::int64_t height) {
+    const std::int64_t whole = vectors / tile_vectors;
+    return static_cast<double>(whole) * cost(height, tile_vectors) +
+           cost(height, vectors % tile_vectors);
+  };
+  const std::int64_t whole = rows / tile_rows;
+  return static_cast<double>(whole) * strip(tile_rows) + strip(rows % tile_rows);
+}
+/// The sum of `tile_cycles` over such a grid.
 double grid_cycles(const target::Chip& chip, std::int64_t rows, std::int64_t vectors,
                    std::int64_t tile_rows, std::int64_t tile_vectors,
                    const MicroKernel& kernel = float32_micro_kernel());

@@ -25,8 +25,32 @@ std::int64_t offset_of_element(const graph::TensorType& type, std::int64_t index
   return offset;
 }
 
-/// Puts a few outliers into the heavy operator's data, and compares the results that do not read
-/// them with those of the clean data. The others must be right too, unless they overflow.
+/// Compares the results that do not read an outlier with those of the clean data. Those are the
+/// results that the reference leaves as they were on `marked`.
+void check_unreached(const graph::Subgraph& subgraph, const Setup& setup,
+                     const search::Tiling& tiling, const graph::Inputs& clean,
+                     const graph::Inputs& spoiled, const graph::Inputs& marked) {
+  const auto buffers = run_kernel(subgraph, setup, tiling, spoiled);
+  if (buffers.empty()) return;
+
+  const std::vector<double> expected = graph::reference(subgraph, clean)[0].values;
+  const std::vector<double> reached = graph::reference(subgraph, marked)[0].values;
+  double squares = 0;
+  for (const double value : expected) squares += value * value;
+  const double typical = std::sqrt(squares / static_cast<double>(expected.size()));
+  std::int64_t changed = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const std::int64_t at =
+        offset_of_element(subgraph.type(subgraph.outputs[0]), static_cast<std::int64_t>(i));
+    float actual = 0;
+    std::memcpy(&actual, buffers.back().data() + at * 4, sizeof(float));
+    if (reached[i] == expected[i] && !(std::abs(actual - expected[i]) <= 1e-3 * typical)) ++changed;
+  }
+  CHECK(changed == 0);
+}
+
+/// Puts a few outliers into the heavy operator's data. The results that read them must be right
+/// too, unless they overflow.
 void check_outliers(const graph::Subgraph& subgraph, const Setup& setup, Draw& draw,
                     const std::string& fixed = "") {
   constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
@@ -49,30 +73,14 @@ void check_outliers(const graph::Subgraph& subgraph, const Setup& setup, Draw& d
   CAPTURE(outlier, graph::describe(subgraph), search::format_tiling(space, tiling));
   if (std::isnan(outlier) || std::abs(outlier) < 1e30F)
     check_kernel(subgraph, setup, tiling, spoiled);
-  const auto buffers = run_kernel(subgraph, setup, tiling, spoiled);
-  if (buffers.empty()) return;
-
-  const std::vector<double> expected = graph::reference(subgraph, clean)[0].values;
-  const std::vector<double> reached = graph::reference(subgraph, marked)[0].values;
-  double squares = 0;
-  for (const double value : expected) squares += value * value;
-  const double typical = std::sqrt(squares / static_cast<double>(expected.size()));
-  std::int64_t changed = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    const std::int64_t at =
-        offset_of_element(subgraph.type(subgraph.outputs[0]), static_cast<std::int64_t>(i));
-    float actual = 0;
-    std::memcpy(&actual, buffers.back().data() + at * 4, sizeof(float));
-    if (!std::isnan(reached[i]) && !(std::abs(actual - expected[i]) <= 1e-3 * typical)) ++changed;
-  }
-  CHECK(changed == 0);
+  check_unreached(subgraph, setup, tiling, clean, spoiled, marked);
 }
 
 TEST_CASE("Winograd on volumes keeps an outlier in its receptive field") {
   const int seed = GENERATE(from_range(seeds(3)));
   CAPTURE(seed);
   Draw draw{seed};
-  const std::int64_t c = draw.between(8, 20);
+  const std::int64_t c = draw.between(2, 20);
   const Conv conv{
       {draw.between(1, 2), c, draw.between(3, 6), draw.between(3, 9), draw.between(3, 9)},
       {draw.between(2, 20), c, 3, 3, 3},
@@ -81,6 +89,33 @@ TEST_CASE("Winograd on volumes keeps an outlier in its receptive field") {
       {1, 1, 1}};
   check_outliers(conv.subgraph(kConvOps.at(seed % 3), interleaved), setup_for(seed), draw,
                  "algorithm=winograd");
+}
+
+TEST_CASE("a Winograd weight gradient keeps outliers apart if every channel has one") {
+  const int seed = GENERATE(from_range(seeds(8)));
+  CAPTURE(seed);
+  Draw draw{seed};
+  const std::int64_t c = draw.one_of({2, 3, 16, 21});
+  const std::int64_t side = draw.between(6, 14);
+  const std::int64_t pad = draw.between(0, 1);
+  const Conv conv{{2, c, side, side}, {draw.between(8, 20), c, 3, 3}, {1, 1}, {pad, pad}, {1, 1}};
+  const graph::Subgraph subgraph = conv.subgraph(Opcode::ConvWeightGrad, interleaved);
+  graph::Inputs clean = graph::sample_inputs(subgraph, draw.random.bits());
+  // As after a ReLU, so that an outlier misses taps anywhere.
+  for (std::size_t at = 0; at < clean.buffers[0].size(); at += sizeof(float)) {
+    if (draw.one_in(3)) std::memset(clean.buffers[0].data() + at, 0, sizeof(float));
+  }
+  graph::Inputs spoiled = clean;
+  const float outlier = draw.one_in(2) ? 1e20F : -1e7F;
+  for (std::int64_t channel = 0; channel < c; ++channel) {
+    const std::int64_t at = draw.between(0, 2 * side * side - 1) * c + channel;
+    std::memcpy(spoiled.buffers[1].data() + at * 4, &outlier, sizeof(float));
+  }
+  const Setup setup = setup_for(seed);
+  const search::Space space = compiler::KernelGenerator(subgraph, setup.target).space();
+  const search::Tiling tiling = draw_tiling(space, draw, "algorithm=winograd");
+  CAPTURE(outlier, graph::describe(subgraph), search::format_tiling(space, tiling));
+  check_unreached(subgraph, setup, tiling, clean, spoiled, spoiled);
 }
 
 TEST_CASE("a bucket's Winograd weight gradient keeps a NaN to the taps that read it") {

@@ -8,6 +8,7 @@
 #include "compiler/cpu/contraction/staging.h"
 #include "compiler/cpu/micro_kernel/costs.h"
 #include "compiler/cpu/micro_kernel/inner_product.h"
+#include "compiler/cpu/micro_kernel/register_tile.h"
 
 namespace aoe::compiler::cpu::contraction {
 namespace {
@@ -52,13 +53,11 @@ bool possible(const Contraction& part, const Blocking& blocking,
 /// The cycles to pack and scale one term of an operand for the inner product.
 double scaling_cycles(const Contraction& part, const Blocking& blocking, TensorSlot operand,
                       const target::Chip& chip) {
-  constexpr double kVectorCycles = 4;
-  constexpr double kRowCycles = 90;
   const SideBlocking& side = blocking.side(operand);
-  const double scaling = kVectorCycles / chip.lanes();
+  const double scaling = kInnerProductCosts.scale_vector / chip.lanes();
   const double copying = packing_cycles(part, operand, side.tile * side.width, chip);
   if (operand == SlotB) return scaling + copying;
-  const double rows = scaling + kRowCycles / to_double(blocking.depth.steps());
+  const double rows = scaling + kInnerProductCosts.scale_row / to_double(blocking.depth.steps());
   if (part.depth.back().strides[SlotA] != 1) return rows + move_cycles(chip, true, side.tile);
   const bool one_run = blocking.depth.cut + 1 == part.depth.size();
   return rows + (one_run ? 0 : move_cycles(chip, false, part.depth.back().extent));
@@ -94,8 +93,7 @@ double writing_cycles(const Blocking& blocking, const ContractionSchedule& sched
   const std::int64_t run_tiles = schedule.hold_rows != 0 ? blocking.columns.block_tiles() : 1;
   const double run_bytes =
       to_double(run_tiles * blocking.columns.tile * blocking.columns.width) * kFloatBytes;
-  // Short runs cost little on the chips that have the inner product.
-  const double most = schedule.algorithm == InnerProduct ? 0.2 : 2;
+  const double most = schedule.algorithm == InnerProduct ? kInnerProductCosts.short_runs : 2;
   const double broken =
       run_tiles == blocking.columns.tiles ? 1 : 1 + std::min(most, 384 / run_bytes);
   return broken * result_bytes * to_double(resident ? blocking.split : blocking.depth.blocks) /
@@ -124,20 +122,21 @@ double exposed_share(const Blocking& blocking, const SideBlocking& side, std::in
 
 /// The cycles that all register tiles of one matrix take for one term.
 double term_cycles(const DirectContraction& direct, const Contraction& part,
-                   const Blocking& blocking, bool scaled) {
+                   const Blocking& blocking, bool inner_product) {
   const target::Chip& chip = direct.target.chip;
   const SideBlocking& rows = blocking.rows;
   const SideBlocking& columns = blocking.columns;
-  if (!scaled) {
+  if (!inner_product) {
     return grid_cycles(chip, rows.units, columns.units, rows.tile, columns.tile,
                        direct.micro_kernel());
   }
-  const double cycles =
-      scaled_grid_cycles(chip, rows.units, columns.units, rows.tile, columns.tile);
+  const double cycles = sum_over_tiles(rows.units, columns.units, rows.tile, columns.tile,
+                                       [&](std::int64_t height, std::int64_t width) {
+                                         return inner_product_tile_cycles(chip, height, width);
+                                       });
   if (part.depth.size() == 1) return cycles;
-  // Measured: packing every window of an image takes back some of the gain, and packing a filter
-  // for each call the rest.
-  return cycles * (direct.constant(SlotB) ? 1.1 : 1.4);
+  const InnerProductCosts& costs = kInnerProductCosts;
+  return cycles * (direct.constant(SlotB) ? costs.windows : costs.windows_and_filter);
 }
 
 void add_part(Estimate& total, const DirectContraction& direct, const Contraction& part,
@@ -154,8 +153,8 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
   const double steps =
       dot ? depth * to_double(ir::ceil_div(run, chip.lanes())) / to_double(run) : depth;
 
-  const bool scaled = schedule.algorithm == InnerProduct;
-  double step_cycles = batch * term_cycles(direct, part, blocking, scaled);
+  const bool inner_product = schedule.algorithm == InnerProduct;
+  double step_cycles = batch * term_cycles(direct, part, blocking, inner_product);
   double l2_bytes = 0;
   double task_bytes = 0;
   for (const TensorSlot operand : {SlotA, SlotB}) {
@@ -198,29 +197,35 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
     const bool streams =
         (held || other.tiles == 1) && (packing == Whole || (packing == Unpacked && stride == 1));
     double exposed = exposed_share(blocking, side, packing, stride, streams, costs);
-    // Scaling reads whole rows in order, which the hardware prefetches. Weights that no tile has
-    // prefetched stall the faster loop for longer.
-    if (scaled && operand == SlotA && stride == 1) exposed = 0.7;
-    if (scaled && direct.constant(operand) && !streams) exposed = 3;
+    if (inner_product && operand == SlotA && stride == 1) exposed = kInnerProductCosts.row_wait;
+    if (inner_product && direct.constant(operand) && !streams)
+      exposed = kInnerProductCosts.weights_wait;
     const double bytes = floats * kFloatBytes;
     const double read = direct.constant(operand) ? costs.weights_read : costs.first_read;
     const double reread = bytes > to_double(chip.l3_bytes) / 4 ? costs.first_read : costs.reread;
     total.memory += exposed * bytes * (1 / read + (passes - 1) / reread);
     // An operand that streams from memory competes with reads from L2 for the same few fill
     // buffers.
-    if (streams && packing == Whole && total.l1_share > (scaled ? 0.8 : 1)) {
+    if (streams && packing == Whole &&
+        total.l1_share > (inner_product ? kInnerProductCosts.l1_share : 1)) {
       total.memory += 0.5 * bytes * passes / reread;
     }
 
     double pack = direct.only_widens(part, operand, schedule)
                       ? move_cycles(chip, false, run) / 2
                       : packing_cycles(part, operand, side.tile * side.width, chip);
-    pack = unrolled * (scaled ? scaling_cycles(part, blocking, operand, chip) : pack);
+    pack = unrolled * (inner_product ? scaling_cycles(part, blocking, operand, chip) : pack);
     if (packing == PerBlock) total.move += pack * to_double(other.blocks);
     if (packing == Whole) total.scratch_floats += static_cast<std::int64_t>(unrolled);
     if (packing == Whole && !direct.constant(operand)) {
+      const double moving = 3 * unrolled * kFloatBytes / costs.first_read;
       total.move += pack;
-      total.memory += 3 * unrolled * kFloatBytes / costs.first_read;
+      total.memory += moving;
+      // A task packs at least one tile of one depth block, which may leave threads idle.
+      const double most_tasks = batch * to_double(side.tiles * blocking.depth.blocks);
+      if (inner_product && most_tasks > 1)
+        total.waiting +=
+            (pack + moving) * std::max(1 / most_tasks - 1.0 / direct.target.threads, 0.0);
       ++total.stages;
     }
   }
@@ -246,8 +251,9 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
       steps * direct.lowering.used_taps *
       (std::max(step_cycles, tiles * l2_bytes / kL2BytesPerCycle) + tiles * l2_bytes / 500);
   const bool scattered = !dot && part.columns.back().strides[SlotC] != 1;
-  const double per_result =
-      (dot ? 8 : costs.result) + (scaled ? 4 : 0) + (scattered ? 6 * chip.lanes() : 0);
+  const double per_result = (dot ? 8 : costs.result) +
+                            (inner_product ? kInnerProductCosts.result : 0) +
+                            (scattered ? 6 * chip.lanes() : 0);
   total.overhead += to_double(blocking.depth.blocks) * (costs.tile * tiles + per_result * results) +
                     costs.run * tiles * depth / to_double(run);
 

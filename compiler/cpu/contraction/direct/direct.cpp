@@ -69,15 +69,16 @@ RegisterTile describe_tile(const LoopNest& nest, const TileSides& sides,
   return tile;
 }
 
-ScaledTile describe_scaled_tile(const LoopNest& nest, const TileSides& sides,
-                                const std::array<Panels, 2>& panels, const DepthBlock& block) {
-  ScaledTile tile{.rows = nest.code.let("a_tile", panels[SlotA].of(sides[SlotA].tile)),
-                  .pitch = panels[SlotA].block_steps,
-                  .columns = nest.code.let("b_tile", panels[SlotB].of(sides[SlotB].tile)),
-                  .terms = nest.code.let("terms", nest.steps_in(block)),
-                  .height = nest.blocking.rows.tile,
-                  .width = nest.blocking.columns.tile,
-                  .used_vectors = std::ssize(sides[SlotB].units)};
+InnerProductTile describe_inner_product_tile(const LoopNest& nest, const TileSides& sides,
+                                             const std::array<Panels, 2>& panels,
+                                             const DepthBlock& block) {
+  InnerProductTile tile{.rows = nest.code.let("a_tile", panels[SlotA].of(sides[SlotA].tile)),
+                        .pitch = panels[SlotA].block_steps,
+                        .columns = nest.code.let("b_tile", panels[SlotB].of(sides[SlotB].tile)),
+                        .terms = nest.code.let("terms", nest.steps_in(block)),
+                        .height = nest.blocking.rows.tile,
+                        .width = nest.blocking.columns.tile,
+                        .used_vectors = std::ssize(sides[SlotB].units)};
   for (const TileUnit& unit : sides[SlotA].units)
     tile.used_rows.push_back(unit.place.value_or(tile.used_rows.size()));
   return tile;
@@ -243,23 +244,26 @@ void run_task(const LoopNest& nest, const std::array<PackedOperand, 2>& operands
       nest.each_tile(nest.streamed(), passing_tiles, [&](const TileSide& streamed) {
         const TileSides sides =
             nest.held() == SlotA ? TileSides{held, streamed} : TileSides{streamed, held};
-        if (nest.schedule.algorithm == InnerProduct) {
-          ScaledTile tile = describe_scaled_tile(nest, sides, panels, block);
+        const auto with_prefetching = [&](auto tile) {
           tile.lookahead = next_tile(nest, panels, work, sides, block);
           tile.queue = &queue;
           if (nest.schedule.prefetch_result != 0) prefetch_results(nest, sides, block);
-          return finish_tile(nest, emit_scaled_tile(code, tile), sides, block, partial_sums);
-        }
-        RegisterTile tile = describe_tile(nest, sides, panels, block);
-        tile.lookahead = next_tile(nest, panels, work, sides, block);
-        tile.queue = &queue;
-        if (bounded) {
-          tile.rows_at = [&](const std::vector<Expr>& tap) {
-            return rows_at_tap(nest, sides[SlotA], block, tap, zeros);
-          };
-        }
-        if (nest.schedule.prefetch_result != 0) prefetch_results(nest, sides, block);
-        finish_tile(nest, emit_tile(code, tile), sides, block, partial_sums);
+          return tile;
+        };
+        const auto multiply = [&] {
+          if (nest.schedule.algorithm == InnerProduct) {
+            return emit_inner_product_tile(
+                code, with_prefetching(describe_inner_product_tile(nest, sides, panels, block)));
+          }
+          RegisterTile tile = with_prefetching(describe_tile(nest, sides, panels, block));
+          if (bounded) {
+            tile.rows_at = [&](const std::vector<Expr>& tap) {
+              return rows_at_tap(nest, sides[SlotA], block, tap, zeros);
+            };
+          }
+          return emit_tile(code, tile);
+        };
+        finish_tile(nest, multiply(), sides, block, partial_sums);
       });
     });
   });

@@ -5,6 +5,7 @@
 #include "compiler/cpu/contraction/direct/row_table.h"
 #include "compiler/cpu/contraction/open_loops.h"
 #include "compiler/cpu/copy.h"
+#include "compiler/cpu/copy_stages.h"
 #include "compiler/cpu/micro_kernel/inner_product.h"
 #include "compiler/cpu/sizes.h"
 
@@ -75,8 +76,8 @@ void copy_to_panels(const LoopNest& nest, TensorSlot operand, const Panels& pane
 }
 
 /// Rows whose terms are adjacent are scaled straight from the operand, and others are copied first.
-void pack_scaled_rows(const LoopNest& nest, const Panels& panels, const ir::Range& tiles,
-                      const DepthBlock& block) {
+void pack_and_scale_rows(const LoopNest& nest, const Panels& panels, const ir::Range& tiles,
+                         const DepthBlock& block) {
   ir::Builder& code = nest.code;
   const std::int64_t height = nest.blocking.rows.tile;
   const bool in_runs = nest.part.depth.back().stride(SlotA).is(1);
@@ -104,8 +105,8 @@ void pack_scaled_rows(const LoopNest& nest, const Panels& panels, const ir::Rang
   });
 }
 
-void pack_scaled_columns(const LoopNest& nest, const Panels& panels, const ir::Range& tiles,
-                         const DepthBlock& block) {
+void pack_and_scale_columns(const LoopNest& nest, const Panels& panels, const ir::Range& tiles,
+                            const DepthBlock& block) {
   Panels terms = panels;
   terms.pointer = panels.pointer + kColumnHeaderSteps * panels.step_floats;
   copy_to_panels(nest, SlotB, terms, tiles, block);
@@ -118,22 +119,15 @@ void pack_scaled_columns(const LoopNest& nest, const Panels& panels, const ir::R
 void pack(const LoopNest& nest, TensorSlot operand, const Panels& panels, const ir::Range& tiles,
           const DepthBlock& block) {
   if (panels.block_steps == 0) return copy_to_panels(nest, operand, panels, tiles, block);
-  nest.code.outlined("pack_scaled", [&] {
-    (operand == SlotA ? pack_scaled_rows : pack_scaled_columns)(nest, panels, tiles, block);
+  nest.code.outlined("pack_and_scale", [&] {
+    (operand == SlotA ? pack_and_scale_rows : pack_and_scale_columns)(nest, panels, tiles, block);
   });
-}
-
-std::int64_t scaled_block_steps(const LoopNest& nest, TensorSlot operand) {
-  const std::int64_t terms = nest.blocking.depth.steps();
-  if (nest.schedule.algorithm != InnerProduct) return 0;
-  return operand == SlotA ? scaled_row_floats(terms, nest.code.lanes())
-                          : kColumnHeaderSteps + terms;
 }
 
 }  // namespace
 
 PackedOperand::PackedOperand(const LoopNest& nest, TensorSlot operand)
-    : nest_(&nest), operand_(operand), block_steps_(scaled_block_steps(nest, operand)) {
+    : nest_(&nest), operand_(operand) {
   if (nest.packing(operand) != Whole) return;
   constexpr std::int64_t kTaskFloats = 16384;
   ir::Builder& code = nest.code;
@@ -141,18 +135,20 @@ PackedOperand::PackedOperand(const LoopNest& nest, TensorSlot operand)
   // long runs.
   constexpr std::int64_t kShallow = 32;
   ContractionSchedule reading = nest.schedule;
-  if (nest.axes(operand).back().strides[operand] == 1 && block_steps_ == 0)
+  if (nest.axes(operand).back().strides[operand] == 1 && nest.schedule.algorithm != InnerProduct)
     reading.depth_block = kShallow;
   const LoopNest tasks{code, nest.direct, reading, nest.part, nest.pointers};
   const Blocking& blocking = tasks.blocking;
   const Expr all_tiles = nest.tile_count(operand);
   const std::string name = operand == SlotA ? "packed_a" : "packed_b";
   const Expr batches = size_of(batch_extents());
-  const Expr floats = batches * all_tiles * whole_steps() * nest.step_floats(operand);
+  const Expr floats = batches * all_tiles * layout().floats();
   const bool constant = nest.direct.constant(operand);
   whole_ = constant ? code.prepared(name, floats.constant().value()) : code.shared(name, floats);
-  const std::int64_t tiles =
-      ir::ceil_div(kTaskFloats, blocking.depth.steps() * nest.step_floats(operand));
+  const std::int64_t tile_floats = blocking.depth.steps() * nest.step_floats(operand);
+  const std::int64_t all_floats =
+      blocking.batch * nest.side(operand).tiles * blocking.depth.blocks * tile_floats;
+  const std::int64_t tiles = ir::ceil_div(task_floats(code, all_floats, kTaskFloats), tile_floats);
   const std::vector grid{batches, block_count(all_tiles, tiles), tasks.depth_block_count()};
   const auto pack_task = [&](const Expr& task) {
     const std::vector<Expr> at = open_unflatten(code, task, grid, "block");
@@ -173,21 +169,28 @@ std::vector<Expr> PackedOperand::batch_extents() const {
   return extents;
 }
 
-Expr PackedOperand::whole_steps() const {
-  return block_steps_ > 0 ? nest_->depth_block_count() * block_steps_
-                          : size_of(sizes_of(nest_->part.depth));
+Panels PackedOperand::layout() const {
+  const LoopNest& nest = *nest_;
+  const std::int64_t terms = nest.blocking.depth.steps();
+  const bool whole = nest.packing(operand_) == Whole;
+  Panels panels{.first_tile = 0, .step_floats = nest.step_floats(operand_)};
+  if (nest.schedule.algorithm == InnerProduct) {
+    panels.by_rows = operand_ == SlotA;
+    panels.block_steps =
+        panels.by_rows ? packed_row_floats(terms, nest.code.lanes()) : kColumnHeaderSteps + terms;
+    panels.steps = (whole ? nest.depth_block_count() : 1) * panels.block_steps;
+  } else {
+    panels.by_rows = nest.direct.only_widens(nest.part, operand_, nest.schedule);
+    panels.steps = whole ? size_of(sizes_of(nest.part.depth)) : terms;
+  }
+  return panels;
 }
 
 Panels PackedOperand::in_batch(const Expr& batch, const DepthBlock& block) const {
-  const std::int64_t step = nest_->step_floats(operand_);
-  const Expr steps = whole_steps();
-  const Expr first = block_steps_ > 0 ? block.index * block_steps_ : block.first_step;
-  return {whole_ + (batch * nest_->tile_count(operand_) * steps + first) * step,
-          0,
-          steps,
-          step,
-          block_steps_ > 0 && operand_ == SlotA,
-          block_steps_};
+  Panels panels = layout();
+  panels.pointer =
+      whole_ + (batch * nest_->tile_count(operand_) * panels.floats() + panels.offset_of(block));
+  return panels;
 }
 
 Panels PackedOperand::find(const TaskWork& work, const DepthBlock& block) const {
@@ -204,14 +207,8 @@ Panels PackedOperand::fetch(const TaskWork& work, const DepthBlock& block,
                             const RowTable* row_table) const {
   if (nest_->packing(operand_) == Whole) return find(work, block);
   const ir::Range& tiles = work.tiles.at(operand_);
-  Panels panels{{},
-                tiles.begin,
-                block_steps_ > 0 ? block_steps_ : nest_->blocking.depth.steps(),
-                nest_->step_floats(operand_),
-                block_steps_ > 0
-                    ? operand_ == SlotA
-                    : nest_->direct.only_widens(nest_->part, operand_, nest_->schedule),
-                block_steps_};
+  Panels panels = layout();
+  panels.first_tile = tiles.begin;
   if (nest_->packing(operand_) == PerBlock) {
     panels.pointer = nest_->code.local(operand_ == SlotA ? "block_a" : "block_b",
                                        tiles.max_count * panels.floats());

@@ -17,10 +17,15 @@ struct Panels {
   std::int64_t block_steps = 0;
 
   [[nodiscard]] std::int64_t step_stride() const { return by_rows ? 1 : step_floats; }
-  [[nodiscard]] ir::Expr element_stride() const {
-    if (!by_rows) return 1;
-    return block_steps > 0 ? block_steps : steps;
+  /// The steps that a block of `terms` terms takes.
+  [[nodiscard]] ir::Expr stored_steps(const ir::Expr& terms) const {
+    return block_steps > 0 ? block_steps : terms;
   }
+  /// The floats from a tile's first block to `block`, if the operand is packed whole.
+  [[nodiscard]] ir::Expr offset_of(const DepthBlock& block) const {
+    return (block_steps > 0 ? block.index * block_steps : block.first_step) * step_floats;
+  }
+  [[nodiscard]] ir::Expr element_stride() const { return by_rows ? stored_steps(steps) : 1; }
   [[nodiscard]] ir::Expr floats() const { return steps * step_floats; }
   [[nodiscard]] ir::Expr of(const ir::Expr& tile) const {
     return pointer + (tile - first_tile) * floats();
@@ -43,13 +48,12 @@ class PackedOperand {
  private:
   /// The extents of the batch that the packed copy has.
   [[nodiscard]] std::vector<ir::Expr> batch_extents() const;
-  /// The steps that a tile takes in the whole packed copy.
-  [[nodiscard]] ir::Expr whole_steps() const;
+  /// The layout of the whole packed copy, or of a task's block. It has no pointer yet.
+  [[nodiscard]] Panels layout() const;
   [[nodiscard]] Panels in_batch(const ir::Expr& batch, const DepthBlock& block) const;
 
   const LoopNest* nest_;
   TensorSlot operand_;
-  std::int64_t block_steps_;  ///< As in `Panels`.
   ir::Expr whole_;
 };
 

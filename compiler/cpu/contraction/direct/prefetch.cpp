@@ -11,11 +11,11 @@ using ir::Range;
 
 void prefetch_panels(const LoopNest& nest, PrefetchQueue& queue, const Panels& panels,
                      const Range& tiles, const DepthBlock& block) {
-  const DepthBlocks& depth = nest.blocking.depth;
-  const std::int64_t inner = depth.inner * panels.step_floats;
-  const std::int64_t padded = panels.block_steps * panels.step_floats;
-  const BoxAxis run = padded > 0 ? BoxAxis{padded, padded, 1}
-                                 : BoxAxis{block.counts[0] * inner, depth.size * inner, 1};
+  const auto floats = [&](const Expr& terms) {
+    return panels.stored_steps(terms) * panels.step_floats;
+  };
+  const BoxAxis run{floats(nest.steps_in(block)),
+                    floats(nest.blocking.depth.steps()).constant().value(), 1};
   queue.add(panels.of(tiles.begin), {box_axis(tiles.count, tiles.max_count, panels.floats()), run});
 }
 
@@ -66,12 +66,9 @@ std::vector<Lookahead> tile_after(const LoopNest& nest, TensorSlot operand, cons
     // After a block's last tile comes its first tile in the next depth block. After the last depth
     // block comes the next task's first tile.
     const Expr next = current.tile + 1;
-    const std::int64_t padded = panels.block_steps * panels.step_floats;
-    const Expr own = block.counts[0] * (nest.blocking.depth.inner * panels.step_floats);
-    const Expr deeper = panels.of(tiles.begin) + (padded > 0 ? padded : own);
-    const Expr next_task =
-        panels.of(next % nest.tile_count(operand)) -
-        (padded > 0 ? block.index * padded : block.first_step * panels.step_floats);
+    const Expr deeper =
+        panels.of(tiles.begin) + panels.stored_steps(nest.steps_in(block)) * panels.step_floats;
+    const Expr next_task = panels.of(next % nest.tile_count(operand)) - panels.offset_of(block);
     return follow(ir::select(ir::less(next, tiles.begin + tiles.count), panels.of(next),
                              ir::select(block.last, next_task, deeper)));
   }

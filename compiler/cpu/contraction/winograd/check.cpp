@@ -65,18 +65,18 @@ Expr OutlierCheck::typical_size(const Expr& largest) {
   return code_.let("usual_size", usual * ir::real(1 / kPointsOverResults));
 }
 
-void OutlierCheck::set_limits(const Expr& tile, const Expr& largest) {
+void OutlierCheck::set_limits(const Expr& tile, const Expr& largest, const Expr& has_outlier) {
   if (!of_weight_gradient_) return set_pixel_limit(tile, largest);
   const Expr earlier = code_.let(
       "earlier_size", ir::min(code_.load(vector_at(sizes_, 1)), code_.load(vector_at(sizes_, 2))));
   const Expr own = code_.let("own_limit", limit_for(largest, ratio_));
-  const Expr is_large = ir::select(ir::less_equal(own, earlier), ir::real(0), ir::real(1));
+  const Expr is_large = ir::select(ir::less_equal(own, earlier), has_outlier, ir::real(1));
   code_.assign(checked_, ir::any_lane(ir::less(ir::real(0), is_large)));
   code_.when(checked_, [&] {
     const Expr usual = typical_size(largest);
     code_.store(sizes_, usual);
     code_.store(vector_at(lane_limits_, tile),
-                ir::select(ir::less_equal(own, ir::max(usual, earlier)), ir::real(0), own));
+                ir::select(ir::less_equal(own, ir::max(usual, earlier)), own * has_outlier, own));
     set_pixel_limit(tile, largest);
   });
 }

@@ -7,7 +7,8 @@
 // A weight gradient differs in two ways. First, an outlier in one channel of an operand may reach
 // only one lane, so a lane that is far larger than the others is checked separately. Second, a
 // channel that is nearly always zero gives taps of exactly zero, so a tile also passes if it is no
-// larger than earlier tiles that passed.
+// larger than earlier tiles that passed. Outliers may reach those lanes and tiles too, so a lane
+// whose data has one (`data_outliers.h`) is always checked separately.
 #pragma once
 
 #include <cstdint>
@@ -25,8 +26,9 @@ class OutlierCheck {
 
   /// Updates the variable `largest` with the magnitudes of `points`, lane by lane.
   void add_points(const ir::Expr& largest, std::vector<ir::Expr> points);
-  /// Call this when `largest` covers all points of the tile.
-  void set_limits(const ir::Expr& tile, const ir::Expr& largest);
+  /// Call this when `largest` covers all points of the tile. For a weight gradient, `has_outlier`
+  /// is 1 in the lanes that must be checked separately in any case, and 0 in the others.
+  void set_limits(const ir::Expr& tile, const ir::Expr& largest, const ir::Expr& has_outlier = {});
 
   /// The magnitude that each pixel of the tile must reach in at least one lane.
   ir::Expr limit(const ir::Expr& tile);

@@ -206,7 +206,7 @@ OutlierGuard guard_weight_gradient(ir::Builder& code, const TiledImage& data,
       });
     });
   };
-  return {ratio, recompute, true};
+  return {ratio, recompute};
 }
 
 }  // namespace aoe::compiler::cpu::contraction

@@ -89,11 +89,12 @@ class Transform {
 
   void transform_inverse(const Tensor& tensor, const Epilogue& epilogue,
                          const OutlierGuard& guard) {
-    check_.emplace(code_, most_tiles_, guard.ratio, guard.of_weight_gradient);
+    check_.emplace(code_, most_tiles_, guard.ratio, guard.lanes_with_outliers != nullptr);
     const auto transform = [&](const BandPixels& pixels, const Band& band,
                                const BandPosition& place) {
       const Destination to{pixels, band, place, epilogue};
-      inverse_horizontal(place);
+      inverse_horizontal(
+          place, guard.lanes_with_outliers ? guard.lanes_with_outliers(row_of(to)) : Expr{});
       code_.when(
           inverse_vertical(to), [&] { recompute_failed_tiles(to, guard); },
           [&] { check_->band_passed(); });
@@ -267,7 +268,7 @@ class Transform {
     });
   }
 
-  void inverse_horizontal(const BandPosition& place) {
+  void inverse_horizontal(const BandPosition& place, const Expr& has_outlier) {
     code_.loop("tile", place.tiles, [&](const Expr& tile) {
       const Expr largest = code_.var("largest", code_.splat(0));
       code_.loop("i", side_, [&](const Expr& i) {
@@ -281,8 +282,12 @@ class Transform {
           code_.store(intermediate(i, column(tile, j++)), value);
         }
       });
-      check_->set_limits(tile, largest);
+      check_->set_limits(tile, largest, has_outlier);
     });
+  }
+
+  [[nodiscard]] TileRow row_of(const Destination& to) const {
+    return {to.place.image, to.place.band, to.band.channel, to.band.active, block_.planes.begin};
   }
 
   void store_result(const Destination& to, const Expr& corner, const Expr& i, const Expr& w,
@@ -346,11 +351,7 @@ class Transform {
         });
       });
     };
-    code_.outlined("recompute_directly", [&] {
-      guard.recompute(
-          {to.place.image, to.place.band, to.band.channel, to.band.active, block_.planes.begin},
-          each_failed_tile);
-    });
+    code_.outlined("recompute_directly", [&] { guard.recompute(row_of(to), each_failed_tile); });
   }
 
   ir::Builder& code_;

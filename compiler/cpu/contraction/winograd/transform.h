@@ -132,7 +132,8 @@ struct OutlierGuard {
   /// A tile fails if its largest point exceeds every channel of some pixel by this factor.
   double ratio = 0;
   std::function<void(const TileRow&, const EachTile&)> recompute;
-  bool of_weight_gradient = false;
+  /// Set for a weight gradient. It returns 1 in the lanes whose data has an outlier, and else 0.
+  std::function<ir::Expr(const TileRow&)> lanes_with_outliers;
 };
 
 /// Transforms the tensor at `image` into a `part` of the block's channels, which is counted from
