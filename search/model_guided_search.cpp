@@ -41,7 +41,7 @@ std::vector<Tiling> ModelGuidedSearch::propose(std::size_t count) {
   constexpr std::size_t kLargestBatch = 256;
   count = std::min(count, kLargestBatch);
   if (size > kSmallSpace) {
-    std::vector<Tiling> batch = later_starts((count + 1) / 2);
+    std::vector<Tiling> batch = take_later_starts(selector, (count + 1) / 2);
     if (batch.size() < count)
       std::ranges::move(next_batch(selector, count - batch.size()), std::back_inserter(batch));
     return batch;
@@ -77,14 +77,33 @@ std::vector<Tiling> ModelGuidedSearch::first_trials(std::size_t count) {
   return batch;
 }
 
-std::vector<Tiling> ModelGuidedSearch::later_starts(std::size_t count) {
+/// The first few are measured whatever the model thinks of them, as it has seen nothing like them.
+/// The selector rates the others.
+std::vector<Tiling> ModelGuidedSearch::take_later_starts(BatchSelector& selector,
+                                                         std::size_t count) {
+  constexpr std::size_t kAlwaysMeasured = 12;
   if (!space().later_starts || history().trials().size() < kTrialsBeforeLaterStarts) return {};
-  if (!later_starts_) std::ranges::reverse(later_starts_.emplace(space().later_starts()));
-  std::vector<Tiling> batch;
-  for (; batch.size() < count && !later_starts_->empty(); later_starts_->pop_back()) {
-    const std::optional<Tiling> start = space().normalize(later_starts_->back());
-    if (start && !history().knows(*start)) batch.push_back(*start);
+  if (!later_starts_) {
+    later_starts_.emplace();
+    for (Tiling& tiling : space().later_starts()) {
+      if (auto start = space().normalize(std::move(tiling)))
+        later_starts_->push_back(*std::move(start));
+    }
   }
+  std::vector<Tiling> batch;
+  std::vector<Tiling> others;
+  for (std::size_t i = 0; i < later_starts_->size(); ++i) {
+    const Tiling& start = (*later_starts_)[i];
+    if (history().knows(start)) continue;
+    if (i >= kAlwaysMeasured) {
+      others.push_back(start);
+    } else if (batch.size() < count) {
+      batch.push_back(start);
+    }
+  }
+  selector.rate(others);
+  // The model would seldom prefer one of them to a neighbour of the best.
+  if (batch.empty()) return selector.pick_from(std::move(others), count / 2);
   return batch;
 }
 

@@ -26,10 +26,10 @@ class ModelGuidedSearch : public Search {
 
   std::vector<Tiling> propose(std::size_t count) final;
   std::vector<Tiling> first_trials(std::size_t count);
-  std::vector<Tiling> later_starts(std::size_t count);
+  std::vector<Tiling> take_later_starts(BatchSelector& selector, std::size_t count);
 
   std::optional<CostModel> model_;
-  std::optional<std::vector<Tiling>> later_starts_;  ///< Those that are left, in reverse order.
+  std::optional<std::vector<Tiling>> later_starts_;
 };
 
 }  // namespace aoe::search

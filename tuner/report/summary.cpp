@@ -7,6 +7,8 @@
 #include <map>
 #include <vector>
 
+#include "frontend/aten/single_call/lower.h"
+
 namespace aoe::tuner {
 namespace {
 
@@ -15,6 +17,15 @@ constexpr std::size_t kMostRows = 15;
 std::string cell(const std::optional<double>& value) {
   if (!value) return "-";
   return fmt::format("{:.{}f}", *value, int{*value < 1000} + int{*value < 10});
+}
+
+std::string counted(std::int64_t count, const char* noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+/// A bank may have verdicts from an eager run, which mean nothing in other modes.
+bool shows_races(const Report& report) {
+  return !report.framework.empty() && report.mode == aten::Mode::Eager;
 }
 
 std::string table(const Report& report) {
@@ -33,15 +44,14 @@ std::string table(const Report& report) {
 
   const auto line = [&](const std::string& subgraph, const std::string& calls,
                         const std::string& framework, const auto&... cells) {
-    // An ONNX model is not raced against PyTorch, so its table has no column for that.
     return fmt::format("{:<{}} {:>5}", subgraph, width, calls) +
-           (report.framework.empty() ? "" : fmt::format(" {:>11}", framework)) +
+           (shows_races(report) ? fmt::format(" {:>11}", framework) : "") +
            fmt::format(fmt::runtime(" {:>11} {:>9} {:>8} {:>6}  {}\n"), cells...);
   };
   std::string text = line("subgraph", "calls", "PyTorch us", "default us", "tuned us", "GFLOP/s",
                           "share", "status");
   for (const JobReport* row : rows) {
-    const bool lost = row->race && !row->race->won;
+    const bool lost = shows_races(report) && row->race && !row->race->won;
     text +=
         line(row->description, fmt::format("{:g}", row->calls),
              row->race ? cell(row->race->framework_us) : "-", cell(row->default_us),
@@ -67,6 +77,7 @@ std::string not_tuned(const Report& report) {
                         name_of(why.first), why.second);
   }
   for (const dump::Untunable& op : report.untuned) {
+    if (op.reason == aten::kOnlyViews) continue;
     text += fmt::format("  {} ({:g} call{}): {}\n", op.op, op.calls, op.calls == 1 ? "" : "s",
                         op.reason);
   }
@@ -110,7 +121,7 @@ std::string whole_step(const Report& report) {
 }
 
 std::string totals(const Report& report) {
-  std::string text = fmt::format("{} subgraphs", report.subgraphs.size());
+  std::string text = counted(std::ssize(report.subgraphs), "subgraph");
   const char* separator = ": ";
   for (const Status status : {Status::Added, Status::Updated, Status::Kept, Status::Skipped,
                               Status::Unreached, Status::Failed}) {
@@ -118,7 +129,7 @@ std::string totals(const Report& report) {
     text += fmt::format("{}{} {}", separator, report.count(status), name_of(status));
     separator = ", ";
   }
-  text += fmt::format(". {} trials in {:.1f} s.\n", report.trials(), report.seconds);
+  text += fmt::format(". {} in {:.1f} s.\n", counted(report.trials(), "trial"), report.seconds);
 
   std::int64_t cut_short = 0;
   std::int64_t raced = 0;
@@ -126,16 +137,16 @@ std::string totals(const Report& report) {
   std::int64_t doubted = 0;
   for (const JobReport& row : report.subgraphs) {
     cut_short += static_cast<int>(row.status == Status::Skipped && row.cut_short);
-    if (!row.race) continue;
+    if (!row.race || !shows_races(report)) continue;
     ++raced;
     won += static_cast<int>(row.race->won);
     doubted += static_cast<int>(row.race->in_doubt);
   }
   if (report.count(Status::Skipped) > 0) {
-    text += fmt::format(
-        "The bank already holds the skipped ones; {} of them had been cut short by a budget. "
-        "REPEAT_TUNE=True continues their search.\n",
-        cut_short);
+    text += "The bank already holds the skipped ones";
+    if (cut_short > 0)
+      text += fmt::format("; {} of them had been cut short by a budget", cut_short);
+    text += ". REPEAT_TUNE=True continues their search.\n";
   }
   if (raced > 0) text += fmt::format("AOE beats PyTorch on {} of {} raced.\n", won, raced);
   if (!report.not_raced.empty()) {

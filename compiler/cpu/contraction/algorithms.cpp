@@ -134,7 +134,9 @@ double Algorithms::cycles(const Estimate& guess) const {
   // Memory traffic overlaps the arithmetic only in part.
   const double work = guess.multiply + guess.overhead + guess.move + 0.6 * guess.memory +
                       kTaskCycles * static_cast<double>(guess.tasks);
-  const double busy = target_.threads * load_balance(guess.tasks, target_.threads);
+  const double busy =
+      1 / std::max(guess.largest_task,
+                   1 / (target_.threads * load_balance(guess.tasks, target_.threads)));
   // With few tasks for each thread, the others cannot make up for a thread that is delayed.
   const double slack =
       1 + costs_of(target_.chip).straggling * target_.threads / static_cast<double>(guess.tasks);

@@ -42,8 +42,8 @@ class Guesser {
     return starts;
   }
 
-  /// The best guess for each algorithm and orientation, with each way of packing B, and with whole
-  /// sums or a share of each for every thread.
+  /// First the best guess of each kind: algorithm, orientation, padding, packing of B, and whole
+  /// sums or a share of each for every thread. Then those kinds' guesses with other register tiles.
   [[nodiscard]] std::vector<Tiling> later_starts() const {
     using Kind = std::array<std::int64_t, 5>;
     std::map<Kind, std::pair<double, Tiling>> best_of_kind;
@@ -52,7 +52,9 @@ class Guesser {
         for (const std::int64_t split : {1, algorithms_.target().threads}) {
           kind.pack_b = packing;
           kind.split = split;
-          const ContractionSchedule best = best_guess(kind, true);
+          const ContractionSchedule best =
+              best_guess(kind, {&ContractionSchedule::pack_a, &ContractionSchedule::pack_b,
+                                &ContractionSchedule::split});
           const std::pair guess{algorithms_.cycles(best), kScheduleFields.pack(best)};
           const Kind found{best.algorithm, best.swap, best.padding, best.pack_b, best.split};
           auto& known = best_of_kind.try_emplace(found, guess).first->second;
@@ -60,14 +62,20 @@ class Guesser {
         }
       }
     }
-    std::set<std::pair<double, Tiling>> guesses;
-    for (const auto& entry : best_of_kind) guesses.insert(entry.second);
+    std::set<std::pair<double, Tiling>> kinds;
+    for (const auto& entry : best_of_kind) kinds.insert(entry.second);
     constexpr double kWorthTrying = 1.6;
-    constexpr std::size_t kMaxStarts = 20;
+    const double most_cycles = kWorthTrying * kinds.begin()->first;
     std::vector<Tiling> starts;
-    for (const auto& [cost, tiling] : guesses) {
-      if (cost <= kWorthTrying * guesses.begin()->first && starts.size() < kMaxStarts)
-        starts.push_back(tiling);
+    std::set<std::pair<double, Tiling>> variants;
+    for (const auto& [cost, tiling] : kinds) {
+      if (cost > most_cycles) break;
+      starts.push_back(tiling);
+      for (const ContractionSchedule& other : with_other_widths(kScheduleFields.unpack(tiling)))
+        variants.emplace(algorithms_.cycles(other), kScheduleFields.pack(other));
+    }
+    for (const auto& [cost, tiling] : variants) {
+      if (cost <= most_cycles) starts.push_back(tiling);
     }
     return starts;
   }
@@ -87,6 +95,21 @@ class Guesser {
       all.push_back(kind);
       all.emplace_back(kind).hold_rows = 1;
     }
+  }
+
+  [[nodiscard]] std::vector<ContractionSchedule> with_other_widths(ContractionSchedule kind) const {
+    std::vector<ContractionSchedule> found;
+    const std::int64_t own = kind.vectors;
+    for (const std::int64_t vectors : space_.knob(&ContractionSchedule::vectors).values) {
+      kind.vectors = vectors;
+      kind.rows = space_.knob(&ContractionSchedule::rows).values.back();
+      const ContractionSchedule tallest = space_.repaired(kind);
+      if (vectors == own || tallest.vectors != vectors) continue;
+      found.push_back(coordinate_descent(
+          tallest, {&ContractionSchedule::pack_a, &ContractionSchedule::pack_b,
+                    &ContractionSchedule::split, &ContractionSchedule::vectors}));
+    }
+    return found;
   }
 
   /// One schedule for each combination that `coordinate_descent` cannot reach from another: the
@@ -127,9 +150,9 @@ class Guesser {
     return all;
   }
 
-  /// With `keeps_kind`, the packing and the split stay as they are.
+  /// The knobs in `fixed` keep the values of `kind`.
   [[nodiscard]] ContractionSchedule best_guess(ContractionSchedule kind,
-                                               bool keeps_kind = false) const {
+                                               std::vector<ScheduleField> fixed = {}) const {
     kind.rows = 6;
     kind.vectors = algorithms_.target().chip.vector_registers() > 16 ? 4 : 2;
     if (kind.algorithm == InnerProduct) kind.vectors = 3;
@@ -143,9 +166,8 @@ class Guesser {
 
     const bool repack = kind.algorithm == Amx || kind.algorithm == InnerProduct ||
                         (kind.algorithm == Direct && kind.pack_b != Unpacked);
-    std::vector<ScheduleField> fixed;
-    if (keeps_kind || !repack) fixed = {&ContractionSchedule::pack_a, &ContractionSchedule::pack_b};
-    if (keeps_kind) fixed.push_back(&ContractionSchedule::split);
+    if (!repack)
+      fixed.insert(fixed.end(), {&ContractionSchedule::pack_a, &ContractionSchedule::pack_b});
     std::vector<ContractionSchedule> found;
     for (const std::int64_t relayout : space_.knob(&ContractionSchedule::relayout).values) {
       if (relayout > 0 && kind.winograd()) break;
@@ -207,7 +229,8 @@ class Guesser {
       }
       ContractionSchedule tallest = best;
       tallest.rows = space_.knob(&ContractionSchedule::rows).values.back();
-      vary(&ContractionSchedule::vectors, tallest);
+      if (std::ranges::count(fixed, &ContractionSchedule::vectors) == 0)
+        vary(&ContractionSchedule::vectors, tallest);
       if (least == before) break;
     }
     return best;

@@ -89,8 +89,9 @@ struct Estimate {
   /// Elapsed cycles that a stage with fewer tasks than threads adds. This is not a sum over
   /// threads.
   double waiting = 0;
-  double l1_share = 0;  ///< The fraction of L1 that the held tile takes.
-  double l2_share = 0;  ///< The fraction of L2 that a task's reused data takes.
+  double largest_task = 0;  ///< Its share of the work, if the tasks are unequal.
+  double l1_share = 0;      ///< The fraction of L1 that the held tile takes.
+  double l2_share = 0;      ///< The fraction of L2 that a task's reused data takes.
   std::int64_t tasks = 1;
   std::int64_t stages = 1;
   std::int64_t scratch_floats = 0;

@@ -23,7 +23,7 @@ constexpr auto kNoArithmetic = std::to_array<std::string_view>(
 
 std::string why_no_rule(const Call& call) {
   const std::string op = base_name(call.op);
-  if (std::ranges::count(kNoArithmetic, op) > 0) return "it only views or allocates memory";
+  if (std::ranges::count(kNoArithmetic, op) > 0) return kOnlyViews;
   if (device_of(call) != kCuda) return "AOE has no kernel for it";
   if (op.starts_with("_scaled_dot_product")) {
     return "on a GPU, AOE's attention stores all its scores, which PyTorch's does not";

@@ -17,6 +17,9 @@
 
 namespace aoe::aten {
 
+/// The reason for having no kernel where a call computes nothing.
+inline constexpr const char* kOnlyViews = "it only views or allocates memory";
+
 /// Identifies an argument or a result of the call.
 struct Slot {
   enum Kind : std::uint8_t { Argument, Result };

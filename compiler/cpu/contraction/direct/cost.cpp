@@ -139,6 +139,10 @@ double term_cycles(const DirectContraction& direct, const Contraction& part,
   return cycles * (direct.constant(SlotB) ? costs.windows : costs.windows_and_filter);
 }
 
+double largest_block_share(const SideBlocking& side) {
+  return std::min(1.0, to_double(side.block_tiles() * side.tile) / to_double(side.units));
+}
+
 void add_part(Estimate& total, const DirectContraction& direct, const Contraction& part,
               const Blocking& blocking, const ContractionSchedule& schedule) {
   const target::Chip& chip = direct.target.chip;
@@ -262,6 +266,11 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
   total.scratch_floats +=
       static_cast<std::int64_t>(task_bytes / kFloatBytes) * direct.target.threads;
   total.tasks = blocking.tasks();
+  if (!part.open()) {
+    total.largest_task = largest_block_share(blocking.rows) *
+                         largest_block_share(blocking.columns) /
+                         to_double(blocking.batch * blocking.split);
+  }
   ++total.stages;
 }
 
