@@ -134,7 +134,10 @@ class StepTimer:
                 first_seconds = step.before.check(deadline)
                 self._step = step
                 if not request["rounds"]:
-                    return {"before_ms": [first_seconds * 1e3]}
+                    # The first run also makes the data, and may take several times as long.
+                    has_time = time.perf_counter() + first_seconds < deadline
+                    seconds = step.before.run()[0] if has_time else first_seconds
+                    return {"before_ms": [seconds * 1e3]}
             return self._compare(self._step, request, deadline)
         except NoTimeError:
             return {"error": "the time budget is too short for it"}
