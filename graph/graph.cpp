@@ -6,7 +6,7 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "graph/shapes.h"
+#include "graph/node_rules.h"
 
 namespace aoe::graph {
 namespace {

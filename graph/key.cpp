@@ -7,49 +7,23 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <set>
 #include <stdexcept>
 #include <utility>
 
-#include "graph/analysis/attention.h"
 #include "graph/analysis/chain.h"
 #include "graph/analysis/fusion.h"
 #include "graph/analysis/integers.h"
 #include "graph/analysis/resampling.h"
-#include "graph/analysis/separable.h"
-#include "graph/quantization.h"
+#include "graph/keys/dataflow.h"
+#include "graph/keys/names.h"
+#include "graph/keys/operator_key.h"
 #include "graph/shapes.h"
 
 namespace aoe::graph {
 namespace {
 
-/// A name lists at most this many operators. The hash beside it keeps keys distinct.
-constexpr std::size_t kMaxNamedOperators = 4;
-
 std::string digest(std::string_view text) {
   return fmt::format("{:016x}", XXH64(text.data(), text.size(), 0));
-}
-
-std::string join_names(std::vector<std::string> names) {
-  if (names.size() > kMaxNamedOperators) {
-    names[kMaxNamedOperators - 1] = fmt::format("{}more", names.size() - kMaxNamedOperators + 1);
-    names.resize(kMaxNamedOperators);
-  }
-  return fmt::format("{}", fmt::join(names, "+"));
-}
-
-/// A dtype as a family's name abbreviates it: "f32", "bf16", "i64".
-std::string dtype_word(DType dtype) {
-  const std::string name(dtype_name(dtype));
-  if (dtype == DType::Bool) return "bool";
-  return (dtype == DType::BFloat16 ? "bf" : name.substr(0, 1)) +
-         name.substr(name.find_first_of("1368"));
-}
-
-/// Empty for float32, which is the default.
-std::string dtype_suffix(const Graph& graph, ValueId id) {
-  const DType dtype = graph.type(id).dtype;
-  return dtype == DType::Float32 ? "" : ':' + dtype_word(dtype);
 }
 
 DType chain_dtype(const Subgraph& chain) {
@@ -59,101 +33,6 @@ DType chain_dtype(const Subgraph& chain) {
   }
   return DType::Float32;
 }
-
-/// Makes sure that a key covers every attribute. Code that encodes an attribute in the key gets it
-/// from here, and whatever nobody asked for goes into the hash by name and value.
-class KeyAttributes {
- public:
-  /// The attribute, or null if the node lacks it. The caller must encode it.
-  const Dims* find(const Node& node, std::string_view name) {
-    return node.attributes.contains(name) ? &get(node, name) : nullptr;
-  }
-  const Dims& get(const Node& node, std::string_view name) {
-    mark_encoded(node, {name});
-    return node.ints(name);
-  }
-  /// For attributes that reach the key by another way, such as through a shape.
-  void mark_encoded(const Node& node, std::initializer_list<std::string_view> names) {
-    for (const std::string_view name : names) encoded_.emplace(node.outputs[0], name);
-  }
-
-  /// The text of all other attributes. Empty if there are none.
-  [[nodiscard]] std::string remaining(const std::vector<const Node*>& nodes) const {
-    std::string text;
-    for (std::size_t n = 0; n < nodes.size(); ++n) {
-      for (const auto& [name, value] : nodes[n]->attributes) {
-        if (encoded_.contains({nodes[n]->outputs[0], name})) continue;
-        const Dims* list = std::get_if<Dims>(&value);
-        text += list != nullptr ? fmt::format(";{}.{}=[{}]", n, name, fmt::join(*list, ","))
-                                : fmt::format(";{}.{}={}", n, name, std::get<double>(value));
-      }
-    }
-    return text;
-  }
-
- private:
-  /// A node is identified by its first result, which is the same in a copy of the node.
-  std::set<std::pair<ValueId, std::string_view>> encoded_;
-};
-
-/// The dataflow as canonical text, which does not depend on the order in which nodes were added.
-class Dataflow {
- public:
-  Dataflow(const Subgraph& graph, KeyAttributes& attributes)
-      : attributes_(attributes), producers_(producers(graph)), names_(graph.values.size()) {
-    std::size_t buffers = 0;
-    std::size_t scalars = 0;
-    for (const ValueId id : graph.inputs) {
-      names_[id] = graph.values[id].role == Role::Scalar
-                       ? fmt::format("s{}", scalars++)
-                       : fmt::format("b{}:{}", buffers++, dtype_name(graph.type(id).dtype));
-    }
-    for (const ValueId id : graph.outputs) {
-      visit(graph, id);
-      text += fmt::format("b{}={};", buffers++, names_[id]);
-    }
-  }
-
-  std::string text;
-  /// The values of the constants, in the order of their uses. They are not in `text`.
-  std::vector<double> constants;
-  std::vector<ValueId> counters;   ///< The results of iotas and random numbers.
-  std::vector<const Node*> nodes;  ///< In the order of `text`, with a constant at each use.
-  std::vector<std::string> operators;
-
- private:
-  void visit(const Subgraph& graph, ValueId id) {
-    const Node* node = producers_[id];
-    if (node != nullptr && node->op == Opcode::Constant) {
-      constants.push_back(node->real("value"));
-      attributes_.mark_encoded(*node, {"value"});
-      nodes.push_back(node);
-      names_[id] = "c" + dtype_suffix(graph, id);
-    }
-    if (node == nullptr || !names_[id].empty()) return;
-    std::vector<std::string> operands;
-    for (const ValueId operand : node->inputs) {
-      visit(graph, operand);
-      operands.push_back(names_[operand]);
-    }
-    nodes.push_back(node);
-    const bool copies = kind_of(*node) == OpKind::Reduction && !reduces(graph, *node);
-    const std::string& name = operator_of(copies ? Opcode::Copy : node->op).name;
-    if (node->op == Opcode::Iota || node->op == Opcode::Uniform) counters.push_back(id);
-    if (node->op != Opcode::Iota) operators.push_back(name);
-    for (const ValueId result : node->outputs) {
-      names_[result] = fmt::format("v{}", results_++);
-      const bool always_int64 = node->op == Opcode::MaxPool && result != node->outputs[0];
-      if (!always_int64) names_[result] += dtype_suffix(graph, result);
-    }
-    text += fmt::format("{}({});", name, fmt::join(operands, ","));
-  }
-
-  KeyAttributes& attributes_;
-  std::vector<const Node*> producers_;
-  std::vector<std::string> names_;
-  std::size_t results_ = 0;
-};
 
 std::string roles_text(const Subgraph& subgraph) {
   std::string text;
@@ -233,130 +112,6 @@ void fold_batch_axes(const Subgraph& subgraph, const Node& matmul, std::vector<T
       type.strides.erase(type.strides.begin() + axis);
     }
   }
-}
-
-/// Batch, rows, columns and depth. A batch axis that only one operand has adds rows or columns.
-Dims matmul_sizes(const Dims& a, const Dims& b) {
-  const std::size_t rows = a.size() - 2;
-  Dims sizes{1, a[rows], b[rows + 1], b[rows]};
-  for (std::size_t axis = 0; axis < rows; ++axis) {
-    if (b[axis] == 1) {
-      sizes[1] *= a[axis];
-    } else {
-      sizes[a[axis] == 1 ? 2 : 0] *= b[axis];
-    }
-  }
-  return sizes;
-}
-
-support::Key window_key(const std::string& family, const Subgraph& subgraph, const Node& node,
-                        KeyAttributes& attributes) {
-  const auto [image, filter, result] = window_shapes(subgraph, node).value();
-  if (kind_of(node) == OpKind::Pooling) attributes.mark_encoded(node, {"size"});  // In `filter`.
-  Dims dilation = attributes.get(node, "dilation");
-  const Dims size(filter.begin() + 2, filter.end());
-  for (std::size_t axis = 0; axis < size.size(); ++axis) {
-    if (size[axis] == 1) dilation[axis] = 1;
-  }
-  support::Key key{fmt::format("{}.k{}.s{}.p{}", family, shape_text(size),
-                               shape_text(attributes.get(node, "stride")),
-                               shape_text(attributes.get(node, "pad"))),
-                   image};
-  key.sizes.insert(key.sizes.end(), result.begin() + 1, result.end());
-  if (std::ranges::max(dilation) > 1) key.family += ".d" + shape_text(dilation);
-  if (const Dims* counted = attributes.find(node, "counted"))
-    key.family += ".c" + shape_text(*counted);
-  if (const Dims* groups = attributes.find(node, "groups");
-      groups != nullptr && groups->front() > 1) {
-    key.family += filter[1] == 1 ? ".depthwise" : ".grouped";
-    if (filter[1] != 1) key.sizes.push_back(groups->front());
-  }
-  return key;
-}
-
-/// The key of the depthwise convolution, with the block's input and output channels.
-support::Key separable_key(const Subgraph& subgraph, const Node& first, const Separable& parts,
-                           KeyAttributes& attributes) {
-  support::Key key = window_key("conv.f32", subgraph, *heavy_node(parts.depthwise), attributes);
-  // `is_1x1_conv` fixes the windows of the other convolutions. Stored keys of separable blocks do
-  // not record tf32.
-  for (const Node& node : subgraph.nodes) {
-    if (node.op == Opcode::Conv)
-      attributes.mark_encoded(node, {"stride", "dilation", "pad", "groups", "tf32"});
-  }
-  key.family += fmt::format("{}{}", parts.before ? ".before" : "", parts.after ? ".after" : "");
-  key.sizes[1] = subgraph.type(first.inputs[0]).shape[1];
-  key.sizes.push_back(subgraph.type(subgraph.outputs[0]).shape[1]);
-  return key;
-}
-
-/// The family and the sizes of a heavy operator's key.
-support::Key operator_key(const Subgraph& subgraph, const Node& node, KeyAttributes& attributes) {
-  if (const auto parts = as_separable(subgraph))
-    return separable_key(subgraph, node, *parts, attributes);
-  const auto shape = [&](std::size_t i) { return subgraph.type(node.inputs[i]).shape; };
-  attributes.mark_encoded(node, {"tf32"});
-  const std::string family =
-      node.name() + '.' +
-      (node.attributes.contains("tf32") ? "tf32" : dtype_word(subgraph.type(node.inputs[0]).dtype));
-  const auto weights = [&] { return fmt::format(".w{}", weight_bits(node)); };
-  Dims result = subgraph.type(node.outputs[0]).shape;
-  switch (heavy_opcode(node)) {
-    case HeavyOpcode::Matmul:
-      return {family, matmul_sizes(shape(0), shape(1))};
-    case HeavyOpcode::IntegerMatmul:
-      return {family + weights(), matmul_sizes(shape(0), shape(1))};
-    case HeavyOpcode::IntegerConv:
-      return window_key(family + weights(), subgraph, node, attributes);
-    case HeavyOpcode::DequantizeMatmul: {
-      // Scales for whole columns are one family, whatever the depth.
-      const std::int64_t block = node.ints("block")[0];
-      attributes.mark_encoded(node, {"activation_bits"});
-      return {family + weights() + (node.attributes.contains("activation_bits") ? "a8" : "") +
-                  (shape(2)[0] > 1 ? fmt::format(".b{}", block) : ""),
-              matmul_sizes(shape(0), shape(1))};
-    }
-    case HeavyOpcode::Conv:
-    case HeavyOpcode::ConvInputGrad:
-    case HeavyOpcode::ConvWeightGrad:
-    case HeavyOpcode::MaxPool:
-    case HeavyOpcode::MaxPoolGrad:
-    case HeavyOpcode::AvgPool:
-    case HeavyOpcode::AvgPoolGrad:
-      return window_key(family, subgraph, node, attributes);
-    case HeavyOpcode::Resample:
-    case HeavyOpcode::ResampleGrad: {
-      const auto mode = static_cast<ResampleMode>(attributes.get(node, "mode")[0]);
-      Dims sizes = shape(0);
-      sizes.insert(sizes.end(), result.begin() + 2, result.end());
-      return {fmt::format("{}.{}.{}d", family, mode_name(mode), result.size() - 2), sizes};
-    }
-    case HeavyOpcode::Lstm:
-    case HeavyOpcode::LstmGrad:
-    case HeavyOpcode::Gru:
-    case HeavyOpcode::GruGrad:
-      return {family, {result[0], result[1], shape(1)[1]}};
-    case HeavyOpcode::Embedding:
-      return {family, {shape(1)[0], shape(0)[0], shape(0)[1]}};
-    case HeavyOpcode::EmbeddingGrad:
-      return {family, {shape(1)[0], result[0], result[1]}};
-    case HeavyOpcode::Attention:
-    case HeavyOpcode::AttentionGrad: {
-      const AttentionParams params = attention_params(node);
-      if (!params.after_past) attributes.mark_encoded(node, {"causal"});
-      const Dims q = shape(params.q);
-      const Dims v = shape(params.q + 2);
-      return {family + (params.causal ? ".causal" : ""), {q[0], q[1], q[2], v[2], q[3], v[3]}};
-    }
-    case HeavyOpcode::Take:
-    case HeavyOpcode::Argmax:
-    case HeavyOpcode::Cumsum: {
-      const std::int64_t axis = node.ints("axis")[0];
-      const std::int64_t length = std::exchange(result[axis], 1);
-      return {family, {contiguous(result).elements(), shape(0)[axis], length}};
-    }
-  }
-  throw std::logic_error("invalid opcode");
 }
 
 /// The layout of the operands in a readable form, such as "nt." or "nhwc.".
@@ -479,35 +234,6 @@ std::string differing_fields(std::string_view a, std::string_view b) {
   if (names.empty() && first.digest != second.digest) names.emplace_back("strides or constants");
   if (first.threads != second.threads) names.emplace_back("thread count");
   return fmt::format("{}", fmt::join(names, " and "));
-}
-
-std::string op_name(const Subgraph& subgraph) {
-  std::vector<std::string> names;
-  for (const Node& node : subgraph.nodes) {
-    if (kind_of(node) != OpKind::Source) names.push_back(node.name());
-  }
-  return names.empty() ? "fill" : join_names(std::move(names));
-}
-
-std::string describe(const Subgraph& subgraph) {
-  const Node* heavy = heavy_node(subgraph);
-  const char* reach = subgraph.open.empty() ? "" : " and other sizes";
-  if (heavy == nullptr) {
-    Dims domain;
-    for (const Value& value : subgraph.values) {
-      domain = broadcast(domain, value.type.shape).value_or(domain);
-    }
-    return fmt::format("{} {}{}", op_name(subgraph), shape_text(domain), reach);
-  }
-  std::string text =
-      fmt::format("{} {}", op_name(subgraph), shape_text(subgraph.type(heavy->inputs[0]).shape));
-  if (kind_of(*heavy) == OpKind::Contraction) {
-    text += " * " + shape_text(subgraph.type(heavy->inputs[1]).shape);
-  }
-  if (heavy->attributes.contains("stride") && std::ranges::max(heavy->ints("stride")) > 1) {
-    text += " /" + shape_text(heavy->ints("stride"));
-  }
-  return text + reach;
 }
 
 }  // namespace aoe::graph

@@ -1,4 +1,4 @@
-// The shape rules of the operators.
+// How the shapes of operands relate: by broadcasting, or under a sliding window.
 #pragma once
 
 #include <optional>
@@ -11,12 +11,6 @@ namespace aoe::graph {
 /// The shape that both broadcast to, or nothing if there is none. They must have the same rank, or
 /// rank 0.
 std::optional<Dims> broadcast(const Dims& a, const Dims& b);
-
-/// Infers the result's shape from the operands. Throws `std::invalid_argument` if the operator does
-/// not allow that. `node.outputs` is not read.
-Dims infer_shape(const Graph& graph, const Node& node);
-/// Throws `std::invalid_argument` unless operands, attributes and results fit the operator.
-void check_node(const Graph& graph, const Node& node, const std::vector<TensorType>& results);
 
 /// A convolution, a pooling or one of their gradients, in the terms of the forward operator. On
 /// volumes, each shape has the depth before the height.
@@ -34,6 +28,9 @@ struct WindowShapes {
 };
 /// Returns nothing unless the node has a sliding window.
 std::optional<WindowShapes> window_shapes(const Graph& graph, const Node& node);
+/// The same for a heavy node that is not yet in a graph.
+std::optional<WindowShapes> window_shapes(const Node& node, const std::vector<Dims>& operands,
+                                          const Dims& result);
 /// Whether the node has a sliding window with three axes.
 bool has_volume_window(const Graph& graph, const Node& node);
 
