@@ -87,6 +87,13 @@ struct Convolution {
   }
 };
 
+/// PyTorch leaves one small volume of float32 to a kernel whose results are always contiguous.
+bool is_small_volume(const CallBuilder& b, const Dims& input, const Dims& weight) {
+  constexpr std::int64_t kMostLines = 20480;
+  return input.size() == 5 && !b.widened() && b.integer("groups") == 1 && input[0] == 1 &&
+         std::min(weight[3], weight[4]) <= 3 && input[1] * input[2] * input[3] <= kMostLines;
+}
+
 Convolution read_convolution(const CallBuilder& b) {
   const TensorType input = b.tensor("input");
   const TensorType weight = b.tensor("weight");
@@ -98,7 +105,8 @@ Convolution read_convolution(const CallBuilder& b) {
   // PyTorch makes a 1-D input contiguous before it looks at its layout.
   const bool copied = c.is_1d && !is_contiguous(input);
   c.channels_last =
-      (!copied && suggests_channels_last(c.input)) || suggests_channels_last(c.weight);
+      !is_small_volume(b, input.shape, weight.shape) &&
+      ((!copied && suggests_channels_last(c.input)) || suggests_channels_last(c.weight));
 
   const auto by_axis = [&](Name name, std::int64_t least) {
     Dims values = b.integers(name, input.rank() - 2, least);

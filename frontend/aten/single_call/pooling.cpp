@@ -108,7 +108,12 @@ void adaptive(CallBuilder& b, const Dims& windows, bool backward) {
 }
 
 void max_pool(CallBuilder& b) {
+  // A CPU kernel counts pixels in floats. Refusing here leaves only this call to PyTorch.
+  constexpr std::int64_t kMostPixels = std::int64_t{1} << 24U;
   const Pooling p = sliding(b);
+  const TensorType image = with_rank(p.input, p.rank);
+  require(b.on_cuda() || image.elements() / (image.shape[0] * image.shape[1]) <= kMostPixels,
+          "its images have more than 2^24 pixels");
   p.lower(b, Opcode::MaxPool, {{"self", p.input}},
           {p.result(p.output), p.result(p.output, DType::Int64)});
 }

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from aoe._compile import transforms
+
 _SAVED_PARTS = 5
 
 _library = torch.library.Library("aoe", "FRAGMENT")
@@ -172,6 +174,7 @@ def layers(x: Tensor, first: Any, weights: Sequence[Tensor], *options: Any) -> A
         len(weights) != count * directions * each  # An LSTM with a projection has more.
         or any(t.dtype != torch.float32 or not t.is_cpu for t in (x, *states, *weights))
         or torch.is_autocast_enabled("cpu")
+        or transforms.are_active()
         or x.numel() == 0
     ):
         return NotImplemented

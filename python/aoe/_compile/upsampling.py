@@ -11,6 +11,8 @@ import torch
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._prims_common import suggest_memory_format
 
+from aoe._compile import transforms
+
 NAMES = [
     *(f"{mode}{n}d" for mode in ("upsample_nearest", "_upsample_nearest_exact") for n in (1, 2, 3)),
     *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"),
@@ -58,7 +60,7 @@ def through_twin(name: str, decomposed: Callable[..., Any]) -> Callable[..., Any
     """Replaces the decomposition of the overload `vec`, which `interpolate` calls."""
 
     def upsample(x: torch.Tensor, size: Any, *rest: Any) -> Any:
-        if not x.is_cpu:
+        if not x.is_cpu or transforms.are_active():
             return decomposed(x, size, *rest)
         *corners, factors = rest
         size = upsample_compute_output_size(x.shape, size, factors)

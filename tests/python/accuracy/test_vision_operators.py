@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import check, check_compiled, check_module, kernel_values, missed
+from oracle import assert_close, check, check_compiled, check_module, compiled, kernel_values, missed
 from torch import nn
 
 FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -56,6 +56,29 @@ def test_eager_pooling_and_upsampling(op, channels_last):
 def test_eager_3d_convolution(channels_last):
     tensors = [image(shape, channels_last) for shape in (VOLUME, (8, 6, 3, 3, 3), (8,))]
     check(lambda *t: F.conv3d(*t, padding=1), *tensors, ops="convolution convolution_backward")
+
+
+@slow
+@pytest.mark.parametrize(("depth", "size"), [(4, 3), (4, 5), (700, 3)])
+def test_one_channels_last_volume_has_pytorchs_strides(depth, size):
+    tensors = [image(shape, True) for shape in ((1, 6, depth, 5, 6), (8, 6, 3, size, size))]
+    check(F.conv3d, *tensors, ops="convolution convolution_backward")
+
+
+@slow
+@pytest.mark.usefixtures("graph_mode")
+def test_a_huge_max_pool_alone_stays_with_pytorch():
+    x = torch.randn(1, 1, 257, 256, 256)
+    pooled = compiled(lambda x: F.max_pool3d(x, 4).relu())(x)
+    assert torch.equal(pooled, F.max_pool3d(x, 4).relu())
+    assert missed() == {"max_pool3d_with_indices"}
+
+
+@pytest.mark.usefixtures("graph_mode")
+def test_torch_func_differentiates_upsampling_at_dynamic_sizes():
+    gradient = torch.func.grad(lambda x: F.interpolate(x, scale_factor=2).square().sum())
+    x = torch.randn(LINE)
+    assert_close(torch.compile(gradient, backend="aoe", dynamic=True)(x), gradient(x.double()))
 
 
 @pytest.mark.parametrize("channels_last", [False, pytest.param(True, marks=slow)])

@@ -100,6 +100,17 @@ def test_a_projection_and_packed_sequences_stay_with_pytorch():
     assert not recurrent_kernels()
 
 
+def test_forward_mode_differentiates_a_layer():
+    layer, x = nn.GRU(4, 6), torch.randn(5, 3, 4)
+
+    def tangent(x):
+        return torch.func.jvp(lambda x: layer(x)[0], (x,), (2 * x,))[1]
+
+    ours = torch.compile(tangent, backend="aoe")(x)
+    layer.double()
+    assert_close(ours.detach(), tangent(x.double()).detach())
+
+
 def test_another_back_end_still_breaks_its_graph():
     model = Caller(nn.LSTM(4, 6))
     torch.compile(model, backend="aoe")
