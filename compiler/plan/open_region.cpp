@@ -27,27 +27,27 @@ void require_uniform(bool holds) {
   if (!holds) throw NotUniform("its kernels would differ from one size to another");
 }
 
-/// For each instance, the open extents of the values that depend on no input, such as a table's
-/// rows at the positions 0, 1, 2, … Those would otherwise be taken for constants.
-std::vector<std::set<std::int64_t>> open_extents_of_constants(
-    const std::vector<graph::Model>& instances) {
+using OpenExtents = std::vector<std::set<std::int64_t>>;
+
+/// Adds, for each instance, the open extents of the values that depend on no input, such as a
+/// table's rows at the positions 0, 1, 2, … Those would otherwise be taken for constants.
+template <class Instance>
+void add_extents_of_constants(const std::vector<Instance>& instances, OpenExtents& extents) {
   const graph::Graph& first = instances[0].graph;
   std::vector<bool> varies(first.values.size());
   for (const ValueId id : first.inputs) varies[id] = first.values[id].role != graph::Role::Constant;
-  std::vector<std::set<std::int64_t>> extents(instances.size());
   for (const graph::Node& node : first.nodes) {
     const bool reads = std::ranges::any_of(node.inputs, [&](ValueId id) { return varies[id]; });
     for (const ValueId id : node.outputs) {
       varies[id] = reads;
       for (std::size_t axis = 0; !reads && axis < first.type(id).rank(); ++axis) {
         Dims own;
-        for (const graph::Model& one : instances) own.push_back(one.graph.type(id).shape.at(axis));
+        for (const Instance& one : instances) own.push_back(one.graph.type(id).shape.at(axis));
         if (std::ranges::min(own) == std::ranges::max(own)) continue;
         for (std::size_t i = 0; i < own.size(); ++i) extents[i].insert(own[i]);
       }
     }
   }
-  return extents;
 }
 
 void check_alike(const std::vector<Optimized>& all) {
@@ -60,6 +60,16 @@ void check_alike(const std::vector<Optimized>& all) {
                     one.graph.outputs == all[0].graph.outputs &&
                     std::ranges::equal(one.pieces, all[0].pieces, alike));
   }
+}
+
+/// Whether a piece that runs once differs between the instances.
+bool has_open_constant(const std::vector<Optimized>& all) {
+  const auto same = [](const Piece& a, const Piece& b) {
+    return !a.runs_once || a.subgraph.values == b.subgraph.values;
+  };
+  return !std::ranges::all_of(all, [&](const Optimized& one) {
+    return std::ranges::equal(one.pieces, all[0].pieces, same);
+  });
 }
 
 void make_images_dense(std::vector<Optimized>& all) {
@@ -197,20 +207,31 @@ OpenRegion open_region(std::vector<graph::Model> instances, om::Region region,
   for (const om::Append& append : appends)
     sampling.fitter.add(open.region.outputs[append.output].shape[append.axis] +
                         Extent::symbol(append.spare));
-  const std::vector open_extents = open_extents_of_constants(instances);
-  std::vector<Optimized> all;
-  for (graph::Model& given : instances) {
-    graph::Model model = std::move(given);
-    add_spare_rows(model, appends, sampling.points[all.size()]);
-    if (instances.size() > 1) graph::lower_volumes(model);
-    graph::lower_quantized(model);
-    all.push_back(graph::optimize(model.graph, {.level = open.opt_level,
-                                                .open_extents = open_extents[all.size()],
-                                                .weights = model.weights}));
-    drop_copies_of_past(all.back(), appends);
-    if (all.size() == 1) open.model = std::move(model);
+  OpenExtents open_extents(instances.size());
+  add_extents_of_constants(instances, open_extents);
+  for (std::size_t i = 0; i < instances.size(); ++i) {
+    add_spare_rows(instances[i], appends, sampling.points[i]);
+    if (instances.size() > 1) graph::lower_volumes(instances[i]);
+    graph::lower_quantized(instances[i]);
   }
-  check_alike(all);
+  const auto optimize_all = [&] {
+    std::vector<Optimized> all;
+    for (const graph::Model& model : instances) {
+      all.push_back(graph::optimize(model.graph, {.level = open.opt_level,
+                                                  .open_extents = open_extents[all.size()],
+                                                  .weights = model.weights}));
+      drop_copies_of_past(all.back(), appends);
+    }
+    check_alike(all);
+    return all;
+  };
+  std::vector<Optimized> all = optimize_all();
+  // A pass may broadcast a constant along an open axis, as when it combines attention's masks.
+  if (has_open_constant(all)) {
+    add_extents_of_constants(all, open_extents);
+    all = optimize_all();
+  }
+  open.model = std::move(instances[0]);
   make_images_dense(all);
   check_alike(all);
   RegionOpener opener(all, sampling, open);

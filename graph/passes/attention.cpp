@@ -119,13 +119,26 @@ Softmax find_softmax(Rewriter& rewriter, ValueId weights) {
 /// `scale` is the factor that the nodes after `id` apply.
 std::optional<Scores> find_scores(Rewriter& rewriter, ValueId id, double scale, int steps);
 
+/// Makes a mask that broadcasts to scores of the shape `from` broadcast to `to`, which groups the
+/// same batch into other axes.
+ValueId regrouped(Graph& graph, ValueId mask, Dims from, Dims to) {
+  const Dims own = graph.type(mask).shape;
+  for (Dims* shape : {&from, &to}) std::copy(own.end() - 2, own.end(), shape->end() - 2);
+  return reshape(graph, expand(graph, mask, from), to);
+}
+
 /// Matches operand `side` of a masking node as the scores.
 std::optional<Scores> scores_to_mask(Rewriter& rewriter, const Node& node, std::size_t side,
                                      double scale, int steps) {
   const Dims full_shape = rewriter.shape(node.outputs[0]);
-  if (rewriter.shape(node.inputs[side]) != full_shape || full_shape.size() > 4) return std::nullopt;
+  if (rewriter.shape(node.inputs[side]) != full_shape) return std::nullopt;
   auto scores = find_scores(rewriter, node.inputs[side], scale, steps + 1);
-  if (!scores || (scores->is_masked() && scores->full_shape != full_shape)) return std::nullopt;
+  if (!scores || (full_shape.size() > 4 && !scores->is_masked())) return std::nullopt;
+  // Swin adds a bias for each head, and then splits the batch to add a mask for each window.
+  for (std::optional<ValueId>* mask : {&scores->mask, &scores->fill}) {
+    if (*mask && scores->full_shape != full_shape)
+      *mask = regrouped(rewriter.graph, **mask, scores->full_shape, full_shape);
+  }
   scores->full_shape = full_shape;
   return scores;
 }
@@ -282,6 +295,10 @@ std::optional<ValueId> fuse_attention(Rewriter& rewriter, ValueId id) {
   for (const std::optional<ValueId>& mask : {scores->mask, scores->fill}) {
     if (!mask) continue;
     Dims shape = rewriter.shape(*mask);
+    if (shape.size() > 4) {
+      operands.push_back(regrouped(graph, *mask, scores->full_shape, {outer[0], outer[1], 1, 1}));
+      continue;
+    }
     shape.insert(shape.begin(), 4 - shape.size(), 1);
     operands.push_back(reshape(graph, *mask, shape));
   }

@@ -180,6 +180,20 @@ ValueId decomposed_attention(Example& g) {
   return g.add(Opcode::Matmul, {p, g.random_input({2, 2, 4, 3})});
 }
 
+/// Two images of three windows, with a mask for each head and then one for each window.
+ValueId shifted_windows(Example& g) {
+  const auto masked = [&](ValueId s, const Dims& shape) {
+    if (!g.one_in(4)) return g.add(Opcode::Add, {s, g.mask(shape, 1, g.one_of({-kInf, -8.F}))});
+    return g.add(Opcode::MaskedFill, {s, g.mask(shape, 0, 1), g.constant(-kInf)});
+  };
+  const ValueId q = g.random_input({6, 2, 3, 2});
+  ValueId s = g.add(Opcode::Matmul, {q, transpose(g, g.random_input({6, 2, 4, 2}))});
+  s = reshape(g, masked(s, {1, g.one_of({1, 2}), 3, 4}), {2, 3, 2, 3, 4});
+  s = reshape(g, masked(s, {1, 3, 1, g.one_of({1, 3}), 4}), {6, 2, 3, 4});
+  const ValueId p = softmax(g, s, 3);
+  return g.add(Opcode::Matmul, {p, g.random_input({6, 2, 4, 3})});
+}
+
 ValueId decomposed_activation(Example& g) {
   const ValueId x = g.random_input({4, 5}, {kNan, kInf, -kInf, -0.F, -1e9F, 1e9F});
   ValueId gate = 0;
@@ -264,6 +278,10 @@ TEST_CASE("folding factors and terms into a layer changes only rounding") {
 
 TEST_CASE("recognising attention changes only rounding") {
   CHECK(check_examples(decomposed_attention, 300, Opcode::Matmul) > 150);
+}
+
+TEST_CASE("attention is recognised if its batch is regrouped between two masks") {
+  CHECK(check_examples(shifted_windows, 60, Opcode::Matmul) == 60);
 }
 
 TEST_CASE("attention with grouped queries does not repeat its keys and values") {
