@@ -39,6 +39,10 @@ passes::FoldedNorms run_passes(const Graph& graph, const OptimizeOptions& option
     if (options.trace) options.trace(name, result.graph);
   };
   trace("input");
+  if (options.buckets) {
+    result.graph = passes::split_volumes(result.graph);
+    trace("split_volumes");
+  }
   for (const Pass& pass : kPasses) {
     if (options.level < pass.level) continue;
     result.graph = pass.run(result.graph);
@@ -159,6 +163,10 @@ std::vector<ValueLocation> locate_values(const Graph& graph) {
     }
   }
   return locations;
+}
+
+bool runs_on_buckets(const Graph& graph, const Node& node) {
+  return has_buckets(node) || passes::splits_into_images(graph, node);
 }
 
 Graph rewrite_operators(const Graph& graph, const OptimizeOptions& options) {

@@ -64,6 +64,9 @@ std::vector<ValueLocation> locate_values(const Graph& graph);
 
 Optimized optimize(const Graph& graph, const OptimizeOptions& options = {});
 
+/// Whether, with `buckets`, the node becomes operators that have buckets.
+bool runs_on_buckets(const Graph& graph, const Node& node);
+
 /// Runs only the passes that change operators. `optimize` can then take their result.
 Graph rewrite_operators(const Graph& graph, const OptimizeOptions& options);
 

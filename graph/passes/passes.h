@@ -41,7 +41,9 @@ bool gains_from_rounding(const Graph& graph, const Node& node, bool beats_winogr
 /// Rounds the operands of the `chosen` nodes to bfloat16. This is the only pass that lowers
 /// precision.
 Graph round_operands(const Graph& graph, const std::function<bool(const Node&)>& chosen);
-/// Rewrites the convolutions and poolings of volumes, but not their gradients, as those of images.
+/// Whether a node is a convolution or pooling of volumes, or a gradient of one, and has no indices.
+bool splits_into_images(const Graph& graph, const Node& node);
+/// Rewrites those nodes as convolutions and poolings of images.
 Graph split_volumes(const Graph& graph);
 /// Gives the activations that the graph quantises this dtype, which is int8 or uint8.
 Graph with_activation_dtype(const Graph& graph, DType dtype);

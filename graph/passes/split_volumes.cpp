@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <span>
 
+#include "graph/composites.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriter.h"
 #include "graph/shapes.h"
@@ -40,15 +41,13 @@ class VolumeSplitter {
 
   /// Both kinds of pooling are separable.
   ValueId pooling() {
-    const Dims& shape = result_.shape;
     const ValueId planes = swap_channels_and_depth(graph_, node_.inputs[0]);
-    const ValueId pooled = as_volumes(on_planes({as_images(planes)}), given_[2]);
-    const std::int64_t pixels = shape[3] * shape[4];
-    const ValueId columns = reshape(graph_, pooled, {shape[0], shape[1], given_[2], pixels});
-    const auto type = contiguous({shape[0], shape[1], shape[2], pixels}, result_.dtype);
-    return reshape(
-        graph_, graph_.add(node_.op, {columns}, select_axes(node_.attributes, {0, -1}), {type})[0],
-        shape);
+    return along_depth(as_volumes(on_planes({as_images(planes)}, result_.dtype), given_[2]));
+  }
+
+  ValueId average_gradient() {
+    const ValueId planes = swap_channels_and_depth(graph_, along_depth(node_.inputs[0]));
+    return as_volumes(on_planes({as_images(planes)}, result_.dtype), result_.shape[2]);
   }
 
   /// A sum of 2-D convolutions, one for each plane of the filter. A transposed one first inserts
@@ -56,43 +55,86 @@ class VolumeSplitter {
   ValueId convolution() {
     const bool transposed = node_.op == Opcode::ConvInputGrad;
     const Dims filter = graph_.type(node_.inputs[1]).shape;
-    const std::int64_t dilation = node_.ints("dilation")[0];
-    const std::int64_t reach = (filter[2] - 1) * dilation;
-    const std::int64_t depth = result_.shape[2];
+    const Planes planes = padded_planes(node_.inputs[0], filter[2], result_.shape[2]);
+    std::vector<ValueId> operands = node_.inputs;
+    for (ValueId& zero : std::span(operands).subspan(2)) {
+      const Dims shape = graph_.type(zero).shape;
+      if (!shape.empty()) zero = reshape(graph_, zero, {1, shape[1], 1, 1});
+    }
+    // A 16-bit result is rounded only once.
+    const DType partial = is_float(result_.dtype) ? DType::Float32 : result_.dtype;
+    std::optional<ValueId> sum;
+    for (std::int64_t i = 0; i < filter[2]; ++i) {
+      operands[0] = under_tap(planes, i);
+      const ValueId plane =
+          slice(graph_, node_.inputs[1], 2, transposed ? filter[2] - 1 - i : i, 1);
+      operands[1] = reshape(graph_, plane, {filter[0], filter[1], filter[3], filter[4]});
+      const ValueId y = on_planes(operands, partial);
+      sum = sum ? graph_.add(Opcode::Add, {*sum, y}, {}, {graph_.type(y)})[0] : y;
+    }
+    return as_volumes(cast(graph_, sum.value(), result_.dtype), result_.shape[2]);
+  }
+
+  /// Each plane of the result is a 2-D weight gradient.
+  ValueId weight_gradient() {
+    const Dims& filter = result_.shape;
+    const Planes planes = padded_planes(node_.inputs[1], filter[2], given_[2]);
+    const ValueId gradient = as_images(swap_channels_and_depth(graph_, node_.inputs[0]));
+    const auto type = contiguous({filter[0], filter[1], filter[3], filter[4]}, result_.dtype);
+    std::vector<ValueId> parts;
+    for (std::int64_t i = 0; i < filter[2]; ++i) {
+      const ValueId part = graph_.add(node_.op, {gradient, under_tap(planes, i)},
+                                      select_axes(node_.attributes, {1, 2}), {type})[0];
+      parts.push_back(reshape(graph_, part, {filter[0], filter[1], 1, filter[3], filter[4]}));
+    }
+    return concat(graph_, std::move(parts), 2);
+  }
+
+ private:
+  /// A volume as [n, d, c, h, w], padded along its depth, and the windows along that axis.
+  struct Planes {
+    ValueId volume;
+    std::int64_t first;
+    std::int64_t windows;
+    std::int64_t stride;
+  };
+
+  Planes padded_planes(ValueId volume, std::int64_t taps, std::int64_t windows) {
+    const std::int64_t reach = (taps - 1) * node_.ints("dilation")[0];
     std::int64_t stride = node_.ints("stride")[0];
     std::int64_t before = node_.ints("pad")[0];
-    ValueId x = swap_channels_and_depth(graph_, node_.inputs[0]);
-    if (transposed) {
+    ValueId x = swap_channels_and_depth(graph_, volume);
+    if (node_.op == Opcode::ConvInputGrad) {
       x = reshape(graph_, x, {given_[0], given_[2], 1, given_[1], given_[3], given_[4]});
       x = reshape(graph_, padded(x, 2, 0, stride - 1),
                   {given_[0], given_[2] * stride, given_[1], given_[3], given_[4]});
       before = reach - before;
       stride = 1;
     }
-    const std::int64_t skipped = std::max<std::int64_t>(-before, 0);
-    std::int64_t after = (depth - 1) * stride + reach + 1 - before - graph_.type(x).shape[1];
+    std::int64_t after = (windows - 1) * stride + reach + 1 - before - graph_.type(x).shape[1];
     // With open sizes, the padding must not depend on what a stride leaves over.
     if (stride > 1) after = std::max(after, reach);
-    x = padded(x, 1, before, after);
-
-    std::vector<ValueId> operands = node_.inputs;
-    for (ValueId& zero : std::span(operands).subspan(2)) {
-      const Dims shape = graph_.type(zero).shape;
-      if (!shape.empty()) zero = reshape(graph_, zero, {1, shape[1], 1, 1});
-    }
-    std::optional<ValueId> sum;
-    for (std::int64_t i = 0; i < filter[2]; ++i) {
-      operands[0] = as_images(slice(graph_, x, 1, skipped + i * dilation, depth, stride));
-      const ValueId plane =
-          slice(graph_, node_.inputs[1], 2, transposed ? filter[2] - 1 - i : i, 1);
-      operands[1] = reshape(graph_, plane, {filter[0], filter[1], filter[3], filter[4]});
-      const ValueId y = on_planes(operands);
-      sum = sum ? graph_.add(Opcode::Add, {*sum, y}, {}, {graph_.type(y)})[0] : y;
-    }
-    return as_volumes(sum.value(), depth);
+    return {padded(x, 1, before, after), std::max<std::int64_t>(-before, 0), windows, stride};
   }
 
- private:
+  /// The images that one plane of the filter meets.
+  ValueId under_tap(const Planes& planes, std::int64_t tap) {
+    const std::int64_t first = planes.first + tap * node_.ints("dilation")[0];
+    return as_images(slice(graph_, planes.volume, 1, first, planes.windows, planes.stride));
+  }
+
+  /// Applies the pooling, or its gradient, to the depth alone.
+  ValueId along_depth(ValueId volume) {
+    Dims shape = graph_.type(volume).shape;
+    const std::int64_t pixels = shape[3] * shape[4];
+    const ValueId columns = reshape(graph_, volume, {shape[0], shape[1], shape[2], pixels});
+    shape[2] = result_.shape[2];
+    const auto type = contiguous({shape[0], shape[1], shape[2], pixels}, result_.dtype);
+    return reshape(
+        graph_, graph_.add(node_.op, {columns}, select_axes(node_.attributes, {0, -1}), {type})[0],
+        shape);
+  }
+
   ValueId as_images(ValueId planes) {
     const Dims shape = graph_.type(planes).shape;
     return reshape(graph_, planes, {shape[0] * shape[1], shape[2], shape[3], shape[4]});
@@ -104,11 +146,11 @@ class VolumeSplitter {
         graph_, reshape(graph_, images, {shape[0], depth, shape[1], shape[3], shape[4]}));
   }
 
-  ValueId on_planes(const std::vector<ValueId>& operands) {
+  ValueId on_planes(const std::vector<ValueId>& operands, DType dtype) {
     const Dims& shape = result_.shape;
     const Dims flat{graph_.type(operands[0]).shape[0], shape[1], shape[3], shape[4]};
     return graph_.add(node_.op, operands, select_axes(node_.attributes, {1, 2}),
-                      {contiguous(flat, result_.dtype)})[0];
+                      {contiguous(flat, dtype)})[0];
   }
 
   /// Pads with zeros, or with the zero point of bytes.
@@ -134,16 +176,22 @@ class VolumeSplitter {
 
 }  // namespace
 
+bool splits_into_images(const Graph& graph, const Node& node) {
+  // The index of a maximum counts the pixels of the whole volume.
+  return has_volume_window(graph, node) && node.outputs.size() == 1 &&
+         node.op != Opcode::MaxPoolGrad;
+}
+
 Graph split_volumes(const Graph& graph) {
-  const auto on_volumes = [&](const Node& node) { return has_volume_window(graph, node); };
-  if (std::ranges::none_of(graph.nodes, on_volumes)) return graph;
+  const auto splits = [&](const Node& node) { return splits_into_images(graph, node); };
+  if (std::ranges::none_of(graph.nodes, splits)) return graph;
   return Rewriter::apply(graph, [](Rewriter& rewriter, ValueId id) -> std::optional<ValueId> {
     const Node node = *rewriter.producer(id);
-    if (!has_volume_window(rewriter.graph, node)) return std::nullopt;
+    if (!splits_into_images(rewriter.graph, node)) return std::nullopt;
     VolumeSplitter splitter(rewriter.graph, node);
-    if (node.op == Opcode::MaxPool || node.op == Opcode::AvgPool) return splitter.pooling();
-    if (kind_of(node) == OpKind::Pooling || node.op == Opcode::ConvWeightGrad) return std::nullopt;
-    return splitter.convolution();
+    if (node.op == Opcode::ConvWeightGrad) return splitter.weight_gradient();
+    if (node.op == Opcode::AvgPoolGrad) return splitter.average_gradient();
+    return kind_of(node) == OpKind::Pooling ? splitter.pooling() : splitter.convolution();
   });
 }
 

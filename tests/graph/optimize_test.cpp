@@ -1,9 +1,11 @@
 #include "graph/optimize.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numbers>
 
+#include "graph/analysis/bucket.h"
 #include "graph/analysis/fusion.h"
 #include "graph/key.h"
 #include "graph/reference/reference.h"
@@ -86,6 +88,51 @@ TEST_CASE("every level keeps the meaning of random networks") {
     ++checked;
   }
   CHECK(checked > 100);
+}
+
+TEST_CASE("with buckets, windows on volumes and their gradients become windows on images") {
+  const int seed = GENERATE(range(0, 60));
+  CAPTURE(seed);
+  std::mt19937_64 random(seed);
+  const auto between = [&](std::int64_t least, std::int64_t most) {
+    return std::uniform_int_distribution{least, most}(random);
+  };
+  const bool pools = seed % 5 >= 3;
+  const std::int64_t groups = between(1, 2);
+  Dims image{between(1, 2), 2 * groups};
+  Dims result{image[0], pools ? image[1] : 3 * groups};
+  Dims filter{result[1], 2};
+  Attributes window;
+  const auto draw = [&](const char* name, std::int64_t least, std::int64_t most) {
+    return std::get<Dims>(window.try_emplace(name, Dims{}).first->second)
+        .emplace_back(between(least, most));
+  };
+  for (int axis = 0; axis < 3; ++axis) {
+    const std::int64_t taps = filter.emplace_back(between(1, 3));
+    const std::int64_t reach = (taps - 1) * draw("dilation", 1, pools ? 1 : 2);
+    const std::int64_t pad = draw("pad", 0, pools ? taps / 2 : 2);
+    const std::int64_t pixels = image.emplace_back(reach + between(1, 5));
+    result.push_back((pixels + 2 * pad - reach - 1) / draw("stride", 1, 3) + 1);
+  }
+  if (pools) {
+    window["size"] = Dims(filter.begin() + 2, filter.end());
+    window["counted"] = Dims(6, between(0, 1));
+  } else {
+    window["groups"] = Dims{groups};
+  }
+  const std::array<std::pair<Opcode, std::vector<Dims>>, 5> calls{
+      {{Opcode::Conv, {result, image, filter}},
+       {Opcode::ConvInputGrad, {image, result, filter}},
+       {Opcode::ConvWeightGrad, {filter, result, image}},
+       {Opcode::AvgPool, {result, image}},
+       {Opcode::AvgPoolGrad, {image, result}}}};
+  const auto& [op, shapes] = calls.at(seed % 5);
+  Network g;
+  for (std::size_t i = 1; i < shapes.size(); ++i) g.input(contiguous(shapes[i]));
+  g.finish(g.add(op, g.inputs, window, {contiguous(shapes[0])})[0]);
+  CHECK(runs_on_buckets(g, g.nodes[0]));
+  kernels_of(g, {.buckets = true});
+  CHECK(std::ranges::all_of(rewrite_operators(g, {.buckets = true}).nodes, has_buckets));
 }
 
 TEST_CASE("a residual block is two kernels, with channels last between them") {

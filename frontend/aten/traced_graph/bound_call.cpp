@@ -10,7 +10,7 @@
 
 #include "frontend/aten/single_call/builder.h"
 #include "frontend/aten/single_call/strides.h"
-#include "graph/analysis/bucket.h"
+#include "graph/optimize.h"
 
 namespace aoe::aten {
 namespace {
@@ -59,8 +59,11 @@ void bind_call(const Event& event, const Bases& bases, const Veto& veto, const T
   bound.lowering = std::get<Lowering>(std::move(lowered));
   for (const Part& part : bound.lowering.parts) {
     check_part(part, bases, bound);
+    const auto has_buckets = [&](const graph::Node& node) {
+      return graph::runs_on_buckets(part.subgraph, node);
+    };
     require(traced.sizing != Sizing::OnlyBuckets ||
-                std::ranges::all_of(part.subgraph.nodes, graph::has_buckets),
+                std::ranges::all_of(part.subgraph.nodes, has_buckets),
             "its shapes change, and it needs a kernel for each");
     if (const auto why = veto ? veto(part.subgraph) : std::nullopt) require(false, *why);
   }
