@@ -15,12 +15,16 @@ _CLOSE_ON_EXEC = 1
 _own_files: dict[int, int] = {}  # By process id, as a forked child needs a file of its own.
 
 
-def _own_file() -> int:
+def _own_file() -> int | None:
+    """None if the system refuses one, as a sandbox may. No descendant's dump is then noticed."""
     process = os.getpid()
     if process not in _own_files:
         # A Python that was built for an old C library, as conda's are, lacks `os.memfd_create`.
-        _own_files[process] = ctypes.CDLL(None).memfd_create(_FILE_NAME.encode(), _CLOSE_ON_EXEC)
-        entry = f"/proc/{process}/fd/{_own_files[process]}"
+        file = ctypes.CDLL(None).memfd_create(_FILE_NAME.encode(), _CLOSE_ON_EXEC)
+        if file < 0:
+            return None
+        _own_files[process] = file
+        entry = f"/proc/{process}/fd/{file}"
         os.environ[_VARIABLE] = f"{os.environ.get(_VARIABLE, '')} {entry}".strip()
     return _own_files[process]
 
@@ -35,9 +39,11 @@ class Watcher:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._file = _own_file()
-        self._start = os.fstat(self._file).st_size
+        self._start = 0 if self._file is None else os.fstat(self._file).st_size
 
     def dumped(self) -> bool:
+        if self._file is None:
+            return False
         lines = os.pread(self._file, os.fstat(self._file).st_size, self._start)
         return _line(self._folder) in lines.splitlines(keepends=True)
 
