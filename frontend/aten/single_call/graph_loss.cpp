@@ -67,7 +67,9 @@ void linear_cross_entropy(CallBuilder& b) {
   std::vector<ValueId> dinputs;
   graph::OptionalValue dweight;
   graph::OptionalValue dbias;
-  const std::int64_t chunks = (rows + kChunkRows - 1) / kChunkRows;
+  // Chunks need a second gradient of the weight, which is as large as this many rows of logits.
+  const std::int64_t spare_rows = wanted[1] != 0 ? input_type.shape[1] : 0;
+  const std::int64_t chunks = rows <= kChunkRows + spare_rows ? 1 : (rows - 1) / kChunkRows + 1;
   for (std::int64_t i = 0; i < chunks; ++i) {
     const std::int64_t first = i * rows / chunks;
     const auto chunk = [&](ValueId whole) {

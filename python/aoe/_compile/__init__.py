@@ -5,4 +5,5 @@ trace that, and `rewrites` edits the resulting FX graphs. Each becomes an `AtenG
 `CompiledGraph`. At a new shape, `shapes` decides whether to compile, and `layers` may cut the graph
 into parts that repeat. A `SizedGraph` then goes to the C++ planner, which divides it into regions
 and calls that stay with PyTorch, and `wrapper` writes the Python function that runs those in order.
+`in_place` finds the calls there that may overwrite an operand.
 """

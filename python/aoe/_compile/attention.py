@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.nn import functional
 
 from aoe import _calls, _core
@@ -103,6 +104,8 @@ def _can_fuse(q: Any, k: Any, v: Any, mask: Any) -> bool:
     """PyTorch has already accepted the arguments, but it also broadcasts them."""
     if any(x.is_nested or x.dim() != 4 or x.dtype not in _FLOATS for x in (q, k, v)):
         return False
+    if free_unbacked_symbols([x.shape for x in (q, k, v, mask) if x is not None]):
+        return False
     if k.shape != v.shape or q.shape[0] != k.shape[0] or 0 in (*q.shape, *k.shape):
         return False
     if mask is not None:
@@ -169,6 +172,8 @@ def _unrepeated(node: Any) -> Any:
             if example_of(node.args[0]).shape[:-3] != before[:2]:
                 return None
     if not is_unchanged(source) or len(shape) != 4:
+        return None
+    if example_of(source).requires_grad != example_of(node).requires_grad:
         return None
     before = example_of(source).shape
     return source if (before[0], *before[2:]) == (shape[0], *shape[2:]) else None

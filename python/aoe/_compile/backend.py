@@ -19,9 +19,11 @@ from torch._inductor import config as inductor_config
 from aoe import _context, _core
 from aoe._compile import (
     attention,
+    in_place,
     output_loss,
     recurrent_modules,
     rewrites,
+    torch_graph,
     unused_results,
     whole_operators,
 )
@@ -49,16 +51,26 @@ def compile_graph(
         decompositions=rewrites.decompositions(),
         keep_inference_input_mutations=True,
     )
-    for part in module.modules():  # A checkpointed block is a graph of its own.
-        if isinstance(part, fx.GraphModule):
-            attention.share_grouped_heads(part.graph)
-            output_loss.fuse_output_losses(part.graph)
-            part.recompile()
-    with _graph_cache(freeze), whole_operators.kept_whole(inputs), attention.fused_dropout(inputs):
+    with _graph_cache(freeze), whole_operators.kept_whole(inputs), _own_operators(module, inputs):
         return unused_results.without_zero_fills(module, backend(module, inputs))
 
 
 recurrent_modules.trace_for(compile_graph)
+
+
+def _own_operators(
+    module: fx.GraphModule, inputs: Sequence[Any]
+) -> contextlib.AbstractContextManager[None]:
+    """Puts AOE's operators into the graph. They have only first derivatives, in reverse mode."""
+    # A checkpointed block is a graph of its own.
+    parts = [part for part in module.modules() if isinstance(part, fx.GraphModule)]
+    if any(torch_graph.differentiates(part.graph) for part in parts):
+        return contextlib.nullcontext()
+    for part in parts:
+        attention.share_grouped_heads(part.graph)
+        output_loss.fuse_output_losses(part.graph)
+        part.recompile()
+    return attention.fused_dropout(inputs)
 
 
 class _Compiler:
@@ -111,7 +123,9 @@ def _metadata() -> Any:
 def _to_aten_graph(name: str, module: fx.GraphModule, results: int | None = None) -> AtenGraph:
     rewrites.seed_dropouts(module.graph)
     rewrites.check_losses(module.graph)
-    return from_fx(name, module, results)
+    graph = from_fx(name, module, results)
+    in_place.update_inputs_directly(graph)
+    return graph
 
 
 def _weights_of(graph: AtenGraph) -> dict[int, TensorType]:

@@ -73,7 +73,7 @@ class CompiledGraph(OutputCode):
         """PyTorch's cache calls this. Kernels are found when the graph first runs."""
 
     def __call__(self, args: Any) -> Any:
-        if absent := tuple(i for i in self._graph.gradients if args[i] is None):
+        if absent := tuple(i for i in self._graph.gradients if _is_absent(args[i])):
             return self._run_without(absent, args)
         if self._context is not _context.current:
             self._reset()
@@ -254,9 +254,9 @@ class CompiledGraph(OutputCode):
     def _assemble(
         self, sized: SizedGraph, plan: _core.GraphPlan, folder: Path | None, exact: bool
     ) -> _Program:
-        writer = RegionWrapperWriter(sized)
-        generated = 0
         turns = plan.turns(_calls.allocator, self._graph.name == "backward")
+        writer = RegionWrapperWriter(sized, [sized.events[i] for turn in turns for i in turn[0]])
+        generated = 0
         for events, region, inputs, made in turns:
             if region is None:
                 for event in events:
@@ -276,6 +276,11 @@ class CompiledGraph(OutputCode):
         ]
         kernels: list[Row] = [(True, *row) for row in plan.kernels()]
         return _Program(run, ProgramCounts(generated, len(misses), kernels + misses))
+
+
+def _is_absent(gradient: Any) -> bool:
+    """The gradient of `sgn`, for one, is a symbolic zero, which has no memory."""
+    return gradient is None or gradient._is_zerotensor()
 
 
 def _is_in_signature(kind: TensorType | Symbolic | None) -> bool:

@@ -40,14 +40,22 @@ def _on_cpu(node: Any) -> bool:
     return isinstance(kind, TensorType) and kind.device == "cpu"
 
 
+def _drops(node: Any) -> bool:
+    """Whether the node is a dropout, or draws the seed of `aoe::attention`."""
+    if node.target is aten.randint.default:
+        return any(user.target is torch.ops.aoe.attention.default for user in node.users)
+    if node.target is not aten.native_dropout.default:
+        return False
+    return _on_cpu(node.args[0]) and isinstance(node.args[1], float) and node.args[2] is not False
+
+
 def seed_dropouts(graph: fx.Graph) -> None:
-    """Replaces each dropout by `aoe::dropout`, with one seed from PyTorch's generator."""
-    nodes = graph.find_nodes(op="call_function", target=aten.native_dropout.default)
-    nodes = [
-        node
-        for node in nodes
-        if _on_cpu(node.args[0]) and isinstance(node.args[1], float) and node.args[2] is not False
-    ]
+    """Replaces each dropout by `aoe::dropout`, with one seed from PyTorch's generator.
+
+    Attention takes its seed in turn, and so has the same mask whether it is fused or not. The two
+    runs of a checkpointed block may differ in that, as only the second needs gradients.
+    """
+    nodes: list[Any] = list(filter(_drops, graph.nodes))
     if not nodes:
         return
     first = next(node for node in graph.nodes if node.op != "placeholder")
@@ -55,15 +63,21 @@ def seed_dropouts(graph: fx.Graph) -> None:
         options: Any = {"dtype": torch.int64, "device": torch.device("cpu")}
         seeds = graph.call_function(aten.randint.default, (2**63 - 1, [len(nodes)]), options)
         seeds.meta["val"] = torch.empty(len(nodes), **options)
-        # With a view for each, the calls of repeated layers have the same arguments.
-        views = [
-            graph.call_function(aten.slice.Tensor, (seeds, 0, i, i + 1)) for i in range(len(nodes))
-        ]
-    for node, seed in zip(nodes, views, strict=True):
-        seed.meta["val"] = seeds.meta["val"][slice(*seed.args[2:])]
-        x, p, _ = node.args
-        node.target = torch.ops.aoe.dropout.default
-        node.args = (x, p, 1 / (1 - p) if p < 1 else 0.0, seed, 0)
+        # With a view for each, made here, the calls of repeated layers have the same arguments.
+        for i, node in enumerate(nodes):
+            if node.target is aten.randint.default:
+                seed = graph.call_function(aten.select.int, (seeds, 0, i))
+                seed.meta["val"] = seeds.meta["val"][i]
+                node.replace_all_uses_with(seed)
+            else:
+                seed = graph.call_function(aten.slice.Tensor, (seeds, 0, i, i + 1))
+                seed.meta["val"] = seeds.meta["val"][i : i + 1]
+                x, p, _ = node.args
+                node.target = torch.ops.aoe.dropout.default
+                node.args = (x, p, 1 / (1 - p) if p < 1 else 0.0, seed, 0)
+    for node in nodes:
+        if node.target is aten.randint.default:
+            graph.erase_node(node)
 
 
 def _check_classes(target: torch.Tensor, classes: int, ignored: int) -> None:
@@ -132,34 +146,67 @@ def _backward_readers(node: fx.Node) -> list[fx.Node]:
     ]
 
 
+def _is_cheap(node: fx.Node) -> bool:
+    """Whether the forward graph computes the node, and the backward graph easily could again."""
+    return (
+        node.target in (aten.silu.default, aten.gelu.default, aten.mul.Tensor)
+        and node.meta.get("partitioner_tag") != "is_backward"
+        and "recompute" not in node.meta
+        and _on_cpu(node)
+    )
+
+
+def _follows_from_saved(node: fx.Node) -> bool:
+    return _is_cheap(node) and all(map(_backward_readers, node.all_input_nodes))
+
+
+def _recompute(node: fx.Node) -> None:
+    """Gives the node's readers in the backward graph a copy of it."""
+    readers = _backward_readers(node)
+    with node.graph.inserting_before(min(readers)):
+        again = node.graph.node_copy(node)
+    again.meta["partitioner_tag"] = "is_backward"
+    for reader in readers:
+        reader.replace_input_with(node, again)
+
+
+def _recompute_layer_inputs(joint: fx.Graph) -> None:
+    """A linear layer saves its input, though a gated activation's or an RMS norm's is cheap.
+
+    That is a third of what a decoder would save.
+    """
+    for node in joint.find_nodes(op="call_function", target=aten.mul.Tensor):
+        if not _is_cheap(node) or _backward_readers(node) or _is_returned(node):
+            continue
+        views = list(node.users)
+        readers = [reader for view in views for reader in _backward_readers(view)]
+        if (
+            readers
+            and all(view.target is aten.view.default for view in views)
+            and all(reader.target in (aten.mm.default, aten.t.default) for reader in readers)
+            and all(_backward_readers(x) or _follows_from_saved(x) for x in node.all_input_nodes)
+        ):
+            for view in filter(_backward_readers, views):
+                _recompute(view)
+            _recompute(node)
+
+
 def _recompute_factors(joint: fx.Graph) -> None:
     """A gated activation and an RMS norm save a factor that follows from what they save anyway.
 
     Computing it again fuses into the gradient's product.
     """
-    cheap = (aten.silu.default, aten.gelu.default, aten.mul.Tensor)
     for node in list(joint.nodes):
-        is_forward = node.meta.get("partitioner_tag") != "is_backward"
-        if node.target not in cheap or not is_forward or "recompute" in node.meta:
-            continue
-        readers = _backward_readers(node)
-        if (
-            readers
-            and _on_cpu(node)
-            and all(reader.target is aten.mul.Tensor for reader in readers)
-            and all(map(_backward_readers, node.all_input_nodes))
-        ):
-            with joint.inserting_before(min(readers)):
-                again = joint.node_copy(node)
-            again.meta["partitioner_tag"] = "is_backward"
-            for reader in readers:
-                reader.replace_input_with(node, again)
+        readers = _backward_readers(node) if _follows_from_saved(node) else []
+        if readers and all(reader.target is aten.mul.Tensor for reader in readers):
+            _recompute(node)
 
 
 def save_fewer_tensors(joint: fx.Graph) -> None:
     """Rewrites gradients so that they do not read tensors that would be saved only for them."""
     if joint.find_nodes(op="call_function", target=aten.hardtanh_backward.default):
         _read_clamped_results(joint)
+    _recompute_layer_inputs(joint)
     _recompute_factors(joint)
     backward = aten.native_batch_norm_backward.default
     for node in joint.find_nodes(op="call_function", target=backward):

@@ -6,17 +6,32 @@ from typing import Any
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 
 def example_of(node: object) -> Any:
     return node.meta.get("example_value") if isinstance(node, fx.Node) else None
 
 
+def is_plain(value: Any) -> bool:
+    """Whether an example is a strided tensor on the CPU, whose sizes do not depend on data."""
+    strided = type(value) is FakeTensor and value.layout == torch.strided and value.is_cpu
+    return strided and not free_unbacked_symbols(value)
+
+
 def is_unchanged(node: object) -> bool:
-    """Whether the node is a plain tensor on the CPU, to which nothing in the graph writes."""
+    """Whether the node is a plain tensor, to which nothing in the graph writes."""
     value = example_of(node)
-    plain = type(value) is FakeTensor and value.layout == torch.strided and value.is_cpu
-    return plain and not value.is_inference() and value._version == 0
+    return is_plain(value) and not value.is_inference() and value._version == 0
+
+
+def differentiates(graph: fx.Graph) -> bool:
+    """Whether the graph takes derivatives itself, as for a gradient penalty or in forward mode."""
+    return any(
+        node.target is torch.autograd.grad
+        or getattr(node.target, "__name__", "") == "_enter_dual_level"  # Its module varies.
+        for node in graph.nodes
+    )
 
 
 def name_of(node: object) -> str:

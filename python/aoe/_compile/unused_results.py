@@ -10,12 +10,11 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo import compiled_autograd
-from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch._dynamo.eval_frame import skip_code
 
 from aoe._compile.aten_graph import AtenGraph, Instruction, Ref, TensorType, refs_in, substitute
 from aoe._compile.sized_graph import same_strides
-from aoe._compile.torch_graph import example_of
+from aoe._compile.torch_graph import example_of, is_plain
 
 # A result of these is zero if one of the given operands is.
 _ZERO_FROM = {
@@ -24,28 +23,33 @@ _ZERO_FROM = {
 }
 
 
+def _skip_zero_fills(_: object) -> None:
+    # Compiled autograd traces PyTorch's own backward graph, which needs every gradient. It may be
+    # switched on after the forward pass, so this is decided only now.
+    if not compiled_autograd.in_compiled_autograd_region:
+        node: Any = torch._C._current_autograd_node()
+        node.set_materialize_grads(False)
+
+
+skip_code(_skip_zero_fills.__code__)  # A compiled function may call `backward`.
+
+
 def without_zero_fills(module: fx.GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:
     """Makes autograd pass None for the gradient of each result of `run` that has none."""
     results = [example_of(node) for node in module.graph.output_node().all_input_nodes]
     results = [value for value in results if getattr(value, "requires_grad", False)]
     # AOTAutograd would flatten a subclass's gradient, and only the gradient has an unbacked size.
-    if len(results) < 2 or any(
-        type(value) is not FakeTensor or not value.is_cpu or free_unbacked_symbols(value)
-        for value in results
-    ):
+    if len(results) < 2 or not all(map(is_plain, results)):
         return run
 
     def run_and_mark(*args: Any) -> Any:
-        # Compiled autograd traces PyTorch's own backward graph, which needs every gradient.
-        if compiled_autograd.compiled_autograd_enabled or torch._dynamo.config.compiled_autograd:
-            return run(*args)
         first = torch._C._autograd._get_sequence_nr()
         outputs = run(*args)
         for output in outputs:
             node: Any = getattr(output, "grad_fn", None)
             # An older node belongs to an input, and so to other code.
             if hasattr(node, "set_materialize_grads") and node._sequence_nr() >= first:
-                node.set_materialize_grads(False)
+                node.register_prehook(_skip_zero_fills)
                 break
         return outputs
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from aoe._compile.aten_graph import AtenGraph, Instruction, Ref, TensorType, refs_in
+from aoe._compile.in_place import overwriting_calls
 from aoe._compile.sized_graph import SizedGraph, same_strides
 
 Run = Callable[[list[Any]], Sequence[Any]]
@@ -30,10 +31,12 @@ class WrapperWriter:
     """Writes a function that calls PyTorch, and deletes each variable after its last use.
 
     Constants and callees are passed as globals, so no text from the user goes into the source.
+    `order` has the calls in the order in which they will run, including those inside regions.
     """
 
-    def __init__(self, graph: AtenGraph) -> None:
+    def __init__(self, graph: AtenGraph, order: Sequence[Instruction]) -> None:
         self._graph = graph
+        self._in_place = overwriting_calls(graph, order)
         calls = [(instruction.args, instruction.kwargs) for instruction in graph.instructions]
         self._used = set(refs_in((calls, graph.outputs)))
         self._globals: dict[str, Any] = {}
@@ -50,8 +53,12 @@ class WrapperWriter:
         operands = [self.text(arg) for arg in instruction.args]
         if instruction.kwargs:
             operands.append(f"**{self.text(instruction.kwargs)}")
-        call = f"{self._global(instruction.target)}({', '.join(operands)})"
+        callee = self._in_place.get(id(instruction), instruction.target)
+        if type(callee) is torch._ops.OpOverload:
+            callee = callee._op  # This saves a Python frame.
+        call = f"{self._global(callee)}({', '.join(operands)})"
         note = f"  # {instruction.callee!a}" if isinstance(instruction.callee, str) else ""
+        note += ", in place" if id(instruction) in self._in_place else ""
         if isinstance(instruction.results, Ref):
             self._line(f"{self._use(f'v{instruction.results.index}')} = {call}{note}")
             return
@@ -112,7 +119,7 @@ class WrapperWriter:
 
 def pytorch_function(graph: AtenGraph) -> Run:
     """A function that runs the whole graph on PyTorch, at any sizes."""
-    writer = WrapperWriter(graph)
+    writer = WrapperWriter(graph, graph.instructions)
     for instruction in graph.instructions:
         writer.call(instruction)
     return writer.finish([writer.text(output) for output in graph.outputs])[0]
@@ -121,8 +128,8 @@ def pytorch_function(graph: AtenGraph) -> Run:
 class RegionWrapperWriter(WrapperWriter):
     """Also calls compiled regions. A storage's variable has the strides that the regions use."""
 
-    def __init__(self, sized: SizedGraph) -> None:
-        super().__init__(sized.graph)
+    def __init__(self, sized: SizedGraph, order: Sequence[Instruction]) -> None:
+        super().__init__(sized.graph, order)
         self._sized = sized
         graph = sized.graph
         self._producers = {

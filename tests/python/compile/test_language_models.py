@@ -20,6 +20,7 @@ from oracle import (
     missed,
 )
 from torch import nn
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import aoe
@@ -138,6 +139,36 @@ def test_a_dump_of_a_decoder_races_all_of_its_step(graphs, tmp_path):
     assert kernel_values("source") <= {"exact"}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [("mistral", {"sliding_window": 4}), ("qwen3", {}), ("gemma", {}), ("phi", {})],
+)
+def test_other_families_of_decoders(traced, family, options):
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "head_dim": 8}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = AutoConfig.for_model(
+        family, vocab_size=CLASSES, use_cache=False, **sizes, **heads, **options
+    )
+    model = AutoModelForCausalLM.from_config(config)
+    check_llama(model, torch.compile(model, backend="aoe"), 19)
+    assert "aoe.linear_cross_entropy.default" in traced
+
+
+def test_a_norm_and_a_gated_activation_save_only_their_inputs():
+    def block(x, scale, gate, up, down):
+        normed = scale * (x * x.square().mean(-1, keepdim=True).rsqrt())
+        return F.linear(F.silu(F.linear(normed, gate)) * F.linear(normed, up), down)
+
+    inputs = leaf(3, 5, 8), leaf(8), leaf(12, 8), leaf(12, 8), leaf(8, 12)
+    check_compiled(block, *inputs)
+    saved = compiled(block)(*inputs).grad_fn.saved_tensors
+    widths = [tensor.numel() // 15 for tensor in saved if tensor.numel() % 15 == 0]
+    assert sorted(width for width in widths if width > 1) == [8, 12, 12]
+
+
 def test_checkpointed_blocks_are_recomputed_one_at_a_time(tmp_path):
     aoe.set_context(save_graphs=True, save_graphs_path=tmp_path)
 
@@ -196,6 +227,34 @@ def changed_in_place(x, weight, target):
     logits = F.linear(x, weight)
     logits[:, 0] = -3
     return F.cross_entropy(logits, target)
+
+
+def with_penalty(x, weight, target):
+    loss = F.cross_entropy(F.linear(x, weight), target)
+    return loss + torch.autograd.grad(loss, x, create_graph=True)[0].square().sum()
+
+
+def in_forward_mode(x, weight, target):
+    with forward_ad.dual_level():
+        logits = F.linear(forward_ad.make_dual(x, torch.ones_like(x)), weight)
+        loss, slope = forward_ad.unpack_dual(F.cross_entropy(logits, target))
+    return loss, slope.detach()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.parametrize("loss", [with_penalty, in_forward_mode])
+def test_a_loss_that_the_graph_differentiates_is_not_fused(loss):
+    with torch._dynamo.config.patch(trace_autograd_ops=True):
+        check_compiled(loss, leaf(4, 8), leaf(CLASSES, 8), torch.tensor([0, 1, 5, 2]))
+
+
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+def test_a_loss_over_rows_that_a_mask_selects():
+    def loss(x, weight, target):
+        return F.cross_entropy(F.linear(x[target > 0], weight), target[target > 0])
+
+    check_compiled(loss, leaf(4, 8), leaf(CLASSES, 8), torch.tensor([0, 1, 5, 2]))
 
 
 @pytest.mark.parametrize(
@@ -272,6 +331,28 @@ def test_a_checkpointed_attention_layer_repeats_its_dropout(autocast):
     assert any(key.startswith("attention_grad") for key in kernel_values("key"))
 
 
+def test_a_learned_bias_keeps_its_dropout_under_a_reentrant_checkpoint():
+    q, v, bias = leaf(2, 2, 5, 8), leaf(2, 2, 5, 8), leaf(5, 5)
+
+    @compiled
+    def attend(v):  # Only the first run, in which the mask needs no gradient, is fused.
+        return F.dropout(F.scaled_dot_product_attention(q, q, v, bias * 2, 0.5), 0.25)
+
+    y = checkpoint(attend, v, use_reentrant=True)
+    (y.square().sum() / 2).backward()
+    # With the same masks, the result is linear in the values.
+    assert_close((v.grad * v).sum().detach(), y.detach().double().square().sum())
+
+
+def test_heads_that_are_repeated_without_a_gradient_get_none():
+    def attend(q, k):
+        with torch.no_grad():
+            repeated = k.repeat_interleave(2, 1)
+        return F.scaled_dot_product_attention(q, repeated, repeated) + k.sum()
+
+    check_compiled(attend, leaf(2, 4, 5, 8), leaf(2, 2, 5, 8))
+
+
 def test_heads_that_are_repeated_in_another_order_are_not_shared():
     def attend(q, k):
         tiled = k.unsqueeze(1).expand(2, 2, 2, 5, 8).reshape(2, 4, 5, 8)
@@ -312,6 +393,21 @@ def test_compiled_autograd_gets_a_gradient_for_each_result():
         return unused
 
     step(x)
+    assert_close(x.grad, x.detach().double().cos())
+
+
+def test_compiled_autograd_may_start_after_the_forward_pass():
+    x = leaf(5)
+    used, _ = compiled(lambda x: (x.sin().sum(), x.cos()))(x)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        used.backward()
+    assert_close(x.grad, x.detach().double().cos())
+
+
+def test_a_gradient_may_be_a_symbolic_zero():
+    x, forward = leaf(5), compiled(torch.sin)
+    forward(x).sum().backward()
+    forward(x).sgn().sum().backward()
     assert_close(x.grad, x.detach().double().cos())
 
 
