@@ -6,15 +6,13 @@
 namespace aoe::aten {
 namespace {
 
-/// The spatial extents of the first operand of each convolution and pooling. Volumes have no
-/// buckets, so they count as always the same.
+/// The spatial extents of the first operand of each convolution and pooling.
 std::vector<graph::Dims> image_sizes(const std::vector<Event>& events) {
   std::vector<graph::Dims> sizes;
   for (const Event& event : events) {
     if (!works_on_images(event.call.op)) continue;
     const std::vector<const Tensor*> tensors = tensors_of(event.call);
     if (tensors.empty() || tensors[0]->shape.size() < 3) continue;
-    if (tensors[0]->shape.size() > 4) return {{}};
     sizes.emplace_back(tensors[0]->shape.begin() + 2, tensors[0]->shape.end());
   }
   return sizes;

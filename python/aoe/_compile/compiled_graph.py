@@ -294,14 +294,11 @@ def _is_dynamic(graph: AtenGraph) -> bool:
 
 
 def _keeps_exact_images(graph: AtenGraph) -> bool:
-    """Whether its convolutions and poolings keep exact kernels. Volumes have no buckets."""
+    """Whether its convolutions and poolings keep exact kernels."""
     calls = (call for call in graph.instructions if _core.works_on_images(call.name))
     kinds = [graph.types[call.args[0].index] for call in calls]
     shapes = [kind.shape for kind in kinds if isinstance(kind, TensorType)]
-    return bool(shapes) and (
-        any(len(shape) == 5 for shape in shapes)
-        or all(isinstance(size, int) for shape in shapes for size in shape[2:])
-    )
+    return bool(shapes) and all(isinstance(size, int) for shape in shapes for size in shape[2:])
 
 
 def _dump_modes() -> list[Any]:

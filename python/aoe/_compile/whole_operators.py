@@ -29,7 +29,8 @@ def _operators() -> list[Any]:
 def _instance_norm(x: torch.Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
     mean, variance, uses_own_statistics, _, eps, _ = rest
     if uses_own_statistics and mean is None and variance is None and x.is_cpu and x.numel():
-        return torch.group_norm(x, x.shape[1], weight, bias, eps).contiguous()
+        # If this stays with PyTorch, its channels-last kernel would lose a large mean's variance.
+        return torch.group_norm(x.contiguous(), x.shape[1], weight, bias, eps)
     return torch.ops.aten.instance_norm.default._op_dk(_KEYS[1], x, weight, bias, *rest)
 
 

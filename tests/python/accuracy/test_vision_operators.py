@@ -3,8 +3,18 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import assert_close, check, check_compiled, check_module, compiled, kernel_values, missed
+from oracle import (
+    assert_close,
+    check,
+    check_compiled,
+    check_module,
+    compiled,
+    kernel_values,
+    missed,
+)
 from torch import nn
+
+import aoe
 
 FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 slow = pytest.mark.slow
@@ -134,6 +144,14 @@ def test_a_network_on_volumes_leaves_nothing_to_pytorch():
 def test_group_norm_keeps_its_digits_under_a_large_mean():
     x = image(PLANE, channels_last=True).detach().add(100).requires_grad_()
     check_compiled(lambda x: F.group_norm(x, 3), x)
+
+
+@slow
+@pytest.mark.usefixtures("graph_mode")
+def test_instance_norm_keeps_its_digits_in_a_graph_that_stays_with_pytorch():
+    aoe.set_context(precompile_only=True)
+    x = image(VOLUME, channels_last=True).detach().add(1000)
+    assert_close(compiled(lambda x: F.instance_norm(x))(x), F.instance_norm(x.double()), 1e-3)
 
 
 @slow

@@ -242,6 +242,22 @@ def test_a_convolutional_network_compiles_nothing_for_a_new_image_size():
     assert missed() == {"add", "copy_"}  # The batch norm counts its batches.
 
 
+@pytest.mark.slow
+def test_3d_convolutions_compile_nothing_for_a_new_volume_size():
+    model = nn.Sequential(nn.Conv3d(2, 8, 3, 1, 1), nn.Tanh(), nn.ConvTranspose3d(8, 2, 2, 2))
+    exact, forward = copy.deepcopy(model).double(), torch.compile(model, backend="aoe")
+    keys = []
+    for size in [(10, 11, 12), (11, 12, 13), (12, 13, 10)]:
+        x = torch.randn(1, 2, *size)
+        expected = flat_gradients(exact(x.double()).square().sum(), exact)
+        for axis in (2, 3, 4):
+            torch._dynamo.mark_dynamic(x, axis)
+        assert_close(flat_gradients(forward(x).square().sum(), model), expected)
+        keys.append({key for key in kernel_values("key") if key.startswith("conv")})
+    assert keys[0] == keys[-1]
+    assert not missed()
+
+
 @pytest.mark.parametrize(
     "options",
     [
