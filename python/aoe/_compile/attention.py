@@ -16,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.nn import functional
 
 from aoe import _calls, _core
+from aoe._compile import transforms
 from aoe._compile.torch_graph import arguments_of, example_of, is_unchanged, name_of
 
 _SDPA = torch.ops.aten.scaled_dot_product_attention.default
@@ -119,12 +120,8 @@ def _can_fuse(q: Any, k: Any, v: Any, mask: Any) -> bool:
 def _attend(
     q: Any, k: Any, v: Any, mask: Any = None, p: float = 0.0, causal: bool = False, **named: Any
 ) -> Any:
-    # Neither `torch.func` nor forward-mode autograd could differentiate the operator.
-    transformed = (
-        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    )
     # `sdpa_kernel` sets this flag for the CPU too.
-    wanted = 0 < p < 1 and not transformed and torch.backends.cuda.flash_sdp_enabled()
+    wanted = 0 < p < 1 and not transforms.are_active() and torch.backends.cuda.flash_sdp_enabled()
     if not wanted or not _can_fuse(q, k, v, mask):
         composite = torch._C.DispatchKey.CompositeImplicitAutograd
         return _SDPA._op_dk(composite, q, k, v, mask, p, causal, **named)
