@@ -28,6 +28,8 @@ using nlohmann::json;
 /// What the worker's Python needs to read a call, and to plan a kernel that is in the cache.
 constexpr double kReplayCallS = 150e-6;
 constexpr double kLoadKernelS = 0.005;
+/// The first run also makes the data and checks each call, so it takes this much longer.
+constexpr double kFirstRunFactor = 2.5;
 
 /// The graphs that `torch.compile` would make of an eager step.
 std::vector<aten::TracedGraph> predicted_graphs(const dump::Workload& workload,
@@ -138,7 +140,7 @@ double DumpStep::cost_s(const StepEstimate& estimate) const {
   if (compiled()) total_s += 4 * reading_s + 0.05 * static_cast<double>(estimate.unreached);
   // If the overrides lose, the step is timed again without some of them.
   if (!compiled() && before_s < 1.3 * after_s) total_s *= 2;
-  return framework_s_ ? total_s : total_s + reading_s + 1.5 * before_s;
+  return framework_s_ ? total_s : total_s + reading_s + kFirstRunFactor * before_s;
 }
 
 json DumpStep::ask(int rounds, const support::Deadline& deadline) {
@@ -171,7 +173,7 @@ json DumpStep::ask(int rounds, const support::Deadline& deadline) {
 /// The step may spend most of its time in operators that the estimate leaves out.
 void DumpStep::warm_up(const StepEstimate& estimate, const support::Deadline& deadline) {
   const double share_s = 0.2 * context_.options.time_budget_s.value_or(kLongestRunS);
-  if (estimate.framework_s > share_s || deadline.passed() || !context_.racer ||
+  if (kFirstRunFactor * estimate.framework_s > share_s || deadline.passed() || !context_.racer ||
       !context_.racer->ready(deadline.within(0))) {
     return;
   }

@@ -129,10 +129,9 @@ class Winograd::Emitter {
     const std::int64_t part = ir::round_up(ceil_div(channels, ceil_div(enough_tasks, count)), 16);
     const std::int64_t parts = ceil_div(channels, part);
     const TiledImage& tiled = conv_.tensors_.at(operand);
-    const std::int64_t bands = layout.tiles / tiled.tiles_per_band;
-    const std::int64_t slices =
-        tiled.open || conv_.volume() ? 1 : ceil_div(code_.threads(), count * parts);
-    const std::int64_t slice = ceil_div(bands, slices);
+    const bool has_bands = !tiled.open && !conv_.volume();
+    const std::int64_t bands = has_bands ? layout.tiles / tiled.tiles_per_band : 1;
+    const std::int64_t slice = ceil_div(bands, ceil_div(code_.threads(), count * parts));
     const std::vector<Expr> grid{across, depth_blocks_, parts, ceil_div(bands, slice)};
     const auto transform_task = [&](const Expr& task) {
       const std::vector<Expr> at = open_unflatten(code_, task, grid, "block");
