@@ -84,6 +84,8 @@ class Redactor {
     if (number == 0 || number == 1 || std::isinf(number)) return true;
     if (name == "exponent") return std::ranges::count(kExponents, number) > 0;
     const std::string base = aten::base_name(op);
+    // A scale factor decides which pixels an upsampling reads.
+    if (name.starts_with("scale") && base.find("upsample_") != std::string::npos) return true;
     if (base.starts_with("hardtanh") || base.starts_with("leaky_relu")) {
       return has_one_digit(number);
     }

@@ -202,7 +202,8 @@ WholeStep::Result DumpStep::run(const Loop& /*loop*/, std::vector<JobReport>& ro
     return error.what();
   }
   StepReport report = rounds.report();
-  if (context_.tuning() && compiled()) report = judge_graphs(rounds);
+  if (context_.tuning() && compiled() && reply.value("can_fall_back", true))
+    report = judge_graphs(rounds);
   if (context_.tuning() && !compiled()) report = judge_overrides(reply, rows, deadline);
   report.left_out = reply.value("left_out", report.left_out);
   return report;

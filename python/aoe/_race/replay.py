@@ -263,7 +263,10 @@ class Replay:
             self._inputs.note(views[-1], written)
         return views
 
-    def add_call(self, scope: Hashable, call: Json) -> None:
+    def add_call(
+        self, scope: Hashable, call: Json, stand_in: Callable[..., None] | None = None
+    ) -> None:
+        """A `stand_in` runs in place of the operator, whose results are then made up."""
         views = self.note_call(scope, call)
         op = _operator(call["op"])
         # Such a call changes a tensor's shape, which another slot may hold too.
@@ -276,7 +279,7 @@ class Replay:
             return
 
         function = _dropout if call["op"] == "aoe.dropout.default" else op and op._op
-        instruction = _Instruction(function, [])
+        instruction = _Instruction(stand_in or function, [])
         instruction.op = call["op"]
         named = {p.name for p in op._schema.arguments if p.kwarg_only} if op else set()
         rest = iter(views)

@@ -13,6 +13,7 @@ import torch
 
 from aoe import _calls, _core, _eager
 from aoe._calls import Json
+from aoe._race.recurrent_layers import RecurrentLayers
 from aoe._race.replay import Inputs, NoTimeError, Replay, Storage, view_of
 
 # In its first step an optimizer makes its state with these. Later steps find it there.
@@ -61,11 +62,13 @@ class _Step:
         self._predicted = described["predicted"]
         self._most_bytes = most_bytes
         self.before = Replay(self._inputs)
+        self.recurrent = RecurrentLayers(described["graphs"])
         for scope, graph in self._graphs():
             if not self._predicted:
                 self._note_graph(scope, graph)
-                for call in graph["calls"]:
-                    self.before.add_call(scope, call)
+                stand_ins = self.recurrent.stand_ins(graph["calls"])
+                for index, call in enumerate(graph["calls"]):
+                    self.before.add_call(scope, call, stand_ins.get(index))
         self._add_eager_calls(self.before)
         self._finish(self.before)
 
@@ -211,4 +214,5 @@ class StepTimer:
             "operators": {op: times_ms(op) for op in runs["before_ms"][0][1] if op},
             "left_out": sorted(step.before.left_out | after.left_out),
             "contention": contention,
+            "can_fall_back": not step.recurrent.present,
         }

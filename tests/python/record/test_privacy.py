@@ -70,6 +70,20 @@ def test_a_dump_keeps_what_selects_a_kernel(graphs):
     assert dumped_keys(graphs) == kernel_values("key")
 
 
+def test_a_dump_keeps_an_upsamplings_scale_factor(graphs):
+    x = torch.rand(1, 4, 6, 6)
+
+    def work():
+        return F.interpolate(x, scale_factor=2), F.interpolate(x, scale_factor=1.7, mode="bilinear")
+
+    with aoe.dump(graphs):
+        work()
+    with forced():
+        work()
+    assert len(dumped_keys(graphs)) == 2
+    assert dumped_keys(graphs) == kernel_values("key")
+
+
 def test_an_export_names_authors_only_on_request(dump, tmp_path):
     run("--dump_path", dump, "--max_trials=1", *NO_RACE)
     run("bank", "export", "plain.jsonl")

@@ -12,7 +12,7 @@ from oracle import miss_reasons
 from torch import nn
 
 import aoe
-from aoe._race import replay
+from aoe._race import recurrent_layers, replay
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
@@ -140,6 +140,26 @@ def test_a_graph_that_loses_runs_on_pytorch_until_it_wins(graph_mode, graphs, tm
 
     _, report = tune("--dump_path", graphs, f"--python={sys.executable}", REPEAT_TUNE="True")
     assert generated_calls() == (0 if report["step"]["busy"] else 2)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, pytest.param(nn.GRU, marks=pytest.mark.slow)])
+def test_the_time_before_tuning_has_pytorchs_own_recurrent_layer(graph_mode, graphs, kind):
+    layer, x = kind(6, 8), torch.randn(5, 3, 6, requires_grad=True)
+    with aoe.dump(graphs):
+        torch.compile(layer, backend="aoe")(x)[0].sum().backward()
+    (manifest,) = Path(graphs).glob("*manifest.json")
+    traced = json.loads(manifest.read_text())["steps"][-1]["graphs"]
+    layers = recurrent_layers.RecurrentLayers(traced)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        for graph in traced:
+            stand_ins = layers.stand_ins(graph["calls"])
+            left = [call["op"] for i, call in enumerate(graph["calls"]) if i not in stand_ins]
+            assert not [op for op in left if op.startswith("aoe.") or "mm." in op]
+            for stand_in in stand_ins.values():
+                stand_in()
+    inputs = {event.name: event.input_shapes for event in profile.events()}
+    assert inputs[f"aten::{kind.__name__.lower()}"][0] == [5, 3, 6]
+    assert any("Backward" in name for name in inputs)
 
 
 def test_bicubic_upsampling_is_left_to_pytorch_as_one_operator(graph_mode):
