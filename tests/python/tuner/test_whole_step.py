@@ -148,7 +148,7 @@ def test_the_time_before_tuning_has_pytorchs_own_recurrent_layer(graph_mode, gra
     with aoe.dump(graphs):
         torch.compile(layer, backend="aoe")(x)[0].sum().backward()
     (manifest,) = Path(graphs).glob("*manifest.json")
-    traced = json.loads(manifest.read_text())["steps"][-1]["graphs"]
+    traced = json.loads(manifest.read_text())["graphs"]
     layers = recurrent_layers.RecurrentLayers(traced)
     with torch.profiler.profile(record_shapes=True) as profile:
         for graph in traced:
