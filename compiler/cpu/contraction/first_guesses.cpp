@@ -28,17 +28,18 @@ class Guesser {
       guesses.emplace(algorithms_.cycles(best), kScheduleFields.pack(best));
     }
     constexpr double kWorthTrying = 1.5;
-    constexpr std::size_t kMaxStarts = 6;
+    const std::size_t most_kinds = large_ ? 4 : 6;
     std::vector<Tiling> starts;
     bool direct = false;
     for (const auto& [cost, tiling] : guesses) {
       const bool is_direct = kScheduleFields.unpack(tiling).algorithm <= Dot;
-      if ((cost <= kWorthTrying * guesses.begin()->first && starts.size() < kMaxStarts) ||
+      if ((cost <= kWorthTrying * guesses.begin()->first && starts.size() < most_kinds) ||
           (is_direct && !direct)) {
         starts.push_back(tiling);
         direct = direct || is_direct;
       }
     }
+    if (large_ && !starts.empty()) add_variants_of_default(starts);
     return starts;
   }
 
@@ -97,17 +98,37 @@ class Guesser {
     }
   }
 
+  /// The estimate hardly sees unrolling, prefetching and the tile's shape, and a short search has
+  /// no trials to spare for finding them by chance.
+  void add_variants_of_default(std::vector<Tiling>& starts) const {
+    const auto add = [&](const ContractionSchedule& schedule) {
+      starts.push_back(kScheduleFields.pack(space_.repaired(schedule)));
+    };
+    ContractionSchedule unrolled = kScheduleFields.unpack(starts.front());
+    unrolled.unroll = space_.knob(&ContractionSchedule::unroll).values.back();
+    add(unrolled);
+    ContractionSchedule narrow = unrolled;
+    narrow.vectors = unrolled.vectors == 2 ? 3 : 2;
+    add(tallest_with_its_width(narrow));
+    unrolled.prefetch_block = 1 - unrolled.prefetch_block;
+    add(unrolled);
+  }
+
+  /// The best guess that keeps the schedule's kind and its number of vectors.
+  [[nodiscard]] ContractionSchedule tallest_with_its_width(ContractionSchedule kind) const {
+    kind.rows = space_.knob(&ContractionSchedule::rows).values.back();
+    return coordinate_descent(space_.repaired(kind),
+                              {&ContractionSchedule::pack_a, &ContractionSchedule::pack_b,
+                               &ContractionSchedule::split, &ContractionSchedule::vectors});
+  }
+
   [[nodiscard]] std::vector<ContractionSchedule> with_other_widths(ContractionSchedule kind) const {
     std::vector<ContractionSchedule> found;
     const std::int64_t own = kind.vectors;
     for (const std::int64_t vectors : space_.knob(&ContractionSchedule::vectors).values) {
       kind.vectors = vectors;
-      kind.rows = space_.knob(&ContractionSchedule::rows).values.back();
-      const ContractionSchedule tallest = space_.repaired(kind);
-      if (vectors == own || tallest.vectors != vectors) continue;
-      found.push_back(coordinate_descent(
-          tallest, {&ContractionSchedule::pack_a, &ContractionSchedule::pack_b,
-                    &ContractionSchedule::split, &ContractionSchedule::vectors}));
+      if (vectors != own && space_.repaired(kind).vectors == vectors)
+        found.push_back(tallest_with_its_width(kind));
     }
     return found;
   }
