@@ -1,7 +1,7 @@
 """Runs a compiled graph's recurrent layers as eager mode would, for the time before tuning.
 
-The graph has each layer as AOE's own operator between matmuls. PyTorch's fused layer may be twice as
-fast as those are on PyTorch.
+The graph has each layer as AOE's own operator between matmuls. PyTorch's fused layer may be twice
+as fast as those are on PyTorch.
 """
 
 import collections

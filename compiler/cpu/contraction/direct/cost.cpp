@@ -143,6 +143,19 @@ double largest_block_share(const SideBlocking& side) {
   return std::min(1.0, to_double(side.block_tiles() * side.tile) / to_double(side.units));
 }
 
+/// A stage that packs `floats` floats of one side, which takes `cycles` if they are cached.
+void add_packing_stage(Estimate& total, const Target& target, const Blocking& blocking,
+                       const SideBlocking& side, bool inner_product, double cycles, double floats) {
+  const double moving = 3 * floats * kFloatBytes / costs_of(target.chip).first_read;
+  total.move += cycles;
+  total.memory += moving;
+  ++total.stages;
+  // A task scales at least one tile of one depth block, which may leave threads idle.
+  const double most_tasks = to_double(blocking.batch * side.tiles * blocking.depth.blocks);
+  if (inner_product && most_tasks > 1)
+    total.waiting += (cycles + moving) * std::max(1 / most_tasks - 1.0 / target.threads, 0.0);
+}
+
 void add_part(Estimate& total, const DirectContraction& direct, const Contraction& part,
               const Blocking& blocking, const ContractionSchedule& schedule) {
   const target::Chip& chip = direct.target.chip;
@@ -221,17 +234,8 @@ void add_part(Estimate& total, const DirectContraction& direct, const Contractio
     pack = unrolled * (inner_product ? scaling_cycles(part, blocking, operand, chip) : pack);
     if (packing == PerBlock) total.move += pack * to_double(other.blocks);
     if (packing == Whole) total.scratch_floats += static_cast<std::int64_t>(unrolled);
-    if (packing == Whole && !direct.constant(operand)) {
-      const double moving = 3 * unrolled * kFloatBytes / costs.first_read;
-      total.move += pack;
-      total.memory += moving;
-      // A task packs at least one tile of one depth block, which may leave threads idle.
-      const double most_tasks = batch * to_double(side.tiles * blocking.depth.blocks);
-      if (inner_product && most_tasks > 1)
-        total.waiting +=
-            (pack + moving) * std::max(1 / most_tasks - 1.0 / direct.target.threads, 0.0);
-      ++total.stages;
-    }
+    if (packing == Whole && !direct.constant(operand))
+      add_packing_stage(total, direct.target, blocking, side, inner_product, pack, unrolled);
   }
   const double runs = tiles * depth / to_double(run) * to_double(blocking.rows.tile);
   if (schedule.padding == VirtualPadding) total.overhead += runs * (part.tabled ? 2 : 4);
