@@ -71,7 +71,7 @@ StepRounds parse_rounds(const json& reply) {
   static_cast<void>(reply.at("after_ms").at(0));  // Throws if there are none.
   StepRounds rounds{reply.at("before_ms").get<std::vector<double>>(),
                     reply.at("after_ms").get<std::vector<double>>(), reply.value("contention", 0.0),
-                    reply.value("hidden_ms", 0.0)};
+                    reply.value("penalty_ms", 0.0)};
   rounds.before_ms.resize(rounds.after_ms.size());
   return rounds;
 }
@@ -83,7 +83,7 @@ std::map<std::string, double> added_ms_by_operator(const json& reply) {
   for (const auto& [op, times] : reply.at("operators").items()) {
     const StepRounds rounds = parse_rounds(times);
     added_ms[aten::base_name(op)] +=
-        median(rounds.after_ms) + rounds.hidden_ms - median(rounds.before_ms);
+        median(rounds.after_ms) + rounds.penalty_ms - median(rounds.before_ms);
   }
   return added_ms;
 }
@@ -278,7 +278,7 @@ StepReport DumpStep::judge_overrides(const json& reply, std::vector<JobReport>& 
   StepRounds rounds = parse_rounds(reply);
   StepReport first = rounds.report();
   if (!rounds.lost()) return first;
-  const double hidden_ms = rounds.hidden_ms;
+  const double penalty_ms = rounds.penalty_ms;
   std::set<std::string> raced;
   for (const dump::Task& task : workload_.tasks) {
     if (task.origin) raced.insert(task.origin->op);
@@ -289,7 +289,7 @@ StepReport DumpStep::judge_overrides(const json& reply, std::vector<JobReport>& 
   }
   const auto note = [&](const std::string& outcome) {
     return fmt::format("With every kernel that won its race, the step could take {:.3f} ms. So {}.",
-                       first.after_ms + hidden_ms, outcome);
+                       first.after_ms + penalty_ms, outcome);
   };
   leave_to_pytorch(slower, rounds, rows);
   try {

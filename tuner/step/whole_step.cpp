@@ -17,7 +17,7 @@ StepReport StepRounds::report() const {
 bool StepRounds::lost() const {
   constexpr double kLeastMs = 2;
   const double allowed = before_ms.size() < 5 ? 1.03 : 1.01;
-  const double ratio = time_ratio(after_ms, before_ms) + hidden_ms / median(before_ms);
+  const double ratio = time_ratio(after_ms, before_ms) + penalty_ms / median(before_ms);
   return !busy() && median(before_ms) > kLeastMs && ratio > allowed;
 }
 

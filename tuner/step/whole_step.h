@@ -35,8 +35,9 @@ struct StepRounds {
   std::vector<double> before_ms;
   std::vector<double> after_ms;
   double contention = 0;
-  /// The most that a script may pay for the overrides beyond `after_ms`. Only `lost` counts it.
-  double hidden_ms = 0;
+  /// What `lost` adds to `after_ms`. In eager mode it is the most that a script may pay for the
+  /// overrides. In graph mode it takes off what the graphs would cost on PyTorch too.
+  double penalty_ms = 0;
 
   [[nodiscard]] bool busy() const;
   [[nodiscard]] StepReport report() const;

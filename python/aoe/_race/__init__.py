@@ -42,8 +42,8 @@ A request to time a whole step, which `tuner/step/dump_step.cpp` writes:
 Its reply has a time for each round:
 
     {"before_ms": [...], "after_ms": [...],
-     "hidden_ms": 0,          in a close step, the most that a script may add to "after_ms"
-     "operators": {"aten.mm.default": {"before_ms": [...], "after_ms": [...], "hidden_ms": 0}},
+     "penalty_ms": 0,         see `tuner/step/whole_step.h`
+     "operators": {"aten.mm.default": {"before_ms": [...], "after_ms": [...], "penalty_ms": 0}},
      "left_out": ["c10d.allreduce_.default"],     the calls that could not be made
      "can_fall_back": true,   whether its graphs would be as fast as "before" on PyTorch
      "contention": 0.01}                          see `tuner/measure/measurement.h`

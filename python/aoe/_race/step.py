@@ -25,6 +25,8 @@ _SETTLING_SECONDS = 0.012
 _MAX_ROUNDS = 200
 _CLEAR_GAIN = 0.85
 _HIDDEN_CALLS = 7
+# The guards and wrappers of `torch.compile` cost each graph's run as much as this many tiny calls.
+_CALLS_PER_GRAPH = 90
 # The tuner draws no conclusion from a step that is shorter, or that waited for longer.
 _LEAST_JUDGED_SECONDS = 0.002
 _BUSY_CONTENTION = 0.25
@@ -39,15 +41,19 @@ def _waited_seconds() -> float:
     return total / 1e9
 
 
+def _tiny_call_seconds() -> float:
+    tiny, add = torch.ones(1), torch.ops.aten.add.Tensor._op
+    with _eager.suspended():
+        return min(timeit.repeat(lambda: add(tiny, tiny), number=20, repeat=10)) / 20
+
+
 def _hidden_seconds(calls: list[Json]) -> dict[str, float]:
     """The most that each operator's override costs a script, beyond what it costs the replay.
 
     A script makes most calls from C++, where an override must take the GIL and wrap each tensor in
     a Python object. The replay's tensors have one already. That costs several tiny calls.
     """
-    tiny, add = torch.ones(1), torch.ops.aten.add.Tensor._op
-    with _eager.suspended():
-        call_seconds = min(timeit.repeat(lambda: add(tiny, tiny), number=20, repeat=10)) / 20
+    call_seconds = _tiny_call_seconds()
     counts = collections.Counter(call["op"] for call in calls)
     return {op: _HIDDEN_CALLS * call_seconds * counts[op] for op in _eager.overridden()}
 
@@ -204,11 +210,16 @@ class StepTimer:
         if is_close() and not request["compiled"] and not self._on_cuda:
             hidden = _hidden_seconds(step.described["calls"])
 
+        if request["compiled"]:
+            wrappers = len(step.described["graphs"]) * _CALLS_PER_GRAPH * _tiny_call_seconds()
+            runs["after_ms"] = [(seconds + wrappers, ops) for seconds, ops in runs["after_ms"]]
+            hidden = {"": -wrappers}
+
         def times_ms(op: str | None) -> Json:
             return {
                 side: [1e3 * (ops.get(op, 0) if op else all_) for all_, ops in some]
                 for side, some in runs.items()
-            } | {"hidden_ms": 1e3 * (hidden.get(op, 0) if op else sum(hidden.values()))}
+            } | {"penalty_ms": 1e3 * (hidden.get(op, 0) if op else sum(hidden.values()))}
 
         return times_ms(None) | {
             "operators": {op: times_ms(op) for op in runs["before_ms"][0][1] if op},
