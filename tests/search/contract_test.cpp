@@ -61,6 +61,22 @@ TEST_CASE("the default comes first, then valid extra starts, then the other star
   CHECK(strategy->ask(3) == std::vector<Tiling>{{1, 1}, {7, 7}, {2, 2}});
 }
 
+TEST_CASE("GA and RL try a space's later starts, but not in a short search") {
+  const std::string name = GENERATE("GA", "RL");
+  Objective objective = bowl_objective(8, 9);
+  const Tiling far{1, 9, 1, 9, 1, 9, 1, 9};
+  int requests = 0;
+  objective.space.later_starts = [&] {
+    ++requests;
+    return std::vector{Tiling(8, 70), far};
+  };
+  const auto strategy = make_strategy(name, objective.space, {});
+  CHECK(std::ranges::count(run(*strategy, objective, 16), far) == 0);
+  CHECK(requests == 0);
+  CHECK(std::ranges::count(run(*strategy, objective, 24), far) == 1);
+  CHECK(requests == 1);
+}
+
 TEST_CASE("a space is exhausted exactly") {
   const StrategyFactory make = each_strategy();
   // One combination; a space that is ranked whole; one that is swept; one too large to sweep.
