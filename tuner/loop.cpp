@@ -233,13 +233,17 @@ bool Loop::hold_pending_finals() {
     return false;
   for (Job* job : costliest_first()) {
     if (options_->interrupted() || end_.passed()) return false;
-    if (job->reached()) show("finals", *job);
-    catch_bugs(*job, [&] { job->commit(cutoff_); });
-    race_if_ready(*job, end_.within(0));
-    if (options_->clock() >= next_commit_s_) commit_entries();
+    commit_and_race(*job, cutoff_, end_.within(0));
   }
   commit_entries();
   return true;
+}
+
+void Loop::commit_and_race(Job& job, const Deadline& finals, const Deadline& racer_ready) {
+  if (job.reached()) show("finals", job);
+  catch_bugs(job, [&] { job.commit(finals); });
+  if (!cutoff_.passed()) race_if_ready(job, racer_ready);
+  if (options_->clock() >= next_commit_s_) commit_entries();
 }
 
 std::vector<Job*> Loop::costliest_first() {
@@ -258,10 +262,7 @@ void Loop::close() {
   const std::vector<Job*> order = costliest_first();
   for (Job* job : order) {
     job->stop(options_->interrupted() ? Stop::Interrupted : Stop::Budget);
-    if (job->reached()) show("finals", *job);
-    catch_bugs(*job, [&] { job->commit(deadline); });
-    if (!cutoff_.passed()) race_if_ready(*job, cutoff_.within(120));
-    if (options_->clock() >= next_commit_s_) commit_entries();
+    commit_and_race(*job, deadline, cutoff_.within(120));
   }
   if (hooks_.free_device) race_on_freed_device(order);
   const double reserved_s = hooks_.reserved_s ? hooks_.reserved_s(estimate()) : 0;

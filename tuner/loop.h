@@ -96,6 +96,7 @@ class Loop {
   /// Takes jobs from the front of `rest`, and returns those among them that have work to do.
   std::vector<Job*> next_group(std::span<Job* const>& rest) const;
   std::vector<Job*> costliest_first();
+  void commit_and_race(Job& job, const Deadline& finals, const Deadline& racer_ready);
   void commit_entries();
   void race_if_ready(Job& job, const Deadline& wait);
   void race_on_freed_device(std::span<Job* const> jobs);

@@ -39,7 +39,7 @@ class Guesser {
         direct = direct || is_direct;
       }
     }
-    if (large_ && !starts.empty()) add_variants_of_default(starts);
+    if (large_) add_variants_of_default(starts);
     return starts;
   }
 

@@ -209,17 +209,17 @@ class StepTimer:
         hidden: dict[str, float] = {}
         if is_close() and not request["compiled"] and not self._on_cuda:
             hidden = _hidden_seconds(step.described["calls"])
-
+        penalty = sum(hidden.values())
         if request["compiled"]:
             wrappers = len(step.described["graphs"]) * _CALLS_PER_GRAPH * _tiny_call_seconds()
             runs["after_ms"] = [(seconds + wrappers, ops) for seconds, ops in runs["after_ms"]]
-            hidden = {"": -wrappers}
+            penalty = -wrappers  # A graph that falls back to PyTorch pays for them too.
 
         def times_ms(op: str | None) -> Json:
             return {
                 side: [1e3 * (ops.get(op, 0) if op else all_) for all_, ops in some]
                 for side, some in runs.items()
-            } | {"penalty_ms": 1e3 * (hidden.get(op, 0) if op else sum(hidden.values()))}
+            } | {"penalty_ms": 1e3 * (hidden.get(op, 0) if op else penalty)}
 
         return times_ms(None) | {
             "operators": {op: times_ms(op) for op in runs["before_ms"][0][1] if op},
